@@ -1,0 +1,159 @@
+//! A single BSON value as bytes, which is how keys and values travel from `emit` to `reduce`.
+//!
+//! BSON has no form for a value on its own, so a datum is a document with one nameless field:
+//!
+//! ```text
+//! length: i32 | type: u8 | 0 | payload | 0
+//! ```
+//!
+//! It states its own length, so data can lie back to back in one buffer.
+
+use std::fmt;
+
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf, raw::cstr, spec::ElementType};
+
+use crate::{Failure, Result, json};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Datum<'a>(&'a [u8]);
+
+/// The size of a datum whose payload is empty.
+const FRAME_BYTES: usize = 7;
+
+impl<'a> Datum<'a> {
+    /// Takes the first datum off `bytes`.
+    pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let length = u32::from_le_bytes(*bytes.first_chunk()?) as usize;
+        let (datum, rest) = bytes.split_at_checked(length.max(FRAME_BYTES))?;
+        *bytes = rest;
+        Some(Self(datum))
+    }
+
+    /// The data that lie back to back in `bytes`.
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> + Clone {
+        std::iter::from_fn(move || Self::take(&mut bytes))
+    }
+
+    /// The datum that `bytes` begins with.
+    pub fn first(mut bytes: &'a [u8]) -> Result<Self> {
+        Self::take(&mut bytes).ok_or_else(|| Failure::internal("a value is cut short"))
+    }
+
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    fn payload(self) -> &'a [u8] {
+        &self.0[FRAME_BYTES - 1..self.0.len() - 1]
+    }
+
+    pub fn value(self) -> Result<RawBsonRef<'a>> {
+        if let (DOUBLE, Ok(payload)) = (self.0[4], self.payload().try_into()) {
+            return Ok(RawBsonRef::Double(f64::from_le_bytes(payload)));
+        }
+        let field = RawDocument::from_bytes(self.0)?.iter().next();
+        Ok(field.ok_or_else(|| Failure::internal("a value is empty"))??.1)
+    }
+
+    /// Appends this value as a field of the document being written to `out`.
+    pub fn write_field(self, name: &str, out: &mut Vec<u8>) {
+        write_header(self.0[4], name, out);
+        out.extend_from_slice(self.payload());
+    }
+}
+
+const DOUBLE: u8 = ElementType::Double as u8;
+
+impl fmt::Display for Datum<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.value().map_or_else(|failure| failure.message, json::brief))
+    }
+}
+
+/// Appends `value` to `out` as a datum.
+pub fn write(value: RawBsonRef, out: &mut Vec<u8>) {
+    write_document(out, |out| write_field("", value, out));
+}
+
+/// Appends a document whose fields `fill` writes.
+pub fn write_document<T>(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    let filled = fill(out);
+    out.push(0);
+    let length = (out.len() - start) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    filled
+}
+
+/// Appends the type and name of a field. The name must hold no NUL.
+pub fn write_header(element_type: u8, name: &str, out: &mut Vec<u8>) {
+    out.push(element_type);
+    out.extend_from_slice(name.as_bytes());
+    out.push(0);
+}
+
+/// Appends a field. The common types are written in place, because `emit` cannot afford an allocation.
+pub fn write_field(name: &str, value: RawBsonRef, out: &mut Vec<u8>) {
+    write_header(value.element_type() as u8, name, out);
+    match value {
+        RawBsonRef::Double(number) => out.extend_from_slice(&number.to_le_bytes()),
+        RawBsonRef::Int32(number) => out.extend_from_slice(&number.to_le_bytes()),
+        RawBsonRef::Int64(number) => out.extend_from_slice(&number.to_le_bytes()),
+        RawBsonRef::Document(document) => out.extend_from_slice(document.as_bytes()),
+        RawBsonRef::String(text) => {
+            out.extend_from_slice(&(text.len() as u32 + 1).to_le_bytes());
+            out.extend_from_slice(text.as_bytes());
+            out.push(0);
+        }
+        other => {
+            let mut datum = RawDocumentBuf::new();
+            datum.append(cstr!(""), other);
+            out.extend_from_slice(Datum(datum.as_bytes()).payload());
+        }
+    }
+}
+
+/// The documents that lie back to back in `bytes`.
+pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>> {
+    std::iter::from_fn(move || {
+        let length = u32::from_le_bytes(*bytes.first_chunk()?) as usize;
+        let (document, rest) = bytes.split_at(length.clamp(4, bytes.len()));
+        bytes = rest;
+        Some(RawDocument::from_bytes(document).map_err(Failure::from))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+
+    #[test]
+    fn values_come_back_as_they_went_in() {
+        let samples = rawdoc! {
+            "a": 1.5, "b": 7, "c": 7_i64, "d": "né\0", "e": {"x": [1]}, "f": null, "g": true,
+            "h": bson::DateTime::from_millis(-1), "i": ["x"],
+        };
+        let mut bytes = Vec::new();
+        samples.iter().for_each(|field| write(field.unwrap().1, &mut bytes));
+
+        let mut rebuilt = Vec::new();
+        write_document(&mut rebuilt, |out| {
+            for (datum, field) in Datum::all(&bytes).zip(samples.iter()) {
+                let (name, value) = field.unwrap();
+                assert_eq!(datum.value().unwrap(), value);
+                datum.write_field(name.as_str(), out);
+            }
+        });
+        assert_eq!(rebuilt, samples.as_bytes());
+    }
+
+    #[test]
+    fn a_cut_datum_is_not_taken() {
+        let mut bytes = Vec::new();
+        write("text".into(), &mut bytes);
+        assert!((0..bytes.len()).all(|length| Datum::first(&bytes[..length]).is_err()));
+    }
+}

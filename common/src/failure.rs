@@ -1,0 +1,116 @@
+//! One error type for every process, classed by what happens next.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::AttemptId;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FailureKind {
+    /// The command or its settings are wrong.
+    Settings,
+    /// Job code threw or panicked. It would do so again, so the job fails.
+    JobCode,
+    /// The input is malformed or gone, or the target cannot take a result. The job fails.
+    Data,
+    /// The database said no, for a reason that waiting does not mend. The job fails.
+    Refused,
+    /// A server, connection or disk failed. The attempt is retried.
+    Unavailable,
+    /// The output of this attempt is missing or corrupt. Its task is rerun.
+    LostOutput(Box<AttemptId>),
+    /// The reducer cannot take its own output. The job starts again without combining.
+    NotCombinable,
+    /// A read cannot be shown to be complete. It is redone by a safer route.
+    Inexact,
+    /// The work was told to stop.
+    Stopped,
+    /// A fault in Shardmill itself. The job fails.
+    Internal,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub fn settings(message: impl Display) -> Self {
+        Self::new(FailureKind::Settings, message)
+    }
+
+    pub fn job_code(message: impl Display) -> Self {
+        Self::new(FailureKind::JobCode, message)
+    }
+
+    pub fn data(message: impl Display) -> Self {
+        Self::new(FailureKind::Data, message)
+    }
+
+    pub fn refused(message: impl Display) -> Self {
+        Self::new(FailureKind::Refused, message)
+    }
+
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::new(FailureKind::Unavailable, message)
+    }
+
+    pub fn lost_output(attempt: &AttemptId, cause: impl Display) -> Self {
+        let kind = FailureKind::LostOutput(Box::new(attempt.clone()));
+        Self::new(kind, format!("the output of attempt {attempt} cannot be read: {cause}"))
+    }
+
+    pub fn stopped() -> Self {
+        Self::new(FailureKind::Stopped, "the work was stopped")
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Self::new(FailureKind::Internal, format!("{message}; this is a fault in Shardmill, please report it"))
+    }
+
+    /// Puts what was being done in front of the message.
+    pub fn during(self, activity: impl Display) -> Self {
+        Self::new(self.kind, format!("{activity}: {}", self.message))
+    }
+
+    /// Puts what the user can do behind the message.
+    pub fn advise(self, advice: impl Display) -> Self {
+        Self::new(self.kind, format!("{}; {advice}", self.message))
+    }
+}
+
+impl FailureKind {
+    /// The receipt's `error_kind`.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Settings => "settings",
+            Self::JobCode | Self::NotCombinable => "job_code",
+            Self::Data => "data",
+            Self::Refused => "refused",
+            Self::Unavailable | Self::LostOutput(_) | Self::Inexact | Self::Stopped => "unavailable",
+            Self::Internal => "internal",
+        }
+    }
+}
+
+impl From<bson::error::Error> for Failure {
+    fn from(error: bson::error::Error) -> Self {
+        Self::data(format!("malformed BSON: {error}"))
+    }
+}
+
+/// Another disk, or this one later, may do better.
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::unavailable(format!("a scratch file failed: {error}"))
+    }
+}

@@ -1,0 +1,169 @@
+//! How an input is cut into splits, and where each can be read locally.
+
+use std::{path::PathBuf, time::SystemTime};
+
+use bson::{Binary, Bson, Document, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::host::Host;
+
+/// Beyond this, splits grow past `mongo.input.split_size` so that a plan stays small.
+pub const MAX_SPLITS: u64 = 1_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub source: Source,
+    /// Together they hold every document of the input once.
+    pub splits: Vec<Split>,
+    pub locations: Vec<Location>,
+    /// Every mongos that was found to answer.
+    pub routers: Vec<Router>,
+    /// An estimate, for progress bars. 0 if there is none.
+    pub documents: u64,
+    /// How the input was cut, in words.
+    pub method: String,
+    pub warnings: Vec<String>,
+}
+
+/// What every reader needs to know about the input as it was planned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Source {
+    File(FileSource),
+    Mongo(Box<MongoSource>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileSource {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub modified: SystemTime,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MongoSource {
+    /// The collection that holds the documents: the input itself, or the one under a view.
+    pub stored_in: String,
+    pub uuid: Option<Binary>,
+    /// Whether a `find` on the input can name that UUID.
+    pub names_uuid: bool,
+    /// The index that [`Part::Range`]s lie along.
+    pub hint: Option<Bson>,
+    /// The collation to read with, where the collection's own does not fit that index.
+    pub collation: Option<Document>,
+    pub batch_documents: u32,
+    /// The signed `$clusterTime` that follows every write made before the job. A standalone has none.
+    pub cluster_time: Option<Document>,
+    pub behind_mongos: bool,
+    /// Whether its documents may migrate between shards.
+    pub sharded: bool,
+    pub placement: Option<Placement>,
+}
+
+/// What shows later whether a chunk has moved since planning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placement {
+    /// Changes when the collection is renamed or its key refined.
+    pub generation: Timestamp,
+    /// When a chunk last arrived on a shard.
+    pub newest_arrival: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    /// An index into [`Plan::locations`].
+    pub location: usize,
+    /// An estimate.
+    pub bytes: u64,
+    pub parts: Vec<Part>,
+    /// The chunks that it was cut from, all of one shard.
+    pub chunks: Vec<Chunk>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub bounds: Bounds,
+    pub shard: String,
+}
+
+/// What one cursor reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    /// Whole lines of a file.
+    Lines { start: u64, end: u64 },
+    /// A stretch of an index. The guard is true for all of it, and only spares other shards the query.
+    Range { bounds: Bounds, guard: Document },
+    /// The documents that match a filter.
+    Matching(Document),
+}
+
+/// Index keys from `min` up to, but not including, `max`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub min: Document,
+    pub max: Document,
+}
+
+/// Where some splits are stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Location {
+    pub shard: Option<String>,
+    /// The hosts on which they can be read without crossing the network.
+    pub places: Vec<Place>,
+    /// Why `places` is empty, if it is.
+    pub obstacle: Option<String>,
+    /// How any other host reads them.
+    pub remote: Route,
+}
+
+impl Location {
+    /// A location that no host is local to, and why.
+    pub fn nowhere(obstacle: impl Into<String>) -> Self {
+        Self { shard: None, places: Vec::new(), obstacle: Some(obstacle.into()), remote: Route::Uri }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub host: Host,
+    pub route: Route,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Router {
+    pub host: Host,
+    pub address: String,
+}
+
+/// Which server a reader connects to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Route {
+    /// The hosts of the job's URI.
+    Uri,
+    /// One mongos, with a `$readPreference` that leads it to the shard member beside it.
+    Router { address: String, pin: Option<Document> },
+    /// One member of a replica set that is not a shard.
+    Member { address: String },
+    /// A shard, bypassing mongos: through its replica set, or else at its one address.
+    Shard { replica_set: Option<String>, addresses: Vec<String> },
+    /// The hosts of the job's URI, reading from primaries whatever its read preference.
+    Primary,
+}
+
+impl Route {
+    /// The route to try after a read by this one could not be shown to be complete.
+    pub fn safer(&self) -> Option<Self> {
+        match self {
+            Self::Shard { .. } => Some(Self::Uri),
+            Self::Uri | Self::Router { .. } | Self::Member { .. } => Some(Self::Primary),
+            Self::Primary => None,
+        }
+    }
+}
+
+/// The collection beside the target that takes the results until all of them are there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Staging {
+    pub collection: String,
+    /// Every write names it, so a worker that wakes after the job can recreate nothing.
+    pub uuid: Binary,
+}

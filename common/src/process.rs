@@ -1,0 +1,54 @@
+//! How every Shardmill program starts, stops and reports failure.
+
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::{Failure, FailureKind, Result};
+
+/// Runs `program` as the whole of `main`. Logs go to stderr, filtered by `SHARDMILL_LOG` or else `log_level`.
+///
+/// Call it before starting any thread: it sets the time zone, which JavaScript dates take from the process.
+pub fn main(log_level: &str, program: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    // SAFETY: the caller has started no thread that could read the environment meanwhile.
+    unsafe { std::env::set_var("TZ", "UTC0") };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("SHARDMILL_LOG").unwrap_or_else(|_| EnvFilter::new(log_level)))
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+    let outcome = tokio::runtime::Runtime::new().map_err(Failure::internal).and_then(|runtime| {
+        let outcome = runtime.block_on(program);
+        runtime.shutdown_timeout(Duration::from_millis(100));
+        outcome
+    });
+    outcome.unwrap_or_else(|failure| {
+        eprintln!("error: {failure}");
+        exit_code(failure.kind.word())
+    })
+}
+
+/// 2 if the command or its settings are wrong, and otherwise 1.
+pub fn exit_code(error_kind: &str) -> ExitCode {
+    ExitCode::from(if error_kind == FailureKind::Settings.word() { 2 } else { 1 })
+}
+
+/// Ctrl-C and SIGTERM, which no longer end the process once this exists.
+pub struct Interrupts([tokio::signal::unix::Signal; 2]);
+
+impl Interrupts {
+    pub fn catch() -> Result<Self> {
+        let catch = |kind| signal(kind).map_err(Failure::internal);
+        Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What the coordinator and a worker say to each other on the worker's stream.
+
+use std::{iter::Sum, ops::Add, sync::Arc};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use shardmill_proto::Frame;
+
+use crate::{
+    Failure, Result,
+    host::Host,
+    ids::{AttemptId, JobId},
+    job::{Code, Combine, Job},
+    plan::{Route, Source, Split, Staging},
+};
+
+/// Raise this whenever a message here, or the format of shuffle files, changes.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToCoordinator {
+    /// The first message.
+    Register(Registration),
+    /// Sent at least once a second, however busy the worker is.
+    Heartbeat(Vec<(AttemptId, Counts)>),
+    Finished(AttemptId, Result<Outcome>),
+    /// The job's attempts have stopped and its files are gone.
+    Released(JobId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ToWorker {
+    Start(Box<Assignment>),
+    /// Stop the attempt, and delete its file if it has made one.
+    Abort(AttemptId),
+    /// Stop the job's attempts and delete its files.
+    Release(JobId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub host: Host,
+    /// Where peers fetch its files.
+    pub address: String,
+    pub slots: u32,
+    pub memory_bytes: u64,
+    pub mappers: Vec<String>,
+    pub reducers: Vec<String>,
+    pub reads_files: bool,
+}
+
+impl Registration {
+    /// What this worker lacks to run `job`, if anything.
+    pub fn lacks(&self, job: &Job) -> Option<String> {
+        if let Code::Native { mapper, reducer } = &job.code {
+            let missing = |role, name, known: &[String]| {
+                (!known.contains(name)).then(|| format!("the native {role} {name:?} (known: {})", known.join(", ")))
+            };
+            let lacking = missing("mapper", mapper, &self.mappers)
+                .or_else(|| missing("reducer", reducer.as_ref()?, &self.reducers));
+            if lacking.is_some() {
+                return lacking;
+            }
+        }
+        let needs_files = matches!(job.input, crate::job::Input::File(_));
+        (needs_files && !self.reads_files).then(|| "a --file-root".into())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    pub job: Arc<Job>,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Work {
+    /// Loads the script and reports which functions it defines, since the coordinator runs no job code.
+    Inspect,
+    /// Reads and maps splits. With no shuffle, its output is a sealed part of the result.
+    Map { source: Source, splits: Vec<Split>, route: Route, shuffle: Option<Shuffle> },
+    /// Reduces one partition of the map outputs to a sealed part of the result.
+    Reduce { partition: u32, inputs: Vec<PeerOutputs>, combine: Combine, router: Option<String> },
+    /// Copies a sealed file to staging or, with none, to the coordinator. It takes no slot.
+    Stage { sealed: AttemptId, staging: Option<Staging>, router: Option<String>, is_replay: bool },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Shuffle {
+    pub partitions: u32,
+    pub combine: Combine,
+}
+
+/// The map outputs that one worker holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PeerOutputs {
+    /// `None` is the worker that gets this message.
+    pub address: Option<String>,
+    pub attempts: Vec<AttemptId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Inspected { has_reduce: bool },
+    Wrote(Summary),
+    Staged,
+}
+
+/// Describes the file that an attempt left on its worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub counts: Counts,
+    /// Independent of order, so that it shows whether a rerun gave the same records.
+    pub checksum: i64,
+    /// A chunk that it read may have left its shard, so the read was not certainly local.
+    pub chunks_moved: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub input: u64,
+    pub emitted: u64,
+    pub output: u64,
+}
+
+impl Add for Counts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input: self.input + other.input,
+            emitted: self.emitted + other.emitted,
+            output: self.output + other.output,
+        }
+    }
+}
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
+    }
+}
+
+/// BSON's top level must be a document, and a message may be a bare name.
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    message: T,
+}
+
+pub fn to_frame(message: &impl Serialize) -> Result<Frame> {
+    let bytes = bson::serialize_to_vec(&Envelope { message }).map_err(Failure::internal)?;
+    Ok(Frame { protocol_version: VERSION, message: bytes.into() })
+}
+
+pub fn from_frame<T: DeserializeOwned>(frame: &Frame) -> Result<T> {
+    if frame.protocol_version != VERSION {
+        return Err(Failure::settings(format!(
+            "protocol version {} met version {VERSION}; run one release of Shardmill on the coordinator and all workers",
+            frame.protocol_version
+        )));
+    }
+    let envelope: Envelope<T> = bson::deserialize_from_slice(&frame.message).map_err(Failure::internal)?;
+    Ok(envelope.message)
+}

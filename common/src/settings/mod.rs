@@ -1,0 +1,103 @@
+//! A job as users give it: a flat map of keys, whether it came from a file, `-D` or gRPC.
+
+pub mod keys;
+pub mod values;
+
+use std::collections::BTreeMap;
+
+pub use keys::Key;
+
+use crate::{Failure, Result};
+
+#[derive(Clone, Default)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// Sets a key by its current or an old name, replacing any earlier value.
+    pub fn set(&mut self, name: &str, value: impl Into<String>) -> Result<()> {
+        let name = name.trim();
+        let name = match keys::find(name) {
+            Some(key) => key.name,
+            None => refuse_if_misspelt(name)?,
+        };
+        self.0.insert(name.to_owned(), value.into());
+        Ok(())
+    }
+
+    pub fn from_pairs(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let mut settings = Self::default();
+        for (name, value) in pairs {
+            let earlier = keys::find(name.trim()).and_then(|key| settings.given(key));
+            if earlier.is_some_and(|earlier| earlier != value) {
+                return Err(Failure::settings(format!("{name} is also set under another of its names; keep one")));
+            }
+            settings.set(&name, value)?;
+        }
+        Ok(settings)
+    }
+
+    pub fn into_pairs(self) -> impl Iterator<Item = (String, String)> {
+        self.0.into_iter()
+    }
+
+    /// The text that the user gave. Blank counts as not given, as it does in Hadoop.
+    pub fn given(&self, key: &Key) -> Option<&str> {
+        self.0.get(key.name).map(String::as_str).filter(|text| !text.trim().is_empty())
+    }
+
+    /// The parsed value or default of a key that may have neither.
+    pub fn optional<T>(&self, key: &Key, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+        let text = self.given(key).or(key.default);
+        let parsed = text.map(|text| parse(text.trim())).transpose();
+        parsed.map_err(|problem| Failure::settings(problem).during(key.name))
+    }
+
+    pub fn get<T>(&self, key: &Key, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
+        let missing = || Failure::settings(format!("{} is not set. {}", key.name, key.help));
+        self.optional(key, parse)?.ok_or_else(missing)
+    }
+
+    /// The keys that mean nothing to Shardmill, which job code may read.
+    pub fn for_job_code(&self) -> BTreeMap<String, String> {
+        self.0.clone().into_iter().filter(|(name, _)| keys::find(name).is_none()).collect()
+    }
+}
+
+/// A misspelt filter would read everything, so a name that looks like one of ours must be one.
+fn refuse_if_misspelt(name: &str) -> Result<&str> {
+    let lower = crate::text::shortened(name, 100).to_lowercase();
+    let distances = keys::ALL.iter().map(|key| (strsim::damerau_levenshtein(&lower, key.name), key.name));
+    let (distance, nearest) = distances.min().unwrap_or_default();
+    if lower.starts_with("mongo.") || lower.starts_with("shardmill.") || distance <= 2 {
+        return Err(Failure::settings(format!("unknown setting {name}; did you mean {nearest}?")));
+    }
+    Ok(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_key_is_refused_with_the_nearest() {
+        for name in ["mongo.input.querry", "Mongo.Input.Query", "mogno.input.query", "mongodb.input.query"] {
+            let failure = Settings::default().set(name, "{}").unwrap_err();
+            assert!(failure.message.ends_with("did you mean mongo.input.query?"), "{failure}");
+        }
+    }
+
+    #[test]
+    fn old_names_set_the_same_key_and_other_keys_go_to_job_code() {
+        let mut settings = Settings::default();
+        settings.set("mapred.reduce.tasks", " 3 ").unwrap();
+        settings.set("colour", "red").unwrap();
+        assert_eq!(settings.get(&keys::REDUCERS, values::count), Ok(3));
+        assert_eq!(settings.for_job_code(), [("colour".to_owned(), "red".to_owned())].into());
+    }
+
+    #[test]
+    fn two_names_for_one_key_must_agree_where_neither_comes_later() {
+        let pairs = [("mapred.reduce.tasks", "3"), ("mapreduce.job.reduces", "4")];
+        assert!(Settings::from_pairs(pairs.map(|(name, value)| (name.into(), value.into()))).is_err());
+    }
+}
