@@ -1,0 +1,171 @@
+//! Commands against one database. Everything goes as a raw command, because the driver's helpers
+//! cannot name a collection's UUID or a cluster time.
+
+use bson::{Document, RawDocumentBuf, doc};
+use futures_util::TryStreamExt;
+use mongodb::{
+    Client, ClientSession, Database,
+    options::{ClientOptions, ReadPreference, SelectionCriteria, WriteConcern},
+};
+use shardmill_common::{Failure, host::Host};
+
+use super::error::{DbError, DbResult};
+
+/// MongoDB 6.0, the first whose commands take `collectionUUID`.
+const OLDEST_WIRE_VERSION: i32 = 17;
+
+#[derive(Clone)]
+pub struct Connection {
+    pub database: Database,
+    /// The addresses connected to, for messages.
+    pub server: String,
+    pub seeds: Vec<String>,
+    pub is_direct: bool,
+    pub read_preference: ReadPreference,
+    pub read_level: Option<String>,
+    /// The URI's, or else majority.
+    pub write_concern: WriteConcern,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Deployment {
+    Standalone,
+    ReplicaSet { members: Vec<String> },
+    Sharded,
+}
+
+impl Connection {
+    pub fn new(client: &Client, options: &ClientOptions, database: &str, server: String) -> Self {
+        let mut write_concern = options.write_concern.clone().unwrap_or_default();
+        write_concern.w = write_concern.w.or(WriteConcern::majority().w);
+        let read_concern = options.read_concern.as_ref().and_then(|concern| bson::serialize_to_document(concern).ok());
+        Self {
+            database: client.database(if database.is_empty() { "admin" } else { database }),
+            server,
+            seeds: options.hosts.iter().map(ToString::to_string).collect(),
+            is_direct: options.direct_connection == Some(true),
+            read_preference: match &options.selection_criteria {
+                Some(SelectionCriteria::ReadPreference(preference)) => preference.clone(),
+                _ => ReadPreference::Primary,
+            },
+            read_level: read_concern.and_then(|concern| concern.get_str("level").ok().map(Into::into)),
+            write_concern,
+        }
+    }
+
+    /// The same connection, to another database.
+    pub fn on(&self, database: &str) -> Self {
+        Self { database: self.database.client().database(database), ..self.clone() }
+    }
+
+    pub fn namespace(&self, collection: &str) -> String {
+        format!("{}.{collection}", self.database.name())
+    }
+
+    pub fn classed<T>(&self, result: mongodb::error::Result<T>) -> DbResult<T> {
+        result.map_err(|error| DbError::from_driver(&error, &self.server))
+    }
+
+    pub async fn session(&self) -> DbResult<ClientSession> {
+        self.classed(self.database.client().start_session().causal_consistency(false).await)
+    }
+
+    /// Asks about the deployment, of the primary if there is one.
+    pub async fn ask(&self, command: Document) -> DbResult<Document> {
+        self.classed(self.database.run_command(command).selection_criteria(primary_preferred()).await)
+    }
+
+    /// Like [`Self::ask`], for a command that answers with a short cursor.
+    pub async fn ask_all(&self, command: Document) -> DbResult<Vec<Document>> {
+        let cursor = self.database.run_cursor_command(command).selection_criteria(primary_preferred()).await;
+        self.classed(self.classed(cursor)?.try_collect().await)
+    }
+
+    /// The first result of a pipeline, from the primary.
+    pub async fn first(&self, collection: &str, mut pipeline: Vec<Document>) -> DbResult<Option<Document>> {
+        pipeline.push(doc! {"$limit": 1});
+        let command = doc! {"aggregate": collection, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
+        self.classed(self.classed(self.database.run_cursor_command(command).await)?.try_next().await)
+    }
+
+    /// Runs a command that changes something, and fails if any part of it did.
+    pub async fn write(&self, command: Document) -> DbResult<Document> {
+        let reply = self.write_raw(command.try_into()?, None).await?;
+        write_errors(&reply).next().map_or(Ok(()), |(_, error)| Err(error))?;
+        Ok(reply)
+    }
+
+    /// Runs a write, in `transaction` if there is one. The reply may hold [`write_errors`].
+    pub async fn write_raw(
+        &self,
+        mut command: RawDocumentBuf,
+        transaction: Option<&mut ClientSession>,
+    ) -> DbResult<Document> {
+        let reply = match transaction {
+            Some(session) => self.database.run_raw_command(command).session(session).await,
+            None => {
+                command.append(
+                    bson::raw::cstr!("writeConcern"),
+                    bson::serialize_to_raw_document_buf(&self.write_concern)?,
+                );
+                self.database.run_raw_command(command).await
+            }
+        };
+        let reply = self.classed(reply)?;
+        match reply.get_document("writeConcernError") {
+            Ok(error) => Err(server_error(error)),
+            Err(_) => Ok(reply),
+        }
+    }
+
+    /// Finds what kind of server this is, and refuses one that is too old.
+    pub async fn deployment(&self) -> DbResult<Deployment> {
+        let hello = self.ask(doc! {"hello": 1}).await?;
+        if hello.get_i32("maxWireVersion")? < OLDEST_WIRE_VERSION {
+            let build = self.ask(doc! {"buildInfo": 1}).await?;
+            let (server, version) = (&self.server, build.get_str("version")?);
+            return Err(
+                Failure::refused(format!("{server} runs MongoDB {version}; Shardmill needs 6.0 or later")).into()
+            );
+        }
+        let listed = ["hosts", "passives"].into_iter().filter_map(|list| hello.get_array(list).ok()).flatten();
+        Ok(match hello.get_str("msg") {
+            Ok("isdbgrid") => Deployment::Sharded,
+            _ if hello.contains_key("setName") => {
+                Deployment::ReplicaSet { members: listed.filter_map(|host| host.as_str().map(Into::into)).collect() }
+            }
+            _ => Deployment::Standalone,
+        })
+    }
+
+    pub async fn host(&self) -> Host {
+        Host::of_address(self.seeds.first().unwrap_or(&self.server)).await
+    }
+}
+
+fn primary_preferred() -> SelectionCriteria {
+    ReadPreference::PrimaryPreferred { options: None }.into()
+}
+
+/// The statements of a write that failed, by their index in it.
+pub fn write_errors(reply: &Document) -> impl Iterator<Item = (usize, DbError)> {
+    let errors = reply.get_array("writeErrors").into_iter().flatten().filter_map(|error| error.as_document());
+    errors.map(|error| (number(error, "index") as usize, server_error(error)))
+}
+
+fn server_error(error: &Document) -> DbError {
+    let message = error.get_str("errmsg").unwrap_or("the write failed");
+    // A validator's reasons are in `errInfo`, and its message says only that it failed.
+    let details = error.get_document("errInfo").and_then(|info| info.get_document("details"));
+    let message = details.map_or_else(|_| message.to_owned(), |details| format!("{message}: {details}"));
+    DbError::from_server(number(error, "code") as i32, &message)
+}
+
+/// A count in a reply, which the server may give as any type of number. 0 if it is absent.
+pub fn number(document: &Document, field: &str) -> u64 {
+    document.get(field).and_then(as_f64).unwrap_or_default() as u64
+}
+
+pub fn as_f64(value: &bson::Bson) -> Option<f64> {
+    value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|long| long as f64))
+}

@@ -1,0 +1,90 @@
+//! Finds the stretch of an index outside which a filter matches nothing, so that a job over
+//! yesterday's documents does not scan the years before them.
+
+use bson::{Bson, DateTime, Document, oid::ObjectId};
+use shardmill_common::plan::Bounds;
+
+use super::index::Index;
+use crate::mongo::connection::as_f64;
+
+/// Bounds that hold every match of `filter`. They may hold more, and may be empty.
+pub fn clip(index: &Index, filter: &Document, filter_is_collated: bool) -> Bounds {
+    let mut bounds = index.whole();
+    let Some(field) = index.leading_field() else { return bounds };
+    let text_is_comparable = !filter_is_collated && index.collation.is_none();
+    for (operator, value) in conditions(filter, field) {
+        let Some(next) = successor(value).filter(|_| text_is_comparable || value.as_str().is_none()) else { continue };
+        let (min, max) = match operator {
+            "$gt" | "$gte" => (Some(value.clone()), None),
+            "$lt" => (None, Some(value.clone())),
+            "$lte" => (None, Some(next)),
+            "$eq" => (Some(value.clone()), Some(next)),
+            _ => continue,
+        };
+        if let Some(min) = min {
+            bounds.min = std::cmp::max_by(bounds.min, index.starting_with([min]), |a, b| index.compare(a, b));
+        }
+        if let Some(max) = max {
+            bounds.max = std::cmp::min_by(bounds.max, index.starting_with([max]), |a, b| index.compare(a, b));
+        }
+    }
+    bounds
+}
+
+/// The conditions on `field` that every match must meet.
+fn conditions<'a>(filter: &'a Document, field: &str) -> Vec<(&'a str, &'a Bson)> {
+    let clauses = filter.get_array("$and").into_iter().flatten().filter_map(Bson::as_document);
+    let mut found: Vec<_> = clauses.flat_map(|clause| conditions(clause, field)).collect();
+    match filter.get(field) {
+        Some(Bson::Document(operators)) if operators.keys().all(|name| name.starts_with('$')) => {
+            found.extend(operators.iter().map(|(operator, value)| (operator.as_str(), value)));
+        }
+        other => found.extend(other.map(|value| ("$eq", value))),
+    }
+    found
+}
+
+/// A value just above `value`, for the types whose comparisons hold no surprises.
+fn successor(value: &Bson) -> Option<Bson> {
+    match value {
+        Bson::String(text) => Some(format!("{text}\0").into()),
+        Bson::DateTime(date) => Some(DateTime::from_millis(date.timestamp_millis().checked_add(1)?).into()),
+        Bson::ObjectId(id) => {
+            let mut bytes = id.bytes();
+            let last_to_carry = bytes.iter().rposition(|&byte| byte < u8::MAX)?;
+            bytes[last_to_carry] += 1;
+            bytes[last_to_carry + 1..].fill(0);
+            Some(ObjectId::from_bytes(bytes).into())
+        }
+        number => as_f64(number).filter(|number| number.is_finite()).map(|number| number.next_up().into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::doc;
+
+    use super::{super::index::tests::index, *};
+
+    #[test]
+    fn conditions_on_the_first_field_narrow_the_scan() {
+        let filter = doc! {"a": {"$gt": 3}, "$and": [{"a": {"$lt": 9, "$ne": 4}}], "b": 1};
+        let Bounds { min, max } = clip(&index(doc! {"a": 1, "b": 1}), &filter, false);
+        assert_eq!((min, max), (doc! {"a": 3, "b": Bson::MinKey}, doc! {"a": 9, "b": Bson::MinKey}));
+        assert_eq!(clip(&index(doc! {"a": 1}), &doc! {"a": "x"}, false).max, doc! {"a": "x\0"});
+    }
+
+    #[test]
+    fn what_may_match_elsewhere_narrows_nothing() {
+        let by_a = index(doc! {"a": 1});
+        let filters = [
+            doc! {"$or": [{"a": 1}, {"b": 1}]},
+            doc! {"a": null},
+            doc! {"a": {"$lte": f64::NAN}},
+            doc! {"a": "collated"},
+        ];
+        assert!(filters.iter().all(|filter| clip(&by_a, filter, true) == by_a.whole()));
+        let hashed = index(doc! {"a": "hashed"});
+        assert_eq!(clip(&hashed, &doc! {"a": 1}, false), hashed.whole());
+    }
+}

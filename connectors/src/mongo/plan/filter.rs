@@ -1,0 +1,133 @@
+//! Splits that are filters rather than index ranges. They leave the server free to use the best
+//! index for the job's own filter, and they work where `min` and `max` do not, as on a time series.
+
+use bson::{Bson, Document, RawBson, doc};
+use shardmill_common::key;
+
+use super::ranges::Point;
+use crate::mongo::connection::as_f64;
+
+/// What the server's plan for a query does.
+#[derive(Default)]
+pub struct QueryPlan {
+    pub scans_collection: bool,
+    pub is_multikey: bool,
+    /// The key patterns of the indexes that it scans, each once.
+    pub indexes: Vec<Document>,
+}
+
+impl QueryPlan {
+    pub fn from_explain(explained: &Document) -> Self {
+        let mut plan = Self::default();
+        if let Some(planner) = explained.get("queryPlanner") {
+            plan.visit(planner);
+        }
+        plan
+    }
+
+    fn visit(&mut self, node: &Bson) {
+        match node {
+            Bson::Array(nodes) => nodes.iter().for_each(|node| self.visit(node)),
+            Bson::Document(node) => {
+                self.scans_collection |= node.get_str("stage").is_ok_and(|stage| stage == "COLLSCAN");
+                self.is_multikey |= node.get_bool("isMultiKey").unwrap_or(false);
+                let index = node.get_document("keyPattern").ok().filter(|index| !self.indexes.contains(index));
+                self.indexes.extend(index.cloned());
+                let skipped = ["rejectedPlans", "parsedQuery", "filter"];
+                node.iter()
+                    .filter(|(name, _)| !skipped.contains(&name.as_str()))
+                    .for_each(|(_, child)| self.visit(child));
+            }
+            _ => {}
+        }
+    }
+
+    /// The fields on which a further condition would shorten the scan, as an ascending key.
+    pub fn cuttable_key(&self) -> Option<Document> {
+        let ([index], false) = (&self.indexes[..], self.is_multikey) else { return None };
+        let plain = index.iter().filter(|(name, kind)| !name.contains('$') && as_f64(kind).is_some());
+        Some(plain.map(|(name, _)| (name.clone(), 1.into())).collect::<Document>()).filter(|key| !key.is_empty())
+    }
+}
+
+/// The first of `operators` that `filter` uses, at any depth.
+pub fn uses<'a>(filter: &Document, operators: &[&'a str]) -> Option<&'a str> {
+    filter.iter().find_map(|(name, value)| {
+        let nested = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let here = operators.iter().find(|operator| *operator == name).copied();
+        here.or_else(|| nested.iter().filter_map(Bson::as_document).find_map(|nested| uses(nested, operators)))
+    })
+}
+
+/// Up to `count - 1` ascending values, all of one type, of the first field that varies among `points`.
+pub fn cuts(points: &[Point], count: usize) -> Option<(String, Vec<Bson>)> {
+    let first = points.first()?;
+    let varies = |name: &&String| points.iter().any(|point| point.key.get(name) != first.key.get(name));
+    let field = first.key.keys().find(varies)?;
+    let values: Vec<_> =
+        points.iter().filter_map(|point| point.key.get(field)).filter(|value| is_orderly(value)).collect();
+    let middle = rank(values.get(values.len() / 2)?);
+    let alike: Vec<_> = values.into_iter().filter(|value| rank(value) == middle).collect();
+    let count = count.min(alike.len());
+    let mut cuts: Vec<_> = (1..count).map(|step| alike[alike.len() * step / count].clone()).collect();
+    cuts.dedup();
+    Some((field.clone(), cuts))
+}
+
+fn is_orderly(value: &Bson) -> bool {
+    let is_number = as_f64(value).is_some_and(|number| !number.is_nan());
+    is_number
+        || matches!(
+            value,
+            Bson::String(_) | Bson::DateTime(_) | Bson::ObjectId(_) | Bson::Timestamp(_) | Bson::Binary(_)
+        )
+}
+
+fn rank(value: &Bson) -> Option<u8> {
+    RawBson::try_from(value.clone()).ok().map(|value| key::rank(value.as_raw_bson_ref()))
+}
+
+/// Filters of which every document matches exactly one.
+///
+/// Whatever is at least one cut is at least the cuts before it, so "this cut but not the next" holds
+/// for arrays too, and the first filter takes the other types and the documents without the field.
+/// `$lt` is simpler for the server, but serves only where every document has the cuts' type.
+pub fn partition(field: &str, cuts: &[Bson], always_of_that_type: bool) -> Vec<Document> {
+    let below = |cut: &Bson| {
+        if always_of_that_type {
+            doc! {"$lt": cut}
+        } else {
+            doc! {"$not": {"$gte": cut}}
+        }
+    };
+    let lower = [None].into_iter().chain(cuts.iter().map(|cut| Some(doc! {"$gte": cut})));
+    let upper = cuts.iter().map(|cut| Some(below(cut))).chain([None]);
+    let filter = |(lower, upper): (Option<Document>, Option<Document>)| {
+        let conditions: Document = lower.into_iter().chain(upper).flatten().collect();
+        if conditions.is_empty() {
+            doc! {}
+        } else {
+            doc! {field: conditions}
+        }
+    };
+    lower.zip(upper).map(filter).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_are_of_one_type_on_the_field_that_varies() {
+        let values = [Bson::Null, 1.into(), 2.5.into(), 3.into(), 4.into(), "x".into()];
+        let points = values.map(|at| Point { key: doc! {"state": "new", "at": at}, bytes: 1.0 });
+        assert_eq!(cuts(&points, 4), Some(("at".into(), vec![2.5.into(), 3.into(), 4.into()])));
+        assert_eq!(cuts(&points[..1], 4), None);
+    }
+
+    #[test]
+    fn operators_are_found_at_any_depth() {
+        assert_eq!(uses(&doc! {"$and": [{"a": 1}, {"at": {"$near": [0, 0]}}]}, &["$text", "$near"]), Some("$near"));
+        assert_eq!(uses(&doc! {"a": "$text"}, &["$text"]), None);
+    }
+}

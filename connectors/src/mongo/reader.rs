@@ -1,0 +1,99 @@
+//! Cursors that honour a read preference and a cluster time.
+
+use bson::{Document, doc};
+use futures_util::StreamExt;
+use mongodb::{
+    ClientSession, ClusterTime,
+    options::{ReadPreference, RunCursorCommandOptions, SelectionCriteria},
+    raw_batch_cursor::SessionRawBatchCursor,
+};
+
+use super::{connection::Connection, error::DbResult};
+use crate::Batch;
+
+#[derive(Clone)]
+pub struct Reader {
+    pub connection: Connection,
+    pub preference: ReadPreference,
+    pub is_mongos: bool,
+    pub concern: Document,
+    /// A server accepts a time in `concern` only with proof that the cluster has reached it.
+    pub cluster_time: Option<ClusterTime>,
+}
+
+pub struct Cursor<'a> {
+    connection: &'a Connection,
+    batches: SessionRawBatchCursor,
+    session: ClientSession,
+}
+
+impl Reader {
+    /// Reads the latest data, from primaries.
+    pub fn primary(connection: &Connection) -> Self {
+        Self {
+            connection: connection.clone(),
+            preference: ReadPreference::Primary,
+            is_mongos: false,
+            concern: doc! {},
+            cluster_time: None,
+        }
+    }
+
+    pub async fn open(&self, mut command: Document, batch_documents: Option<u32>) -> DbResult<Cursor<'_>> {
+        let connection = &self.connection;
+        let mut session = connection.session().await?;
+        if let Some(time) = &self.cluster_time {
+            session.advance_cluster_time(time);
+        }
+        if !self.concern.is_empty() {
+            command.insert("readConcern", &self.concern);
+        }
+        let options = RunCursorCommandOptions::builder()
+            .selection_criteria(self.select(&mut command)?)
+            .batch_size(batch_documents)
+            .build();
+        let opening = connection.database.run_cursor_command(command).with_options(options);
+        let batches = connection.classed(opening.session(&mut session).batch().await)?;
+        Ok(Cursor { connection, batches, session })
+    }
+
+    /// All the results of a command that has few.
+    pub async fn all(&self, command: Document) -> DbResult<Vec<Document>> {
+        let mut cursor = self.open(command, None).await?;
+        let mut all = Vec::new();
+        while let Some(batch) = cursor.next().await? {
+            for document in batch.documents()? {
+                all.push(document?.try_into()?);
+            }
+        }
+        Ok(all)
+    }
+
+    pub async fn explain(&self, find: Document) -> DbResult<Document> {
+        let mut explain = doc! {"explain": find, "verbosity": "queryPlanner"};
+        let criteria = self.select(&mut explain)?;
+        self.connection.classed(self.connection.database.run_command(explain).selection_criteria(criteria).await)
+    }
+
+    /// Gives the read preference to whoever chooses the member: the driver, or mongos.
+    ///
+    /// The driver would pass tags on as `tagSets`, which mongos ignores without a word.
+    fn select(&self, command: &mut Document) -> DbResult<SelectionCriteria> {
+        if !self.is_mongos {
+            return Ok(self.preference.clone().into());
+        }
+        let mut preference = bson::serialize_to_document(&self.preference)?;
+        if let Some(tags) = preference.remove("tagSets") {
+            preference.insert("tags", tags);
+        }
+        command.insert("$readPreference", preference);
+        Ok(ReadPreference::Primary.into())
+    }
+}
+
+impl Cursor<'_> {
+    pub async fn next(&mut self) -> DbResult<Option<Batch>> {
+        let reply = self.batches.stream(&mut self.session).next().await.transpose();
+        Ok(self.connection.classed(reply)?.map(Batch::from))
+    }
+}
