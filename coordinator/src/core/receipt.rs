@@ -1,0 +1,128 @@
+//! What users are told about a job.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use shardmill_common::{plan::Location, text};
+use shardmill_proto::{
+    self as proto, Receipt,
+    receipt::{Published, State},
+};
+
+use super::{
+    pool::Pool,
+    run::{Awaited, Ending, Phase, Run},
+    stage::{Locality, Stage, StageKind},
+};
+
+impl Run {
+    pub fn receipt(&self, now: Duration, pool: &Pool) -> Receipt {
+        let counts = self.counts();
+        let (local_splits, not_local) = self.locality();
+        let mut receipt = Receipt {
+            job_id: self.id.to_string(),
+            state: if self.attempts == 0 { State::Queued } else { State::Running }.into(),
+            input: self.job.input.to_string(),
+            output: self.job.output.as_ref().map(|output| output.uri.to_string()),
+            input_documents: counts.input,
+            emitted: counts.emitted,
+            output_documents: counts.output,
+            splits: self.plan.as_ref().map_or(0, |plan| plan.splits.len() as u64),
+            local_splits,
+            not_local,
+            retries: self.retries,
+            phases: self.phases(now),
+            seconds: seconds(now - self.submitted),
+            warnings: self.warnings.clone(),
+            waiting: self.obstacle(pool),
+            ..Receipt::default()
+        };
+        if let (Phase::Closing { ending, .. }, true) = (&self.phase, self.has_ended(now)) {
+            let (state, published, documents, failure) = match ending {
+                Ending::Succeeded { documents } => (State::Succeeded, Published::All, *documents, None),
+                Ending::Failed(failure) => (State::Failed, Published::None, 0, Some(failure)),
+                Ending::PartlyPublished { documents, failure } => {
+                    (State::Failed, Published::Partial, *documents, Some(failure))
+                }
+                Ending::Cancelled => (State::Cancelled, Published::None, 0, None),
+            };
+            (receipt.state, receipt.published, receipt.published_documents) =
+                (state.into(), published.into(), documents);
+            receipt.error = failure.map(|failure| failure.message.clone());
+            receipt.error_kind = failure.map(|failure| failure.kind.word().into());
+        }
+        receipt
+    }
+
+    fn map_stage(&self) -> Option<&Stage> {
+        self.stages.iter().find(|stage| matches!(stage.kind, StageKind::Map { .. }))
+    }
+
+    /// How many splits were read locally, and why the others were not.
+    fn locality(&self) -> (u64, Vec<String>) {
+        let (Some(stage), Some(plan)) = (self.map_stage(), &self.plan) else { return (0, Vec::new()) };
+        let mut splits: BTreeMap<(usize, Locality), u64> = BTreeMap::new();
+        for (task, output) in stage.tasks.iter().filter_map(|task| Some((task, task.state().output()?))) {
+            *splits.entry((task.queue, output.locality)).or_default() += task.splits.len() as u64;
+        }
+        let local =
+            splits.iter().filter(|((_, locality), _)| *locality == Locality::Local).map(|(_, count)| count).sum();
+        let explain = |((location, locality), count): ((usize, Locality), u64)| {
+            let location = &plan.locations[location];
+            let of_shard = location.shard.as_ref().map(|shard| format!(" of {shard}")).unwrap_or_default();
+            Some(format!("{}{of_shard}: {}", text::count(count, "split"), why_not_local(locality, location)?))
+        };
+        (local, splits.into_iter().filter_map(explain).collect())
+    }
+
+    fn phases(&self, now: Duration) -> Vec<proto::Phase> {
+        let ends = self.timeline.iter().skip(1).map(|&(_, next)| next).chain([now]);
+        let phase = |(&(name, start), end): (&(&str, Duration), Duration)| {
+            let (done, total) = match (name, self.map_stage(), self.stages.last()) {
+                ("map", Some(stage), _) => {
+                    let (done, estimate) = (self.counts().input, self.plan.as_ref().map_or(0, |plan| plan.documents));
+                    let is_over = stage.tasks.iter().all(|task| task.state().output().is_some());
+                    (done, if is_over { done } else { estimate })
+                }
+                ("reduce", _, Some(stage)) => (stage.finished() as u64, stage.tasks.len() as u64),
+                _ => (0, 0),
+            };
+            proto::Phase { name: name.into(), seconds: seconds(end - start), done, total }
+        };
+        self.timeline.iter().zip(ends).map(phase).collect()
+    }
+
+    /// What keeps the job from getting on, if it is not just work.
+    fn obstacle(&self, pool: &Pool) -> Option<String> {
+        if !matches!(self.phase, Phase::Working) {
+            return None;
+        }
+        if self.lease == Awaited::Asked {
+            return Some("for the lease on the target, which another job may hold".into());
+        }
+        if self.capable.is_empty() {
+            return Some(match pool.iter().find_map(|(_, worker)| worker.registration.lacks(&self.job)) {
+                Some(lacking) => format!("for a worker that has {lacking}"),
+                None => "for a worker, since none is connected; start one with `shardmill worker`".into(),
+            });
+        }
+        let is_starved = self.slots_held == 0 && self.stages.iter().any(Stage::has_waiting_task);
+        (is_starved && pool.least_busy(&self.capable).is_none())
+            .then(|| "for a slot, since other jobs hold them all".into())
+    }
+}
+
+fn why_not_local(locality: Locality, location: &Location) -> Option<String> {
+    let hosts = location.places.iter().map(|place| place.host.name.as_str()).collect::<Vec<_>>().join(" or ");
+    Some(match locality {
+        Locality::Local => return None,
+        Locality::NoPlace => location.obstacle.clone().unwrap_or_default(),
+        Locality::NoWorker => format!("no worker was running on {hosts}"),
+        Locality::WorkersBusy => format!("the workers on {hosts} were busy for longer than shardmill.locality.wait"),
+        Locality::Rerouted => "the usual route failed, so the job's URI was used".into(),
+        Locality::ChunkMoved => "a chunk moved during the job".into(),
+    })
+}
+
+fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}

@@ -1,0 +1,10 @@
+//! The coordinator. [`core`] makes every decision; the rest connects it to sockets, a clock and MongoDB.
+
+pub mod core;
+mod driver;
+mod explain;
+mod results;
+mod server;
+mod steps;
+
+pub use server::{Config, Coordinator};

@@ -1,0 +1,57 @@
+//! `shardmill.v1.Workers`: the coordinator's end of each worker's stream.
+
+use std::time::Duration;
+
+use shardmill_common::{
+    Failure,
+    ids::AttemptId,
+    protocol::{self, ToCoordinator},
+};
+use shardmill_proto::{Delivered, Delivery, Frame, workers_server::Workers};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{core::Event, driver::Driver};
+
+const REGISTRATION_WAIT: Duration = Duration::from_secs(10);
+
+#[tonic::async_trait]
+impl Workers for Driver {
+    type AttachStream = ReceiverStream<Result<Frame, Status>>;
+
+    async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::AttachStream>, Status> {
+        let mut frames = request.into_inner();
+        let unregistered = || Status::invalid_argument("a worker must register first");
+        let first = tokio::time::timeout(REGISTRATION_WAIT, frames.message()).await.map_err(|_| unregistered())??;
+        let ToCoordinator::Register(registration) = protocol::from_frame(&first.ok_or_else(unregistered)?)? else {
+            return Err(unregistered());
+        };
+        let (worker, messages) = Driver::attach(self, registration);
+        let driver = self.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(frame)) = frames.message().await {
+                match protocol::from_frame(&frame) {
+                    Ok(message) => driver.dispatch(Event::Heard(worker, message)),
+                    Err(failure) => {
+                        tracing::error!(worker = worker.0, %failure, "cannot decode a message");
+                        break;
+                    }
+                }
+            }
+            driver.dispatch(Event::Left(worker));
+        });
+        Ok(Response::new(messages.into()))
+    }
+
+    async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Delivered>, Status> {
+        let (mut deliveries, mut bytes) = (request.into_inner(), 0);
+        while let Some(Delivery { attempt, documents }) = deliveries.message().await? {
+            let (attempt, results) = (AttemptId::try_from(&attempt.unwrap_or_default())?, self.results.clone());
+            bytes += documents.len() as u64;
+            tokio::task::spawn_blocking(move || results.append(attempt, &documents))
+                .await
+                .map_err(Failure::internal)??;
+        }
+        Ok(Response::new(Delivered { bytes }))
+    }
+}
