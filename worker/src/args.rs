@@ -1,0 +1,52 @@
+//! The flags of a worker, whether it is `shardmill worker` or a user's own binary.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use bytesize::ByteSize;
+use shardmill_common::{Result, rpc::Token};
+use shardmill_connectors::FileAccess;
+
+use crate::{Config, Functions};
+
+/// Runs tasks for a coordinator. Start one on each host that has a shard and a mongos.
+#[derive(clap::Parser)]
+pub struct Args {
+    /// The coordinator's address. Several, separated by commas, are tried in turn
+    #[arg(long, value_name = "URL", env = "SHARDMILL_COORDINATOR", value_delimiter = ',', required = true)]
+    coordinator: Vec<String>,
+    /// Where other workers fetch this one's map output
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// This host, as the shards' configuration names it [default: the machine's name and the --listen address]
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    #[command(flatten)]
+    resources: Resources,
+    /// The folder under which jobs may read files
+    #[arg(long, value_name = "DIR")]
+    file_root: Option<PathBuf>,
+    /// Allow listening beyond loopback, without encryption
+    #[arg(long)]
+    insecure: bool,
+}
+
+#[derive(clap::Args, Clone, Default, PartialEq)]
+pub struct Resources {
+    /// Where shuffle files go [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// How many tasks run at once [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub slots: Option<u32>,
+    /// The memory that all tasks share, such as 512MiB [default: 128MiB a slot, and at least 512MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<ByteSize>,
+}
+
+impl Args {
+    pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
+        let Self { coordinator, listen, host, resources, file_root, insecure } = self;
+        let (files, token) = (FileAccess::from_root(file_root.as_deref())?, Token::from_environment()?);
+        Ok(Config { coordinators: coordinator, listen, insecure, host, resources, files, token, functions })
+    }
+}

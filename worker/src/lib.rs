@@ -1,0 +1,48 @@
+//! The worker, and the library for jobs written in Rust.
+//!
+//! A job in Rust is a worker of your own: register functions by name, and choose them in a job with
+//! `mongo.job.mapper` and `mongo.job.reducer`.
+//!
+//! ```no_run
+//! use shardmill_worker::Functions;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     shardmill_worker::main(Functions::builtin().mapper("by_country", |document, out| {
+//!         out.emit(document.get_str("country")?, 1);
+//!         Ok(())
+//!     }))
+//! }
+//! ```
+
+mod args;
+mod budget;
+mod executor;
+mod runtime;
+mod scratch;
+mod session;
+mod shuffle;
+mod task;
+
+use std::process::ExitCode;
+
+pub use args::{Args, Resources};
+pub use bson;
+use clap::Parser;
+pub use runtime::{
+    check_syntax,
+    native::{Emitter, Functions, JobError, Values},
+};
+pub use session::{Config, Worker};
+use shardmill_common::{Result, process};
+
+/// Runs a worker that takes the flags of `shardmill worker`. Call it as the whole of `main`.
+pub fn main(functions: Functions) -> ExitCode {
+    process::main("info", serve(Args::parse(), functions))
+}
+
+/// Runs a worker until it is interrupted, or turned away by its coordinator.
+pub async fn serve(args: Args, functions: Functions) -> Result<ExitCode> {
+    let mut interrupts = process::Interrupts::catch()?;
+    let worker = Worker::start(args.into_config(functions)?).await?;
+    worker.run_until(interrupts.next()).await.map(|()| ExitCode::SUCCESS)
+}

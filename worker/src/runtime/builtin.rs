@@ -1,0 +1,68 @@
+//! The native functions that every worker has.
+
+use bson::{RawBson, RawBsonRef, RawDocument};
+
+use crate::{Emitter, Functions, JobError, Values};
+
+impl Functions {
+    /// The mappers `wordcount` and `treasury`, and the reducers `sum` and `mean`.
+    pub fn builtin() -> Self {
+        Self::default()
+            .mapper("wordcount", words)
+            .mapper("treasury", yields)
+            .combining_reducer("sum", sum)
+            .reducer("mean", mean)
+    }
+}
+
+/// Emits 1 for each word of the field `x`, or of the field that the setting `wordcount.field` names.
+fn words(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
+    let field = out.setting("wordcount.field").unwrap_or("x");
+    let text = document
+        .get_str(field)
+        .map_err(|_| format!("it has no text in {field}; wordcount.field names the field to read"))?;
+    text.split_ascii_whitespace().for_each(|word| out.emit(word, 1));
+    Ok(())
+}
+
+/// Emits a day's ten-year Treasury yield under its year.
+fn yields(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
+    let day =
+        time::UtcDateTime::from_unix_timestamp(document.get_datetime("_id")?.timestamp_millis().div_euclid(1000))?;
+    out.emit(day.year(), as_double(document.get("bc10Year")?.ok_or("it has no bc10Year")?)?);
+    Ok(())
+}
+
+/// The result has the widest type among the values, or a wider one if it would not fit.
+fn sum(_key: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
+    let (mut whole, mut fraction, mut is_long) = (0_i128, None, false);
+    for value in values {
+        match value {
+            RawBson::Int32(number) => whole += i128::from(number),
+            RawBson::Int64(number) => (whole, is_long) = (whole + i128::from(number), true),
+            other => *fraction.get_or_insert(0.0) += as_double(other.as_raw_bson_ref())?,
+        }
+    }
+    Ok(match (fraction, i32::try_from(whole), i64::try_from(whole)) {
+        (None, Ok(int), _) if !is_long => int.into(),
+        (None, _, Ok(long)) => long.into(),
+        _ => (whole as f64 + fraction.unwrap_or(0.0)).into(),
+    })
+}
+
+fn mean(_key: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
+    let (mut total, mut count) = (0.0, 0.0);
+    for value in values {
+        (total, count) = (total + as_double(value.as_raw_bson_ref())?, count + 1.0);
+    }
+    Ok((total / count).into())
+}
+
+fn as_double(value: RawBsonRef) -> Result<f64, JobError> {
+    match value {
+        RawBsonRef::Double(number) => Ok(number),
+        RawBsonRef::Int32(number) => Ok(number.into()),
+        RawBsonRef::Int64(number) => Ok(number as f64),
+        other => Err(format!("expected an int, long or double, found {}", shardmill_common::json::brief(other)).into()),
+    }
+}

@@ -1,0 +1,117 @@
+//! JavaScript to BSON, by the server's rules: a number is a double, unless it is a field that was an int32.
+
+use std::collections::HashSet;
+
+use bson::{DateTime, RawBsonRef, spec::ElementType};
+use rquickjs::{Atom, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
+use shardmill_common::{MAX_DOCUMENT_BYTES, datum};
+
+use super::{lazy, realm};
+
+/// What the server allows. It also ends a cycle.
+const MAX_DEPTH: usize = 150;
+
+pub struct Encoder<'a, 'js> {
+    ctx: &'a Ctx<'js>,
+    out: &'a mut Vec<u8>,
+    /// Where the datum being written starts.
+    start: usize,
+    depth: usize,
+}
+
+impl<'a, 'js> Encoder<'a, 'js> {
+    pub fn new(ctx: &'a Ctx<'js>, out: &'a mut Vec<u8>) -> Self {
+        Self { ctx, start: out.len(), out, depth: 0 }
+    }
+
+    pub fn datum(&mut self, value: &Value<'js>) -> Result<()> {
+        self.start = self.out.len();
+        self.document(|encoder| encoder.field("", value, false))
+    }
+
+    fn document(&mut self, fill: impl FnOnce(&mut Encoder<'_, 'js>) -> Result<()>) -> Result<()> {
+        if self.depth > MAX_DEPTH {
+            return Err(Exception::throw_range(
+                self.ctx,
+                "a value refers to itself, or is nested more than 150 levels deep",
+            ));
+        }
+        datum::write_document(self.out, |out| {
+            fill(&mut Encoder { ctx: self.ctx, out, start: self.start, depth: self.depth + 1 })
+        })
+    }
+
+    fn field(&mut self, name: &str, value: &Value<'js>, was_int32: bool) -> Result<()> {
+        let mut write = |value: RawBsonRef| datum::write_field(name, value, self.out);
+        if let Some(number) = value.as_number() {
+            let stays_int32 = was_int32 && f64::from(number as i32).to_bits() == number.to_bits();
+            write(if stays_int32 { RawBsonRef::Int32(number as i32) } else { RawBsonRef::Double(number) });
+        } else if let Some(text) = value.as_string() {
+            match std::str::from_utf8(text.clone().to_cstring()?.as_bytes()) {
+                Ok(valid) => write(valid.into()),
+                Err(_) => write(text.to_string_lossy()?.as_str().into()),
+            }
+        } else if let Some(object) = value.as_object() {
+            self.object(name, object)?;
+        } else {
+            match value.type_of() {
+                Type::Undefined | Type::Null => write(RawBsonRef::Null),
+                Type::Bool => write(RawBsonRef::Boolean(value.as_bool() == Some(true))),
+                other => {
+                    return Err(Exception::throw_type(self.ctx, &format!("a value of type {other} has no BSON form")));
+                }
+            }
+        }
+        if self.out.len() - self.start > MAX_DOCUMENT_BYTES {
+            return Err(Exception::throw_range(self.ctx, "a value is larger than BSON's limit of 16 MiB"));
+        }
+        Ok(())
+    }
+
+    fn object(&mut self, name: &str, object: &Object<'js>) -> Result<()> {
+        // SAFETY: both only look at the class of a live value.
+        let (is_date, is_regex) = unsafe { (qjs::JS_IsDate(object.as_raw()), qjs::JS_IsRegExp(object.as_raw())) };
+        if let Some(array) = object.as_array() {
+            datum::write_header(ElementType::Array as u8, name, self.out);
+            let length: f64 = object.get("length")?;
+            let element = |encoder: &mut Encoder<'_, 'js>, index: usize| {
+                encoder.field(&index.to_string(), &array.get(index)?, false)
+            };
+            self.document(|encoder| (0..length as usize).try_for_each(|index| element(encoder, index)))
+        } else if is_date {
+            let milliseconds = object.as_value().get::<Coerced<f64>>()?.0;
+            Ok(datum::write_field(name, DateTime::from_millis(milliseconds as i64).into(), self.out))
+        } else if is_regex {
+            let regex = realm::to_bson_regex(self.ctx, object)?;
+            Ok(datum::write_field(name, regex.as_raw_bson_ref(), self.out))
+        } else if let Some(scalar) = realm::unwrap(object) {
+            Ok(datum::write_field(name, scalar.borrow().0.as_raw_bson_ref(), self.out))
+        } else if object.is_function() {
+            Ok(datum::write_field(
+                name,
+                RawBsonRef::JavaScriptCode(&object.as_value().get::<Coerced<String>>()?),
+                self.out,
+            ))
+        } else {
+            datum::write_header(ElementType::EmbeddedDocument as u8, name, self.out);
+            self.document(|encoder| encoder.properties(object))
+        }
+    }
+
+    fn properties(&mut self, object: &Object<'js>) -> Result<()> {
+        let origin = lazy::origin(object).into_iter().flat_map(|origin| origin.iter_elements().flatten());
+        let int32s: HashSet<_> = origin
+            .filter(|field| field.element_type() == ElementType::Int32)
+            .map(|field| field.key().as_str())
+            .collect();
+        for property in object.props::<Atom, Value>() {
+            let (name, value) = property?;
+            let name = name.to_string_lossy()?;
+            if name.contains('\0') {
+                return Err(Exception::throw_type(self.ctx, "a field name cannot hold a NUL character"));
+            }
+            self.field(&name, &value, int32s.contains(name.as_str()))?;
+        }
+        Ok(())
+    }
+}

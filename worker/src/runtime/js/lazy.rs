@@ -1,0 +1,314 @@
+//! A BSON document as a JavaScript object that decodes only the fields that are read.
+//!
+//! QuickJS asks the four hooks below about any property of such an object. While a script only
+//! reads, they answer from the BSON. At its first change, the fields are decoded into a hidden plain
+//! object, which answers from then on. The hooks use QuickJS's C interface, because the safe one
+//! has none for `defineProperty` and would bypass the prototype.
+
+use std::{cell::RefCell, collections::HashSet, ffi::c_int, ptr::NonNull};
+
+use bson::{RawDocument, raw::RawElement};
+use rquickjs::{Ctx, Error, Object, Result, Value, qjs};
+
+use super::{decode, realm::Realm};
+
+/// Each read scans the BSON. Past this many fields in all, as in a loop over a wide document, decoding is cheaper.
+const MAX_SCANNED_FIELDS: usize = 2000;
+
+/// The start of an allocation on the JavaScript heap, whose limit so covers the BSON that follows it.
+struct Lazy {
+    length: usize,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The strings and objects handed out, by their field's position, so that `this.a === this.a`.
+    decoded: Vec<(usize, qjs::JSValue)>,
+    scanned_fields: usize,
+    plain: Option<qjs::JSValue>,
+}
+
+static HOOKS: qjs::JSClassExoticMethods = qjs::JSClassExoticMethods {
+    get_own_property: Some(get_own_property),
+    get_own_property_names: Some(get_own_property_names),
+    delete_property: Some(delete_property),
+    define_own_property: Some(define_own_property),
+    has_property: None,
+    get_property: None,
+    set_property: None,
+};
+
+pub fn register(ctx: &Ctx) -> Result<qjs::JSClassID> {
+    let prototype: Value = ctx.eval("Object.prototype")?;
+    let definition = qjs::JSClassDef {
+        class_name: c"Object".as_ptr(),
+        finalizer: Some(finalize),
+        gc_mark: Some(mark),
+        call: None,
+        exotic: (&raw const HOOKS).cast_mut(),
+    };
+    // SAFETY: QuickJS copies the definition, and only reads the hooks, which are static.
+    unsafe {
+        let (raw, mut class) = (ctx.as_raw().as_ptr(), 0);
+        qjs::JS_NewClassID(qjs::JS_GetRuntime(raw), &raw mut class);
+        if qjs::JS_NewClass(qjs::JS_GetRuntime(raw), class, &raw const definition) < 0 {
+            return Err(Error::Allocation);
+        }
+        qjs::JS_SetClassProto(raw, class, into_raw(&prototype));
+        Ok(class)
+    }
+}
+
+fn class(ctx: &Ctx) -> Result<qjs::JSClassID> {
+    ctx.userdata::<Realm>().map(|realm| realm.document_class).ok_or(Error::Unknown)
+}
+
+pub fn new<'js>(ctx: &Ctx<'js>, document: &RawDocument) -> Result<Value<'js>> {
+    let (raw, bytes) = (ctx.as_raw().as_ptr(), document.as_bytes());
+    // SAFETY: the allocation has room for the header and the bytes, and `finalize` frees it.
+    unsafe {
+        let object = decode::owned(ctx, qjs::JS_NewObjectClass(raw, class(ctx)? as _))?;
+        let lazy =
+            NonNull::new(qjs::js_malloc(raw, (size_of::<Lazy>() + bytes.len()) as _)).ok_or(Error::Exception)?.cast();
+        lazy.write(Lazy { length: bytes.len(), state: RefCell::default() });
+        lazy.add(1).cast::<u8>().copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
+        qjs::JS_SetOpaque(object.as_raw(), lazy.as_ptr().cast());
+        Ok(object)
+    }
+}
+
+/// The BSON that an object was made from, if it was.
+pub fn origin<'a>(object: &'a Object) -> Option<&'a RawDocument> {
+    // SAFETY: the class is checked first, and the borrow keeps the object alive.
+    unsafe {
+        (qjs::JS_GetClassID(object.as_raw()) == class(object.ctx()).ok()?)
+            .then(|| Document::of(object.as_raw()))?
+            .map(|it| it.bson)
+    }
+}
+
+/// A view of one lazy object.
+struct Document<'a> {
+    bson: &'a RawDocument,
+    state: &'a RefCell<State>,
+}
+
+impl Document<'_> {
+    /// # Safety
+    /// `object` must be of this class, and outlive the view.
+    unsafe fn of(object: qjs::JSValue) -> Option<Self> {
+        // SAFETY: `new` is the only writer of this class's opaque pointer.
+        unsafe {
+            let lazy = NonNull::new(qjs::JS_GetAnyOpaque(object, &mut 0))?.cast::<Lazy>();
+            let bytes = std::slice::from_raw_parts(lazy.add(1).cast::<u8>().as_ptr(), lazy.as_ref().length);
+            Some(Self { bson: RawDocument::from_bytes(bytes).ok()?, state: &lazy.as_ref().state })
+        }
+    }
+
+    fn fields<'a>(&'a self, ctx: &'a Ctx) -> impl Iterator<Item = Result<RawElement<'a>>> {
+        self.bson.iter_elements().map(|field| field.map_err(|error| decode::malformed(ctx, error)))
+    }
+
+    fn get<'js>(&self, ctx: &Ctx<'js>, name: &[u8]) -> Result<Option<Value<'js>>> {
+        let mut scanned = 0;
+        let is_it =
+            |field: &Result<RawElement>| field.as_ref().map_or(true, |field| field.key().as_str().as_bytes() == name);
+        let found = self.fields(ctx).inspect(|_| scanned += 1).find(is_it).transpose()?;
+        self.state.borrow_mut().scanned_fields += scanned;
+        found.map(|field| self.decode(ctx, scanned - 1, &field)).transpose()
+    }
+
+    fn decode<'js>(&self, ctx: &Ctx<'js>, position: usize, field: &RawElement) -> Result<Value<'js>> {
+        let earlier = self.state.borrow().decoded.iter().find(|(at, _)| *at == position).map(|&(_, value)| value);
+        if let Some(earlier) = earlier {
+            // SAFETY: the cache holds a reference, and this takes another.
+            return unsafe { decode::owned(ctx, qjs::JS_DupValue(ctx.as_raw().as_ptr(), earlier)) };
+        }
+        // Decoding may collect garbage, which marks through the state, so that is not borrowed meanwhile.
+        let value = decode::element(ctx, field)?;
+        let mut state = self.state.borrow_mut();
+        if (value.is_object() || value.is_string()) && state.plain.is_none() {
+            state.decoded.push((position, into_raw(&value)));
+        }
+        Ok(value)
+    }
+
+    /// The hidden plain object, which is made now if there is none. The state owns it.
+    fn plain(&self, ctx: &Ctx) -> Result<qjs::JSValue> {
+        if let Some(plain) = self.state.borrow().plain {
+            return Ok(plain);
+        }
+        let plain = Object::new_proto(ctx.clone(), None)?;
+        self.state.borrow_mut().plain = Some(into_raw(&plain));
+        for (position, field) in self.fields(ctx).enumerate() {
+            let field = field?;
+            if !plain.contains_key(field.key().as_str())? {
+                plain.set(field.key().as_str(), self.decode(ctx, position, &field)?)?;
+            }
+        }
+        Ok(plain.as_raw())
+    }
+
+    /// The names of the fields in BSON's order, as on the server, and then those added. The caller owns them.
+    fn names(&self, ctx: &Ctx) -> Result<Vec<qjs::JSAtom>> {
+        let (raw, plain) = (ctx.as_raw().as_ptr(), self.plain(ctx)?);
+        let (mut listed, mut count) = (std::ptr::null_mut(), 0);
+        let flags = (qjs::JS_GPN_STRING_MASK | qjs::JS_GPN_SYMBOL_MASK) as c_int;
+        // SAFETY: on success QuickJS gives `count` entries, whose atoms become ours when the list is freed.
+        unsafe {
+            if qjs::JS_GetOwnPropertyNames(raw, &raw mut listed, &raw mut count, plain, flags) < 0 {
+                return Err(Error::Exception);
+            }
+            let all: Vec<_> =
+                std::slice::from_raw_parts(listed, count as usize).iter().map(|entry| entry.atom).collect();
+            qjs::js_free(raw, listed.cast());
+            let stored = self.bson.iter_elements().flatten().map(|field| {
+                let name = field.key().as_str();
+                let atom = qjs::JS_NewAtomLen(raw, name.as_ptr().cast(), name.len() as _);
+                qjs::JS_FreeAtom(raw, atom);
+                atom
+            });
+            let mut unlisted: HashSet<_> = all.iter().copied().collect();
+            Ok(stored.chain(all.iter().copied()).filter(|atom| unlisted.remove(atom)).collect())
+        }
+    }
+}
+
+/// Another reference to `value`, for C to own.
+fn into_raw(value: &Value) -> qjs::JSValue {
+    // SAFETY: the value and its context are alive.
+    unsafe { qjs::JS_DupValue(value.ctx().as_raw().as_ptr(), value.as_raw()) }
+}
+
+/// Runs a hook's body, and turns its error into the exception and the -1 that QuickJS expects.
+///
+/// # Safety
+/// The arguments must be those that QuickJS gave a hook of this class.
+unsafe fn hook(
+    raw: *mut qjs::JSContext,
+    object: qjs::JSValue,
+    body: impl FnOnce(&Ctx, Document) -> Result<c_int>,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let (Some(ctx), Some(document)) =
+        (unsafe { (NonNull::new(raw).map(|raw| Ctx::from_raw(raw)), Document::of(object)) })
+    else {
+        return 0;
+    };
+    body(&ctx, document).unwrap_or_else(|error| {
+        if !error.is_exception() {
+            decode::malformed(&ctx, error);
+        }
+        -1
+    })
+}
+
+unsafe extern "C" fn get_own_property(
+    raw: *mut qjs::JSContext,
+    descriptor: *mut qjs::JSPropertyDescriptor,
+    object: qjs::JSValue,
+    atom: qjs::JSAtom,
+) -> c_int {
+    // SAFETY: QuickJS gives a live object and atom, and a descriptor that is null or ours to fill.
+    unsafe {
+        hook(raw, object, |ctx, document| {
+            let state = document.state.borrow();
+            let is_plain = state.plain.is_some() || (state.scanned_fields > MAX_SCANNED_FIELDS);
+            drop(state);
+            if is_plain {
+                return Ok(qjs::JS_GetOwnProperty(raw, descriptor, document.plain(ctx)?, atom));
+            }
+            let Some(name) = decode::owned(ctx, qjs::JS_AtomToValue(raw, atom))?.into_string() else { return Ok(0) };
+            let Some(value) = document.get(ctx, name.to_cstring()?.as_bytes())? else { return Ok(0) };
+            if !descriptor.is_null() {
+                let (flags, none) = (qjs::JS_PROP_C_W_E as c_int, qjs::JS_UNDEFINED);
+                descriptor.write(qjs::JSPropertyDescriptor {
+                    flags,
+                    value: into_raw(&value),
+                    getter: none,
+                    setter: none,
+                });
+            }
+            Ok(1)
+        })
+    }
+}
+
+unsafe extern "C" fn get_own_property_names(
+    raw: *mut qjs::JSContext,
+    list: *mut *mut qjs::JSPropertyEnum,
+    count: *mut u32,
+    object: qjs::JSValue,
+) -> c_int {
+    // SAFETY: QuickJS frees the list, which is why it comes from its allocator, and the atoms in it.
+    unsafe {
+        hook(raw, object, |ctx, document| {
+            let names = document.names(ctx)?;
+            let entries = qjs::js_malloc(raw, (size_of::<qjs::JSPropertyEnum>() * names.len().max(1)) as _)
+                .cast::<qjs::JSPropertyEnum>();
+            if entries.is_null() {
+                names.into_iter().for_each(|atom| qjs::JS_FreeAtom(raw, atom));
+                return Err(Error::Exception);
+            }
+            names
+                .iter()
+                .enumerate()
+                .for_each(|(index, &atom)| entries.add(index).write(qjs::JSPropertyEnum { is_enumerable: true, atom }));
+            (*list, *count) = (entries, names.len() as u32);
+            Ok(0)
+        })
+    }
+}
+
+unsafe extern "C" fn delete_property(raw: *mut qjs::JSContext, object: qjs::JSValue, atom: qjs::JSAtom) -> c_int {
+    // SAFETY: the arguments are passed on as they came.
+    unsafe { hook(raw, object, |ctx, document| Ok(qjs::JS_DeleteProperty(raw, document.plain(ctx)?, atom, 0))) }
+}
+
+unsafe extern "C" fn define_own_property(
+    raw: *mut qjs::JSContext,
+    object: qjs::JSValue,
+    atom: qjs::JSAtom,
+    value: qjs::JSValue,
+    getter: qjs::JSValue,
+    setter: qjs::JSValue,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: the arguments are passed on as they came.
+    unsafe {
+        hook(raw, object, |ctx, document| {
+            Ok(qjs::JS_DefineProperty(raw, document.plain(ctx)?, atom, value, getter, setter, flags))
+        })
+    }
+}
+
+impl State {
+    fn values(&self) -> impl Iterator<Item = qjs::JSValue> {
+        self.decoded.iter().map(|&(_, value)| value).chain(self.plain)
+    }
+}
+
+unsafe extern "C" fn mark(runtime: *mut qjs::JSRuntime, object: qjs::JSValue, mark: qjs::JS_MarkFunc) {
+    // SAFETY: the state owns a reference to each of its values.
+    unsafe {
+        if let Some(document) = Document::of(object) {
+            document.state.borrow().values().for_each(|value| qjs::JS_MarkValue(runtime, value, mark));
+        }
+    }
+}
+
+unsafe extern "C" fn finalize(runtime: *mut qjs::JSRuntime, object: qjs::JSValue) {
+    // SAFETY: this is the last use of the object, so its state and allocation are ours to free.
+    unsafe {
+        if let Some(lazy) = NonNull::new(qjs::JS_GetAnyOpaque(object, &mut 0)) {
+            lazy.cast::<Lazy>()
+                .read()
+                .state
+                .into_inner()
+                .values()
+                .for_each(|value| qjs::JS_FreeValueRT(runtime, value));
+            qjs::js_free_rt(runtime, lazy.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! JavaScript as written for `mapReduce`, on QuickJS. A script has no files and no network.
+
+mod decode;
+mod encode;
+mod exception;
+mod lazy;
+mod realm;
+#[cfg(test)]
+pub mod tests;
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use encode::Encoder;
+use rquickjs::{
+    Array, Context, Ctx, Exception, Function, Persistent, Value,
+    context::EvalOptions,
+    function::{IntoJsFunc, ParamRequirement, Params, This},
+    qjs,
+};
+use shardmill_common::{Failure, MIB, Result, datum::Datum, json};
+use tokio_util::sync::CancellationToken;
+
+use super::{Abilities, Documents, Pairs, Runtime, ValueStream};
+
+const STACK_BYTES: usize = MIB;
+
+type Saved = Persistent<Function<'static>>;
+
+pub struct JavaScript {
+    // The functions are declared first because they must be dropped before their context.
+    map: Saved,
+    reduce: Option<Saved>,
+    finalize: Option<Saved>,
+    context: Context,
+    /// Where `emit` writes. It is there only while map runs.
+    pairs: Rc<RefCell<Option<Pairs>>>,
+    name: String,
+    stop: CancellationToken,
+}
+
+/// Parses a script without running any of it.
+pub fn check_syntax(name: &str, source: &str) -> Result<()> {
+    new_context(0)?.with(|ctx| compile(&ctx, name, source))
+}
+
+/// A heap of 0 has no limit.
+fn new_context(heap_bytes: usize) -> Result<Context> {
+    let runtime = rquickjs::Runtime::new().map_err(Failure::internal)?;
+    runtime.set_memory_limit(heap_bytes);
+    runtime.set_max_stack_size(STACK_BYTES);
+    Context::full(&runtime).map_err(Failure::internal)
+}
+
+fn compile(ctx: &Ctx, name: &str, source: &str) -> Result<()> {
+    let text =
+        |text| std::ffi::CString::new(text).map_err(|_| Failure::settings(format!("{name} holds a NUL character")));
+    let (terminated, file) = (text(source)?, text(name)?);
+    let flags = (qjs::JS_EVAL_TYPE_GLOBAL | qjs::JS_EVAL_FLAG_COMPILE_ONLY) as i32;
+    // SAFETY: both strings end in NUL and outlive the call, and the result is ours to free.
+    let compiled = unsafe {
+        Value::from_raw(
+            ctx.clone(),
+            qjs::JS_Eval(ctx.as_raw().as_ptr(), terminated.as_ptr(), source.len() as _, file.as_ptr(), flags),
+        )
+    };
+    if compiled.is_exception() {
+        let problem = exception::describe(ctx, rquickjs::Error::Exception, name);
+        return Err(Failure::settings(format!("the script does not parse: {problem}")));
+    }
+    Ok(())
+}
+
+impl JavaScript {
+    pub fn load(
+        name: &str,
+        source: &str,
+        settings: &BTreeMap<String, String>,
+        heap_bytes: usize,
+        stop: &CancellationToken,
+    ) -> Result<Self> {
+        let (context, pairs) = (new_context(heap_bytes)?, Rc::default());
+        let stopping = stop.clone();
+        context.runtime().set_interrupt_handler(Some(Box::new(move || stopping.is_cancelled())));
+        let [map, reduce, finalize] = context.with(|ctx| {
+            compile(&ctx, name, source)?;
+            let run = || {
+                realm::install(&ctx)?;
+                ctx.globals().set("emit", Function::new(ctx.clone(), Emit(Rc::clone(&pairs)))?)?;
+                ctx.globals().set("settings", settings.clone())?;
+                let mut options = EvalOptions::default();
+                (options.strict, options.filename) = (false, Some(name.into()));
+                ctx.eval_with_options::<(), _>(source, options)
+            };
+            run().map_err(|error| {
+                Failure::job_code(format!("the script failed to load: {}", exception::describe(&ctx, error, name)))
+            })?;
+            Ok::<_, Failure>([find(&ctx, "map")?, find(&ctx, "reduce")?, find(&ctx, "finalize")?])
+        })?;
+        let map = map.ok_or_else(|| {
+            Failure::settings(format!(
+                "{name} must define a function named map, as in: function map() {{ emit(this.key, 1); }}"
+            ))
+        })?;
+        if finalize.is_some() && reduce.is_none() {
+            return Err(Failure::settings(format!(
+                "{name} defines finalize but no reduce; add one, or move that work into map"
+            )));
+        }
+        Ok(Self { map, reduce, finalize, context, pairs, name: name.into(), stop: stop.clone() })
+    }
+
+    /// `activity` says what job code was doing when `error` came.
+    fn failure(&self, ctx: &Ctx, error: rquickjs::Error, activity: std::fmt::Arguments) -> Failure {
+        let problem = exception::describe(ctx, error, &self.name);
+        if self.stop.is_cancelled() { Failure::stopped() } else { Failure::job_code(format!("{activity}: {problem}")) }
+    }
+}
+
+/// A `const` is not a property of the global object, so the name is looked up by evaluating it.
+fn find(ctx: &Ctx, name: &str) -> Result<Option<Saved>> {
+    let value: Value = ctx.eval(format!("typeof {name} === 'undefined' ? null : {name}")).map_err(Failure::internal)?;
+    match value.as_function() {
+        Some(function) => Ok(Some(Persistent::save(ctx, function.clone()))),
+        None if value.is_null() => Ok(None),
+        None => Err(Failure::settings(format!("the script's {name} must be a function, not {}", value.type_name()))),
+    }
+}
+
+/// Calls reduce or finalize, and returns its result as a datum.
+fn call<'js>(ctx: &Ctx<'js>, function: &Saved, key: Datum, argument: Value<'js>) -> rquickjs::Result<Vec<u8>> {
+    let result: Value = function.clone().restore(ctx)?.call((decode::datum(ctx, key)?, argument))?;
+    let mut out = Vec::new();
+    Encoder::new(ctx, &mut out).datum(&result)?;
+    Ok(out)
+}
+
+impl Runtime for JavaScript {
+    fn abilities(&self) -> Abilities {
+        Abilities { has_reduce: self.reduce.is_some(), streams: false, combines: None }
+    }
+
+    fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {
+        self.pairs.replace(Some(std::mem::take(pairs)));
+        let mapped = self.context.with(|ctx| {
+            let map = self.map.clone().restore(&ctx).map_err(Failure::internal)?;
+            while !self.pairs.borrow().as_ref().is_some_and(Pairs::is_full)
+                && let Some(document) = documents.next().transpose()?
+            {
+                let called = lazy::new(&ctx, document).and_then(|this| map.call::<_, ()>((This(this),)));
+                called.map_err(|error| {
+                    self.failure(&ctx, error, format_args!("map failed on {}", json::identify(document)))
+                })?;
+            }
+            Ok(())
+        });
+        *pairs = self.pairs.take().unwrap_or_default();
+        mapped
+    }
+
+    fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>> {
+        let reduce = self.reduce.as_ref().ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
+        self.context.with(|ctx| {
+            let failed = |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
+            let (array, mut length) = (Array::new(ctx.clone()).map_err(failed)?, 0);
+            while let Some(chunk) = values.next_chunk()? {
+                for value in Datum::all(chunk) {
+                    decode::datum(&ctx, value).and_then(|value| array.set(length, value)).map_err(failed)?;
+                    length += 1;
+                }
+            }
+            call(&ctx, reduce, key, array.into_value()).map_err(failed)
+        })
+    }
+
+    fn finalize(&mut self, key: Datum, value: Vec<u8>) -> Result<Vec<u8>> {
+        let Some(finalize) = &self.finalize else { return Ok(value) };
+        let value = Datum::first(&value)?;
+        self.context.with(|ctx| {
+            let finalized = decode::datum(&ctx, value).and_then(|value| call(&ctx, finalize, key, value));
+            finalized.map_err(|error| self.failure(&ctx, error, format_args!("finalize failed on the key {key}")))
+        })
+    }
+}
+
+/// `emit(key, value)`. Both are converted at the call, so later changes to them do not count.
+struct Emit(Rc<RefCell<Option<Pairs>>>);
+
+impl<'js> IntoJsFunc<'js, ()> for Emit {
+    fn param_requirements() -> ParamRequirement {
+        ParamRequirement::any()
+    }
+
+    fn call<'a>(&self, params: Params<'a, 'js>) -> rquickjs::Result<Value<'js>> {
+        let ctx = params.ctx();
+        let (Some(key), Some(value), 2) = (params.arg(0), params.arg(1), params.len()) else {
+            return Err(Exception::throw_type(ctx, "emit takes two arguments, a key and a value"));
+        };
+        // A getter that emits while it is being converted finds the buffer borrowed.
+        let mut pairs = self.0.try_borrow_mut();
+        let Ok(Some(pairs)) = pairs.as_deref_mut() else {
+            return Err(Exception::throw_type(ctx, "emit can be called only from map"));
+        };
+        if let Some(problem) = pairs.overflow() {
+            return Err(Exception::throw_range(ctx, &problem));
+        }
+        pairs.push(|out| {
+            let mut encoder = Encoder::new(ctx, out);
+            encoder.datum(&key).and_then(|()| encoder.datum(&value))
+        })?;
+        Ok(Value::new_undefined(ctx.clone()))
+    }
+}

@@ -1,0 +1,128 @@
+// The helpers and BSON types that scripts written for mapReduce rely on.
+// `host` has the functions of realm.rs, and `types` is filled in for it.
+(function (host, types) {
+  const fromJson = (json) => host.fromJson(JSON.stringify(json));
+
+  // Adds members that `for...in` does not see.
+  function extend(target, members) {
+    for (const [name, member] of Object.entries(Object.getOwnPropertyDescriptors(members))) {
+      Object.defineProperty(target, name, { ...member, enumerable: false });
+    }
+    return target;
+  }
+
+  types.other = extend({}, {
+    toJSON() { return host.toJson(this); },
+    toString() { return JSON.stringify(this); },
+  });
+
+  // Defines a BSON type. As on the server, its constructor works with or without `new`.
+  function define(number, constructor, members) {
+    constructor.prototype = types[number] = extend(extend(Object.create(types.other), members), { constructor });
+    globalThis[constructor.name] = constructor;
+  }
+
+  define(7, function ObjectId(hex) {
+    return hex === undefined ? host.newObjectId() : fromJson({ $oid: hex.valueOf() });
+  }, {
+    get str() { return host.primitive(this); },
+    valueOf() { return this.str; },
+    toString() { return `ObjectId("${this.str}")`; },
+    getTimestamp() { return new Date(parseInt(this.str.slice(0, 8), 16) * 1000); },
+    equals(other) { return other instanceof ObjectId && other.str === this.str; },
+  });
+  ObjectId.fromDate = (date) => ObjectId(Math.floor(date / 1000).toString(16).padStart(8, "0").padEnd(24, "0"));
+
+  const numeric = {
+    valueOf() { return host.primitive(this); },
+    toNumber() { return host.primitive(this); },
+  };
+
+  define(16, function NumberInt(value = 0) { return host.int(Number(value) | 0); }, {
+    ...numeric,
+    toString() { return `NumberInt(${+this})`; },
+    toJSON() { return +this; },
+  });
+
+  define(18, function NumberLong(value = 0) {
+    if (value instanceof NumberLong) return value;
+    return typeof value === "string" ? fromJson({ $numberLong: value }) : host.long(Number(value));
+  }, {
+    ...numeric,
+    get floatApprox() { return +this; },
+    toString() {
+      const digits = this.toJSON().$numberLong;
+      return Math.abs(this) < 2 ** 31 ? `NumberLong(${digits})` : `NumberLong("${digits}")`;
+    },
+  });
+
+  define(19, function NumberDecimal(value = 0) {
+    return value instanceof NumberDecimal ? value : fromJson({ $numberDecimal: String(value) });
+  }, {
+    toString() { return `NumberDecimal("${this.toJSON().$numberDecimal}")`; },
+  });
+
+  define(17, function Timestamp(t = 0, i = 0) { return fromJson({ $timestamp: { t, i } }); }, {
+    get t() { return this.toJSON().$timestamp.t; },
+    get i() { return this.toJSON().$timestamp.i; },
+    toString() { return `Timestamp(${this.t}, ${this.i})`; },
+  });
+
+  const toHex = (byte) => byte.toString(16).padStart(2, "0");
+  define(5, function BinData(subtype, base64) { return fromJson({ $binary: { base64, subType: toHex(subtype) } }); }, {
+    get type() { return parseInt(host.toJson(this).$binary.subType, 16); },
+    get len() { return this.hex().length / 2; },
+    subtype() { return this.type; },
+    length() { return this.len; },
+    base64() { return host.toJson(this).$binary.base64; },
+    hex() { return Uint8Array.fromBase64(this.base64()).toHex(); },
+    toJSON() { return { $binary: this.base64(), $type: toHex(this.type) }; },
+    toString() {
+      if (this.type !== 4) return `BinData(${this.type},"${this.base64()}")`;
+      return `UUID("${this.hex().replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-")}")`;
+    },
+  });
+
+  types.regex = (pattern, options) => {
+    try {
+      return new RegExp(pattern, options);
+    } catch {
+      return undefined;
+    }
+  };
+
+  const HexData = function (subtype, hex) { return BinData(subtype, Uint8Array.fromHex(hex).toBase64()); };
+  const print = (...parts) => host.print(parts.map(String).join(" "));
+
+  Object.assign(globalThis, {
+    MinKey: (types.MinKey = fromJson({ $minKey: 1 })),
+    MaxKey: (types.MaxKey = fromJson({ $maxKey: 1 })),
+    HexData,
+    UUID: function (text) { return HexData(4, text.replaceAll("-", "")); },
+    ISODate: function (text) {
+      const date = text === undefined ? new Date() : new Date(text);
+      if (Number.isNaN(+date)) throw new RangeError(`${text} is not an ISO date`);
+      return date;
+    },
+    print,
+    printjson: (value) => print(JSON.stringify(value)),
+  });
+
+  extend(Array, {
+    // It starts from the first element, not from 0, so one long stays a long and strings are joined.
+    sum(values) {
+      const count = values.length;
+      if (count === 0) return null;
+      let total = values[0];
+      for (let i = 1; i < count; i++) total += values[i];
+      return total;
+    },
+    avg(values) { return values.length === 0 ? null : Array.sum(values) / values.length; },
+    stdDev(values) {
+      const mean = Array.avg(values);
+      return Math.sqrt(Array.avg(values.map((value) => (value - mean) ** 2)));
+    },
+    contains(values, wanted) { return values.some((value) => value == wanted); },
+    unique(values) { return values.filter((value, index) => !Array.contains(values.slice(0, index), value)); },
+  });
+})

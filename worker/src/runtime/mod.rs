@@ -1,0 +1,120 @@
+//! Job code behind one interface. Keys and values cross it as data (see [`shardmill_common::datum`]).
+
+mod builtin;
+pub mod combiner;
+mod js;
+pub mod native;
+
+use bson::RawDocument;
+pub use js::check_syntax;
+use shardmill_common::{
+    Failure, Result,
+    datum::Datum,
+    job::{Code, Job},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Functions, budget::Budget};
+
+pub type Documents<'a, 'd> = &'a mut dyn Iterator<Item = Result<&'d RawDocument>>;
+
+pub trait Runtime {
+    fn abilities(&self) -> Abilities;
+
+    /// Maps documents until they end or `pairs` is full.
+    fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()>;
+
+    /// Reduces a key's values to one.
+    fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>>;
+
+    fn finalize(&mut self, _key: Datum, value: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(value)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    pub has_reduce: bool,
+    /// Whether reduce takes its values one by one, rather than all in memory.
+    pub streams: bool,
+    /// Whether reduce can take its own output. `None` if only a test can tell.
+    pub combines: Option<bool>,
+}
+
+pub fn load(job: &Job, functions: &Functions, budget: Budget, stop: &CancellationToken) -> Result<Box<dyn Runtime>> {
+    match &job.code {
+        Code::JavaScript { name, source } => {
+            Ok(Box::new(js::JavaScript::load(name, source, &job.parameters, budget.heap_bytes(), stop)?))
+        }
+        Code::Native { mapper, reducer } => {
+            Ok(Box::new(functions.load(mapper, reducer.as_deref(), &job.parameters)?))
+        }
+        Code::Copy => Err(Failure::internal("a job with no code asked for a runtime")),
+    }
+}
+
+/// One key's values, a few at a time.
+pub trait ValueStream {
+    /// Data back to back, or `None` when there are no more.
+    fn next_chunk(&mut self) -> Result<Option<&[u8]>>;
+
+    /// Whether any value given so far came out of the combiner.
+    fn had_partials(&self) -> bool {
+        false
+    }
+}
+
+impl ValueStream for Option<&[u8]> {
+    fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
+        Ok(self.take())
+    }
+}
+
+/// What map has emitted: keys and values, in turn.
+#[derive(Default)]
+pub struct Pairs {
+    bytes: Vec<u8>,
+    count: u64,
+    limit_bytes: usize,
+}
+
+impl Pairs {
+    /// Small enough to stay in the processor's cache until the pairs are grouped.
+    const FULL_BYTES: usize = 64 * 1024;
+
+    /// One document may take the buffer past full, up to `limit_bytes`.
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { bytes: Vec::new(), count: 0, limit_bytes }
+    }
+
+    /// Adds the key and the value that `write` appends, or neither if it fails.
+    pub fn push<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
+        let length = self.bytes.len();
+        write(&mut self.bytes).map(|()| self.count += 1).inspect_err(|_| self.bytes.truncate(length))
+    }
+
+    /// Says so if one document has emitted more than there is memory for.
+    pub fn overflow(&self) -> Option<String> {
+        let limit = || bytesize::ByteSize(self.limit_bytes as u64);
+        (self.bytes.len() > self.limit_bytes)
+            .then(|| format!("one document emitted more than {}; raise the worker's --memory", limit()))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= Self::FULL_BYTES
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Datum<'_>, Datum<'_>)> {
+        let mut data = Datum::all(&self.bytes);
+        std::iter::from_fn(move || data.next().zip(data.next()))
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.count = 0;
+    }
+}

@@ -1,0 +1,117 @@
+//! Turns what a map emits into its output file: combined where possible, partitioned and sorted.
+
+use std::path::Path;
+
+use shardmill_common::{Result, key};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{
+    BlockWriter, Merger, Segment,
+    record::BLOCK_BYTES,
+    table::{Group, Table},
+};
+use crate::{
+    runtime::{Pairs, Runtime, combiner::Combiner},
+    scratch::Scratch,
+};
+
+/// A key's values are combined whenever this many, or this much, have gathered.
+const COMBINE_AT_COUNT: u32 = 1024;
+const COMBINE_AT_BYTES: usize = 256 * 1024;
+/// Fewer values than this cost less to shuffle than to combine and test.
+const WORTH_COMBINING: u32 = 16;
+
+pub struct Sorter<'a> {
+    scratch: &'a Scratch,
+    partitions: u32,
+    memory_bytes: usize,
+    combiner: Option<Combiner>,
+    table: Table,
+    /// The file of spills, and each spill's partitions in it.
+    spills: Option<(BlockWriter, Vec<Vec<Segment>>)>,
+    checksum: u64,
+}
+
+impl<'a> Sorter<'a> {
+    pub fn new(scratch: &'a Scratch, partitions: u32, memory_bytes: usize, combiner: Option<Combiner>) -> Self {
+        Self { scratch, partitions, memory_bytes, combiner, table: Table::default(), spills: None, checksum: 0 }
+    }
+
+    pub fn add(&mut self, pairs: &Pairs, runtime: &mut dyn Runtime) -> Result<()> {
+        let mut encoded = Vec::new();
+        for (key, value) in pairs.iter() {
+            encoded.clear();
+            key::encode(key.value()?, &mut encoded)?;
+            let hash = xxh3_64(&encoded);
+            self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(value.as_bytes(), hash));
+            self.table.add(hash, &encoded, (key, value), |group| {
+                let is_due = group.fresh_count >= COMBINE_AT_COUNT || group.fresh().len() >= COMBINE_AT_BYTES;
+                if is_due { combine(self.combiner, group, runtime) } else { Ok(()) }
+            })?;
+            if self.table.size() > self.memory_bytes {
+                self.spill(runtime)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the output to `path`. Returns a checksum of the pairs that does not depend on their order.
+    pub fn finish(
+        mut self,
+        runtime: &mut dyn Runtime,
+        path: &Path,
+        check_stop: impl Fn() -> Result<()>,
+    ) -> Result<i64> {
+        let mut output = BlockWriter::new(self.scratch.new_file()?, BLOCK_BYTES);
+        if self.spills.is_some() {
+            self.spill(runtime)?;
+        }
+        let partitions = match &self.spills {
+            None => self.write_table(&mut output, runtime)?,
+            Some((_, spills)) => {
+                let merge = |partition: usize| {
+                    let segments = spills.iter().map(|spill| spill[partition].clone()).collect();
+                    Merger::open(segments, self.scratch, self.memory_bytes, &check_stop)?
+                        .write_to(&mut output, &check_stop)
+                };
+                (0..self.partitions as usize).map(merge).collect::<Result<_>>()?
+            }
+        };
+        output.finish(&partitions, path)?;
+        Ok(self.checksum as i64)
+    }
+
+    fn spill(&mut self, runtime: &mut dyn Runtime) -> Result<()> {
+        let (mut file, mut spills) = match self.spills.take() {
+            Some(earlier) => earlier,
+            None => (BlockWriter::new(self.scratch.new_file()?, BLOCK_BYTES), Vec::new()),
+        };
+        spills.push(self.write_table(&mut file, runtime)?);
+        self.spills = Some((file, spills));
+        Ok(())
+    }
+
+    /// Empties the table into one segment for each partition.
+    fn write_table(&mut self, writer: &mut BlockWriter, runtime: &mut dyn Runtime) -> Result<Vec<Segment>> {
+        let count = self.partitions;
+        // The table uses a hash's lowest and highest bits, so partitions use those between.
+        let partition_of = |hash: u64| ((u64::from((hash >> 24) as u32) * u64::from(count)) >> 32) as u32;
+        let mut groups = self.table.take_sorted(partition_of).into_iter().peekable();
+        let write_partition = |partition| {
+            while let Some(mut group) = groups.next_if(|group| partition_of(group.hash) == partition) {
+                combine(self.combiner, &mut group, runtime)?;
+                group.record()?.write(writer)?;
+            }
+            writer.cut()
+        };
+        (0..count).map(write_partition).collect()
+    }
+}
+
+fn combine(combiner: Option<Combiner>, group: &mut Group, runtime: &mut dyn Runtime) -> Result<()> {
+    let Some(combiner) = combiner.filter(|_| group.fresh_count >= WORTH_COMBINING) else { return Ok(()) };
+    // Every key is tested, since a reducer may treat keys differently, but only the first time.
+    let partial = combiner.combine(runtime, group.record()?.key, group.fresh(), !group.has_partials())?;
+    group.replace_fresh(&partial);
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! A map's pairs, grouped by encoded key, with an account of the memory that they take.
+
+use hashbrown::HashTable;
+use shardmill_common::{Result, datum::Datum};
+
+use super::record::Record;
+
+/// Roughly what the allocator adds to each buffer.
+const ALLOCATION_OVERHEAD: usize = 24;
+
+#[derive(Default)]
+pub struct Table {
+    groups: HashTable<Group>,
+    group_bytes: usize,
+}
+
+pub struct Group {
+    pub hash: u64,
+    /// The encoded key, the key, the combiner's partial results and then the fresh values: one allocation.
+    bytes: Vec<u8>,
+    key_at: u32,
+    values_at: u32,
+    fresh_at: usize,
+    pub fresh_count: u32,
+}
+
+impl Group {
+    fn encoded(&self) -> &[u8] {
+        &self.bytes[..self.key_at as usize]
+    }
+
+    pub fn has_partials(&self) -> bool {
+        self.fresh_at > self.values_at as usize
+    }
+
+    pub fn record(&self) -> Result<Record<'_>> {
+        let (key, values) =
+            (Datum::first(&self.bytes[self.key_at as usize..])?, &self.bytes[self.values_at as usize..]);
+        Ok(Record { encoded: self.encoded(), key, has_partials: self.has_partials(), values })
+    }
+
+    /// The values that have not been through the combiner.
+    pub fn fresh(&self) -> &[u8] {
+        &self.bytes[self.fresh_at..]
+    }
+
+    /// Puts one partial result in place of the fresh values. Partials are not combined again here,
+    /// since a reducer that gathers its values would then take quadratic time.
+    pub fn replace_fresh(&mut self, partial: &[u8]) {
+        self.bytes.truncate(self.fresh_at);
+        self.bytes.extend_from_slice(partial);
+        (self.fresh_at, self.fresh_count) = (self.bytes.len(), 0);
+    }
+
+    fn size(&self) -> usize {
+        self.bytes.capacity() + ALLOCATION_OVERHEAD
+    }
+}
+
+impl Table {
+    /// Adds a value, and then lets `tend` change its group.
+    pub fn add(
+        &mut self,
+        hash: u64,
+        encoded: &[u8],
+        (key, value): (Datum, Datum),
+        tend: impl FnOnce(&mut Group) -> Result<()>,
+    ) -> Result<()> {
+        let entry =
+            self.groups.entry(hash, |group| group.hash == hash && group.encoded() == encoded, |group| group.hash);
+        let entry = entry.or_insert_with(|| {
+            let values_at = encoded.len() + key.as_bytes().len();
+            let mut bytes = Vec::with_capacity(values_at + value.as_bytes().len());
+            bytes.extend_from_slice(encoded);
+            bytes.extend_from_slice(key.as_bytes());
+            let group = Group {
+                hash,
+                bytes,
+                key_at: encoded.len() as u32,
+                values_at: values_at as u32,
+                fresh_at: values_at,
+                fresh_count: 0,
+            };
+            self.group_bytes += group.size();
+            group
+        });
+        let group = entry.into_mut();
+        self.group_bytes -= group.size();
+        group.bytes.extend_from_slice(value.as_bytes());
+        group.fresh_count += 1;
+        tend(group)?;
+        self.group_bytes += group.size();
+        Ok(())
+    }
+
+    /// Counts the index at the size of its next doubling, during which both the old and the new exist.
+    pub fn size(&self) -> usize {
+        self.group_bytes + 3 * self.groups.len() * size_of::<Group>()
+    }
+
+    /// Empties the table, in order of `partition` and then of key.
+    pub fn take_sorted(&mut self, partition: impl Fn(u64) -> u32) -> Vec<Group> {
+        let mut groups: Vec<_> = std::mem::take(self).groups.into_iter().collect();
+        groups.sort_unstable_by(|a, b| {
+            partition(a.hash).cmp(&partition(b.hash)).then_with(|| a.encoded().cmp(b.encoded()))
+        });
+        groups
+    }
+}

@@ -1,0 +1,154 @@
+//! One attempt at a task. Its I/O runs on tokio, and its job code on a thread of its own.
+
+mod map;
+mod reduce;
+mod seal;
+mod stage;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use shardmill_common::{
+    Failure, MIB, Result,
+    ids::AttemptId,
+    job::Job,
+    protocol::{Counts, Outcome, Work},
+    rpc::Channel,
+};
+use shardmill_connectors::{Batch, Connectors};
+use shardmill_proto::workers_client::WorkersClient;
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, mpsc, oneshot},
+    task::JoinHandle,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Functions,
+    budget::Budget,
+    runtime::{self, Runtime},
+    scratch::Scratch,
+    shuffle::Peers,
+};
+
+/// Well above what JavaScript may use, so that runaway recursion is an exception and not a crash.
+const STACK_BYTES: usize = 16 * MIB;
+
+/// What all of a worker's tasks share.
+pub struct Workshop {
+    pub connectors: Connectors,
+    pub functions: Functions,
+    pub scratch: Arc<Scratch>,
+    pub peers: Peers,
+    pub budget: Budget,
+    /// The coordinator counts slots too, but frees one as soon as it has told its attempt to stop.
+    pub slots: Semaphore,
+    /// Bounds the copies to staging, which take no slot.
+    pub copies: Semaphore,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    pub stop: CancellationToken,
+    input: AtomicU64,
+    emitted: AtomicU64,
+    output: AtomicU64,
+    is_finished: AtomicBool,
+}
+
+impl Progress {
+    fn counts(&self) -> Counts {
+        Counts {
+            input: self.input.load(Relaxed),
+            emitted: self.emitted.load(Relaxed),
+            output: self.output.load(Relaxed),
+        }
+    }
+
+    pub fn while_running(&self) -> Option<Counts> {
+        (!self.is_finished.load(Relaxed)).then(|| self.counts())
+    }
+
+    pub fn finish(&self) {
+        self.is_finished.store(true, Relaxed);
+    }
+
+    fn check_stop(&self) -> Result<()> {
+        if self.stop.is_cancelled() { Err(Failure::stopped()) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub attempt: AttemptId,
+    pub job: Arc<Job>,
+    pub workshop: Arc<Workshop>,
+    pub progress: Arc<Progress>,
+}
+
+impl Task {
+    pub async fn run(self, work: Work, coordinator: WorkersClient<Channel>) -> Result<Outcome> {
+        let workshop = self.workshop.clone();
+        let room = if matches!(work, Work::Stage { .. }) { &workshop.copies } else { &workshop.slots };
+        let _permit = self.unless_stopped(room.acquire()).await?;
+        match work {
+            Work::Inspect => {
+                self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.load_runtime()?.abilities().has_reduce }))
+                    .await
+            }
+            Work::Map { source, splits, route, shuffle } => {
+                self.compute(move |task| map::run(task, source, splits, route, shuffle).map(Outcome::Wrote)).await
+            }
+            Work::Reduce { partition, inputs, combine, router } => {
+                let fetched =
+                    self.unless_stopped(workshop.peers.fetch(&workshop.scratch, partition, &inputs)).await??;
+                self.compute(move |task| reduce::run(task, fetched, combine, router).map(Outcome::Wrote)).await
+            }
+            Work::Stage { sealed, staging, router, is_replay } => {
+                let copying = stage::run(&self, sealed, staging, router, is_replay, coordinator);
+                self.unless_stopped(copying).await?.map(|()| Outcome::Staged)
+            }
+        }
+    }
+
+    async fn compute(self, work: impl FnOnce(&Self) -> Result<Outcome> + Send + 'static) -> Result<Outcome> {
+        let (sender, outcome) = oneshot::channel();
+        let (tokio, span) = (Handle::current(), tracing::Span::current());
+        let thread = std::thread::Builder::new().name("slot".into()).stack_size(STACK_BYTES).spawn(move || {
+            let _contexts = (tokio.enter(), span.enter());
+            sender.send(work(&self)).ok();
+        });
+        thread.map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
+        outcome.await.map_err(|_| Failure::internal("a task panicked"))?
+    }
+
+    fn load_runtime(&self) -> Result<Box<dyn Runtime>> {
+        runtime::load(&self.job, &self.workshop.functions, self.workshop.budget, &self.progress.stop)
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.progress.stop.run_until_cancelled(work).await.ok_or_else(Failure::stopped)
+    }
+
+    /// On a compute thread: starts `read` on tokio, and gives each of its batches to `take` while it reads ahead.
+    fn for_each_batch<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        read: impl FnOnce(mpsc::Sender<Batch>) -> F,
+        mut take: impl FnMut(&Batch) -> Result<()>,
+    ) -> Result<T> {
+        let (sender, mut batches) = mpsc::channel(1);
+        let (tokio, reading) = (Handle::current(), tokio::spawn(read(sender)));
+        while let Some(batch) = tokio.block_on(self.unless_stopped(batches.recv()))? {
+            take(&batch)?;
+        }
+        tokio.block_on(self.unless_stopped(joined(reading)))?
+    }
+}
+
+/// Database work runs as a task of its own, because the driver's futures must not be dropped half-way.
+async fn joined<T>(work: JoinHandle<Result<T>>) -> Result<T> {
+    work.await.map_err(Failure::internal)?
+}
