@@ -1,0 +1,29 @@
+RELEASE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
+# Runs the rest of a recipe's line with mongod and mongos on PATH.
+WITH_MONGODB = mongodb=$$(deploy/mongodb.sh) && PATH="$(RELEASE):$$mongodb:$$PATH"
+
+.PHONY: build demo sandbox test lint bench
+
+build:
+	cargo build --release --locked --package shardmill
+
+demo: build
+	@PATH="$(RELEASE):$$PATH" deploy/demo.sh
+
+# A shell with shardmill on PATH and a cluster to try it on. Leaving the shell removes the cluster.
+sandbox: build
+	@$(WITH_MONGODB) shardmill sandbox -- "$${SHELL:-sh}"
+
+# The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
+test:
+	cargo build --workspace --all-targets --locked
+	$(WITH_MONGODB) cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	git ls-files '*.sh' .ci/run | xargs shellcheck
+
+bench:
+	cargo build --release --locked --package shardmill --package shardmill-bench
+	$(WITH_MONGODB) shardmill-bench

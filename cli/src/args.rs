@@ -1,0 +1,99 @@
+//! The command line.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+
+use clap::{Args, Parser};
+use shardmill_worker::Resources;
+
+/// Map/reduce beside the shards of a MongoDB cluster.
+#[derive(Parser)]
+#[command(name = "shardmill", version)]
+pub enum Command {
+    /// Run a job, in this process or on a cluster
+    Run(JobArgs),
+    /// Show how a job would be split and placed, without running it
+    Explain(JobArgs),
+    /// Accept jobs, and assign their tasks to workers
+    Coordinator(CoordinatorArgs),
+    /// Run tasks for a coordinator
+    Worker(shardmill_worker::Args),
+    /// List a coordinator's jobs
+    Jobs(Query),
+    /// List a coordinator's workers
+    Workers(Query),
+    /// Show a job's receipt
+    Status {
+        id: String,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Stop a job, and wait until it has cleaned up
+    Cancel {
+        id: String,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Start a sharded MongoDB with sample data, a coordinator and workers, on this machine
+    Sandbox {
+        /// A command to run with $MONGOS and $SHARDMILL_COORDINATOR set. The sandbox stops when it ends
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+}
+
+#[derive(Args)]
+pub struct JobArgs {
+    /// JavaScript that defines map, reduce and finalize (.js), or settings (.toml). With no code, documents are copied
+    pub job: Option<PathBuf>,
+    /// A TOML file of settings, also written -conf. Later files override earlier ones, and JOB overrides them all
+    #[arg(long, value_name = "FILE")]
+    pub conf: Vec<PathBuf>,
+    /// One setting, which overrides those of files
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    pub define: Vec<String>,
+    /// mongodb://host/database.collection, or a JSON-lines file
+    #[arg(long, value_name = "URI")]
+    pub input: Option<String>,
+    /// mongodb://host/database.collection [default: standard output]
+    #[arg(long, value_name = "URI")]
+    pub output: Option<String>,
+    /// End standard output with the receipt, or print the plan, as one line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// The coordinator to submit to. Without one, the job runs in this process
+    #[arg(long, value_name = "URL", env = "SHARDMILL_COORDINATOR", value_delimiter = ',')]
+    pub coordinator: Vec<String>,
+    #[command(flatten, next_help_heading = "Without a coordinator")]
+    pub resources: Resources,
+}
+
+#[derive(Args)]
+pub struct CoordinatorArgs {
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
+    pub listen: SocketAddr,
+    /// The folder under which jobs may read files
+    #[arg(long, value_name = "DIR")]
+    pub file_root: Option<PathBuf>,
+    /// Allow listening beyond loopback, without encryption
+    #[arg(long)]
+    pub insecure: bool,
+}
+
+#[derive(Args)]
+pub struct Query {
+    /// The coordinator's address. Several, separated by commas, are tried in turn
+    #[arg(long, value_name = "URL", env = "SHARDMILL_COORDINATOR", value_delimiter = ',', required = true)]
+    pub coordinator: Vec<String>,
+    /// Print one line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Hadoop spells `-conf` with one dash, which clap would read as four short flags.
+pub fn parse() -> Command {
+    let mut is_ours = true;
+    Command::parse_from(std::env::args_os().map(|word| {
+        is_ours &= word != "--";
+        if is_ours && word == "-conf" { "--conf".into() } else { word }
+    }))
+}

@@ -1,0 +1,75 @@
+//! The `shardmill` command.
+
+mod args;
+mod client;
+mod job_file;
+mod progress;
+mod report;
+mod run;
+mod sandbox;
+
+use std::process::ExitCode;
+
+use args::{Command, CoordinatorArgs, Query};
+use client::Client;
+use shardmill_common::{
+    Result,
+    process::{self, Interrupts},
+    rpc::Token,
+};
+use shardmill_connectors::FileAccess;
+use shardmill_coordinator::{Config, Coordinator};
+use shardmill_proto::{JobRequest, ListRequest};
+use shardmill_worker::Functions;
+
+fn main() -> ExitCode {
+    let command = args::parse();
+    let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
+    process::main(if is_server { "info" } else { "error,print=info" }, execute(command))
+}
+
+async fn execute(command: Command) -> Result<ExitCode> {
+    let connect = async |query: &Query| Client::remote(&query.coordinator).await.map(|client| client.jobs);
+    match command {
+        Command::Run(args) => return run::run(args).await,
+        Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
+        Command::Sandbox { command } => return sandbox::run(&command).await,
+        Command::Explain(args) => run::explain(args).await?,
+        Command::Coordinator(args) => coordinate(args).await?,
+        Command::Jobs(query) => {
+            let jobs = connect(&query).await?.list(ListRequest {}).await?.into_inner().jobs;
+            report::print(query.json, &jobs[..], report::jobs);
+        }
+        Command::Workers(query) => {
+            let workers = connect(&query).await?.list_workers(ListRequest {}).await?.into_inner().workers;
+            report::print(query.json, &workers[..], report::workers);
+        }
+        Command::Status { id, query } => {
+            let receipt = connect(&query).await?.get(JobRequest { job_id: id }).await?.into_inner();
+            report::print(query.json, &receipt, report::receipt);
+        }
+        Command::Cancel { id, query } => {
+            let (mut jobs, request) = (connect(&query).await?, JobRequest { job_id: id });
+            let mut receipt = jobs.cancel(request.clone()).await?.into_inner();
+            let mut receipts = jobs.watch(request).await?.into_inner();
+            while let Some(later) = receipts.message().await? {
+                receipt = later;
+            }
+            report::print(query.json, &receipt, report::receipt);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn coordinate(CoordinatorArgs { listen, file_root, insecure }: CoordinatorArgs) -> Result<()> {
+    let mut interrupts = Interrupts::catch()?;
+    let (token, files) = (Token::from_environment()?, FileAccess::from_root(file_root.as_deref())?);
+    let coordinator = Coordinator::start(Config { listen, insecure, token, files }).await?;
+    tracing::info!(address = %coordinator.address, "listening");
+    interrupts.next().await;
+    tokio::select! {
+        () = coordinator.stop() => {}
+        () = interrupts.next() => {}
+    }
+    Ok(())
+}
