@@ -24,6 +24,7 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files '*.sh' .ci/run | xargs shellcheck
 
+# BENCH='words --runs 5' passes arguments; see BENCH=--help.
 bench:
 	cargo build --release --locked --package shardmill --package shardmill-bench
-	$(WITH_MONGODB) shardmill-bench
+	$(WITH_MONGODB) shardmill-bench $(BENCH)

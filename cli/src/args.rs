@@ -55,7 +55,7 @@ pub struct JobArgs {
     #[arg(long, value_name = "URI")]
     pub input: Option<String>,
     /// mongodb://host/database.collection [default: standard output]
-    #[arg(long, value_name = "URI")]
+    #[arg(long, value_name = "URI", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub output: Option<String>,
     /// End standard output with the receipt, or print the plan, as one line of JSON
     #[arg(long)]

@@ -7,6 +7,7 @@ use shardmill_common::{
     Failure, MIB, Result,
     job::is_uri,
     settings::{Settings, keys},
+    text,
 };
 use toml::{Table, Value};
 
@@ -30,7 +31,7 @@ pub fn settings(args: &JobArgs) -> Result<Settings> {
             _ => {
                 return Err(Failure::settings(format!(
                     "{}: a job is a .js or .toml file; name data with --input",
-                    path.display()
+                    text::without_login(&path.to_string_lossy())
                 )));
             }
         }

@@ -65,7 +65,7 @@ impl Failure {
     }
 
     pub fn lost_output(attempt: &AttemptId, cause: impl Display) -> Self {
-        let kind = FailureKind::LostOutput(Box::new(attempt.clone()));
+        let kind = FailureKind::LostOutput(Box::new(*attempt));
         Self::new(kind, format!("the output of attempt {attempt} cannot be read: {cause}"))
     }
 

@@ -124,7 +124,10 @@ impl Job {
 
 /// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's name.
 pub fn is_uri(place: &str) -> bool {
-    place.contains("://")
+    let has_login =
+        place.split_once('@').is_some_and(|(login, _)| login.contains(':') && !login.starts_with(['/', '.']));
+    has_login
+        || place.contains("://")
         || ["mongodb:", "mongodb+srv:"].iter().any(|scheme| place.trim().to_lowercase().starts_with(scheme))
 }
 

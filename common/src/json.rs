@@ -7,7 +7,9 @@ use crate::{Result, text};
 
 /// Turns a JSON object into BSON. The error says why it is not an Extended JSON document.
 pub fn to_document(value: Value) -> Result<Document, String> {
-    match Bson::try_from(value).map_err(|error| format!("not valid Extended JSON: {error}"))? {
+    match Bson::try_from(value)
+        .map_err(|error| format!("not valid Extended JSON: {}", error.message.unwrap_or_default()))?
+    {
         Bson::Document(document) => Ok(document),
         other => Err(format!("expected a document in braces, found {}", brief_owned(other))),
     }

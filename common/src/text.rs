@@ -12,3 +12,11 @@ pub fn shortened(text: &str, limit: usize) -> String {
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// Text that may be a mistyped or misplaced URI, without what may be its login.
+pub fn without_login(text: &str) -> String {
+    match text.split_once(':').and_then(|(start, rest)| Some((start, rest.rsplit_once('@')?.1))) {
+        Some((start, after_login)) => format!("{start}:…@{}", after_login.split('?').next().unwrap_or_default()),
+        None => text.to_owned(),
+    }
+}

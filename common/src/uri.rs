@@ -31,8 +31,10 @@ impl MongoUri {
         let (login, hosts) =
             authority.rsplit_once('@').map_or((None, authority), |(login, hosts)| (Some(login), hosts));
         // After an unescaped `/`, `?` or `@` in a password, the rest of it would pass for a host or a name.
+        let hides_a_host = options.and_then(|all| all.split_once('@')).is_some_and(|(_, after)| after.contains('/'));
         let option_names = options.into_iter().flat_map(|all| all.split('&')).filter_map(|one| one.split('=').next());
-        if [path, login.unwrap_or_default()].into_iter().chain(option_names).any(|part| part.contains('@')) {
+        let mut parts = [path, login.unwrap_or_default()].into_iter().chain(option_names);
+        if hides_a_host || parts.any(|part| part.contains('@')) {
             return Err("write @, / and ? in a user name, password or collection as %40, %2F and %3F".into());
         }
         if hosts.is_empty() {
@@ -118,7 +120,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn no_password_is_shown(before in "[a@/?:.%]{0,4}", after in "[a@/?:.%]{0,4}") {
+        fn no_password_is_shown(before in "[a@/?:.%=&]{0,4}", after in "[a@/?:.%=&]{0,4}") {
             let parsed = MongoUri::parse_collection(&format!("mongodb://user:{before}sesame{after}@host/db.c"));
             let shown = format!("{parsed:?}");
             prop_assert!(!shown.contains("sesame"), "{}", shown);

@@ -44,6 +44,7 @@ impl ReplicaSet {
 }
 
 pub struct Sharded {
+    pub config: ReplicaSet,
     pub shards: Vec<ReplicaSet>,
     /// One on each host that has a shard member, in the order that hosts first appear.
     pub routers: Vec<String>,
@@ -102,7 +103,7 @@ impl<'a> Servers<'a> {
         }
         // With auth on, this needs a user, and there is none yet.
         self.command(first, "admin", doc! {"balancerStop": 1}).await.ok();
-        Ok(Sharded { shards: sets, routers: routers.into_iter().map(|(address, _)| address).collect() })
+        Ok(Sharded { config, shards: sets, routers: routers.into_iter().map(|(address, _)| address).collect() })
     }
 
     async fn replica_set_as(&self, name: &str, members: &[Member], role: Option<&str>) -> Result<ReplicaSet> {

@@ -36,16 +36,26 @@ pub async fn load_in_halves(
     middle: Bson,
     documents: impl Iterator<Item = Document>,
 ) -> Result<()> {
-    const BATCH_DOCUMENTS: usize = 10_000;
-    let (router, (database, collection)) = (&cluster.routers[0], namespace.split_once('.').unwrap_or_default());
+    let (database, _) = namespace.split_once('.').unwrap_or_default();
     for command in [
         doc! {"enableSharding": database, "primaryShard": "shard0"},
         doc! {"shardCollection": namespace, "key": {"_id": 1}},
         doc! {"split": namespace, "middle": {"_id": &middle}},
         doc! {"moveChunk": namespace, "find": {"_id": &middle}, "to": "shard1"},
     ] {
-        servers.command(router, "admin", command).await?;
+        servers.command(&cluster.routers[0], "admin", command).await?;
     }
+    insert(servers, cluster, namespace, documents).await
+}
+
+pub async fn insert(
+    servers: &Servers<'_>,
+    cluster: &Sharded,
+    namespace: &str,
+    documents: impl Iterator<Item = Document>,
+) -> Result<()> {
+    const BATCH_DOCUMENTS: usize = 10_000;
+    let (router, (database, collection)) = (&cluster.routers[0], namespace.split_once('.').unwrap_or_default());
     let mut documents = documents.peekable();
     while documents.peek().is_some() {
         let batch: Vec<_> = documents.by_ref().take(BATCH_DOCUMENTS).collect();

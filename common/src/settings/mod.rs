@@ -69,6 +69,7 @@ fn refuse_if_misspelt(name: &str) -> Result<&str> {
     let distances = keys::ALL.iter().map(|key| (strsim::damerau_levenshtein(&lower, key.name), key.name));
     let (distance, nearest) = distances.min().unwrap_or_default();
     if lower.starts_with("mongo.") || lower.starts_with("shardmill.") || distance <= 2 {
+        let name = crate::text::without_login(name);
         return Err(Failure::settings(format!("unknown setting {name}; did you mean {nearest}?")));
     }
     Ok(name)

@@ -114,7 +114,7 @@ fn parse_line(line: &[u8], batch: &mut RawArrayBuf) -> Result<(), String> {
     if line.len() > MAX_LINE_BYTES {
         return Err(format!("the line is longer than {} MiB; {FORM}", MAX_LINE_BYTES / MIB));
     }
-    for value in serde_json::Deserializer::from_slice(line).into_iter() {
+    for value in serde_json::Deserializer::from_slice(line.trim_ascii_end()).into_iter() {
         let value =
             value.map_err(|error| format!("{}; {FORM}", error.to_string().replace("line 1 column", "column")))?;
         let document = RawDocumentBuf::try_from(json::to_document(value)?).map_err(|error| error.to_string())?;

@@ -116,7 +116,7 @@ fn why_not_local(locality: Locality, location: &Location) -> Option<String> {
     Some(match locality {
         Locality::Local => return None,
         Locality::NoPlace => location.obstacle.clone().unwrap_or_default(),
-        Locality::NoWorker => format!("no worker was running on {hosts}"),
+        Locality::NoWorker => format!("no worker that could take the job was running on {hosts}"),
         Locality::WorkersBusy => format!("the workers on {hosts} were busy for longer than shardmill.locality.wait"),
         Locality::Rerouted => "the usual route failed, so the job's URI was used".into(),
         Locality::ChunkMoved => "a chunk moved during the job".into(),

@@ -72,7 +72,7 @@ impl Functions {
         self.reducers.keys().cloned().collect()
     }
 
-    pub(super) fn load(
+    pub(crate) fn load(
         &self,
         mapper: &str,
         reducer: Option<&str>,

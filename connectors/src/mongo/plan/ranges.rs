@@ -126,7 +126,7 @@ mod tests {
         fn hashed_cuts_tile_their_range(low: i64, shift in 0..63, bytes in 0..1_000_000_u64) {
             prop_assume!(low < i64::MAX);
             let hashed = index(doc! {"a": "hashed", "b": 1});
-            let narrow = Bounds { min: doc! {"a": low, "b": 5}, max: doc! {"a": low.saturating_add(1 << shift), "b": 5} };
+            let narrow = Bounds { min: doc! {"a": low, "b": 5}, max: doc! {"a": low.saturating_add(1_i64 << shift), "b": 5} };
             for bounds in [narrow, hashed.whole()] {
                 assert_tiles(&hashed, &bounds, &cut_hashes(&hashed, &bounds, bytes, 50_000));
             }

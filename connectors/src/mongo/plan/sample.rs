@@ -17,6 +17,7 @@ const UNLUCKY_SAMPLE: i32 = 28799;
 const TRIES: usize = 3;
 
 pub struct Sample<'a> {
+    /// With no fields, the sample is one point, which tells only how much matches.
     pub key: &'a Document,
     /// Only the sampled documents that match it give points.
     pub filter: Option<&'a Document>,
@@ -53,7 +54,8 @@ impl Sample<'_> {
         }
         let mut pipeline = vec![doc! {"$sample": {"size": self.size as i64}}];
         pipeline.extend(self.filter.map(|filter| doc! {"$match": filter}));
-        pipeline.extend([doc! {"$group": {"_id": group, "n": {"$sum": 1}}}, doc! {"$sort": order}]);
+        pipeline.push(doc! {"$group": {"_id": group, "n": {"$sum": 1}}});
+        pipeline.extend((!order.is_empty()).then(|| doc! {"$sort": order}));
         let mut command =
             doc! {"aggregate": &subject.collection.name, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
         if let Some(collation) = self.collation {

@@ -69,8 +69,15 @@ impl<'a, 'js> Encoder<'a, 'js> {
     }
 
     fn object(&mut self, name: &str, object: &Object<'js>) -> Result<()> {
-        // SAFETY: both only look at the class of a live value.
-        let (is_date, is_regex) = unsafe { (qjs::JS_IsDate(object.as_raw()), qjs::JS_IsRegExp(object.as_raw())) };
+        let raw = object.as_raw();
+        // SAFETY: these only look at the class of a live value.
+        let (is_date, is_regex, hides_contents) = unsafe {
+            (
+                qjs::JS_IsDate(raw),
+                qjs::JS_IsRegExp(raw),
+                qjs::JS_IsMap(raw) || qjs::JS_IsSet(raw) || qjs::JS_IsPromise(raw),
+            )
+        };
         if let Some(array) = object.as_array() {
             datum::write_header(ElementType::Array as u8, name, self.out);
             let length: f64 = object.get("length")?;
@@ -78,24 +85,28 @@ impl<'a, 'js> Encoder<'a, 'js> {
                 encoder.field(&index.to_string(), &array.get(index)?, false)
             };
             self.document(|encoder| (0..length as usize).try_for_each(|index| element(encoder, index)))
+        } else if hides_contents {
+            let problem = "a Map, Set or Promise has no BSON form; use an array or a plain object";
+            Err(Exception::throw_type(self.ctx, problem))
         } else if is_date {
             let milliseconds = object.as_value().get::<Coerced<f64>>()?.0;
-            Ok(datum::write_field(name, DateTime::from_millis(milliseconds as i64).into(), self.out))
+            self.write(name, DateTime::from_millis(milliseconds as i64).into())
         } else if is_regex {
             let regex = realm::to_bson_regex(self.ctx, object)?;
-            Ok(datum::write_field(name, regex.as_raw_bson_ref(), self.out))
+            self.write(name, regex.as_raw_bson_ref())
         } else if let Some(scalar) = realm::unwrap(object) {
-            Ok(datum::write_field(name, scalar.borrow().0.as_raw_bson_ref(), self.out))
+            self.write(name, scalar.borrow().0.as_raw_bson_ref())
         } else if object.is_function() {
-            Ok(datum::write_field(
-                name,
-                RawBsonRef::JavaScriptCode(&object.as_value().get::<Coerced<String>>()?),
-                self.out,
-            ))
+            self.write(name, RawBsonRef::JavaScriptCode(&object.as_value().get::<Coerced<String>>()?))
         } else {
             datum::write_header(ElementType::EmbeddedDocument as u8, name, self.out);
             self.document(|encoder| encoder.properties(object))
         }
+    }
+
+    fn write(&mut self, name: &str, value: RawBsonRef) -> Result<()> {
+        datum::write_field(name, value, self.out);
+        Ok(())
     }
 
     fn properties(&mut self, object: &Object<'js>) -> Result<()> {

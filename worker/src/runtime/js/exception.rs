@@ -6,7 +6,7 @@ use shardmill_common::text;
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
 /// Takes the pending exception, if `error` stands for one.
-pub fn describe(ctx: &Ctx, error: Error, script: &str) -> String {
+pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
     const OUT_OF_MEMORY: &str = "it needs more memory than a slot has; raise the worker's --memory";
     if !error.is_exception() {
         return error.to_string();
@@ -23,9 +23,20 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str) -> String {
         Some(message) => text::shortened(message, MAX_MESSAGE_CHARACTERS),
     };
     match stack.and_then(|stack| first_line_in(&stack, script)) {
-        Some(line) => format!("{message} ({script}, line {line})"),
+        Some(line) => {
+            format!("{message} ({script}, line {})", line_of_failed_read(&message, source, line).unwrap_or(line))
+        }
         None => message,
     }
+}
+
+/// QuickJS notes no position for an expression that starts with `this`, and reports the last one before it.
+fn line_of_failed_read(message: &str, source: &str, reported: usize) -> Option<usize> {
+    let (property, _) = message.strip_prefix("TypeError: cannot read property '")?.split_once('\'')?;
+    let spelling = if property == "Symbol.iterator" { " of ".into() } else { format!(".{property}") };
+    let mut lines = source.lines().zip(1..).skip(reported.checked_sub(1)?);
+    let might_throw = |text: &str, number| text.contains(&spelling) && (number == reported || text.contains("this"));
+    lines.find(|&(text, number)| might_throw(text, number)).map(|(_, number)| number)
 }
 
 /// A thrown string has no stack of its own, but QuickJS keeps one aside.
@@ -41,7 +52,7 @@ fn stack_of_last_throw(ctx: &Ctx) -> Option<String> {
 }
 
 /// Frames read `at map (job.js:3:14)`, innermost first.
-fn first_line_in(stack: &str, script: &str) -> Option<u32> {
+fn first_line_in(stack: &str, script: &str) -> Option<usize> {
     stack.lines().find_map(|frame| {
         let mut from_the_end = frame.trim_end_matches(')').rsplitn(3, ':').skip(1);
         let (line, place) = (from_the_end.next()?, from_the_end.next()?);

@@ -35,6 +35,7 @@ pub struct JavaScript {
     /// Where `emit` writes. It is there only while map runs.
     pairs: Rc<RefCell<Option<Pairs>>>,
     name: String,
+    source: String,
     stop: CancellationToken,
 }
 
@@ -64,7 +65,7 @@ fn compile(ctx: &Ctx, name: &str, source: &str) -> Result<()> {
         )
     };
     if compiled.is_exception() {
-        let problem = exception::describe(ctx, rquickjs::Error::Exception, name);
+        let problem = exception::describe(ctx, rquickjs::Error::Exception, name, source);
         return Err(Failure::settings(format!("the script does not parse: {problem}")));
     }
     Ok(())
@@ -92,7 +93,10 @@ impl JavaScript {
                 ctx.eval_with_options::<(), _>(source, options)
             };
             run().map_err(|error| {
-                Failure::job_code(format!("the script failed to load: {}", exception::describe(&ctx, error, name)))
+                Failure::job_code(format!(
+                    "the script failed to load: {}",
+                    exception::describe(&ctx, error, name, source)
+                ))
             })?;
             Ok::<_, Failure>([find(&ctx, "map")?, find(&ctx, "reduce")?, find(&ctx, "finalize")?])
         })?;
@@ -106,12 +110,12 @@ impl JavaScript {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        Ok(Self { map, reduce, finalize, context, pairs, name: name.into(), stop: stop.clone() })
+        Ok(Self { map, reduce, finalize, context, pairs, name: name.into(), source: source.into(), stop: stop.clone() })
     }
 
     /// `activity` says what job code was doing when `error` came.
     fn failure(&self, ctx: &Ctx, error: rquickjs::Error, activity: std::fmt::Arguments) -> Failure {
-        let problem = exception::describe(ctx, error, &self.name);
+        let problem = exception::describe(ctx, error, &self.name, &self.source);
         if self.stop.is_cancelled() { Failure::stopped() } else { Failure::job_code(format!("{activity}: {problem}")) }
     }
 }
@@ -119,7 +123,13 @@ impl JavaScript {
 /// A `const` is not a property of the global object, so the name is looked up by evaluating it.
 fn find(ctx: &Ctx, name: &str) -> Result<Option<Saved>> {
     let value: Value = ctx.eval(format!("typeof {name} === 'undefined' ? null : {name}")).map_err(Failure::internal)?;
+    let kind: String =
+        ctx.eval(format!("typeof {name} === 'function' ? {name}[Symbol.toStringTag] ?? '' : ''")).unwrap_or_default();
     match value.as_function() {
+        // Calling one of these would only make a promise or a generator, and hide any exception in it.
+        Some(_) if !kind.is_empty() => {
+            Err(Failure::settings(format!("the script's {name} must be a plain function, with no async or *")))
+        }
         Some(function) => Ok(Some(Persistent::save(ctx, function.clone()))),
         None if value.is_null() => Ok(None),
         None => Err(Failure::settings(format!("the script's {name} must be a function, not {}", value.type_name()))),
@@ -146,7 +156,11 @@ impl Runtime for JavaScript {
             while !self.pairs.borrow().as_ref().is_some_and(Pairs::is_full)
                 && let Some(document) = documents.next().transpose()?
             {
-                let called = lazy::new(&ctx, document).and_then(|this| map.call::<_, ()>((This(this),)));
+                let called = lazy::new(&ctx, document).and_then(|this| map.call::<_, Value>((This(this),)));
+                let called = called.and_then(|returned| match returned.is_promise() {
+                    true => Err(Exception::throw_type(&ctx, "map returned a promise, and nothing awaits it")),
+                    false => Ok(()),
+                });
                 called.map_err(|error| {
                     self.failure(&ctx, error, format_args!("map failed on {}", json::identify(document)))
                 })?;

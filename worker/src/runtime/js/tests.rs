@@ -62,6 +62,9 @@ fn functions_may_be_declared_in_any_way_and_read_settings() {
     assert_eq!(emitted("const map = function () { emit(0, settings.colour); };", &doc! {}).unwrap(), [bson!("red")]);
     assert!(load("map = () => 0; let reduce = () => 0").unwrap().abilities().has_reduce);
     assert!(load("function mapper() {}").err().unwrap().message.contains("function named map"));
+    for source in ["async function map() {}", "function* map() {}", "function map() {} var reduce = async () => 1"] {
+        assert!(load(source).err().unwrap().message.contains("plain function"), "{source}");
+    }
 }
 
 #[test]
@@ -71,6 +74,10 @@ fn an_exception_gives_its_message_line_and_document() {
         "map failed on the document with _id 7: Error: no price (job.js, line 2)"
     );
     assert!(thrown("\nthrow 'bare';").ends_with("bare (job.js, line 3)"));
+    for statement in ["var words = this.q.split(' ');", "for (const item of this.q);", "if (this.q.z) n++;", "n.q.z;"] {
+        let message = thrown(&format!("var n = 1;\nn++;\n{statement}\nthis.q.z = this.q.split;"));
+        assert!(message.ends_with("line 4)"), "{message}");
+    }
     assert!(thrown("ObjectId('z');").ends_with("(job.js, line 2)"));
 }
 
@@ -87,6 +94,9 @@ fn what_exceeds_a_limit_or_has_no_bson_form_is_an_exception() {
         ("emit(1);", "two arguments"),
         ("var a = {}; a.a = a; emit(1, a);", "refers to itself"),
         ("emit(1, 10n);", "no BSON form"),
+        ("emit(new Set([1]), 1);", "no BSON form"),
+        ("emit(1, {counts: new Map()});", "no BSON form"),
+        ("return (async () => emit(this.a.b, 1))();", "promise"),
         ("emit(1, {'a\\0': 1});", "NUL"),
         ("emit(1, {get a() { emit(2, 2); }});", "only from map"),
         ("var text = 'x'.repeat(1e6); emit(1, Array(17).fill(text));", "16 MiB"),

@@ -1,0 +1,81 @@
+//! The key encoding sorts and groups random values as the server does.
+
+use bson::{Binary, DateTime, Decimal128, Timestamp, oid::ObjectId, spec::BinarySubtype};
+use fastrand::Rng;
+use shardmill_common::key;
+
+use crate::support::*;
+
+/// Values are drawn from small pools, so that equal and nearly equal ones meet.
+fn value(random: &mut Rng, depth: u32) -> Bson {
+    let text = |random: &mut Rng| {
+        (0..random.usize(..3)).map(|_| random.choice(['a', 'B', 'é', '\0']).unwrap()).collect::<String>()
+    };
+    let near = random.choice([0, 1, 1 << 31, 1 << 53, 10_i64.pow(17), i64::MAX - 2]).unwrap() + random.i64(-2..=2);
+    let whole = if random.bool() { near } else { -near };
+    let decimal = |text: &str| Bson::from(text.parse::<Decimal128>().unwrap());
+    match random.usize(..if depth == 0 { 16 } else { 20 }) {
+        0 => (whole as i32).into(),
+        1 => whole.into(),
+        2 => (whole as f64).into(),
+        3 => decimal(&format!("{whole}{}", random.choice(["", ".0", ".5", "E-1", "E+400", "E-400"]).unwrap())),
+        4 => random
+            .choice([0.1, -0.1, 0.5, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, f64::MAX, 5e-324])
+            .unwrap()
+            .into(),
+        5 => decimal(random.choice(["0.1", "-0.10", "0.5", "-0", "NaN", "Infinity", "-Infinity", "5E-324"]).unwrap()),
+        6 | 7 => text(random).into(),
+        8 => Bson::Symbol(text(random)),
+        9 => {
+            let subtype = random
+                .choice([BinarySubtype::Generic, BinarySubtype::BinaryOld, BinarySubtype::UserDefined(200)])
+                .unwrap();
+            Binary { subtype, bytes: text(random).into_bytes() }.into()
+        }
+        10 => ObjectId::from_bytes([random.choice([0, 1, 255]).unwrap(); 12]).into(),
+        11 => DateTime::from_millis(whole).into(),
+        12 => Timestamp { time: whole as u32, increment: random.u32(1..3) }.into(),
+        13 => random.choice([Bson::MinKey, Bson::MaxKey, Bson::Null, true.into(), false.into()]).unwrap(),
+        14 => {
+            let (pattern, options) = (text(random).replace('\0', ""), random.choice(["", "i"]).unwrap());
+            bson::Regex { pattern: pattern.try_into().unwrap(), options: options.try_into().unwrap() }.into()
+        }
+        15 => Bson::JavaScriptCode(text(random)),
+        16 | 17 => (0..random.usize(..3)).map(|_| value(random, depth - 1)).collect(),
+        _ => Bson::Document(
+            (0..random.usize(..3)).map(|_| (text(random).replace('\0', ""), value(random, depth - 1))).collect(),
+        ),
+    }
+}
+
+#[test]
+fn the_encoding_sorts_and_groups_as_the_server_does() {
+    let db = Db::standalone();
+    for seed in 0..5 {
+        let mut random = Rng::with_seed(seed);
+        // Wrapped, because the server sorts a bare array by one of its elements.
+        let keys: Vec<_> = (0..4000).map(|_| doc! {"v": value(&mut random, 2)}).collect();
+        let stored = db
+            .collection(&format!("keys{seed}"))
+            .insert(keys.iter().zip(0..).map(|(key, n)| doc! {"_id": n, "key": key}));
+        let pipeline = [doc! {"$group": {"_id": "$key", "members": {"$push": "$_id"}}}, doc! {"$sort": {"_id": 1}}];
+
+        let mut previous: Option<(Vec<u8>, &Document)> = None;
+        for group in stored.handle.aggregate(pipeline).run().unwrap() {
+            let members: Vec<_> =
+                group.unwrap().get_array("members").unwrap().iter().map(|n| &keys[number(n) as usize]).collect();
+            let encoded = key::encoded_tuple(members[0]).unwrap();
+            for member in &members {
+                assert_eq!(
+                    key::encoded_tuple(member).unwrap(),
+                    encoded,
+                    "seed {seed}: {member} should equal {}",
+                    members[0]
+                );
+            }
+            if let Some((before, key)) = previous.replace((encoded.clone(), members[0])) {
+                assert!(before < encoded, "seed {seed}: {key} should come before {}", members[0]);
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Real `shardmill` processes against real MongoDB. Run them with `make test`, which puts MongoDB on `PATH`.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod bad_input;
+mod collections;
+mod commands;
+mod job_code;
+mod key_order;
+mod locality;
+mod members;
+mod moments;
+mod planning;
+mod privileges;
+mod publishing;
+mod shuffle;
+mod splits;
+mod support;
+mod targets;

@@ -1,0 +1,230 @@
+//! Runs the `shardmill` binary as a user would.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use bson::Document;
+use serde_json::Value;
+use shardmill_sandbox::{Launcher, Mill};
+use tempfile::TempDir;
+
+use super::{CLUSTER, Collection, assert_mentions, block_on, eventually};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_shardmill");
+
+/// A file of the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Another program of the workspace.
+pub fn built(name: &str) -> PathBuf {
+    Path::new(BINARY).with_file_name(name)
+}
+
+pub fn shardmill(arguments: &[&str]) -> Outcome {
+    Running::start(BINARY, arguments).wait()
+}
+
+/// The arguments of `run` or `explain`.
+#[derive(Clone, Default)]
+pub struct Job(Vec<String>);
+
+impl Job {
+    /// A job with no code.
+    pub fn copy() -> Self {
+        Self::default()
+    }
+
+    pub fn script(source: &str) -> Self {
+        Self::default().set(&format!("shardmill.script={source}"))
+    }
+
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self(vec![path.as_ref().display().to_string()])
+    }
+
+    pub fn flag(mut self, flag: &str, value: &str) -> Self {
+        self.0.extend([flag.into(), value.into()]);
+        self
+    }
+
+    pub fn set(self, definition: &str) -> Self {
+        self.flag("-D", definition)
+    }
+
+    pub fn query(self, filter: &Document) -> Self {
+        self.set(&format!("mongo.input.query={}", bson::Bson::from(filter).into_canonical_extjson()))
+    }
+
+    pub fn from(self, input: &Collection) -> Self {
+        self.flag("--input", &input.uri())
+    }
+
+    pub fn to(self, target: &Collection, mode: &str) -> Self {
+        self.flag("--output", &target.uri()).set(&format!("mongo.output.mode={mode}"))
+    }
+
+    pub fn on(self, deployed: &Deployed) -> Self {
+        self.flag("--coordinator", &deployed.mill.url)
+    }
+
+    fn launch(&self, words: &[&str]) -> Running {
+        Running::start(BINARY, &words.iter().copied().chain(self.0.iter().map(String::as_str)).collect::<Vec<_>>())
+    }
+
+    pub fn start(&self) -> Running {
+        self.launch(&["run", "--json"])
+    }
+
+    #[track_caller]
+    pub fn run(&self) -> Outcome {
+        self.start().wait().succeeded()
+    }
+
+    /// Runs it, expecting this exit status and an error that has these words.
+    #[track_caller]
+    pub fn fails(&self, status: i32, mentioning: &[&str]) -> Outcome {
+        self.start().wait().failed(status, mentioning)
+    }
+
+    #[track_caller]
+    pub fn explain(&self) -> String {
+        self.launch(&["explain"]).wait().succeeded().stdout
+    }
+}
+
+pub struct Running {
+    child: Child,
+    /// Its working and temporary folder, and its output.
+    pub folder: TempDir,
+}
+
+impl Running {
+    pub fn start(program: impl AsRef<OsStr>, arguments: &[&str]) -> Self {
+        Self::spawn(Command::new(program).args(arguments))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
+        let folder = TempDir::new().unwrap();
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(folder.path().join(name)).unwrap());
+        command.current_dir(&folder).env("TMPDIR", folder.path()).env_remove("SHARDMILL_COORDINATOR");
+        Self { child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(), folder }
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(self.child.id(), name);
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(self.folder.path().join("stderr")).unwrap()
+    }
+
+    pub fn wait(mut self) -> Outcome {
+        let status = eventually("a command to end", || self.child.try_wait().unwrap()).code();
+        let stdout = fs::read_to_string(self.folder.path().join("stdout")).unwrap();
+        let left = fs::read_dir(&self.folder).unwrap().count() - 2;
+        assert!(status.is_none() || left == 0, "the command left files behind");
+        Outcome { status, stdout, stderr: self.stderr() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).ok();
+    }
+}
+
+pub fn signal(process: u32, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
+}
+
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn failed(self, status: i32, mentioning: &[&str]) -> Self {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        assert_mentions(&self.stderr, mentioning);
+        self
+    }
+
+    /// The last line of its output.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(self.stdout.lines().last().expect("some output")).unwrap()
+    }
+
+    pub fn count(&self, field: &str) -> u64 {
+        self.json()[field].as_u64().unwrap()
+    }
+
+    pub fn warnings(&self) -> String {
+        self.json()["warnings"].as_array().unwrap().iter().map(|warning| warning.as_str().unwrap()).collect()
+    }
+
+    /// The documents in its output.
+    pub fn rows(&self) -> Vec<Document> {
+        let lines = self.stdout.lines().filter(|line| !line.starts_with(r#"{"job_id""#));
+        lines.map(|line| shardmill_common::json::to_document(serde_json::from_str(line).unwrap()).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_all_local(&self) {
+        assert_eq!(self.count("local_splits"), self.count("splits"), "{}", self.stderr);
+    }
+}
+
+/// A coordinator and its workers.
+pub struct Deployed {
+    pub mill: Mill,
+    pub launcher: Launcher,
+}
+
+impl Deployed {
+    /// A worker with one slot on each of `hosts`.
+    pub fn on(hosts: &[&str], worker_flags: &[&str]) -> Self {
+        let launcher = Launcher::new().unwrap();
+        let mut deployed = Self { mill: block_on(Mill::start(&launcher, Path::new(BINARY), &[])), launcher };
+        hosts.iter().for_each(|host| deployed.add_worker(host, worker_flags));
+        deployed
+    }
+
+    pub fn beside_the_shards() -> Self {
+        Self::on(&CLUSTER.hosts(), &[])
+    }
+
+    pub fn add_worker(&mut self, host: &str, flags: &[&str]) {
+        block_on(self.mill.add_worker(&self.launcher, host, &[&["--slots", "1"], flags].concat()));
+    }
+
+    pub fn ask(&self, words: &[&str]) -> Value {
+        shardmill(&[words, &["--json", "--coordinator", &self.mill.url]].concat()).succeeded().json()
+    }
+
+    /// The receipt of the running job, once it has mapped this many documents.
+    pub fn mapped(&self, documents: u64) -> Value {
+        let is_there = |job: &&Value| job["state"] == "running" && job["input_documents"].as_u64() >= Some(documents);
+        eventually("the job to get going", || self.ask(&["jobs"]).as_array().unwrap().iter().find(is_there).cloned())
+    }
+
+    /// The files that the workers hold.
+    pub fn spill_files(&self) -> Vec<PathBuf> {
+        let inside = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let folders = self.mill.workers.iter().map(|worker| self.launcher.folder().join(&worker.name));
+        folders.flat_map(inside).flat_map(inside).collect()
+    }
+}
