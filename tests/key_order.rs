@@ -58,24 +58,20 @@ fn the_encoding_sorts_and_groups_as_the_server_does() {
         let stored = db
             .collection(&format!("keys{seed}"))
             .insert(keys.iter().zip(0..).map(|(key, n)| doc! {"_id": n, "key": key}));
-        let pipeline = [doc! {"$group": {"_id": "$key", "members": {"$push": "$_id"}}}, doc! {"$sort": {"_id": 1}}];
+        let encoded = |id: &Bson| key::encoded_tuple(&keys[number(id) as usize]).unwrap();
 
-        let mut previous: Option<(Vec<u8>, &Document)> = None;
-        for group in stored.handle.aggregate(pipeline).run().unwrap() {
-            let members: Vec<_> =
-                group.unwrap().get_array("members").unwrap().iter().map(|n| &keys[number(n) as usize]).collect();
-            let encoded = key::encoded_tuple(members[0]).unwrap();
-            for member in &members {
-                assert_eq!(
-                    key::encoded_tuple(member).unwrap(),
-                    encoded,
-                    "seed {seed}: {member} should equal {}",
-                    members[0]
-                );
-            }
-            if let Some((before, key)) = previous.replace((encoded.clone(), members[0])) {
-                assert!(before < encoded, "seed {seed}: {key} should come before {}", members[0]);
-            }
+        // A $sort after $group is no oracle: MongoDB 8.0 garbles some negative decimals there.
+        let sorted: Vec<_> = stored.handle.find(doc! {}).sort(doc! {"key": 1}).run().unwrap().flatten().collect();
+        for [first, second] in sorted.array_windows() {
+            assert!(encoded(&first["_id"]) <= encoded(&second["_id"]), "seed {seed}: {first} precedes {second}");
         }
+        let mut distinct = std::collections::HashSet::new();
+        let grouping = [doc! {"$group": {"_id": "$key", "ids": {"$push": "$_id"}}}];
+        for group in stored.handle.aggregate(grouping).run().unwrap().map(Result::unwrap) {
+            let members: Vec<_> = group.get_array("ids").unwrap().iter().map(encoded).collect();
+            assert!(members.iter().all(|member| *member == members[0]), "seed {seed}: {group} is one key");
+            assert!(distinct.insert(members[0].clone()), "seed {seed}: {group} is a key of its own");
+        }
+        assert_eq!(sorted.len(), keys.len());
     }
 }

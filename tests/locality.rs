@@ -40,9 +40,12 @@ fn yearly_means_are_the_servers_and_each_shard_is_read_through_its_own_mongos() 
     for (shard, router) in shards.iter().zip(&CLUSTER.routers) {
         let profile = connect_directly(shard).database(db.handle.name()).collection::<Document>("system.profile");
         let reads = doc! {"command.find": "yields.in", "nreturned": {"$gt": 0}};
-        let askers = profile.distinct("command.$client.mongos.host", reads).run().unwrap();
-        let ports: Vec<_> = askers.iter().map(|asker| asker.as_str().unwrap().rsplit(':').next()).collect();
-        assert_eq!(ports, [router.rsplit(':').next()]);
+        let asker =
+            |entry: Document| Bson::from(entry).into_relaxed_extjson()["command"]["$client"]["mongos"]["host"].clone();
+        let askers: Vec<_> = profile.find(reads).run().unwrap().map(Result::unwrap).map(asker).collect();
+        let is_local =
+            |asker: &serde_json::Value| asker.as_str().unwrap().rsplit(':').next() == router.rsplit(':').next();
+        assert!(!askers.is_empty() && askers.iter().all(is_local), "{askers:?}");
     }
 }
 

@@ -5,6 +5,7 @@
 mod bad_input;
 mod collections;
 mod commands;
+mod hosts;
 mod job_code;
 mod key_order;
 mod locality;
@@ -17,3 +18,4 @@ mod shuffle;
 mod splits;
 mod support;
 mod targets;
+mod trust;

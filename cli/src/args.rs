@@ -3,6 +3,10 @@
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 use clap::{Args, Parser};
+use shardmill_common::{
+    process,
+    rpc::{ClientArgs, ServerArgs},
+};
 use shardmill_worker::Resources;
 
 /// Map/reduce beside the shards of a MongoDB cluster.
@@ -33,6 +37,14 @@ pub enum Command {
         #[command(flatten)]
         query: Query,
     },
+    /// Exit with 0 if the coordinator or worker at an address is ready for work
+    Health {
+        address: String,
+        #[command(flatten)]
+        tls: ClientArgs,
+    },
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Start a sharded MongoDB with sample data, a coordinator and workers, on this machine
     Sandbox {
         /// A command to run with $MONGOS and $SHARDMILL_COORDINATOR set. The sandbox stops when it ends
@@ -61,10 +73,12 @@ pub struct JobArgs {
     #[arg(long)]
     pub json: bool,
     /// The coordinator to submit to. Without one, the job runs in this process
-    #[arg(long, value_name = "URL", env = "SHARDMILL_COORDINATOR", value_delimiter = ',')]
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
     pub coordinator: Vec<String>,
     #[command(flatten, next_help_heading = "Without a coordinator")]
     pub resources: Resources,
+    #[command(flatten)]
+    pub tls: ClientArgs,
 }
 
 #[derive(Args)]
@@ -74,25 +88,26 @@ pub struct CoordinatorArgs {
     /// The folder under which jobs may read files
     #[arg(long, value_name = "DIR")]
     pub file_root: Option<PathBuf>,
-    /// Allow listening beyond loopback, without encryption
-    #[arg(long)]
-    pub insecure: bool,
+    #[command(flatten)]
+    pub security: ServerArgs,
 }
 
 #[derive(Args)]
 pub struct Query {
     /// The coordinator's address. Several, separated by commas, are tried in turn
-    #[arg(long, value_name = "URL", env = "SHARDMILL_COORDINATOR", value_delimiter = ',', required = true)]
+    #[arg(long, value_name = "URL", value_delimiter = ',', required = true)]
     pub coordinator: Vec<String>,
     /// Print one line of JSON
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub tls: ClientArgs,
 }
 
 /// Hadoop spells `-conf` with one dash, which clap would read as four short flags.
 pub fn parse() -> Command {
     let mut is_ours = true;
-    Command::parse_from(std::env::args_os().map(|word| {
+    process::parse_arguments(std::env::args_os().map(|word| {
         is_ours &= word != "--";
         if is_ours && word == "-conf" { "--conf".into() } else { word }
     }))

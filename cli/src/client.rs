@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use shardmill_common::{
     Failure, FailureKind, Result,
     job::Job,
-    rpc::{self, Channel, MAX_MESSAGE_BYTES, Token},
+    rpc::{self, Channel, MAX_MESSAGE_BYTES, Token, Trust},
 };
 use shardmill_connectors::FileAccess;
 use shardmill_coordinator::Coordinator;
@@ -13,6 +13,8 @@ use shardmill_proto::{ListRequest, jobs_client::JobsClient};
 use shardmill_worker::{Functions, Resources, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+use tonic::{Response, Status};
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(6);
 
@@ -27,47 +29,58 @@ struct Embedded {
     stop_worker: CancellationToken,
 }
 
-fn jobs_at(url: &str, token: &Token) -> Result<JobsClient<Channel>> {
-    Ok(JobsClient::new(rpc::channel(url, token)?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+fn jobs_at(url: &str, trust: &Trust) -> Result<JobsClient<Channel>> {
+    Ok(JobsClient::new(trust.channel(url)?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+/// The answer to a first call to `url`, or what to check.
+async fn answer<T>(url: &str, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+    let answered = tokio::time::timeout(ANSWER_WAIT, call).await;
+    match answered.unwrap_or_else(|_| Err(Status::unavailable("the connection timed out"))).map_err(Failure::from) {
+        Ok(response) => Ok(response.into_inner()),
+        Err(failure) if failure.kind == FailureKind::Unavailable => Err(rpc::unanswered(url, failure)),
+        Err(failure) => Err(failure.during(url)),
+    }
+}
+
+pub async fn check_health(url: &str, trust: &Trust) -> Result<()> {
+    let health = answer(url, HealthClient::new(trust.channel(url)?).check(HealthCheckRequest::default())).await?;
+    match health.status() {
+        ServingStatus::Serving => Ok(()),
+        _ => Err(Failure::unavailable(format!("{url} is a worker with no coordinator, or a standby coordinator"))),
+    }
 }
 
 impl Client {
     /// The first of `urls` that answers.
-    pub async fn remote(urls: &[String]) -> Result<Self> {
-        let token = Token::from_environment()?;
+    pub async fn remote(urls: &[String], trust: &Trust) -> Result<Self> {
+        let mut problems = Vec::new();
         for url in urls {
-            let mut jobs = jobs_at(url, &token)?;
-            match tokio::time::timeout(ANSWER_WAIT, jobs.list_workers(ListRequest {}))
-                .await
-                .map(|reply| reply.map_err(Failure::from))
-            {
-                Ok(Ok(_)) => return Ok(Self { jobs, embedded: None }),
-                Ok(Err(failure)) if failure.kind != FailureKind::Unavailable => return Err(failure.during(url)),
-                _ => {}
+            let mut jobs = jobs_at(url, trust)?;
+            match answer(url, jobs.list_workers(ListRequest {})).await {
+                Ok(_) => return Ok(Self { jobs, embedded: None }),
+                Err(failure) if failure.kind == FailureKind::Unavailable => problems.push(failure.message),
+                Err(failure) => return Err(failure),
             }
         }
-        Err(Failure::unavailable(format!(
-            "no coordinator answers at {}; check the address, or start one with `shardmill coordinator`",
-            urls.join(" or ")
-        )))
+        Err(Failure::unavailable(problems.join("\n")).during("no coordinator answers"))
     }
 
     /// Starts a coordinator and one worker, which talk over loopback like any others.
     pub async fn embedded(resources: Resources, job: &Job) -> Result<Self> {
-        let (token, listen) = (Token::random()?, (Ipv4Addr::LOCALHOST, 0).into());
-        let config =
-            shardmill_coordinator::Config { listen, insecure: false, token: token.clone(), files: FileAccess::Any };
+        let (trust, listen) = (Trust::by_token(Token::random()?), (Ipv4Addr::LOCALHOST, 0).into());
+        let config = shardmill_coordinator::Config { listen, trust: trust.clone(), files: FileAccess::Any };
         let coordinator = Coordinator::start(config).await?;
         let url = coordinator.address.to_string();
-        let mut jobs = jobs_at(&url, &token)?;
+        let mut jobs = jobs_at(&url, &trust)?;
         let worker = Worker::start(shardmill_worker::Config {
             coordinators: vec![url],
             listen,
-            insecure: false,
+            advertise: None,
             host: None,
             resources,
             files: FileAccess::Any,
-            token,
+            trust,
             functions: Functions::builtin(),
         })
         .await?;
@@ -77,7 +90,8 @@ impl Client {
         }
 
         let stop_worker = CancellationToken::new();
-        let worker = tokio::spawn(worker.run_until(stop_worker.clone().cancelled_owned()));
+        let stop = stop_worker.clone().cancelled_owned();
+        let worker = tokio::spawn(async move { worker.run_until(&CancellationToken::new(), stop).await });
         let registered = async {
             while jobs.list_workers(ListRequest {}).await?.into_inner().workers.is_empty() {
                 tokio::time::sleep(Duration::from_millis(1)).await;

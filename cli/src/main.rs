@@ -11,11 +11,11 @@ mod sandbox;
 use std::process::ExitCode;
 
 use args::{Command, CoordinatorArgs, Query};
+use clap::CommandFactory;
 use client::Client;
 use shardmill_common::{
     Result,
     process::{self, Interrupts},
-    rpc::Token,
 };
 use shardmill_connectors::FileAccess;
 use shardmill_coordinator::{Config, Coordinator};
@@ -29,13 +29,20 @@ fn main() -> ExitCode {
 }
 
 async fn execute(command: Command) -> Result<ExitCode> {
-    let connect = async |query: &Query| Client::remote(&query.coordinator).await.map(|client| client.jobs);
+    let connect =
+        async |query: &Query| Client::remote(&query.coordinator, &query.tls.trust()?).await.map(|client| client.jobs);
     match command {
         Command::Run(args) => return run::run(args).await,
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
         Command::Sandbox { command } => return sandbox::run(&command).await,
         Command::Explain(args) => run::explain(args).await?,
         Command::Coordinator(args) => coordinate(args).await?,
+        Command::Health { address, tls } => client::check_health(&address, &tls.trust()?).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "shardmill", &mut script);
+            report::print_line(&String::from_utf8_lossy(&script));
+        }
         Command::Jobs(query) => {
             let jobs = connect(&query).await?.list(ListRequest {}).await?.into_inner().jobs;
             report::print(query.json, &jobs[..], report::jobs);
@@ -61,15 +68,15 @@ async fn execute(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn coordinate(CoordinatorArgs { listen, file_root, insecure }: CoordinatorArgs) -> Result<()> {
+async fn coordinate(CoordinatorArgs { listen, file_root, security }: CoordinatorArgs) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
-    let (token, files) = (Token::from_environment()?, FileAccess::from_root(file_root.as_deref())?);
-    let coordinator = Coordinator::start(Config { listen, insecure, token, files }).await?;
+    let (trust, files) = (security.trust()?, FileAccess::from_root(file_root.as_deref())?);
+    let coordinator = Coordinator::start(Config { listen, trust, files }).await?;
     tracing::info!(address = %coordinator.address, "listening");
     interrupts.next().await;
     tokio::select! {
         () = coordinator.stop() => {}
-        () = interrupts.next() => {}
+        _ = interrupts.next() => {}
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ pub fn print_json(value: &(impl Serialize + ?Sized)) {
 }
 
 /// `println!` would panic if the reader has gone.
-fn print_line(line: &str) {
+pub fn print_line(line: &str) {
     writeln!(std::io::stdout(), "{line}").ok();
 }
 
@@ -94,8 +94,9 @@ pub fn jobs(jobs: &[Receipt]) -> String {
 
 pub fn workers(workers: &[WorkerStatus]) -> String {
     let row = |worker: &WorkerStatus| {
+        let draining = if worker.draining { ", draining" } else { "" };
         let (busy, memory) =
-            (format!("{} of {}", worker.busy_slots, worker.slots), ByteSize(worker.memory_bytes).to_string());
+            (format!("{} of {}{draining}", worker.busy_slots, worker.slots), ByteSize(worker.memory_bytes).to_string());
         vec![worker.worker_id.to_string(), worker.host.clone(), worker.address.clone(), busy, memory]
     };
     table([header("WORKER HOST ADDRESS BUSY MEMORY")].into_iter().chain(workers.iter().map(row)).collect()).join("\n")

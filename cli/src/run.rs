@@ -23,10 +23,11 @@ async fn prepare(args: &JobArgs) -> Result<(Client, HashMap<String, String>)> {
     if let Code::JavaScript { name, source } = &job.code {
         shardmill_worker::check_syntax(name, source)?;
     }
+    let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
     let client = if args.coordinator.iter().all(String::is_empty) {
         Client::embedded(args.resources.clone(), &job).await?
-    } else if args.resources == Resources::default() {
-        Client::remote(&args.coordinator).await?
+    } else if args.resources == from_variables {
+        Client::remote(&args.coordinator, &args.tls.trust()?).await?
     } else {
         return Err(Failure::settings(
             "--dir, --slots and --memory are for a job that runs in this process, but a coordinator is named \
@@ -88,7 +89,7 @@ async fn follow(
                 *receipt = next.map_err(|status| lost(status.message()))?.ok_or_else(|| lost("it hung up"))?;
                 progress.show(receipt);
             }
-            () = interrupts.next() => {
+            _ = interrupts.next() => {
                 if std::mem::replace(&mut is_cancelling, true) {
                     return Err(Failure::unavailable("interrupted again, so the job may not have cleaned up"));
                 }
@@ -104,7 +105,7 @@ async fn follow(
     }
     tokio::select! {
         printed = print_results(jobs, request.job_id) => printed,
-        () = interrupts.next() => Err(Failure::unavailable("interrupted while printing the results")),
+        _ = interrupts.next() => Err(Failure::unavailable("interrupted while printing the results")),
     }
 }
 

@@ -10,7 +10,7 @@ pub async fn run(command: &[OsString]) -> Result<ExitCode> {
     let launcher = Launcher::new()?;
     let variables = tokio::select! {
         started = start(&launcher) => started?,
-        () = interrupts.next() => return Ok(ExitCode::FAILURE),
+        _ = interrupts.next() => return Ok(ExitCode::FAILURE),
     };
     let Some((program, arguments)) = command.split_first() else {
         eprintln!("Ready. Paste this into another terminal, and press Ctrl-C here to remove everything.\n");

@@ -1,11 +1,27 @@
 //! How every Shardmill program starts, stops and reports failure.
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
+use std::{ffi::OsString, io::IsTerminal, process::ExitCode, time::Duration};
 
+use clap::{ArgAction, Command, Parser, builder::FalseyValueParser};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::{Failure, FailureKind, Result};
+
+/// Parses a command line, taking each absent `--some-flag` from `SHARDMILL_SOME_FLAG`. Exits if it is wrong.
+pub fn parse_arguments<T: Parser>(words: impl IntoIterator<Item = OsString>) -> T {
+    T::from_arg_matches(&with_variables(T::command()).get_matches_from(words)).unwrap_or_else(|error| error.exit())
+}
+
+fn with_variables(command: Command) -> Command {
+    command.mut_subcommands(with_variables).mut_args(|flag| {
+        let variable = flag.get_long().map(|name| format!("SHARDMILL_{}", name.to_uppercase().replace('-', "_")));
+        // An empty variable counts as unset. A value may hold a password, so help does not show it.
+        let Some(variable) = variable.filter(|name| std::env::var_os(name) != Some("".into())) else { return flag };
+        let flag = flag.env(variable).hide_env_values(true);
+        if matches!(flag.get_action(), ArgAction::SetTrue) { flag.value_parser(FalseyValueParser::new()) } else { flag }
+    })
+}
 
 /// Runs `program` as the whole of `main`. Logs go to stderr, filtered by `SHARDMILL_LOG` or else `log_level`.
 ///
@@ -35,6 +51,12 @@ pub fn exit_code(error_kind: &str) -> ExitCode {
     ExitCode::from(if error_kind == FailureKind::Settings.word() { 2 } else { 1 })
 }
 
+#[derive(PartialEq)]
+pub enum Interrupt {
+    CtrlC,
+    Terminate,
+}
+
 /// Ctrl-C and SIGTERM, which no longer end the process once this exists.
 pub struct Interrupts([tokio::signal::unix::Signal; 2]);
 
@@ -44,11 +66,11 @@ impl Interrupts {
         Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
     }
 
-    pub async fn next(&mut self) {
+    pub async fn next(&mut self) -> Interrupt {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = interrupt.recv() => Interrupt::CtrlC,
+            _ = terminate.recv() => Interrupt::Terminate,
         }
     }
 }

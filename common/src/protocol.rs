@@ -25,6 +25,8 @@ pub enum ToCoordinator {
     Finished(AttemptId, Result<Outcome>),
     /// The job's attempts have stopped and its files are gone.
     Released(JobId),
+    /// The worker is about to stop, and wants no new tasks.
+    Draining,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub enum ToWorker {
     Abort(AttemptId),
     /// Stop the job's attempts and delete its files.
     Release(JobId),
+    /// Nothing needs this draining worker any more.
+    Dismiss,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +45,8 @@ pub struct Registration {
     pub host: Host,
     /// Where peers fetch its files.
     pub address: String,
+    pub serves_tls: bool,
+    pub is_draining: bool,
     pub slots: u32,
     pub memory_bytes: u64,
     pub mappers: Vec<String>,
@@ -49,6 +55,10 @@ pub struct Registration {
 }
 
 impl Registration {
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.serves_tls { "https" } else { "http" }, self.address)
+    }
+
     /// What this worker lacks to run `job`, if anything.
     pub fn lacks(&self, job: &Job) -> Option<String> {
         if let Code::Native { mapper, reducer } = &job.code {
@@ -95,7 +105,7 @@ pub struct Shuffle {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PeerOutputs {
     /// `None` is the worker that gets this message.
-    pub address: Option<String>,
+    pub url: Option<String>,
     pub attempts: Vec<AttemptId>,
 }
 

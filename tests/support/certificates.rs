@@ -21,7 +21,8 @@ impl Authority {
 
     /// Makes `name.crt`, `name.key` and `name.pem`, which holds both. Returns the path of the last.
     pub fn issue(&self, name: &str, subject: &str, addresses: &[String]) -> String {
-        let addresses: Vec<_> = addresses.iter().map(|address| format!("IP:{address}")).collect();
+        let kind = |name: &String| if name.parse::<std::net::IpAddr>().is_ok() { "IP" } else { "DNS" };
+        let addresses: Vec<_> = addresses.iter().map(|address| format!("{}:{address}", kind(address))).collect();
         let (names, issuer) =
             (format!("subjectAltName={}", addresses.join(",")), ["-CA", "authority.crt", "-CAkey", "authority.key"]);
         self.request(

@@ -195,10 +195,15 @@ pub struct Deployed {
 }
 
 impl Deployed {
+    /// A coordinator alone.
+    pub fn with(flags: &[&str]) -> Self {
+        let launcher = Launcher::new().unwrap();
+        Self { mill: block_on(Mill::start(&launcher, Path::new(BINARY), flags)), launcher }
+    }
+
     /// A worker with one slot on each of `hosts`.
     pub fn on(hosts: &[&str], worker_flags: &[&str]) -> Self {
-        let launcher = Launcher::new().unwrap();
-        let mut deployed = Self { mill: block_on(Mill::start(&launcher, Path::new(BINARY), &[])), launcher };
+        let mut deployed = Self::with(&[]);
         hosts.iter().for_each(|host| deployed.add_worker(host, worker_flags));
         deployed
     }

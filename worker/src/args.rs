@@ -1,9 +1,9 @@
 //! The flags of a worker, whether it is `shardmill worker` or a user's own binary.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
-use shardmill_common::{Result, rpc::Token};
+use shardmill_common::{Result, rpc::ServerArgs};
 use shardmill_connectors::FileAccess;
 
 use crate::{Config, Functions};
@@ -12,12 +12,15 @@ use crate::{Config, Functions};
 #[derive(clap::Parser)]
 pub struct Args {
     /// The coordinator's address. Several, separated by commas, are tried in turn
-    #[arg(long, value_name = "URL", env = "SHARDMILL_COORDINATOR", value_delimiter = ',', required = true)]
+    #[arg(long, value_name = "URL", value_delimiter = ',', required = true)]
     coordinator: Vec<String>,
     /// Where other workers fetch this one's map output
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
-    /// This host, as the shards' configuration names it [default: the machine's name and the --listen address]
+    /// That address as they must write it [default: --listen, or the address by which the coordinator is reached]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// This host, as the shards' configuration names it [default: the machine's name and addresses]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     #[command(flatten)]
@@ -25,12 +28,14 @@ pub struct Args {
     /// The folder under which jobs may read files
     #[arg(long, value_name = "DIR")]
     file_root: Option<PathBuf>,
-    /// Allow listening beyond loopback, without encryption
-    #[arg(long)]
-    insecure: bool,
+    /// After SIGTERM, how long to go on serving files that a job still needs
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub(crate) drain_wait: Duration,
+    #[command(flatten)]
+    security: ServerArgs,
 }
 
-#[derive(clap::Args, Clone, Default, PartialEq)]
+#[derive(clap::Parser, Clone, Default, PartialEq)]
 pub struct Resources {
     /// Where shuffle files go [default: the system's temporary folder]
     #[arg(long, value_name = "DIR")]
@@ -45,8 +50,8 @@ pub struct Resources {
 
 impl Args {
     pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
-        let Self { coordinator, listen, host, resources, file_root, insecure } = self;
-        let (files, token) = (FileAccess::from_root(file_root.as_deref())?, Token::from_environment()?);
-        Ok(Config { coordinators: coordinator, listen, insecure, host, resources, files, token, functions })
+        let Self { coordinator, listen, advertise, host, resources, file_root, security, .. } = self;
+        let (files, trust) = (FileAccess::from_root(file_root.as_deref())?, security.trust()?);
+        Ok(Config { coordinators: coordinator, listen, advertise, host, resources, files, trust, functions })
     }
 }

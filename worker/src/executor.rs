@@ -19,8 +19,7 @@ const STOP_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Executor {
     workshop: Arc<Workshop>,
-    coordinator: WorkersClient<Channel>,
-    outbox: mpsc::Sender<ToCoordinator>,
+    link: Option<(WorkersClient<Channel>, mpsc::Sender<ToCoordinator>)>,
     attempts: HashMap<AttemptId, Held>,
 }
 
@@ -31,23 +30,34 @@ struct Held {
 }
 
 impl Executor {
-    pub fn new(
-        workshop: Arc<Workshop>,
-        coordinator: WorkersClient<Channel>,
-        outbox: mpsc::Sender<ToCoordinator>,
-    ) -> Self {
-        Self { workshop, coordinator, outbox, attempts: HashMap::new() }
+    pub fn new(workshop: Arc<Workshop>) -> Self {
+        Self { workshop, link: None, attempts: HashMap::new() }
+    }
+
+    pub fn connect(&mut self, coordinator: WorkersClient<Channel>, outbox: mpsc::Sender<ToCoordinator>) {
+        self.link = Some((coordinator, outbox));
+    }
+
+    /// The coordinator counts this incarnation as lost, so nothing will ask for its files.
+    pub fn disconnect(&mut self) {
+        self.link = None;
+        self.attempts.drain().for_each(|(_, held)| held.progress.stop.cancel());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.attempts.is_empty()
     }
 
     pub fn follow(&mut self, order: ToWorker) {
         match order {
+            ToWorker::Dismiss => {}
             ToWorker::Start(assignment) => self.start(*assignment),
             ToWorker::Abort(attempt) => {
                 self.attempts.get(&attempt).into_iter().for_each(|held| held.progress.stop.cancel())
             }
             ToWorker::Release(job) => {
                 let of_job = self.attempts.extract_if(|attempt, _| attempt.job == job).map(|(_, held)| held).collect();
-                let outbox = self.outbox.clone();
+                let Some((_, outbox)) = self.link.clone() else { return };
                 tokio::spawn(async move {
                     stop(of_job).await;
                     outbox.send(ToCoordinator::Released(job)).await.ok();
@@ -56,11 +66,17 @@ impl Executor {
         }
     }
 
+    pub fn announce_drain(&self) {
+        let Some((_, outbox)) = self.link.clone() else { return };
+        tokio::spawn(async move { outbox.send(ToCoordinator::Draining).await });
+    }
+
     pub fn send_heartbeat(&self) {
         let running =
             self.attempts.iter().filter_map(|(attempt, held)| Some((*attempt, held.progress.while_running()?)));
         // A full outbox holds other messages, which show just as well that the worker is alive.
-        self.outbox.try_send(ToCoordinator::Heartbeat(running.collect())).ok();
+        let Some((_, outbox)) = &self.link else { return };
+        outbox.try_send(ToCoordinator::Heartbeat(running.collect())).ok();
     }
 
     pub async fn stop_everything(self) {
@@ -70,7 +86,7 @@ impl Executor {
     fn start(&mut self, Assignment { attempt, job, work }: Assignment) {
         let progress = Arc::new(Progress::default());
         let task = Task { attempt, job, workshop: self.workshop.clone(), progress: progress.clone() };
-        let (coordinator, outbox) = (self.coordinator.clone(), self.outbox.clone());
+        let Some((coordinator, outbox)) = self.link.clone() else { return };
         let life = async move {
             let outcome = task.clone().run(work, coordinator).await;
             match &outcome {

@@ -22,27 +22,39 @@ mod scratch;
 mod session;
 mod shuffle;
 mod task;
+mod whereabouts;
 
 use std::process::ExitCode;
 
 pub use args::{Args, Resources};
 pub use bson;
-use clap::Parser;
 pub use runtime::{
     check_syntax,
     native::{Emitter, Functions, JobError, Values},
 };
 pub use session::{Config, Worker};
-use shardmill_common::{Result, process};
+use shardmill_common::{
+    Result,
+    process::{self, Interrupt},
+};
+use tokio_util::sync::CancellationToken;
 
 /// Runs a worker that takes the flags of `shardmill worker`. Call it as the whole of `main`.
 pub fn main(functions: Functions) -> ExitCode {
-    process::main("info", serve(Args::parse(), functions))
+    process::main("info", serve(process::parse_arguments(std::env::args_os()), functions))
 }
 
-/// Runs a worker until it is interrupted, or turned away by its coordinator.
+/// Runs a worker until it is interrupted, drained by SIGTERM, or turned away by its coordinator.
 pub async fn serve(args: Args, functions: Functions) -> Result<ExitCode> {
     let mut interrupts = process::Interrupts::catch()?;
+    let (drain_wait, drain) = (args.drain_wait, CancellationToken::new());
     let worker = Worker::start(args.into_config(functions)?).await?;
-    worker.run_until(interrupts.next()).await.map(|()| ExitCode::SUCCESS)
+    let stop = async {
+        if interrupts.next().await == Interrupt::Terminate {
+            tracing::info!("draining; another signal stops the worker at once");
+            drain.cancel();
+            tokio::time::timeout(drain_wait, interrupts.next()).await.ok();
+        }
+    };
+    worker.run_until(&drain, stop).await.map(|()| ExitCode::SUCCESS)
 }

@@ -3,10 +3,10 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use shardmill_common::{
-    FailureKind, Result,
+    Failure, FailureKind, Result,
     host::Host,
-    protocol::{self, Registration, ToCoordinator},
-    rpc::{self, Channel, MAX_MESSAGE_BYTES, Token},
+    protocol::{self, Registration, ToCoordinator, ToWorker},
+    rpc::{self, Listener, MAX_MESSAGE_BYTES, Trust},
 };
 use shardmill_connectors::{Connectors, FileAccess};
 use shardmill_proto::{shuffle_server::ShuffleServer, workers_client::WorkersClient};
@@ -15,6 +15,8 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tokio_util::sync::CancellationToken;
+use tonic_health::{ServingStatus, server::HealthReporter};
 use tracing::{info, warn};
 
 use crate::{
@@ -24,49 +26,57 @@ use crate::{
     scratch::Scratch,
     shuffle::{Peers, ShuffleService},
     task::Workshop,
+    whereabouts::Whereabouts,
 };
 
 /// Heartbeats carry progress, so they come often enough to move a progress bar.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+/// A new leader waits only briefly for workers that have outputs.
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+const ANSWER_WAIT: Duration = Duration::from_secs(6);
 const OUTBOX_MESSAGES: usize = 256;
 
 pub struct Config {
     pub coordinators: Vec<String>,
     pub listen: SocketAddr,
-    /// Allows listening beyond loopback.
-    pub insecure: bool,
+    pub advertise: Option<String>,
     pub host: Option<String>,
     pub resources: Resources,
     pub files: FileAccess,
-    pub token: Token,
+    pub trust: Trust,
     pub functions: Functions,
 }
 
 pub struct Worker {
+    /// Its host and address are filled in for each coordinator.
     pub registration: Registration,
-    coordinators: Vec<(String, Channel)>,
+    coordinators: Vec<String>,
+    trust: Trust,
+    whereabouts: Whereabouts,
     workshop: Arc<Workshop>,
+    health: HealthReporter,
     _server: JoinSet<()>,
+}
+
+/// How a stream that a coordinator had accepted came to an end.
+enum Parting {
+    Dismissed,
+    Cut,
 }
 
 impl Worker {
     /// Checks the configuration and starts serving files. It takes no work until it is run.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { coordinators, listen, insecure, host, resources, files, token, functions } = config;
-        let channel = |url: String| rpc::channel(&url, &token).map(|channel| (url, channel));
-        let coordinators = coordinators.into_iter().map(channel).collect::<Result<_>>()?;
+        let Config { coordinators, listen, advertise, host, resources, files, trust, functions } = config;
+        coordinators.iter().chain(&advertise).try_for_each(|url| trust.endpoint(url).map(drop))?;
         let (budget, scratch) = (Budget::new(&resources)?, Arc::new(Scratch::create(resources.dir.as_deref())?));
-        let (incoming, address) = rpc::listen(listen, insecure)?;
-        let host = identify(host, address).await;
+        let Listener { mut server, incoming, address } = trust.listen(listen)?;
         let registration = Registration {
-            address: if address.ip().is_unspecified() {
-                format!("{}:{}", host.name, address.port())
-            } else {
-                address.to_string()
-            },
-            host,
+            host: Host::named(""),
+            address: String::new(),
+            serves_tls: trust.serves_tls(),
+            is_draining: false,
             slots: budget.slots,
             memory_bytes: budget.total_bytes,
             mappers: functions.mapper_names(),
@@ -74,96 +84,102 @@ impl Worker {
             reads_files: !matches!(files, FileAccess::None),
         };
 
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health.set_service_status("", ServingStatus::NotServing).await;
+        let shuffle = trust.token.guard(ShuffleServer::new(ShuffleService(scratch.clone())));
+        let serving = server.add_service(health_service).add_service(shuffle).serve_with_incoming(incoming);
         let mut server = JoinSet::new();
-        let serving = rpc::server().add_service(token.guard(ShuffleServer::new(ShuffleService(scratch.clone()))));
-        server.spawn(async move {
-            if let Err(error) = serving.serve_with_incoming(incoming).await {
-                tracing::error!(%error, "the shuffle server stopped");
-            }
-        });
-        let workshop = Workshop {
+        server.spawn(async move { serving.await.unwrap_or_else(|error| warn!(%error, "the shuffle server stopped")) });
+        let workshop = Arc::new(Workshop {
             connectors: Connectors { files, ..Connectors::default() },
-            peers: Peers::new(token),
+            peers: Peers::new(trust.clone()),
             slots: Semaphore::new(budget.slots as usize),
             copies: Semaphore::new(budget.slots as usize),
             functions,
             scratch,
             budget,
-        };
-        Ok(Self { registration, coordinators, workshop: Arc::new(workshop), _server: server })
+        });
+        let whereabouts = Whereabouts { listening: address, advertise, host };
+        Ok(Self { registration, coordinators, trust, whereabouts, workshop, health, _server: server })
     }
 
-    /// Works for whichever coordinator answers, until `stop`. It fails only if one turns it away.
-    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let mut stop = std::pin::pin!(stop);
-        let mut delay = FIRST_RETRY;
-        for (url, channel) in self.coordinators.iter().cycle() {
-            let client = WorkersClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-            let (outbox, reports) = mpsc::channel(OUTBOX_MESSAGES);
-            let mut executor = Executor::new(self.workshop.clone(), client.clone(), outbox);
-            let ended = tokio::select! {
-                ended = self.attend(url, client, reports, &mut executor, &mut delay) => Some(ended),
-                () = &mut stop => None,
-            };
-            // The coordinator counts this incarnation as lost, so nothing will ask for its files.
-            executor.stop_everything().await;
-            match ended {
-                None => break,
-                Some(Err(failure)) if failure.kind == FailureKind::Settings => {
-                    return Err(failure.during(format_args!("the coordinator at {url} turned this worker away")));
+    /// Works for whichever coordinator answers, until `stop` or the end of a `drain`.
+    /// It fails only if a coordinator turns it away.
+    pub async fn run_until(self, drain: &CancellationToken, stop: impl Future<Output = ()>) -> Result<()> {
+        let mut executor = Executor::new(self.workshop.clone());
+        let ended = tokio::select! {
+            ended = self.work(&mut executor, drain) => ended,
+            () = stop => Ok(()),
+        };
+        executor.stop_everything().await;
+        ended
+    }
+
+    async fn work(&self, executor: &mut Executor, drain: &CancellationToken) -> Result<()> {
+        let (mut delay, mut complaints) = (FIRST_RETRY, vec![String::new(); self.coordinators.len()]);
+        loop {
+            for (url, complaint) in self.coordinators.iter().zip(&mut complaints) {
+                let parting = self.attend(url, executor, drain).await;
+                self.health.set_service_status("", ServingStatus::NotServing).await;
+                executor.disconnect();
+                match parting {
+                    Ok(Parting::Dismissed) => return Ok(()),
+                    Ok(Parting::Cut) => {
+                        warn!(coordinator = url, "the connection was lost");
+                        (delay, *complaint) = (FIRST_RETRY, String::new());
+                    }
+                    Err(failure) if failure.kind == FailureKind::Settings => {
+                        return Err(failure.during(format_args!("the coordinator at {url} turned this worker away")));
+                    }
+                    Err(failure) if failure.message != *complaint => {
+                        complaint.clone_from(&failure.message);
+                        warn!(cause = %rpc::unanswered(url, failure), "not connected; trying until it answers");
+                    }
+                    Err(_) => {}
                 }
-                Some(ended) if delay < SLOWEST_RETRY => {
-                    let cause = ended.err().map(|failure| failure.message);
-                    warn!(coordinator = url, cause, "not connected; trying again until it answers");
-                }
-                Some(_) => {}
             }
-            if tokio::time::timeout(delay, &mut stop).await.is_ok() {
-                break;
+            if drain.is_cancelled() && executor.is_empty() {
+                return Ok(());
             }
-            delay = (delay * 3).min(SLOWEST_RETRY);
+            tokio::time::sleep(delay).await;
+            delay = (delay * 2).min(SLOWEST_RETRY);
         }
-        Ok(())
     }
 
     /// Registers, and then follows orders until the stream ends.
-    async fn attend(
-        &self,
-        url: &str,
-        mut client: WorkersClient<Channel>,
-        reports: mpsc::Receiver<ToCoordinator>,
-        executor: &mut Executor,
-        retry_delay: &mut Duration,
-    ) -> Result<()> {
-        let messages =
-            tokio_stream::once(ToCoordinator::Register(self.registration.clone())).chain(ReceiverStream::new(reports));
-        let frames =
-            messages.map_while(|message| protocol::to_frame(&message).inspect_err(|failure| warn!(%failure)).ok());
-        let mut orders = client.attach(frames).await?.into_inner();
-        *retry_delay = FIRST_RETRY;
-        let Registration { host, address, slots, .. } = &self.registration;
+    async fn attend(&self, url: &str, executor: &mut Executor, drain: &CancellationToken) -> Result<Parting> {
+        let host = self.whereabouts.host().await;
+        let address = self.whereabouts.address(&host, self.trust.endpoint(url)?.uri()).await;
+        let mut is_draining = drain.is_cancelled();
+        let registration = Registration { host, address, is_draining, ..self.registration.clone() };
+
+        let mut client = WorkersClient::new(self.trust.channel(url)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let (outbox, reports) = mpsc::channel(OUTBOX_MESSAGES);
+        executor.connect(client.clone(), outbox);
+        let first = tokio_stream::once(ToCoordinator::Register(registration.clone()));
+        let encode = |message| protocol::to_frame(&message).inspect_err(|failure| warn!(%failure)).ok();
+        let attaching = client.attach(first.chain(ReceiverStream::new(reports)).map_while(encode));
+        let answer = tokio::time::timeout(ANSWER_WAIT, attaching).await;
+        let mut orders = answer.map_err(|_| Failure::unavailable("the connection timed out"))??.into_inner();
+        let Registration { host, address, slots, .. } = registration;
         info!(coordinator = url, host = host.name, address, slots, "registered");
+        self.health.set_service_status("", ServingStatus::Serving).await;
 
         let mut heartbeats = tokio::time::interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                order = orders.message() => match order? {
-                    Some(frame) => executor.follow(protocol::from_frame(&frame)?),
-                    None => return Ok(()),
+                order = orders.message() => match order.ok().flatten().as_ref().map(protocol::from_frame).transpose()? {
+                    Some(ToWorker::Dismiss) => return Ok(Parting::Dismissed),
+                    Some(order) => executor.follow(order),
+                    None => return Ok(Parting::Cut),
                 },
                 _ = heartbeats.tick() => executor.send_heartbeat(),
+                () = drain.cancelled(), if !is_draining => {
+                    is_draining = true;
+                    executor.announce_drain();
+                }
             }
         }
     }
-}
-
-/// The host that this worker counts as being on.
-async fn identify(given: Option<String>, listening: SocketAddr) -> Host {
-    if let Some(name) = given {
-        return Host::resolve(&name).await;
-    }
-    let mut host = Host::resolve(&gethostname::gethostname().to_string_lossy()).await;
-    host.addresses.extend(Some(listening.ip()).filter(|address| !address.is_unspecified()));
-    host
 }

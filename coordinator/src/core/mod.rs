@@ -84,6 +84,12 @@ impl Core {
                 for worker in turn.pool.silent_since(now.saturating_sub(SILENCE_LIMIT)) {
                     lose(worker, runs, turn);
                 }
+                for worker in turn.pool.draining() {
+                    if !runs.values().any(|run| run.needs(worker)) {
+                        turn.send(worker, ToWorker::Dismiss);
+                        lose(worker, runs, turn);
+                    }
+                }
             }
         }
         runs.values_mut().for_each(|run| run.advance(turn));
@@ -153,6 +159,10 @@ fn hear(worker: WorkerId, message: ToCoordinator, runs: &mut BTreeMap<JobId, Run
         }
         ToCoordinator::Finished(attempt, outcome) => {
             with_run(runs, attempt.job, |run| run.attempt_ended(attempt, outcome, turn))
+        }
+        ToCoordinator::Draining => {
+            turn.pool.drain(worker);
+            runs.values_mut().for_each(|run| run.pass_over(worker));
         }
         ToCoordinator::Released(job) => with_run(runs, job, |run| run.released_by(worker)),
     }

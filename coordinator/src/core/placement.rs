@@ -22,7 +22,7 @@ const FAILURES_BEFORE_REROUTING: u64 = 2;
 impl Run {
     /// Notes what a worker that has joined can do for this job.
     pub fn consider_worker(&mut self, id: WorkerId, pool: &Pool) {
-        let Some(worker) = pool.get(id).filter(|worker| worker.lacks(&self.job).is_none()) else { return };
+        let Some(worker) = pool.get(id).filter(|worker| self.can_use(worker)) else { return };
         self.capable.insert(id);
         let Some(plan) = &self.plan else { return };
         for stage in self.stages.iter_mut().filter(|stage| matches!(stage.kind, StageKind::Map { .. })) {
@@ -31,6 +31,18 @@ impl Run {
                     queue.local_workers.insert(id);
                 }
             }
+        }
+    }
+
+    fn can_use(&self, worker: &Registration) -> bool {
+        !worker.is_draining && worker.lacks(&self.job).is_none()
+    }
+
+    /// Gives a worker no more of this job's tasks.
+    pub fn pass_over(&mut self, worker: WorkerId) {
+        self.capable.remove(&worker);
+        for queue in self.stages.iter_mut().flat_map(|stage| &mut stage.queues) {
+            queue.local_workers.remove(&worker);
         }
     }
 
@@ -134,8 +146,8 @@ impl Run {
         for output in maps.filter_map(|task| task.state().output()) {
             by_worker.entry(output.worker).or_default().push(output.attempt);
         }
-        let address = |holder| pool.get(holder).filter(|_| holder != reducer).map(|worker| worker.address.clone());
-        by_worker.into_iter().map(|(holder, attempts)| PeerOutputs { address: address(holder), attempts }).collect()
+        let url = |holder| pool.get(holder).filter(|_| holder != reducer).map(Registration::url);
+        by_worker.into_iter().map(|(holder, attempts)| PeerOutputs { url: url(holder), attempts }).collect()
     }
 
     /// The mongos on the worker's host, if the target is certainly in the cluster whose routers are known.

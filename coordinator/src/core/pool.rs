@@ -50,6 +50,14 @@ impl Pool {
         self.iter().filter(|(_, worker)| worker.last_heard < time).map(|(id, _)| id).collect()
     }
 
+    pub fn drain(&mut self, id: WorkerId) {
+        self.workers.get_mut(&id).into_iter().for_each(|worker| worker.registration.is_draining = true);
+    }
+
+    pub fn draining(&self) -> Vec<WorkerId> {
+        self.iter().filter(|(_, worker)| worker.registration.is_draining).map(|(id, _)| id).collect()
+    }
+
     pub fn has_free_slot(&self) -> bool {
         !self.idle.is_empty()
     }
@@ -73,8 +81,19 @@ impl Pool {
 
 impl Worker {
     pub fn status(&self, id: WorkerId) -> WorkerStatus {
-        let Registration { host, address, slots, memory_bytes, mappers, reducers, .. } = self.registration.clone();
+        let Registration { host, address, slots, memory_bytes, mappers, reducers, is_draining, .. } =
+            self.registration.clone();
         let busy_slots = slots.saturating_sub(self.free_slots);
-        WorkerStatus { worker_id: id.0, host: host.name, address, slots, busy_slots, memory_bytes, mappers, reducers }
+        WorkerStatus {
+            worker_id: id.0,
+            host: host.name,
+            address,
+            slots,
+            busy_slots,
+            memory_bytes,
+            mappers,
+            reducers,
+            draining: is_draining,
+        }
     }
 }

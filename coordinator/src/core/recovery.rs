@@ -110,24 +110,30 @@ impl Run {
     }
 
     pub fn worker_lost(&mut self, worker: WorkerId, turn: &mut Turn) {
-        self.capable.remove(&worker);
+        self.pass_over(worker);
         self.holders.remove(&worker);
-        for queue in self.stages.iter_mut().flat_map(|stage| &mut stage.queues) {
-            queue.local_workers.remove(&worker);
-        }
         for id in self.task_ids() {
-            let stage = &self.stages[id.stage];
-            let was_there = match stage.tasks[id.index].state() {
-                State::Running(attempt) => attempt.worker == worker,
-                State::Done(_) if stage.kind == StageKind::Inspect => false,
-                State::Done(output) | State::Granting(output) | State::Copying(output, _) => output.worker == worker,
-                State::Waiting | State::Lost(_) | State::Staged(..) => false,
-            };
-            if was_there && matches!(self.phase, Phase::Working) {
+            if self.depends_on(id, worker) {
                 self.lose_output(id, "its worker was lost", turn);
             }
         }
         self.rerun_needed_outputs(turn);
+    }
+
+    /// Whether the loss of `worker` could cost this job any work.
+    pub fn needs(&self, worker: WorkerId) -> bool {
+        self.holders.contains(&worker) && self.task_ids().into_iter().any(|id| self.depends_on(id, worker))
+    }
+
+    fn depends_on(&self, id: TaskId, worker: WorkerId) -> bool {
+        let stage = &self.stages[id.stage];
+        let is_there = match stage.tasks[id.index].state() {
+            State::Running(attempt) => attempt.worker == worker,
+            State::Done(_) if stage.kind == StageKind::Inspect => false,
+            State::Done(output) | State::Granting(output) | State::Copying(output, _) => output.worker == worker,
+            State::Waiting | State::Lost(_) | State::Staged(..) => false,
+        };
+        is_there && matches!(self.phase, Phase::Working)
     }
 
     fn lose_output(&mut self, id: TaskId, cause: &str, turn: &mut Turn) {

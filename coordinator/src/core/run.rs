@@ -71,7 +71,7 @@ impl Run {
     pub fn new(id: JobId, job: Arc<Job>, turn: &mut Turn) -> Self {
         turn.effects.push(Effect::Persist(Decision::Accept(id)));
         let has_target = job.output.is_some();
-        Self {
+        let mut run = Self {
             id,
             submitted: turn.now,
             phase: Phase::Planning,
@@ -86,12 +86,7 @@ impl Run {
             staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(None) },
             lease: if has_target { Awaited::NotAsked } else { Awaited::Ready(()) },
             sealed: Vec::new(),
-            capable: turn
-                .pool
-                .iter()
-                .filter(|(_, worker)| worker.registration.lacks(&job).is_none())
-                .map(|(id, _)| id)
-                .collect(),
+            capable: BTreeSet::new(),
             holders: BTreeSet::new(),
             slots_held: 0,
             attempts: 0,
@@ -99,7 +94,9 @@ impl Run {
             warnings: Vec::new(),
             timeline: vec![("plan", turn.now)],
             job,
-        }
+        };
+        turn.pool.iter().for_each(|(worker, _)| run.consider_worker(worker, turn.pool));
+        run
     }
 
     pub fn act_on(&mut self, decision: Decision, turn: &mut Turn) {

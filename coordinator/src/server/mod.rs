@@ -7,7 +7,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use shardmill_common::{
     Failure, MIB, Result,
-    rpc::{self, MAX_MESSAGE_BYTES, Token},
+    rpc::{Listener, MAX_MESSAGE_BYTES, Trust},
 };
 use shardmill_connectors::{Connectors, FileAccess};
 use shardmill_proto::{DESCRIPTORS, jobs_server::JobsServer, workers_server::WorkersServer};
@@ -25,9 +25,7 @@ const STOP_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Config {
     pub listen: SocketAddr,
-    /// Allows listening beyond loopback.
-    pub insecure: bool,
-    pub token: Token,
+    pub trust: Trust,
     pub files: FileAccess,
 }
 
@@ -39,8 +37,8 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub async fn start(Config { listen, insecure, token, files }: Config) -> Result<Self> {
-        let (incoming, address) = rpc::listen(listen, insecure)?;
+    pub async fn start(Config { listen, trust, files }: Config) -> Result<Self> {
+        let (Listener { mut server, incoming, address }, token) = (trust.listen(listen)?, trust.token);
         let driver = Driver::new(Connectors { files, ..Connectors::default() });
 
         let (reporter, health) = tonic_health::server::health_reporter();
@@ -50,7 +48,7 @@ impl Coordinator {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let server = rpc::server()
+        let server = server
             .add_service(health)
             .add_service(token.guard(reflection().build_v1().map_err(Failure::internal)?))
             .add_service(token.guard(reflection().build_v1alpha().map_err(Failure::internal)?))

@@ -20,12 +20,17 @@ impl Workers for Driver {
     type AttachStream = ReceiverStream<Result<Frame, Status>>;
 
     async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::AttachStream>, Status> {
+        let (own, peer) = (request.local_addr().map(|it| it.ip()), request.remote_addr().map(|it| it.ip()));
+        let is_on_this_machine = own == peer || peer.is_some_and(|peer| peer.to_canonical().is_loopback());
         let mut frames = request.into_inner();
         let unregistered = || Status::invalid_argument("a worker must register first");
         let first = tokio::time::timeout(REGISTRATION_WAIT, frames.message()).await.map_err(|_| unregistered())??;
-        let ToCoordinator::Register(registration) = protocol::from_frame(&first.ok_or_else(unregistered)?)? else {
+        let ToCoordinator::Register(mut registration) = protocol::from_frame(&first.ok_or_else(unregistered)?)? else {
             return Err(unregistered());
         };
+        if !is_on_this_machine {
+            registration.host = registration.host.seen_from_afar();
+        }
         let (worker, messages) = Driver::attach(self, registration);
         let driver = self.clone();
         tokio::spawn(async move {

@@ -22,9 +22,11 @@ fn write(scratch: &Scratch, emitted: &[(i32, String)], partitions: u32, memory_b
     let mut runtime = Functions::builtin().load("wordcount", None, &BTreeMap::new()).unwrap();
     let (mut sorter, mut pairs) = (Sorter::new(scratch, partitions, memory_bytes, None), Pairs::default());
     for (key, value) in emitted {
-        let write =
-            |out: &mut Vec<u8>| [RawBsonRef::Int32(*key), value.as_str().into()].map(|it| datum::write(it, out));
-        pairs.push(|out| Result::<_>::Ok(write(out)).map(drop)).unwrap();
+        let write = |out: &mut Vec<u8>| {
+            [RawBsonRef::Int32(*key), value.as_str().into()].into_iter().for_each(|it| datum::write(it, out));
+            Result::<_>::Ok(())
+        };
+        pairs.push(write).unwrap();
     }
     sorter.add(&pairs, &mut runtime).unwrap();
     sorter.finish(&mut runtime, &scratch.output_of(ATTEMPT), || Ok(())).unwrap()

@@ -13,7 +13,7 @@ use shardmill_common::{
     Failure, MIB, Result,
     ids::AttemptId,
     protocol::PeerOutputs,
-    rpc::{self, Channel, Token},
+    rpc::{Channel, Trust},
 };
 use shardmill_proto::{FetchChunk, FetchRequest, shuffle_client::ShuffleClient, shuffle_server::Shuffle};
 use tempfile::TempPath;
@@ -64,7 +64,7 @@ fn send(segment: Segment, chunks: &mpsc::Sender<Result<FetchChunk, Status>>) -> 
 
 /// One channel to each peer, since a connection for each fetch would use up the ports.
 pub struct Peers {
-    token: Token,
+    trust: Trust,
     channels: Mutex<HashMap<String, Channel>>,
 }
 
@@ -76,8 +76,8 @@ pub struct Fetched {
 }
 
 impl Peers {
-    pub fn new(token: Token) -> Self {
-        Self { token, channels: Mutex::default() }
+    pub fn new(trust: Trust) -> Self {
+        Self { trust, channels: Mutex::default() }
     }
 
     pub async fn fetch(&self, scratch: &Arc<Scratch>, partition: u32, inputs: &[PeerOutputs]) -> Result<Fetched> {
@@ -91,7 +91,7 @@ impl Peers {
     }
 
     async fn fetch_from(&self, scratch: &Arc<Scratch>, partition: u32, peer: &PeerOutputs) -> Result<Fetched> {
-        let Some(address) = &peer.address else {
+        let Some(address) = &peer.url else {
             let (scratch, attempts) = (scratch.clone(), peer.attempts.clone());
             let find = move || {
                 attempts
@@ -112,7 +112,7 @@ impl Peers {
         let (file, path) = scratch.new_file()?.into_parts();
         let (mut file, mut segments, mut end) = (tokio::fs::File::from_std(file), Vec::new(), 0);
         for attempt in &peer.attempts {
-            let chunks = reply.as_mut().map_err(|status| lost(attempt, status.message()))?;
+            let chunks = reply.as_mut().map_err(|status| lost(attempt, &Failure::from(status.clone()).message))?;
             let start = end;
             loop {
                 let chunk = chunks.message().await.map_err(|status| lost(attempt, status.message()))?;
@@ -143,6 +143,6 @@ impl Peers {
         if channels.len() >= KEPT_CHANNELS {
             channels.clear();
         }
-        Ok(channels.entry(address.into()).or_insert(rpc::channel(address, &self.token)?).clone())
+        Ok(channels.entry(address.into()).or_insert(self.trust.channel(address)?).clone())
     }
 }

@@ -8,7 +8,7 @@ use crate::mongo::{
     catalog,
     cluster::Sharding,
     connection::Connection,
-    error::{DbResult, NAMESPACE_NOT_FOUND},
+    error::{DbResult, NAMESPACE_NOT_FOUND, retrying},
 };
 
 /// Moving even an empty chunk takes a tenth of a second. Beyond this many, the balancer does better.
@@ -111,7 +111,9 @@ async fn shard_like(connection: &Connection, name: &str, target: &Sharding) -> D
         let ends =
             ranges.iter().skip(1).map(|next| &next.bounds.min).chain(target.chunks.last().map(|last| &last.bounds.max));
         for (chunk, end) in ranges.iter().zip(ends) {
-            admin.write(doc! {"moveChunk": &namespace, "bounds": [&chunk.bounds.min, end], "to": &chunk.shard}).await?;
+            // A shard takes part in one migration at a time, and the balancer may be using it.
+            let migrate = doc! {"moveChunk": &namespace, "bounds": [&chunk.bounds.min, end], "to": &chunk.shard};
+            retrying(|| admin.write(migrate.clone())).await?;
         }
         DbResult::Ok(())
     };

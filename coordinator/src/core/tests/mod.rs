@@ -61,6 +61,8 @@ fn registration(host: &str, slots: u32) -> Registration {
     Registration {
         host: Host::named(host),
         address: format!("{host}:7071"),
+        serves_tls: false,
+        is_draining: false,
         slots,
         memory_bytes: 0,
         mappers: vec!["map".into()],

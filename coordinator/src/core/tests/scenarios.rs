@@ -61,7 +61,7 @@ impl Story {
                 return Some(Event::Heard(worker, ToCoordinator::Released(job)));
             }
             Effect::Disconnect(worker) => self.running.retain(|(other, _)| *other != worker),
-            Effect::Ended(_) => {}
+            Effect::Send(_, ToWorker::Dismiss) | Effect::Ended(_) => {}
         }
         None
     }
@@ -211,6 +211,19 @@ fn a_late_report_from_a_lost_worker_changes_nothing() {
     assert_eq!(story.receipt().input_documents, 0);
     let receipt = story.finish_the_rest();
     assert_eq!((receipt.input_documents, receipt.retries), (20, 1));
+}
+
+#[test]
+fn a_draining_worker_finishes_its_task_and_stays_while_its_output_is_needed() {
+    let mut story = Story::new(&["a", "b"], &[("a", 1), ("b", 2)], &[]);
+    story.happen(Event::Heard(story.worker("b"), ToCoordinator::Draining));
+    story.finish(&["b: map 1", "a: map 0", "a: map 2", "a: reduce 0"]);
+    story.pass(100, &[]);
+    assert_eq!(story.core.workers().len(), 2);
+
+    assert_eq!(story.finish_the_rest().retries, 0);
+    story.pass(100, &[]);
+    assert_eq!(story.core.workers().len(), 1);
 }
 
 /// One reducer is staged, when the worker with the other reducer and one map's output is lost.

@@ -47,7 +47,7 @@ impl World {
                     self.events.push(Event::Heard(worker, ToCoordinator::Released(job)))
                 }
                 Effect::Disconnect(worker) => drop(self.alive.remove(&worker)),
-                Effect::Ended(_) => {}
+                Effect::Send(_, ToWorker::Dismiss) | Effect::Ended(_) => {}
             }
         }
     }

@@ -1,0 +1,71 @@
+//! The secret that every gRPC call carries.
+
+use subtle::ConstantTimeEq;
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+};
+
+use crate::{Failure, Result};
+
+const TOKEN_VARIABLE: &str = "SHARDMILL_TOKEN";
+
+/// The secret that a cluster's processes share, if they have one.
+#[derive(Clone, Default)]
+pub struct Token(Option<AsciiMetadataValue>);
+
+impl Token {
+    pub fn from_environment() -> Result<Self> {
+        let secret = std::env::var_os(TOKEN_VARIABLE).unwrap_or_default();
+        Self::new(secret.to_string_lossy().trim())
+    }
+
+    pub fn random() -> Result<Self> {
+        Self::new(&uuid::Uuid::new_v4().to_string())
+    }
+
+    fn new(secret: &str) -> Result<Self> {
+        if secret.is_empty() {
+            return Ok(Self(None));
+        }
+        let header = format!("Bearer {secret}").parse();
+        header
+            .map(|header| Self(Some(header)))
+            .map_err(|_| Failure::settings(format!("{TOKEN_VARIABLE} must be printable text")))
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// For a server: refuses calls that lack the token.
+    pub fn guard<S>(&self, service: S) -> InterceptedService<S, Check> {
+        InterceptedService::new(service, Check(self.clone()))
+    }
+}
+
+/// For a client: sends the token with every call.
+impl Interceptor for Token {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Clone)]
+pub struct Check(Token);
+
+impl Interceptor for Check {
+    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
+        let given = request.metadata().get("authorization").map_or(&[][..], |header| header.as_bytes());
+        match &self.0.0 {
+            Some(expected) if !bool::from(expected.as_bytes().ct_eq(given)) => {
+                Err(Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}")))
+            }
+            _ => Ok(request),
+        }
+    }
+}
