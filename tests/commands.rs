@@ -55,7 +55,7 @@ fn ctrl_c_cancels_the_job_and_cleans_up() {
     let db = Db::sharded();
     let running =
         slowly_by_number().from(&db.collection("in").in_halves(50_000)).to(&db.collection("out"), "merge").start();
-    eventually("staging", || (db.names().len() > 1).then_some(()));
+    eventually("staging", || db.has_staging().then_some(()));
     running.signal("INT");
     assert_eq!(running.wait().failed(1, &["is unchanged"]).json()["state"], "cancelled");
     assert_eq!(db.names(), ["in"]);

@@ -5,6 +5,7 @@
 mod bad_input;
 mod collections;
 mod commands;
+mod faults;
 mod hosts;
 mod job_code;
 mod key_order;

@@ -2,10 +2,6 @@
 
 use crate::support::*;
 
-fn zeros(target: Collection, count: i32) -> Collection {
-    target.insert((0..count).map(|n| doc! {"_id": n, "value": 0}))
-}
-
 #[test]
 fn jobs_that_reduce_into_one_target_take_turns() {
     for db in Db::on_every_deployment() {
@@ -22,9 +18,9 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
     std::thread::scope(|scope| {
         for db in [Db::standalone(), Db::sharded()] {
             scope.spawn(move || {
-                let (source, target) = (db.collection("in").numbered(3000), zeros(db.collection("out"), 3000));
+                let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
                 let killed = by_number().set("mongo.output.batch.size=2").from(&source).to(&target, "reduce").start();
-                eventually("publishing to begin", || (target.count(doc! {"value": 1}) > 0).then_some(()));
+                target.await_publishing();
                 drop(killed);
                 assert!(target.count(doc! {"value": 0}) > 0);
 
@@ -44,9 +40,9 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
 #[test]
 fn a_job_that_wakes_after_losing_its_lease_writes_nothing_more() {
     let db = Db::replica_set();
-    let (source, target) = (db.collection("in").numbered(3000), zeros(db.collection("out"), 3000));
+    let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
     let frozen = by_number().set("mongo.output.batch.size=2").from(&source).to(&target, "merge").start();
-    eventually("publishing to begin", || (target.count(doc! {"value": 1}) > 0).then_some(()));
+    target.await_publishing();
     frozen.signal("STOP");
     summing("emit(this.n, 5);").from(&source).to(&target, "merge").run();
     frozen.signal("CONT");
@@ -61,10 +57,10 @@ fn writes_that_are_applied_but_reported_failed_count_once() {
     for (command, mode) in
         [("insert", "reduce"), ("commitTransaction", "reduce"), ("update", "reduce"), ("renameCollection", "replace")]
     {
-        let target = zeros(db.collection(command), 2000);
+        let target = db.collection(command).zeros(2000);
         let fault = doc! {"failCommands": [command], "appName": "faulty", "writeConcernError": {"code": 91, "errmsg": "shutting down"}};
         let job = by_number().from(&source).flag("--output", &format!("{}?appName=faulty", target.uri()));
-        db.failing(&CLUSTER.routers[..1], 3, fault, || job.set(&format!("mongo.output.mode={mode}")).run());
+        db.failing(&CLUSTER.routers, 3, fault, || job.set(&format!("mongo.output.mode={mode}")).run());
         assert_each_once(&target.rows(), 0..2000);
     }
 }

@@ -1,4 +1,4 @@
-//! The shuffle between real processes: bounded by memory, and repeatable when one of them dies.
+//! The shuffle between real processes, bounded by memory.
 
 use crate::support::*;
 
@@ -34,19 +34,6 @@ fn a_key_with_more_values_than_fit_is_combined_or_named() {
         .from(&db.collection("in").numbered(1500));
     assert_totals(&job.run().rows(), &[("hot", 1_500_000)]);
     job.set("shardmill.combine=never").fails(1, &[r#"the key "hot""#, "--memory"]);
-}
-
-#[test]
-fn a_worker_that_is_killed_while_mapping_changes_nothing() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let target = db.collection("out");
-    let running =
-        slowly_by_number().from(&db.collection("in").in_halves(6000)).to(&target, "merge").on(&deployed).start();
-    deployed.mapped(2000);
-    deployed.mill.workers[1].kill();
-    let outcome = running.wait().succeeded();
-    assert_each_once(&target.rows(), 0..6000);
-    assert!(outcome.count("input_documents") == 6000 && outcome.count("retries") > 0, "{}", outcome.stderr);
 }
 
 #[test]

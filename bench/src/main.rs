@@ -6,6 +6,7 @@ mod contenders;
 mod data;
 mod meter;
 mod report;
+mod scheduler;
 mod workloads;
 
 use std::{
@@ -36,6 +37,9 @@ struct Args {
     /// Multiplies the number of documents
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Times the coordinator's core instead, on a million splits and a thousand workers
+    #[arg(long)]
+    scheduler: bool,
 }
 
 fn main() -> ExitCode {
@@ -46,6 +50,10 @@ fn main() -> ExitCode {
 }
 
 async fn bench(args: Args) -> Result<ExitCode> {
+    if args.scheduler {
+        println!("{}", scheduler::measure()?);
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut workloads = workloads::all();
     if let Some(unknown) = args.jobs.iter().find(|name| workloads.iter().all(|workload| workload.name != *name)) {
         return Err(Failure::settings(format!("there is no job named {unknown}; see --help")));

@@ -69,6 +69,9 @@ pub struct JobArgs {
     /// mongodb://host/database.collection [default: standard output]
     #[arg(long, value_name = "URI", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub output: Option<String>,
+    /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its receipt
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub id: Option<String>,
     /// End standard output with the receipt, or print the plan, as one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -85,6 +88,9 @@ pub struct JobArgs {
 pub struct CoordinatorArgs {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
     pub listen: SocketAddr,
+    /// mongodb://host/database, where jobs outlive this process. Of coordinators that share one, all but one stand by
+    #[arg(long, value_name = "URI")]
+    pub state: Option<String>,
     /// The folder under which jobs may read files
     #[arg(long, value_name = "DIR")]
     pub file_root: Option<PathBuf>,

@@ -1,6 +1,9 @@
 //! The coordinator that a command talks to: a remote one, or one started inside this process.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
 
 use shardmill_common::{
     Failure, FailureKind, Result,
@@ -17,9 +20,14 @@ use tonic::{Response, Status};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(6);
+/// Longer than a standby needs to take over from a leader that has died.
+const ELECTION_WAIT: Duration = Duration::from_secs(12);
+const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Client {
     pub jobs: JobsClient<Channel>,
+    urls: Vec<String>,
+    trust: Trust,
     embedded: Option<Embedded>,
 }
 
@@ -51,36 +59,55 @@ pub async fn check_health(url: &str, trust: &Trust) -> Result<()> {
     }
 }
 
-impl Client {
-    /// The first of `urls` that answers.
-    pub async fn remote(urls: &[String], trust: &Trust) -> Result<Self> {
+/// The first of `urls` that leads. It looks for at least as long as `patience`, and through an election.
+async fn leader(urls: &[String], trust: &Trust, patience: Duration) -> Result<JobsClient<Channel>> {
+    let started = Instant::now();
+    loop {
         let mut problems = Vec::new();
         for url in urls {
             let mut jobs = jobs_at(url, trust)?;
             match answer(url, jobs.list_workers(ListRequest {})).await {
-                Ok(_) => return Ok(Self { jobs, embedded: None }),
+                Ok(_) => return Ok(jobs),
                 Err(failure) if failure.kind == FailureKind::Unavailable => problems.push(failure.message),
                 Err(failure) => return Err(failure),
             }
         }
-        Err(Failure::unavailable(problems.join("\n")).during("no coordinator answers"))
+        let has_standby = problems.iter().any(|problem| problem.contains(rpc::STANDING_BY));
+        if started.elapsed() >= if has_standby { patience.max(ELECTION_WAIT) } else { patience } {
+            return Err(Failure::unavailable(problems.join("\n")).during("no coordinator answers"));
+        }
+        tokio::time::sleep(RETRY_EVERY).await;
+    }
+}
+
+impl Client {
+    pub async fn remote(urls: &[String], trust: &Trust) -> Result<Self> {
+        let jobs = leader(urls, trust, Duration::ZERO).await?;
+        Ok(Self { jobs, urls: urls.into(), trust: trust.clone(), embedded: None })
+    }
+
+    pub async fn reconnect(&mut self, patience: Duration) -> Result<()> {
+        tokio::time::sleep(RETRY_EVERY).await;
+        self.jobs = leader(&self.urls, &self.trust, patience).await?;
+        Ok(())
     }
 
     /// Starts a coordinator and one worker, which talk over loopback like any others.
     pub async fn embedded(resources: Resources, job: &Job) -> Result<Self> {
         let (trust, listen) = (Trust::by_token(Token::random()?), (Ipv4Addr::LOCALHOST, 0).into());
-        let config = shardmill_coordinator::Config { listen, trust: trust.clone(), files: FileAccess::Any };
+        let config =
+            shardmill_coordinator::Config { listen, trust: trust.clone(), files: FileAccess::Any, state: None };
         let coordinator = Coordinator::start(config).await?;
         let url = coordinator.address.to_string();
         let mut jobs = jobs_at(&url, &trust)?;
         let worker = Worker::start(shardmill_worker::Config {
-            coordinators: vec![url],
+            coordinators: vec![url.clone()],
             listen,
             advertise: None,
             host: None,
             resources,
             files: FileAccess::Any,
-            trust,
+            trust: trust.clone(),
             functions: Functions::builtin(),
         })
         .await?;
@@ -101,7 +128,12 @@ impl Client {
         tokio::time::timeout(ANSWER_WAIT, registered)
             .await
             .map_err(|_| Failure::internal("the worker did not register"))??;
-        Ok(Self { jobs, embedded: Some(Embedded { _coordinator: coordinator, worker, stop_worker }) })
+        Ok(Self {
+            jobs,
+            urls: vec![url],
+            trust,
+            embedded: Some(Embedded { _coordinator: coordinator, worker, stop_worker }),
+        })
     }
 
     /// Stops an embedded worker, which deletes its folder.

@@ -16,7 +16,7 @@ use crate::args::JobArgs;
 /// A job's settings travel in one gRPC request, which may hold 4 MiB.
 const MAX_FILE_BYTES: u64 = 3 * MIB as u64;
 
-/// Later sources override earlier ones: `-conf` files, the job's file, `-D`, and then `--input` and `--output`.
+/// Later sources override earlier ones: `-conf` files, the job's file, `-D`, and then the other flags.
 pub fn settings(args: &JobArgs) -> Result<Settings> {
     let mut settings = Settings::default();
     for path in args.conf.iter().chain(&args.job) {
@@ -42,7 +42,7 @@ pub fn settings(args: &JobArgs) -> Result<Settings> {
             .ok_or_else(|| Failure::settings("-D takes key=value, with no space around the ="))?;
         set(&mut settings, name, value, Path::new(""))?;
     }
-    for (key, place) in [(keys::INPUT, &args.input), (keys::OUTPUT, &args.output)] {
+    for (key, place) in [(keys::INPUT, &args.input), (keys::OUTPUT, &args.output), (keys::ID, &args.id)] {
         place.iter().try_for_each(|place| set(&mut settings, key.name, place, Path::new("")))?;
     }
     Ok(settings)

@@ -2,6 +2,7 @@
 
 mod args;
 mod client;
+mod follow;
 mod job_file;
 mod progress;
 mod report;
@@ -68,12 +69,15 @@ async fn execute(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn coordinate(CoordinatorArgs { listen, file_root, security }: CoordinatorArgs) -> Result<()> {
+async fn coordinate(CoordinatorArgs { listen, state, file_root, security }: CoordinatorArgs) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let (trust, files) = (security.trust()?, FileAccess::from_root(file_root.as_deref())?);
-    let coordinator = Coordinator::start(Config { listen, trust, files }).await?;
+    let mut coordinator = Coordinator::start(Config { listen, trust, files, state }).await?;
     tracing::info!(address = %coordinator.address, "listening");
-    interrupts.next().await;
+    tokio::select! {
+        failure = coordinator.failure() => return Err(failure),
+        _ = interrupts.next() => {}
+    }
     tokio::select! {
         () = coordinator.stop() => {}
         _ = interrupts.next() => {}

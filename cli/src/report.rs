@@ -42,12 +42,16 @@ pub fn receipt(receipt: &Receipt) -> String {
     if receipt.retries > 0 {
         row("retries", receipt.retries.to_string());
     }
+    if receipt.speculative > 0 {
+        row("backups", format!("of {}", count(receipt.speculative, "slow task")));
+    }
+    receipt.skipped.iter().for_each(|skipped| row("skipped", skipped.error.clone()));
     if let Some(output) = receipt.output.as_ref().filter(|_| receipt.state().has_ended()) {
         row(
             "target",
             match receipt.published() {
                 Published::All => format!("{output} has the result"),
-                Published::Partial => format!("{output} has part of the result"),
+                Published::Partial => format!("{output} has at least {}", count(receipt.published_documents, "result")),
                 Published::None => format!("{output} is unchanged"),
             },
         );

@@ -7,14 +7,17 @@ use shardmill_common::{
     job::{Code, Job},
     process::{self, Interrupts},
     rpc::Channel,
+    settings::keys,
 };
 use shardmill_proto::{
-    ExplainRequest, JobRequest, Receipt, ResultsRequest, SubmitRequest, jobs_client::JobsClient, receipt::State,
+    ExplainRequest, Receipt, ResultsRequest, SubmitRequest,
+    jobs_client::JobsClient,
+    receipt::{Published, State},
 };
 use shardmill_worker::Resources;
 use tokio::io::AsyncWriteExt;
 
-use crate::{args::JobArgs, client::Client, job_file, progress::Progress, report};
+use crate::{args::JobArgs, client::Client, follow::follow, job_file, report};
 
 /// Checks all that can be checked here, and finds the coordinator.
 async fn prepare(args: &JobArgs) -> Result<(Client, HashMap<String, String>)> {
@@ -49,15 +52,18 @@ pub async fn run(args: JobArgs) -> Result<ExitCode> {
     let mut receipt = Receipt::default();
     let attempt = async {
         let (mut client, settings) = prepare(&args).await?;
-        let followed = follow(&mut client.jobs, settings, &mut receipt).await;
+        let followed = submit(&mut client, settings, &mut receipt).await;
         client.close().await;
         followed
     };
-    if let Err(failure) = attempt.await {
+    let heard_the_end = attempt.await;
+    // Only a coordinator can say what became of the target.
+    let output = receipt.output.clone().filter(|_| heard_the_end.is_ok());
+    if let Err(failure) = heard_the_end {
         receipt.set_state(State::Failed);
         (receipt.error_kind, receipt.error) = (Some(failure.kind.word().into()), Some(failure.message));
     }
-    eprintln!("{}", report::receipt(&receipt));
+    eprintln!("{}", report::receipt(&Receipt { output, ..receipt.clone() }));
     if args.json {
         report::print_json(&receipt);
     }
@@ -68,50 +74,32 @@ pub async fn run(args: JobArgs) -> Result<ExitCode> {
 }
 
 /// Submits a job and keeps `receipt` up to date until it ends. Then prints its results, if they come here.
-async fn follow(
-    jobs: &mut JobsClient<Channel>,
-    settings: HashMap<String, String>,
-    receipt: &mut Receipt,
-) -> Result<()> {
+async fn submit(client: &mut Client, settings: HashMap<String, String>, receipt: &mut Receipt) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
-    receipt.job_id = jobs.submit(SubmitRequest { settings }).await?.into_inner().job_id;
-    let request = JobRequest { job_id: receipt.job_id.clone() };
-    let lost = |cause: &str| {
-        let message = format!("lost contact with the coordinator ({cause})");
-        Failure::unavailable(message).advise("if it is still running, so is the job: see `shardmill status`")
-    };
-
-    let mut receipts = jobs.watch(request.clone()).await?.into_inner();
-    let (mut progress, mut is_cancelling) = (Progress::new(), false);
-    while !receipt.state().has_ended() {
-        tokio::select! {
-            next = receipts.message() => {
-                *receipt = next.map_err(|status| lost(status.message()))?.ok_or_else(|| lost("it hung up"))?;
-                progress.show(receipt);
-            }
-            _ = interrupts.next() => {
-                if std::mem::replace(&mut is_cancelling, true) {
-                    return Err(Failure::unavailable("interrupted again, so the job may not have cleaned up"));
-                }
-                let refusal = jobs.cancel(request.clone()).await.err();
-                progress.say(refusal.as_ref().map_or("cancelling; press Ctrl-C again to stop waiting", |status| status.message()));
-            }
+    // Others may be waiting for the results of a job that has a name.
+    let release = !settings.contains_key(keys::ID.name);
+    let job = client.jobs.submit(SubmitRequest { settings, id: String::new() }).await?.into_inner();
+    receipt.job_id.clone_from(&job.job_id);
+    if let Err(failure) = follow(client, job, receipt, &mut interrupts).await {
+        receipt.waiting = None;
+        if receipt.output.is_some() && receipt.phases.last().is_some_and(|phase| phase.name == "publish") {
+            receipt.set_published(Published::Partial);
+            return Err(failure.during("the target may have none, some or all of the result"));
         }
+        return Err(failure);
     }
-    drop(progress);
 
     if receipt.state() != State::Succeeded || receipt.output.is_some() {
         return Ok(());
     }
     tokio::select! {
-        printed = print_results(jobs, request.job_id) => printed,
+        printed = print_results(&mut client.jobs, receipt.job_id.clone(), release) => printed,
         _ = interrupts.next() => Err(Failure::unavailable("interrupted while printing the results")),
     }
 }
 
-async fn print_results(jobs: &mut JobsClient<Channel>, job_id: String) -> Result<()> {
-    let mut batches =
-        jobs.results(ResultsRequest { job_id, release: true, ..ResultsRequest::default() }).await?.into_inner();
+async fn print_results(jobs: &mut JobsClient<Channel>, job_id: String, release: bool) -> Result<()> {
+    let mut batches = jobs.results(ResultsRequest { job_id, release, ..ResultsRequest::default() }).await?.into_inner();
     let mut stdout = tokio::io::stdout();
     while let Some(batch) = batches.message().await? {
         let lines: String = batch.json.iter().flat_map(|line| [line, "\n"]).collect();

@@ -25,8 +25,14 @@ pub enum FailureKind {
     Data,
     /// The database said no, for a reason that waiting does not mend. The job fails.
     Refused,
-    /// A server, connection or disk failed. The attempt is retried.
+    /// A server or connection failed. The attempt is retried.
     Unavailable,
+    /// No MongoDB answers at an address. The attempt is retried by another route.
+    Unreachable,
+    /// A worker's disk is full or broken. The attempt is retried on another worker.
+    Disk,
+    /// The job was out of touch for so long that others took it for dead. Its result is staged afresh.
+    Displaced,
     /// The output of this attempt is missing or corrupt. Its task is rerun.
     LostOutput(Box<AttemptId>),
     /// The reducer cannot take its own output. The job starts again without combining.
@@ -96,7 +102,8 @@ impl FailureKind {
             Self::JobCode | Self::NotCombinable => "job_code",
             Self::Data => "data",
             Self::Refused => "refused",
-            Self::Unavailable | Self::LostOutput(_) | Self::Inexact | Self::Stopped => "unavailable",
+            Self::Unavailable | Self::Unreachable | Self::Disk | Self::Displaced => "unavailable",
+            Self::LostOutput(_) | Self::Inexact | Self::Stopped => "unavailable",
             Self::Internal => "internal",
         }
     }
@@ -108,9 +115,8 @@ impl From<bson::error::Error> for Failure {
     }
 }
 
-/// Another disk, or this one later, may do better.
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Self::unavailable(format!("a scratch file failed: {error}"))
+        Self::new(FailureKind::Disk, format!("a scratch file failed: {error}"))
     }
 }

@@ -53,18 +53,20 @@ pub struct TaskId {
 pub struct AttemptId {
     pub job: JobId,
     pub task: TaskId,
+    /// The term of the coordinator that started it, since each counts from 1.
+    pub epoch: u32,
     pub number: u32,
 }
 
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}-{}-{}", self.job, self.task.stage, self.task.index, self.number)
+        write!(f, "{}-{}-{}-{}-{}", self.job, self.task.stage, self.task.index, self.epoch, self.number)
     }
 }
 
 impl From<AttemptId> for proto::Attempt {
-    fn from(AttemptId { job, task, number }: AttemptId) -> Self {
-        Self { job_id: job.to_string(), stage: task.stage as u32, task: task.index as u32, number }
+    fn from(AttemptId { job, task, epoch, number }: AttemptId) -> Self {
+        Self { job_id: job.to_string(), stage: task.stage as u32, task: task.index as u32, epoch, number }
     }
 }
 
@@ -73,7 +75,7 @@ impl TryFrom<&proto::Attempt> for AttemptId {
 
     fn try_from(attempt: &proto::Attempt) -> Result<Self> {
         let task = TaskId { stage: attempt.stage as usize, index: attempt.task as usize };
-        Ok(Self { job: attempt.job_id.parse()?, task, number: attempt.number })
+        Ok(Self { job: attempt.job_id.parse()?, task, epoch: attempt.epoch, number: attempt.number })
     }
 }
 

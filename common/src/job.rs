@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
-use bson::Document;
+use bson::{Document, doc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,6 +16,8 @@ pub const MAX_REDUCERS: u64 = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
+    /// Given by the user, so that the job happens once.
+    pub name: Option<String>,
     pub input: Input,
     /// `None` reads the input as one split.
     pub split_bytes: Option<u64>,
@@ -24,6 +26,10 @@ pub struct Job {
     pub reducers: Option<u64>,
     pub map_attempts: u64,
     pub reduce_attempts: u64,
+    pub task_timeout: Option<Duration>,
+    pub max_failed_documents: u64,
+    pub speculates_maps: bool,
+    pub speculates_reduces: bool,
     /// `None` waits for as long as a local worker is alive.
     pub locality_wait: Option<Duration>,
     /// `None` returns the results to the client.
@@ -104,6 +110,7 @@ impl Job {
         let combine = [("auto", Combine::Auto), ("always", Combine::Always), ("never", Combine::Never)];
         let attempts = |text: &str| values::count_in(text, 1, 1000);
         Ok(Self {
+            name: settings.optional(&keys::ID, values::job_name)?,
             input: Input::parse(settings)?,
             split_bytes: settings.get(&keys::CREATE_SPLITS, values::boolean)?.then_some(split_bytes),
             code: Code::parse(settings)?,
@@ -111,6 +118,10 @@ impl Job {
             reducers: settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?,
             map_attempts: settings.get(&keys::MAP_ATTEMPTS, attempts)?,
             reduce_attempts: settings.get(&keys::REDUCE_ATTEMPTS, attempts)?,
+            task_timeout: settings.get(&keys::TASK_TIMEOUT, values::timeout)?,
+            max_failed_documents: settings.get(&keys::MAX_FAILED, |text| values::count_in(text, 0, 1000))?,
+            speculates_maps: settings.get(&keys::SPECULATE_MAPS, values::boolean)?,
+            speculates_reduces: settings.get(&keys::SPECULATE_REDUCES, values::boolean)?,
             locality_wait: settings.get(&keys::LOCALITY_WAIT, values::duration)?,
             output: Output::parse(settings)?,
             parameters: settings.for_job_code(),
@@ -119,6 +130,38 @@ impl Job {
 
     pub fn mode(&self) -> Option<Mode> {
         self.output.as_ref().map(|output| output.mode)
+    }
+
+    /// Stands for what the job computes, and not for how: hosts, logins and tuning do not count.
+    /// It is stored, so a job must have the same one in every release.
+    pub fn fingerprint(&self) -> String {
+        let input = match &self.input {
+            Input::File(path) => doc! {"file": path.to_string_lossy().as_ref()},
+            Input::Mongo(input) => doc! {
+                "collection": input.uri.namespace(), "query": &input.query, "fields": &input.fields,
+                "sort": &input.sort, "skip": input.skip as i64, "limit": input.limit as i64,
+                "min": &input.split_min, "max": &input.split_max,
+            },
+        };
+        let code = match &self.code {
+            Code::Copy => doc! {},
+            Code::JavaScript { source, .. } => doc! {"script": source.replace("\r\n", "\n").trim()},
+            Code::Native { mapper, reducer } => doc! {"mapper": mapper, "reducer": reducer},
+        };
+        let output = self.output.as_ref().map(|output| vec![output.uri.namespace(), output.mode.word().into()]);
+        let parameters: Vec<_> = self.parameters.iter().flat_map(|(name, value)| [name, value]).collect();
+        let all = doc! {"input": input, "code": code, "output": output, "parameters": parameters};
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&all.to_vec().unwrap_or_default()))
+    }
+
+    /// Refuses to pass this job off as a repeat of an earlier one that had its name, unless it is one.
+    pub fn check_repeats(&self, earlier_fingerprint: &str) -> Result<()> {
+        match &self.name {
+            Some(name) if self.fingerprint() != earlier_fingerprint => Err(Failure::settings(format!(
+                "the id {name:?} belongs to a job with other input, code or output; give this one its own"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -260,6 +303,19 @@ mod tests {
             assert!(problem(&[input, (key, "nonsense")]).starts_with(key));
         }
         assert!(problem(&[]).contains("--input"));
+    }
+
+    #[test]
+    fn a_fingerprint_ignores_logins_and_tuning_and_is_the_same_in_every_release() {
+        let fingerprint = |uri: &str, key: &str, value: &str| {
+            let pairs = [("mongo.input.uri", uri), ("shardmill.script", "function map() {}"), (key, value)];
+            let settings = Settings::from_pairs(pairs.map(|(name, value)| (name.into(), value.into())));
+            Job::parse(&settings.unwrap()).unwrap().fingerprint()
+        };
+        let stored = "00ddeca36820f6cb";
+        assert_eq!(fingerprint("mongodb://host/a.b", "mongo.input.split_size", "1"), stored);
+        assert_eq!(fingerprint("mongodb://user:secret@other/a.b", "shardmill.combine", "never"), stored);
+        assert_ne!(fingerprint("mongodb://host/a.b", "mongo.input.query", "{n: 1}"), stored);
     }
 
     #[test]

@@ -150,6 +150,11 @@ pub enum Route {
 }
 
 impl Route {
+    /// The address of the mongos, if it names one.
+    pub fn router(&self) -> Option<&str> {
+        if let Self::Router { address, .. } = self { Some(address) } else { None }
+    }
+
     /// The route to try after a read by this one could not be shown to be complete.
     pub fn safer(&self) -> Option<Self> {
         match self {

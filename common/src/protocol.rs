@@ -18,10 +18,10 @@ pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
-    /// The first message.
-    Register(Registration),
+    /// The first message, with the maps that the worker has kept from an earlier connection.
+    Register(Registration, Vec<KeptMap>),
     /// Sent at least once a second, however busy the worker is.
-    Heartbeat(Vec<(AttemptId, Counts)>),
+    Heartbeat(Vec<(AttemptId, Pace)>),
     Finished(AttemptId, Result<Outcome>),
     /// The job's attempts have stopped and its files are gone.
     Released(JobId),
@@ -76,6 +76,15 @@ impl Registration {
     }
 }
 
+/// A map that went on, or whose output was kept, while its worker had no coordinator.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptMap {
+    pub attempt: AttemptId,
+    pub terms: MapTerms,
+    /// `None` while it runs.
+    pub summary: Option<Summary>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub attempt: AttemptId,
@@ -87,15 +96,35 @@ pub struct Assignment {
 pub enum Work {
     /// Loads the script and reports which functions it defines, since the coordinator runs no job code.
     Inspect,
-    /// Reads and maps splits. With no shuffle, its output is a sealed part of the result.
-    Map { source: Source, splits: Vec<Split>, route: Route, shuffle: Option<Shuffle> },
+    /// Reads and maps splits.
+    Map { source: Source, splits: Vec<Split>, terms: MapTerms },
     /// Reduces one partition of the map outputs to a sealed part of the result.
     Reduce { partition: u32, inputs: Vec<PeerOutputs>, combine: Combine, router: Option<String> },
     /// Copies a sealed file to staging or, with none, to the coordinator. It takes no slot.
     Stage { sealed: AttemptId, staging: Option<Staging>, router: Option<String>, is_replay: bool },
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// How one attempt at a map reads and writes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MapTerms {
+    pub route: Route,
+    pub locality: Locality,
+    /// With none, its output is a sealed part of the result.
+    pub shuffle: Option<Shuffle>,
+}
+
+/// Whether splits are read on their own host and, if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Locality {
+    Local,
+    NoPlace,
+    NoWorker,
+    WorkersBusy,
+    Rerouted,
+    ChunkMoved,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shuffle {
     pub partitions: u32,
     pub combine: Combine,
@@ -117,13 +146,37 @@ pub enum Outcome {
 }
 
 /// Describes the file that an attempt left on its worker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub counts: Counts,
     /// Independent of order, so that it shows whether a rerun gave the same records.
     pub checksum: i64,
     /// A chunk that it read may have left its shard, so the read was not certainly local.
     pub chunks_moved: bool,
+    pub skipped: Vec<Skipped>,
+}
+
+/// A document that map failed on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub id: String,
+    pub error: String,
+}
+
+impl Skipped {
+    /// The failure of a job that has skipped `allowed` documents already.
+    pub fn beyond(&self, allowed: u64) -> Failure {
+        Failure::job_code(&self.error)
+            .advise(format_args!("that is more than shardmill.max_failed_documents, {allowed}"))
+    }
+}
+
+/// How a running attempt is getting on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Pace {
+    pub counts: Counts,
+    /// It has spent most of its time waiting for documents, so a second reader of its server would not help.
+    pub waits_on_database: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -80,6 +80,19 @@ impl MongoUri {
         &self.hosts
     }
 
+    /// The same URI with more routers to choose from, unless it is of a kind that cannot list any.
+    pub fn with_spare_hosts<'a>(&self, spares: impl Iterator<Item = &'a str>) -> Self {
+        let options = self.options.as_deref().unwrap_or_default().to_lowercase();
+        if self.scheme != "mongodb"
+            || options.contains("directconnection=true")
+            || options.contains("loadbalanced=true")
+        {
+            return self.clone();
+        }
+        let spares = spares.filter(|spare| self.hosts.split(',').all(|host| host != *spare));
+        Self { hosts: spares.fold(self.hosts.clone(), |hosts, spare| format!("{hosts},{spare}")), ..self.clone() }
+    }
+
     pub fn namespace(&self) -> String {
         format!("{}.{}", self.database, self.collection)
     }

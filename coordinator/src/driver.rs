@@ -3,25 +3,28 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use shardmill_common::{
     Result,
     ids::{JobId, WorkerId},
     job::Job,
-    protocol::{self, Registration},
+    protocol::{self, KeptMap, Registration},
+    settings::Settings,
 };
 use shardmill_connectors::Connectors;
-use shardmill_proto::Frame;
+use shardmill_proto::{Frame, receipt};
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use crate::{
-    core::{Core, Effect, Event},
+    core::{Core, Decision, Effect, Ended, Event, Saved},
     results::Results,
     steps::Steps,
+    store::Store,
 };
 
 pub const TICK: Duration = Duration::from_millis(100);
@@ -30,14 +33,21 @@ const OUTBOX_MESSAGES: usize = 16_384;
 
 type Outbox = mpsc::Sender<Result<Frame, Status>>;
 
+/// One term of leadership.
 #[derive(Clone)]
 pub struct Driver {
     state: Arc<Mutex<State>>,
-    started: Instant,
+    /// When it started, by a clock that never goes back and by the calendar.
+    started: (Instant, Duration),
+    /// With the term's epoch.
+    pub store: Option<(Store, u32)>,
+    /// Held from looking a name up until its job is in the core.
+    admission: Arc<tokio::sync::Mutex<()>>,
     pub connectors: Connectors,
     pub results: Results,
     /// Changes whenever a job ends.
     pub endings: watch::Sender<()>,
+    pub retired: CancellationToken,
 }
 
 #[derive(Default)]
@@ -45,42 +55,114 @@ struct State {
     core: Core,
     outboxes: HashMap<WorkerId, Outbox>,
     steps: HashMap<JobId, Steps>,
+    /// A job makes at most one decision of each kind, which bounds this queue.
+    unpersisted: Option<mpsc::UnboundedSender<(JobId, Decision)>>,
     registrations: u64,
 }
 
 impl Driver {
-    pub fn new(connectors: Connectors) -> Self {
-        Self {
-            state: Arc::default(),
-            started: Instant::now(),
+    pub fn start(
+        connectors: Connectors,
+        store: Option<(Store, u32)>,
+        running: Vec<(JobId, Saved)>,
+        history: Vec<Ended>,
+    ) -> Self {
+        let core = Core::new(store.as_ref().map_or(0, |(_, epoch)| *epoch), history);
+        let driver = Self {
+            state: Arc::new(Mutex::new(State { core, ..State::default() })),
+            started: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+            store: store.clone(),
+            admission: Arc::default(),
             connectors,
             results: Results::default(),
             endings: watch::Sender::new(()),
+            retired: CancellationToken::new(),
+        };
+        if let Some((store, epoch)) = store {
+            let (unpersisted, decisions) = mpsc::unbounded_channel();
+            driver.lock().unpersisted = Some(unpersisted);
+            tokio::spawn(driver.clone().persist(store, epoch, decisions));
         }
+        running.into_iter().for_each(|(id, saved)| driver.dispatch(Event::Resumed(id, saved)));
+        tokio::spawn(driver.clone().keep_time());
+        driver
+    }
+
+    /// Ends the term. Workers are cut off, and jobs are left as they are for the next leader.
+    pub fn retire(&self) {
+        let mut state = self.lock();
+        self.retired.cancel();
+        *state = State::default();
+    }
+
+    async fn keep_time(self) {
+        while self.retired.run_until_cancelled(tokio::time::sleep(TICK)).await.is_some() {
+            self.dispatch(Event::Tick);
+            self.results.discard_old();
+        }
+    }
+
+    async fn persist(self, store: Store, epoch: u32, mut decisions: mpsc::UnboundedReceiver<(JobId, Decision)>) {
+        while let Some((job, decision)) = decisions.recv().await {
+            if let Err(failure) = store.persist(epoch, job, &decision).await {
+                warn!(%job, %failure, "a decision was not stored, so this term ends");
+                return self.retire();
+            }
+            self.dispatch(Event::Persisted(job, decision));
+        }
+    }
+
+    fn now(&self) -> Duration {
+        self.started.1 + self.started.0.elapsed()
     }
 
     /// Looks at the core as it is now.
     pub fn view<T>(&self, look: impl FnOnce(&Core, Duration) -> T) -> T {
-        look(&self.lock().core, self.started.elapsed())
+        look(&self.lock().core, self.now())
     }
 
-    pub fn submit(&self, job: Job) -> Result<JobId> {
-        let (id, mut state) = (JobId::random(), self.lock());
-        state.core.check_room()?;
-        info!(job = %id, input = %job.input, "job submitted");
-        self.run(&mut state, Event::Submitted(id, Arc::new(job)));
-        Ok(id)
+    /// Starts a job, unless it is a repeat of one that is running or has its result. Returns the id that users know it by.
+    pub async fn submit(self, settings: Settings) -> Result<String> {
+        let (id, job) = (JobId::random(), Job::parse(&settings)?);
+        let _turn = self.admission.lock().await;
+        if let Some(name) = &job.name
+            && let Some((earlier, fingerprint)) = self.view(|core, _| core.find(name))
+            && self.stands(earlier)
+        {
+            return job.check_repeats(&fingerprint).map(|()| name.clone());
+        }
+        self.view(|core, _| core.check_room())?;
+        if let Some((store, epoch)) = &self.store {
+            // The store may have the job all the same, and only a new term would find it.
+            store.accept(*epoch, id, &job, settings).await.inspect_err(|_| self.retire())?;
+        }
+        info!(job = %id, name = job.name, input = %job.input, "job submitted");
+        let known_as = job.name.clone().unwrap_or_else(|| id.to_string());
+        self.dispatch(Event::Submitted(id, Arc::new(job)));
+        Ok(known_as)
+    }
+
+    /// Whether a job makes a repeat of it needless.
+    fn stands(&self, job: JobId) -> bool {
+        self.view(|core, now| core.receipt(now, job)).is_some_and(|receipt| match receipt.state() {
+            receipt::State::Succeeded => receipt.output.is_some() || self.results.published(job).is_some(),
+            state => !state.has_ended(),
+        })
     }
 
     /// Registers a worker, and returns the stream of messages for it.
-    pub fn attach(&self, registration: Registration) -> (WorkerId, mpsc::Receiver<Result<Frame, Status>>) {
+    pub fn attach(
+        &self,
+        registration: Registration,
+        kept: Vec<KeptMap>,
+    ) -> (WorkerId, mpsc::Receiver<Result<Frame, Status>>) {
         let (outbox, messages) = mpsc::channel(OUTBOX_MESSAGES);
         let mut state = self.lock();
         state.registrations += 1;
         let id = WorkerId(state.registrations);
-        state.outboxes.insert(id, outbox);
+        state.outboxes.extend((!self.retired.is_cancelled()).then_some((id, outbox)));
         info!(worker = id.0, host = registration.host.name, slots = registration.slots, "worker joined");
-        self.run(&mut state, Event::Joined(id, registration));
+        self.run(&mut state, Event::Joined(id, registration, kept));
         (id, messages)
     }
 
@@ -90,8 +172,8 @@ impl Driver {
 
     fn run(&self, state: &mut State, event: Event) {
         let mut events = VecDeque::from([event]);
-        while let Some(event) = events.pop_front() {
-            for effect in state.core.handle(self.started.elapsed(), event) {
+        while let Some(event) = events.pop_front().filter(|_| !self.retired.is_cancelled()) {
+            for effect in state.core.handle(self.now(), event) {
                 events.extend(self.carry_out(state, effect));
             }
         }
@@ -100,8 +182,11 @@ impl Driver {
     /// Never waits. Returns the event that follows at once, if one does.
     fn carry_out(&self, state: &mut State, effect: Effect) -> Option<Event> {
         match effect {
-            // The store is this process's memory, where the core already holds the decision.
-            Effect::Persist(decision) => return Some(Event::Persisted(decision)),
+            Effect::Persist(job, decision) => match &state.unpersisted {
+                Some(queue) => drop(queue.send((job, decision))),
+                // With no store, the core's own memory is all there is.
+                None => return Some(Event::Persisted(job, decision)),
+            },
             Effect::Step(job, step) => {
                 state.steps.entry(job).or_insert_with(|| Steps::start(job, self.clone())).push(step)
             }
@@ -118,7 +203,7 @@ impl Driver {
             }
             Effect::Ended(job) => {
                 state.steps.remove(&job);
-                let receipt = state.core.receipt(self.started.elapsed(), job)?;
+                let receipt = state.core.receipt(self.now(), job)?;
                 info!(%job, state = receipt.state().word(), seconds = receipt.seconds, error = receipt.error, "job ended");
                 self.endings.send_replace(());
             }

@@ -2,16 +2,16 @@
 
 use shardmill_common::{
     job::Job,
-    plan::{Place, Plan, Route},
+    plan::{Place, Plan},
     protocol::Registration,
 };
 use shardmill_connectors::mongo::Target;
 use shardmill_proto::{Explanation, LocalHost, SplitGroup};
 
-pub fn explain(job: &Job, plan: Plan, target: Option<&Target>, workers: &[Registration]) -> Explanation {
+pub fn explain(job: &Job, plan: &Plan, target: Option<&Target>, workers: &[Registration]) -> Explanation {
     let host = |Place { host, route }: &Place| LocalHost {
         host: host.name.clone(),
-        mongos: if let Route::Router { address, .. } = route { Some(address.clone()) } else { None },
+        mongos: route.router().map(Into::into),
         workers: workers.iter().filter(|worker| worker.host.is(host) && worker.lacks(job).is_none()).count() as u32,
     };
     let mut groups: Vec<_> = plan
@@ -30,10 +30,10 @@ pub fn explain(job: &Job, plan: Plan, target: Option<&Target>, workers: &[Regist
     }
     Explanation {
         input: job.input.to_string(),
-        method: plan.method,
+        method: plan.method.clone(),
         splits: plan.splits.len() as u64,
         groups,
         output: target.map_or_else(|| "returned to the client".into(), Target::describe),
-        warnings: plan.warnings,
+        warnings: plan.warnings.iter().chain(target.iter().flat_map(|target| &target.warnings)).cloned().collect(),
     }
 }

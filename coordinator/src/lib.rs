@@ -3,8 +3,10 @@
 pub mod core;
 mod driver;
 mod explain;
+mod leadership;
 mod results;
 mod server;
 mod steps;
+mod store;
 
 pub use server::{Config, Coordinator};

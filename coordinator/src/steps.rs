@@ -3,15 +3,29 @@
 //! A step is never abandoned half-way: the driver's futures must not be dropped, and cleaning up
 //! must come after whatever it cleans up.
 
-use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan};
-use shardmill_connectors::{Connectors, mongo::Target};
+use std::sync::Arc;
+
+use prost::Message;
+use shardmill_common::{
+    Failure, Result,
+    ids::JobId,
+    job::{Input, Job},
+    plan::Plan,
+};
+use shardmill_connectors::{
+    Connectors,
+    mongo::{self, Author, Claim, Partial, Published, Recalled, Target},
+};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     core::{Event, Step, StepOutcome},
     driver::Driver,
+    store,
 };
+
+const SPARE_ROUTERS: usize = 3;
 
 pub struct Steps {
     /// The core has at most one step of each kind outstanding, which bounds this queue.
@@ -20,14 +34,17 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn start(job: JobId, driver: Driver) -> Self {
+    pub fn start(id: JobId, driver: Driver) -> Self {
         let (queue, mut steps) = mpsc::unbounded_channel();
-        let closing = CancellationToken::new();
-        let mut runner = Runner { job, driver, closing: closing.clone(), target: None };
+        let closing = driver.retired.child_token();
+        let mut runner = Runner { id, driver, closing: closing.clone(), job: None, claim: None, target: None };
         tokio::spawn(async move {
-            while let Some(step) = steps.recv().await {
+            while let Some(step) = steps.recv().await.filter(|_| !runner.driver.retired.is_cancelled()) {
                 let outcome = runner.run(step).await.unwrap_or_else(StepOutcome::Failed);
-                runner.driver.dispatch(Event::StepEnded(job, outcome));
+                runner.driver.dispatch(Event::StepEnded(id, outcome));
+            }
+            if let Some(target) = runner.target {
+                target.leave().await;
             }
         });
         Self { queue, closing }
@@ -41,65 +58,107 @@ impl Steps {
     }
 }
 
-/// Plans the input and checks the target. It writes nothing.
-pub async fn plan(connectors: &Connectors, id: JobId, job: &Job) -> Result<(Plan, Option<Target>)> {
-    let plan = connectors.plan(job).await?;
-    let target = match &job.output {
-        Some(output) => Some(Target::open(&connectors.clients, output, id, &plan.source).await?),
-        None => None,
+/// Plans the input, unless it has been, and checks the target. It writes nothing.
+pub async fn plan(
+    connectors: &Connectors,
+    author: Author,
+    job: &Job,
+    saved: Option<Arc<Plan>>,
+) -> Result<(Arc<Plan>, Option<Target>)> {
+    let plan = match saved {
+        Some(plan) => plan,
+        None => Arc::new(connectors.plan(job).await?),
     };
-    Ok((plan, target))
+    let Some(output) = &job.output else { return Ok((plan, None)) };
+    let shares_routers = matches!(&job.input, Input::Mongo(input) if input.uri.hosts() == output.uri.hosts());
+    let routers = plan.routers.iter().filter(|_| shares_routers).take(SPARE_ROUTERS);
+    let spares: Vec<_> = routers.map(|router| router.address.as_str()).collect();
+    let target = Target::open(&connectors.clients, output, author, &plan.source, &spares).await?;
+    Ok((plan, Some(target)))
 }
 
 struct Runner {
-    job: JobId,
+    id: JobId,
     driver: Driver,
     closing: CancellationToken,
+    /// From the first step on.
+    job: Option<Arc<Job>>,
+    /// Keeps other runs of the job waiting, from its recall on.
+    claim: Option<Claim>,
     /// `None` if the results go to the client.
     target: Option<Target>,
 }
 
 impl Runner {
     async fn run(&mut self, step: Step) -> Result<StepOutcome> {
-        let results = &self.driver.results;
+        if let Step::Recall(job) | Step::Plan(job, _) = &step {
+            self.job = Some(job.clone());
+        }
+        let job = self.job.clone().ok_or_else(|| Failure::internal("a job began with the wrong step"))?;
+        let (results, term) = (&self.driver.results, self.driver.store.as_ref().map_or(0, |(_, epoch)| *epoch));
+        let author = Author { job: self.id, term, name: job.name.clone(), stop: self.closing.clone() };
+        let no_target = || Failure::internal("a job with no target asked for one");
         Ok(match (step, &mut self.target) {
-            (Step::Plan(job), _) => {
-                let (connectors, id) = (self.driver.connectors.clone(), self.job);
+            (Step::Recall(_), _) => {
+                let output = job.output.as_ref().ok_or_else(no_target)?;
+                match mongo::recall(&self.driver.connectors.clients, output, &author, &mut self.claim).await? {
+                    Recalled::Nothing => StepOutcome::NotPublished,
+                    Recalled::Published(published) => published_earlier(&job, &published)?,
+                    Recalled::Partial(Partial { documents, failure }) => {
+                        StepOutcome::PartlyPublished { documents, failure }
+                    }
+                }
+            }
+            (Step::Plan(job, saved), _) => {
+                let connectors = self.driver.connectors.clone();
                 // Planning leaves nothing behind, so a cancelled job need not wait for it.
-                let planning = tokio::spawn(async move { plan(&connectors, id, &job).await });
+                let planning = tokio::spawn(async move { plan(&connectors, author, &job, saved).await });
                 let planned = self.closing.run_until_cancelled(planning).await.ok_or_else(Failure::stopped)?;
                 let (plan, target) = planned.map_err(Failure::internal)??;
                 if target.is_none() {
-                    results.expect(self.job)?;
+                    results.expect(self.id)?;
                 }
                 self.target = target;
-                StepOutcome::Planned(Box::new(plan))
+                StepOutcome::Planned(plan)
             }
             (Step::Prepare, Some(target)) => StepOutcome::Prepared(target.prepare().await?),
-            (Step::Lease, Some(target)) => target.lease(&self.closing).await.map(|()| StepOutcome::Leased)?,
-            (Step::Prepare | Step::Lease, None) => return Err(Failure::internal("a job with no target asked for one")),
+            (Step::Lease, Some(target)) => match target.lease().await? {
+                Some(published) => published_earlier(&job, &published)?,
+                None => StepOutcome::Leased,
+            },
+            (Step::Prepare | Step::Lease, None) => return Err(no_target()),
             (Step::Verify { documents }, Some(target)) => {
                 target.verify(documents).await.map(|()| StepOutcome::Verified)?
             }
             (Step::Verify { .. }, None) => StepOutcome::Verified,
-            (Step::Publish { documents, .. }, Some(target)) => match target.publish().await? {
-                None => StepOutcome::Published { documents },
-                Some(partial) => {
-                    StepOutcome::PartlyPublished { documents: partial.documents, failure: partial.failure }
+            (Step::Publish { receipt, .. }, Some(target)) => {
+                let record =
+                    Published { fingerprint: job.fingerprint(), receipt: store::binary(receipt.encode_to_vec()) };
+                match target.publish(record).await? {
+                    None => StepOutcome::Published { warnings: std::mem::take(&mut target.warnings) },
+                    Some(Partial { documents, failure }) => StepOutcome::PartlyPublished { documents, failure },
                 }
-            },
-            (Step::Publish { documents, copies }, None) => {
-                results.publish(self.job, copies);
-                StepOutcome::Published { documents }
+            }
+            (Step::Publish { copies, .. }, None) => {
+                results.publish(self.id, copies);
+                StepOutcome::Published { warnings: Vec::new() }
             }
             (Step::Close, target) => {
-                results.discard_unpublished(self.job);
+                results.discard_unpublished(self.id);
                 let warnings = match target.take() {
                     Some(target) => target.close().await,
                     None => Vec::new(),
                 };
+                if let Some(claim) = self.claim.take() {
+                    claim.release().await;
+                }
                 StepOutcome::Closed { warnings }
             }
         })
     }
+}
+
+fn published_earlier(job: &Job, published: &Published) -> Result<StepOutcome> {
+    job.check_repeats(&published.fingerprint)?;
+    Ok(StepOutcome::PublishedEarlier(Box::new(store::decode_receipt(&published.receipt)?)))
 }

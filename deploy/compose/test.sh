@@ -102,7 +102,7 @@ check "local: the receipt has every split as local" holds local '.local_splits =
 drain worker1
 measure stopped
 check "stopped: the receipt has every split as local but those of shard1, and says why" holds stopped \
-  '.local_splits > 0 and .not_local == ["\(.splits - .local_splits) splits of shard1: no worker was running on shard1"]'
+  '.local_splits > 0 and .not_local == ["\(.splits - .local_splits) splits of shard1: no worker that could take the job was running on shard1"]'
 check "stopped: the counters agree that only shard1 sent its documents" \
   holds stopped '.sent | .shard1 > 5 * ([.shard0, .shard2] | max)'
 

@@ -1,7 +1,7 @@
 //! Child processes and their folder, which go away however this process ends.
 
 use std::{
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::File,
     net::TcpListener,
     os::unix::process::CommandExt,
@@ -45,6 +45,8 @@ pub struct Process {
     pub name: String,
     pub id: u32,
     pub log: PathBuf,
+    program: OsString,
+    arguments: Vec<OsString>,
     child: Arc<Mutex<Child>>,
 }
 
@@ -73,9 +75,23 @@ impl Launcher {
         let child = self.adopt(&mut command).spawn();
         let child = child
             .map_err(|error| Failure::settings(format!("cannot start {}: {error}", program.as_ref().display())))?;
-        let process = Process { name: name.into(), id: child.id(), log, child: Arc::new(Mutex::new(child)) };
+        let (program, arguments) = (program.as_ref().into(), command.get_args().map(Into::into).collect());
+        let process =
+            Process { name: name.into(), id: child.id(), log, program, arguments, child: Arc::new(Mutex::new(child)) };
         self.processes(|all| all.push(process.clone()));
         Ok(process)
+    }
+
+    /// The latest process of that name.
+    pub fn find(&self, name: &str) -> Result<Process> {
+        let found = self.processes(|all| all.iter().rfind(|process| process.name == name).cloned());
+        found.ok_or_else(|| Failure::settings(format!("no process is named {name}")))
+    }
+
+    /// Kills a process, if it is running, and starts it as it was first started.
+    pub fn restart(&self, name: &str) -> Result<Process> {
+        let old = self.find(name).inspect(Process::kill)?;
+        self.spawn(name, &old.program, &old.arguments)
     }
 
     /// Makes a command's process end with this launcher.

@@ -6,7 +6,7 @@ use bson::{Bson, Document, doc};
 use mongodb::sync::{Client, Database};
 use shardmill_sandbox::{Launcher, Member, Servers, Sharded, host};
 
-use super::{block_on, number};
+use super::{block_on, eventually, number};
 
 /// Never dropped: its servers end with the test process.
 static SHARED: LazyLock<Launcher> = LazyLock::new(|| Launcher::new().unwrap());
@@ -100,6 +100,10 @@ impl Db {
         names.retain(|name| name != "shardmill.journal" || self.collection(name).count(doc! {}) > 0);
         names.sort();
         names
+    }
+
+    pub fn has_staging(&self) -> bool {
+        self.names().iter().any(|name| name.starts_with("shardmill.staging"))
     }
 
     /// Runs `work` while the next `times` matching commands on each of `servers` meet the fault in `data`.
@@ -222,6 +226,16 @@ impl Collection<'_> {
     /// The same, half on each shard.
     pub fn in_halves(self, count: i32) -> Self {
         self.shard(doc! {"_id": 1}, &[doc! {"_id": count / 2}]).numbered(count)
+    }
+
+    /// A target that holds 0 for each of `count` keys.
+    pub fn zeros(self, count: i32) -> Self {
+        self.insert((0..count).map(|n| doc! {"_id": n, "value": 0}))
+    }
+
+    /// Waits until a job has begun to publish over [`Self::zeros`].
+    pub fn await_publishing(&self) {
+        eventually("publishing to begin", || (self.count(doc! {"value": 1}) > 0).then_some(()));
     }
 
     pub fn sentences(self) -> Self {

@@ -9,10 +9,12 @@ use std::{
 
 use bson::Document;
 use serde_json::Value;
-use shardmill_sandbox::{Launcher, Mill};
+use shardmill_sandbox::{Launcher, Mill, free_address};
+use shardmill_worker::{Config, Functions, Resources, Worker};
 use tempfile::TempDir;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{CLUSTER, Collection, assert_mentions, block_on, eventually};
+use super::{CLUSTER, Collection, Db, assert_mentions, block_on, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_shardmill");
 
@@ -124,6 +126,10 @@ impl Running {
         fs::read_to_string(self.folder.path().join("stderr")).unwrap()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn wait(mut self) -> Outcome {
         let status = eventually("a command to end", || self.child.try_wait().unwrap()).code();
         let stdout = fs::read_to_string(self.folder.path().join("stdout")).unwrap();
@@ -214,6 +220,42 @@ impl Deployed {
 
     pub fn add_worker(&mut self, host: &str, flags: &[&str]) {
         block_on(self.mill.add_worker(&self.launcher, host, &[&["--slots", "1"], flags].concat()));
+    }
+
+    /// A leader and a standby that keep their state in `db`, and a worker on each of `hosts`.
+    pub fn durable(db: &Db, hosts: &[&str]) -> Self {
+        let state = format!("{}/{}{}", db.server, db.handle.name(), db.options);
+        let mut deployed = Self::with(&["--state", &state]);
+        deployed.ask(&["jobs"]);
+        let address = free_address("127.0.0.1").unwrap();
+        deployed.launcher.spawn("standby", BINARY, &["coordinator", "--listen", &address, "--state", &state]).unwrap();
+        deployed.mill.url += &format!(",http://{address}");
+        hosts.iter().for_each(|host| deployed.add_worker(host, &[]));
+        deployed
+    }
+
+    /// Runs a worker with these functions inside the test's process, until the guard is dropped.
+    pub fn add_native_worker(&self, host: &str, functions: Functions) -> DropGuard {
+        let config = Config {
+            coordinators: vec![self.mill.url.clone()],
+            listen: format!("{host}:0").parse().unwrap(),
+            advertise: None,
+            host: Some(host.into()),
+            resources: Resources { dir: Some(self.launcher.folder().join("native")), slots: Some(1), memory: None },
+            files: Default::default(),
+            trust: Default::default(),
+            functions,
+        };
+        let stop = CancellationToken::new();
+        let stopped = stop.clone().cancelled_owned();
+        block_on(async {
+            let worker = Worker::start(config).await?;
+            tokio::spawn(async { worker.run_until(&CancellationToken::new(), stopped).await });
+            Ok(())
+        });
+        let count = || self.ask(&["workers"]).as_array().unwrap().len();
+        eventually("the worker to register", || (count() > self.mill.workers.len()).then_some(()));
+        stop.drop_guard()
     }
 
     pub fn ask(&self, words: &[&str]) -> Value {

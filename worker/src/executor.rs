@@ -1,11 +1,15 @@
-//! Keeps track of one incarnation's attempts, from their start until their files are deleted.
+//! Keeps track of a worker's attempts, from their start until their files are deleted.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use shardmill_common::{
     FailureKind,
     ids::AttemptId,
-    protocol::{Assignment, ToCoordinator, ToWorker},
+    protocol::{Assignment, KeptMap, MapTerms, Outcome, ToCoordinator, ToWorker, Work},
     rpc::Channel,
 };
 use shardmill_proto::workers_client::WorkersClient;
@@ -16,48 +20,64 @@ use crate::task::{Progress, Task, Workshop};
 
 /// Native code cannot be interrupted within a document, so stopping does not wait on it for ever.
 const STOP_WAIT: Duration = Duration::from_secs(2);
+/// How long maps are kept for a coordinator that may come back.
+const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
+const WAITING_REPORTS: usize = 256;
 
 pub struct Executor {
     workshop: Arc<Workshop>,
-    link: Option<(WorkersClient<Channel>, mpsc::Sender<ToCoordinator>)>,
     attempts: HashMap<AttemptId, Held>,
+    outbox: mpsc::Sender<ToCoordinator>,
+    /// For whichever coordinator is connected, or will be next.
+    pub reports: mpsc::Receiver<ToCoordinator>,
+    alone_since: Instant,
 }
 
 /// An attempt that is running, or keeping its output for others to read.
 struct Held {
     progress: Arc<Progress>,
+    /// If it is a map.
+    terms: Option<MapTerms>,
     life: JoinHandle<()>,
 }
 
 impl Executor {
     pub fn new(workshop: Arc<Workshop>) -> Self {
-        Self { workshop, link: None, attempts: HashMap::new() }
+        let (outbox, reports) = mpsc::channel(WAITING_REPORTS);
+        Self { workshop, attempts: HashMap::new(), outbox, reports, alone_since: Instant::now() }
     }
 
-    pub fn connect(&mut self, coordinator: WorkersClient<Channel>, outbox: mpsc::Sender<ToCoordinator>) {
-        self.link = Some((coordinator, outbox));
-    }
-
-    /// The coordinator counts this incarnation as lost, so nothing will ask for its files.
+    /// Maps go on, since the next coordinator can take them over. It would have no use for the rest.
     pub fn disconnect(&mut self) {
-        self.link = None;
-        self.attempts.drain().for_each(|(_, held)| held.progress.stop.cancel());
+        self.alone_since = Instant::now();
+        self.attempts.values().filter(|held| held.terms.is_none()).for_each(|held| held.progress.stop.cancel());
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.attempts.is_empty()
+    /// The maps to offer to a coordinator. Those that it would not learn of, and so never delete, are stopped.
+    pub fn kept_maps(&mut self) -> Vec<KeptMap> {
+        let offer = |(&attempt, held): (&AttemptId, &Held)| {
+            let summary = match held.progress.outcome.get() {
+                _ if held.progress.stop.is_cancelled() || self.alone_since.elapsed() > KEPT_FOR => Err(()),
+                None => Ok(None),
+                Some(Ok(Outcome::Wrote(summary))) => Ok(Some(summary.clone())),
+                Some(_) => Err(()),
+            };
+            let summary = summary.inspect_err(|()| held.progress.stop.cancel()).ok()?;
+            Some(KeptMap { attempt, terms: held.terms.clone()?, summary })
+        };
+        self.attempts.iter().filter_map(offer).collect()
     }
 
-    pub fn follow(&mut self, order: ToWorker) {
+    pub fn follow(&mut self, order: ToWorker, coordinator: &WorkersClient<Channel>) {
         match order {
             ToWorker::Dismiss => {}
-            ToWorker::Start(assignment) => self.start(*assignment),
+            ToWorker::Start(assignment) => self.start(*assignment, coordinator.clone()),
             ToWorker::Abort(attempt) => {
                 self.attempts.get(&attempt).into_iter().for_each(|held| held.progress.stop.cancel())
             }
             ToWorker::Release(job) => {
                 let of_job = self.attempts.extract_if(|attempt, _| attempt.job == job).map(|(_, held)| held).collect();
-                let Some((_, outbox)) = self.link.clone() else { return };
+                let outbox = self.outbox.clone();
                 tokio::spawn(async move {
                     stop(of_job).await;
                     outbox.send(ToCoordinator::Released(job)).await.ok();
@@ -66,40 +86,41 @@ impl Executor {
         }
     }
 
-    pub fn announce_drain(&self) {
-        let Some((_, outbox)) = self.link.clone() else { return };
-        tokio::spawn(async move { outbox.send(ToCoordinator::Draining).await });
-    }
-
-    pub fn send_heartbeat(&self) {
-        let running =
-            self.attempts.iter().filter_map(|(attempt, held)| Some((*attempt, held.progress.while_running()?)));
-        // A full outbox holds other messages, which show just as well that the worker is alive.
-        let Some((_, outbox)) = &self.link else { return };
-        outbox.try_send(ToCoordinator::Heartbeat(running.collect())).ok();
+    pub fn heartbeat(&mut self) -> ToCoordinator {
+        self.attempts.retain(|_, held| !held.life.is_finished());
+        let running = self.attempts.iter().filter(|(_, held)| held.progress.outcome.get().is_none());
+        ToCoordinator::Heartbeat(running.map(|(attempt, held)| (*attempt, held.progress.pace())).collect())
     }
 
     pub async fn stop_everything(self) {
+        drop(self.reports);
         stop(self.attempts.into_values().collect()).await;
     }
 
-    fn start(&mut self, Assignment { attempt, job, work }: Assignment) {
-        let progress = Arc::new(Progress::default());
+    fn start(&mut self, Assignment { attempt, job, work }: Assignment, coordinator: WorkersClient<Channel>) {
+        let (progress, outbox) = (Arc::new(Progress::new()), self.outbox.clone());
+        let terms = if let Work::Map { terms, .. } = &work { Some(terms.clone()) } else { None };
         let task = Task { attempt, job, workshop: self.workshop.clone(), progress: progress.clone() };
-        let Some((coordinator, outbox)) = self.link.clone() else { return };
         let life = async move {
             let outcome = task.clone().run(work, coordinator).await;
             match &outcome {
-                Err(failure) if failure.kind == FailureKind::Unavailable => warn!(%failure, "attempt failed"),
+                Err(failure)
+                    if matches!(
+                        failure.kind,
+                        FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk
+                    ) =>
+                {
+                    warn!(%failure, "attempt failed");
+                }
                 other => debug!(outcome = ?other, "attempt ended"),
             }
-            task.progress.finish();
-            outbox.send(ToCoordinator::Finished(attempt, outcome)).await.ok();
+            task.progress.outcome.set(outcome.clone()).ok();
+            task.progress.stop.run_until_cancelled(outbox.send(ToCoordinator::Finished(attempt, outcome))).await;
             task.progress.stop.cancelled().await;
             tokio::fs::remove_file(task.workshop.scratch.output_of(attempt)).await.ok();
         };
         let life = tokio::spawn(life.instrument(info_span!("attempt", id = %attempt)));
-        self.attempts.insert(attempt, Held { progress, life });
+        self.attempts.insert(attempt, Held { progress, terms, life });
     }
 }
 

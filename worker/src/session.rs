@@ -121,7 +121,9 @@ impl Worker {
             for (url, complaint) in self.coordinators.iter().zip(&mut complaints) {
                 let parting = self.attend(url, executor, drain).await;
                 self.health.set_service_status("", ServingStatus::NotServing).await;
-                executor.disconnect();
+                if parting.is_ok() {
+                    executor.disconnect();
+                }
                 match parting {
                     Ok(Parting::Dismissed) => return Ok(()),
                     Ok(Parting::Cut) => {
@@ -138,7 +140,7 @@ impl Worker {
                     Err(_) => {}
                 }
             }
-            if drain.is_cancelled() && executor.is_empty() {
+            if drain.is_cancelled() && executor.kept_maps().is_empty() {
                 return Ok(());
             }
             tokio::time::sleep(delay).await;
@@ -155,8 +157,7 @@ impl Worker {
 
         let mut client = WorkersClient::new(self.trust.channel(url)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let (outbox, reports) = mpsc::channel(OUTBOX_MESSAGES);
-        executor.connect(client.clone(), outbox);
-        let first = tokio_stream::once(ToCoordinator::Register(registration.clone()));
+        let first = tokio_stream::once(ToCoordinator::Register(registration.clone(), executor.kept_maps()));
         let encode = |message| protocol::to_frame(&message).inspect_err(|failure| warn!(%failure)).ok();
         let attaching = client.attach(first.chain(ReceiverStream::new(reports)).map_while(encode));
         let answer = tokio::time::timeout(ANSWER_WAIT, attaching).await;
@@ -168,17 +169,24 @@ impl Worker {
         let mut heartbeats = tokio::time::interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            tokio::select! {
+            let report = tokio::select! {
                 order = orders.message() => match order.ok().flatten().as_ref().map(protocol::from_frame).transpose()? {
                     Some(ToWorker::Dismiss) => return Ok(Parting::Dismissed),
-                    Some(order) => executor.follow(order),
+                    Some(order) => {
+                        executor.follow(order, &client);
+                        continue;
+                    }
                     None => return Ok(Parting::Cut),
                 },
-                _ = heartbeats.tick() => executor.send_heartbeat(),
+                Some(report) = executor.reports.recv() => report,
+                _ = heartbeats.tick() => executor.heartbeat(),
                 () = drain.cancelled(), if !is_draining => {
                     is_draining = true;
-                    executor.announce_drain();
+                    ToCoordinator::Draining
                 }
+            };
+            if outbox.send_timeout(report, ANSWER_WAIT).await.is_err() {
+                return Ok(Parting::Cut);
             }
         }
     }

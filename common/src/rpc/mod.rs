@@ -17,6 +17,8 @@ use crate::{Failure, MIB, Result, text};
 
 /// Room for the largest document, even as JSON, beside a batch of small ones.
 pub const MAX_MESSAGE_BYTES: usize = 128 * MIB;
+/// What a coordinator answers while another leads, or while it waits for a dead leader's lease to run out.
+pub const STANDING_BY: &str = "it is standing by";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A peer that is frozen or cut off is given up after both of these.
@@ -123,7 +125,7 @@ pub fn unanswered(url: &str, failure: Failure) -> Failure {
         "check the address, and that `shardmill coordinator` or `worker` is running there"
     } else if cause.contains("peer certificate") {
         "give the authority that signed its certificate in --tls-ca, and the name on it in --tls-name"
-    } else if cause.contains("standing by") {
+    } else if cause.contains(STANDING_BY) {
         "list every coordinator in --coordinator"
     } else {
         "check whether it takes http:// or https://, and whether it needs a client certificate (--tls-cert)"

@@ -13,7 +13,8 @@ impl From<Failure> for Status {
             FailureKind::JobCode | FailureKind::NotCombinable | FailureKind::Data | FailureKind::Refused => {
                 Code::FailedPrecondition
             }
-            FailureKind::Unavailable | FailureKind::Inexact => Code::Unavailable,
+            FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk => Code::Unavailable,
+            FailureKind::Inexact | FailureKind::Displaced => Code::Aborted,
             FailureKind::LostOutput(_) => Code::DataLoss,
             FailureKind::Stopped => Code::Cancelled,
             FailureKind::Internal => Code::Internal,

@@ -74,6 +74,14 @@ keys! {
         "How often a map task may fail for a passing cause before the job fails.";
     REDUCE_ATTEMPTS: "mapreduce.reduce.maxattempts" | "mapred.reduce.max.attempts", "count", Some("4"),
         "The same for a reduce task.";
+    TASK_TIMEOUT: "mapreduce.task.timeout" | "mapred.task.timeout", "milliseconds or duration", Some("600000"),
+        "How long job code may spend on one document or key, or the database on one batch. 0 is no limit.";
+    MAX_FAILED: "shardmill.max_failed_documents", "count", Some("0"),
+        "How many documents, at most 1000, may be skipped because map fails on them. The receipt lists them.";
+    SPECULATE_MAPS: "mapreduce.map.speculative" | "mapred.map.tasks.speculative.execution", "boolean", Some("true"),
+        "Whether a slow map task gets a second copy.";
+    SPECULATE_REDUCES: "mapreduce.reduce.speculative" | "mapred.reduce.tasks.speculative.execution", "boolean", Some("true"),
+        "The same for a reduce task.";
     LOCALITY_WAIT: "shardmill.locality.wait", "duration", Some("3s"),
         "How long tasks wait for a slot on their own host while another host has one free. It may be `unlimited`.";
     OUTPUT: "mongo.output.uri", "URI", None,
@@ -84,6 +92,8 @@ keys! {
         "Documents in each write, and so in each transaction, while publishing.";
     LEASE_WAIT: "shardmill.lease.wait", "duration", Some("1h"),
         "How long to wait for another job that is writing to the same target.";
+    ID: "shardmill.id", "name", None,
+        "Makes the job [happen once](faults.md#jobs-that-happen-once), however often it is submitted. `--id` sets it.";
 }
 
 pub fn find(name: &str) -> Option<&'static Key> {

@@ -52,6 +52,18 @@ pub fn duration(text: &str) -> Parsed<Option<Duration>> {
     parsed.map_err(|_| format!("expected a duration with its unit, such as 3s or 500ms, or unlimited; found {text:?}"))
 }
 
+/// A limit that Hadoop gives in bare milliseconds, where 0 is none.
+pub fn timeout(text: &str) -> Parsed<Option<Duration>> {
+    let is_bare = text.bytes().all(|byte| byte.is_ascii_digit());
+    Ok(duration(&if is_bare { format!("{text}ms") } else { text.into() })?.filter(|limit| !limit.is_zero()))
+}
+
+pub fn job_name(text: &str) -> Parsed<String> {
+    const MAX_BYTES: usize = 200;
+    let is_plain = text.len() <= MAX_BYTES && !text.contains(char::is_control);
+    is_plain.then(|| text.into()).ok_or_else(|| format!("expected one line of at most {MAX_BYTES} bytes"))
+}
+
 /// `host:port` addresses, separated by commas or spaces, with or without `mongodb://`.
 pub fn addresses(text: &str) -> Parsed<Vec<String>> {
     if text.contains('@') {
@@ -91,6 +103,7 @@ mod tests {
         assert_eq!(duration("0"), Ok(Some(Duration::ZERO)));
         assert_eq!(duration("Unlimited"), Ok(None));
         assert!(duration("3000").is_err());
+        assert_eq!([timeout("2000"), timeout("2s"), timeout("0")], [duration("2s"), duration("2s"), Ok(None)]);
     }
 
     #[test]

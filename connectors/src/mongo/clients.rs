@@ -51,9 +51,14 @@ impl Clients {
     /// Runs one command, for programs that set a cluster up.
     pub async fn command(&self, uri: &str, command: Document) -> Result<Document> {
         let uri = MongoUri::parse(uri).map_err(Failure::settings)?;
-        let reply = self.connect(&uri, Login::Own, &Route::Uri).await?.ask(command).await?;
+        let reply = self.database(&uri).await?.ask(command).await?;
         write_errors(&reply).next().map_or(Ok(()), |(_, error)| Err(error))?;
         Ok(reply)
+    }
+
+    /// A connection to the database of `uri`, with its hosts and its login.
+    pub async fn database(&self, uri: &MongoUri) -> Result<Connection> {
+        self.connect(uri, Login::Own, &Route::Uri).await
     }
 
     pub(super) async fn connect(&self, uri: &MongoUri, login: Login<'_>, route: &Route) -> Result<Connection> {

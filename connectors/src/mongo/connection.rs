@@ -58,6 +58,10 @@ impl Connection {
         Self { database: self.database.client().database(database), ..self.clone() }
     }
 
+    pub fn with_majority_writes(self) -> Self {
+        Self { write_concern: WriteConcern::majority(), ..self }
+    }
+
     pub fn namespace(&self, collection: &str) -> String {
         format!("{}.{collection}", self.database.name())
     }

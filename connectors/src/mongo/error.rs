@@ -1,6 +1,6 @@
 //! Decides what a database error means for the job, and retries the ones that pass.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mongodb::error::{Error, ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT};
 use shardmill_common::{Failure, FailureKind};
@@ -48,7 +48,7 @@ impl DbError {
                 let message = format!("{server} refused the login: {message}; check the user, password and authSource");
                 Self { code: Some(AUTHENTICATION_FAILED), failure: Failure::refused(message) }
             }
-            ErrorKind::ServerSelection { message, .. } => Failure::unavailable(format!(
+            ErrorKind::ServerSelection { message, .. } => Failure::new(FailureKind::Unreachable, format!(
                 "cannot reach MongoDB at {server}: {}; check that it is running, and the URI's host, port and TLS options",
                 cause_of_selection_timeout(message)
             ))
@@ -75,7 +75,7 @@ impl DbError {
     }
 
     pub fn is_passing(&self) -> bool {
-        self.failure.kind == FailureKind::Unavailable
+        matches!(self.failure.kind, FailureKind::Unavailable | FailureKind::Unreachable)
     }
 }
 
@@ -107,14 +107,21 @@ impl From<DbError> for Failure {
 #[derive(Default)]
 pub struct Backoff {
     pub failures: u32,
+    deadline: Option<Instant>,
 }
 
 impl Backoff {
     const MAX_FAILURES: u32 = 9;
 
+    /// Rides out a cut connection, but not a server that stays away: the attempt is then retried by another route.
+    pub fn brief() -> Self {
+        Self { failures: 0, deadline: Some(Instant::now() + Duration::from_secs(3)) }
+    }
+
     /// Waits if `error` is worth another try, and otherwise returns it.
     pub async fn absorb(&mut self, error: DbError) -> DbResult<()> {
-        if !error.is_passing() || self.failures >= Self::MAX_FAILURES {
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        if !error.is_passing() || self.failures >= Self::MAX_FAILURES || is_late {
             return Err(error);
         }
         tracing::debug!(error = %error.failure, "retrying");

@@ -12,6 +12,9 @@ mod reader;
 mod scan;
 
 pub use clients::Clients;
-pub use output::{Partial, Stager, Target, check_id, stored_values};
+pub use connection::{Connection, number};
+pub use error::{DbError, DbResult, retrying};
+pub use output::{Author, Claim, Partial, Published, Recalled, Stager, Target, check_id, recall, stored_values};
 pub(crate) use plan::plan;
+pub use reader::Reader;
 pub(crate) use scan::scan;

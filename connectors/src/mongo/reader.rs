@@ -1,5 +1,7 @@
 //! Cursors that honour a read preference and a cluster time.
 
+use std::pin::pin;
+
 use bson::{Document, doc};
 use futures_util::StreamExt;
 use mongodb::{
@@ -7,6 +9,7 @@ use mongodb::{
     options::{ReadPreference, RunCursorCommandOptions, SelectionCriteria},
     raw_batch_cursor::SessionRawBatchCursor,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{connection::Connection, error::DbResult};
 use crate::Batch;
@@ -19,10 +22,12 @@ pub struct Reader {
     pub concern: Document,
     /// A server accepts a time in `concern` only with proof that the cluster has reached it.
     pub cluster_time: Option<ClusterTime>,
+    /// Has the server stop whatever it is doing for this reader's cursors.
+    pub abandoned: CancellationToken,
 }
 
 pub struct Cursor<'a> {
-    connection: &'a Connection,
+    reader: &'a Reader,
     batches: SessionRawBatchCursor,
     session: ClientSession,
 }
@@ -36,6 +41,7 @@ impl Reader {
             is_mongos: false,
             concern: doc! {},
             cluster_time: None,
+            abandoned: CancellationToken::new(),
         }
     }
 
@@ -53,8 +59,28 @@ impl Reader {
             .batch_size(batch_documents)
             .build();
         let opening = connection.database.run_cursor_command(command).with_options(options);
-        let batches = connection.classed(opening.session(&mut session).batch().await)?;
-        Ok(Cursor { connection, batches, session })
+        let id = session.id().clone();
+        let batches = self.unless_abandoned(id, async { opening.session(&mut session).batch().await }).await?;
+        Ok(Cursor { reader: self, batches, session })
+    }
+
+    /// The driver's futures must not be dropped, so a request is ended by killing its session.
+    async fn unless_abandoned<T>(
+        &self,
+        session: Document,
+        request: impl Future<Output = mongodb::error::Result<T>>,
+    ) -> DbResult<T> {
+        let mut request = pin!(request);
+        let reply = tokio::select! {
+            reply = &mut request => reply,
+            () = self.abandoned.cancelled() => {
+                let admin = self.connection.on("admin").database;
+                let member = if self.is_mongos { ReadPreference::Primary } else { self.preference.clone() };
+                let kill = admin.run_command(doc! {"killSessions": [session]}).selection_criteria(member.into());
+                tokio::join!(request, kill.into_future()).0
+            }
+        };
+        self.connection.classed(reply)
     }
 
     /// All the results of a command that has few.
@@ -93,7 +119,8 @@ impl Reader {
 
 impl Cursor<'_> {
     pub async fn next(&mut self) -> DbResult<Option<Batch>> {
-        let reply = self.batches.stream(&mut self.session).next().await.transpose();
-        Ok(self.connection.classed(reply)?.map(Batch::from))
+        let id = self.session.id().clone();
+        let next = async { self.batches.stream(&mut self.session).next().await.transpose() };
+        Ok(self.reader.unless_abandoned(id, next).await?.map(Batch::from))
     }
 }

@@ -14,7 +14,7 @@ use super::{
     clients::{Clients, Login},
     cluster::Cluster,
     connection::Connection,
-    error::{DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, UUID_MISMATCH},
+    error::{Backoff, DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, UUID_MISMATCH},
     reader::Reader,
 };
 use crate::{Batch, Scanned};
@@ -33,10 +33,7 @@ pub async fn scan(
     let reading = async {
         for part in splits.iter().flat_map(|split| &split.parts) {
             let find = find_command(input, source, part, is_direct)?;
-            let mut cursor = reader.open(find, Some(source.batch_documents)).await?;
-            while let Some(batch) = cursor.next().await? {
-                batches.send(batch).await.map_err(|_| Failure::stopped())?;
-            }
+            read(&reader, &find, source.batch_documents, batches).await?;
         }
         // A `find` on a view cannot name the UUID of the collection under it.
         if !source.names_uuid {
@@ -47,7 +44,15 @@ pub async fn scan(
         }
         Ok(())
     };
-    reading.await.map_err(|error| explain_failure(error, input, is_direct))?;
+    let mut reading = std::pin::pin!(reading);
+    let read = tokio::select! {
+        read = &mut reading => read,
+        () = batches.closed() => {
+            reader.abandoned.cancel();
+            reading.await
+        }
+    };
+    read.map_err(|error| explain_failure(error, input, is_direct))?;
 
     let stayed = chunks_stayed(clients, input, source, splits, if is_direct { &Route::Uri } else { route }).await;
     match stayed {
@@ -55,6 +60,22 @@ pub async fn scan(
         Err(error) if is_direct => Err(error.into()),
         stayed => Ok(Scanned { chunks_moved: !stayed.unwrap_or(false) }),
     }
+}
+
+/// Sends one cursor's documents. Until the first has gone, a failure can be retried here without counting any twice.
+async fn read(reader: &Reader, find: &Document, batch_documents: u32, batches: &mpsc::Sender<Batch>) -> DbResult<()> {
+    let mut backoff = Backoff::brief();
+    let mut cursor = loop {
+        match reader.open(find.clone(), Some(batch_documents)).await {
+            Ok(cursor) => break cursor,
+            Err(_) if batches.is_closed() => return Err(Failure::stopped().into()),
+            Err(error) => backoff.absorb(error).await?,
+        }
+    };
+    while let Some(batch) = cursor.next().await? {
+        batches.send(batch).await.map_err(|_| Failure::stopped())?;
+    }
+    Ok(())
 }
 
 fn reader(connection: Connection, input: &MongoInput, source: &MongoSource, route: &Route) -> DbResult<Reader> {
@@ -79,7 +100,7 @@ fn reader(connection: Connection, input: &MongoInput, source: &MongoSource, rout
         }
     }
     let cluster_time = source.cluster_time.clone().map(bson::deserialize_from_document).transpose()?;
-    Ok(Reader { connection, preference, is_mongos, concern, cluster_time })
+    Ok(Reader { preference, is_mongos, concern, cluster_time, ..Reader::primary(&connection) })
 }
 
 fn find_command(input: &MongoInput, source: &MongoSource, part: &Part, is_direct: bool) -> Result<Document> {

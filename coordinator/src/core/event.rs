@@ -1,23 +1,28 @@
 //! Everything that can happen to the coordinator, and everything that it can ask for.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure,
     ids::{AttemptId, JobId, WorkerId},
     job::Job,
     plan::{Plan, Staging},
-    protocol::{Registration, ToCoordinator, ToWorker},
+    protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
 };
+use shardmill_proto::Receipt;
 
 #[derive(Debug)]
 pub enum Event {
+    /// The store has this new job.
     Submitted(JobId, Arc<Job>),
+    /// An earlier leader left this job unfinished.
+    Resumed(JobId, Saved),
     Cancel(JobId),
     /// The store has the decision of an earlier [`Effect::Persist`].
-    Persisted(Decision),
+    Persisted(JobId, Decision),
     StepEnded(JobId, StepOutcome),
-    Joined(WorkerId, Registration),
+    Joined(WorkerId, Registration, Vec<KeptMap>),
     Heard(WorkerId, ToCoordinator),
     Left(WorkerId),
     /// Time has passed.
@@ -27,7 +32,7 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Effect {
     /// Nothing is done on the strength of a decision until it comes back as [`Event::Persisted`].
-    Persist(Decision),
+    Persist(JobId, Decision),
     /// A job's steps run one at a time, in the order asked for.
     Step(JobId, Step),
     Send(WorkerId, ToWorker),
@@ -36,36 +41,53 @@ pub enum Effect {
     Ended(JobId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What the next leader must know. Which attempt was granted is not among it, since that leader stages afresh.
+#[derive(Clone, Debug)]
 pub enum Decision {
-    Accept(JobId),
-    /// This attempt's output, and no other of its task, goes to staging.
-    Grant(AttemptId),
+    LayOut(Layout),
+    /// The reducer failed its test, so no combined output may be used.
+    Uncombine,
     /// The job can no longer be cancelled.
-    Publish(JobId),
+    Publish,
+    End(Box<Receipt>),
 }
 
-impl Decision {
-    pub fn job(self) -> JobId {
-        match self {
-            Self::Accept(job) | Self::Publish(job) | Self::Grant(AttemptId { job, .. }) => job,
-        }
-    }
+/// All that a job's tasks are derived from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layout {
+    pub plan: Arc<Plan>,
+    /// The splits of each map task.
+    pub maps: Vec<Vec<usize>>,
+    /// `None` for a map-only job.
+    pub reducers: Option<u32>,
+}
+
+/// A job, and the decisions that were persisted for it.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    pub job: Arc<Job>,
+    pub submitted: Duration,
+    pub layout: Option<Layout>,
+    pub is_uncombined: bool,
+    pub was_publishing: bool,
 }
 
 /// Work on a job's input or target that the coordinator does itself.
 #[derive(Debug)]
 pub enum Step {
-    Plan(Arc<Job>),
+    /// Find out whether an earlier run of this job has published, and finish that if it had begun.
+    Recall(Arc<Job>),
+    /// Plan the input, unless there is a plan already, and check the target.
+    Plan(Arc<Job>, Option<Arc<Plan>>),
     /// Create staging, in place of any that the job had.
     Prepare,
     Lease,
     Verify {
         documents: u64,
     },
-    /// `copies` are the attempts that staged the result, in order.
+    /// `receipt` is what a repeat of the job will be told. `copies` are the attempts that staged the result, in order.
     Publish {
-        documents: u64,
+        receipt: Box<Receipt>,
         copies: Vec<AttemptId>,
     },
     /// Give up waiting for anything, and clean up. It is always a job's last step.
@@ -74,12 +96,14 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum StepOutcome {
-    Planned(Box<Plan>),
+    NotPublished,
+    PublishedEarlier(Box<Receipt>),
+    Planned(Arc<Plan>),
     Prepared(Staging),
     Leased,
     Verified,
     Published {
-        documents: u64,
+        warnings: Vec<String>,
     },
     /// Publishing began, and cannot be finished now.
     PartlyPublished {

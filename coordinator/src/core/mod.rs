@@ -6,10 +6,16 @@
 //! |---|---|
 //! | `run` | a job's way from submission to its receipt |
 //! | `layout` | how splits become tasks, and how many reducers there are |
-//! | `placement` | which worker gets which task, and by which route it reads |
+//! | `placement` | which worker gets which task |
+//! | `assignment` | what it is told, and by which route it reads |
+//! | `speculation` | which slow task gets a second copy |
+//! | `suspects` | which workers and routes to avoid |
+//! | `adoption` | which maps to take over from a worker that comes back |
 //! | `recovery` | what a finished, failed or lost attempt means |
 //! | `receipt` | what users are told |
 
+mod adoption;
+mod assignment;
 mod event;
 mod layout;
 mod placement;
@@ -17,7 +23,9 @@ mod pool;
 mod receipt;
 mod recovery;
 mod run;
+mod speculation;
 mod stage;
+mod suspects;
 #[cfg(test)]
 mod tests;
 
@@ -26,7 +34,7 @@ use std::{
     time::Duration,
 };
 
-pub use event::{Decision, Effect, Event, Step, StepOutcome};
+pub use event::{Decision, Effect, Event, Layout, Saved, Step, StepOutcome};
 use pool::Pool;
 use run::Run;
 use shardmill_common::{
@@ -39,19 +47,28 @@ use shardmill_proto::{Receipt, WorkerStatus};
 /// A worker sends a heartbeat every second, so this much silence is no accident.
 const SILENCE_LIMIT: Duration = Duration::from_secs(8);
 const MAX_RUNNING_JOBS: usize = 1000;
-const KEPT_RECEIPTS: usize = 1000;
+pub const KEPT_RECEIPTS: usize = 1000;
 
 #[derive(Default)]
 pub struct Core {
+    /// This leader's term, or 0 with no store.
+    epoch: u32,
     pool: Pool,
     runs: BTreeMap<JobId, Run>,
-    /// The receipts of jobs that have ended, oldest first.
-    history: VecDeque<(JobId, Receipt)>,
+    /// Oldest first.
+    history: VecDeque<Ended>,
+}
+
+pub struct Ended {
+    pub id: JobId,
+    pub fingerprint: String,
+    pub receipt: Receipt,
 }
 
 /// What a job needs in order to act on one event.
 struct Turn<'a> {
     now: Duration,
+    epoch: u32,
     pool: &'a mut Pool,
     effects: Vec<Effect>,
 }
@@ -65,18 +82,30 @@ impl Turn<'_> {
 }
 
 impl Core {
-    /// `now` is the time since any fixed moment, and never goes back.
+    pub fn new(epoch: u32, history: Vec<Ended>) -> Self {
+        Self { epoch, history: history.into(), ..Self::default() }
+    }
+
+    /// `now` is the time since 1970, and never goes back.
     pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Effect> {
-        let turn = &mut Turn { now, pool: &mut self.pool, effects: Vec::new() };
+        let turn = &mut Turn { now, epoch: self.epoch, pool: &mut self.pool, effects: Vec::new() };
         let runs = &mut self.runs;
+        let is_tick = matches!(event, Event::Tick);
         match event {
             Event::Submitted(id, job) => drop(runs.insert(id, Run::new(id, job, turn))),
+            Event::Resumed(id, saved) => drop(runs.insert(id, Run::resume(id, saved, turn))),
             Event::Cancel(id) => with_run(runs, id, |run| run.cancel(turn)),
-            Event::Persisted(decision) => with_run(runs, decision.job(), |run| run.act_on(decision, turn)),
+            Event::Persisted(id, decision) => with_run(runs, id, |run| run.act_on(&decision, turn)),
             Event::StepEnded(id, outcome) => with_run(runs, id, |run| run.step_ended(outcome, turn)),
-            Event::Joined(worker, registration) => {
+            Event::Joined(worker, registration, kept) => {
                 turn.pool.add(worker, registration, now);
-                runs.values_mut().for_each(|run| run.consider_worker(worker, turn.pool));
+                runs.values_mut().for_each(|run| run.worker_joined(worker, turn));
+                for map in kept {
+                    let attempt = map.attempt;
+                    if !runs.get_mut(&attempt.job).is_some_and(|run| run.adopt(worker, map, turn)) {
+                        turn.send(worker, ToWorker::Abort(attempt));
+                    }
+                }
             }
             Event::Left(worker) => lose(worker, runs, turn),
             Event::Heard(worker, message) => hear(worker, message, runs, turn),
@@ -84,6 +113,7 @@ impl Core {
                 for worker in turn.pool.silent_since(now.saturating_sub(SILENCE_LIMIT)) {
                     lose(worker, runs, turn);
                 }
+                runs.values_mut().for_each(|run| run.give_second_chances(turn));
                 for worker in turn.pool.draining() {
                     if !runs.values().any(|run| run.needs(worker)) {
                         turn.send(worker, ToWorker::Dismiss);
@@ -94,9 +124,16 @@ impl Core {
         }
         runs.values_mut().for_each(|run| run.advance(turn));
         fill_slots(runs, turn);
+        if is_tick && turn.pool.has_free_slot() {
+            runs.values_mut().for_each(|run| run.speculate(turn));
+        }
 
         for (id, run) in runs.extract_if(.., |_, run| run.has_ended(now)) {
-            self.history.push_back((id, run.receipt(now, turn.pool)));
+            self.history.push_back(Ended {
+                id,
+                fingerprint: run.job.fingerprint(),
+                receipt: run.receipt(now, turn.pool),
+            });
             turn.effects.push(Effect::Ended(id));
         }
         self.history.drain(..self.history.len().saturating_sub(KEPT_RECEIPTS));
@@ -112,13 +149,25 @@ impl Core {
         Ok(())
     }
 
+    /// The latest job that users know by this id or name, and its fingerprint.
+    pub fn find(&self, name: &str) -> Option<(JobId, String)> {
+        let is_named = |run: &&Run| run.job.name.as_ref().map_or_else(|| run.id.to_string() == name, |own| own == name);
+        let ended = || self.history.iter().rfind(|ended| ended.receipt.job_id == name);
+        let running = self.runs.values().find(is_named).map(|run| (run.id, run.job.fingerprint()));
+        running.or_else(|| ended().map(|ended| (ended.id, ended.fingerprint.clone())))
+    }
+
+    pub fn running(&self) -> Vec<JobId> {
+        self.runs.keys().copied().collect()
+    }
+
     /// Whether a job has decided to publish, after which it cannot be cancelled.
     pub fn is_publishing(&self, job: JobId) -> bool {
         self.runs.get(&job).is_some_and(Run::is_publishing)
     }
 
     pub fn receipt(&self, now: Duration, job: JobId) -> Option<Receipt> {
-        let ended = || self.history.iter().rfind(|(id, _)| *id == job).map(|(_, receipt)| receipt.clone());
+        let ended = || self.history.iter().rfind(|ended| ended.id == job).map(|ended| ended.receipt.clone());
         self.runs.get(&job).map(|run| run.receipt(now, &self.pool)).or_else(ended)
     }
 
@@ -126,7 +175,7 @@ impl Core {
     pub fn receipts(&self, now: Duration) -> Vec<Receipt> {
         let mut running: Vec<_> = self.runs.values().collect();
         running.sort_by_key(|run| run.submitted);
-        let ended = self.history.iter().map(|(_, receipt)| receipt.clone());
+        let ended = self.history.iter().map(|ended| ended.receipt.clone());
         ended.chain(running.into_iter().map(|run| run.receipt(now, &self.pool))).collect()
     }
 
@@ -151,10 +200,10 @@ fn hear(worker: WorkerId, message: ToCoordinator, runs: &mut BTreeMap<JobId, Run
         return;
     }
     match message {
-        ToCoordinator::Register(_) => {}
+        ToCoordinator::Register(..) => {}
         ToCoordinator::Heartbeat(attempts) => {
-            for (attempt, counts) in attempts {
-                with_run(runs, attempt.job, |run| run.note_progress(attempt, counts));
+            for (attempt, pace) in attempts {
+                with_run(runs, attempt.job, |run| run.note_pace(attempt, pace));
             }
         }
         ToCoordinator::Finished(attempt, outcome) => {

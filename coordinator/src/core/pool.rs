@@ -1,6 +1,7 @@
 //! The workers that are alive, and their free slots.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -11,26 +12,27 @@ use shardmill_proto::WorkerStatus;
 #[derive(Default)]
 pub struct Pool {
     workers: BTreeMap<WorkerId, Worker>,
-    /// Those with a free slot.
-    idle: BTreeSet<WorkerId>,
+    /// Those with a free slot, by how many they have.
+    idle: BTreeSet<(Reverse<u32>, WorkerId)>,
 }
 
 pub struct Worker {
     pub registration: Registration,
-    free_slots: u32,
+    busy_slots: u32,
     last_heard: Duration,
 }
 
 impl Pool {
     pub fn add(&mut self, id: WorkerId, registration: Registration, now: Duration) {
-        self.workers.insert(id, Worker { free_slots: registration.slots, registration, last_heard: now });
-        self.change_free_slots(id, 0);
+        self.workers.insert(id, Worker { busy_slots: 0, registration, last_heard: now });
+        self.change_busy_slots(id, 0);
     }
 
     /// Returns whether the worker was there.
     pub fn remove(&mut self, id: WorkerId) -> bool {
-        self.idle.remove(&id);
-        self.workers.remove(&id).is_some()
+        let Some(worker) = self.workers.remove(&id) else { return false };
+        self.idle.remove(&(Reverse(worker.free_slots()), id));
+        true
     }
 
     pub fn get(&self, id: WorkerId) -> Option<&Registration> {
@@ -62,34 +64,35 @@ impl Pool {
         !self.idle.is_empty()
     }
 
-    /// The one of `candidates` that has the most free slots, if any has one.
-    pub fn least_busy(&self, candidates: &BTreeSet<WorkerId>) -> Option<WorkerId> {
-        let free_slots = |id: &WorkerId| self.workers.get(id).map(|worker| worker.free_slots);
-        self.idle.intersection(candidates).copied().max_by_key(|id| (free_slots(id), std::cmp::Reverse(*id)))
+    /// The workers that have a free slot.
+    pub fn least_busy_first(&self) -> impl Iterator<Item = WorkerId> {
+        self.idle.iter().map(|&(_, id)| id)
     }
 
-    pub fn change_free_slots(&mut self, id: WorkerId, change: i32) {
+    pub fn change_busy_slots(&mut self, id: WorkerId, change: i32) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
-        worker.free_slots = worker.free_slots.saturating_add_signed(change);
-        if worker.free_slots > 0 {
-            self.idle.insert(id);
-        } else {
-            self.idle.remove(&id);
+        self.idle.remove(&(Reverse(worker.free_slots()), id));
+        worker.busy_slots = worker.busy_slots.saturating_add_signed(change);
+        if worker.free_slots() > 0 {
+            self.idle.insert((Reverse(worker.free_slots()), id));
         }
     }
 }
 
 impl Worker {
+    fn free_slots(&self) -> u32 {
+        self.registration.slots.saturating_sub(self.busy_slots)
+    }
+
     pub fn status(&self, id: WorkerId) -> WorkerStatus {
         let Registration { host, address, slots, memory_bytes, mappers, reducers, is_draining, .. } =
             self.registration.clone();
-        let busy_slots = slots.saturating_sub(self.free_slots);
         WorkerStatus {
             worker_id: id.0,
             host: host.name,
             address,
             slots,
-            busy_slots,
+            busy_slots: self.busy_slots,
             memory_bytes,
             mappers,
             reducers,

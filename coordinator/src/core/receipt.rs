@@ -2,25 +2,61 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use shardmill_common::{plan::Location, text};
+use shardmill_common::{
+    plan::Location,
+    protocol::{Locality, Skipped},
+    text,
+};
 use shardmill_proto::{
-    self as proto, Receipt,
+    self as proto, Receipt, SkippedDocument,
     receipt::{Published, State},
 };
 
 use super::{
     pool::Pool,
     run::{Awaited, Ending, Phase, Run},
-    stage::{Locality, Stage, StageKind},
+    stage::{Stage, StageKind},
 };
 
 impl Run {
     pub fn receipt(&self, now: Duration, pool: &Pool) -> Receipt {
+        match &self.phase {
+            Phase::Closing { ending, .. } if self.has_ended(now) => self.final_receipt(ending, now),
+            _ => Receipt { waiting: self.obstacle(pool), ..self.receipt_so_far(now) },
+        }
+    }
+
+    pub fn final_receipt(&self, ending: &Ending, now: Duration) -> Receipt {
+        let mut receipt = self.receipt_so_far(now);
+        let (state, published, documents, failure) = match ending {
+            Ending::Succeeded => (State::Succeeded, Published::All, receipt.output_documents, None),
+            Ending::PublishedEarlier(earlier) => {
+                let mut receipt = Receipt::clone(earlier);
+                receipt
+                    .warnings
+                    .push("an earlier run of this job made the result, so nothing was computed again".into());
+                return receipt;
+            }
+            Ending::Failed(failure) => (State::Failed, Published::None, 0, Some(failure)),
+            Ending::PartlyPublished { documents, failure } => {
+                (State::Failed, Published::Partial, *documents, Some(failure))
+            }
+            Ending::Cancelled => (State::Cancelled, Published::None, 0, None),
+        };
+        (receipt.state, receipt.published, receipt.published_documents) = (state.into(), published.into(), documents);
+        receipt.error = failure.map(|failure| failure.message.clone());
+        receipt.error_kind = failure.map(|failure| failure.kind.word().into());
+        receipt
+    }
+
+    fn receipt_so_far(&self, now: Duration) -> Receipt {
         let counts = self.counts();
         let (local_splits, not_local) = self.locality();
-        let mut receipt = Receipt {
-            job_id: self.id.to_string(),
-            state: if self.attempts == 0 { State::Queued } else { State::Running }.into(),
+        let has_begun = self.attempts > 0 || !self.holders.is_empty() || self.is_publishing();
+        let skipped = |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
+        Receipt {
+            job_id: self.job.name.clone().unwrap_or_else(|| self.id.to_string()),
+            state: if has_begun { State::Running } else { State::Queued }.into(),
             input: self.job.input.to_string(),
             output: self.job.output.as_ref().map(|output| output.uri.to_string()),
             input_documents: counts.input,
@@ -30,27 +66,18 @@ impl Run {
             local_splits,
             not_local,
             retries: self.retries,
+            speculative: self.speculative,
+            skipped: self.skipped().take(self.job.max_failed_documents as usize).map(skipped).collect(),
             phases: self.phases(now),
             seconds: seconds(now - self.submitted),
             warnings: self.warnings.clone(),
-            waiting: self.obstacle(pool),
             ..Receipt::default()
-        };
-        if let (Phase::Closing { ending, .. }, true) = (&self.phase, self.has_ended(now)) {
-            let (state, published, documents, failure) = match ending {
-                Ending::Succeeded { documents } => (State::Succeeded, Published::All, *documents, None),
-                Ending::Failed(failure) => (State::Failed, Published::None, 0, Some(failure)),
-                Ending::PartlyPublished { documents, failure } => {
-                    (State::Failed, Published::Partial, *documents, Some(failure))
-                }
-                Ending::Cancelled => (State::Cancelled, Published::None, 0, None),
-            };
-            (receipt.state, receipt.published, receipt.published_documents) =
-                (state.into(), published.into(), documents);
-            receipt.error = failure.map(|failure| failure.message.clone());
-            receipt.error_kind = failure.map(|failure| failure.kind.word().into());
         }
-        receipt
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
+        let tasks = self.map_stage().into_iter().flat_map(|stage| &stage.tasks);
+        tasks.filter_map(|task| task.state().output()).flat_map(|output| &output.summary.skipped)
     }
 
     fn map_stage(&self) -> Option<&Stage> {
@@ -93,8 +120,10 @@ impl Run {
 
     /// What keeps the job from getting on, if it is not just work.
     fn obstacle(&self, pool: &Pool) -> Option<String> {
-        if !matches!(self.phase, Phase::Working) {
-            return None;
+        match self.phase {
+            Phase::Recalling { .. } => return Some("for an earlier run of this job to end, or to be finished".into()),
+            Phase::Working => {}
+            _ => return None,
         }
         if self.lease == Awaited::Asked {
             return Some("for the lease on the target, which another job may hold".into());
@@ -106,7 +135,7 @@ impl Run {
             });
         }
         let is_starved = self.slots_held == 0 && self.stages.iter().any(Stage::has_waiting_task);
-        (is_starved && pool.least_busy(&self.capable).is_none())
+        (is_starved && self.free_worker(pool, |_| true).is_none())
             .then(|| "for a slot, since other jobs hold them all".into())
     }
 }
@@ -118,7 +147,7 @@ fn why_not_local(locality: Locality, location: &Location) -> Option<String> {
         Locality::NoPlace => location.obstacle.clone().unwrap_or_default(),
         Locality::NoWorker => format!("no worker that could take the job was running on {hosts}"),
         Locality::WorkersBusy => format!("the workers on {hosts} were busy for longer than shardmill.locality.wait"),
-        Locality::Rerouted => "the usual route failed, so the job's URI was used".into(),
+        Locality::Rerouted => "the usual route failed, so another was used".into(),
         Locality::ChunkMoved => "a chunk moved during the job".into(),
     })
 }

@@ -11,113 +11,165 @@ use shardmill_common::{
     ids::{AttemptId, TaskId, WorkerId},
     job::Combine,
     plan::Route,
-    protocol::{Outcome, Summary, ToWorker},
+    protocol::{Locality, Outcome, Summary, ToWorker},
 };
 
 use super::{
-    Turn,
+    Decision, Turn,
     run::{Awaited, Ending, Phase, Run},
-    stage::{Attempt, Locality, Output, StageKind, State, Task},
+    stage::{Attempt, Output, Stage, StageKind, State, Task},
 };
 
 /// The wait after a task's first failure. It doubles with each further one.
 const FIRST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(30);
-/// Losing a worker is seldom the task's fault, but one that kills every worker it meets must end.
+/// Losing a worker, a disk or a router is seldom the task's fault, but one that meets nothing else must end.
 const MAX_LOSSES: u64 = 10;
+/// Something that keeps dropping a job's staging collection is no accident.
+const MAX_DISPLACEMENTS: u32 = 3;
 
 impl Run {
-    /// A report from anything but a task's current attempt is late, and changes nothing.
+    /// A report from anything but a task's current attempts is late, and changes nothing.
     pub fn attempt_ended(&mut self, id: AttemptId, outcome: Result<Outcome>, turn: &mut Turn) {
-        let Some(task) = self.task(id.task).filter(|_| matches!(self.phase, Phase::Working)) else { return };
-        match (task.state().clone(), outcome) {
+        let Some(task) = self.task(id.task).filter(|_| self.needs_workers()) else { return };
+        if task.backup.as_ref().is_some_and(|backup| backup.id == id) {
+            if outcome.is_err() {
+                return self.drop_backup(id.task, turn);
+            }
+            self.task_mut(id.task).swap_attempts();
+        }
+        match (self.task_mut(id.task).state().clone(), outcome) {
             (State::Running(attempt), outcome) if attempt.id == id => match outcome {
                 Ok(Outcome::Inspected { has_reduce }) => {
                     self.has_reduce = Some(has_reduce);
                     self.accept(&attempt, Summary::default(), turn);
                 }
-                Ok(Outcome::Wrote(summary)) => self.accept(&attempt, summary, turn),
+                Ok(Outcome::Wrote(summary)) => {
+                    self.stages[id.task.stage].note_duration(turn.now - attempt.started);
+                    self.accept(&attempt, summary, turn);
+                }
                 Ok(Outcome::Staged) => self.fail(Failure::internal("a task was staged without a grant"), turn),
                 Err(failure) => {
                     self.change(id.task, State::Waiting, turn);
-                    self.recover(id.task, failure, &attempt.route, turn);
+                    self.recover(&attempt, failure, turn);
                 }
             },
-            (State::Copying(output, copy), Ok(_)) if copy == id => {
-                drop(self.change(id.task, State::Staged(output, copy), turn))
+            (State::Copying(output, copy), Ok(_)) if copy.id == id => {
+                self.change(id.task, State::Staged(output, id), turn);
             }
-            (State::Copying(output, copy), Err(failure)) if copy == id => {
+            (State::Copying(output, copy), Err(failure)) if copy.id == id => {
                 self.change(id.task, State::Done(output), turn);
-                self.recover(id.task, failure, &Route::Uri, turn);
+                self.recover(&copy, failure, turn);
             }
-            _ => return,
+            _ => {}
         }
-        self.rerun_needed_outputs(turn);
     }
 
-    fn accept(&mut self, attempt: &Attempt, summary: Summary, turn: &mut Turn) {
-        let id = attempt.id.task;
-        let locality = if summary.chunks_moved && attempt.locality == Locality::Local {
-            Locality::ChunkMoved
-        } else {
-            attempt.locality
-        };
+    pub fn accept(&mut self, attempt: &Attempt, summary: Summary, turn: &mut Turn) {
+        let (id, checksum, has_skipped) = (attempt.id.task, summary.checksum, !summary.skipped.is_empty());
+        let has_moved = summary.chunks_moved && attempt.locality == Locality::Local;
+        let locality = if has_moved { Locality::ChunkMoved } else { attempt.locality };
         self.change(id, State::Done(Output { attempt: attempt.id, worker: attempt.worker, summary, locality }), turn);
-        let stage = &mut self.stages[id.stage];
-        let task = &mut stage.tasks[id.index];
-        let differs = task.consumed.is_some_and(|consumed| consumed != summary.checksum);
-        if !stage.is_last {
-            task.consumed = Some(summary.checksum);
+        let differs = self.task_mut(id).consumed.is_some_and(|consumed| consumed != checksum);
+        if !self.stages[id.stage].is_last {
+            self.task_mut(id).consumed = Some(checksum);
         }
         if differs {
             self.redo_consumers_of(id.stage, turn);
         }
+        let allowed = self.job.max_failed_documents;
+        if let Some(one_too_many) = has_skipped.then(|| self.skipped().nth(allowed as usize)).flatten() {
+            self.fail(one_too_many.beyond(allowed), turn);
+        }
     }
 
-    fn recover(&mut self, id: TaskId, failure: Failure, route: &Route, turn: &mut Turn) {
-        let stage = &mut self.stages[id.stage];
-        let allowed = if stage.kind == StageKind::Reduce { self.job.reduce_attempts } else { self.job.map_attempts };
-        let task = &mut stage.tasks[id.index];
-        match (&failure.kind, route.safer()) {
-            (FailureKind::Unavailable | FailureKind::Stopped, _) => {
-                task.failures += 1;
-                let failures = task.failures;
-                if failures >= allowed {
-                    return self.fail(failure.during(format_args!("a task failed {failures} times, last with")), turn);
-                }
-                stage.rest(id.index, turn.now + (FIRST_REST * (1 << (failures - 1).min(16))).min(LONGEST_REST));
+    fn recover(&mut self, attempt: &Attempt, failure: Failure, turn: &mut Turn) {
+        let (id, worker) = (attempt.id.task, attempt.worker);
+        match (&failure.kind, attempt.route.safer()) {
+            (FailureKind::Disk, _) if self.set_aside(worker, &failure, turn) => {
+                self.count_loss(id, &failure.message, turn)
+            }
+            (FailureKind::Unreachable, _) if !self.suspects.is_closed(worker, &attempt.route) => {
+                self.suspects.close(worker, &attempt.route, turn.now);
+                self.count_loss(id, &failure.message, turn);
+            }
+            (FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk | FailureKind::Stopped, _) => {
+                self.count_failure(id, worker, failure, turn);
             }
             (FailureKind::Inexact, Some(safer)) => {
                 let how = if safer == Route::Primary { "from primaries" } else { "through mongos" };
-                task.safer_route = Some(safer);
+                self.task_mut(id).safer_route = Some(Box::new(safer));
                 self.warn(format!("some splits were read again {how}: {failure}"));
             }
-            (FailureKind::LostOutput(lost), _) => {
-                let is_current = |task: &Task| matches!(task.state(), State::Done(output) if output.attempt == **lost);
-                if self.task(lost.task).is_some_and(is_current) {
-                    self.lose_output(lost.task, &failure.message, turn);
-                }
-            }
+            (FailureKind::LostOutput(lost), _) => self.output_unreadable(**lost, &failure, turn),
+            (FailureKind::Displaced, _) => self.displaced(failure, turn),
             (FailureKind::NotCombinable, _) if self.combine == Combine::Auto => {
                 self.warn(format!(
                     "{failure}, so the job ran again without combining; shardmill.combine=never skips the first try"
                 ));
-                return self.start_again_uncombined(turn);
+                self.start_again_uncombined(turn);
             }
             _ => return self.fail(failure, turn),
         }
         self.retries += 1;
     }
 
+    fn count_failure(&mut self, id: TaskId, worker: WorkerId, failure: Failure, turn: &mut Turn) {
+        let is_reduce = self.stages[id.stage].kind == StageKind::Reduce;
+        let allowed = if is_reduce { self.job.reduce_attempts } else { self.job.map_attempts };
+        self.task_mut(id).failures += 1;
+        let failures = self.task_mut(id).failures;
+        if failures >= allowed {
+            return self.fail(failure.during(format_args!("a task failed {failures} times, last with")), turn);
+        }
+        // An election fails all of a worker's tasks once, which says nothing about the worker.
+        if failures > 1 {
+            self.strike(worker, &failure, turn);
+        }
+        if self.suspects.is_aside(worker) {
+            // A sealed file is copied only by its own worker, so it has to be made again elsewhere.
+            self.rerun(id, turn);
+        }
+        self.stages[id.stage].rest(id.index, turn.now + (FIRST_REST * (1 << (failures - 1).min(16))).min(LONGEST_REST));
+    }
+
+    fn count_loss(&mut self, id: TaskId, cause: &str, turn: &mut Turn) {
+        self.task_mut(id).losses += 1;
+        if self.task_mut(id).losses >= MAX_LOSSES {
+            self.fail(
+                Failure::unavailable(format!("a task's work was lost {MAX_LOSSES} times, last because {cause}")),
+                turn,
+            );
+        }
+    }
+
+    fn output_unreadable(&mut self, lost: AttemptId, failure: &Failure, turn: &mut Turn) {
+        let holder = match self.task(lost.task).map(Task::state) {
+            Some(State::Done(output)) if output.attempt == lost => output.worker,
+            _ => return,
+        };
+        if self.suspects.is_aside(holder) {
+            // Finding its other outputs unreadable one by one would restart the reducers for each.
+            return self.lose_work_of(holder, &failure.message, turn);
+        }
+        self.strike(holder, failure, turn);
+        self.lose_output(lost.task, &failure.message, turn);
+    }
+
     pub fn worker_lost(&mut self, worker: WorkerId, turn: &mut Turn) {
         self.pass_over(worker);
-        self.holders.remove(&worker);
+        if self.holders.remove(&worker) {
+            self.lose_work_of(worker, "its worker was lost", turn);
+        }
+    }
+
+    fn lose_work_of(&mut self, worker: WorkerId, cause: &str, turn: &mut Turn) {
         for id in self.task_ids() {
+            self.drop_twin_on(worker, id, turn);
             if self.depends_on(id, worker) {
-                self.lose_output(id, "its worker was lost", turn);
+                self.lose_output(id, cause, turn);
             }
         }
-        self.rerun_needed_outputs(turn);
     }
 
     /// Whether the loss of `worker` could cost this job any work.
@@ -130,78 +182,89 @@ impl Run {
         let is_there = match stage.tasks[id.index].state() {
             State::Running(attempt) => attempt.worker == worker,
             State::Done(_) if stage.kind == StageKind::Inspect => false,
-            State::Done(output) | State::Granting(output) | State::Copying(output, _) => output.worker == worker,
+            State::Done(output) | State::Copying(output, _) => output.worker == worker,
             State::Waiting | State::Lost(_) | State::Staged(..) => false,
         };
-        is_there && matches!(self.phase, Phase::Working)
+        is_there && self.needs_workers()
     }
 
     fn lose_output(&mut self, id: TaskId, cause: &str, turn: &mut Turn) {
-        let task = &mut self.stages[id.stage].tasks[id.index];
-        task.losses += 1;
-        if task.losses >= MAX_LOSSES {
-            return self.fail(
-                Failure::unavailable(format!("a task's work was lost {MAX_LOSSES} times, last because {cause}")),
-                turn,
-            );
-        }
-        match task.state().output().copied() {
+        match self.task_mut(id).state().output().cloned() {
             Some(output) if !self.stages[id.stage].is_last => drop(self.change(id, State::Lost(output), turn)),
             _ => self.rerun(id, turn),
         }
+        self.count_loss(id, cause, turn);
     }
 
     /// A lost output is made again only once some task is waiting to read it.
-    fn rerun_needed_outputs(&mut self, turn: &mut Turn) {
-        for consumer in
-            (0..self.stages.len()).rev().filter(|_| matches!(self.phase, Phase::Working)).collect::<Vec<_>>()
-        {
-            if !self.stages[consumer].has_waiting_task() {
-                continue;
-            }
-            for stage in self.stages[consumer].inputs.clone() {
-                for index in self.stages[stage].lost() {
-                    self.rerun(TaskId { stage, index }, turn);
-                }
+    pub fn rerun_needed_outputs(&mut self, turn: &mut Turn) {
+        for consumer in (0..self.stages.len()).rev() {
+            let inputs = self.stages[consumer].inputs.iter().filter(|_| self.stages[consumer].has_waiting_task());
+            let lost = |&stage: &usize| self.stages[stage].lost().iter().map(move |&index| TaskId { stage, index });
+            for id in inputs.flat_map(lost).collect::<Vec<_>>() {
+                self.rerun(id, turn);
             }
         }
     }
 
     /// Throws away whatever a task has done or is doing.
     fn rerun(&mut self, id: TaskId, turn: &mut Turn) {
-        match self.change(id, State::Waiting, turn) {
-            State::Waiting => return,
-            State::Running(attempt) => turn.send(attempt.worker, ToWorker::Abort(attempt.id)),
-            State::Copying(output, copy) => {
-                [copy, output.attempt].into_iter().for_each(|id| turn.send(output.worker, ToWorker::Abort(id)))
-            }
-            State::Done(output) | State::Lost(output) | State::Granting(output) | State::Staged(output, _) => {
-                turn.send(output.worker, ToWorker::Abort(output.attempt));
-            }
+        if matches!(self.task_mut(id).state(), State::Waiting) {
+            return;
+        }
+        let old = self.change(id, State::Waiting, turn);
+        if let State::Running(attempt) | State::Copying(_, attempt) = &old {
+            turn.send(attempt.worker, ToWorker::Abort(attempt.id));
+        }
+        if let Some(output) = old.output() {
+            turn.send(output.worker, ToWorker::Abort(output.attempt));
         }
         self.retries += 1;
     }
 
-    fn redo_consumers_of(&mut self, changed: usize, turn: &mut Turn) {
+    fn rerun_stages(&mut self, is_spoilt: impl Fn(&Stage) -> bool, turn: &mut Turn) {
         for id in self.task_ids() {
-            if self.stages[id.stage].inputs.contains(&changed) {
+            if is_spoilt(&self.stages[id.stage]) {
                 self.rerun(id, turn);
             }
         }
         self.restart_staging(turn);
     }
 
+    fn redo_consumers_of(&mut self, changed: usize, turn: &mut Turn) {
+        self.rerun_stages(|stage| stage.inputs.contains(&changed), turn);
+    }
+
+    fn start_again_uncombined(&mut self, turn: &mut Turn) {
+        self.combine = Combine::Never;
+        self.persist(Decision::Uncombine, turn);
+        self.rerun_stages(|stage| stage.kind != StageKind::Inspect, turn);
+    }
+
+    /// Staging or the lease is gone. Without the lease, the target may have changed since mode `reduce` read it.
+    pub fn displaced(&mut self, failure: Failure, turn: &mut Turn) {
+        self.displacements += 1;
+        if self.displacements > MAX_DISPLACEMENTS {
+            return self.fail(failure, turn);
+        }
+        self.warn(format!("the result was staged again: {failure}"));
+        let reads_target = self.reads_target();
+        self.rerun_stages(|stage| stage.is_last && reads_target, turn);
+        self.phase = Phase::Working;
+        self.staging.forget();
+        self.lease.forget();
+    }
+
     /// Empties staging, and stages again every output that is still wanted.
     fn restart_staging(&mut self, turn: &mut Turn) {
         let mut was_used = false;
         for id in self.task_ids().into_iter().filter(|id| self.stages[id.stage].is_last).collect::<Vec<_>>() {
-            let task = &mut self.stages[id.stage].tasks[id.index];
-            was_used |= task.consumed.take().is_some();
-            match *task.state() {
+            was_used |= self.task_mut(id).consumed.take().is_some();
+            match self.task_mut(id).state().clone() {
                 State::Staged(output, _) if turn.pool.get(output.worker).is_none() => self.rerun(id, turn),
-                State::Granting(output) | State::Staged(output, _) => drop(self.change(id, State::Done(output), turn)),
+                State::Staged(output, _) => drop(self.change(id, State::Done(output), turn)),
                 State::Copying(output, copy) => {
-                    turn.send(output.worker, ToWorker::Abort(copy));
+                    turn.send(output.worker, ToWorker::Abort(copy.id));
                     self.change(id, State::Done(output), turn);
                 }
                 _ => {}
@@ -210,17 +273,6 @@ impl Run {
         if was_used && self.job.output.is_some() {
             self.staging = Awaited::NotAsked;
         }
-    }
-
-    fn start_again_uncombined(&mut self, turn: &mut Turn) {
-        self.combine = Combine::Never;
-        for id in self.task_ids() {
-            if self.stages[id.stage].kind != StageKind::Inspect {
-                self.rerun(id, turn);
-            }
-        }
-        self.retries += 1;
-        self.restart_staging(turn);
     }
 
     fn fail(&mut self, failure: Failure, turn: &mut Turn) {

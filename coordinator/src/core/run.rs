@@ -1,29 +1,37 @@
 //! One job's way from submission to its receipt.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use shardmill_common::{
-    Failure,
+    Failure, FailureKind,
     ids::{AttemptId, JobId, TaskId, WorkerId},
     job::{Code, Combine, Job, Mode},
     plan::{Plan, Staging},
-    protocol::{Counts, ToWorker},
+    protocol::{Counts, Pace, ToWorker},
 };
+use shardmill_proto::Receipt;
 
 use super::{
-    Decision, Effect, Step, StepOutcome, Turn, layout,
+    Decision, Effect, Layout, Saved, Step, StepOutcome, Turn,
     stage::{Stage, StageKind, State, Task},
+    suspects::Suspects,
 };
 
 /// How long a job that has ended waits to hear that workers have deleted its files.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
+/// Workers look for a new leader every second. Tasks wait this long after the first one, for the others' outputs.
+const RETURN_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Run {
     pub id: JobId,
     pub job: Arc<Job>,
     pub submitted: Duration,
     pub phase: Phase,
-    pub plan: Option<Plan>,
+    pub plan: Option<Arc<Plan>>,
     /// Unknown for a script until a worker has loaded it.
     pub has_reduce: Option<bool>,
     pub combine: Combine,
@@ -31,30 +39,45 @@ pub struct Run {
     /// `Ready(None)` for a job whose results go to the client.
     pub staging: Awaited<Option<Staging>>,
     pub lease: Awaited<()>,
-    /// The last stage's tasks that may have an output to grant.
-    pub sealed: Vec<TaskId>,
-    /// The live workers that can run this job.
-    pub capable: BTreeSet<WorkerId>,
+    /// The last stage's tasks that may have an output to stage.
+    sealed: Vec<TaskId>,
+    /// The live workers that can run this job, each with the mongos on its host.
+    pub capable: BTreeMap<WorkerId, Option<String>>,
     /// The live workers that may have its files.
     pub holders: BTreeSet<WorkerId>,
+    pub suspects: Suspects,
+    /// No task starts before this time, or while a decision is on its way to the store.
+    pub not_before: Duration,
+    pub unpersisted: u32,
     pub slots_held: u64,
     pub attempts: u32,
     pub retries: u64,
+    pub speculative: u64,
+    pub displacements: u32,
     pub warnings: Vec<String>,
     /// When each phase of the receipt began.
     pub timeline: Vec<(&'static str, Duration)>,
 }
 
 pub enum Phase {
+    /// Asking the journal about an earlier run, which may have been publishing.
+    Recalling {
+        was_publishing: bool,
+    },
     Planning,
     Working,
     Verifying,
     Publishing,
-    Closing { ending: Ending, since: Duration, is_closed: bool },
+    Closing {
+        ending: Ending,
+        since: Duration,
+        is_closed: bool,
+    },
 }
 
 pub enum Ending {
-    Succeeded { documents: u64 },
+    Succeeded,
+    PublishedEarlier(Box<Receipt>),
     Failed(Failure),
     PartlyPublished { documents: u64, failure: Failure },
     Cancelled,
@@ -67,13 +90,48 @@ pub enum Awaited<T> {
     Ready(T),
 }
 
+impl<T> Awaited<T> {
+    /// Has it asked for again, unless an answer is on its way.
+    pub fn forget(&mut self) {
+        if matches!(self, Self::Ready(_)) {
+            *self = Self::NotAsked;
+        }
+    }
+}
+
 impl Run {
     pub fn new(id: JobId, job: Arc<Job>, turn: &mut Turn) -> Self {
-        turn.effects.push(Effect::Persist(Decision::Accept(id)));
+        let mut run = Self::blank(id, job, turn.now);
+        run.begin(run.job.name.is_some(), false, turn);
+        run
+    }
+
+    pub fn resume(id: JobId, saved: Saved, turn: &mut Turn) -> Self {
+        let Saved { job, submitted, layout, is_uncombined, was_publishing } = saved;
+        let mut run = Self::blank(id, job, submitted.min(turn.now));
+        run.warn("the coordinator changed during the job".into());
+        if is_uncombined {
+            run.combine = Combine::Never;
+        }
+        if let Some(layout) = layout {
+            if run.has_reduce.is_none() {
+                // Stages keep their numbers, since workers' attempts name them.
+                run.stages.push(Stage::new(StageKind::Inspect, Vec::new(), false, Vec::new(), 1));
+            }
+            run.has_reduce = Some(layout.reducers.is_some());
+            run.stages.extend(layout.stages(run.stages.len()));
+            (run.plan, run.not_before) = (Some(layout.plan), Duration::MAX);
+            run.enter("map", run.submitted);
+        }
+        run.begin(true, was_publishing, turn);
+        run
+    }
+
+    fn blank(id: JobId, job: Arc<Job>, submitted: Duration) -> Self {
         let has_target = job.output.is_some();
-        let mut run = Self {
+        Self {
             id,
-            submitted: turn.now,
+            submitted,
             phase: Phase::Planning,
             plan: None,
             has_reduce: match &job.code {
@@ -86,28 +144,53 @@ impl Run {
             staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(None) },
             lease: if has_target { Awaited::NotAsked } else { Awaited::Ready(()) },
             sealed: Vec::new(),
-            capable: BTreeSet::new(),
+            capable: BTreeMap::new(),
             holders: BTreeSet::new(),
+            suspects: Suspects::default(),
+            not_before: Duration::ZERO,
+            unpersisted: 0,
             slots_held: 0,
             attempts: 0,
             retries: 0,
+            speculative: 0,
+            displacements: 0,
             warnings: Vec::new(),
-            timeline: vec![("plan", turn.now)],
+            timeline: vec![("plan", submitted)],
             job,
-        };
-        turn.pool.iter().for_each(|(worker, _)| run.consider_worker(worker, turn.pool));
-        run
+        }
     }
 
-    pub fn act_on(&mut self, decision: Decision, turn: &mut Turn) {
+    fn begin(&mut self, may_have_run: bool, was_publishing: bool, turn: &mut Turn) {
+        turn.pool.iter().for_each(|(worker, _)| self.worker_joined(worker, turn));
+        if may_have_run && self.job.output.is_some() {
+            self.phase = Phase::Recalling { was_publishing };
+            self.ask(Step::Recall(self.job.clone()), turn);
+        } else {
+            self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
+        }
+    }
+
+    pub fn worker_joined(&mut self, worker: WorkerId, turn: &Turn) {
+        self.not_before = self.not_before.min(turn.now + RETURN_WAIT);
+        self.consider_worker(worker, turn.pool);
+    }
+
+    pub fn persist(&mut self, decision: Decision, turn: &mut Turn) {
+        self.unpersisted += 1;
+        turn.effects.push(Effect::Persist(self.id, decision));
+    }
+
+    pub fn act_on(&mut self, decision: &Decision, turn: &mut Turn) {
+        self.unpersisted -= 1;
         match (decision, &self.phase) {
-            (Decision::Accept(_), Phase::Planning) => self.ask(Step::Plan(self.job.clone()), turn),
-            (Decision::Grant(attempt), Phase::Working) => self.start_copy(attempt, turn),
-            (Decision::Publish(_), Phase::Publishing) => {
+            (Decision::Publish, Phase::Publishing) => {
                 let copy = |task: &Task| if let State::Staged(_, copy) = task.state() { Some(*copy) } else { None };
                 let copies = self.stages.iter().flat_map(|stage| &stage.tasks).filter_map(copy).collect();
-                self.ask(Step::Publish { documents: self.counts().output, copies }, turn);
+                let receipt = Box::new(self.final_receipt(&Ending::Succeeded, turn.now));
+                self.ask(Step::Publish { receipt, copies }, turn);
             }
+            // Closing forgets that the job has published, which the next leader must not find out too late.
+            (Decision::End(_), _) => self.ask(Step::Close, turn),
             _ => {}
         }
     }
@@ -118,10 +201,19 @@ impl Run {
                 *is_closed = true;
                 self.warnings.extend(warnings);
             }
+            // A cancel came too late to stop the step, and the receipt must say what the target holds.
+            (StepOutcome::PublishedEarlier(receipt), Phase::Closing { ending, .. }) => {
+                *ending = Ending::PublishedEarlier(receipt);
+            }
             (_, Phase::Closing { .. }) | (StepOutcome::Closed { .. }, _) => {}
-            (StepOutcome::Planned(mut plan), _) => {
-                self.warnings.append(&mut plan.warnings);
-                (self.plan, self.phase) = (Some(*plan), Phase::Working);
+            (StepOutcome::NotPublished, _) => {
+                self.phase = Phase::Planning;
+                self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
+            }
+            (StepOutcome::PublishedEarlier(receipt), _) => self.end(Ending::PublishedEarlier(receipt), turn),
+            (StepOutcome::Planned(plan), _) => {
+                self.warnings.extend_from_slice(&plan.warnings);
+                (self.plan, self.phase) = (Some(plan), Phase::Working);
                 if self.has_reduce.is_none() {
                     self.stages.push(Stage::new(StageKind::Inspect, Vec::new(), false, vec![Task::default()], 1));
                 }
@@ -130,11 +222,20 @@ impl Run {
             (StepOutcome::Leased, _) => self.lease = Awaited::Ready(()),
             (StepOutcome::Verified, _) => {
                 self.phase = Phase::Publishing;
-                turn.effects.push(Effect::Persist(Decision::Publish(self.id)));
+                self.persist(Decision::Publish, turn);
             }
-            (StepOutcome::Published { documents }, _) => self.end(Ending::Succeeded { documents }, turn),
+            (StepOutcome::Published { warnings }, _) => {
+                self.warnings.extend(warnings);
+                self.end(Ending::Succeeded, turn);
+            }
             (StepOutcome::PartlyPublished { documents, failure }, _) => {
                 self.end(Ending::PartlyPublished { documents, failure }, turn)
+            }
+            (StepOutcome::Failed(failure), Phase::Working | Phase::Verifying)
+                if failure.kind == FailureKind::Displaced =>
+            {
+                self.lease = Awaited::NotAsked;
+                self.displaced(failure, turn);
             }
             (StepOutcome::Failed(failure), _) => self.end(Ending::Failed(failure), turn),
         }
@@ -152,6 +253,7 @@ impl Run {
         if !self.stages.last().is_some_and(|stage| stage.is_last) {
             self.lay_out(turn);
         }
+        self.rerun_needed_outputs(turn);
         let Some((last, earlier)) = self.stages.split_last().filter(|(last, _)| last.is_last) else { return };
         let (is_mapped, is_staged) = (earlier.iter().all(Stage::is_finished), last.is_finished());
         if is_mapped && last.kind == StageKind::Reduce {
@@ -167,7 +269,7 @@ impl Run {
         if !matches!(self.staging, Awaited::Ready(_)) {
             return;
         }
-        self.grant_sealed_outputs(turn);
+        std::mem::take(&mut self.sealed).into_iter().for_each(|task| self.start_copy(task, turn));
         if is_staged {
             self.enter("publish", turn.now);
             if self.lease == Awaited::Ready(()) {
@@ -185,21 +287,14 @@ impl Run {
             let failure = Failure::settings("mongo.output.mode=reduce needs a job that reduces; use merge");
             return self.end(Ending::Failed(failure), turn);
         }
-        let slots = self.capable.iter().filter_map(|id| turn.pool.get(*id)).map(|worker| u64::from(worker.slots)).sum();
+        let workers: Vec<_> = self.capable.keys().copied().collect();
+        let slots = workers.iter().filter_map(|id| turn.pool.get(*id)).map(|worker| u64::from(worker.slots)).sum();
         if slots > 0 {
-            self.stages.extend(layout::stages(plan, self.stages.len(), reduces, self.job.reducers, slots));
-            self.capable.clone().into_iter().for_each(|worker| self.consider_worker(worker, turn.pool));
+            let layout = Layout::choose(plan.clone(), reduces, self.job.reducers, slots);
+            self.stages.extend(layout.stages(self.stages.len()));
+            self.persist(Decision::LayOut(layout), turn);
+            workers.into_iter().for_each(|worker| self.consider_worker(worker, turn.pool));
             self.enter("map", turn.now);
-        }
-    }
-
-    fn grant_sealed_outputs(&mut self, turn: &mut Turn) {
-        for TaskId { stage, index } in std::mem::take(&mut self.sealed) {
-            let stage = &mut self.stages[stage];
-            if let &State::Done(output) = stage.tasks[index].state() {
-                stage.set(index, State::Granting(output));
-                turn.effects.push(Effect::Persist(Decision::Grant(output.attempt)));
-            }
         }
     }
 
@@ -211,21 +306,28 @@ impl Run {
 
     /// Stops all work and cleans up. The first ending stands.
     pub fn end(&mut self, ending: Ending, turn: &mut Turn) {
-        if matches!(self.phase, Phase::Closing { .. }) {
-            return;
-        }
-        for task in self.task_ids() {
-            if matches!(self.task(task).map(Task::state), Some(State::Running(_))) {
-                self.change(task, State::Waiting, turn);
+        let ending = match (ending, &self.phase) {
+            (_, Phase::Closing { .. }) => return,
+            (Ending::Failed(failure), Phase::Recalling { was_publishing: true }) => {
+                let failure = failure.during("the last coordinator may have published some or all of the result");
+                Ending::PartlyPublished { documents: 0, failure }
+            }
+            (ending, _) => ending,
+        };
+        for stage in 0..self.stages.len() {
+            for index in self.stages[stage].running().clone() {
+                self.change(TaskId { stage, index }, State::Waiting, turn);
             }
         }
         self.holders.iter().for_each(|worker| turn.send(*worker, ToWorker::Release(self.id)));
-        self.ask(Step::Close, turn);
+        self.persist(Decision::End(Box::new(self.final_receipt(&ending, turn.now))), turn);
         self.phase = Phase::Closing { ending, since: turn.now, is_closed: false };
     }
 
     pub fn released_by(&mut self, worker: WorkerId) {
-        self.holders.remove(&worker);
+        if matches!(self.phase, Phase::Closing { .. }) {
+            self.holders.remove(&worker);
+        }
     }
 
     pub fn has_ended(&self, now: Duration) -> bool {
@@ -233,35 +335,42 @@ impl Run {
     }
 
     pub fn is_publishing(&self) -> bool {
-        matches!(self.phase, Phase::Publishing)
+        matches!(self.phase, Phase::Publishing | Phase::Recalling { was_publishing: true })
+    }
+
+    /// Whether what workers do or hold can still matter.
+    pub fn needs_workers(&self) -> bool {
+        !matches!(self.phase, Phase::Publishing | Phase::Closing { .. })
     }
 
     pub fn reads_target(&self) -> bool {
         self.job.mode() == Some(Mode::Reduce)
     }
 
-    /// Changes a task's state, and takes or frees a slot to match. Returns the old state.
+    /// Changes a task's state, and takes or frees slots to match. Returns the old state.
     pub fn change(&mut self, task: TaskId, state: State, turn: &mut Turn) -> State {
+        self.drop_backup(task, turn);
         if let State::Running(attempt) = &state {
-            turn.pool.change_free_slots(attempt.worker, -1);
-            self.slots_held += 1;
+            self.hold_slot(attempt.worker, 1, turn);
         }
-        let stage = &mut self.stages[task.stage];
-        if stage.is_last && matches!(state, State::Done(_)) {
+        if self.stages[task.stage].is_last && matches!(state, State::Done(_)) {
             self.sealed.push(task);
         }
-        let old = stage.set(task.index, state);
+        let old = self.stages[task.stage].set(task.index, state);
         if let State::Running(attempt) = &old {
-            turn.pool.change_free_slots(attempt.worker, 1);
-            self.slots_held -= 1;
+            self.hold_slot(attempt.worker, -1, turn);
         }
         old
     }
 
-    pub fn note_progress(&mut self, attempt: AttemptId, counts: Counts) {
-        let TaskId { stage, index } = attempt.task;
-        if let Some(task) = self.stages.get_mut(stage).and_then(|stage| stage.tasks.get_mut(index)) {
-            task.note_progress(attempt, counts);
+    pub fn hold_slot(&mut self, worker: WorkerId, change: i32, turn: &mut Turn) {
+        turn.pool.change_busy_slots(worker, change);
+        self.slots_held = self.slots_held.saturating_add_signed(change.into());
+    }
+
+    pub fn note_pace(&mut self, attempt: AttemptId, pace: Pace) {
+        if self.task(attempt.task).is_some() {
+            self.task_mut(attempt.task).note_pace(attempt, pace);
         }
     }
 
@@ -271,6 +380,11 @@ impl Run {
 
     pub fn task(&self, task: TaskId) -> Option<&Task> {
         self.stages.get(task.stage)?.tasks.get(task.index)
+    }
+
+    /// For a task that is known to exist.
+    pub fn task_mut(&mut self, task: TaskId) -> &mut Task {
+        &mut self.stages[task.stage].tasks[task.index]
     }
 
     pub fn task_ids(&self) -> Vec<TaskId> {

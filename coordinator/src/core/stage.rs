@@ -5,18 +5,18 @@
 //!              ▼                                                │
 //!           Waiting ──► Running ──► Done ──► Lost ──────────────┘
 //!              ▲           │         │
-//!              └─ failed ──┘         └──► Granting ──► Copying ──► Staged     (last stage only)
+//!              └─ failed ──┘         └──► Copying ──► Staged     (last stage only)
 //! ```
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
 use shardmill_common::{
     ids::{AttemptId, WorkerId},
     plan::Route,
-    protocol::{Counts, Summary},
+    protocol::{Counts, Locality, Pace, Summary},
 };
 
 pub struct Stage {
@@ -28,10 +28,16 @@ pub struct Stage {
     pub tasks: Vec<Task>,
     /// One for each location of the input, or just one if the tasks may run anywhere.
     pub queues: Vec<Queue>,
+    /// The queues that each worker can read locally.
+    pub local_queues: BTreeMap<WorkerId, Vec<usize>>,
+    /// How long its latest successful attempts took.
+    pub durations: VecDeque<Duration>,
     /// Tasks that wait out a failure, and until when.
-    resting: Vec<(Duration, usize)>,
-    finished: usize,
+    resting: BTreeMap<usize, Duration>,
+    waiting: usize,
+    running: BTreeSet<usize>,
     lost: BTreeSet<usize>,
+    finished: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,9 +52,9 @@ pub enum StageKind {
 
 #[derive(Default)]
 pub struct Queue {
-    pub waiting: VecDeque<usize>,
-    /// The live workers that can read this location locally.
-    pub local_workers: BTreeSet<WorkerId>,
+    pub waiting: BTreeSet<usize>,
+    /// How many live workers can read this location locally.
+    pub local_workers: usize,
     /// When another worker's free slot was first turned down. Local launches do not reset it,
     /// or one busy host could keep a whole cluster idle.
     pub refusing_since: Option<Duration>,
@@ -60,10 +66,13 @@ pub struct Task {
     /// Indexes into the plan's splits.
     pub splits: Vec<usize>,
     state: State,
+    /// A second copy of the running attempt. Whichever finishes first counts.
+    pub backup: Option<Box<Attempt>>,
+    pub was_speculated: bool,
     pub failures: u64,
     pub losses: u64,
     /// The route to read by, after another could not be shown to be exact.
-    pub safer_route: Option<Route>,
+    pub safer_route: Option<Box<Route>>,
     /// The checksum of the output that later stages or staging may have seen.
     pub consumed: Option<i64>,
 }
@@ -72,12 +81,11 @@ pub struct Task {
 pub enum State {
     #[default]
     Waiting,
-    Running(Attempt),
+    Running(Box<Attempt>),
     Done(Output),
     /// Its file is gone, but nothing needs that now.
     Lost(Output),
-    Granting(Output),
-    Copying(Output, AttemptId),
+    Copying(Output, Box<Attempt>),
     Staged(Output, AttemptId),
 }
 
@@ -87,10 +95,11 @@ pub struct Attempt {
     pub worker: WorkerId,
     pub route: Route,
     pub locality: Locality,
-    pub progress: Counts,
+    pub started: Duration,
+    pub pace: Pace,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Output {
     pub attempt: AttemptId,
     pub worker: WorkerId,
@@ -98,23 +107,13 @@ pub struct Output {
     pub locality: Locality,
 }
 
-/// Whether splits were read on their own host and, if not, why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Locality {
-    Local,
-    NoPlace,
-    NoWorker,
-    WorkersBusy,
-    Rerouted,
-    ChunkMoved,
-}
-
 impl State {
     pub fn output(&self) -> Option<&Output> {
         match self {
             Self::Waiting | Self::Running(_) => None,
-            Self::Done(output) | Self::Lost(output) | Self::Granting(output) => Some(output),
-            Self::Copying(output, _) | Self::Staged(output, _) => Some(output),
+            Self::Done(output) | Self::Lost(output) | Self::Copying(output, _) | Self::Staged(output, _) => {
+                Some(output)
+            }
         }
     }
 }
@@ -130,15 +129,22 @@ impl Task {
 
     pub fn counts(&self) -> Counts {
         match &self.state {
-            State::Running(attempt) => attempt.progress,
+            State::Running(attempt) => attempt.pace.counts,
             other => other.output().map(|output| output.summary.counts).unwrap_or_default(),
         }
     }
 
-    pub fn note_progress(&mut self, attempt: AttemptId, counts: Counts) {
+    pub fn note_pace(&mut self, attempt: AttemptId, pace: Pace) {
         match &mut self.state {
-            State::Running(running) if running.id == attempt => running.progress = counts,
+            State::Running(running) if running.id == attempt => running.pace = pace,
             _ => {}
+        }
+    }
+
+    /// Makes the backup the running attempt, and that one the backup.
+    pub fn swap_attempts(&mut self) {
+        if let (State::Running(running), Some(backup)) = (&mut self.state, &mut self.backup) {
+            std::mem::swap(running, backup);
         }
     }
 }
@@ -146,8 +152,21 @@ impl Task {
 impl Stage {
     pub fn new(kind: StageKind, inputs: Vec<usize>, is_last: bool, tasks: Vec<Task>, queue_count: usize) -> Self {
         let mut queues: Vec<_> = (0..queue_count).map(|_| Queue::default()).collect();
-        tasks.iter().enumerate().for_each(|(index, task)| queues[task.queue].waiting.push_back(index));
-        Self { kind, inputs, is_last, tasks, queues, resting: Vec::new(), finished: 0, lost: BTreeSet::new() }
+        tasks.iter().enumerate().for_each(|(index, task)| queues[task.queue].waiting.extend([index]));
+        Self {
+            kind,
+            inputs,
+            is_last,
+            waiting: tasks.len(),
+            tasks,
+            queues,
+            local_queues: BTreeMap::new(),
+            durations: VecDeque::new(),
+            resting: BTreeMap::new(),
+            running: BTreeSet::new(),
+            lost: BTreeSet::new(),
+            finished: 0,
+        }
     }
 
     /// How many tasks have their output where it is wanted.
@@ -159,43 +178,64 @@ impl Stage {
         self.finished == self.tasks.len()
     }
 
-    pub fn lost(&self) -> BTreeSet<usize> {
-        self.lost.clone()
+    pub fn running(&self) -> &BTreeSet<usize> {
+        &self.running
+    }
+
+    pub fn lost(&self) -> &BTreeSet<usize> {
+        &self.lost
     }
 
     pub fn has_waiting_task(&self) -> bool {
-        !self.resting.is_empty() || self.queues.iter().any(|queue| !queue.waiting.is_empty())
+        self.waiting > 0
     }
 
-    /// The only way to change a task's state, which keeps the queues and the count true. Returns the old state.
+    pub fn is_local(&self, worker: WorkerId, queue: usize) -> bool {
+        self.local_queues.get(&worker).is_some_and(|queues| queues.contains(&queue))
+    }
+
+    /// Replaces the list of queues that a worker can read locally.
+    pub fn set_local_queues(&mut self, worker: WorkerId, queues: Vec<usize>) {
+        for queue in self.local_queues.remove(&worker).into_iter().flatten() {
+            self.queues[queue].local_workers -= 1;
+        }
+        queues.iter().for_each(|&queue| self.queues[queue].local_workers += 1);
+        self.local_queues.extend((!queues.is_empty()).then_some((worker, queues)));
+    }
+
+    /// The only way to change a task's state, which keeps the queues and the counts true. Returns the old state.
     pub fn set(&mut self, index: usize, state: State) -> State {
-        let is_last = self.is_last;
-        let is_finished =
-            |state: &State| matches!((state, is_last), (State::Done(_), false) | (State::Staged(..), true));
         let task = &mut self.tasks[index];
-        if matches!(state, State::Waiting) && !matches!(task.state, State::Waiting) {
-            self.queues[task.queue].waiting.push_back(index);
+        let old = std::mem::replace(&mut task.state, state);
+        for (state, is_entered) in [(&old, false), (&task.state, true)] {
+            let list =
+                |tasks: &mut BTreeSet<usize>| if is_entered { tasks.insert(index) } else { tasks.remove(&index) };
+            let count = |count: &mut usize| *count = if is_entered { *count + 1 } else { *count - 1 };
+            match (state, self.is_last) {
+                (State::Waiting, _) => {
+                    list(&mut self.queues[task.queue].waiting);
+                    count(&mut self.waiting);
+                    self.resting.remove(&index);
+                }
+                (State::Running(_), _) => drop(list(&mut self.running)),
+                (State::Lost(_), _) => drop(list(&mut self.lost)),
+                (State::Done(_), false) | (State::Staged(..), true) => count(&mut self.finished),
+                _ => {}
+            }
         }
-        if matches!(state, State::Lost(_)) {
-            self.lost.insert(index);
-        } else {
-            self.lost.remove(&index);
-        }
-        self.finished = self.finished + usize::from(is_finished(&state)) - usize::from(is_finished(&task.state));
-        std::mem::replace(&mut task.state, state)
+        old
     }
 
-    /// Keeps a task that has just been set waiting out of its queue for a while.
+    /// Keeps a waiting task out of its queue for a while.
     pub fn rest(&mut self, index: usize, until: Duration) {
-        let waiting = &mut self.queues[self.tasks[index].queue].waiting;
-        if waiting.pop_back_if(|last| *last == index).is_some() {
-            self.resting.push((until, index));
+        if self.queues[self.tasks[index].queue].waiting.remove(&index) {
+            self.resting.insert(index, until);
         }
     }
 
     pub fn wake(&mut self, now: Duration) {
-        for (_, index) in self.resting.extract_if(.., |(until, _)| *until <= now) {
-            self.queues[self.tasks[index].queue].waiting.push_front(index);
+        for (index, _) in self.resting.extract_if(.., |_, until| *until <= now) {
+            self.queues[self.tasks[index].queue].waiting.insert(index);
         }
     }
 }

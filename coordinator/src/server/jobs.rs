@@ -1,9 +1,16 @@
 //! `shardmill.v1.Jobs`, the public service.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
-use shardmill_common::{Failure, datum, ids::JobId, job::Job, json, settings::Settings};
+use shardmill_common::{
+    Failure, datum,
+    ids::JobId,
+    job::Job,
+    json,
+    rpc::STANDING_BY,
+    settings::{Settings, keys},
+    text,
+};
+use shardmill_connectors::mongo::Author;
 use shardmill_proto::{
     ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse, Receipt, ResultBatch,
     ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs, results_request::Format,
@@ -13,9 +20,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    core::Event,
+    core::{Event, KEPT_RECEIPTS},
     driver::{Driver, TICK},
     explain::explain,
+    leadership::Leadership,
     results::{Extent, KEPT_FOR},
     steps,
 };
@@ -23,43 +31,65 @@ use crate::{
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
 
-fn parse(settings: HashMap<String, String>) -> Result<Job, Failure> {
-    Job::parse(&Settings::from_pairs(settings)?)
+impl Leadership {
+    fn find(&self, name: &str) -> Result<(Driver, JobId), Status> {
+        let driver = self.driver()?;
+        let (job, _) = driver.view(|core, _| core.find(name)).ok_or_else(|| driver.unknown(name))?;
+        Ok((driver, job))
+    }
 }
 
 impl Driver {
     fn receipt(&self, job: JobId) -> Result<Receipt, Status> {
-        let unknown =
-            || Status::not_found(format!("there is no job {job}; a coordinator forgets its jobs when it restarts"));
-        self.view(|core, now| core.receipt(now, job)).ok_or_else(unknown)
+        self.view(|core, now| core.receipt(now, job)).ok_or_else(|| self.unknown(&job.to_string()))
+    }
+
+    fn unknown(&self, name: &str) -> Status {
+        let missing = format!("there is no job {} among those that `shardmill jobs` lists", text::shortened(name, 200));
+        match self.store {
+            _ if self.retired.is_cancelled() => Status::unavailable(STANDING_BY),
+            Some(_) => Status::not_found(format!("{missing}, which are the latest {KEPT_RECEIPTS}")),
+            None => {
+                Status::not_found(format!("{missing}; without --state, a job is lost when its coordinator restarts"))
+            }
+        }
     }
 }
 
+/// Runs `work` as a task of its own, so that a client that hangs up does not drop the driver's futures.
+async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::spawn(work).await.map_err(Failure::internal)?
+}
+
 #[tonic::async_trait]
-impl Jobs for Driver {
+impl Jobs for Leadership {
     type WatchStream = Stream<Receipt>;
     type ResultsStream = Stream<ResultBatch>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<SubmitResponse> {
-        let id = Driver::submit(self, parse(request.into_inner().settings)?)?;
-        Ok(Response::new(SubmitResponse { job_id: id.to_string() }))
+        let (driver, SubmitRequest { settings, id }) = (self.driver()?, request.into_inner());
+        let (mut settings, durable) = (Settings::from_pairs(settings)?, driver.store.is_some());
+        if !id.is_empty() {
+            settings.set(keys::ID.name, id)?;
+        }
+        Ok(Response::new(SubmitResponse { job_id: detached(driver.submit(settings)).await?, durable }))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
-        let (job, driver) = (parse(request.into_inner().settings)?, self.clone());
-        // A task of its own, so that a client that hangs up does not drop the driver's futures.
-        let explaining = tokio::spawn(async move {
-            let (plan, target) = steps::plan(&driver.connectors, JobId::random(), &job).await?;
-            Ok::<_, Failure>(explain(&job, plan, target.as_ref(), &driver.view(|core, _| core.registrations())))
-        });
-        Ok(Response::new(explaining.await.map_err(Failure::internal)??))
+        let (driver, job) = (self.driver()?, Job::parse(&Settings::from_pairs(request.into_inner().settings)?)?);
+        let explaining = async move {
+            let author = Author { job: JobId::random(), term: 0, name: None, stop: driver.retired.clone() };
+            let (plan, target) = steps::plan(&driver.connectors, author, &job, None).await?;
+            Ok(explain(&job, &plan, target.as_ref(), &driver.view(|core, _| core.registrations())))
+        };
+        Ok(Response::new(detached(explaining).await?))
     }
 
     async fn watch(&self, request: Request<JobRequest>) -> Reply<Self::WatchStream> {
-        let job = request.into_inner().job_id.parse()?;
-        self.receipt(job)?;
-        let (sender, receipts) = mpsc::channel(1);
-        let (driver, mut endings) = (self.clone(), self.endings.subscribe());
+        let (driver, job) = self.find(&request.into_inner().job_id)?;
+        let ((sender, receipts), mut endings) = (mpsc::channel(1), driver.endings.subscribe());
         tokio::spawn(async move {
             loop {
                 let receipt = driver.receipt(job);
@@ -74,37 +104,38 @@ impl Jobs for Driver {
     }
 
     async fn get(&self, request: Request<JobRequest>) -> Reply<Receipt> {
-        self.receipt(request.into_inner().job_id.parse()?).map(Response::new)
+        let (driver, job) = self.find(&request.into_inner().job_id)?;
+        driver.receipt(job).map(Response::new)
     }
 
     async fn list(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
-        Ok(Response::new(ListResponse { jobs: self.view(|core, now| core.receipts(now)) }))
+        Ok(Response::new(ListResponse { jobs: self.driver()?.view(|core, now| core.receipts(now)) }))
     }
 
     async fn cancel(&self, request: Request<JobRequest>) -> Reply<Receipt> {
-        let job = request.into_inner().job_id.parse()?;
-        self.dispatch(Event::Cancel(job));
-        if self.view(|core, _| core.is_publishing(job)) {
+        let name = request.into_inner().job_id;
+        let (driver, job) = self.find(&name)?;
+        driver.dispatch(Event::Cancel(job));
+        if driver.view(|core, _| core.is_publishing(job)) {
             return Err(Status::failed_precondition(format!(
-                "job {job} is publishing its result, and can only finish"
+                "job {name} is publishing its result, and can only finish"
             )));
         }
-        self.receipt(job).map(Response::new)
+        driver.receipt(job).map(Response::new)
     }
 
     async fn results(&self, request: Request<ResultsRequest>) -> Reply<Self::ResultsStream> {
         let request = request.into_inner();
-        let job = request.job_id.parse()?;
-        self.receipt(job)?;
-        let extents = self.results.published(job).ok_or_else(|| {
+        let (Driver { results, .. }, job) = self.find(&request.job_id)?;
+        let extents = results.published(job).ok_or_else(|| {
             Status::failed_precondition(format!(
-                "job {job} has no results here: they are kept for a job that succeeded with no output URI, \
-                 until they are released or {} minutes have passed",
+                "job {} has no results here: they are kept for a job that succeeded with no output URI, \
+                 until they are released, {} minutes have passed or the coordinator stops",
+                request.job_id,
                 KEPT_FOR.as_secs() / 60
             ))
         })?;
         let (sender, batches) = mpsc::channel(2);
-        let results = self.results.clone();
         tokio::spawn(async move {
             for extent in extents {
                 let format = request.format();
@@ -121,7 +152,7 @@ impl Jobs for Driver {
     }
 
     async fn list_workers(&self, _: Request<ListRequest>) -> Reply<ListWorkersResponse> {
-        Ok(Response::new(ListWorkersResponse { workers: self.view(|core, _| core.workers()) }))
+        Ok(Response::new(ListWorkersResponse { workers: self.driver()?.view(|core, _| core.workers()) }))
     }
 }
 

@@ -12,10 +12,13 @@ use shardmill_common::{
 use shardmill_connectors::{Connectors, FileAccess};
 use shardmill_proto::{DESCRIPTORS, jobs_server::JobsServer, workers_server::WorkersServer};
 use tokio::task::JoinSet;
+use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::{
     core::Event,
     driver::{Driver, TICK},
+    leadership::Leadership,
+    store::Store,
 };
 
 /// The limit on a job's settings, script included. Every assignment carries them.
@@ -27,22 +30,31 @@ pub struct Config {
     pub listen: SocketAddr,
     pub trust: Trust,
     pub files: FileAccess,
+    /// The URI of the database that keeps jobs through a restart.
+    pub state: Option<String>,
 }
 
 /// A running coordinator. Dropping it stops it.
 pub struct Coordinator {
     pub address: SocketAddr,
-    driver: Driver,
-    _tasks: JoinSet<()>,
+    leadership: Leadership,
+    /// Each ends only by failing.
+    tasks: JoinSet<Failure>,
 }
 
 impl Coordinator {
-    pub async fn start(Config { listen, trust, files }: Config) -> Result<Self> {
+    pub async fn start(Config { listen, trust, files, state }: Config) -> Result<Self> {
         let (Listener { mut server, incoming, address }, token) = (trust.listen(listen)?, trust.token);
-        let driver = Driver::new(Connectors { files, ..Connectors::default() });
+        let (connectors, leadership) = (Connectors { files, ..Connectors::default() }, Leadership::default());
+        let mut tasks = JoinSet::new();
+        if let Some(uri) = state {
+            tasks.spawn(leadership.clone().campaign(Store::open(&connectors.clients, &uri).await?, connectors));
+        } else {
+            leadership.0.send_replace(Some(Driver::start(connectors, None, Vec::new(), Vec::new())));
+        }
 
         let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_serving::<JobsServer<Driver>>().await;
+        report_health(&reporter, &leadership).await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -52,41 +64,71 @@ impl Coordinator {
             .add_service(health)
             .add_service(token.guard(reflection().build_v1().map_err(Failure::internal)?))
             .add_service(token.guard(reflection().build_v1alpha().map_err(Failure::internal)?))
-            .add_service(token.guard(JobsServer::new(driver.clone()).max_decoding_message_size(MAX_REQUEST_BYTES)))
-            .add_service(token.guard(WorkersServer::new(driver.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)));
+            .add_service(token.guard(JobsServer::new(leadership.clone()).max_decoding_message_size(MAX_REQUEST_BYTES)))
+            .add_service(
+                token.guard(WorkersServer::new(leadership.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)),
+            );
 
-        let mut tasks = JoinSet::new();
         tasks.spawn(async move {
-            if let Err(error) = server.serve_with_incoming(incoming).await {
-                tracing::error!(%error, "the server stopped");
+            let stopped = server.serve_with_incoming(incoming).await;
+            Failure::unavailable(stopped.err().map(|error| error.to_string()).unwrap_or_default())
+                .during("the server stopped")
+        });
+        let (watched, mut terms) = (leadership.clone(), leadership.0.subscribe());
+        tasks.spawn(async move {
+            loop {
+                report_health(&reporter, &watched).await;
+                if let Err(error) = terms.changed().await {
+                    return Failure::internal(error);
+                }
             }
         });
-        tasks.spawn(keep_time(driver.clone()));
-        Ok(Self { address, driver, _tasks: tasks })
+        Ok(Self { address, leadership, tasks })
     }
 
-    /// Cancels every job that can be, so that none leaves its staging behind.
-    pub async fn stop(self) {
-        let running = || {
-            let receipts = self.driver.view(|core, now| core.receipts(now));
-            let running = receipts.into_iter().filter(|receipt| !receipt.state().has_ended());
-            running.filter_map(|receipt| receipt.job_id.parse().ok()).collect::<Vec<_>>()
-        };
-        let cancel_all = async {
-            while let jobs @ [_, ..] = &running()[..] {
-                jobs.iter().for_each(|&job| self.driver.dispatch(Event::Cancel(job)));
+    /// Waits for what would keep it from ever working again.
+    pub async fn failure(&mut self) -> Failure {
+        self.tasks
+            .join_next()
+            .await
+            .and_then(Result::ok)
+            .unwrap_or_else(|| Failure::internal("the coordinator panicked"))
+    }
+
+    /// With a store, hands its jobs to the next leader. Without, cancels them, so that none leaves its staging behind.
+    /// Either way, it first lets those that are publishing finish.
+    pub async fn stop(mut self) {
+        let Ok(driver) = self.leadership.driver() else { return };
+        let is_busy = |&job: &_| driver.store.is_none() || driver.view(|core, _| core.is_publishing(job));
+        let wind_up = async {
+            loop {
+                let busy: Vec<_> = driver.view(|core, _| core.running()).into_iter().filter(is_busy).collect();
+                if busy.is_empty() {
+                    break;
+                }
+                busy.into_iter().for_each(|job| driver.dispatch(Event::Cancel(job)));
                 // Also gives watchers the time to fetch the last receipts.
                 tokio::time::sleep(2 * TICK).await;
             }
+            self.tasks.shutdown().await;
+            driver.retire();
+            if let Some((store, epoch)) = &driver.store {
+                store.resign(*epoch).await.ok();
+            }
         };
-        tokio::time::timeout(STOP_WAIT, cancel_all).await.ok();
+        tokio::time::timeout(STOP_WAIT, wind_up).await.ok();
     }
 }
 
-async fn keep_time(driver: Driver) {
-    loop {
-        tokio::time::sleep(TICK).await;
-        driver.dispatch(Event::Tick);
-        driver.results.discard_old();
+impl Drop for Coordinator {
+    fn drop(&mut self) {
+        self.leadership.0.send_replace(None).inspect(Driver::retire);
+    }
+}
+
+async fn report_health(reporter: &HealthReporter, leadership: &Leadership) {
+    let status = if leadership.driver().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in ["", shardmill_proto::jobs_server::SERVICE_NAME] {
+        reporter.set_service_status(service, status).await;
     }
 }

@@ -12,7 +12,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let settings =
         [("mongo.input.uri", input.as_str()), ("mongo.job.mapper", "wordcount"), ("mongo.job.reducer", "sum")];
     let settings = settings.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-    let job_id = jobs.submit(SubmitRequest { settings }).await?.into_inner().job_id;
+    let job_id = jobs.submit(SubmitRequest { settings, ..Default::default() }).await?.into_inner().job_id;
 
     let mut receipts = jobs.watch(JobRequest { job_id: job_id.clone() }).await?.into_inner();
     while let Some(receipt) = receipts.message().await? {

@@ -4,15 +4,18 @@ mod builtin;
 pub mod combiner;
 mod js;
 pub mod native;
+mod pulse;
+
+use std::sync::Arc;
 
 use bson::RawDocument;
 pub use js::check_syntax;
+pub use pulse::Pulse;
 use shardmill_common::{
     Failure, Result,
     datum::Datum,
     job::{Code, Job},
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::{Functions, budget::Budget};
 
@@ -21,7 +24,7 @@ pub type Documents<'a, 'd> = &'a mut dyn Iterator<Item = Result<&'d RawDocument>
 pub trait Runtime {
     fn abilities(&self) -> Abilities;
 
-    /// Maps documents until they end or `pairs` is full.
+    /// Maps documents until they end or `pairs` is full. It commits the pairs of each that succeeds.
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()>;
 
     /// Reduces a key's values to one.
@@ -41,10 +44,10 @@ pub struct Abilities {
     pub combines: Option<bool>,
 }
 
-pub fn load(job: &Job, functions: &Functions, budget: Budget, stop: &CancellationToken) -> Result<Box<dyn Runtime>> {
+pub fn load(job: &Job, functions: &Functions, budget: Budget, pulse: &Arc<Pulse>) -> Result<Box<dyn Runtime>> {
     match &job.code {
         Code::JavaScript { name, source } => {
-            Ok(Box::new(js::JavaScript::load(name, source, &job.parameters, budget.heap_bytes(), stop)?))
+            Ok(Box::new(js::JavaScript::load(name, source, &job.parameters, budget.heap_bytes(), pulse)?))
         }
         Code::Native { mapper, reducer } => {
             Ok(Box::new(functions.load(mapper, reducer.as_deref(), &job.parameters)?))
@@ -75,6 +78,8 @@ impl ValueStream for Option<&[u8]> {
 pub struct Pairs {
     bytes: Vec<u8>,
     count: u64,
+    /// The length and the count after the last whole document.
+    committed: (usize, u64),
     limit_bytes: usize,
 }
 
@@ -84,13 +89,23 @@ impl Pairs {
 
     /// One document may take the buffer past full, up to `limit_bytes`.
     pub fn new(limit_bytes: usize) -> Self {
-        Self { bytes: Vec::new(), count: 0, limit_bytes }
+        Self { limit_bytes, ..Self::default() }
     }
 
     /// Adds the key and the value that `write` appends, or neither if it fails.
     pub fn push<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
         let length = self.bytes.len();
         write(&mut self.bytes).map(|()| self.count += 1).inspect_err(|_| self.bytes.truncate(length))
+    }
+
+    pub fn commit(&mut self) {
+        self.committed = (self.bytes.len(), self.count);
+    }
+
+    /// Forgets what was emitted for a document that then failed.
+    pub fn roll_back(&mut self) {
+        self.bytes.truncate(self.committed.0);
+        self.count = self.committed.1;
     }
 
     /// Says so if one document has emitted more than there is memory for.
@@ -114,7 +129,7 @@ impl Pairs {
     }
 
     pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.count = 0;
+        self.committed = (0, 0);
+        self.roll_back();
     }
 }

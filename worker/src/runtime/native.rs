@@ -157,6 +157,7 @@ impl Runtime for Native {
             if let Some(problem) = problem {
                 return Err(Failure::job_code(format!("map failed on {}: {problem}", json::identify(document))));
             }
+            emitter.pairs.commit();
         }
         Ok(())
     }

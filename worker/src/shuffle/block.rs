@@ -56,7 +56,7 @@ impl Segment {
     pub fn unreadable(&self, cause: impl Display) -> Failure {
         match &self.origin {
             Some(attempt) => Failure::lost_output(attempt, cause),
-            None => Failure::unavailable(format!("a spill file cannot be read: {cause}")),
+            None => io::Error::other(cause.to_string()).into(),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     scratch::Scratch,
 };
 
-const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TaskId { stage: 0, index: 0 }, number: 1 };
+const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TaskId { stage: 0, index: 0 }, epoch: 0, number: 1 };
 
 /// Writes one map output, without combining, and returns its checksum.
 fn write(scratch: &Scratch, emitted: &[(i32, String)], partitions: u32, memory_bytes: usize) -> i64 {

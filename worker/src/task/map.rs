@@ -1,12 +1,15 @@
 //! A map task: scan, map, and either sort for the shuffle or seal as part of the result.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use bson::RawDocument;
 use shardmill_common::{
-    Result,
+    Failure, FailureKind, Result,
     job::Code,
-    plan::{Route, Source, Split},
-    protocol::{Shuffle, Summary},
+    json,
+    plan::{Source, Split},
+    protocol::{MapTerms, Shuffle, Skipped, Summary},
+    text,
 };
 use shardmill_connectors::Batch;
 
@@ -16,32 +19,36 @@ use crate::{
     shuffle::Sorter,
 };
 
-pub fn run(task: &Task, source: Source, splits: Vec<Split>, route: Route, shuffle: Option<Shuffle>) -> Result<Summary> {
+/// A thousand errors of this length still make a small receipt.
+const SKIPPED_ERROR_CHARACTERS: usize = 400;
+
+pub fn run(
+    task: &Task,
+    source: Source,
+    splits: Vec<Split>,
+    MapTerms { route, shuffle, .. }: MapTerms,
+) -> Result<Summary> {
     let (connectors, job) = (task.workshop.connectors.clone(), task.job.clone());
     let scan = |batches| async move { connectors.scan(&job.input, &source, splits, &route, batches).await };
 
-    let (scanned, checksum) = if let Some(Shuffle { partitions, combine }) = shuffle {
+    let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
+        let mut sealer = Sealer::new(task)?;
+        (task.for_each_batch(scan, |batch| copy(task, &batch, &mut sealer))?, sealer.finish()?, Vec::new())
+    } else if let Some(Shuffle { partitions, combine }) = shuffle {
         let mut mapper = Mapper::new(task)?;
         let combiner = Combiner::choose(combine, mapper.runtime.abilities());
         let mut sorter = Sorter::new(&task.workshop.scratch, partitions, task.workshop.budget.sort_bytes(), combiner);
         let scanned =
             task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
         let output = task.workshop.scratch.output_of(task.attempt);
-        (scanned, sorter.finish(&mut *mapper.runtime, &output, || task.progress.check_stop())?)
+        (scanned, sorter.finish(&mut *mapper.runtime, &output, || task.progress.pulse.beat())?, mapper.skipped)
     } else {
-        let mut sealer = Sealer::new(task)?;
-        let scanned = if matches!(task.job.code, Code::Copy) {
-            task.for_each_batch(scan, |batch| copy(task, batch, &mut sealer))?
-        } else {
-            let mut mapper = Mapper::new(task)?;
-            let mut seal = |pairs: &Pairs, _: &mut dyn Runtime| {
-                pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value))
-            };
-            task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?
-        };
-        (scanned, sealer.finish()?)
+        let (mut mapper, mut sealer) = (Mapper::new(task)?, Sealer::new(task)?);
+        let mut seal =
+            |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
+        (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skipped)
     };
-    Ok(Summary { counts: task.progress.counts(), checksum, chunks_moved: scanned.chunks_moved })
+    Ok(Summary { counts: task.progress.counts(), checksum, chunks_moved: scanned.chunks_moved, skipped })
 }
 
 fn copy(task: &Task, batch: &Batch, sealer: &mut Sealer) -> Result<()> {
@@ -56,30 +63,53 @@ struct Mapper<'a> {
     task: &'a Task,
     runtime: Box<dyn Runtime>,
     pairs: Pairs,
+    skipped: Vec<Skipped>,
 }
 
 impl<'a> Mapper<'a> {
     fn new(task: &'a Task) -> Result<Self> {
-        Ok(Self { task, runtime: task.load_runtime()?, pairs: Pairs::new(task.workshop.budget.call_bytes()) })
+        let pairs = Pairs::new(task.workshop.budget.call_bytes());
+        Ok(Self { task, runtime: task.load_runtime()?, pairs, skipped: Vec::new() })
     }
 
     /// Maps a batch, handing over the pairs whenever enough have gathered.
-    fn map(&mut self, batch: &Batch, mut take: impl FnMut(&Pairs, &mut dyn Runtime) -> Result<()>) -> Result<()> {
-        let progress = &self.task.progress;
-        let mut documents = batch.documents()?.map(|document| {
-            progress.check_stop()?;
-            progress.input.fetch_add(1, Relaxed);
-            document
-        });
+    fn map(&mut self, batch: Batch, mut take: impl FnMut(&Pairs, &mut dyn Runtime) -> Result<()>) -> Result<()> {
+        let (progress, batch) = (&self.task.progress, Arc::new(batch));
+        progress.begin_batch(batch.clone());
+        let mut documents = batch.documents()?;
         loop {
-            self.runtime.map(&mut documents, &mut self.pairs)?;
-            let has_more = self.pairs.is_full();
+            let mut current = None;
+            let mut counted = documents.by_ref().map(|document| {
+                progress.pulse.beat()?;
+                progress.input.fetch_add(1, Relaxed);
+                document.inspect(|&document| current = Some(document))
+            });
+            let has_more = match self.runtime.map(&mut counted, &mut self.pairs) {
+                Ok(()) => self.pairs.is_full(),
+                Err(failure) => self.skip(current, failure).map(|()| true)?,
+            };
             progress.emitted.fetch_add(self.pairs.count(), Relaxed);
             take(&self.pairs, &mut *self.runtime)?;
             self.pairs.clear();
             if !has_more {
+                progress.end_subject();
                 return Ok(());
             }
         }
+    }
+
+    /// Leaves out the document that map failed on, if the job allows that.
+    fn skip(&mut self, document: Option<&RawDocument>, failure: Failure) -> Result<()> {
+        let allowed = self.task.job.max_failed_documents;
+        let may_skip = allowed > 0 && failure.kind == FailureKind::JobCode && !self.task.progress.pulse.is_halted();
+        let Some(document) = document.filter(|_| may_skip) else { return Err(failure) };
+        let id = json::brief(document.get("_id")?.unwrap_or(document.into()));
+        let skipped = Skipped { id, error: text::shortened(&failure.message, SKIPPED_ERROR_CHARACTERS) };
+        if self.skipped.len() as u64 == allowed {
+            return Err(skipped.beyond(allowed));
+        }
+        self.skipped.push(skipped);
+        self.pairs.roll_back();
+        Ok(())
     }
 }

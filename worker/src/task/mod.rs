@@ -1,20 +1,19 @@
 //! One attempt at a task. Its I/O runs on tokio, and its job code on a thread of its own.
 
 mod map;
+mod progress;
 mod reduce;
 mod seal;
 mod stage;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-};
+use std::{sync::Arc, time::Duration};
 
+pub use progress::Progress;
 use shardmill_common::{
-    Failure, MIB, Result,
+    Failure, FailureKind, MIB, Result,
     ids::AttemptId,
     job::Job,
-    protocol::{Counts, Outcome, Work},
+    protocol::{Outcome, Work},
     rpc::Channel,
 };
 use shardmill_connectors::{Batch, Connectors};
@@ -24,7 +23,6 @@ use tokio::{
     sync::{Semaphore, mpsc, oneshot},
     task::JoinHandle,
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Functions,
@@ -36,6 +34,8 @@ use crate::{
 
 /// Well above what JavaScript may use, so that runaway recursion is an exception and not a crash.
 const STACK_BYTES: usize = 16 * MIB;
+/// How long a thread that has been told to halt may take, before its slot is given to another.
+const HALT_WAIT: Duration = Duration::from_millis(1500);
 
 /// What all of a worker's tasks share.
 pub struct Workshop {
@@ -48,37 +48,6 @@ pub struct Workshop {
     pub slots: Semaphore,
     /// Bounds the copies to staging, which take no slot.
     pub copies: Semaphore,
-}
-
-#[derive(Default)]
-pub struct Progress {
-    pub stop: CancellationToken,
-    input: AtomicU64,
-    emitted: AtomicU64,
-    output: AtomicU64,
-    is_finished: AtomicBool,
-}
-
-impl Progress {
-    fn counts(&self) -> Counts {
-        Counts {
-            input: self.input.load(Relaxed),
-            emitted: self.emitted.load(Relaxed),
-            output: self.output.load(Relaxed),
-        }
-    }
-
-    pub fn while_running(&self) -> Option<Counts> {
-        (!self.is_finished.load(Relaxed)).then(|| self.counts())
-    }
-
-    pub fn finish(&self) {
-        self.is_finished.store(true, Relaxed);
-    }
-
-    fn check_stop(&self) -> Result<()> {
-        if self.stop.is_cancelled() { Err(Failure::stopped()) } else { Ok(()) }
-    }
 }
 
 #[derive(Clone)]
@@ -99,8 +68,8 @@ impl Task {
                 self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.load_runtime()?.abilities().has_reduce }))
                     .await
             }
-            Work::Map { source, splits, route, shuffle } => {
-                self.compute(move |task| map::run(task, source, splits, route, shuffle).map(Outcome::Wrote)).await
+            Work::Map { source, splits, terms } => {
+                self.compute(move |task| map::run(task, source, splits, terms).map(Outcome::Wrote)).await
             }
             Work::Reduce { partition, inputs, combine, router } => {
                 let fetched =
@@ -115,18 +84,37 @@ impl Task {
     }
 
     async fn compute(self, work: impl FnOnce(&Self) -> Result<Outcome> + Send + 'static) -> Result<Outcome> {
-        let (sender, outcome) = oneshot::channel();
+        let ((sender, mut outcome), Self { progress, job, .. }) = (oneshot::channel(), self.clone());
         let (tokio, span) = (Handle::current(), tracing::Span::current());
         let thread = std::thread::Builder::new().name("slot".into()).stack_size(STACK_BYTES).spawn(move || {
             let _contexts = (tokio.enter(), span.enter());
-            sender.send(work(&self)).ok();
+            let result = work(&self);
+            self.progress.end_subject();
+            if sender.send(result).is_err() {
+                std::fs::remove_file(self.workshop.scratch.output_of(self.attempt)).ok();
+            }
         });
         thread.map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
-        outcome.await.map_err(|_| Failure::internal("a task panicked"))?
+        tokio::select! {
+            outcome = &mut outcome => return outcome.map_err(|_| Failure::internal("a task panicked"))?,
+            () = progress.stop.cancelled() => {}
+            () = progress.stalled(job.task_timeout) => {}
+        }
+        progress.pulse.halt();
+        match tokio::time::timeout(HALT_WAIT, outcome).await {
+            Ok(Ok(Err(failure))) if failure.kind == FailureKind::Stopped => Err(database_stalled()),
+            Ok(outcome) => outcome.map_err(|_| Failure::internal("a task panicked"))?,
+            Err(_) => {
+                tracing::warn!(
+                    "job code does not return; its thread is left running, until it does or the worker stops"
+                );
+                Err(progress.stuck())
+            }
+        }
     }
 
     fn load_runtime(&self) -> Result<Box<dyn Runtime>> {
-        runtime::load(&self.job, &self.workshop.functions, self.workshop.budget, &self.progress.stop)
+        runtime::load(&self.job, &self.workshop.functions, self.workshop.budget, &self.progress.pulse)
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
@@ -137,15 +125,22 @@ impl Task {
     fn for_each_batch<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
         read: impl FnOnce(mpsc::Sender<Batch>) -> F,
-        mut take: impl FnMut(&Batch) -> Result<()>,
+        mut take: impl FnMut(Batch) -> Result<()>,
     ) -> Result<T> {
         let (sender, mut batches) = mpsc::channel(1);
         let (tokio, reading) = (Handle::current(), tokio::spawn(read(sender)));
-        while let Some(batch) = tokio.block_on(self.unless_stopped(batches.recv()))? {
-            take(&batch)?;
+        let pulse = &self.progress.pulse;
+        while let Some(batch) =
+            self.progress.waiting_for_database(|| tokio.block_on(pulse.unless_halted(batches.recv())))?
+        {
+            take(batch)?;
         }
-        tokio.block_on(self.unless_stopped(joined(reading)))?
+        tokio.block_on(pulse.unless_halted(joined(reading)))?
     }
+}
+
+fn database_stalled() -> Failure {
+    Failure::unavailable("the database did not answer within mapreduce.task.timeout")
 }
 
 /// Database work runs as a task of its own, because the driver's futures must not be dropped half-way.

@@ -26,7 +26,7 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
     let budget = task.workshop.budget;
     let mut runtime = task.load_runtime()?;
     let combiner = Combiner::choose(combine, runtime.abilities());
-    let check_stop = || task.progress.check_stop();
+    let check_stop = || task.progress.pulse.beat();
     let mut merger = Merger::open(fetched.segments.clone(), &task.workshop.scratch, budget.sort_bytes(), check_stop)?;
     let mut sealer = Sealer::new(task)?;
     let target = task.job.output.as_ref().filter(|output| output.mode == Mode::Reduce);
@@ -35,6 +35,7 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
     let mut key = Vec::new();
     while let Some(mut values) = merger.next_key(&mut key)? {
         check_stop()?;
+        task.progress.begin_key(&key);
         let key = Datum::first(&key)?;
         let reduced = match combiner {
             Some(combiner) if !runtime.abilities().streams => {
@@ -52,7 +53,7 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
         folder.flush(&mut *runtime, &mut sealer)?;
     }
     let checksum = sealer.finish()?;
-    Ok(Summary { counts: task.progress.counts(), checksum, chunks_moved: false })
+    Ok(Summary { counts: task.progress.counts(), checksum, ..Summary::default() })
 }
 
 /// Folds in the values that the target holds, as the server does: `finalize(reduce(key, [stored, finalize(new)]))`.

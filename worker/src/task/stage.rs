@@ -1,14 +1,14 @@
 //! Copies a sealed file to staging or, if the job has no target, to the coordinator.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use shardmill_common::{Failure, Result, datum, ids::AttemptId, plan::Staging, rpc::Channel};
 use shardmill_connectors::mongo::Stager;
 use shardmill_proto::{Delivery, workers_client::WorkersClient};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
-use super::{Task, joined};
+use super::{Task, database_stalled, joined};
 use crate::shuffle::{BlockReader, Segment};
 
 /// One insert runs while another waits for its write concern.
@@ -36,18 +36,19 @@ pub async fn run(
     if let (Some(output), Some(staging)) = (&task.job.output, staging) {
         let clients = &task.workshop.connectors.clients;
         let stager = Arc::new(Stager::new(clients, output, router.as_deref(), staging, is_replay).await?);
-        let mut inserts = VecDeque::new();
+        let (mut inserts, limit) = (VecDeque::new(), task.job.task_timeout.unwrap_or(Duration::MAX));
+        let finished = |insert| async move { timeout(limit, joined(insert)).await.map_err(|_| database_stalled())? };
         while let Some(block) = blocks.recv().await {
             let stager = stager.clone();
             inserts.push_back(tokio::spawn(async move {
                 stager.insert(&datum::documents(&block).collect::<Result<Vec<_>>>()?).await
             }));
             if let Some(oldest) = (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten() {
-                joined(oldest).await?;
+                finished(oldest).await?;
             }
         }
         for insert in inserts {
-            joined(insert).await?;
+            finished(insert).await?;
         }
     } else {
         let attempt = task.attempt;

@@ -1,199 +1,141 @@
-//! `shardmill.journal`: one entry for each target that a job is writing.
+//! `shardmill.journal`: who is writing to a database, and what they have decided.
 //!
 //! ```text
-//! { _id: target, version: 1, job, epoch, expires,   the lease, and who holds it
-//!   decision: { ... }, offset }                     what to publish, and how much of it has been
+//! { _id: target, version: 1, holder, expires, epoch, run,     the lease on a target
+//!   decision: { ... }, offset }                               what to publish, and how much of it has been
+//! { _id: {run, target}, version: 1, holder, expires,          the claim of a job that is running
+//!   job, term, published: { fingerprint, receipt } }          and, if it must not happen twice, that it has
 //! ```
 //!
-//! Every change names the holder, so a process that lost the lease changes nothing. Times are the
+//! Every change names the holder, so a process that lost its entry changes nothing. Times are the
 //! server's, so the holders' clocks need not agree.
 
 use std::time::{Duration, Instant};
 
-use bson::{Binary, Document, doc};
-use mongodb::ClientSession;
-use serde::{Deserialize, Serialize};
-use shardmill_common::{
-    Failure, Result,
-    ids::JobId,
-    job::{Mode, Output},
-    plan::Staging,
-};
+use bson::{Bson, Document, doc};
+use shardmill_common::{Failure, Result, ids::JobId, job::Output};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::definition::Definition;
 use crate::mongo::{
-    connection::{Connection, number, write_errors},
+    connection::{Connection, number},
     error::{DbResult, retrying},
 };
 
 pub const COLLECTION: &str = "shardmill.journal";
 /// The format of an entry. An entry of another version is never changed.
-const VERSION: i32 = 1;
-/// How long a dead job keeps others from its target.
+pub const VERSION: i32 = 1;
+/// How long a dead job keeps others from its entries.
 const LEASE_MS: i32 = 15_000;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
-/// All that any process needs to publish a staged result.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Decision {
-    pub job: String,
-    pub mode: Mode,
-    pub staging: Staging,
-    pub documents: u64,
-    pub target: String,
-    /// `None` if the target does not exist.
-    pub target_uuid: Option<Binary>,
-    /// The fields of the target's shard key other than `_id`.
-    pub routing_fields: Vec<String>,
-    pub is_collated: bool,
-    pub batch_documents: usize,
+/// A job, as the journal knows it.
+#[derive(Clone)]
+pub struct Author {
+    pub job: JobId,
+    /// The term of its coordinator, or 0 if that has no store and so no successor.
+    pub term: u32,
+    pub name: Option<String>,
+    /// Ends its waits for other jobs.
+    pub stop: CancellationToken,
 }
 
-impl Decision {
-    pub fn new(job: JobId, output: &Output, staging: &Staging, target: Option<&Definition>, documents: u64) -> Self {
-        Self {
-            job: job.to_string(),
-            mode: output.mode,
-            staging: staging.clone(),
-            documents,
-            target: output.uri.collection.clone(),
-            target_uuid: target.and_then(|target| target.collection.uuid.clone()),
-            routing_fields: target.map(Definition::routing_fields).unwrap_or_default(),
-            is_collated: target.is_some_and(|target| target.collection.collation().is_some()),
-            batch_documents: output.batch_documents,
-        }
+impl Author {
+    /// The same for every run of the job.
+    pub(super) fn run(&self) -> String {
+        self.name.clone().unwrap_or_else(|| self.job.to_string())
+    }
+
+    /// Different for every run of the job.
+    pub(super) fn holder(&self) -> String {
+        if self.term == 0 { self.job.to_string() } else { format!("{}-{}", self.job, self.term) }
+    }
+
+    pub(super) fn may_run_again(&self) -> bool {
+        self.name.is_some() || self.term > 0
     }
 }
 
-pub struct Lease {
-    connection: Connection,
-    /// Matches the entry for as long as this lease holds.
-    held: Document,
-    /// How many results are known to have reached the target.
-    pub written: u64,
+/// An entry that this process holds, and renews until this is dropped.
+pub struct Hold {
+    pub connection: Connection,
+    /// Matches the entry for as long as it is held.
+    pub held: Document,
     _renewing: DropGuard,
 }
 
-fn expiry() -> Document {
-    doc! {"$add": ["$$NOW", LEASE_MS]}
+pub fn has_expired() -> Document {
+    doc! {"$lt": ["$expires", "$$NOW"]}
 }
 
-impl Lease {
-    /// Waits for the lease on `target`. Also returns the decision of a job that died holding it.
+fn renewal() -> Bson {
+    bson::bson!([{"$set": {"expires": {"$add": ["$$NOW", LEASE_MS]}}}])
+}
+
+impl Hold {
+    /// Waits until the entry `id` `is_free`, and then gives it `fields`. Both are expressions. Also returns the entry.
     pub async fn take(
         connection: &Connection,
-        target: &str,
-        job: JobId,
-        patience: Option<Duration>,
-        stop: &CancellationToken,
-    ) -> Result<(Self, Option<Decision>)> {
-        let (job, started) = (job.to_string(), Instant::now());
-        let is_free =
-            doc! {"$and": [{"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]}, {"$lt": ["$expires", "$$NOW"]}]};
-        let claim = doc! {"version": VERSION, "job": &job, "epoch": {"$add": [{"$ifNull": ["$epoch", 0]}, 1]}, "expires": expiry()};
+        output: &Output,
+        author: &Author,
+        id: Bson,
+        is_free: Document,
+        mut fields: Document,
+    ) -> Result<(Self, Document)> {
+        let (own, started, target) = (author.holder(), Instant::now(), output.uri.namespace());
+        fields.extend(doc! {"version": VERSION, "holder": &own, "expires": {"$add": ["$$NOW", LEASE_MS]}});
+        let is_free = doc! {"$and": [{"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]}, is_free]};
         let take_if_free = doc! {
-            "findAndModify": COLLECTION, "query": {"_id": target}, "upsert": true, "new": true,
-            "update": [{"$replaceWith": {"$cond": [is_free, {"$mergeObjects": ["$$ROOT", claim]}, "$$ROOT"]}}],
+            "findAndModify": COLLECTION, "query": {"_id": &id}, "upsert": true, "new": true,
+            "update": [{"$replaceWith": {"$cond": [is_free, {"$mergeObjects": ["$$ROOT", fields]}, "$$ROOT"]}}],
         };
         let entry = loop {
             let entry = retrying(|| connection.write(take_if_free.clone())).await?.get_document("value")?.clone();
-            let (namespace, holder) = (connection.namespace(target), entry.get_str("job").unwrap_or_default());
+            let holder = entry.get_str("holder").unwrap_or_default();
             if number(&entry, "version") != VERSION as u64 {
                 return Err(Failure::refused(format!(
-                    "a newer release of Shardmill is writing to {namespace}; use that release"
+                    "a newer release of Shardmill is writing to {target}; use that release"
                 )));
             }
-            if holder == job {
+            if holder == own {
                 break entry;
             }
-            if patience.is_some_and(|patience| started.elapsed() >= patience) {
-                let message = format!("job {holder} is still writing to {namespace}");
+            if output.lease_wait.is_some_and(|patience| started.elapsed() >= patience) {
+                let message = format!("job {} is still writing to {target}", entry.get_str("run").unwrap_or(holder));
                 return Err(Failure::refused(message).advise("run this one later, or raise shardmill.lease.wait"));
             }
-            stop.run_until_cancelled(tokio::time::sleep(POLL_EVERY)).await.ok_or_else(Failure::stopped)?;
+            author.stop.run_until_cancelled(tokio::time::sleep(POLL_EVERY)).await.ok_or_else(Failure::stopped)?;
         };
 
-        let held = doc! {"_id": target, "job": job, "epoch": entry.get("epoch")};
-        let renewing = CancellationToken::new();
+        let (held, renewing) = (doc! {"_id": id, "holder": own, "epoch": entry.get("epoch")}, CancellationToken::new());
         tokio::spawn(renew(connection.clone(), held.clone(), renewing.clone()));
-        let unfinished =
-            entry.get_document("decision").ok().cloned().map(bson::deserialize_from_document).transpose()?;
-        Ok((Self { connection: connection.clone(), held, written: 0, _renewing: renewing.drop_guard() }, unfinished))
+        Ok((Self { connection: connection.clone(), held, _renewing: renewing.drop_guard() }, entry))
     }
 
-    pub async fn decide(&mut self, decision: &Decision) -> DbResult<()> {
-        self.written = 0;
-        let change = doc! {"$set": {"decision": bson::serialize_to_document(decision)?, "offset": 0_i64}};
-        retrying(|| self.change(doc! {}, change.clone(), None)).await
+    /// The entry, if it is still held. This is a write, so that it waits out any transaction in doubt.
+    pub async fn read(&self) -> DbResult<Option<Document>> {
+        let reply =
+            self.connection.write(doc! {"findAndModify": COLLECTION, "query": &self.held, "update": renewal()}).await?;
+        Ok(reply.get_document("value").ok().cloned())
     }
-
-    /// Reads how many results have been published. It is a write so that it waits out any transaction in doubt.
-    pub async fn offset(&mut self) -> DbResult<u64> {
-        let touch =
-            doc! {"findAndModify": COLLECTION, "query": &self.held, "update": [{"$set": {"expires": expiry()}}]};
-        let reply = self.connection.write(touch).await?;
-        let offset = number(reply.get_document("value").map_err(|_| deposed())?, "offset");
-        self.written = self.written.max(offset);
-        Ok(offset)
-    }
-
-    pub async fn advance(&self, from: u64, to: u64, transaction: Option<&mut ClientSession>) -> DbResult<()> {
-        self.change(doc! {"offset": from as i64}, doc! {"$set": {"offset": to as i64}}, transaction).await
-    }
-
-    /// Forgets a decision that has been carried out.
-    pub async fn finish(&self) -> DbResult<()> {
-        self.change(doc! {}, doc! {"$unset": {"decision": 1, "offset": 1}}, None).await
-    }
-
-    /// Takes back a decision of which nothing was published. Returns whether that is certain.
-    pub async fn withdraw(&self) -> bool {
-        self.change(doc! {"offset": {"$in": [0, null]}}, doc! {"$unset": {"decision": 1, "offset": 1}}, None)
-            .await
-            .is_ok()
-    }
-
-    /// Removes the entry or, if it still holds a decision, frees it for the next job at once.
-    pub async fn release(self) {
-        let mut undecided = self.held.clone();
-        undecided.insert("decision", doc! {"$exists": false});
-        let removed =
-            self.connection.write(doc! {"delete": COLLECTION, "deletes": [{"q": undecided, "limit": 1}]}).await;
-        if removed.is_ok_and(|reply| number(&reply, "n") == 0) {
-            // If this fails too, the lease runs out by itself.
-            self.change(doc! {}, doc! {"$unset": {"job": 1, "expires": 1}}, None).await.ok();
-        }
-    }
-
-    async fn change(
-        &self,
-        mut filter: Document,
-        change: Document,
-        transaction: Option<&mut ClientSession>,
-    ) -> DbResult<()> {
-        filter.extend(self.held.clone());
-        let update = doc! {"update": COLLECTION, "updates": [{"q": filter, "u": change}]};
-        let reply = self.connection.write_raw(update.try_into()?, transaction).await?;
-        match write_errors(&reply).next() {
-            Some((_, error)) => Err(error),
-            None if number(&reply, "n") == 0 => Err(deposed().into()),
-            None => Ok(()),
-        }
-    }
-}
-
-fn deposed() -> Failure {
-    Failure::refused("this job was out of touch for too long, and another took over the lease on its target")
 }
 
 async fn renew(connection: Connection, held: Document, released: CancellationToken) {
-    let renewal = doc! {"update": COLLECTION, "updates": [{"q": held, "u": [{"$set": {"expires": expiry()}}]}]};
+    let renewal = doc! {"update": COLLECTION, "updates": [{"q": held, "u": renewal()}]};
     while released.run_until_cancelled(tokio::time::sleep(RENEW_EVERY)).await.is_some() {
         if let Err(error) = connection.write(renewal.clone()).await {
-            tracing::warn!(error = %error.failure, "could not renew the lease on a target");
+            tracing::warn!(error = %error.failure, "could not renew an entry of the journal");
         }
     }
+}
+
+/// Removes the entries that match `filter`. If all have the field `lasting`, it frees them instead.
+pub async fn release(connection: &Connection, filter: Document, lasting: &str) -> DbResult<()> {
+    let passing = doc! {"$and": [&filter, {lasting: {"$exists": false}}]};
+    let removed = connection.write(doc! {"delete": COLLECTION, "deletes": [{"q": passing, "limit": 0}]}).await?;
+    if number(&removed, "n") == 0 {
+        let free = doc! {"q": filter, "u": {"$unset": {"holder": 1, "expires": 1}}, "multi": true};
+        connection.write(doc! {"update": COLLECTION, "updates": [free]}).await?;
+    }
+    Ok(())
 }

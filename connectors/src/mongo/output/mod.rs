@@ -5,28 +5,33 @@
 //! From there the result only rolls forward, in this process or in the next that wants the target.
 
 mod checks;
+mod claim;
 mod definition;
 mod journal;
+mod lease;
 mod privileges;
 mod publish;
+mod recall;
 mod stager;
 mod staging;
 mod statements;
+mod sweep;
 
-use definition::Definition;
-use journal::{Decision, Lease};
+pub use claim::{Claim, Published};
+use definition::{Definition, Layout};
+pub use journal::Author;
+use lease::{Decision, Lease};
+pub use recall::{Recalled, recall};
 use shardmill_common::{
     Failure, Result,
-    ids::JobId,
     job::{Mode, Output},
-    plan::{Route, Source, Staging},
+    plan::{Source, Staging},
 };
 pub use stager::{Stager, check_id, stored_values};
-use tokio_util::sync::CancellationToken;
 
 use super::{
     catalog::Kind,
-    clients::{Clients, Login},
+    clients::Clients,
     connection::{Connection, Deployment},
     error::retrying,
 };
@@ -36,15 +41,18 @@ pub struct Target {
     connection: Connection,
     deployment: Deployment,
     output: Output,
-    job: JobId,
+    author: Author,
     /// `None` while the target does not exist.
     definition: Option<Definition>,
+    claim: Option<Claim>,
     staging: Option<Staging>,
     lease: Option<Lease>,
     decision: Option<Decision>,
     /// The journal may hold this job's decision, so its staging must stay.
     is_decided: bool,
-    warnings: Vec<String>,
+    /// Other jobs had staging when this one began. They may have been dead, with claims that had yet to run out.
+    has_neighbours: bool,
+    pub warnings: Vec<String>,
 }
 
 /// Publishing that stopped part-way. The journal asks for the rest to be published.
@@ -55,28 +63,50 @@ pub struct Partial {
     pub failure: Failure,
 }
 
+impl Partial {
+    fn new(connection: &Connection, decision: &Decision, documents: u64, failure: Failure) -> Self {
+        let progress = format!("publishing stopped after {documents} of {} results", decision.documents);
+        Self { documents, failure: failure.during(progress).advise(how_to_finish(connection, decision)) }
+    }
+}
+
 impl Target {
     /// Checks all that can be known about the target before any work is done. It writes nothing.
-    pub async fn open(clients: &Clients, output: &Output, job: JobId, source: &Source) -> Result<Self> {
-        let connection = clients.connect(&output.uri, Login::Own, &Route::Uri).await?;
+    ///
+    /// `spare_routers` belong to the target's cluster, and keep the job going if those of its URI stop.
+    pub async fn open(
+        clients: &Clients,
+        output: &Output,
+        author: Author,
+        source: &Source,
+        spare_routers: &[&str],
+    ) -> Result<Self> {
+        let uri = output.uri.with_spare_hosts(spare_routers.iter().copied());
+        let connection = clients.database(&uri).await?;
         let deployment = connection.deployment().await?;
-        if connection.write_concern.w == Some(0.into()) {
-            return Err(Failure::settings("mongo.output.uri: with w=0 no write is confirmed; use w=1 or w=majority"));
-        }
         privileges::check(&connection, output).await?;
         let definition = Definition::read(&connection, &deployment, &output.uri.collection).await?;
         check_target(output, definition.as_ref(), source)?;
-        let (output, warnings) = (output.clone(), Vec::new());
+        let mut warnings = Vec::new();
+        if definition.as_ref().is_some_and(|definition| matches!(definition.layout, Layout::Hidden)) {
+            warnings.push(format!(
+                "results are not checked against the shard key of {}, which the login may not read; \
+                 grant it {{role: \"read\", db: \"config\"}}",
+                output.uri.namespace()
+            ));
+        }
         Ok(Self {
             connection,
             deployment,
-            output,
-            job,
+            output: output.clone(),
+            author,
             definition,
+            claim: None,
             staging: None,
             lease: None,
             decision: None,
             is_decided: false,
+            has_neighbours: false,
             warnings,
         })
     }
@@ -94,37 +124,53 @@ impl Target {
         format!("{} ({}): {action}", self.output.uri, self.output.mode.word())
     }
 
-    /// Creates an empty staging collection, in place of any earlier one of this job.
+    /// Creates an empty staging collection, in place of any earlier one of this job, and drops those of dead jobs.
     pub async fn prepare(&mut self) -> Result<Staging> {
-        let name = staging::name(self.job);
+        self.claim = Some(Claim::take(&self.connection, &self.output, &self.author).await?);
+        let name = staging::name(&self.author.holder());
         let (connection, definition) = (&self.connection, self.definition.as_ref());
-        let (staging, warning) = retrying(|| staging::create(connection, &name, definition, self.output.mode)).await?;
+        let creating = retrying(|| staging::create(connection, &name, definition, self.output.mode));
+        let (created, has_neighbours) = tokio::join!(creating, self.sweep());
+        let (staging, warning) = created?;
+        self.has_neighbours = has_neighbours;
         self.warnings.extend(warning);
         Ok(self.staging.insert(staging).clone())
     }
 
+    async fn sweep(&self) -> bool {
+        sweep::sweep(&self.connection, &self.author.holder()).await.unwrap_or_else(|error| {
+            tracing::warn!(error = %error.failure, "could not sweep the staging of dead jobs");
+            true
+        })
+    }
+
     /// Waits for the target's lease, and finishes whatever a dead job had decided to publish.
-    pub async fn lease(&mut self, stop: &CancellationToken) -> Result<()> {
-        let name = &self.output.uri.collection;
-        let (lease, unfinished) = Lease::take(&self.connection, name, self.job, self.output.lease_wait, stop).await?;
+    /// Then it is certain whether another run of this job has published.
+    pub async fn lease(&mut self) -> Result<Option<Published>> {
+        let (lease, unfinished) = Lease::take(&self.connection, &self.output, &self.author).await?;
         let lease = self.lease.insert(lease);
         if let Some(decision) = unfinished {
-            let earlier = &decision.job;
-            publish::roll_forward(&self.connection, &self.deployment, lease, &decision).await.map_err(|error| {
-                let failure =
-                    error.failure.during(format_args!("finishing the interrupted publishing of job {earlier}"));
-                failure.advise(how_to_finish(&self.connection, name, &decision))
-            })?;
+            let Decision { run, target, .. } = &decision;
+            publish::roll_forward(&self.connection, &self.deployment, lease, &decision, true).await.map_err(
+                |error| {
+                    let failure =
+                        error.failure.during(format_args!("finishing the interrupted publishing of job {run}"));
+                    failure.advise(how_to_finish(&self.connection, &decision))
+                },
+            )?;
             self.warnings
-                .push(format!("job {earlier} was interrupted while publishing to {name}, and was finished first"));
+                .push(format!("job {run} was interrupted while publishing to {target}, and was finished first"));
         }
-        Ok(())
+        self.claim.as_ref().ok_or_else(claim::displaced)?.published().await
     }
 
     /// Checks that staging holds exactly `documents` results, and that the target can take them all.
     pub async fn verify(&mut self, documents: u64) -> Result<()> {
         let (connection, output) = (&self.connection, &self.output);
         let staging = self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?;
+        if !self.lease.as_ref().ok_or_else(claim::displaced)?.is_held().await? {
+            return Err(claim::displaced());
+        }
         let current = retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection)).await?;
         let rules = |definition: &Option<Definition>| definition.as_ref().map(Definition::rules).unwrap_or_default();
         if rules(&current) != rules(&self.definition) || (current.is_none() && output.mode == Mode::Set) {
@@ -137,18 +183,19 @@ impl Target {
         if let Some(definition) = current.as_ref().filter(|_| output.mode == Mode::Replace) {
             retrying(|| staging::add_indexes(connection, &staging.collection, definition.indexes.iter())).await?;
         }
-        self.decision = Some(Decision::new(self.job, output, staging, current.as_ref(), documents));
+        self.decision = Some(Decision::new(self.author.run(), output, staging, current.as_ref(), documents));
         Ok(())
     }
 
     /// Records the decision, then carries it out. After an `Err`, the target is untouched.
-    pub async fn publish(&mut self) -> Result<Option<Partial>> {
-        let (Some(lease), Some(decision)) = (&mut self.lease, &self.decision) else {
+    pub async fn publish(&mut self, record: Published) -> Result<Option<Partial>> {
+        let (Some(lease), Some(decision)) = (&mut self.lease, &mut self.decision) else {
             return Err(Failure::internal("publishing began before the checks"));
         };
+        decision.record = self.author.may_run_again().then_some(record);
         self.is_decided = true;
         let published = match lease.decide(decision).await {
-            Ok(()) => publish::roll_forward(&self.connection, &self.deployment, lease, decision).await,
+            Ok(()) => publish::roll_forward(&self.connection, &self.deployment, lease, decision, false).await,
             Err(error) => Err(error),
         };
         match published {
@@ -163,18 +210,20 @@ impl Target {
                 self.is_decided = false;
                 Err(error.failure)
             }
-            Err(error) => {
-                let progress = format!("publishing stopped after {} of {} results", lease.written, decision.documents);
-                let advice = how_to_finish(&self.connection, &self.output.uri.collection, decision);
-                Ok(Some(Partial { documents: lease.written, failure: error.failure.during(progress).advise(advice) }))
+            Err(error) if lease.written == decision.documents && lease.written > 0 => {
+                self.warnings
+                    .push(format!("the next job that writes to the target must tidy its journal: {}", error.failure));
+                Ok(None)
             }
+            Err(error) => Ok(Some(Partial::new(&self.connection, decision, lease.written, error.failure))),
         }
     }
 
-    /// Gives up the lease, and drops staging unless the journal still needs it. Returns any warnings.
+    /// Gives up the lease and the claim, and drops staging unless the journal still needs it. Returns any warnings.
     pub async fn close(mut self) -> Vec<String> {
+        let Some(claim) = self.claim.take() else { return self.warnings };
         if !self.is_decided {
-            let name = staging::name(self.job);
+            let name = staging::name(&self.author.holder());
             if let Err(error) = retrying(|| staging::discard(&self.connection, &name)).await {
                 self.warnings.push(format!(
                     "{} could not be dropped: {}",
@@ -183,19 +232,29 @@ impl Target {
                 ));
             }
         }
+        if self.has_neighbours {
+            self.sweep().await;
+        }
+        let warnings = std::mem::take(&mut self.warnings);
+        tokio::join!(claim.release(), self.leave());
+        warnings
+    }
+
+    /// Gives up only the lease, so that another coordinator can go on with the job at once.
+    pub async fn leave(self) {
         if let Some(lease) = self.lease {
             lease.release().await;
         }
-        self.warnings
     }
 }
 
-fn how_to_finish(connection: &Connection, target: &str, decision: &Decision) -> String {
+fn how_to_finish(connection: &Connection, Decision { target, staging, .. }: &Decision) -> String {
     format!(
-        "once the cause is removed, the next job that writes to {target} publishes the rest before its own result; \
+        "once the cause is removed, the next job that writes to {target} publishes the rest before its own result, \
+         and a repeat of this one with the same --id does only that; \
          to abandon the rest, delete {{_id: {target:?}}} from {} and drop {}",
         connection.namespace(journal::COLLECTION),
-        connection.namespace(&decision.staging.collection),
+        connection.namespace(&staging.collection),
     )
 }
 

@@ -1,4 +1,4 @@
-//! Finds a missing write privilege before the map phase rather than after it.
+//! Finds that a job could not write, or not know that it had, before the map phase rather than after it.
 
 use bson::{Bson, Document, doc};
 use shardmill_common::{
@@ -10,6 +10,9 @@ use super::journal;
 use crate::mongo::connection::Connection;
 
 pub async fn check(connection: &Connection, output: &Output) -> Result<()> {
+    if connection.write_concern.w == Some(0.into()) {
+        return Err(Failure::settings("mongo.output.uri: with w=0 no write is confirmed; use w=1 or w=majority"));
+    }
     let status = connection.ask(doc! {"connectionStatus": 1, "showPrivileges": true}).await?;
     let login = status.get_document("authInfo")?;
     let is_logged_in = login.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty());

@@ -8,7 +8,8 @@ use mongodb::ClientSession;
 use shardmill_common::{Failure, Result, datum, job::Mode, key};
 
 use super::{
-    journal::{Decision, Lease},
+    claim,
+    lease::{Decision, Lease},
     staging,
     statements::{self, at_path, id_of},
 };
@@ -25,9 +26,11 @@ pub async fn roll_forward(
     deployment: &Deployment,
     lease: &mut Lease,
     decision: &Decision,
+    was_interrupted: bool,
 ) -> DbResult<u64> {
     let mut unmatched = 0;
-    if decision.mode == Mode::Replace || decision.target_uuid.is_none() {
+    let is_rename = decision.mode == Mode::Replace || decision.target_uuid.is_none();
+    if is_rename {
         retrying(|| rename(connection, decision)).await?;
         lease.written = decision.documents;
     } else {
@@ -37,6 +40,8 @@ pub async fn roll_forward(
             decision,
             has_transactions: *deployment != Deployment::Standalone,
             unmatched: 0,
+            is_in_doubt: was_interrupted,
+            doubtful_until: 0,
         };
         let mut backoff = Backoff::default();
         loop {
@@ -48,11 +53,16 @@ pub async fn roll_forward(
                 backoff.failures = backoff.failures.min(1);
             }
             backoff.absorb(error).await?;
+            batches.is_in_doubt = true;
         }
         unmatched = batches.unmatched;
-        retrying(|| staging::discard(connection, &decision.staging.collection)).await?;
     }
+    retrying(|| claim::record(connection, decision)).await?;
     retrying(|| lease.finish()).await?;
+    if !is_rename {
+        // If this fails, a later sweep does it.
+        retrying(|| staging::discard(connection, &decision.staging.collection)).await.ok();
+    }
     Ok(unmatched)
 }
 
@@ -77,6 +87,9 @@ struct Batches<'a> {
     decision: &'a Decision,
     has_transactions: bool,
     unmatched: u64,
+    /// Without transactions, the batch after the journal's offset may have been written already.
+    is_in_doubt: bool,
+    doubtful_until: u64,
 }
 
 impl Batches<'_> {
@@ -85,6 +98,9 @@ impl Batches<'_> {
         let mut offset = self.lease.offset().await?;
         if offset == *total {
             return Ok(());
+        }
+        if self.is_in_doubt {
+            self.doubtful_until = offset + self.decision.batch_documents as u64;
         }
         let find = doc! {
             "find": &staging.collection, "collectionUUID": &staging.uuid,
@@ -112,7 +128,8 @@ impl Batches<'_> {
 
     async fn publish_batch(&mut self, documents: &[&RawDocument], offset: u64) -> DbResult<()> {
         let (connection, end) = (self.connection, offset + documents.len() as u64);
-        let mut write = Write { connection, decision: self.decision, transaction: None, applied: 0 };
+        let is_replay = !self.has_transactions && offset < self.doubtful_until;
+        let mut write = Write { connection, decision: self.decision, transaction: None, is_replay, applied: 0 };
         if !self.has_transactions {
             // Every mode's write can be repeated, so a crash between these two steps is harmless.
             let outcome = write.apply(documents).await;
@@ -140,6 +157,7 @@ struct Write<'a> {
     connection: &'a Connection,
     decision: &'a Decision,
     transaction: Option<&'a mut ClientSession>,
+    is_replay: bool,
     applied: u64,
 }
 
@@ -159,8 +177,8 @@ impl Write<'_> {
                 statements::update(target, uuid, documents, upserts.iter().collect())
             }
         };
-        // Without a transaction, a repeated insert meets its own documents.
-        let may_repeat = *mode == Mode::Insert && self.transaction.is_none();
+        // A repeated insert meets its own documents.
+        let may_repeat = *mode == Mode::Insert && self.is_replay;
         let reply = self.connection.write_raw(command, self.transaction.as_deref_mut()).await?;
         let namespace = self.connection.namespace(target);
         let is_repeat = |error: &crate::mongo::error::DbError| {

@@ -2,7 +2,7 @@
 
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, rawdoc};
 use shardmill_common::{
-    Failure, Result,
+    Failure, FailureKind, Result,
     job::Output,
     json,
     plan::{Route, Staging},
@@ -42,6 +42,8 @@ pub struct Stager {
     target: String,
     /// Some of these documents may be there already, from an earlier copy.
     is_replay: bool,
+    /// A failure is then better left to the coordinator, which knows other routers.
+    has_one_router: bool,
 }
 
 impl Stager {
@@ -57,17 +59,18 @@ impl Stager {
             staging,
             target: output.uri.namespace(),
             is_replay,
+            has_one_router: router.is_some(),
         })
     }
 
     pub async fn insert(&self, documents: &[&RawDocument]) -> Result<()> {
         const MAX_WRITE_BATCH: usize = 100_000;
         for batch in statements::batches(documents, MAX_WRITE_BATCH) {
-            let mut backoff = Backoff::default();
+            let mut backoff = if self.has_one_router { Backoff::brief() } else { Backoff::default() };
             while let Err(error) = self.insert_once(batch, self.is_replay || backoff.failures > 0).await {
                 if error.is(&[UUID_MISMATCH]) {
                     let name = self.connection.namespace(&self.staging.collection);
-                    return Err(Failure::data(format!("{name} was dropped during the job; run the job again")));
+                    return Err(Failure::new(FailureKind::Displaced, format!("{name} was dropped during the job")));
                 }
                 backoff.absorb(error).await?;
             }

@@ -1,7 +1,7 @@
 //! Makes the staging collection refuse whatever the target would, and ready to take its place.
 
 use bson::{Document, doc};
-use shardmill_common::{Failure, ids::JobId, job::Mode, plan::Staging};
+use shardmill_common::{Failure, job::Mode, plan::Staging};
 
 use super::definition::{Definition, Layout};
 use crate::mongo::{
@@ -15,8 +15,15 @@ use crate::mongo::{
 const MAX_COPIED_RANGES: usize = 64;
 const VALIDATION_OPTIONS: [&str; 3] = ["validator", "validationLevel", "validationAction"];
 
-pub fn name(job: JobId) -> String {
-    format!("shardmill.staging.{job}")
+pub const PREFIX: &str = "shardmill.staging.";
+
+pub fn name(holder: &str) -> String {
+    format!("{PREFIX}{holder}")
+}
+
+/// Whose staging, or trial of it, a collection is.
+pub fn holder(name: &str) -> &str {
+    name.trim_start_matches(PREFIX).split('.').next().unwrap_or_default()
 }
 
 /// Where the updates of mode `set` are tried out.
@@ -106,7 +113,8 @@ async fn shard_like(connection: &Connection, name: &str, target: &Sharding) -> D
             return Err(Failure::refused(format!("it has more than {MAX_COPIED_RANGES} ranges")).into());
         }
         for chunk in ranges.iter().skip(1) {
-            admin.write(doc! {"split": &namespace, "middle": &chunk.bounds.min}).await?;
+            // It takes no write concern.
+            admin.ask(doc! {"split": &namespace, "middle": &chunk.bounds.min}).await?;
         }
         let ends =
             ranges.iter().skip(1).map(|next| &next.bounds.min).chain(target.chunks.last().map(|last| &last.bounds.max));

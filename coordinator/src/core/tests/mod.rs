@@ -1,7 +1,9 @@
 //! Drives the core as its workers and steps would.
 
+mod faults;
 mod scenarios;
 mod simulation;
+mod story;
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -11,11 +13,13 @@ use shardmill_common::{
     ids::AttemptId,
     job::Job,
     plan::{FileSource, Location, Place, Plan, Route, Router, Source, Split, Staging},
-    protocol::{Assignment, Counts, Outcome, Summary, Work},
+    protocol::{Assignment, Counts, KeptMap, Outcome, Summary, Work},
     settings::Settings,
 };
 
 use super::*;
+
+const JOB: JobId = JobId(1);
 
 /// A native job that reduces into a collection.
 fn job(settings: &[(&str, &str)]) -> Arc<Job> {
@@ -78,11 +82,31 @@ fn staging(generation: u8) -> Staging {
 
 /// What a worker reports when `work` goes well: a map reads ten documents, and a reduce gives one.
 fn success(work: &Work, checksum: i64) -> Result<Outcome> {
-    let wrote = |counts| Outcome::Wrote(Summary { counts, checksum, chunks_moved: false });
+    let wrote = |counts| Outcome::Wrote(Summary { counts, checksum, ..Summary::default() });
     Ok(match work {
         Work::Inspect => Outcome::Inspected { has_reduce: true },
         Work::Map { .. } => wrote(Counts { input: 10, emitted: 20, output: 0 }),
         Work::Reduce { .. } => wrote(Counts { input: 0, emitted: 0, output: 1 }),
         Work::Stage { .. } => Outcome::Staged,
     })
+}
+
+/// What a store holds of a job that has just been submitted.
+fn accepted(job: Arc<Job>) -> Saved {
+    Saved { job, submitted: Duration::ZERO, layout: None, is_uncombined: false, was_publishing: false }
+}
+
+fn record(saved: &mut Saved, decision: &Decision) {
+    match decision {
+        Decision::LayOut(layout) => saved.layout = Some(layout.clone()),
+        Decision::Uncombine => saved.is_uncombined = true,
+        Decision::Publish => saved.was_publishing = true,
+        Decision::End(_) => {}
+    }
+}
+
+/// What a worker offers of an assignment when it registers again.
+fn kept(assignment: &Assignment, summary: Option<Summary>) -> Option<KeptMap> {
+    let Work::Map { terms, .. } = &assignment.work else { return None };
+    Some(KeptMap { attempt: assignment.attempt, terms: terms.clone(), summary })
 }

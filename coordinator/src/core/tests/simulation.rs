@@ -1,112 +1,201 @@
-//! Runs the core against workers that fail, vanish, answer late and repeat themselves, in a seeded order.
+//! Runs the core among workers that fail, vanish, are cut off, answer late and repeat themselves, and
+//! crashes it, in a seeded order.
 //!
 //! A map's output is a version number, and half the seeds give every rerun a new one. A reducer's
 //! output is the versions that it read. So a result is right only if every reducer read the same ones.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use shardmill_proto::receipt::State;
 
 use super::*;
 
 const SEEDS: u64 = 1000;
-const JOB: JobId = JobId(1);
 const HOSTS: [&str; 3] = ["a", "b", "c"];
-const FAULTY_STEPS: usize = 150;
+const SPLITS: [(&str, usize); 2] = [("a", 3), ("b", 2)];
+const MAPS: usize = 5;
+const REDUCERS: usize = 3;
+const FAULTY_STEPS: usize = 250;
 const CALM_STEPS: usize = 5000;
+
+/// By reducer, every output of it that is there.
+type Results = BTreeMap<usize, BTreeSet<Vec<i64>>>;
+
+/// A worker's process, which outlasts its connections.
+#[derive(Default)]
+struct Process {
+    host: &'static str,
+    slots: u32,
+    connection: Option<WorkerId>,
+    /// These go on after they are told to stop.
+    running: Vec<Assignment>,
+    files: BTreeMap<AttemptId, Vec<i64>>,
+    maps: BTreeMap<AttemptId, KeptMap>,
+}
 
 #[derive(Default)]
 struct World {
     random: fastrand::Rng,
     is_repeatable: bool,
+    /// Has every report pass for one of its task's latest attempt, as it would if attempts had no numbers.
+    breaks_fencing: bool,
     core: Core,
     now: Duration,
-    alive: BTreeSet<WorkerId>,
-    joined: u64,
+    processes: Vec<Process>,
+    connections: u64,
+    started: Vec<AttemptId>,
     /// On their way to the core, in no order.
     events: Vec<Event>,
     steps: VecDeque<Step>,
-    /// These go on after their worker is lost or told to stop.
-    running: Vec<(WorkerId, Assignment)>,
-    files: HashMap<AttemptId, (WorkerId, Vec<i64>)>,
+    decisions: VecDeque<Decision>,
+    saved: Option<Saved>,
+    stored_receipt: Option<Box<Receipt>>,
     generation: u8,
-    /// Everything that reached the current staging, by reducer.
-    staged: BTreeMap<usize, BTreeSet<Vec<i64>>>,
-    publications: usize,
+    staged: Results,
+    published: Vec<(Results, Box<Receipt>)>,
 }
 
 impl World {
-    fn happen(&mut self, event: Event) {
+    fn happen(&mut self, mut event: Event) {
+        if let Event::Heard(_, ToCoordinator::Finished(attempt, _)) = &mut event
+            && self.breaks_fencing
+        {
+            *attempt = *self.started.iter().rfind(|latest| latest.task == attempt.task).unwrap();
+        }
         for effect in self.core.handle(self.now, event) {
             match effect {
-                Effect::Persist(decision) => self.events.push(Event::Persisted(decision)),
+                Effect::Persist(_, decision) => self.decisions.push_back(decision),
                 Effect::Step(_, step) => self.steps.push_back(step),
-                Effect::Send(worker, ToWorker::Start(assignment)) => self.running.push((worker, *assignment)),
-                Effect::Send(_, ToWorker::Abort(attempt)) => drop(self.files.remove(&attempt)),
-                Effect::Send(worker, ToWorker::Release(job)) => {
-                    self.events.push(Event::Heard(worker, ToCoordinator::Released(job)))
-                }
-                Effect::Disconnect(worker) => drop(self.alive.remove(&worker)),
-                Effect::Send(_, ToWorker::Dismiss) | Effect::Ended(_) => {}
+                Effect::Send(worker, message) => self.deliver(worker, message),
+                Effect::Disconnect(worker) => self.on(worker).into_iter().for_each(|process| process.connection = None),
+                Effect::Ended(_) => {}
             }
         }
     }
 
-    fn join(&mut self) {
-        self.joined += 1;
-        self.alive.insert(WorkerId(self.joined));
-        let registration = registration(HOSTS[self.random.usize(..HOSTS.len())], self.random.u32(1..3));
-        self.happen(Event::Joined(WorkerId(self.joined), registration));
+    fn on(&mut self, worker: WorkerId) -> Option<&mut Process> {
+        self.processes.iter_mut().find(|process| process.connection == Some(worker))
+    }
+
+    /// A message on a connection that has been cut is lost.
+    fn deliver(&mut self, worker: WorkerId, message: ToWorker) {
+        if let ToWorker::Start(assignment) = &message {
+            self.started.push(assignment.attempt);
+        }
+        let Some(process) = self.on(worker) else { return };
+        match message {
+            ToWorker::Start(assignment) => {
+                process.maps.extend(kept(&assignment, None).map(|map| (map.attempt, map)));
+                process.running.push(*assignment);
+            }
+            ToWorker::Abort(attempt) => drop((process.files.remove(&attempt), process.maps.remove(&attempt))),
+            ToWorker::Release(job) => self.events.push(Event::Heard(worker, ToCoordinator::Released(job))),
+            ToWorker::Dismiss => {}
+        }
+    }
+
+    fn new_process(&mut self) -> Process {
+        Process { host: HOSTS[self.random.usize(..HOSTS.len())], slots: self.random.u32(1..3), ..Process::default() }
     }
 
     fn act(&mut self, with_faults: bool) {
-        match self.random.usize(..if with_faults { 42 } else { 40 }) {
-            0..16 if !self.events.is_empty() => {
+        let process = self.random.usize(..self.processes.len());
+        match self.random.usize(..if with_faults { 125 } else { 120 }) {
+            0..40 if !self.events.is_empty() => {
                 let event = self.events.swap_remove(self.random.usize(..self.events.len()));
                 self.happen(event);
             }
-            16..30 if !self.running.is_empty() => {
-                let (worker, assignment) = self.running.swap_remove(self.random.usize(..self.running.len()));
-                let fails = with_faults && self.random.usize(..12) == 0;
-                // A copy that reports a failure may still have written everything.
-                let outcome = self
-                    .work(worker, &assignment)
-                    .and_then(|done| if fails { Err(Failure::unavailable("fault")) } else { Ok(done) });
-                let report = || Event::Heard(worker, ToCoordinator::Finished(assignment.attempt, outcome.clone()));
-                self.events.extend(std::iter::repeat_with(report).take(self.random.usize(1..3)));
+            40..80 => self.finish_an_attempt(process, with_faults),
+            80..92 => self.take_a_step(),
+            92..100 => self.persist_a_decision(),
+            100..110 => self.connect(process),
+            110..120 => self.pass_time(),
+            120 | 121 => self.cut_off(process),
+            122 => {
+                self.cut_off(process);
+                self.processes[process] = self.new_process();
             }
-            30..36 => self.take_a_step(),
-            36..40 => {
-                self.now += Duration::from_millis(self.random.u64(..1500));
-                for worker in self.alive.clone() {
-                    self.happen(Event::Heard(worker, ToCoordinator::Heartbeat(Vec::new())));
-                }
-                self.happen(Event::Tick);
+            123 => {
+                let files = &mut self.processes[process].files;
+                self.random.choice(files.keys().copied()).and_then(|corrupt| files.remove(&corrupt));
             }
-            40 => {
-                let victim = self.random.choice(self.alive.clone()).unwrap();
-                self.alive.remove(&victim);
-                self.events.extend(self.random.bool().then_some(Event::Left(victim)));
-                self.join();
-            }
-            41 => {
-                let corrupted =
-                    self.files.keys().min_by_key(|file| file.number.wrapping_mul(0x9E37_79B9) ^ self.joined as u32);
-                corrupted.copied().and_then(|file| self.files.remove(&file));
-            }
+            124 => self.crash(),
             _ => {}
         }
     }
 
-    fn work(&mut self, worker: WorkerId, Assignment { attempt, work, .. }: &Assignment) -> Result<Outcome> {
+    fn connect(&mut self, process: usize) {
+        let Process { host, slots, connection: connection @ None, maps, .. } = &mut self.processes[process] else {
+            return;
+        };
+        self.connections += 1;
+        let worker = *connection.insert(WorkerId(self.connections));
+        let joined = Event::Joined(worker, registration(host, *slots), maps.values().cloned().collect());
+        self.happen(joined);
+    }
+
+    /// The core may hear of it, or notice only the silence.
+    fn cut_off(&mut self, process: usize) {
+        let Some(worker) = self.processes[process].connection.take() else { return };
+        self.events.retain(|event| !matches!(event, Event::Heard(from, _) if *from == worker) || self.random.bool());
+        self.events.extend(self.random.bool().then_some(Event::Left(worker)));
+    }
+
+    fn crash(&mut self) {
+        if self.stored_receipt.is_none() {
+            (self.events, self.steps, self.decisions) = Default::default();
+            self.processes.iter_mut().for_each(|process| process.connection = None);
+            self.core = Core::new(self.core.epoch + 1, Vec::new());
+            self.happen(Event::Resumed(JOB, self.saved.clone().unwrap()));
+        }
+    }
+
+    fn pass_time(&mut self) {
+        self.now += Duration::from_millis(self.random.u64(..2500));
+        for worker in self.processes.iter().filter_map(|process| process.connection).collect::<Vec<_>>() {
+            self.happen(Event::Heard(worker, ToCoordinator::Heartbeat(Vec::new())));
+        }
+        self.happen(Event::Tick);
+    }
+
+    fn persist_a_decision(&mut self) {
+        let Some(decision) = self.decisions.pop_front() else { return };
+        record(self.saved.as_mut().unwrap(), &decision);
+        if let Decision::End(receipt) = &decision {
+            self.stored_receipt = Some(receipt.clone());
+        }
+        self.events.push(Event::Persisted(JOB, decision));
+    }
+
+    fn finish_an_attempt(&mut self, process: usize, with_faults: bool) {
+        let running = &mut self.processes[process].running;
+        let Some(assignment) = self.random.choice(0..running.len()).map(|index| running.swap_remove(index)) else {
+            return;
+        };
+        let (attempt, mut outcome) = (assignment.attempt, self.work(process, &assignment));
+        // A copy that reports a failure may still have written everything.
+        if with_faults && self.random.usize(..12) == 0 {
+            outcome = Err(Failure::unavailable("fault"));
+        }
+        let Process { maps, connection, .. } = &mut self.processes[process];
+        match (&outcome, maps.get_mut(&attempt)) {
+            (Ok(Outcome::Wrote(summary)), Some(map)) => map.summary = Some(summary.clone()),
+            _ => drop(maps.remove(&attempt)),
+        }
+        for worker in connection.iter().cycle().take(self.random.usize(1..3)) {
+            self.events.push(Event::Heard(*worker, ToCoordinator::Finished(attempt, outcome.clone())));
+        }
+    }
+
+    fn work(&mut self, process: usize, Assignment { attempt, work, .. }: &Assignment) -> Result<Outcome> {
         let read = |file: &AttemptId| {
-            let found = self.files.get(file).filter(|(holder, _)| *holder == worker || self.alive.contains(holder));
-            found.map(|(_, versions)| versions.clone()).ok_or_else(|| Failure::lost_output(file, "gone"))
+            let found = self.processes.iter().find_map(|process| process.files.get(file));
+            found.cloned().ok_or_else(|| Failure::lost_output(file, "gone"))
         };
         let versions = match work {
             Work::Inspect => Vec::new(),
             Work::Map { .. } if self.is_repeatable => vec![attempt.task.index as i64],
-            Work::Map { .. } => vec![1000 + i64::from(attempt.number)],
+            Work::Map { .. } => vec![i64::from(attempt.epoch * 1000 + attempt.number)],
             Work::Reduce { inputs, .. } => {
                 let mut maps: Vec<_> = inputs.iter().flat_map(|peer| &peer.attempts).collect();
                 maps.sort();
@@ -115,66 +204,91 @@ impl World {
             Work::Stage { sealed, staging: named, .. } => {
                 let versions = read(sealed)?;
                 if *named != Some(staging(self.generation)) {
-                    return Err(Failure::data("staging is gone"));
+                    return Err(Failure::new(shardmill_common::FailureKind::Displaced, "staging is gone"));
                 }
                 self.staged.entry(attempt.task.index).or_default().insert(versions);
                 return Ok(Outcome::Staged);
             }
         };
         let checksum = versions.iter().fold(0_i64, |sum, version| sum.wrapping_mul(1_000_003) + version);
-        self.files.insert(*attempt, (worker, versions));
+        self.processes[process].files.insert(*attempt, versions);
         success(work, checksum)
     }
 
     fn take_a_step(&mut self) {
-        let outcome = match self.steps.pop_front() {
-            None => return,
-            Some(Step::Plan(_)) => StepOutcome::Planned(Box::new(plan(&[("a", 3), ("b", 2)]))),
-            Some(Step::Prepare) => {
+        let Some(step) = self.steps.pop_front() else { return };
+        let outcome = match step {
+            Step::Recall(_) => match self.published.first() {
+                Some((_, receipt)) => StepOutcome::PublishedEarlier(receipt.clone()),
+                None => StepOutcome::NotPublished,
+            },
+            Step::Plan(_, saved) => StepOutcome::Planned(saved.unwrap_or_else(|| Arc::new(plan(&SPLITS)))),
+            Step::Prepare => {
                 self.generation += 1;
                 self.staged.clear();
                 StepOutcome::Prepared(staging(self.generation))
             }
-            Some(Step::Lease) => StepOutcome::Leased,
-            Some(Step::Verify { .. }) => StepOutcome::Verified,
-            Some(Step::Publish { documents, .. }) => {
-                self.publications += 1;
-                StepOutcome::Published { documents }
+            Step::Lease => StepOutcome::Leased,
+            Step::Verify { .. } => StepOutcome::Verified,
+            Step::Publish { receipt, .. } => {
+                self.published.push((self.staged.clone(), receipt));
+                StepOutcome::Published { warnings: Vec::new() }
             }
-            Some(Step::Close) => StepOutcome::Closed { warnings: Vec::new() },
+            Step::Close => StepOutcome::Closed { warnings: Vec::new() },
         };
         self.events.push(Event::StepEnded(JOB, outcome));
     }
+
+    fn judge(&self) -> Result<(), String> {
+        let receipt = self.core.receipt(self.now, JOB).unwrap();
+        let [(results, _)] = &self.published[..] else {
+            return Err(format!("published {} times: {receipt:?}", self.published.len()));
+        };
+        let distinct: BTreeSet<_> = results.values().flatten().collect();
+        if (results.len(), distinct.len()) != (REDUCERS, 1) || distinct.iter().any(|versions| versions.len() != MAPS) {
+            return Err(format!("a wrong result: {results:?}"));
+        }
+        let told = (receipt.state(), receipt.input_documents, receipt.output_documents);
+        if told != (State::Succeeded, 10 * MAPS as u64, REDUCERS as u64) {
+            return Err(format!("a wrong receipt: {receipt:?}"));
+        }
+        let is_idle = self.core.workers().iter().all(|worker| worker.busy_slots == 0);
+        if is_idle { Ok(()) } else { Err("a slot was never freed".into()) }
+    }
 }
 
-fn simulate(seed: u64) {
-    let mut world =
-        World { random: fastrand::Rng::with_seed(seed), is_repeatable: seed.is_multiple_of(2), ..World::default() };
-    (0..3).for_each(|_| world.join());
-    let settings =
-        [("mapreduce.job.reduces", "3"), ("mapreduce.map.maxattempts", "20"), ("mapreduce.reduce.maxattempts", "20")];
-    world.happen(Event::Submitted(JOB, job(&settings)));
-    for step in 0..FAULTY_STEPS + CALM_STEPS {
-        world.act(step < FAULTY_STEPS);
+fn simulate(seed: u64, breaks_fencing: bool) -> Result<(), String> {
+    let (random, is_repeatable) = (fastrand::Rng::with_seed(seed), seed.is_multiple_of(2));
+    let mut world = World { random, is_repeatable, breaks_fencing, ..World::default() };
+    world.processes = HOSTS.map(|_| world.new_process()).into();
+    let job = job(&[
+        ("mapreduce.job.reduces", &REDUCERS.to_string()),
+        ("mapreduce.map.maxattempts", "20"),
+        ("mapreduce.reduce.maxattempts", "20"),
+    ]);
+    world.saved = Some(accepted(job.clone()));
+    world.happen(Event::Submitted(JOB, job));
+    // Faults begin at different times, so that they fall in every phase.
+    let calm_start = world.random.usize(..FAULTY_STEPS);
+    for step in 0..CALM_STEPS {
+        world.act((calm_start..calm_start + FAULTY_STEPS).contains(&step));
         if world.core.runs.is_empty() {
             break;
         }
     }
-
-    let receipt = world.core.receipt(world.now, JOB).unwrap();
-    assert_eq!((receipt.state(), world.publications), (State::Succeeded, 1), "seed {seed}: {receipt:?}");
-    assert_eq!((receipt.input_documents, receipt.output_documents), (50, 3), "seed {seed}");
-    let distinct: BTreeSet<_> = world.staged.values().flatten().collect();
-    assert_eq!((world.staged.len(), distinct.len()), (3, 1), "seed {seed}: {:?}", world.staged);
-    assert!(distinct.iter().all(|versions| versions.len() == 5), "seed {seed}");
-    assert!(world.core.workers().iter().all(|worker| worker.busy_slots == 0), "seed {seed}");
+    world.judge()
 }
 
 /// `SHARDMILL_SEED=n` replays one seed.
 #[test]
 fn every_job_ends_with_each_split_counted_once() {
-    match std::env::var("SHARDMILL_SEED") {
-        Ok(seed) => simulate(seed.parse().unwrap()),
-        Err(_) => (0..SEEDS).for_each(simulate),
+    let one = std::env::var("SHARDMILL_SEED").map(|seed| seed.parse().unwrap());
+    for seed in one.map_or(0..SEEDS, |seed| seed..seed + 1) {
+        assert_eq!(simulate(seed, false), Ok(()), "seed {seed}");
     }
+}
+
+#[test]
+fn without_fencing_the_simulation_finds_a_wrong_result() {
+    assert!((0..SEEDS).any(|seed| simulate(seed, true).is_err_and(|fault| fault.starts_with("a wrong result"))));
 }

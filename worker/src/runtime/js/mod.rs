@@ -8,7 +8,7 @@ mod realm;
 #[cfg(test)]
 pub mod tests;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use encode::Encoder;
 use rquickjs::{
@@ -18,9 +18,8 @@ use rquickjs::{
     qjs,
 };
 use shardmill_common::{Failure, MIB, Result, datum::Datum, json};
-use tokio_util::sync::CancellationToken;
 
-use super::{Abilities, Documents, Pairs, Runtime, ValueStream};
+use super::{Abilities, Documents, Pairs, Pulse, Runtime, ValueStream};
 
 const STACK_BYTES: usize = MIB;
 
@@ -36,7 +35,7 @@ pub struct JavaScript {
     pairs: Rc<RefCell<Option<Pairs>>>,
     name: String,
     source: String,
-    stop: CancellationToken,
+    pulse: Arc<Pulse>,
 }
 
 /// Parses a script without running any of it.
@@ -77,11 +76,11 @@ impl JavaScript {
         source: &str,
         settings: &BTreeMap<String, String>,
         heap_bytes: usize,
-        stop: &CancellationToken,
+        pulse: &Arc<Pulse>,
     ) -> Result<Self> {
         let (context, pairs) = (new_context(heap_bytes)?, Rc::default());
-        let stopping = stop.clone();
-        context.runtime().set_interrupt_handler(Some(Box::new(move || stopping.is_cancelled())));
+        let watched = pulse.clone();
+        context.runtime().set_interrupt_handler(Some(Box::new(move || watched.is_halted())));
         let [map, reduce, finalize] = context.with(|ctx| {
             compile(&ctx, name, source)?;
             let run = || {
@@ -93,10 +92,8 @@ impl JavaScript {
                 ctx.eval_with_options::<(), _>(source, options)
             };
             run().map_err(|error| {
-                Failure::job_code(format!(
-                    "the script failed to load: {}",
-                    exception::describe(&ctx, error, name, source)
-                ))
+                let problem = exception::describe(&ctx, error, name, source);
+                blame(pulse, problem).during("the script failed to load")
             })?;
             Ok::<_, Failure>([find(&ctx, "map")?, find(&ctx, "reduce")?, find(&ctx, "finalize")?])
         })?;
@@ -110,14 +107,26 @@ impl JavaScript {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        Ok(Self { map, reduce, finalize, context, pairs, name: name.into(), source: source.into(), stop: stop.clone() })
+        Ok(Self {
+            map,
+            reduce,
+            finalize,
+            context,
+            pairs,
+            name: name.into(),
+            source: source.into(),
+            pulse: pulse.clone(),
+        })
     }
 
     /// `activity` says what job code was doing when `error` came.
     fn failure(&self, ctx: &Ctx, error: rquickjs::Error, activity: std::fmt::Arguments) -> Failure {
-        let problem = exception::describe(ctx, error, &self.name, &self.source);
-        if self.stop.is_cancelled() { Failure::stopped() } else { Failure::job_code(format!("{activity}: {problem}")) }
+        blame(&self.pulse, exception::describe(ctx, error, &self.name, &self.source)).during(activity)
     }
+}
+
+fn blame(pulse: &Pulse, problem: String) -> Failure {
+    if pulse.is_halted() { Pulse::overdue() } else { Failure::job_code(problem) }
 }
 
 /// A `const` is not a property of the global object, so the name is looked up by evaluating it.
@@ -164,6 +173,7 @@ impl Runtime for JavaScript {
                 called.map_err(|error| {
                     self.failure(&ctx, error, format_args!("map failed on {}", json::identify(document)))
                 })?;
+                self.pairs.borrow_mut().iter_mut().for_each(Pairs::commit);
             }
             Ok(())
         });
@@ -173,6 +183,7 @@ impl Runtime for JavaScript {
 
     fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>> {
         let reduce = self.reduce.as_ref().ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
+        self.pulse.beat()?;
         self.context.with(|ctx| {
             let failed = |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
             let (array, mut length) = (Array::new(ctx.clone()).map_err(failed)?, 0);

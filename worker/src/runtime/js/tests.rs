@@ -4,7 +4,7 @@ use shardmill_common::FailureKind;
 use super::*;
 
 pub fn load(source: &str) -> Result<JavaScript> {
-    JavaScript::load("job.js", source, &[("colour".into(), "red".into())].into(), 32 * MIB, &CancellationToken::new())
+    JavaScript::load("job.js", source, &[("colour".into(), "red".into())].into(), 32 * MIB, &Arc::default())
 }
 
 /// The values that `source` emits for `document`.

@@ -1,0 +1,85 @@
+//! Follows a submitted job to its end, through interrupts and changes of coordinator.
+
+use std::{pin::pin, time::Duration};
+
+use shardmill_common::{Failure, FailureKind, Result, process::Interrupts, rpc::Channel};
+use shardmill_proto::{JobRequest, Receipt, SubmitResponse, jobs_client::JobsClient};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::{client::Client, progress::Progress};
+
+/// How long to look for the next leader, where the job is in a store.
+const DURABLE_PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// Otherwise only a cut connection can mend.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Keeps `receipt` up to date until the job ends. The first interrupt cancels the job, and the second gives up on it.
+pub async fn follow(
+    client: &mut Client,
+    job: SubmitResponse,
+    receipt: &mut Receipt,
+    interrupts: &mut Interrupts,
+) -> Result<()> {
+    let cancel = CancellationToken::new();
+    let mut watching = pin!(watch(client, job, receipt, &cancel));
+    loop {
+        tokio::select! {
+            watched = &mut watching => return watched,
+            _ = interrupts.next() => match cancel.is_cancelled() {
+                true => return Err(Failure::unavailable("interrupted again, so the job may not have stopped or cleaned up")),
+                false => cancel.cancel(),
+            },
+        }
+    }
+}
+
+async fn watch(
+    client: &mut Client,
+    job: SubmitResponse,
+    receipt: &mut Receipt,
+    cancel: &CancellationToken,
+) -> Result<()> {
+    let (request, mut progress) = (JobRequest { job_id: job.job_id }, Progress::new());
+    let (patience, advice) = match job.durable {
+        true => {
+            (DURABLE_PATIENCE, "the job goes on once a coordinator with the same --state runs: see `shardmill status`")
+        }
+        false => (PATIENCE, "it has no --state, so if it has stopped, the job was lost: submit it again"),
+    };
+    loop {
+        let Err(status) = watch_at(&mut client.jobs, &request, receipt, &mut progress, cancel).await else {
+            return Ok(());
+        };
+        let failure = Failure::from(status);
+        if failure.kind != FailureKind::Unavailable {
+            return Err(failure.during("the job was lost"));
+        }
+        progress.say(&format!("lost contact with the coordinator ({failure}); looking for it"));
+        client.reconnect(patience).await.map_err(|failure| Failure::unavailable(format!("{failure}\n{advice}")))?;
+    }
+}
+
+async fn watch_at(
+    jobs: &mut JobsClient<Channel>,
+    request: &JobRequest,
+    receipt: &mut Receipt,
+    progress: &mut Progress,
+    cancel: &CancellationToken,
+) -> Result<(), Status> {
+    let (mut receipts, mut has_cancelled) = (jobs.watch(request.clone()).await?.into_inner(), false);
+    while !receipt.state().has_ended() {
+        tokio::select! {
+            next = receipts.message() => {
+                *receipt = next?.ok_or_else(|| Status::unavailable("it hung up"))?;
+                progress.show(receipt);
+            }
+            () = cancel.cancelled(), if !has_cancelled => {
+                has_cancelled = true;
+                let refusal = jobs.cancel(request.clone()).await.err();
+                progress.say(refusal.as_ref().map_or("cancelling; press Ctrl-C again to stop waiting", Status::message));
+            }
+        }
+    }
+    Ok(())
+}

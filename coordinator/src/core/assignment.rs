@@ -1,0 +1,139 @@
+//! What a worker is told to do for a task, and by which route it reaches MongoDB.
+
+use std::collections::BTreeMap;
+
+use shardmill_common::{
+    ids::{AttemptId, TaskId, WorkerId},
+    job::Input,
+    plan::{Plan, Route},
+    protocol::{Assignment, Locality, MapTerms, Pace, PeerOutputs, Registration, Shuffle, ToWorker, Work},
+};
+
+use super::{
+    Turn,
+    pool::Pool,
+    run::{Awaited, Run},
+    stage::{Attempt, Stage, StageKind, State, Task},
+};
+
+/// After this many failures, a task stops relying on one particular server and uses the job's URI.
+const FAILURES_BEFORE_REROUTING: u64 = 2;
+
+impl Run {
+    /// Has a worker start a new attempt at a task. The caller records it.
+    pub fn launch(&mut self, id: TaskId, worker: WorkerId, turn: &mut Turn) -> Option<Box<Attempt>> {
+        let (plan, stage) = (self.plan.as_ref()?, &self.stages[id.stage]);
+        let task = &stage.tasks[id.index];
+        let (work, route, locality) = match stage.kind {
+            StageKind::Inspect => (Work::Inspect, Route::Uri, Locality::NoPlace),
+            StageKind::Map { .. } => {
+                let (route, locality) = self.route_to_input(stage, task, worker, turn.pool.get(worker)?, plan);
+                let splits = task.splits.iter().map(|&split| plan.splits[split].clone()).collect();
+                let terms = MapTerms { route: route.clone(), locality, shuffle: self.shuffle_of(stage) };
+                (Work::Map { source: plan.source.clone(), splits, terms }, route, locality)
+            }
+            StageKind::Reduce => {
+                let (route, inputs) = (self.route_to_output(task, worker), self.inputs_of(stage, worker, turn.pool));
+                let (partition, router) = (id.index as u32, route.router().map(Into::into));
+                (Work::Reduce { partition, inputs, combine: self.combine, router }, route, Locality::NoPlace)
+            }
+        };
+        Some(self.assign(id, worker, work, (route, locality), turn))
+    }
+
+    /// Has the worker that holds a task's sealed output copy it to staging. No other attempt's output goes there.
+    pub fn start_copy(&mut self, id: TaskId, turn: &mut Turn) {
+        let (Some(task), Awaited::Ready(staging)) = (self.task(id), &self.staging) else { return };
+        let State::Done(output) = task.state().clone() else { return };
+        let route = self.route_to_output(task, output.worker);
+        let (sealed, router) = (output.attempt, route.router().map(Into::into));
+        let work = Work::Stage { sealed, staging: staging.clone(), router, is_replay: task.consumed.is_some() };
+        let copy = self.assign(id, output.worker, work, (route, Locality::NoPlace), turn);
+        self.stages[id.stage].tasks[id.index].consumed = Some(output.summary.checksum);
+        self.change(id, State::Copying(output, copy), turn);
+    }
+
+    pub fn shuffle_of(&self, stage: &Stage) -> Option<Shuffle> {
+        let StageKind::Map { partitions } = stage.kind else { return None };
+        partitions.map(|partitions| Shuffle { partitions, combine: self.combine })
+    }
+
+    fn assign(
+        &mut self,
+        task: TaskId,
+        worker: WorkerId,
+        work: Work,
+        (route, locality): (Route, Locality),
+        turn: &mut Turn,
+    ) -> Box<Attempt> {
+        self.attempts += 1;
+        self.holders.insert(worker);
+        let id = AttemptId { job: self.id, task, epoch: turn.epoch, number: self.attempts };
+        turn.send(worker, ToWorker::Start(Box::new(Assignment { attempt: id, job: self.job.clone(), work })));
+        Box::new(Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default() })
+    }
+
+    /// The exact map attempts that a reducer is pinned to, by the worker that holds them.
+    fn inputs_of(&self, stage: &Stage, reducer: WorkerId, pool: &Pool) -> Vec<PeerOutputs> {
+        let mut by_worker: BTreeMap<WorkerId, Vec<AttemptId>> = BTreeMap::new();
+        let maps = stage.inputs.iter().flat_map(|&input| &self.stages[input].tasks);
+        for output in maps.filter_map(|task| task.state().output()) {
+            by_worker.entry(output.worker).or_default().push(output.attempt);
+        }
+        let url = |holder| pool.get(holder).filter(|_| holder != reducer).map(Registration::url);
+        by_worker.into_iter().map(|(holder, attempts)| PeerOutputs { url: url(holder), attempts }).collect()
+    }
+
+    fn route_to_input(
+        &self,
+        stage: &Stage,
+        task: &Task,
+        id: WorkerId,
+        worker: &Registration,
+        plan: &Plan,
+    ) -> (Route, Locality) {
+        let location = &plan.locations[task.queue];
+        let place = location.places.iter().find(|place| place.host.is(&worker.host));
+        let usual = match (place, self.route_beside(id)) {
+            (Some(place), _) => place.route.clone(),
+            (None, Some(beside)) if !matches!(location.remote, Route::Shard { .. }) => beside,
+            (None, _) => location.remote.clone(),
+        };
+        let route = match task.safer_route.as_deref() {
+            Some(Route::Primary) => Route::Primary,
+            Some(safer) => self.reachable(safer.clone(), id, true),
+            None if task.failures >= FAILURES_BEFORE_REROUTING => self.reachable(Route::Uri, id, true),
+            None => self.reachable(usual.clone(), id, true),
+        };
+        let locality = match place {
+            _ if route != usual => Locality::Rerouted,
+            Some(_) => Locality::Local,
+            None if location.places.is_empty() => Locality::NoPlace,
+            None if stage.queues[task.queue].local_workers == 0 => Locality::NoWorker,
+            None => Locality::WorkersBusy,
+        };
+        (route, locality)
+    }
+
+    /// Through the mongos on the worker's host, if the target is certainly in the cluster whose routers are known.
+    fn route_to_output(&self, task: &Task, worker: WorkerId) -> Route {
+        let shares_routers = matches!(
+            (&self.job.input, &self.job.output),
+            (Input::Mongo(input), Some(output)) if input.uri.hosts() == output.uri.hosts()
+        );
+        let beside = self.route_beside(worker).filter(|_| shares_routers && task.failures == 0);
+        self.reachable(beside.unwrap_or(Route::Uri), worker, shares_routers)
+    }
+
+    fn route_beside(&self, worker: WorkerId) -> Option<Route> {
+        self.capable.get(&worker)?.clone().map(|address| Route::Router { address, pin: None })
+    }
+
+    /// `wanted`, unless the worker could not reach it lately. Then the job's URI, or any known router.
+    fn reachable(&self, wanted: Route, worker: WorkerId, may_use_routers: bool) -> Route {
+        let routers = self.plan.iter().flat_map(|plan| &plan.routers).filter(|_| may_use_routers);
+        let routers = routers.map(|router| Route::Router { address: router.address.clone(), pin: None });
+        let mut routes = [wanted, Route::Uri].into_iter().chain(routers);
+        routes.find(|route| !self.suspects.is_closed(worker, route)).unwrap_or(Route::Uri)
+    }
+}
