@@ -92,6 +92,7 @@ fn plan() -> Plan {
     };
     let split = |number| Split { location: number % WORKERS, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
     Plan {
+        sweeps: Vec::new(),
         source: Source::File(FileSource { path: "unread".into(), bytes: 0, modified: SystemTime::UNIX_EPOCH }),
         splits: (0..SPLITS).map(split).collect(),
         locations: (0..WORKERS).map(location).collect(),

@@ -84,6 +84,8 @@ pub fn explanation(plan: &Explanation) -> String {
         }
     }
     lines.extend(table(rows));
+    lines.extend(plan.shortcuts.iter().map(|shortcut| format!("shortcut: {shortcut}")));
+    lines.extend(plan.suggestions.iter().map(|suggestion| format!("suggestion: {suggestion}")));
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.join("\n")
 }

@@ -22,6 +22,7 @@ const FRAME_BYTES: usize = 7;
 
 impl<'a> Datum<'a> {
     /// Takes the first datum off `bytes`.
+    #[inline]
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let length = u32::from_le_bytes(*bytes.first_chunk()?) as usize;
         let (datum, rest) = bytes.split_at_checked(length.max(FRAME_BYTES))?;
@@ -47,10 +48,43 @@ impl<'a> Datum<'a> {
         &self.0[FRAME_BYTES - 1..self.0.len() - 1]
     }
 
-    pub fn value(self) -> Result<RawBsonRef<'a>> {
-        if let (DOUBLE, Ok(payload)) = (self.0[4], self.payload().try_into()) {
-            return Ok(RawBsonRef::Double(f64::from_le_bytes(payload)));
+    /// Whether it is a double, an int32 or an int64.
+    pub fn is_number(self) -> bool {
+        matches!(self.0[4], DOUBLE | INT32 | INT64)
+    }
+
+    /// Adds this to the datum that `total` holds, if both are doubles, or both are int32s and so is their sum.
+    #[inline]
+    pub fn add_to(self, total: &mut [u8]) -> Option<()> {
+        let [_, _, _, _, kind, _, sum @ .., _] = total else { return None };
+        match (*kind, self.0[4]) {
+            (DOUBLE, DOUBLE) => {
+                let sum: &mut [u8; 8] = sum.try_into().ok()?;
+                *sum = (f64::from_le_bytes(*sum) + f64::from_le_bytes(self.payload().try_into().ok()?)).to_le_bytes();
+            }
+            (INT32, INT32) => {
+                let sum: &mut [u8; 4] = sum.try_into().ok()?;
+                *sum = i32::from_le_bytes(*sum)
+                    .checked_add(i32::from_le_bytes(self.payload().try_into().ok()?))?
+                    .to_le_bytes();
+            }
+            _ => return None,
         }
+        Some(())
+    }
+
+    #[inline]
+    pub fn value(self) -> Result<RawBsonRef<'a>> {
+        let common = match (self.0[4], self.payload()) {
+            (DOUBLE, payload) => payload.try_into().ok().map(f64::from_le_bytes).map(RawBsonRef::Double),
+            (INT32, payload) => payload.try_into().ok().map(i32::from_le_bytes).map(RawBsonRef::Int32),
+            (STRING, [_, _, _, _, text @ .., 0]) => std::str::from_utf8(text).ok().map(RawBsonRef::String),
+            _ => None,
+        };
+        common.map_or_else(|| self.parse(), Ok)
+    }
+
+    fn parse(self) -> Result<RawBsonRef<'a>> {
         let field = RawDocument::from_bytes(self.0)?.iter().next();
         Ok(field.ok_or_else(|| Failure::internal("a value is empty"))??.1)
     }
@@ -63,6 +97,9 @@ impl<'a> Datum<'a> {
 }
 
 const DOUBLE: u8 = ElementType::Double as u8;
+const INT32: u8 = ElementType::Int32 as u8;
+const INT64: u8 = ElementType::Int64 as u8;
+const STRING: u8 = ElementType::String as u8;
 
 impl fmt::Display for Datum<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -71,6 +108,7 @@ impl fmt::Display for Datum<'_> {
 }
 
 /// Appends `value` to `out` as a datum.
+#[inline]
 pub fn write(value: RawBsonRef, out: &mut Vec<u8>) {
     write_document(out, |out| write_field("", value, out));
 }
@@ -87,6 +125,7 @@ pub fn write_document<T>(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> T
 }
 
 /// Appends the type and name of a field. The name must hold no NUL.
+#[inline]
 pub fn write_header(element_type: u8, name: &str, out: &mut Vec<u8>) {
     out.push(element_type);
     out.extend_from_slice(name.as_bytes());
@@ -94,6 +133,7 @@ pub fn write_header(element_type: u8, name: &str, out: &mut Vec<u8>) {
 }
 
 /// Appends a field. The common types are written in place, because `emit` cannot afford an allocation.
+#[inline]
 pub fn write_field(name: &str, value: RawBsonRef, out: &mut Vec<u8>) {
     write_header(value.element_type() as u8, name, out);
     match value {

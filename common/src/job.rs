@@ -6,7 +6,7 @@ use bson::{Document, doc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Failure, Result, json,
+    Failure, Result, json, script,
     settings::{Settings, keys, values},
     uri::MongoUri,
 };
@@ -23,6 +23,7 @@ pub struct Job {
     pub split_bytes: Option<u64>,
     pub code: Code,
     pub combine: Combine,
+    pub shortcuts: bool,
     pub reducers: Option<u64>,
     pub map_attempts: u64,
     pub reduce_attempts: u64,
@@ -58,6 +59,8 @@ pub struct MongoInput {
     pub routers: Vec<String>,
     pub read_chunks: bool,
     pub direct: bool,
+    /// A job that names its split size gets tasks made of such splits.
+    pub may_sweep: bool,
     pub split_key: Option<Document>,
     pub split_min: Document,
     pub split_max: Document,
@@ -115,6 +118,7 @@ impl Job {
             split_bytes: settings.get(&keys::CREATE_SPLITS, values::boolean)?.then_some(split_bytes),
             code: Code::parse(settings)?,
             combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &combine))?,
+            shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
             reducers: settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?,
             map_attempts: settings.get(&keys::MAP_ATTEMPTS, attempts)?,
             reduce_attempts: settings.get(&keys::REDUCE_ATTEMPTS, attempts)?,
@@ -130,6 +134,12 @@ impl Job {
 
     pub fn mode(&self) -> Option<Mode> {
         self.output.as_ref().map(|output| output.mode)
+    }
+
+    /// The only fields that map is likely to read, if the job names none itself and they can be guessed.
+    pub fn likely_fields(&self) -> Option<Vec<String>> {
+        let (Input::Mongo(input), Code::JavaScript { source, .. }) = (&self.input, &self.code) else { return None };
+        (self.shortcuts && input.fields.is_empty()).then(|| script::likely_fields(source))?
     }
 
     /// Stands for what the job computes, and not for how: hosts, logins and tuning do not count.
@@ -221,6 +231,7 @@ impl MongoInput {
             routers: settings.optional(&keys::MONGOS_HOSTS, values::addresses)?.unwrap_or_default(),
             read_chunks: settings.get(&keys::READ_CHUNKS, values::boolean)?,
             direct: settings.get(&keys::READ_FROM_SHARDS, values::boolean)?,
+            may_sweep: settings.get(&keys::SHORTCUTS, values::boolean)? && settings.given(&keys::SPLIT_SIZE).is_none(),
             split_key: settings.optional(&keys::SPLIT_KEY, json::parse_relaxed)?.filter(|key| !key.is_empty()),
             split_min: document(&keys::SPLIT_MIN)?,
             split_max: document(&keys::SPLIT_MAX)?,

@@ -11,6 +11,7 @@ pub mod plan;
 pub mod process;
 pub mod protocol;
 pub mod rpc;
+pub mod script;
 pub mod settings;
 pub mod text;
 pub mod uri;

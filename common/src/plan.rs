@@ -15,6 +15,9 @@ pub struct Plan {
     pub source: Source,
     /// Together they hold every document of the input once.
     pub splits: Vec<Split>,
+    /// None, or one for each location: the same documents as its splits, for one task to read in stored order.
+    #[serde(default)]
+    pub sweeps: Vec<Split>,
     pub locations: Vec<Location>,
     /// Every mongos that was found to answer.
     pub routers: Vec<Router>,
@@ -94,6 +97,8 @@ pub enum Part {
     Range { bounds: Bounds, guard: Document },
     /// The documents that match a filter.
     Matching(Document),
+    /// The same, found by scanning the collection.
+    Swept(Document),
 }
 
 /// Index keys from `min` up to, but not including, `max`.

@@ -1,12 +1,18 @@
 //! A plan as `explain` shows it.
 
 use shardmill_common::{
-    job::Job,
-    plan::{Place, Plan},
+    job::{Code, Combine, Input, Job},
+    plan::{Place, Plan, Source},
     protocol::Registration,
+    script,
 };
 use shardmill_connectors::mongo::Target;
 use shardmill_proto::{Explanation, LocalHost, SplitGroup};
+
+/// With fewer, what a mongos costs is lost among the job's other costs.
+const WORTH_READING_DIRECTLY: u64 = 100_000;
+/// More names than this are counted, not listed.
+const LISTED_FIELDS: usize = 12;
 
 pub fn explain(job: &Job, plan: &Plan, target: Option<&Target>, workers: &[Registration]) -> Explanation {
     let host = |Place { host, route }: &Place| LocalHost {
@@ -33,7 +39,40 @@ pub fn explain(job: &Job, plan: &Plan, target: Option<&Target>, workers: &[Regis
         method: plan.method.clone(),
         splits: plan.splits.len() as u64,
         groups,
+        shortcuts: shortcuts(job, plan),
+        suggestions: direct_route(job, plan).into_iter().collect(),
         output: target.map_or_else(|| "returned to the client".into(), Target::describe),
         warnings: plan.warnings.iter().chain(target.iter().flat_map(|target| &target.warnings)).cloned().collect(),
     }
+}
+
+fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
+    let projection = job.likely_fields().map(|names| {
+        let names = match names.len() {
+            ..=LISTED_FIELDS => names.join(", "),
+            count => format!("fields with one of the script's {count} names"),
+        };
+        format!("reads only {names}, unless map turns out to need more")
+    });
+    let is_sum = match &job.code {
+        Code::JavaScript { source, .. } => script::has_sum(source),
+        Code::Native { reducer, .. } => reducer.as_deref() == Some("sum"),
+        Code::Copy => false,
+    };
+    let adds = is_sum && job.shortcuts && job.combine != Combine::Never && job.reducers != Some(0);
+    let sum = adds.then(|| "adds numbers as they are emitted, since reduce is a sum".into());
+    let sweeps = Some(plan.sweeps.len()).filter(|&count| count > 0).map(|count| {
+        format!("scans each shard in stored order, if the job reduces and has no more slots than {count}")
+    });
+    [projection, sum, sweeps].into_iter().flatten().collect()
+}
+
+fn direct_route(job: &Job, plan: &Plan) -> Option<String> {
+    let (Input::Mongo(input), Source::Mongo(source)) = (&job.input, &plan.source) else { return None };
+    let is_possible = source.placement.is_some() && plan.splits.iter().all(|split| !split.chunks.is_empty());
+    (is_possible && !input.direct && plan.documents >= WORTH_READING_DIRECTLY).then(|| {
+        "mongo.input.split.read_from_shards=true would take mongos out of the path, and stay exact; \
+         with auth on, it needs a user on each shard"
+            .into()
+    })
 }

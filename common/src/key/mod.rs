@@ -22,6 +22,7 @@ use crate::Result;
 const END: u8 = 0;
 
 /// Appends the encoding of `value` to `out`.
+#[inline]
 pub fn encode(value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
     out.push(rank(value));
     encode_body(value, out)

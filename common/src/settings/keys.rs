@@ -68,6 +68,8 @@ keys! {
     COMBINE: "shardmill.combine", "`auto`, `always` or `never`", Some("auto"),
         "Whether reduce also runs on the map side. `auto` tests a JavaScript reducer on the job's own values. \
          A native reducer combines only if it is registered as able to.";
+    SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
+        "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a result.";
     REDUCERS: "mapreduce.job.reduces" | "mapred.reduce.tasks", "count", None,
         "The number of reduce tasks, at most 4096. 0 makes the job map-only. By default it follows from the data and the slots.";
     MAP_ATTEMPTS: "mapreduce.map.maxattempts" | "mapred.map.max.attempts", "count", Some("4"),

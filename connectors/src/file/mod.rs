@@ -45,6 +45,7 @@ pub fn plan(path: &Path, split_bytes: Option<u64>) -> Result<Plan> {
         start = end;
     }
     Ok(Plan {
+        sweeps: Vec::new(),
         source: Source::File(source),
         splits,
         locations: vec![Location::nowhere("a file belongs to no host")],

@@ -111,6 +111,10 @@ fn find_command(input: &MongoInput, source: &MongoSource, part: &Part, is_direct
             Some(guard).filter(|_| !is_direct)
         }
         Part::Matching(filter) => Some(filter),
+        Part::Swept(filter) => {
+            find.insert("hint", doc! {"$natural": 1});
+            Some(filter)
+        }
         Part::Lines { .. } => return Err(Failure::internal("a collection was planned as a file")),
     };
     let filter = match narrowing.filter(|narrowing| !narrowing.is_empty()) {

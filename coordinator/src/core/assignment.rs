@@ -26,9 +26,12 @@ impl Run {
         let task = &stage.tasks[id.index];
         let (work, route, locality) = match stage.kind {
             StageKind::Inspect => (Work::Inspect, Route::Uri, Locality::NoPlace),
-            StageKind::Map { .. } => {
+            StageKind::Map { sweeps, .. } => {
                 let (route, locality) = self.route_to_input(stage, task, worker, turn.pool.get(worker)?, plan);
-                let splits = task.splits.iter().map(|&split| plan.splits[split].clone()).collect();
+                let splits = match sweeps {
+                    true => plan.sweeps.iter().filter(|sweep| sweep.location == task.queue).cloned().collect(),
+                    false => task.splits.iter().map(|&split| plan.splits[split].clone()).collect(),
+                };
                 let terms = MapTerms { route: route.clone(), locality, shuffle: self.shuffle_of(stage) };
                 (Work::Map { source: plan.source.clone(), splits, terms }, route, locality)
             }
@@ -54,7 +57,7 @@ impl Run {
     }
 
     pub fn shuffle_of(&self, stage: &Stage) -> Option<Shuffle> {
-        let StageKind::Map { partitions } = stage.kind else { return None };
+        let StageKind::Map { partitions, .. } = stage.kind else { return None };
         partitions.map(|partitions| Shuffle { partitions, combine: self.combine })
     }
 

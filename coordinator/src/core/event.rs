@@ -58,6 +58,9 @@ pub struct Layout {
     pub plan: Arc<Plan>,
     /// The splits of each map task.
     pub maps: Vec<Vec<usize>>,
+    /// Whether each map task reads the sweep of its location, in place of those splits.
+    #[serde(default)]
+    pub sweeps: bool,
     /// `None` for a map-only job.
     pub reducers: Option<u32>,
 }

@@ -24,18 +24,26 @@ const INPUT_BYTES_PER_REDUCER: u64 = 512 * MIB as u64;
 impl Layout {
     pub fn choose(plan: Arc<Plan>, reduces: bool, reducers: Option<u64>, slots: u64) -> Self {
         let bytes: u64 = plan.splits.iter().map(|split| split.bytes).sum();
-        let maps = map_tasks(&plan.splits, plan.locations.len(), slots.max(plan.locations.len() as u64));
+        // A sweep feeds one slot, so it must leave none idle. A job that only maps writes while later tasks read.
+        let sweeps = reduces && slots <= plan.sweeps.len() as u64;
+        let maps = if sweeps {
+            let at =
+                |location| (0..plan.splits.len()).filter(|&split| plan.splits[split].location == location).collect();
+            plan.sweeps.iter().map(|sweep| at(sweep.location)).collect()
+        } else {
+            map_tasks(&plan.splits, plan.locations.len(), slots.max(plan.locations.len() as u64))
+        };
         let by_size = bytes.div_ceil(INPUT_BYTES_PER_REDUCER);
         let reducers = reducers.unwrap_or(slots.min(maps.len() as u64).max(by_size)).clamp(1, MAX_REDUCERS);
-        Self { plan, maps, reducers: reduces.then_some(reducers as u32) }
+        Self { plan, maps, sweeps, reducers: reduces.then_some(reducers as u32) }
     }
 
     /// The map stage and, if the job reduces, the reduce stage. The first will be stage number `first`.
     pub fn stages(&self, first: usize) -> Vec<Stage> {
-        let Self { plan, maps, reducers } = self;
+        let Self { plan, maps, sweeps, reducers } = self;
         let location = |splits: &[usize]| splits.first().map_or(0, |&split| plan.splits[split].location);
         let maps = maps.iter().map(|splits| Task::new(location(splits), splits.clone())).collect();
-        let kind = StageKind::Map { partitions: *reducers };
+        let kind = StageKind::Map { partitions: *reducers, sweeps: *sweeps };
         let map = Stage::new(kind, Vec::new(), reducers.is_none(), maps, plan.locations.len());
         let reduce =
             |count| Stage::new(StageKind::Reduce, vec![first], true, (0..count).map(|_| Task::default()).collect(), 1);

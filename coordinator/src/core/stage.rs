@@ -46,6 +46,7 @@ pub enum StageKind {
     /// With no partitions, the job is map-only.
     Map {
         partitions: Option<u32>,
+        sweeps: bool,
     },
     Reduce,
 }

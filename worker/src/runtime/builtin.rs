@@ -1,7 +1,10 @@
 //! The native functions that every worker has.
 
+use std::sync::Arc;
+
 use bson::{RawBson, RawBsonRef, RawDocument};
 
+use super::native::Nature;
 use crate::{Emitter, Functions, JobError, Values};
 
 impl Functions {
@@ -10,7 +13,7 @@ impl Functions {
         Self::default()
             .mapper("wordcount", words)
             .mapper("treasury", yields)
-            .combining_reducer("sum", sum)
+            .with_reducer("sum", Arc::new(sum), Nature::Adds)
             .reducer("mean", mean)
     }
 }

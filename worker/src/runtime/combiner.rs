@@ -19,21 +19,24 @@ const SWELLING: usize = 4;
 pub struct Combiner {
     /// Nobody has vouched for the reducer, so it is tested, and a throw may be the fault of combining.
     is_on_trial: bool,
+    /// Numbers may be added up without calling the reducer.
+    pub adds: bool,
 }
 
 impl Combiner {
-    pub fn choose(setting: Combine, abilities: Abilities) -> Option<Self> {
+    pub fn choose(setting: Combine, abilities: Abilities, shortcuts: bool) -> Option<Self> {
+        let adds = abilities.adds && shortcuts;
         match (setting, abilities.combines) {
             (Combine::Never, _) | (_, Some(false)) => None,
-            (Combine::Always, _) | (_, Some(true)) => Some(Self { is_on_trial: false }),
-            (Combine::Auto, None) => Some(Self { is_on_trial: true }),
+            (Combine::Always, _) | (_, Some(true)) => Some(Self { is_on_trial: false, adds }),
+            (Combine::Auto, None) => Some(Self { is_on_trial: true, adds }),
         }
     }
 
     /// Reduces values that are, or will be, only part of a key's. `test` asks for the test if one is due at all.
     pub fn combine(self, runtime: &mut dyn Runtime, key: Datum, values: &[u8], test: bool) -> Result<Vec<u8>> {
         let mut reduce = |parts: &[&[u8]]| runtime.reduce(key, &mut Parts(parts.iter()));
-        if !self.is_on_trial {
+        if !self.is_on_trial || (self.adds && Datum::all(values).all(Datum::is_number)) {
             return reduce(&[values]);
         }
         let problem =
@@ -65,6 +68,10 @@ impl Combiner {
             }
             gathered.extend_from_slice(chunk);
         }
+        if self.is_on_trial && self.adds && values.had_partials() && mixes_numbers_with_others(&gathered) {
+            let problem = format!("reduce adds numbers to other values under the key {key}");
+            return Err(Failure::new(FailureKind::NotCombinable, problem));
+        }
         if folded_bytes > 0 || values.had_partials() {
             // Each map saw values that may all have been alike. Here, those of different maps meet.
             self.combine(runtime, key, &gathered, true)
@@ -72,6 +79,11 @@ impl Combiner {
             runtime.reduce(key, &mut Some(&gathered[..]))
         }
     }
+}
+
+/// `"a" + 1 + 1` is not `"a" + 2`.
+fn mixes_numbers_with_others(values: &[u8]) -> bool {
+    Datum::all(values).any(Datum::is_number) && !Datum::all(values).all(Datum::is_number)
 }
 
 struct Parts<'a>(std::slice::Iter<'a, &'a [u8]>);
@@ -154,7 +166,7 @@ mod tests {
         let mut runtime = load(&format!("function map() {{}} function reduce(key, v) {{ {body} }}"))?;
         let mut data = Vec::new();
         values.as_array().unwrap().into_iter().for_each(|value| datum::write(value.unwrap(), &mut data));
-        Combiner { is_on_trial: true }.combine(&mut runtime, Datum::first(&data)?, &data, true).map(drop)
+        Combiner { is_on_trial: true, adds: false }.combine(&mut runtime, Datum::first(&data)?, &data, true).map(drop)
     }
 
     #[test]

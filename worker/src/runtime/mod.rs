@@ -2,13 +2,15 @@
 
 mod builtin;
 pub mod combiner;
+mod guess;
 mod js;
 pub mod native;
 mod pulse;
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use bson::RawDocument;
+pub use guess::Guess;
 pub use js::check_syntax;
 pub use pulse::Pulse;
 use shardmill_common::{
@@ -23,6 +25,11 @@ pub type Documents<'a, 'd> = &'a mut dyn Iterator<Item = Result<&'d RawDocument>
 
 pub trait Runtime {
     fn abilities(&self) -> Abilities;
+
+    /// Says that the documents to come have only the guessed fields.
+    fn expect_only(&mut self, _guess: Rc<Guess>) -> Result<()> {
+        Err(Failure::internal("only JavaScript can check a guess at its fields"))
+    }
 
     /// Maps documents until they end or `pairs` is full. It commits the pairs of each that succeeds.
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()>;
@@ -42,6 +49,8 @@ pub struct Abilities {
     pub streams: bool,
     /// Whether reduce can take its own output. `None` if only a test can tell.
     pub combines: Option<bool>,
+    /// Whether reduce, given numbers, is known to return their sum.
+    pub adds: bool,
 }
 
 pub fn load(job: &Job, functions: &Functions, budget: Budget, pulse: &Arc<Pulse>) -> Result<Box<dyn Runtime>> {

@@ -25,8 +25,15 @@ type Reducer = Arc<dyn Fn(RawBsonRef, &mut Values) -> Result<RawBson, JobError> 
 #[derive(Clone, Default)]
 pub struct Functions {
     mappers: BTreeMap<String, Mapper>,
-    /// Each with whether it can take its own output.
-    reducers: BTreeMap<String, (Reducer, bool)>,
+    reducers: BTreeMap<String, (Reducer, Nature)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Nature {
+    Unknown,
+    /// It can take its own output.
+    Combines,
+    Adds,
 }
 
 impl Functions {
@@ -44,23 +51,26 @@ impl Functions {
     /// Adds a function that is called once for each key, with all its values. The result is `{_id: key, value}`.
     #[must_use]
     pub fn reducer(
-        mut self,
+        self,
         name: &str,
         reduce: impl Fn(RawBsonRef, &mut Values) -> Result<RawBson, JobError> + Send + Sync + 'static,
     ) -> Self {
-        self.reducers.insert(name.into(), (Arc::new(reduce), false));
-        self
+        self.with_reducer(name, Arc::new(reduce), Nature::Unknown)
     }
 
     /// Adds a reducer that can take its own results among its values, as a sum can and a mean cannot.
     /// It also runs on the map side, which makes the shuffle smaller.
     #[must_use]
     pub fn combining_reducer(
-        mut self,
+        self,
         name: &str,
         reduce: impl Fn(RawBsonRef, &mut Values) -> Result<RawBson, JobError> + Send + Sync + 'static,
     ) -> Self {
-        self.reducers.insert(name.into(), (Arc::new(reduce), true));
+        self.with_reducer(name, Arc::new(reduce), Nature::Combines)
+    }
+
+    pub(super) fn with_reducer(mut self, name: &str, reduce: Reducer, nature: Nature) -> Self {
+        self.reducers.insert(name.into(), (reduce, nature));
         self
     }
 
@@ -138,14 +148,15 @@ impl Iterator for Values<'_> {
 
 pub struct Native {
     mapper: Mapper,
-    reducer: Option<(Reducer, bool)>,
+    reducer: Option<(Reducer, Nature)>,
     settings: BTreeMap<String, String>,
 }
 
 impl Runtime for Native {
     fn abilities(&self) -> Abilities {
-        let combines = self.reducer.as_ref().is_some_and(|(_, combines)| *combines);
-        Abilities { has_reduce: self.reducer.is_some(), streams: true, combines: Some(combines) }
+        let nature = self.reducer.as_ref().map_or(Nature::Unknown, |(_, nature)| *nature);
+        let (combines, adds) = (Some(nature != Nature::Unknown), nature == Nature::Adds);
+        Abilities { has_reduce: self.reducer.is_some(), streams: true, combines, adds }
     }
 
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {

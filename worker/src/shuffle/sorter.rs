@@ -34,7 +34,8 @@ pub struct Sorter<'a> {
 
 impl<'a> Sorter<'a> {
     pub fn new(scratch: &'a Scratch, partitions: u32, memory_bytes: usize, combiner: Option<Combiner>) -> Self {
-        Self { scratch, partitions, memory_bytes, combiner, table: Table::default(), spills: None, checksum: 0 }
+        let table = Table::new(combiner.is_some_and(|combiner| combiner.adds));
+        Self { scratch, partitions, memory_bytes, combiner, table, spills: None, checksum: 0 }
     }
 
     pub fn add(&mut self, pairs: &Pairs, runtime: &mut dyn Runtime) -> Result<()> {

@@ -12,6 +12,8 @@ const ALLOCATION_OVERHEAD: usize = 24;
 pub struct Table {
     groups: HashTable<Group>,
     group_bytes: usize,
+    /// Whether a number is added to its key's, rather than kept beside it.
+    adds: bool,
 }
 
 pub struct Group {
@@ -22,6 +24,7 @@ pub struct Group {
     values_at: u32,
     fresh_at: usize,
     pub fresh_count: u32,
+    has_sum: bool,
 }
 
 impl Group {
@@ -30,7 +33,7 @@ impl Group {
     }
 
     pub fn has_partials(&self) -> bool {
-        self.fresh_at > self.values_at as usize
+        self.has_sum || self.fresh_at > self.values_at as usize
     }
 
     pub fn record(&self) -> Result<Record<'_>> {
@@ -58,6 +61,10 @@ impl Group {
 }
 
 impl Table {
+    pub fn new(adds: bool) -> Self {
+        Self { adds, ..Self::default() }
+    }
+
     /// Adds a value, and then lets `tend` change its group.
     pub fn add(
         &mut self,
@@ -80,11 +87,16 @@ impl Table {
                 values_at: values_at as u32,
                 fresh_at: values_at,
                 fresh_count: 0,
+                has_sum: false,
             };
             self.group_bytes += group.size();
             group
         });
         let group = entry.into_mut();
+        if self.adds && group.fresh_count == 1 && value.add_to(&mut group.bytes[group.fresh_at..]).is_some() {
+            group.has_sum = true;
+            return Ok(());
+        }
         self.group_bytes -= group.size();
         group.bytes.extend_from_slice(value.as_bytes());
         group.fresh_count += 1;
@@ -100,10 +112,17 @@ impl Table {
 
     /// Empties the table, in order of `partition` and then of key.
     pub fn take_sorted(&mut self, partition: impl Fn(u64) -> u32) -> Vec<Group> {
-        let mut groups: Vec<_> = std::mem::take(self).groups.into_iter().collect();
-        groups.sort_unstable_by(|a, b| {
-            partition(a.hash).cmp(&partition(b.hash)).then_with(|| a.encoded().cmp(b.encoded()))
+        // The first bytes of the keys settle most comparisons, without a visit to each group's buffer.
+        let place = |group: &Group| {
+            let mut prefix = [0; 12];
+            prefix.iter_mut().zip(group.encoded()).for_each(|(slot, byte)| *slot = *byte);
+            prefix.into_iter().fold(u128::from(partition(group.hash)), |place, byte| place << 8 | u128::from(byte))
+        };
+        let groups = std::mem::replace(self, Self::new(self.adds)).groups;
+        let mut placed: Vec<_> = groups.into_iter().map(|group| (place(&group), group)).collect();
+        placed.sort_unstable_by(|(a_place, a), (b_place, b)| {
+            a_place.cmp(b_place).then_with(|| a.encoded().cmp(b.encoded()))
         });
-        groups
+        placed.into_iter().map(|(_, group)| group).collect()
     }
 }

@@ -1,11 +1,14 @@
 //! A map task: scan, map, and either sort for the shuffle or seal as part of the result.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    rc::Rc,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use bson::RawDocument;
 use shardmill_common::{
     Failure, FailureKind, Result,
-    job::Code,
+    job::{Code, Input},
     json,
     plan::{Source, Split},
     protocol::{MapTerms, Shuffle, Skipped, Summary},
@@ -15,35 +18,51 @@ use shardmill_connectors::Batch;
 
 use super::{Task, seal::Sealer};
 use crate::{
-    runtime::{Pairs, Runtime, combiner::Combiner},
+    runtime::{Guess, Pairs, Runtime, combiner::Combiner},
     shuffle::Sorter,
 };
 
 /// A thousand errors of this length still make a small receipt.
 const SKIPPED_ERROR_CHARACTERS: usize = 400;
 
-pub fn run(
+pub fn run(task: &Task, source: Source, splits: Vec<Split>, terms: MapTerms) -> Result<Summary> {
+    if let Some(guess) = task.job.likely_fields().map(Guess::new).map(Rc::new) {
+        let outcome = read_and_map(task, source.clone(), splits.clone(), terms.clone(), Some(guess.clone()));
+        if !guess.has_missed() {
+            return outcome;
+        }
+        tracing::debug!("map needs other fields than those guessed, so the task starts again with whole documents");
+        task.progress.start_again();
+    }
+    read_and_map(task, source, splits, terms, None)
+}
+
+fn read_and_map(
     task: &Task,
     source: Source,
     splits: Vec<Split>,
     MapTerms { route, shuffle, .. }: MapTerms,
+    guess: Option<Rc<Guess>>,
 ) -> Result<Summary> {
-    let (connectors, job) = (task.workshop.connectors.clone(), task.job.clone());
-    let scan = |batches| async move { connectors.scan(&job.input, &source, splits, &route, batches).await };
+    let (connectors, mut input) = (task.workshop.connectors.clone(), task.job.input.clone());
+    if let (Input::Mongo(input), Some(guess)) = (&mut input, &guess) {
+        input.fields = guess.projection();
+    }
+    let scan = |batches| async move { connectors.scan(&input, &source, splits, &route, batches).await };
 
     let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
         let mut sealer = Sealer::new(task)?;
         (task.for_each_batch(scan, |batch| copy(task, &batch, &mut sealer))?, sealer.finish()?, Vec::new())
     } else if let Some(Shuffle { partitions, combine }) = shuffle {
-        let mut mapper = Mapper::new(task)?;
-        let combiner = Combiner::choose(combine, mapper.runtime.abilities());
+        let mut mapper = Mapper::new(task, guess)?;
+        let combiner = Combiner::choose(combine, mapper.runtime.abilities(), task.job.shortcuts);
         let mut sorter = Sorter::new(&task.workshop.scratch, partitions, task.workshop.budget.sort_bytes(), combiner);
         let scanned =
             task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
         let output = task.workshop.scratch.output_of(task.attempt);
         (scanned, sorter.finish(&mut *mapper.runtime, &output, || task.progress.pulse.beat())?, mapper.skipped)
     } else {
-        let (mut mapper, mut sealer) = (Mapper::new(task)?, Sealer::new(task)?);
+        let (mut mapper, mut sealer) = (Mapper::new(task, guess)?, Sealer::new(task)?);
         let mut seal =
             |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
         (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skipped)
@@ -67,9 +86,10 @@ struct Mapper<'a> {
 }
 
 impl<'a> Mapper<'a> {
-    fn new(task: &'a Task) -> Result<Self> {
-        let pairs = Pairs::new(task.workshop.budget.call_bytes());
-        Ok(Self { task, runtime: task.load_runtime()?, pairs, skipped: Vec::new() })
+    fn new(task: &'a Task, guess: Option<Rc<Guess>>) -> Result<Self> {
+        let (mut runtime, pairs) = (task.load_runtime()?, Pairs::new(task.workshop.budget.call_bytes()));
+        guess.map(|guess| runtime.expect_only(guess)).transpose()?;
+        Ok(Self { task, runtime, pairs, skipped: Vec::new() })
     }
 
     /// Maps a batch, handing over the pairs whenever enough have gathered.

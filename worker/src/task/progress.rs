@@ -66,6 +66,10 @@ impl Progress {
         }
     }
 
+    pub fn start_again(&self) {
+        [&self.input, &self.emitted, &self.output].into_iter().for_each(|count| count.store(0, Relaxed));
+    }
+
     pub fn pace(&self) -> Pace {
         let (earlier, since) = *self.waited.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = earlier + since.map(|since| since.elapsed()).unwrap_or_default();

@@ -25,7 +25,7 @@ const LOOKUP_BYTES: usize = 2 * MIB;
 pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<String>) -> Result<Summary> {
     let budget = task.workshop.budget;
     let mut runtime = task.load_runtime()?;
-    let combiner = Combiner::choose(combine, runtime.abilities());
+    let combiner = Combiner::choose(combine, runtime.abilities(), task.job.shortcuts);
     let check_stop = || task.progress.pulse.beat();
     let mut merger = Merger::open(fetched.segments.clone(), &task.workshop.scratch, budget.sort_bytes(), check_stop)?;
     let mut sealer = Sealer::new(task)?;

@@ -14,6 +14,7 @@ use super::{
     index::{Index, has_text, is_same_key},
     ranges::{self, Piece},
     sample::{self, Sample},
+    sweep::{self, Sweeper},
 };
 use crate::mongo::{
     catalog::{self, Kind},
@@ -29,6 +30,7 @@ const ASSUMED_DOCUMENT_BYTES: u64 = 1000;
 #[derive(Default)]
 pub struct Cuts {
     pub splits: Vec<Split>,
+    pub sweeps: Vec<Split>,
     pub hint: Option<Bson>,
     pub collation: Option<Document>,
     /// Every split lies within chunks of one shard.
@@ -192,14 +194,15 @@ async fn by_ranges(
         false => ranges::cut_at_points(index, bounds, ranges::within(index, &points, bounds), split_bytes),
     };
     let is_guarded = chunks.is_some() && subject.only_shard().is_none();
-    let split = |Piece { bounds, bytes }, chunk: Option<&Chunk>| {
-        let guard = if is_guarded {
-            ranges::guard(index, &bounds)
-        } else {
-            doc! {}
-        };
-        let parts = vec![Part::Range { bounds: index.padded(&bounds), guard }];
-        Split { location: 0, bytes, parts, chunks: chunk.into_iter().cloned().collect() }
+    let range = |bounds: &Bounds| Part::Range {
+        bounds: index.padded(bounds),
+        guard: is_guarded.then(|| ranges::guard(index, bounds)).unwrap_or_default(),
+    };
+    let split = |Piece { bounds, bytes }, chunk: Option<&Chunk>| Split {
+        location: 0,
+        bytes,
+        parts: vec![range(&bounds)],
+        chunks: chunk.into_iter().cloned().collect(),
     };
 
     let stretches: Vec<(Bounds, Option<&Chunk>)> = match chunks {
@@ -229,9 +232,12 @@ async fn by_ranges(
     }
 
     let scanned_bytes: u64 = splits.iter().map(|split| split.bytes).sum();
+    let may_sweep = sweep::is_allowed(subject, scanned_bytes).await;
+    let sweeps = may_sweep.then(|| Sweeper { subject, index, points: &points, range: &range }.sweeps(&splits));
     let estimates = estimates(subject);
     Ok(Ok(Cuts {
         splits: if per_shard { one_per_shard(splits) } else { splits },
+        sweeps: sweeps.flatten().unwrap_or_default(),
         hint: Some(index.hint.clone()),
         collation: needs_collation.then(|| index_collation.clone()),
         follows_chunks: chunks.is_some(),

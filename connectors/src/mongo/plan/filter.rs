@@ -64,14 +64,19 @@ pub fn cuts(points: &[Point], count: usize) -> Option<(String, Vec<Bson>)> {
     let first = points.first()?;
     let varies = |name: &&String| points.iter().any(|point| point.key.get(name) != first.key.get(name));
     let field = first.key.keys().find(varies)?;
-    let values: Vec<_> =
-        points.iter().filter_map(|point| point.key.get(field)).filter(|value| is_orderly(value)).collect();
-    let middle = rank(values.get(values.len() / 2)?);
-    let alike: Vec<_> = values.into_iter().filter(|value| rank(value) == middle).collect();
-    let count = count.min(alike.len());
+    let alike = of_the_usual_type(points.iter().filter_map(|point| point.key.get(field)));
+    let count = count.min(Some(alike.len()).filter(|&length| length > 0)?);
     let mut cuts: Vec<_> = (1..count).map(|step| alike[alike.len() * step / count].clone()).collect();
     cuts.dedup();
     Some((field.clone(), cuts))
+}
+
+/// Of values in order, those that `$gte` and `$lt` can compare with the middle one.
+pub fn of_the_usual_type<'a>(values: impl IntoIterator<Item = &'a Bson>) -> Vec<&'a Bson> {
+    let mut values: Vec<_> = values.into_iter().filter(|value| is_orderly(value)).collect();
+    let middle = values.get(values.len() / 2).map(|middle| rank(middle));
+    values.retain(|value| Some(rank(value)) == middle);
+    values
 }
 
 fn is_orderly(value: &Bson) -> bool {

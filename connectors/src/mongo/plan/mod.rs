@@ -6,13 +6,14 @@ mod filter;
 mod index;
 mod ranges;
 mod sample;
+mod sweep;
 
 use bson::{Document, doc};
 use mongodb::options::ReadPreference;
 use shardmill_common::{
     Failure, MIB, Result,
     job::MongoInput,
-    plan::{MongoSource, Plan, Route, Source},
+    plan::{MongoSource, Plan, Route, Source, Split},
 };
 
 use super::{
@@ -115,9 +116,15 @@ pub async fn plan(clients: &Clients, input: &MongoInput, split_bytes: Option<u64
     let located = survey.locate(&deployment, cluster.as_ref(), &shards, direct).await?;
     let mut splits = cuts.splits;
     splits.iter_mut().zip(located.location_of_split).for_each(|(split, location)| split.location = location);
+    let shard_of = |split: &Split| split.chunks.first().map(|chunk| chunk.shard.clone());
+    for sweep in &mut cuts.sweeps {
+        sweep.location =
+            splits.iter().find(|split| shard_of(split) == shard_of(sweep)).map_or(0, |split| split.location);
+    }
     Ok(Plan {
         source: Source::Mongo(Box::new(source)),
         splits,
+        sweeps: cuts.sweeps,
         locations: located.locations,
         routers: located.routers,
         documents: cuts.documents,

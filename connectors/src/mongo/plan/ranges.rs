@@ -4,7 +4,7 @@
 use bson::{Bson, Document, doc};
 use shardmill_common::plan::Bounds;
 
-use super::index::Index;
+use super::{filter, index::Index};
 
 /// A key that was sampled, and how many bytes of the collection it stands for.
 pub struct Point {
@@ -42,15 +42,20 @@ pub fn cut_at_points(index: &Index, bounds: &Bounds, points: &[Point], split_byt
     pieces
 }
 
+/// The hash at which a bound of a hashed index lies.
+pub fn hash_of(key: &Document) -> i64 {
+    match key.values().next() {
+        Some(Bson::Int64(hash)) => *hash,
+        Some(Bson::Int32(hash)) => i64::from(*hash),
+        Some(Bson::MaxKey) => i64::MAX,
+        _ => i64::MIN,
+    }
+}
+
 /// Cuts an index whose first field is hashed. Hashes are spread evenly, so this needs no sample.
 pub fn cut_hashes(index: &Index, bounds: &Bounds, collection_bytes: u64, split_bytes: u64) -> Vec<Piece> {
-    let hash = |key: &Document| match key.values().next() {
-        Some(Bson::Int64(hash)) => i128::from(*hash),
-        Some(Bson::Int32(hash)) => i128::from(*hash),
-        Some(Bson::MaxKey) => i128::from(i64::MAX),
-        _ => i128::from(i64::MIN),
-    };
-    let (low, width) = (hash(&bounds.min), (hash(&bounds.max) - hash(&bounds.min)).max(1));
+    let low = i128::from(hash_of(&bounds.min));
+    let width = (i128::from(hash_of(&bounds.max)) - low).max(1);
     let bytes = (collection_bytes as f64 * width as f64 / u64::MAX as f64) as u64;
     let count = i128::from(bytes.div_ceil(split_bytes)).clamp(1, width);
     let cuts = (1..count).map(|step| index.starting_with([Bson::Int64((low + width * step / count) as i64)]));
@@ -65,11 +70,15 @@ pub fn cut_hashes(index: &Index, bounds: &Bounds, collection_bytes: u64, split_b
 
 /// A filter that every document in `bounds` passes, and that lets mongos ask only their shard.
 ///
-/// It uses `$expr` because that compares across types, as an index does, where a plain `$gte` would
-/// drop the keys of every type but its own.
+/// A plain `$gte` drops the keys of every type but its own. So between bounds of two types it uses
+/// `$expr`, which is slower, but compares across types as an index does.
 pub fn guard(index: &Index, bounds: &Bounds) -> Document {
     let Some(field) = index.leading_field() else { return doc! {} };
     let (Some(min), Some(max)) = (bounds.min.get(field), bounds.max.get(field)) else { return doc! {} };
+    let below = if index.key.len() == 1 { "$lt" } else { "$lte" };
+    if filter::of_the_usual_type([min, max]).len() == 2 {
+        return doc! {field: {"$gte": min, below: max}};
+    }
     let path = format!("${field}");
     let mut clauses = Vec::new();
     // `$expr` puts a missing field below null, while the index stores it as null.
@@ -77,8 +86,7 @@ pub fn guard(index: &Index, bounds: &Bounds) -> Document {
         clauses.push(doc! {"$gte": [&path, {"$literal": min}]});
     }
     if *max != Bson::MaxKey {
-        let operator = if index.key.len() == 1 { "$lt" } else { "$lte" };
-        clauses.push(doc! {operator: [&path, {"$literal": max}]});
+        clauses.push(doc! {below: [&path, {"$literal": max}]});
     }
     if clauses.is_empty() {
         doc! {}

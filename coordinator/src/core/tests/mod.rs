@@ -48,6 +48,7 @@ fn plan(shards: &[(&str, usize)]) -> Plan {
     };
     let split = |location| Split { location, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
     Plan {
+        sweeps: Vec::new(),
         source: Source::File(FileSource { path: "unread".into(), bytes: 0, modified: SystemTime::UNIX_EPOCH }),
         splits: shards.iter().enumerate().flat_map(|(location, &(_, count))| vec![split(location); count]).collect(),
         locations: shards.iter().map(location).collect(),

@@ -35,7 +35,7 @@ pub fn value<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
         }
         RawBsonRef::Boolean(flag) => Value::new_bool(ctx.clone(), flag),
         RawBsonRef::Null | RawBsonRef::Undefined => Value::new_null(ctx.clone()),
-        RawBsonRef::Document(document) => lazy::new(ctx, document)?,
+        RawBsonRef::Document(document) => lazy::new(ctx, document, false)?,
         RawBsonRef::Array(elements) => {
             let array = Array::new(ctx.clone())?;
             for (index, next) in elements.iter_elements().enumerate() {

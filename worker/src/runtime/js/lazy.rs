@@ -8,7 +8,7 @@
 use std::{cell::RefCell, collections::HashSet, ffi::c_int, ptr::NonNull};
 
 use bson::{RawDocument, raw::RawElement};
-use rquickjs::{Ctx, Error, Object, Result, Value, qjs};
+use rquickjs::{Ctx, Error, Exception, Object, Result, Value, qjs};
 
 use super::{decode, realm::Realm};
 
@@ -18,6 +18,8 @@ const MAX_SCANNED_FIELDS: usize = 2000;
 /// The start of an allocation on the JavaScript heap, whose limit so covers the BSON that follows it.
 struct Lazy {
     length: usize,
+    /// It has only the fields that the script was guessed to read.
+    is_partial: bool,
     state: RefCell<State>,
 }
 
@@ -64,14 +66,14 @@ fn class(ctx: &Ctx) -> Result<qjs::JSClassID> {
     ctx.userdata::<Realm>().map(|realm| realm.document_class).ok_or(Error::Unknown)
 }
 
-pub fn new<'js>(ctx: &Ctx<'js>, document: &RawDocument) -> Result<Value<'js>> {
+pub fn new<'js>(ctx: &Ctx<'js>, document: &RawDocument, is_partial: bool) -> Result<Value<'js>> {
     let (raw, bytes) = (ctx.as_raw().as_ptr(), document.as_bytes());
     // SAFETY: the allocation has room for the header and the bytes, and `finalize` frees it.
     unsafe {
         let object = decode::owned(ctx, qjs::JS_NewObjectClass(raw, class(ctx)? as _))?;
         let lazy =
             NonNull::new(qjs::js_malloc(raw, (size_of::<Lazy>() + bytes.len()) as _)).ok_or(Error::Exception)?.cast();
-        lazy.write(Lazy { length: bytes.len(), state: RefCell::default() });
+        lazy.write(Lazy { length: bytes.len(), is_partial, state: RefCell::default() });
         lazy.add(1).cast::<u8>().copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
         qjs::JS_SetOpaque(object.as_raw(), lazy.as_ptr().cast());
         Ok(object)
@@ -91,6 +93,7 @@ pub fn origin<'a>(object: &'a Object) -> Option<&'a RawDocument> {
 /// A view of one lazy object.
 struct Document<'a> {
     bson: &'a RawDocument,
+    is_partial: bool,
     state: &'a RefCell<State>,
 }
 
@@ -102,8 +105,24 @@ impl Document<'_> {
         unsafe {
             let lazy = NonNull::new(qjs::JS_GetAnyOpaque(object, &mut 0))?.cast::<Lazy>();
             let bytes = std::slice::from_raw_parts(lazy.add(1).cast::<u8>().as_ptr(), lazy.as_ref().length);
-            Some(Self { bson: RawDocument::from_bytes(bytes).ok()?, state: &lazy.as_ref().state })
+            let Lazy { is_partial, state, .. } = lazy.as_ref();
+            Some(Self { bson: RawDocument::from_bytes(bytes).ok()?, is_partial: *is_partial, state })
         }
+    }
+
+    /// Throws if the answer about one property, or with `None` about all, may lie in a field that was not read.
+    fn check_guess(&self, ctx: &Ctx, property: Option<qjs::JSAtom>) -> Result<()> {
+        let Some(realm) = self.is_partial.then(|| ctx.userdata::<Realm>()).flatten() else { return Ok(()) };
+        let Some((guess, atoms)) = realm.guess.get() else { return Ok(()) };
+        // SAFETY: the atom is alive, and the value made of it is ours.
+        let name = |atom| unsafe { decode::owned(ctx, qjs::JS_AtomToValue(ctx.as_raw().as_ptr(), atom)) };
+        if let Some(atom) = property
+            && (atoms.binary_search(&atom).is_ok() || name(atom)?.is_symbol())
+        {
+            return Ok(());
+        }
+        guess.miss();
+        Err(Exception::throw_internal(ctx, "this field was not read"))
     }
 
     fn fields<'a>(&'a self, ctx: &'a Ctx) -> impl Iterator<Item = Result<RawElement<'a>>> {
@@ -188,6 +207,7 @@ fn into_raw(value: &Value) -> qjs::JSValue {
 unsafe fn hook(
     raw: *mut qjs::JSContext,
     object: qjs::JSValue,
+    property: Option<qjs::JSAtom>,
     body: impl FnOnce(&Ctx, Document) -> Result<c_int>,
 ) -> c_int {
     // SAFETY: the caller's promise.
@@ -196,7 +216,7 @@ unsafe fn hook(
     else {
         return 0;
     };
-    body(&ctx, document).unwrap_or_else(|error| {
+    document.check_guess(&ctx, property).and_then(|()| body(&ctx, document)).unwrap_or_else(|error| {
         if !error.is_exception() {
             decode::malformed(&ctx, error);
         }
@@ -212,7 +232,7 @@ unsafe extern "C" fn get_own_property(
 ) -> c_int {
     // SAFETY: QuickJS gives a live object and atom, and a descriptor that is null or ours to fill.
     unsafe {
-        hook(raw, object, |ctx, document| {
+        hook(raw, object, Some(atom), |ctx, document| {
             let state = document.state.borrow();
             let is_plain = state.plain.is_some() || (state.scanned_fields > MAX_SCANNED_FIELDS);
             drop(state);
@@ -243,7 +263,7 @@ unsafe extern "C" fn get_own_property_names(
 ) -> c_int {
     // SAFETY: QuickJS frees the list, which is why it comes from its allocator, and the atoms in it.
     unsafe {
-        hook(raw, object, |ctx, document| {
+        hook(raw, object, None, |ctx, document| {
             let names = document.names(ctx)?;
             let entries = qjs::js_malloc(raw, (size_of::<qjs::JSPropertyEnum>() * names.len().max(1)) as _)
                 .cast::<qjs::JSPropertyEnum>();
@@ -263,7 +283,9 @@ unsafe extern "C" fn get_own_property_names(
 
 unsafe extern "C" fn delete_property(raw: *mut qjs::JSContext, object: qjs::JSValue, atom: qjs::JSAtom) -> c_int {
     // SAFETY: the arguments are passed on as they came.
-    unsafe { hook(raw, object, |ctx, document| Ok(qjs::JS_DeleteProperty(raw, document.plain(ctx)?, atom, 0))) }
+    unsafe {
+        hook(raw, object, Some(atom), |ctx, document| Ok(qjs::JS_DeleteProperty(raw, document.plain(ctx)?, atom, 0)))
+    }
 }
 
 unsafe extern "C" fn define_own_property(
@@ -277,7 +299,7 @@ unsafe extern "C" fn define_own_property(
 ) -> c_int {
     // SAFETY: the arguments are passed on as they came.
     unsafe {
-        hook(raw, object, |ctx, document| {
+        hook(raw, object, Some(atom), |ctx, document| {
             Ok(qjs::JS_DefineProperty(raw, document.plain(ctx)?, atom, value, getter, setter, flags))
         })
     }

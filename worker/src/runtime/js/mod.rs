@@ -17,9 +17,9 @@ use rquickjs::{
     function::{IntoJsFunc, ParamRequirement, Params, This},
     qjs,
 };
-use shardmill_common::{Failure, MIB, Result, datum::Datum, json};
+use shardmill_common::{Failure, MIB, Result, datum::Datum, json, script};
 
-use super::{Abilities, Documents, Pairs, Pulse, Runtime, ValueStream};
+use super::{Abilities, Documents, Guess, Pairs, Pulse, Runtime, ValueStream};
 
 const STACK_BYTES: usize = MIB;
 
@@ -36,6 +36,8 @@ pub struct JavaScript {
     name: String,
     source: String,
     pulse: Arc<Pulse>,
+    guess: Option<Rc<Guess>>,
+    adds: bool,
 }
 
 /// Parses a script without running any of it.
@@ -107,7 +109,10 @@ impl JavaScript {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
+        let adds = reduce.as_ref().is_some_and(|reduce| context.with(|ctx| is_sum(&ctx, reduce).unwrap_or(false)));
         Ok(Self {
+            adds,
+            guess: None,
             map,
             reduce,
             finalize,
@@ -145,6 +150,13 @@ fn find(ctx: &Ctx, name: &str) -> Result<Option<Saved>> {
     }
 }
 
+fn is_sum(ctx: &Ctx, reduce: &Saved) -> rquickjs::Result<bool> {
+    let reduce = reduce.clone().restore(ctx)?;
+    let text: Option<String> = realm::helper(ctx, "textUnlessPatched")?.call((reduce.clone(),))?;
+    // A line break in the wrong place, as after `return`, changes what the same tokens mean.
+    Ok(text.is_some_and(|text| script::is_sum(&text)) && reduce.call::<_, f64>((0, vec![1.5, 20.0, 300.0]))? == 321.5)
+}
+
 /// Calls reduce or finalize, and returns its result as a datum.
 fn call<'js>(ctx: &Ctx<'js>, function: &Saved, key: Datum, argument: Value<'js>) -> rquickjs::Result<Vec<u8>> {
     let result: Value = function.clone().restore(ctx)?.call((decode::datum(ctx, key)?, argument))?;
@@ -155,7 +167,12 @@ fn call<'js>(ctx: &Ctx<'js>, function: &Saved, key: Datum, argument: Value<'js>)
 
 impl Runtime for JavaScript {
     fn abilities(&self) -> Abilities {
-        Abilities { has_reduce: self.reduce.is_some(), streams: false, combines: None }
+        Abilities { has_reduce: self.reduce.is_some(), streams: false, combines: None, adds: self.adds }
+    }
+
+    fn expect_only(&mut self, guess: Rc<Guess>) -> Result<()> {
+        self.guess = Some(guess.clone());
+        self.context.with(|ctx| realm::expect_only(&ctx, guess)).map_err(Failure::internal)
     }
 
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {
@@ -165,7 +182,12 @@ impl Runtime for JavaScript {
             while !self.pairs.borrow().as_ref().is_some_and(Pairs::is_full)
                 && let Some(document) = documents.next().transpose()?
             {
-                let called = lazy::new(&ctx, document).and_then(|this| map.call::<_, Value>((This(this),)));
+                let this = lazy::new(&ctx, document, self.guess.is_some());
+                let called = this.and_then(|this| map.call::<_, Value>((This(this),)));
+                // The script may have caught the exception that a miss throws.
+                if self.guess.as_ref().is_some_and(|guess| guess.has_missed()) {
+                    return Err(Failure::internal("map read a field that was not guessed"));
+                }
                 let called = called.and_then(|returned| match returned.is_promise() {
                     true => Err(Exception::throw_type(&ctx, "map returned a promise, and nothing awaits it")),
                     false => Ok(()),

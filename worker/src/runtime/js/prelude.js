@@ -125,4 +125,13 @@
     contains(values, wanted) { return values.some((value) => value == wanted); },
     unique(values) { return values.filter((value, index) => !Array.contains(values.slice(0, index), value)); },
   });
+
+  // A function's text says what it does only while the built-ins that a sum relies on are the original ones.
+  const arrays = Array.prototype, textOf = Function.prototype.call.bind(Function.prototype.toString);
+  const builtIns = () => [Array, Array.sum, arrays.reduce, arrays.forEach, arrays[Symbol.iterator], [].values().next];
+  const originals = builtIns();
+  types.textUnlessPatched = (reduce) => {
+    for (const inherited in []) return undefined;
+    return builtIns().every((builtIn, index) => builtIn === originals[index]) ? textOf(reduce) : undefined;
+  };
 })

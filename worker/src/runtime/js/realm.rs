@@ -2,6 +2,8 @@
 //!
 //! Each such value is a [`Scalar`] that holds its BSON unchanged. Its methods are in `prelude.js`.
 
+use std::{cell::OnceCell, rc::Rc};
+
 use bson::{Bson, RawBson, RawBsonRef};
 use rquickjs::{
     Class, Coerced, Constructor, Ctx, Exception, Function, JsLifetime, Object, Result, Value,
@@ -11,12 +13,15 @@ use rquickjs::{
 };
 
 use super::{decode, lazy};
+use crate::runtime::Guess;
 
 /// What Rust needs to make values of one context.
 pub struct Realm<'js> {
     pub document_class: qjs::JSClassID,
     /// What `prelude.js` returned: prototypes by BSON type number, and helpers by name.
     types: Object<'js>,
+    /// With the atoms of its names, sorted, which are freed with the runtime.
+    pub guess: OnceCell<(Rc<Guess>, Vec<qjs::JSAtom>)>,
 }
 
 // SAFETY: `'js` is its only lifetime.
@@ -46,7 +51,7 @@ impl<'js> JsClass<'js> for Scalar {
 
 pub fn install<'js>(ctx: &Ctx<'js>) -> Result<()> {
     let types = Object::new_proto(ctx.clone(), None)?;
-    let realm = Realm { document_class: lazy::register(ctx)?, types: types.clone() };
+    let realm = Realm { document_class: lazy::register(ctx)?, types: types.clone(), guess: OnceCell::new() };
     ctx.store_userdata(realm).map_err(|_| rquickjs::Error::Unknown)?;
 
     let host = Object::new(ctx.clone())?;
@@ -70,6 +75,19 @@ pub fn install<'js>(ctx: &Ctx<'js>) -> Result<()> {
 
 fn types<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
     ctx.userdata::<Realm>().map(|realm| realm.types.clone()).ok_or(rquickjs::Error::Unknown)
+}
+
+pub fn helper<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Function<'js>> {
+    types(ctx)?.get(name)
+}
+
+pub fn expect_only(ctx: &Ctx, guess: Rc<Guess>) -> Result<()> {
+    // SAFETY: QuickJS copies the name.
+    let atom =
+        |name: &String| unsafe { qjs::JS_NewAtomLen(ctx.as_raw().as_ptr(), name.as_ptr().cast(), name.len() as _) };
+    let mut atoms: Vec<_> = guess.names().iter().map(atom).collect();
+    atoms.sort_unstable();
+    ctx.userdata::<Realm>().and_then(|realm| realm.guess.set((guess, atoms)).ok()).ok_or(rquickjs::Error::Unknown)
 }
 
 pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
