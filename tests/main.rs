@@ -15,6 +15,7 @@ mod moments;
 mod planning;
 mod privileges;
 mod publishing;
+mod shortcuts;
 mod shuffle;
 mod splits;
 mod support;

@@ -1,12 +1,13 @@
 //! The ways of running a workload. Each leaves its result in the collection [`OUTPUT`].
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Instant};
 
 use bson::{Bson, Document, doc};
 use futures_util::{StreamExt, future::try_join_all};
 use mongodb::{Client, Database};
 use shardmill_common::{Failure, Result};
 use shardmill_sandbox::Sharded;
+use tokio::process::Command;
 
 use crate::{data::DATABASE, workloads::Workload};
 
@@ -16,6 +17,8 @@ pub const OUTPUT: &str = "out";
 pub enum Contender {
     MapReduce,
     Aggregate,
+    /// Needs Java, and a python3 that has pyspark and pymongo
+    Spark,
     /// Only drains the needed fields through mongos, and inserts a ready result
     Floor,
     FloorDirect,
@@ -30,6 +33,7 @@ impl Contender {
         match self {
             Self::MapReduce => "server mapReduce",
             Self::Aggregate => "server aggregate",
+            Self::Spark => "PySpark",
             Self::Floor => "floor, mongos",
             Self::FloorDirect => "floor, direct",
             Self::Js => "JavaScript, mongos",
@@ -58,10 +62,22 @@ pub async fn connect(address: &str) -> Result<Database> {
     Ok(client.map_err(Failure::unavailable)?.database(DATABASE))
 }
 
+/// Runs a command, which must succeed, and returns its standard output.
+pub async fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().await?;
+    let report = String::from_utf8_lossy(&output.stderr);
+    tracing::debug!("{report}");
+    if output.status.success() {
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    } else {
+        Err(Failure::refused(report))
+    }
+}
+
 impl Arena {
-    /// `answer` is what the floor inserts.
-    pub async fn run(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<()> {
-        let collection = workload.dataset.name();
+    /// Returns the seconds taken. `answer` is what the floor inserts.
+    pub async fn run(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<f64> {
+        let (collection, started) = (workload.dataset.name(), Instant::now());
         let script = || vec![format!("shardmill.script={}", workload.script())];
         let native = || {
             let (mapper, reducer) = workload.native;
@@ -79,13 +95,22 @@ impl Arena {
                 let pipeline = [workload.pipeline.clone(), vec![doc! {"$out": OUTPUT}]].concat();
                 self.command(doc! {"aggregate": collection, "pipeline": pipeline, "cursor": {}}).await
             }
+            Contender::Spark => return self.spark(workload).await,
             Contender::Floor => self.floor(workload, answer, false).await,
             Contender::FloorDirect => self.floor(workload, answer, true).await,
             Contender::Js => self.shardmill(collection, script(), false).await,
             Contender::JsDirect => self.shardmill(collection, script(), true).await,
             Contender::Native => self.shardmill(collection, native(), false).await,
             Contender::NativeDirect => self.shardmill(collection, native(), true).await,
-        }
+        }?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+
+    async fn spark(&self, Workload { name, dataset, .. }: &Workload) -> Result<f64> {
+        let mut python = Command::new("python3");
+        python.args(["-c", include_str!("../spark.py"), name, dataset.name()]);
+        python.arg(dataset.documents(self.scale).to_string()).args(&self.cluster.routers);
+        output_of(&mut python).await?.trim().parse().map_err(Failure::internal)
     }
 
     async fn command(&self, command: Document) -> Result<()> {
@@ -95,7 +120,7 @@ impl Arena {
     async fn shardmill(&self, collection: &str, mut settings: Vec<String>, direct: bool) -> Result<()> {
         let uri = |collection| format!("mongodb://{}/{DATABASE}.{collection}", self.cluster.routers[0]);
         settings.push(format!("mongo.input.split.read_from_shards={direct}"));
-        let mut command = tokio::process::Command::new(&self.binary);
+        let mut command = Command::new(&self.binary);
         command.args([
             "run",
             "--coordinator",
@@ -105,17 +130,14 @@ impl Arena {
             "--output",
             &uri(OUTPUT),
         ]);
-        let output = command.args(settings.iter().flat_map(|setting| ["-D", setting])).output().await?;
-        let receipt = String::from_utf8_lossy(&output.stderr);
-        tracing::debug!("{receipt}");
-        if output.status.success() { Ok(()) } else { Err(Failure::refused(receipt)) }
+        output_of(command.args(settings.iter().flat_map(|setting| ["-D", setting]))).await.map(drop)
     }
 
     /// One cursor for each shard, by the cheapest plan that the route has, and then one writer for each mongos.
     async fn floor(&self, workload: &Workload, answer: &[Document], direct: bool) -> Result<()> {
         let (dataset, Sharded { shards, routers, .. }) = (workload.dataset, &self.cluster);
         let drain = async |half: usize| {
-            let mut find = doc! {"find": dataset.name(), "projection": workload.projection(), "batchSize": 100_000};
+            let mut find = doc! {"find": dataset.name(), "projection": workload.projection(), "hint": {"$natural": 1}, "batchSize": 100_000};
             if !direct {
                 find.extend(dataset.half(half, self.scale));
             }

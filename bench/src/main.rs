@@ -2,8 +2,10 @@
 //!
 //! This program is also the cluster's worker, so that the workers have its native functions.
 
+mod chart;
 mod contenders;
 mod data;
+mod limits;
 mod meter;
 mod report;
 mod scheduler;
@@ -11,8 +13,8 @@ mod workloads;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     process::ExitCode,
-    time::Instant,
 };
 
 use bson::{Document, doc};
@@ -28,7 +30,7 @@ use workloads::Workload;
 struct Args {
     /// The jobs to run: words, years, users or years_hashed [default: all]
     jobs: Vec<String>,
-    /// The ways to run them [default: all]
+    /// The ways to run them [default: all but spark]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
     /// How often each is run. The median is reported
@@ -40,6 +42,12 @@ struct Args {
     /// Times the coordinator's core instead, on a million splits and a thousand workers
     #[arg(long)]
     scheduler: bool,
+    /// Measures a small job, an idle worker, growth with data and slots, and memory under large shuffles instead
+    #[arg(long)]
+    limits: bool,
+    /// Also draws the times, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -54,12 +62,17 @@ async fn bench(args: Args) -> Result<ExitCode> {
         println!("{}", scheduler::measure()?);
         return Ok(ExitCode::SUCCESS);
     }
+    if args.limits {
+        println!("{}", limits::measure().await?);
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut workloads = workloads::all();
     if let Some(unknown) = args.jobs.iter().find(|name| workloads.iter().all(|workload| workload.name != *name)) {
         return Err(Failure::settings(format!("there is no job named {unknown}; see --help")));
     }
     workloads.retain(|workload| args.jobs.is_empty() || args.jobs.iter().any(|name| name == workload.name));
-    let contenders = if args.only.is_empty() { Contender::value_variants() } else { &args.only };
+    let usual = Contender::value_variants().iter().copied().filter(|contender| *contender != Contender::Spark);
+    let contenders = if args.only.is_empty() { usual.collect() } else { args.only };
 
     let launcher = Launcher::new()?;
     let bench = Bench::start(&launcher, &workloads, args.scale).await?;
@@ -79,6 +92,7 @@ async fn bench(args: Args) -> Result<ExitCode> {
         rows.extend(contenders.iter().zip(runs).map(row));
     }
     println!("{}", report::tables(&rows));
+    args.chart.map(|file| std::fs::write(file, chart::svg(&rows))).transpose()?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -116,11 +130,9 @@ impl Bench {
 
     async fn measure(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<Figures> {
         meter::forget_peaks(&self.workers);
-        let (started, servers, workers) =
-            (Instant::now(), meter::cpu_seconds(&self.servers), meter::cpu_seconds(&self.workers));
-        self.arena.run(contender, workload, answer).await?;
+        let (servers, workers) = (meter::cpu_seconds(&self.servers), meter::cpu_seconds(&self.workers));
         let figures = Figures {
-            seconds: started.elapsed().as_secs_f64(),
+            seconds: self.arena.run(contender, workload, answer).await?,
             database_cpu_seconds: meter::cpu_seconds(&self.servers) - servers,
             worker_cpu_seconds: meter::cpu_seconds(&self.workers) - workers,
             worker_mebibytes: meter::peak_mebibytes(&self.workers),

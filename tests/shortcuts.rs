@@ -1,0 +1,126 @@
+//! Each shortcut gives exactly what the plain path gives.
+
+use crate::support::*;
+
+const PLAIN: &str = "shardmill.shortcuts=false";
+/// Enough for two shards to be swept.
+const MANY: i32 = 204_000;
+
+#[track_caller]
+fn assert_as_plain(job: &Job) {
+    let (short, plain) = (job.run(), job.clone().set(PLAIN).run());
+    assert!(!plain.rows().is_empty());
+    assert!(as_bytes(&short.rows()) == as_bytes(&plain.rows()), "{:?}\n{:?}", short.rows(), plain.rows());
+    for count in ["input_documents", "emitted", "output_documents"] {
+        assert_eq!(short.count(count), plain.count(count), "{count}");
+    }
+}
+
+#[test]
+fn a_guess_at_the_fields_changes_no_result() {
+    let db = Db::standalone();
+    let documents =
+        (0..300).map(|n| doc! {"_id": n, "a": n % 3, "sub": {"b": n}, "odd name": n, "$x": n, "7": n, "toString": n});
+    let source = db.collection("in").fill(documents.chain([doc! {"_id": 300}]));
+    for body in [
+        "emit(this._id, [this.a, this.sub, this.absent === undefined]);",
+        "emit(this._id, (function (d) { return d.a; })(this));",
+        "emit(this._id, [this['odd' + ' name'], this[3 + 4], this.$x]);",
+        "var names = []; for (var name in this) names.push(name); emit(this._id, names);",
+        "emit(this._id, this.n == 250 ? this : null);",
+        "emit(this._id, [this.hasOwnProperty('p' + 'ad'), 's' + 'ub' in this]);",
+        "try { emit(this._id, this['p' + 'ad']); } catch (error) { emit(this._id, 'caught'); }",
+        "this.extra = 1; delete this.a; emit(this._id, [this.extra, this.a, this['p' + 'ad']]);",
+        "with (this) { emit(_id, typeof pad); }",
+        "emit(this._id, eval('this.p' + 'ad'));",
+        "var {a, ...rest} = this; emit(this._id, rest);",
+    ] {
+        assert_as_plain(&map_only(body).set("shardmill.max_failed_documents=5").from(&source));
+    }
+}
+
+#[test]
+fn an_index_that_covers_the_guess_does_not_turn_missing_into_null() {
+    let db = Db::standalone();
+    let source = db.collection("in").index(doc! {"key": {"a": 1, "_id": 1}}).fill([doc! {}, doc! {"a": null}]);
+    let job = summing("emit(typeof this.a, 1);").set("mongo.input.split.split_key_pattern={a: 1}");
+    assert_totals(&job.from(&source).run().rows(), &[("undefined", 1), ("object", 1)]);
+}
+
+#[test]
+fn the_server_sends_only_the_guessed_fields() {
+    let db = Db::standalone();
+    let source = db.collection("in").numbered(1000);
+    let sent = |job: Job| {
+        let since = bson::DateTime::now();
+        db.examined(&[db.server.replace("mongodb://", "")], || job.from(&source).run());
+        let reads = db.collection("system.profile").find(doc! {"ts": {"$gte": since}, "ns": source.namespace()});
+        reads.iter().map(|read| number(&read["responseLength"])).sum::<f64>()
+    };
+    assert!(4.0 * sent(by_number()) < sent(by_number().set(PLAIN)));
+    assert_mentions(&by_number().from(&source).explain(), &["reads only _id, n", "reduce is a sum"]);
+}
+
+#[test]
+fn adding_in_place_changes_no_sum() {
+    let db = Db::standalone();
+    let source = db.collection("in").numbered(600);
+    let map = "function map() {
+        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', NumberLong(this.n)); emit('zeros', -0);
+        emit('mixed', [1.5, NumberInt(2), NumberLong(3)][this.n % 3]); emit(this.n, NumberLong(7)); emit('flags', true);
+        if (this.n < 2) emit('pair', NumberInt(1));
+    }";
+    for reduce in [
+        SUM,
+        "function reduce(k, v) { var n = 0; for (var i = 0; i < v.length; i++) n += v[i]; return n; }",
+        "function reduce(k, v) { return\nArray.sum(v); }",
+        &format!("Array.sum = values => values.length; {SUM}"),
+        "Array.prototype.reduce = function () { return this.length; }; var reduce = (k, v) => v.reduce((a, b) => a + b);",
+    ] {
+        assert_as_plain(&Job::script(&format!("{map} {reduce}")).from(&source));
+    }
+}
+
+#[test]
+fn numbers_that_meet_text_are_not_added_first() {
+    let db = Db::standalone();
+    let job = summing("if (this.n == 0) emit('k', 'a'); if (this.n > 2997) emit('k', 1);").set(SMALL_SPLITS);
+    let rows = job.from(&db.collection("in").numbered(3000)).run().rows();
+    // Values come in no promised order, but no order gives "a2".
+    assert!(["a11", "1a1", "2a"].contains(&rows[0].get_str("value").unwrap()), "{rows:?}");
+}
+
+/// Checks a thousand sums that between them depend on every `n`, and returns whether the job scanned the collection.
+fn swept(source: &Collection, deployed: &Deployed, route: &str) -> bool {
+    let job = summing("emit(this.n % 1000, this.n + 1);").set(route).set("shardmill.locality.wait=unlimited");
+    let since = bson::DateTime::now();
+    let members: Vec<_> = CLUSTER.shards.iter().map(|shard| shard.members[0].clone()).collect();
+    let (outcome, _) = source.db.examined(&members, || job.from(source).on(deployed).run());
+    let sums = doc! {"$group": {"_id": {"$mod": ["$n", 1000]}, "value": {"$sum": {"$add": ["$n", 1]}}}};
+    let expected: Vec<_> = source.handle.aggregate([sums]).run().unwrap().map(Result::unwrap).collect();
+    assert!(totals(&outcome.rows()) == totals(&expected), "{route}");
+    outcome.assert_all_local();
+    let scans = doc! {"ts": {"$gte": since}, "command.find": source.handle.name(), "command.hint": {"$exists": true}, "planSummary": "COLLSCAN"};
+    source.db.collection("system.profile").count(scans) > 0
+}
+
+#[test]
+fn a_sweep_reads_keys_of_every_type_and_no_orphans() {
+    let (db, deployed) = (Db::sharded(), Deployed::on(&CLUSTER.hosts(), &["--slots", "1"]));
+    let cuts = [MANY / 4, MANY / 2, MANY / 2 + 1000, MANY * 3 / 4].map(|cut| doc! {"k": cut, "n": 5});
+    for (name, key, cuts) in [("ranged", doc! {"k": 1, "n": 1}, &cuts[..]), ("hashed", doc! {"k": "hashed"}, &[])] {
+        let keys = (0..MANY).map(Bson::from).chain(odd_keys()).chain(["text".into(), Bson::Undefined]);
+        let keys = keys.filter(|key| *key != Bson::Undefined || name == "hashed");
+        let documents = keys.map(|key| doc! {"k": key}).chain([doc! {}]).zip(0..);
+        let source = db.collection(name).shard(key, cuts);
+        let source = source.insert(documents.map(|(document, n)| document.into_iter().chain(doc! {"n": n}).collect()));
+        let stray = |shard: usize| connect_directly(&CLUSTER.shards[shard].members[0]).database(db.handle.name());
+        for (from, to) in [(0, 1), (1, 0)] {
+            let some = stray(from).collection::<Document>(name).find(doc! {"n": {"$mod": [100, from as i32]}}).run();
+            stray(to).collection::<Document>(name).insert_many(some.unwrap().map(Result::unwrap)).run().unwrap();
+        }
+        assert!(swept(&source, &deployed, DIRECT));
+        assert_eq!(swept(&source, &deployed, ROUTES[0]), name == "ranged");
+        assert_mentions(&summing("").from(&source).explain(), &["suggestion: mongo.input.split.read_from_shards"]);
+    }
+}
