@@ -82,6 +82,23 @@ fn adding_in_place_changes_no_sum() {
 }
 
 #[test]
+fn adding_fields_in_place_changes_no_sum() {
+    let db = Db::standalone();
+    let source = db.collection("in").numbered(600);
+    let map = "function map() {
+        emit('alike', {a: 1, b: this.n / 4}); emit('more', {c: 'x', a: 1, b: NumberLong(2)}); emit(this.n >> 1, {a: 1, b: 2});
+        emit('turned', this.n % 5 ? {a: 1, b: 2} : {b: 3, a: 4}); emit('short', {a: 1}); emit('bare', 1);
+    }";
+    for steps in
+        ["n.a += x.a; n.b += x.b;", "n.a += x.b; n.b += x.a;", "n.a += x.a; n.a += x.b;", "n.a += x.a; n.b += 1;"]
+    {
+        let reduce =
+            format!("function reduce(k, v) {{ var n = {{a: 0, b: 0}}; for (var x of v) {{ {steps} }} return n; }}");
+        assert_as_plain(&Job::script(&format!("{map} {reduce}")).from(&source));
+    }
+}
+
+#[test]
 fn numbers_that_meet_text_are_not_added_first() {
     let db = Db::standalone();
     let job = summing("if (this.n == 0) emit('k', 'a'); if (this.n > 2997) emit('k', 1);").set(SMALL_SPLITS);

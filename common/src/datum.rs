@@ -48,29 +48,34 @@ impl<'a> Datum<'a> {
         &self.0[FRAME_BYTES - 1..self.0.len() - 1]
     }
 
-    /// Whether it is a double, an int32 or an int64.
-    pub fn is_number(self) -> bool {
-        matches!(self.0[4], DOUBLE | INT32 | INT64)
-    }
-
     /// Adds this to the datum that `total` holds, if both are doubles, or both are int32s and so is their sum.
     #[inline]
     pub fn add_to(self, total: &mut [u8]) -> Option<()> {
         let [_, _, _, _, kind, _, sum @ .., _] = total else { return None };
         match (*kind, self.0[4]) {
-            (DOUBLE, DOUBLE) => {
-                let sum: &mut [u8; 8] = sum.try_into().ok()?;
-                *sum = (f64::from_le_bytes(*sum) + f64::from_le_bytes(self.payload().try_into().ok()?)).to_le_bytes();
-            }
+            (DOUBLE, DOUBLE) => add_double(self.payload(), sum),
             (INT32, INT32) => {
-                let sum: &mut [u8; 4] = sum.try_into().ok()?;
-                *sum = i32::from_le_bytes(*sum)
-                    .checked_add(i32::from_le_bytes(self.payload().try_into().ok()?))?
-                    .to_le_bytes();
+                let (term, sum): ([u8; 4], &mut [u8; 4]) = (self.payload().try_into().ok()?, sum.try_into().ok()?);
+                i32::from_le_bytes(*sum).checked_add(i32::from_le_bytes(term)).map(|both| *sum = both.to_le_bytes())
             }
-            _ => return None,
+            _ => None,
         }
-        Some(())
+    }
+
+    /// Adds each field to that of `total`, if both are documents of nothing but doubles, with the same names in order.
+    pub fn add_fields_to(self, total: &mut [u8]) -> Option<()> {
+        let (term, first) = (self.0, FRAME_BYTES - 1 + size_of::<i32>());
+        // Where the type of each field lies, and its double. Two NULs follow the last.
+        let field_at = |at: usize| {
+            let name = term.get(at..)?.iter().position(|&byte| byte == 0).filter(|_| term[at] == DOUBLE)?;
+            Some((at, at + name + 1))
+        };
+        let fields = || std::iter::successors(field_at(first), |(_, double)| field_at(double + 8));
+        let is_alike = term[4] == DOCUMENT
+            && total.get(..first) == term.get(..first)
+            && fields().last()?.1 + 8 + 2 == total.len()
+            && fields().all(|(at, double)| term[at..double] == total[at..double]);
+        is_alike.then(|| fields().try_for_each(|(_, at)| add_double(&term[at..at + 8], &mut total[at..at + 8])))?
     }
 
     #[inline]
@@ -98,8 +103,15 @@ impl<'a> Datum<'a> {
 
 const DOUBLE: u8 = ElementType::Double as u8;
 const INT32: u8 = ElementType::Int32 as u8;
-const INT64: u8 = ElementType::Int64 as u8;
+const DOCUMENT: u8 = ElementType::EmbeddedDocument as u8;
 const STRING: u8 = ElementType::String as u8;
+
+#[inline]
+fn add_double(term: &[u8], sum: &mut [u8]) -> Option<()> {
+    let (term, sum): ([u8; 8], &mut [u8; 8]) = (term.try_into().ok()?, sum.try_into().ok()?);
+    *sum = (f64::from_le_bytes(*sum) + f64::from_le_bytes(term)).to_le_bytes();
+    Some(())
+}
 
 impl fmt::Display for Datum<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -166,7 +178,7 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>>
 
 #[cfg(test)]
 mod tests {
-    use bson::rawdoc;
+    use bson::{RawBson, rawbson, rawdoc};
 
     use super::*;
 
@@ -188,6 +200,30 @@ mod tests {
             }
         });
         assert_eq!(rebuilt, samples.as_bytes());
+    }
+
+    #[test]
+    fn only_values_of_one_shape_are_added() {
+        let add = |a: RawBson, b: RawBson| {
+            let (mut total, mut term) = (Vec::new(), Vec::new());
+            write(a.as_raw_bson_ref(), &mut total);
+            write(b.as_raw_bson_ref(), &mut term);
+            let term = Datum::first(&term).unwrap();
+            let is_added = term.add_to(&mut total).or_else(|| term.add_fields_to(&mut total)).is_some();
+            let total = RawBson::from(Datum::first(&total).unwrap().value().unwrap());
+            assert!(is_added || total == a);
+            is_added.then_some(total)
+        };
+        assert_eq!(add(1.into(), 2.into()), Some(3.into()));
+        assert_eq!(
+            add(rawbson!({"a": 1.0, "": 0.5}), rawbson!({"a": 2.0, "": 4.0})),
+            Some(rawbson!({"a": 3.0, "": 4.5}))
+        );
+        assert_eq!(add(i32::MAX.into(), 1.into()), None);
+        assert_eq!(add(1.into(), 1.0.into()), None);
+        assert_eq!(add(rawbson!({"a": 1.0, "b": 1.0}), rawbson!({"a": 1.0, "c": 1.0})), None);
+        assert_eq!(add(rawbson!({"a": 1.0, "b": 1_i64}), rawbson!({"a": 1.0, "b": 1_i64})), None);
+        assert_eq!(add(rawbson!([1.0]), rawbson!([1.0])), None);
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod fields;
 mod sums;
 
 pub use fields::likely_fields;
-pub use sums::{has_sum, is_sum};
+pub use sums::{has_sum, summed_fields};
 
 fn is_in_word(character: char) -> bool {
     character.is_alphanumeric() || "_$".contains(character)

@@ -1,10 +1,13 @@
-//! Recognises reduce functions that only add up their values.
+//! Recognises reduce functions that only add up their values, whole or field by field.
+//!
+//! Whatever fits the grammar here is linear in its values. So a trial on a few numbers, which the
+//! runtime makes, shows what it does to all.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::{is_name, tokens};
 
-// In these patterns, a capital letter stands for a name, the same one each time. Semicolons are left out.
+// In a pattern, a capital letter stands for a variable, the same one each time. Semicolons are left out.
 const HEADS: [&str; 3] = ["function F(K, V)", "function (K, V)", "(K, V) =>"];
 const EXPRESSIONS: [&str; 7] = [
     "Array.sum(V)",
@@ -15,23 +18,36 @@ const EXPRESSIONS: [&str; 7] = [
     "V.reduce(function (A, B) { return A + B })",
     "V.reduce(function (A, B) { return A + B }, 0)",
 ];
-/// Each as what comes before the loop's one statement, that statement, and what comes after.
-const LOOPS: [[&str; 3]; 6] = [
-    ["for (var I = 0 I < V.length I++)", "T += V[I]", ""],
-    ["for (var I = 0 I < V.length ++I)", "T += V[I]", ""],
-    ["for (var I in V)", "T += V[I]", ""],
-    ["for (var X of V)", "T += X", ""],
-    ["V.forEach(function (X)", "T += X", ")"],
-    ["V.forEach((X) =>", "T += X", ")"],
+/// Each as what comes before its body, what the body calls a value, and what comes after.
+const LOOPS: [[&str; 3]; 7] = [
+    ["for (var I = 0 I < V.length I++)", "V[I]", ""],
+    ["for (var I = 0 I < V.length ++I)", "V[I]", ""],
+    ["for (var I in V)", "V[I]", ""],
+    ["for (var X of V)", "X", ""],
+    ["V.forEach(function (X)", "X", ")"],
+    ["V.forEach((X) =>", "X", ")"],
+    ["V.forEach(X =>", "X", ")"],
 ];
+/// The trial takes time in the square of this.
+const MAX_FIELDS: usize = 64;
 
-fn patterns() -> Vec<String> {
-    let returned = EXPRESSIONS.iter().flat_map(|sum| [format!("{{ return {sum} }}"), (*sum).to_owned()]);
-    let looped = LOOPS.iter().flat_map(|[before, step, after]| {
-        [format!("{{ {step} }}"), (*step).to_owned()]
-            .map(|step| format!("{{ var T = 0 {before} {step} {after} return T }}"))
+/// The fields that the text of one function adds up, or none if it adds whole values.
+pub fn summed_fields(function: &str) -> Option<Vec<String>> {
+    let tokens = significant(function);
+    let mut parser = Parser { rest: &tokens, ..Parser::default() };
+    parser.function().filter(|()| parser.rest.is_empty())?;
+    Some(parser.fields.into_iter().flatten().map(Into::into).collect())
+}
+
+/// Whether a script seems to define its reduce as such a function. Only a worker, which runs it, can be sure.
+pub fn has_sum(script: &str) -> bool {
+    let tokens = significant(script);
+    let mut definitions = (0..tokens.len()).filter_map(|at| match tokens[at..] {
+        ["function", "reduce", ..] => Some(&tokens[at..]),
+        ["reduce", "=", ..] => Some(&tokens[at + 2..]),
+        _ => None,
     });
-    returned.chain(looped).flat_map(|body| HEADS.map(|head| format!("{head} {body}"))).collect()
+    definitions.next_back().and_then(|rest| Parser { rest, ..Parser::default() }.function()).is_some()
 }
 
 /// A semicolon after `)` may be a loop's whole body, so that one stays unless it ends a block or precedes `return`.
@@ -44,39 +60,118 @@ fn significant(source: &str) -> Vec<&str> {
     kept.map(|(_, &token)| if ["let", "const"].contains(&token) { "var" } else { token }).collect()
 }
 
-/// Whether `tokens` begin as `pattern` does, with another name for each of its letters.
-fn starts_like(tokens: &[&str], pattern: &[&str]) -> bool {
-    let mut names = BTreeMap::new();
-    let fits = |(&wanted, &found): (&&str, &&str)| match wanted.as_bytes() {
-        [letter @ b'A'..=b'Z'] => match names.get(letter) {
-            Some(name) => name == found,
-            None => {
-                let is_new = is_name(found) && found != "Array" && names.values().all(|name| name != found);
-                names.insert(*letter, found.to_owned());
-                is_new
+#[derive(Default)]
+struct Parser<'a> {
+    rest: &'a [&'a str],
+    /// Each variable, with its letter, or with [`TOTAL`]. No two have one name.
+    variables: Vec<(&'static str, &'a str)>,
+    /// `None` is the whole value.
+    fields: BTreeSet<Option<&'a str>>,
+}
+
+const TOTAL: &str = "total";
+
+impl<'a> Parser<'a> {
+    fn function(&mut self) -> Option<()> {
+        self.one_of(&HEADS)?;
+        if !self.has("{") {
+            return self.one_of(&EXPRESSIONS);
+        }
+        if self.has("return") {
+            self.one_of(&EXPRESSIONS)?;
+        } else {
+            while self.one_of(&["var", ","]).is_some() {
+                self.declaration()?;
             }
-        },
-        _ => wanted == found,
-    };
-    tokens.len() >= pattern.len() && pattern.iter().zip(tokens).all(fits)
-}
+            self.additions()?;
+            self.take("return")?;
+            if self.has("{") {
+                self.properties(|parser| if parser.has(":") { parser.total() } else { Some(()) })
+            } else {
+                self.total()
+            }?;
+        }
+        self.take("}")
+    }
 
-/// Whether the text of one function is a sum, provided that it runs and the built-ins are what they seem.
-pub fn is_sum(function: &str) -> bool {
-    let found = significant(function);
-    let is_it = |pattern: Vec<&str>| pattern.len() == found.len() && starts_like(&found, &pattern);
-    patterns().iter().any(|pattern| is_it(tokens(pattern)))
-}
+    /// `n = 0` or `n = {a: 0, b: 0}`.
+    fn declaration(&mut self) -> Option<()> {
+        let name = self.name()?;
+        self.bind(TOTAL, name).and_then(|()| self.take("="))?;
+        if self.has("{") { self.properties(|parser| parser.take(": 0")) } else { self.take("0") }
+    }
 
-/// Whether a script seems to define its reduce as such a function. Only a worker, which runs it, can be sure.
-pub fn has_sum(script: &str) -> bool {
-    let (found, patterns) = (significant(script), patterns());
-    let mut definitions = (0..found.len()).filter_map(|at| match found[at..] {
-        ["function", "reduce", ..] => Some(&found[at..]),
-        ["reduce", "=", ..] => Some(&found[at + 2..]),
-        _ => None,
-    });
-    definitions.next_back().is_some_and(|found| patterns.iter().any(|pattern| starts_like(found, &tokens(pattern))))
+    fn properties(&mut self, value: impl Fn(&mut Self) -> Option<()>) -> Option<()> {
+        while !self.has("}") {
+            let name = self.name()?;
+            let is_shorthand = self.rest.first() != Some(&":");
+            value(self).filter(|()| !is_shorthand || self.variables.contains(&(TOTAL, name)))?;
+            self.has(",");
+        }
+        Some(())
+    }
+
+    /// A loop whose statements are like `n.a += value.a`.
+    fn additions(&mut self) -> Option<()> {
+        let [_, mut value, after] = LOOPS.into_iter().find(|[before, ..]| self.has(before))?;
+        let is_block = self.has("{");
+        if is_block && value == "V[I]" && self.has("var X = V[I]") {
+            value = "X";
+        }
+        loop {
+            self.total().and_then(|()| self.field())?;
+            self.take("+=").and_then(|()| self.take(value))?;
+            let field = self.field()?;
+            self.fields.insert(field);
+            if !is_block || self.has("}") {
+                let most = if self.fields.contains(&None) { 1 } else { MAX_FIELDS };
+                return self.take(after).filter(|()| self.fields.len() <= most);
+            }
+        }
+    }
+
+    fn total(&mut self) -> Option<()> {
+        self.name().filter(|name| self.variables.contains(&(TOTAL, name))).map(drop)
+    }
+
+    fn field(&mut self) -> Option<Option<&'a str>> {
+        if self.has(".") { self.name().map(Some) } else { Some(None) }
+    }
+
+    fn name(&mut self) -> Option<&'a str> {
+        self.rest.split_off_first().copied().filter(|name| is_name(name))
+    }
+
+    fn bind(&mut self, letter: &'static str, name: &'a str) -> Option<()> {
+        let is_new = is_name(name) && name != "Array" && self.variables.iter().all(|(_, taken)| *taken != name);
+        (is_new && self.variables.len() < 2 * MAX_FIELDS).then(|| self.variables.push((letter, name)))
+    }
+
+    /// Moves past `pattern`, if the tokens begin with it.
+    fn take(&mut self, pattern: &'static str) -> Option<()> {
+        let (pattern, bound) = (tokens(pattern), self.variables.len());
+        let (found, rest) = self.rest.split_at_checked(pattern.len())?;
+        let fits = |(&wanted, &found): (&&'static str, &&'a str)| match self.variables.iter().find(|it| it.0 == wanted)
+        {
+            Some(&(_, name)) => name == found,
+            None if matches!(wanted.as_bytes(), [b'A'..=b'Z']) => self.bind(wanted, found).is_some(),
+            None => wanted == found,
+        };
+        if pattern.iter().zip(found).all(fits) {
+            self.rest = rest;
+            return Some(());
+        }
+        self.variables.truncate(bound);
+        None
+    }
+
+    fn has(&mut self, pattern: &'static str) -> bool {
+        self.take(pattern).is_some()
+    }
+
+    fn one_of(&mut self, patterns: &[&'static str]) -> Option<()> {
+        patterns.iter().find_map(|pattern| self.take(pattern))
+    }
 }
 
 #[cfg(test)]
@@ -85,16 +180,20 @@ mod tests {
 
     #[test]
     fn the_usual_spellings_of_a_sum_are_recognised() {
-        for function in [
-            "function (key, values) { return Array.sum(values); }",
-            "(_, all) => all.reduce((a, b) => a + b, 0)",
-            "function reduce(k, v) {\n let n = 0; // so far\n for (let i = 0; i < v.length; i++) { n += v[i]; }\n return n;\n}",
-            "function (k, v) { var n = 0; v.forEach(function (one) { n += one; }); return n; }",
-            "(k, v) => { let n = 0; for (const one of v) n += one; return n }",
+        for (function, fields) in [
+            ("function (key, values) { return Array.sum(values); }", ""),
+            ("(_, all) => all.reduce((a, b) => a + b, 0)", ""),
+            ("function f(k, v) { let n = 0; // so far\n for (let i = 0; i < v.length; i++) n += v[i]; return n; }", ""),
+            (
+                "(k, v) => { var n = {a: 0, b: 0}; v.forEach(function (x) { n.a += x.a; n.b += x.b; }); return n; }",
+                "a b",
+            ),
+            ("(k, v) => { let a = 0, n = 0; for (const x of v) { a += x.a; n += x.b } return {a, b: n} }", "a b"),
+            ("(k, v) => { var n = {a: 0}; for (var i in v) { var x = v[i]; n.a += x.a; } return n; }", "a"),
         ] {
-            assert!(is_sum(function), "{function}");
-            assert!(has_sum(&format!("function map() {{}} var reduce = {function};")), "{function}");
+            assert_eq!(summed_fields(function).map(|found| found.join(" ")).as_deref(), Some(fields), "{function}");
         }
+        assert!(has_sum("function map() {} var reduce = (k, v) => Array.sum(v);"));
     }
 
     #[test]
@@ -109,8 +208,11 @@ mod tests {
             "function (k, v) { var n = 0; for (var i = 1; i < v.length; i++) n += v[i]; return n; }",
             "function (k, v) { var n = 0; for (var one of v); n += one; return n; }",
             "function (k, v) { var n = 0; for (var n of v) n += n; return n; }",
+            "function (k, v) { var n = 0; for (var x of v) outer += x; return n; }",
+            "function (k, v) { var n = {a: 0, b: 0}; for (var x of v) { n.a += x.a; n.b += 1; } return n; }",
+            "function (k, v) { var n = 0; for (var x of v) n += x.a; return {n, v}; }",
         ] {
-            assert!(!is_sum(function), "{function}");
+            assert_eq!(summed_fields(function), None, "{function}");
         }
     }
 }

@@ -6,7 +6,7 @@
 use bson::RawBsonRef;
 use shardmill_common::{Failure, FailureKind, Result, datum::Datum, job::Combine};
 
-use super::{Abilities, Runtime, ValueStream};
+use super::{Abilities, Runtime, Terms, ValueStream};
 
 /// Doubles agree if they differ by this share of their size.
 const TOLERANCE: f64 = 1e-9;
@@ -19,13 +19,13 @@ const SWELLING: usize = 4;
 pub struct Combiner {
     /// Nobody has vouched for the reducer, so it is tested, and a throw may be the fault of combining.
     is_on_trial: bool,
-    /// Numbers may be added up without calling the reducer.
-    pub adds: bool,
+    /// What may be added up without calling the reducer.
+    pub adds: Option<Terms>,
 }
 
 impl Combiner {
     pub fn choose(setting: Combine, abilities: Abilities, shortcuts: bool) -> Option<Self> {
-        let adds = abilities.adds && shortcuts;
+        let adds = abilities.adds.filter(|_| shortcuts);
         match (setting, abilities.combines) {
             (Combine::Never, _) | (_, Some(false)) => None,
             (Combine::Always, _) | (_, Some(true)) => Some(Self { is_on_trial: false, adds }),
@@ -35,8 +35,9 @@ impl Combiner {
 
     /// Reduces values that are, or will be, only part of a key's. `test` asks for the test if one is due at all.
     pub fn combine(self, runtime: &mut dyn Runtime, key: Datum, values: &[u8], test: bool) -> Result<Vec<u8>> {
+        let is_sum = self.adds.is_some() && Datum::all(values).all(|value| runtime.is_term(value));
         let mut reduce = |parts: &[&[u8]]| runtime.reduce(key, &mut Parts(parts.iter()));
-        if !self.is_on_trial || (self.adds && Datum::all(values).all(Datum::is_number)) {
+        if !self.is_on_trial || is_sum {
             return reduce(&[values]);
         }
         let problem =
@@ -68,7 +69,9 @@ impl Combiner {
             }
             gathered.extend_from_slice(chunk);
         }
-        if self.is_on_trial && self.adds && values.had_partials() && mixes_numbers_with_others(&gathered) {
+        // `"a" + 1 + 1` is not `"a" + 2`.
+        let has = |is_term: bool| Datum::all(&gathered).any(|value| runtime.is_term(value) == is_term);
+        if self.is_on_trial && self.adds.is_some() && values.had_partials() && has(false) && has(true) {
             let problem = format!("reduce adds numbers to other values under the key {key}");
             return Err(Failure::new(FailureKind::NotCombinable, problem));
         }
@@ -79,11 +82,6 @@ impl Combiner {
             runtime.reduce(key, &mut Some(&gathered[..]))
         }
     }
-}
-
-/// `"a" + 1 + 1` is not `"a" + 2`.
-fn mixes_numbers_with_others(values: &[u8]) -> bool {
-    Datum::all(values).any(Datum::is_number) && !Datum::all(values).all(Datum::is_number)
 }
 
 struct Parts<'a>(std::slice::Iter<'a, &'a [u8]>);
@@ -166,7 +164,7 @@ mod tests {
         let mut runtime = load(&format!("function map() {{}} function reduce(key, v) {{ {body} }}"))?;
         let mut data = Vec::new();
         values.as_array().unwrap().into_iter().for_each(|value| datum::write(value.unwrap(), &mut data));
-        Combiner { is_on_trial: true, adds: false }.combine(&mut runtime, Datum::first(&data)?, &data, true).map(drop)
+        Combiner { is_on_trial: true, adds: None }.combine(&mut runtime, Datum::first(&data)?, &data, true).map(drop)
     }
 
     #[test]

@@ -37,6 +37,11 @@ pub trait Runtime {
     /// Reduces a key's values to one.
     fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>>;
 
+    /// Whether all that reduce adds up in `value` is numbers.
+    fn is_term(&self, _value: Datum) -> bool {
+        false
+    }
+
     fn finalize(&mut self, _key: Datum, value: Vec<u8>) -> Result<Vec<u8>> {
         Ok(value)
     }
@@ -49,8 +54,15 @@ pub struct Abilities {
     pub streams: bool,
     /// Whether reduce can take its own output. `None` if only a test can tell.
     pub combines: Option<bool>,
-    /// Whether reduce, given numbers, is known to return their sum.
-    pub adds: bool,
+    /// What reduce is known to add up, if it does nothing else.
+    pub adds: Option<Terms>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Terms {
+    Numbers,
+    /// The numbers in the fields of documents.
+    Fields,
 }
 
 pub fn load(job: &Job, functions: &Functions, budget: Budget, pulse: &Arc<Pulse>) -> Result<Box<dyn Runtime>> {

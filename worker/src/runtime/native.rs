@@ -13,7 +13,7 @@ use shardmill_common::{
     json,
 };
 
-use super::{Abilities, Documents, Pairs, Runtime, ValueStream};
+use super::{Abilities, Documents, Pairs, Runtime, Terms, ValueStream};
 
 /// Any error. It fails the job, which then names the document or the key.
 pub type JobError = Box<dyn std::error::Error + Send + Sync>;
@@ -155,7 +155,7 @@ pub struct Native {
 impl Runtime for Native {
     fn abilities(&self) -> Abilities {
         let nature = self.reducer.as_ref().map_or(Nature::Unknown, |(_, nature)| *nature);
-        let (combines, adds) = (Some(nature != Nature::Unknown), nature == Nature::Adds);
+        let (combines, adds) = (Some(nature != Nature::Unknown), (nature == Nature::Adds).then_some(Terms::Numbers));
         Abilities { has_reduce: self.reducer.is_some(), streams: true, combines, adds }
     }
 

@@ -34,7 +34,7 @@ pub struct Sorter<'a> {
 
 impl<'a> Sorter<'a> {
     pub fn new(scratch: &'a Scratch, partitions: u32, memory_bytes: usize, combiner: Option<Combiner>) -> Self {
-        let table = Table::new(combiner.is_some_and(|combiner| combiner.adds));
+        let table = Table::new(combiner.and_then(|combiner| combiner.adds));
         Self { scratch, partitions, memory_bytes, combiner, table, spills: None, checksum: 0 }
     }
 

@@ -4,6 +4,7 @@ use hashbrown::HashTable;
 use shardmill_common::{Result, datum::Datum};
 
 use super::record::Record;
+use crate::runtime::Terms;
 
 /// Roughly what the allocator adds to each buffer.
 const ALLOCATION_OVERHEAD: usize = 24;
@@ -12,8 +13,8 @@ const ALLOCATION_OVERHEAD: usize = 24;
 pub struct Table {
     groups: HashTable<Group>,
     group_bytes: usize,
-    /// Whether a number is added to its key's, rather than kept beside it.
-    adds: bool,
+    /// What is added to its key's value, rather than kept beside it.
+    adds: Option<Terms>,
 }
 
 pub struct Group {
@@ -61,7 +62,7 @@ impl Group {
 }
 
 impl Table {
-    pub fn new(adds: bool) -> Self {
+    pub fn new(adds: Option<Terms>) -> Self {
         Self { adds, ..Self::default() }
     }
 
@@ -93,7 +94,11 @@ impl Table {
             group
         });
         let group = entry.into_mut();
-        if self.adds && group.fresh_count == 1 && value.add_to(&mut group.bytes[group.fresh_at..]).is_some() {
+        let added = self.adds.filter(|_| group.fresh_count == 1).and_then(|terms| match terms {
+            Terms::Numbers => value.add_to(&mut group.bytes[group.fresh_at..]),
+            Terms::Fields => value.add_fields_to(&mut group.bytes[group.fresh_at..]),
+        });
+        if added.is_some() {
             group.has_sum = true;
             return Ok(());
         }

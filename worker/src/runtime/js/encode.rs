@@ -1,6 +1,6 @@
 //! JavaScript to BSON, by the server's rules: a number is a double, unless it is a field that was an int32.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use bson::{DateTime, RawBsonRef, spec::ElementType};
 use rquickjs::{Atom, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
@@ -90,6 +90,7 @@ impl<'a, 'js> Encoder<'a, 'js> {
             Err(Exception::throw_type(self.ctx, problem))
         } else if is_date {
             let milliseconds = object.as_value().get::<Coerced<f64>>()?.0;
+            // As on the server, an invalid date becomes the start of 1970.
             self.write(name, DateTime::from_millis(milliseconds as i64).into())
         } else if is_regex {
             let regex = realm::to_bson_regex(self.ctx, object)?;
@@ -111,17 +112,18 @@ impl<'a, 'js> Encoder<'a, 'js> {
 
     fn properties(&mut self, object: &Object<'js>) -> Result<()> {
         let origin = lazy::origin(object).into_iter().flat_map(|origin| origin.iter_elements().flatten());
-        let int32s: HashSet<_> = origin
+        let int32s: BTreeSet<_> = origin
             .filter(|field| field.element_type() == ElementType::Int32)
             .map(|field| field.key().as_str())
             .collect();
         for property in object.props::<Atom, Value>() {
             let (name, value) = property?;
-            let name = name.to_string_lossy()?;
+            let name = name.to_js_string()?.to_cstring()?;
+            let name = String::from_utf8_lossy(name.as_bytes());
             if name.contains('\0') {
                 return Err(Exception::throw_type(self.ctx, "a field name cannot hold a NUL character"));
             }
-            self.field(&name, &value, int32s.contains(name.as_str()))?;
+            self.field(&name, &value, int32s.contains(&*name))?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ pub mod tests;
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
+use bson::RawBsonRef;
 use encode::Encoder;
 use rquickjs::{
     Array, Context, Ctx, Exception, Function, Persistent, Value,
@@ -19,7 +20,7 @@ use rquickjs::{
 };
 use shardmill_common::{Failure, MIB, Result, datum::Datum, json, script};
 
-use super::{Abilities, Documents, Guess, Pairs, Pulse, Runtime, ValueStream};
+use super::{Abilities, Documents, Guess, Pairs, Pulse, Runtime, Terms, ValueStream};
 
 const STACK_BYTES: usize = MIB;
 
@@ -37,7 +38,7 @@ pub struct JavaScript {
     source: String,
     pulse: Arc<Pulse>,
     guess: Option<Rc<Guess>>,
-    adds: bool,
+    summed_fields: Option<Vec<String>>,
 }
 
 /// Parses a script without running any of it.
@@ -109,9 +110,9 @@ impl JavaScript {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        let adds = reduce.as_ref().is_some_and(|reduce| context.with(|ctx| is_sum(&ctx, reduce).unwrap_or(false)));
+        let summed_fields = reduce.as_ref().and_then(|reduce| context.with(|ctx| summed_fields(&ctx, reduce)));
         Ok(Self {
-            adds,
+            summed_fields,
             guess: None,
             map,
             reduce,
@@ -150,11 +151,12 @@ fn find(ctx: &Ctx, name: &str) -> Result<Option<Saved>> {
     }
 }
 
-fn is_sum(ctx: &Ctx, reduce: &Saved) -> rquickjs::Result<bool> {
-    let reduce = reduce.clone().restore(ctx)?;
-    let text: Option<String> = realm::helper(ctx, "textUnlessPatched")?.call((reduce.clone(),))?;
-    // A line break in the wrong place, as after `return`, changes what the same tokens mean.
-    Ok(text.is_some_and(|text| script::is_sum(&text)) && reduce.call::<_, f64>((0, vec![1.5, 20.0, 300.0]))? == 321.5)
+/// The fields that reduce adds up, or none if it adds whole values. Its text must say so, and a trial must agree.
+fn summed_fields(ctx: &Ctx, reduce: &Saved) -> Option<Vec<String>> {
+    let reduce = reduce.clone().restore(ctx).ok()?;
+    let text: String = realm::helper(ctx, "textUnlessPatched").ok()?.call((reduce.clone(),)).ok()?;
+    let fields = script::summed_fields(&text)?;
+    realm::helper(ctx, "addsUp").ok()?.call::<_, bool>((reduce, fields.clone())).ok()?.then_some(fields)
 }
 
 /// Calls reduce or finalize, and returns its result as a datum.
@@ -167,7 +169,20 @@ fn call<'js>(ctx: &Ctx<'js>, function: &Saved, key: Datum, argument: Value<'js>)
 
 impl Runtime for JavaScript {
     fn abilities(&self) -> Abilities {
-        Abilities { has_reduce: self.reduce.is_some(), streams: false, combines: None, adds: self.adds }
+        let adds =
+            self.summed_fields.as_ref().map(|fields| if fields.is_empty() { Terms::Numbers } else { Terms::Fields });
+        Abilities { has_reduce: self.reduce.is_some(), streams: false, combines: None, adds }
+    }
+
+    fn is_term(&self, value: Datum) -> bool {
+        let is_number = |value| matches!(value, RawBsonRef::Double(_) | RawBsonRef::Int32(_) | RawBsonRef::Int64(_));
+        match (self.summed_fields.as_deref(), value.value()) {
+            (Some([]), Ok(value)) => is_number(value),
+            (Some(fields), Ok(RawBsonRef::Document(term))) => {
+                fields.iter().all(|name| term.get(name).ok().flatten().is_some_and(is_number))
+            }
+            _ => false,
+        }
     }
 
     fn expect_only(&mut self, guess: Rc<Guess>) -> Result<()> {

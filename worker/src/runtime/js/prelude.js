@@ -134,4 +134,14 @@
     for (const inherited in []) return undefined;
     return builtIns().every((builtIn, index) => builtIn === originals[index]) ? textOf(reduce) : undefined;
   };
+
+  // Tries a function that is linear in its values, to see that each field goes to its own total and no other.
+  types.addsUp = (reduce, fields) => {
+    if (fields.length === 0) return reduce(0, [1.5, 20, 300]) === 321.5;
+    return fields.every((tried) => {
+      const term = (number) => Object.fromEntries(fields.map((name) => [name, name === tried ? number : 0]));
+      const total = reduce(0, [term(1.5), term(20)]), expected = term(21.5);
+      return fields.every((name) => total[name] === expected[name]);
+    });
+  };
 })
