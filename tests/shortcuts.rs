@@ -123,7 +123,7 @@ fn swept(source: &Collection, deployed: &Deployed, route: &str) -> bool {
 
 #[test]
 fn a_sweep_reads_keys_of_every_type_and_no_orphans() {
-    let (db, deployed) = (Db::sharded(), Deployed::on(&CLUSTER.hosts(), &["--slots", "1"]));
+    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
     let cuts = [MANY / 4, MANY / 2, MANY / 2 + 1000, MANY * 3 / 4].map(|cut| doc! {"k": cut, "n": 5});
     for (name, key, cuts) in [("ranged", doc! {"k": 1, "n": 1}, &cuts[..]), ("hashed", doc! {"k": "hashed"}, &[])] {
         let keys = (0..MANY).map(Bson::from).chain(odd_keys()).chain(["text".into(), Bson::Undefined]);

@@ -196,7 +196,7 @@ async fn by_ranges(
     let is_guarded = chunks.is_some() && subject.only_shard().is_none();
     let range = |bounds: &Bounds| Part::Range {
         bounds: index.padded(bounds),
-        guard: is_guarded.then(|| ranges::guard(index, bounds)).unwrap_or_default(),
+        guard: if is_guarded { ranges::guard(index, bounds) } else { Document::new() },
     };
     let split = |Piece { bounds, bytes }, chunk: Option<&Chunk>| Split {
         location: 0,

@@ -70,14 +70,19 @@ impl Sweeper<'_> {
         }
         let (mut clauses, mut parts) = (Vec::new(), Vec::new());
         for run in runs {
-            let (low, high, clause) = self.middle(&run)?;
+            let Some((low, high, clause)) = self.middle(&run) else {
+                parts.push((self.range)(&run));
+                continue;
+            };
             clauses.push(clause);
             let (low, high) = (self.index.starting_with([low]), self.index.starting_with([high]));
             let ends = [Bounds { min: run.min, max: low }, Bounds { min: high, max: run.max }];
             parts.extend(ends.iter().filter(|end| self.index.compare(&end.min, &end.max).is_lt()).map(self.range));
         }
-        if clauses.is_empty() {
+        if chunks.is_empty() {
             parts.push(Part::Swept(doc! {}));
+        } else if clauses.is_empty() {
+            return None;
         } else {
             parts.push(Part::Swept(doc! {"$or": clauses}));
             // The very last key lies in no range.
