@@ -130,6 +130,7 @@ impl Pairs {
     }
 
     /// Says so if one document has emitted more than there is memory for.
+    #[inline]
     pub fn overflow(&self) -> Option<String> {
         let limit = || bytesize::ByteSize(self.limit_bytes as u64);
         (self.bytes.len() > self.limit_bytes)

@@ -2,12 +2,15 @@
 
 use hashbrown::HashTable;
 use shardmill_common::{Result, datum::Datum};
+use smallvec::SmallVec;
 
 use super::record::Record;
 use crate::runtime::Terms;
 
 /// Roughly what the allocator adds to each buffer.
 const ALLOCATION_OVERHEAD: usize = 24;
+/// Room for a word and its count, which then need no allocation, and one cache miss fewer.
+const INLINE_BYTES: usize = 56;
 
 #[derive(Default)]
 pub struct Table {
@@ -19,8 +22,8 @@ pub struct Table {
 
 pub struct Group {
     pub hash: u64,
-    /// The encoded key, the key, the combiner's partial results and then the fresh values: one allocation.
-    bytes: Vec<u8>,
+    /// The encoded key, the key, the combiner's partial results and then the fresh values.
+    bytes: SmallVec<[u8; INLINE_BYTES]>,
     key_at: u32,
     values_at: u32,
     fresh_at: usize,
@@ -57,7 +60,7 @@ impl Group {
     }
 
     fn size(&self) -> usize {
-        self.bytes.capacity() + ALLOCATION_OVERHEAD
+        if self.bytes.spilled() { self.bytes.capacity() + ALLOCATION_OVERHEAD } else { 0 }
     }
 }
 
@@ -78,7 +81,7 @@ impl Table {
             self.groups.entry(hash, |group| group.hash == hash && group.encoded() == encoded, |group| group.hash);
         let entry = entry.or_insert_with(|| {
             let values_at = encoded.len() + key.as_bytes().len();
-            let mut bytes = Vec::with_capacity(values_at + value.as_bytes().len());
+            let mut bytes = SmallVec::with_capacity(values_at + value.as_bytes().len());
             bytes.extend_from_slice(encoded);
             bytes.extend_from_slice(key.as_bytes());
             let group = Group {

@@ -11,6 +11,31 @@ use super::{lazy, realm};
 /// What the server allows. It also ends a cycle.
 const MAX_DEPTH: usize = 150;
 
+/// Appends a number as a double, or a string that is valid Unicode and not too long. Returns whether it was one.
+///
+/// # Safety
+/// `value` must be a live value of that context.
+#[inline]
+pub unsafe fn write_primitive(ctx: *mut qjs::JSContext, name: &str, value: qjs::JSValue, out: &mut Vec<u8>) -> bool {
+    // SAFETY: each accessor follows a look at the tag, and the text is freed after its last use.
+    unsafe {
+        if qjs::JS_IsNumber(value) {
+            let is_int = qjs::JS_IsInt(value);
+            let number = if is_int { qjs::JS_VALUE_GET_INT(value).into() } else { qjs::JS_VALUE_GET_FLOAT64(value) };
+            datum::write_field(name, RawBsonRef::Double(number), out);
+            return true;
+        }
+        let mut length = 0;
+        let text = qjs::JS_IsString(value).then(|| qjs::JS_ToCStringLen2(ctx, &raw mut length, value, false));
+        let Some(text) = text.filter(|text| !text.is_null()) else { return false };
+        let valid = std::str::from_utf8(std::slice::from_raw_parts(text.cast(), length as usize));
+        let valid = valid.ok().filter(|valid| valid.len() < MAX_DOCUMENT_BYTES / 2);
+        let is_written = valid.map(|valid| datum::write_field(name, valid.into(), out)).is_some();
+        qjs::JS_FreeCString(ctx, text);
+        is_written
+    }
+}
+
 pub struct Encoder<'a, 'js> {
     ctx: &'a Ctx<'js>,
     out: &'a mut Vec<u8>,
@@ -42,30 +67,29 @@ impl<'a, 'js> Encoder<'a, 'js> {
     }
 
     fn field(&mut self, name: &str, value: &Value<'js>, was_int32: bool) -> Result<()> {
-        let mut write = |value: RawBsonRef| datum::write_field(name, value, self.out);
-        if let Some(number) = value.as_number() {
-            let stays_int32 = was_int32 && f64::from(number as i32).to_bits() == number.to_bits();
-            write(if stays_int32 { RawBsonRef::Int32(number as i32) } else { RawBsonRef::Double(number) });
-        } else if let Some(text) = value.as_string() {
-            match std::str::from_utf8(text.clone().to_cstring()?.as_bytes()) {
-                Ok(valid) => write(valid.into()),
-                Err(_) => write(text.to_string_lossy()?.as_str().into()),
-            }
-        } else if let Some(object) = value.as_object() {
-            self.object(name, object)?;
-        } else {
-            match value.type_of() {
-                Type::Undefined | Type::Null => write(RawBsonRef::Null),
-                Type::Bool => write(RawBsonRef::Boolean(value.as_bool() == Some(true))),
-                other => {
-                    return Err(Exception::throw_type(self.ctx, &format!("a value of type {other} has no BSON form")));
-                }
-            }
+        let is_int32 = |number: &f64| f64::from(*number as i32).to_bits() == number.to_bits();
+        if let Some(number) = was_int32.then(|| value.as_number()).flatten().filter(is_int32) {
+            self.write(name, RawBsonRef::Int32(number as i32))?;
+        // SAFETY: the value is alive, and of this context.
+        } else if !unsafe { write_primitive(self.ctx.as_raw().as_ptr(), name, value.as_raw(), self.out) } {
+            self.other(name, value)?;
         }
         if self.out.len() - self.start > MAX_DOCUMENT_BYTES {
             return Err(Exception::throw_range(self.ctx, "a value is larger than BSON's limit of 16 MiB"));
         }
         Ok(())
+    }
+
+    fn other(&mut self, name: &str, value: &Value<'js>) -> Result<()> {
+        if let Some(object) = value.as_object() {
+            return self.object(name, object);
+        }
+        match (value.as_string(), value.type_of()) {
+            (Some(text), _) => self.write(name, text.to_string_lossy()?.as_str().into()),
+            (_, Type::Undefined | Type::Null) => self.write(name, RawBsonRef::Null),
+            (_, Type::Bool) => self.write(name, RawBsonRef::Boolean(value.as_bool() == Some(true))),
+            (_, other) => Err(Exception::throw_type(self.ctx, &format!("a value of type {other} has no BSON form"))),
+        }
     }
 
     fn object(&mut self, name: &str, object: &Object<'js>) -> Result<()> {

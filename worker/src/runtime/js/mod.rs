@@ -1,6 +1,7 @@
 //! JavaScript as written for `mapReduce`, on QuickJS. A script has no files and no network.
 
 mod decode;
+mod emit;
 mod encode;
 mod exception;
 mod lazy;
@@ -8,15 +9,12 @@ mod realm;
 #[cfg(test)]
 pub mod tests;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use bson::RawBsonRef;
 use encode::Encoder;
 use rquickjs::{
-    Array, Context, Ctx, Exception, Function, Persistent, Value,
-    context::EvalOptions,
-    function::{IntoJsFunc, ParamRequirement, Params, This},
-    qjs,
+    Array, Context, Ctx, Exception, Function, Persistent, Value, context::EvalOptions, function::This, qjs,
 };
 use shardmill_common::{Failure, MIB, Result, datum::Datum, json, script};
 
@@ -32,8 +30,7 @@ pub struct JavaScript {
     reduce: Option<Saved>,
     finalize: Option<Saved>,
     context: Context,
-    /// Where `emit` writes. It is there only while map runs.
-    pairs: Rc<RefCell<Option<Pairs>>>,
+    pairs: Rc<emit::Sink>,
     name: String,
     source: String,
     pulse: Arc<Pulse>,
@@ -88,7 +85,7 @@ impl JavaScript {
             compile(&ctx, name, source)?;
             let run = || {
                 realm::install(&ctx)?;
-                ctx.globals().set("emit", Function::new(ctx.clone(), Emit(Rc::clone(&pairs)))?)?;
+                ctx.globals().set("emit", emit::function(&ctx, &pairs)?)?;
                 ctx.globals().set("settings", settings.clone())?;
                 let mut options = EvalOptions::default();
                 (options.strict, options.filename) = (false, Some(name.into()));
@@ -241,34 +238,5 @@ impl Runtime for JavaScript {
             let finalized = decode::datum(&ctx, value).and_then(|value| call(&ctx, finalize, key, value));
             finalized.map_err(|error| self.failure(&ctx, error, format_args!("finalize failed on the key {key}")))
         })
-    }
-}
-
-/// `emit(key, value)`. Both are converted at the call, so later changes to them do not count.
-struct Emit(Rc<RefCell<Option<Pairs>>>);
-
-impl<'js> IntoJsFunc<'js, ()> for Emit {
-    fn param_requirements() -> ParamRequirement {
-        ParamRequirement::any()
-    }
-
-    fn call<'a>(&self, params: Params<'a, 'js>) -> rquickjs::Result<Value<'js>> {
-        let ctx = params.ctx();
-        let (Some(key), Some(value), 2) = (params.arg(0), params.arg(1), params.len()) else {
-            return Err(Exception::throw_type(ctx, "emit takes two arguments, a key and a value"));
-        };
-        // A getter that emits while it is being converted finds the buffer borrowed.
-        let mut pairs = self.0.try_borrow_mut();
-        let Ok(Some(pairs)) = pairs.as_deref_mut() else {
-            return Err(Exception::throw_type(ctx, "emit can be called only from map"));
-        };
-        if let Some(problem) = pairs.overflow() {
-            return Err(Exception::throw_range(ctx, &problem));
-        }
-        pairs.push(|out| {
-            let mut encoder = Encoder::new(ctx, out);
-            encoder.datum(&key).and_then(|()| encoder.datum(&value))
-        })?;
-        Ok(Value::new_undefined(ctx.clone()))
     }
 }
