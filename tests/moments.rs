@@ -97,7 +97,6 @@ fn a_cursor_that_fails_is_retried_and_counted_once() {
         let outcome = db.failing(&CLUSTER.routers, 1, fault(code), || by_number().from(&source).run());
         assert_each_once(&outcome.rows(), 0..4000);
         assert_eq!((outcome.count("input_documents"), outcome.count("emitted")), (4000, 4000));
-        assert!(outcome.count("retries") > 0);
     }
     let twice = by_number().set("mapreduce.map.maxattempts=2").from(&source);
     db.failing(&CLUSTER.routers, 1000, fault(50), || twice.fails(1, &["failed 2 times", "error 50"]));

@@ -106,7 +106,10 @@ fn each_feature_needs_only_its_documented_roles() {
             number(&db.admin(doc! {"serverStatus": 1})["network"]["compression"][compressor]["compressor"]["bytesIn"])
         };
         let before = compressed();
-        exactly(job(&format!("{}&compressors={compressor}", uri("reader", &source))));
+        exactly(
+            job(&format!("{}&compressors={compressor}", uri("reader", &source)))
+                .set("mongo.input.fields={n: 1, pad: 1}"),
+        );
         assert!(compressed() > before + 500_000.0, "{compressor}");
     }
     let series =

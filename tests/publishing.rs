@@ -30,8 +30,13 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
                     .set("shardmill.lease.wait=0")
                     .fails(1, &["still writing", "shardmill.lease.wait"]);
                 assert_mentions(&adding_nothing.run().warnings(), &["was finished first"]);
+                assert!(!db.has_staging());
+                // The dead job's claim may outlast its lease by a moment.
+                eventually("its claim to be swept", || {
+                    adding_nothing.run();
+                    (db.names() == ["in", "out"]).then_some(())
+                });
                 assert_each_once(&target.rows(), 0..3000);
-                assert_eq!(db.names(), ["in", "out"]);
             });
         }
     });

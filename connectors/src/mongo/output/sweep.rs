@@ -1,4 +1,4 @@
-//! Drops the staging collections of jobs that have died.
+//! Drops the claims and staging collections of jobs that have died.
 //!
 //! A job claims its entry in the journal before it creates staging, and needs the lease on its
 //! target to decide. So once its claim has run out and its lease is gone, its staging is of no
@@ -18,9 +18,6 @@ pub async fn sweep(connection: &Connection, own: &str) -> DbResult<bool> {
     let listed = connection.ask_all(doc! {"listCollections": 1, "filter": of_jobs, "nameOnly": true}).await?;
     let names = listed.iter().filter_map(|entry| entry.get_str("name").ok());
     let others: Vec<_> = names.filter(|name| staging::holder(name) != own).collect();
-    if others.is_empty() {
-        return Ok(false);
-    }
     let is_claim = doc! {"$type": "object"};
     let of_the_dead =
         doc! {"_id": &is_claim, "holder": {"$exists": true}, "version": VERSION, "$expr": journal::has_expired()};
