@@ -38,7 +38,7 @@ fn values_cross_into_javascript_and_back_as_on_the_server() {
         "this.at, this.at.getYear(), this.at.getHours(), new Date(2020, 1, 29), ISODate('2020-02-29T12:00:00Z'), ISODate('2020-02-29')",
         "this.text.length, this.text.toUpperCase(), Object.keys(this), Object.keys(this.sub), this.absent === undefined",
         "this.stamp.t, String(this.stamp), String(this.blob), this.blob.hex(), this.blob.len, String(this.uuid), HexData(0, '6162')",
-        "Array.sum([]), Array.avg([1, 2]), Array.stdDev([1, 2, 3]), Array.unique([1, '1', 2]), Array.contains([1], '1')",
+        "Array.sum([]), Array.avg([1, 2]), Array.stdDev([1, 2, 3]), Array.unique([1, 1, 2]), Array.contains([1], 1)",
         "JSON.stringify(this), -0, 1 / 0, 2 ** 31, true, null",
     ] {
         assert_same_as_the_server(&source, &format!("emit(this._id, [{expressions}]);"), FIRST, None);

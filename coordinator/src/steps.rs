@@ -67,13 +67,15 @@ pub async fn plan(
 ) -> Result<(Arc<Plan>, Option<Target>)> {
     let plan = match saved {
         Some(plan) => plan,
-        None => Arc::new(connectors.plan(job).await?),
+        None => Arc::new(mongo::again_if_cut(|| connectors.plan(job)).await?),
     };
     let Some(output) = &job.output else { return Ok((plan, None)) };
     let shares_routers = matches!(&job.input, Input::Mongo(input) if input.uri.hosts() == output.uri.hosts());
     let routers = plan.routers.iter().filter(|_| shares_routers).take(SPARE_ROUTERS);
     let spares: Vec<_> = routers.map(|router| router.address.as_str()).collect();
-    let target = Target::open(&connectors.clients, output, author, &plan.source, &spares).await?;
+    let target =
+        mongo::again_if_cut(|| Target::open(&connectors.clients, output, author.clone(), &plan.source, &spares))
+            .await?;
     Ok((plan, Some(target)))
 }
 

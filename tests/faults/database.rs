@@ -26,6 +26,14 @@ fn a_cursor_that_dies_part_way_counts_nothing_twice() {
 }
 
 #[test]
+fn a_connection_that_is_cut_while_planning_is_tried_again() {
+    let db = Db::sharded();
+    let job = reading_as_faulty(&bulky(db.collection("in")));
+    let fault = doc! {"failCommands": ["dbStats"], "appName": "faulty", "closeConnection": true};
+    assert_each_once(&db.failing(&CLUSTER.routers, 2, fault, || job.run()).rows(), 0..1500);
+}
+
+#[test]
 fn a_read_that_always_fails_ends_the_job_with_the_target_intact() {
     let db = Db::sharded();
     let job = reading_as_faulty(&bulky(db.collection("in"))).to(&db.collection("out"), "merge");

@@ -141,3 +141,18 @@ pub async fn retrying<T, F: Future<Output = DbResult<T>>>(mut request: impl FnMu
         }
     }
 }
+
+/// Repeats work that only reads, if a connection is cut under it. A server that cannot be reached is reported at once.
+pub async fn again_if_cut<T, F: Future<Output = Result<T, Failure>>>(
+    mut work: impl FnMut() -> F,
+) -> Result<T, Failure> {
+    let mut backoff = None;
+    loop {
+        match work().await {
+            Err(failure) if failure.kind == FailureKind::Unavailable => {
+                backoff.get_or_insert_with(Backoff::brief).absorb(failure.into()).await?;
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -13,7 +13,7 @@ mod scan;
 
 pub use clients::Clients;
 pub use connection::{Connection, number};
-pub use error::{DbError, DbResult, retrying};
+pub use error::{DbError, DbResult, again_if_cut, retrying};
 pub use output::{Author, Claim, Partial, Published, Recalled, Stager, Target, check_id, recall, stored_values};
 pub(crate) use plan::plan;
 pub use reader::Reader;

@@ -10,7 +10,11 @@ use super::{
     lease::Lease,
     privileges, publish,
 };
-use crate::mongo::{clients::Clients, error::retrying, reader::Reader};
+use crate::mongo::{
+    clients::Clients,
+    error::{again_if_cut, retrying},
+    reader::Reader,
+};
 
 pub enum Recalled {
     /// No earlier run has published, and none can now.
@@ -27,8 +31,12 @@ pub async fn recall(
     claim: &mut Option<Claim>,
 ) -> Result<Recalled> {
     let connection = clients.database(&output.uri).await?;
-    let deployment = connection.deployment().await?;
-    privileges::check(&connection, output).await?;
+    let look = || async {
+        let deployment = connection.deployment().await?;
+        privileges::check(&connection, output).await?;
+        Ok(deployment)
+    };
+    let deployment = again_if_cut(look).await?;
     let claim = claim.insert(Claim::take(&connection, output, author).await?);
 
     // An earlier run confirms its claim once it has the lease, so one that does not have it now never will.
