@@ -27,8 +27,8 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files '*.sh' .ci/run | xargs shellcheck
-	ruff check --no-cache --line-length 120 bench
-	mypy --strict --ignore-missing-imports --cache-dir /dev/null bench/spark.py
+	ruff check --no-cache --line-length 120 bench examples
+	mypy --strict --ignore-missing-imports --cache-dir /dev/null bench/spark.py examples/enron
 	deploy/validate.sh
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.

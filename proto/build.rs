@@ -13,12 +13,13 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = tonic_prost_build::configure()
         .bytes(".shardmill.v1")
+        .btree_map("Receipt.counters")
         .field_attribute("Receipt.state", r#"#[serde(serialize_with = "crate::state_name")]"#)
         .field_attribute("Receipt.published", r#"#[serde(serialize_with = "crate::published_name")]"#);
     for message in PRINTED {
         builder = builder.message_attribute(message, "#[derive(serde::Serialize)]");
     }
-    for field in ["Receipt.waiting", "Receipt.error", "Receipt.error_kind"] {
+    for field in ["Receipt.waiting", "Receipt.error", "Receipt.error_kind", "Receipt.name", "Receipt.status"] {
         builder = builder.field_attribute(field, r#"#[serde(skip_serializing_if = "Option::is_none")]"#);
     }
     Ok(builder.compile_fds(descriptors)?)

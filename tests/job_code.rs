@@ -1,74 +1,8 @@
-//! JavaScript gives what the server's `mapReduce` gives, and native functions run on the workers that have them.
+//! Keys, combining, and native functions on the workers that have them.
 
-use bson::{Binary, DateTime, Decimal128, Timestamp, oid::ObjectId, spec::BinarySubtype};
+use bson::Decimal128;
 
 use crate::support::*;
-
-const FIRST: &str = "function (key, values) { return values[0]; }";
-const ADD: &str = "function (key, values) { return Array.sum(values); }";
-
-/// Runs a job here and on the server, and compares the results' bytes.
-#[track_caller]
-fn assert_same_as_the_server(source: &Collection, map: &str, reduce: &str, finalize: Option<&str>) {
-    let (db, map) = (source.db, format!("function () {{ {map} }}"));
-    let script = format!("var map = {map}, reduce = {reduce}, finalize = {};", finalize.unwrap_or("null"));
-    Job::script(&script).set(SMALL_SPLITS).from(source).to(&db.collection("ours"), "replace").run();
-    db.run(
-        doc! {"mapReduce": source.handle.name(), "map": &map, "reduce": reduce, "finalize": finalize, "out": "theirs"},
-    );
-    let [ours, theirs] = ["ours", "theirs"].map(|name| db.collection(name).rows());
-    assert!(as_bytes(&ours) == as_bytes(&theirs), "{map}\n{ours:?}\n{theirs:?}");
-}
-
-#[test]
-fn values_cross_into_javascript_and_back_as_on_the_server() {
-    let db = Db::standalone();
-    let source = db.collection("in").insert([doc! {
-        "small": 7, "big": (1_i64 << 53) + 1, "price": "0.10".parse::<Decimal128>().unwrap(), "text": "né 😀",
-        "at": DateTime::from_millis(631_238_400_000), "list": [1, 2.5, {"z": 2}], "sub": {"2": 1, "1": -0.0},
-        "stamp": Timestamp { time: 1, increment: 2 }, "blob": Binary { subtype: BinarySubtype::Generic, bytes: b"abc".into() },
-        "uuid": bson::Uuid::from_bytes([7; 16]), "least": Bson::MinKey, "nothing": null,
-    }]);
-    for expressions in [
-        "this, this.sub, this.small, {inner: this.small}, (this.small++, this.added = 1, this)",
-        "this.big, this.big + 1, String(this.big), NumberLong('9007199254740993'), new NumberLong(5), {n: NumberInt(5)}",
-        "this.price, this.price + '', NumberDecimal('1.50'), Array.sum([this.big]), Array.sum([this.big, 1])",
-        "this._id, this._id.str, this._id + '', String(this._id), this._id.getTimestamp(), ObjectId(this._id.str).equals(this._id)",
-        "this._id instanceof ObjectId, this.at instanceof Date, Array.isArray(this.list), this.least === MinKey",
-        "this.at, this.at.getYear(), this.at.getHours(), new Date(2020, 1, 29), ISODate('2020-02-29T12:00:00Z'), ISODate('2020-02-29')",
-        "this.text.length, this.text.toUpperCase(), Object.keys(this), Object.keys(this.sub), this.absent === undefined",
-        "this.stamp.t, String(this.stamp), String(this.blob), this.blob.hex(), this.blob.len, String(this.uuid), HexData(0, '6162')",
-        "Array.sum([]), Array.avg([1, 2]), Array.stdDev([1, 2, 3]), Array.unique([1, 1, 2]), Array.contains([1], 1)",
-        "JSON.stringify(this), -0, 1 / 0, 2 ** 31, true, null",
-    ] {
-        assert_same_as_the_server(&source, &format!("emit(this._id, [{expressions}]);"), FIRST, None);
-    }
-}
-
-#[test]
-fn jobs_give_the_servers_results() {
-    let db = Db::standalone();
-    let owners = [(); 5].map(|()| ObjectId::new());
-    let documents = (0..5000).map(|n| doc! {"owner": owners[n % 5], "at": DateTime::from_millis(n as i64 * 3_600_000), "z": (n == 4999).then_some(7)});
-    let source = db.collection("in").fill(documents);
-    let least = "function (key, parts) { return {least: Math.min(...parts.map(p => p.least)), count: Array.sum(parts.map(p => p.count))}; }";
-    let in_place = "function (key, parts) { for (var i = 1; i < parts.length; i++) parts[0].count += parts[i].count; return parts[0]; }";
-    for (map, reduce, finalize) in [
-        ("emit(this.owner, 1);", ADD, None),
-        (
-            "emit(new Date(this.at.getFullYear(), this.at.getMonth()), this.n);",
-            ADD,
-            Some("function (key, n) { return {month: key, n}; }"),
-        ),
-        ("emit({low: this.n % 7, odd: this.n % 2 == 1}, {least: this.n, count: 1});", least, None),
-        ("emit(this.n % 3, {count: NumberInt(1)});", in_place, None),
-        ("if (this.z) emit(this.absent, this.z);", ADD, None),
-        ("if (this.n == 0) emit('one', 10);", "function () { return 20; }", None),
-        ("emit(this.n % 2, this.n);", "function (key, values) { return Array.avg(values); }", None),
-    ] {
-        assert_same_as_the_server(&source, map, reduce, finalize);
-    }
-}
 
 #[test]
 fn equal_numbers_are_one_key() {

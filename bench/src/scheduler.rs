@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use shardmill_common::{
@@ -11,7 +11,7 @@ use shardmill_common::{
     host::Host,
     ids::{JobId, WorkerId},
     job::Job,
-    plan::{FileSource, Location, Place, Plan, Route, Source, Split},
+    plan::{Location, Place, Plan, Route, Source, Split},
     protocol::{Outcome, Registration, Summary, ToCoordinator, ToWorker, Work},
     settings::Settings,
 };
@@ -82,6 +82,7 @@ fn host(number: usize) -> Host {
 /// A shard on every worker's host, with splits so large that each is a task.
 fn plan() -> Plan {
     let location = |number| Location {
+        input: 0,
         shard: Some(format!("shard{number}")),
         places: vec![Place {
             host: host(number),
@@ -93,7 +94,8 @@ fn plan() -> Plan {
     let split = |number| Split { location: number % WORKERS, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
     Plan {
         sweeps: Vec::new(),
-        source: Source::File(FileSource { path: "unread".into(), bytes: 0, modified: SystemTime::UNIX_EPOCH }),
+        sources: vec![Source::Files],
+        inherited: Default::default(),
         splits: (0..SPLITS).map(split).collect(),
         locations: (0..WORKERS).map(location).collect(),
         routers: Vec::new(),
@@ -113,6 +115,7 @@ fn registration(number: usize) -> Registration {
         memory_bytes: 0,
         mappers: vec!["map".into()],
         reducers: vec!["reduce".into()],
-        reads_files: false,
+        reaches_files: false,
+        runs_programs: false,
     }
 }

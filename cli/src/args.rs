@@ -6,6 +6,7 @@ use clap::{Args, Parser};
 use shardmill_common::{
     process,
     rpc::{ClientArgs, ServerArgs},
+    settings::keys,
 };
 use shardmill_worker::Resources;
 
@@ -17,6 +18,14 @@ pub enum Command {
     Run(JobArgs),
     /// Show how a job would be split and placed, without running it
     Explain(JobArgs),
+    /// Run a job on a sample both here and with the server's mapReduce, and compare. Nothing is written
+    Verify {
+        #[command(flatten)]
+        job: JobArgs,
+        /// How many documents to run it on
+        #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=50_000))]
+        sample: u64,
+    },
     /// Accept jobs, and assign their tasks to workers
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
@@ -55,18 +64,18 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// JavaScript that defines map, reduce and finalize (.js), or settings (.toml). With no code, documents are copied
+    /// JavaScript (.js), a mapReduce command (.json), or settings (.toml, .xml). With no code, documents are copied
     pub job: Option<PathBuf>,
-    /// A TOML file of settings, also written -conf. Later files override earlier ones, and JOB overrides them all
+    /// A TOML or Hadoop XML file of settings, also written -conf. Later files override earlier ones, and JOB overrides them all
     #[arg(long, value_name = "FILE")]
     pub conf: Vec<PathBuf>,
     /// One setting, which overrides those of files
     #[arg(short = 'D', value_name = "KEY=VALUE")]
     pub define: Vec<String>,
-    /// mongodb://host/database.collection, or a JSON-lines file
+    /// mongodb://host/database.collection, or a file, folder or quoted glob. It may be repeated
     #[arg(long, value_name = "URI")]
-    pub input: Option<String>,
-    /// mongodb://host/database.collection [default: standard output]
+    pub input: Vec<String>,
+    /// mongodb://host/database.collection, or a folder to create [default: standard output]
     #[arg(long, value_name = "URI", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub output: Option<String>,
     /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its receipt
@@ -78,10 +87,39 @@ pub struct JobArgs {
     /// The coordinator to submit to. Without one, the job runs in this process
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     pub coordinator: Vec<String>,
+    #[command(flatten, next_help_heading = "Streaming (one dash will do, as in Hadoop)")]
+    pub streaming: StreamingArgs,
     #[command(flatten, next_help_heading = "Without a coordinator")]
     pub resources: Resources,
     #[command(flatten)]
     pub tls: ClientArgs,
+}
+
+#[derive(Args)]
+pub struct StreamingArgs {
+    /// A program that reads the input's documents, and writes documents whose _id is their key
+    #[arg(long, value_name = "COMMAND")]
+    pub mapper: Option<String>,
+    /// A program that reduces each map task's output before the shuffle
+    #[arg(long, value_name = "COMMAND")]
+    pub combiner: Option<String>,
+    /// A program that reads those documents in order of _id, and writes the results
+    #[arg(long, value_name = "COMMAND")]
+    pub reducer: Option<String>,
+    /// A file or folder to put in the programs' working folder
+    #[arg(long, value_name = "PATH")]
+    pub file: Vec<PathBuf>,
+    #[arg(long, hide = true, value_delimiter = ',')]
+    pub files: Vec<PathBuf>,
+    /// A variable for the programs
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub cmdenv: Vec<String>,
+    /// What the pipes carry: bson, json (a document on each line) or mongoUpdate [default: bson]
+    #[arg(long, value_name = "FORMAT")]
+    pub io: Option<String>,
+    /// Hadoop's -input, which is a dummy beside a mongo.input.uri
+    #[arg(long, hide = true)]
+    pub input_path: Vec<String>,
 }
 
 #[derive(Args)]
@@ -91,7 +129,7 @@ pub struct CoordinatorArgs {
     /// mongodb://host/database, where jobs outlive this process. Of coordinators that share one, all but one stand by
     #[arg(long, value_name = "URI")]
     pub state: Option<String>,
-    /// The folder under which jobs may read files
+    /// The folder under which jobs may read and write files
     #[arg(long, value_name = "DIR")]
     pub file_root: Option<PathBuf>,
     #[command(flatten)]
@@ -110,11 +148,35 @@ pub struct Query {
     pub tls: ClientArgs,
 }
 
-/// Hadoop spells `-conf` with one dash, which clap would read as four short flags.
 pub fn parse() -> Command {
-    let mut is_ours = true;
-    process::parse_arguments(std::env::args_os().map(|word| {
-        is_ours &= word != "--";
-        if is_ours && word == "-conf" { "--conf".into() } else { word }
-    }))
+    process::parse_arguments(respell(std::env::args_os()))
+}
+
+/// Hadoop spells its flags with one dash, which clap would read as several short ones.
+fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut respelt = Vec::new();
+    while let Some(word) = words.next() {
+        let mut define = |key: &str| {
+            let value = words.next().unwrap_or_default();
+            OsString::from_iter([format!("-D{key}=").into(), value])
+        };
+        respelt.push(match word.to_str().unwrap_or_default() {
+            "--" => return respelt.into_iter().chain([word]).chain(words).collect(),
+            flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files" | "-cmdenv" | "-io") => {
+                format!("-{flag}").into()
+            }
+            "-inputURI" => "--input".into(),
+            "-outputURI" => "--output".into(),
+            "-input" => "--input-path".into(),
+            "-jobconf" => "-D".into(),
+            "-verbose" => format!("-D{}=true", keys::VERBOSE.name).into(),
+            "-output" => define(keys::OUTPUT_DIR.name),
+            "-inputformat" => define(keys::INPUT_FORMAT.name),
+            "-outputformat" => define(keys::OUTPUT_FORMAT.name),
+            "-numReduceTasks" => define(keys::REDUCERS.name),
+            "-libjars" => define("mapreduce.job.libjars"),
+            _ => word,
+        });
+    }
+    respelt
 }

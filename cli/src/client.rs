@@ -106,6 +106,7 @@ impl Client {
             advertise: None,
             host: None,
             resources,
+            allow_exec: true,
             files: FileAccess::Any,
             trust: trust.clone(),
             functions: Functions::builtin(),
@@ -134,6 +135,10 @@ impl Client {
             trust,
             embedded: Some(Embedded { _coordinator: coordinator, worker, stop_worker }),
         })
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        self.embedded.is_some()
     }
 
     /// Stops an embedded worker, which deletes its folder.

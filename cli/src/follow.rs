@@ -3,11 +3,11 @@
 use std::{pin::pin, time::Duration};
 
 use shardmill_common::{Failure, FailureKind, Result, process::Interrupts, rpc::Channel};
-use shardmill_proto::{JobRequest, Receipt, SubmitResponse, jobs_client::JobsClient};
+use shardmill_proto::{JobRequest, LogsRequest, Receipt, SubmitResponse, jobs_client::JobsClient};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::{client::Client, progress::Progress};
+use crate::{client::Client, progress::Progress, report};
 
 /// How long to look for the next leader, where the job is in a store.
 const DURABLE_PATIENCE: Duration = Duration::from_secs(10 * 60);
@@ -19,10 +19,11 @@ pub async fn follow(
     client: &mut Client,
     job: SubmitResponse,
     receipt: &mut Receipt,
+    progress: Progress,
     interrupts: &mut Interrupts,
 ) -> Result<()> {
     let cancel = CancellationToken::new();
-    let mut watching = pin!(watch(client, job, receipt, &cancel));
+    let mut watching = pin!(watch(client, job, receipt, progress, &cancel));
     loop {
         tokio::select! {
             watched = &mut watching => return watched,
@@ -38,9 +39,10 @@ async fn watch(
     client: &mut Client,
     job: SubmitResponse,
     receipt: &mut Receipt,
+    mut progress: Progress,
     cancel: &CancellationToken,
 ) -> Result<()> {
-    let (request, mut progress) = (JobRequest { job_id: job.job_id }, Progress::new());
+    let request = JobRequest { job_id: job.job_id };
     let (patience, advice) = match job.durable {
         true => {
             (DURABLE_PATIENCE, "the job goes on once a coordinator with the same --state runs: see `shardmill status`")
@@ -69,10 +71,18 @@ async fn watch_at(
 ) -> Result<(), Status> {
     let (mut receipts, mut has_cancelled) = (jobs.watch(request.clone()).await?.into_inner(), false);
     while !receipt.state().has_ended() {
+        let mut seen = progress.lines_seen;
         tokio::select! {
             next = receipts.message() => {
                 *receipt = next?.ok_or_else(|| Status::unavailable("it hung up"))?;
                 progress.show(receipt);
+                while progress.shows_log && seen < receipt.printed_lines {
+                    let log = jobs.logs(LogsRequest { job_id: request.job_id.clone(), from: seen }).await?.into_inner();
+                    log.lines.iter().for_each(|line| progress.say(&report::harmless(line)));
+                    seen = if log.lines.is_empty() { receipt.printed_lines } else { log.next };
+                }
+                // Another coordinator counts from 0.
+                progress.lines_seen = if receipt.printed_lines == 0 { 0 } else { seen };
             }
             () = cancel.cancelled(), if !has_cancelled => {
                 has_cancelled = true;

@@ -8,6 +8,7 @@ mod progress;
 mod report;
 mod run;
 mod sandbox;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -26,7 +27,7 @@ use shardmill_worker::Functions;
 fn main() -> ExitCode {
     let command = args::parse();
     let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
-    process::main(if is_server { "info" } else { "error,print=info" }, execute(command))
+    process::main(if is_server { "info" } else { "error" }, execute(command))
 }
 
 async fn execute(command: Command) -> Result<ExitCode> {
@@ -34,6 +35,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         async |query: &Query| Client::remote(&query.coordinator, &query.tls.trust()?).await.map(|client| client.jobs);
     match command {
         Command::Run(args) => return run::run(args).await,
+        Command::Verify { job, sample } => return verify::run(job, sample).await,
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
         Command::Sandbox { command } => return sandbox::run(&command).await,
         Command::Explain(args) => run::explain(args).await?,

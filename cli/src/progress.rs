@@ -13,16 +13,23 @@ pub struct Progress {
     bars: Vec<ProgressBar>,
     /// What the job is waiting for and, until that has been said, since when.
     waiting: Option<(String, Option<Instant>)>,
+    is_verbose: bool,
+    /// Whether to show what job code prints, and how much of that has been.
+    pub shows_log: bool,
+    pub lines_seen: u64,
 }
 
 impl Progress {
-    pub fn new() -> Self {
-        Self { area: MultiProgress::new(), bars: Vec::new(), waiting: None }
+    pub fn new(is_verbose: bool, shows_log: bool) -> Self {
+        Self { area: MultiProgress::new(), bars: Vec::new(), waiting: None, is_verbose, shows_log, lines_seen: 0 }
     }
 
     pub fn show(&mut self, receipt: &Receipt) {
         for (index, Phase { name, seconds, done, total }) in receipt.phases.iter().enumerate() {
             if index == self.bars.len() {
+                if self.is_verbose {
+                    self.say(&format!("job {}: {name}", receipt.job_id));
+                }
                 let style = ProgressStyle::with_template("{prefix:>8} [{bar:30.cyan}] {msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
                 self.bars.push(

@@ -24,7 +24,7 @@ pub fn print_line(line: &str) {
 pub fn receipt(receipt: &Receipt) -> String {
     let mut lines = Vec::new();
     if !receipt.job_id.is_empty() {
-        lines.push(format!("job {} {}, {:.2} s", receipt.job_id, receipt.state().word(), receipt.seconds));
+        lines.push(format!("job {} {}, {:.2} s", called(receipt), receipt.state().word(), receipt.seconds));
     }
     let mut rows = Vec::new();
     let mut row = |label: &str, text: String| rows.push(vec![format!("  {label}"), text]);
@@ -45,6 +45,8 @@ pub fn receipt(receipt: &Receipt) -> String {
     if receipt.speculative > 0 {
         row("backups", format!("of {}", count(receipt.speculative, "slow task")));
     }
+    receipt.counters.iter().for_each(|(name, total)| row("counter", format!("{name} {total}")));
+    receipt.status.iter().for_each(|status| row("status", status.clone()));
     receipt.skipped.iter().for_each(|skipped| row("skipped", skipped.error.clone()));
     if let Some(output) = receipt.output.as_ref().filter(|_| receipt.state().has_ended()) {
         row(
@@ -60,7 +62,16 @@ pub fn receipt(receipt: &Receipt) -> String {
     lines.extend(table(rows));
     lines.extend(receipt.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(receipt.error.iter().map(|error| format!("error: {error}")));
-    lines.join("\n")
+    harmless(&lines.join("\n"))
+}
+
+fn called(job: &Receipt) -> String {
+    job.name.as_ref().map_or_else(|| job.job_id.clone(), |name| format!("{} ({name})", job.job_id))
+}
+
+/// Text from job code or its data, without the characters that would give orders to a terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), "\u{fffd}")
 }
 
 pub fn explanation(plan: &Explanation) -> String {
@@ -93,7 +104,7 @@ pub fn explanation(plan: &Explanation) -> String {
 pub fn jobs(jobs: &[Receipt]) -> String {
     let row = |job: &Receipt| {
         let [read, written] = [job.input_documents, job.output_documents].map(|count| HumanCount(count).to_string());
-        vec![job.job_id.clone(), job.state().word(), read, written, format!("{:.1}", job.seconds), job.input.clone()]
+        vec![called(job), job.state().word(), read, written, format!("{:.1}", job.seconds), job.input.clone()]
     };
     table([header("JOB STATE IN OUT SECONDS INPUT")].into_iter().chain(jobs.iter().map(row)).collect()).join("\n")
 }

@@ -1,29 +1,29 @@
 //! `run` and `explain`.
 
-use std::{collections::HashMap, io::ErrorKind, process::ExitCode};
+use std::{io::ErrorKind, process::ExitCode};
 
 use shardmill_common::{
     Failure, Result,
     job::{Code, Job},
     process::{self, Interrupts},
     rpc::Channel,
-    settings::keys,
+    settings::{Settings, keys, values},
 };
 use shardmill_proto::{
-    ExplainRequest, Receipt, ResultsRequest, SubmitRequest,
+    ExplainRequest, JobRequest, Receipt, ResultsRequest, SubmitRequest, SubmitResponse,
     jobs_client::JobsClient,
     receipt::{Published, State},
 };
 use shardmill_worker::Resources;
 use tokio::io::AsyncWriteExt;
 
-use crate::{args::JobArgs, client::Client, follow::follow, job_file, report};
+use crate::{args::JobArgs, client::Client, follow::follow, job_file, progress::Progress, report};
 
 /// Checks all that can be checked here, and finds the coordinator.
-async fn prepare(args: &JobArgs) -> Result<(Client, HashMap<String, String>)> {
+pub async fn prepare(args: &JobArgs) -> Result<(Client, Settings, Job)> {
     let settings = job_file::settings(args)?;
     let job = Job::parse(&settings)?;
-    if let Code::JavaScript { name, source } = &job.code {
+    if let Code::JavaScript { name, source, .. } = &job.code {
         shardmill_worker::check_syntax(name, source)?;
     }
     let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
@@ -37,12 +37,12 @@ async fn prepare(args: &JobArgs) -> Result<(Client, HashMap<String, String>)> {
              (by --coordinator or SHARDMILL_COORDINATOR); give them to its workers instead",
         ));
     };
-    Ok((client, settings.into_pairs().collect()))
+    Ok((client, settings, job))
 }
 
 pub async fn explain(args: JobArgs) -> Result<()> {
-    let (mut client, settings) = prepare(&args).await?;
-    let explained = client.jobs.explain(ExplainRequest { settings }).await;
+    let (mut client, settings, _) = prepare(&args).await?;
+    let explained = client.jobs.explain(ExplainRequest { settings: settings.into_pairs().collect() }).await;
     client.close().await;
     report::print(args.json, &explained?.into_inner(), report::explanation);
     Ok(())
@@ -51,8 +51,8 @@ pub async fn explain(args: JobArgs) -> Result<()> {
 pub async fn run(args: JobArgs) -> Result<ExitCode> {
     let mut receipt = Receipt::default();
     let attempt = async {
-        let (mut client, settings) = prepare(&args).await?;
-        let followed = submit(&mut client, settings, &mut receipt).await;
+        let (mut client, settings, job) = prepare(&args).await?;
+        let followed = submit_and_print(&mut client, settings, &job, &mut receipt).await;
         client.close().await;
         followed
     };
@@ -68,19 +68,31 @@ pub async fn run(args: JobArgs) -> Result<ExitCode> {
         report::print_json(&receipt);
     }
     Ok(match receipt.state() {
-        State::Succeeded => ExitCode::SUCCESS,
-        _ => process::exit_code(receipt.error_kind()),
+        State::Succeeded | State::Queued | State::Running => ExitCode::SUCCESS,
+        State::Failed | State::Cancelled => process::exit_code(receipt.error_kind()),
     })
 }
 
+pub async fn submit(client: &mut Client, settings: Settings) -> Result<SubmitResponse> {
+    let request = SubmitRequest { settings: settings.into_pairs().collect(), id: String::new() };
+    Ok(client.jobs.submit(request).await?.into_inner())
+}
+
 /// Submits a job and keeps `receipt` up to date until it ends. Then prints its results, if they come here.
-async fn submit(client: &mut Client, settings: HashMap<String, String>, receipt: &mut Receipt) -> Result<()> {
-    let mut interrupts = Interrupts::catch()?;
-    // Others may be waiting for the results of a job that has a name.
-    let release = !settings.contains_key(keys::ID.name);
-    let job = client.jobs.submit(SubmitRequest { settings, id: String::new() }).await?.into_inner();
-    receipt.job_id.clone_from(&job.job_id);
-    if let Err(failure) = follow(client, job, receipt, &mut interrupts).await {
+async fn submit_and_print(client: &mut Client, settings: Settings, job: &Job, receipt: &mut Receipt) -> Result<()> {
+    let [is_background, is_verbose] = [keys::BACKGROUND, keys::VERBOSE].map(|key| settings.get(&key, values::boolean));
+    let (is_background, is_verbose, mut interrupts) = (is_background?, is_verbose?, Interrupts::catch()?);
+    let submitted = submit(client, settings).await?;
+    receipt.job_id.clone_from(&submitted.job_id);
+    if is_background && client.is_embedded() {
+        eprintln!("warning: mongo.job.background needs a --coordinator, so the job runs in the foreground");
+    } else if is_background {
+        *receipt = client.jobs.get(JobRequest { job_id: submitted.job_id }).await?.into_inner();
+        return Ok(());
+    }
+    // A program's standard error is a log, where `print` is meant to be seen.
+    let progress = Progress::new(is_verbose, is_verbose || job.code.programs().is_none());
+    if let Err(failure) = follow(client, submitted, receipt, progress, &mut interrupts).await {
         receipt.waiting = None;
         if receipt.output.is_some() && receipt.phases.last().is_some_and(|phase| phase.name == "publish") {
             receipt.set_published(Published::Partial);
@@ -92,8 +104,9 @@ async fn submit(client: &mut Client, settings: HashMap<String, String>, receipt:
     if receipt.state() != State::Succeeded || receipt.output.is_some() {
         return Ok(());
     }
+    // Others may be waiting for the results of a job that has a name.
     tokio::select! {
-        printed = print_results(&mut client.jobs, receipt.job_id.clone(), release) => printed,
+        printed = print_results(&mut client.jobs, receipt.job_id.clone(), job.name.is_none()) => printed,
         _ = interrupts.next() => Err(Failure::unavailable("interrupted while printing the results")),
     }
 }

@@ -32,7 +32,7 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
     );
     let servers = Servers::new(launcher);
     let cluster = servers.sharded(&[vec![Member::on(0)], vec![Member::on(1)]]).await?;
-    eprintln!("Loading demo.lines and demo.yields, half on each shard");
+    eprintln!("Loading demo.lines and demo.yields, half on each shard, and the data of the other examples");
     sample::load(&servers, &cluster).await?;
 
     eprintln!("Starting a coordinator, and a worker on {}", cluster.hosts().join(" and on "));

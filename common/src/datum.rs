@@ -18,7 +18,7 @@ use crate::{Failure, Result, json};
 pub struct Datum<'a>(&'a [u8]);
 
 /// The size of a datum whose payload is empty.
-const FRAME_BYTES: usize = 7;
+pub const FRAME_BYTES: usize = 7;
 
 impl<'a> Datum<'a> {
     /// Takes the first datum off `bytes`.
@@ -174,6 +174,42 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>>
         bytes = rest;
         Some(RawDocument::from_bytes(document).map_err(Failure::from))
     })
+}
+
+/// Checks the whole of a document that came from a file or a program. Like the server, it lets bad UTF-8 pass.
+pub fn checked(bytes: &[u8]) -> Result<&RawDocument, String> {
+    /// What the server accepts. Code that follows recurses.
+    const MAX_DEPTH: usize = 200;
+    fn check(document: &RawDocument, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+        }
+        document.iter_elements().try_for_each(|element| {
+            let element = element.map_err(|error| error.to_string())?;
+            let inner = match element.value() {
+                Ok(RawBsonRef::Document(inner)) => inner,
+                Ok(RawBsonRef::JavaScriptCodeWithScope(code)) => code.scope,
+                Ok(RawBsonRef::Array(array)) => {
+                    RawDocument::from_bytes(array.as_bytes()).map_err(|it| it.to_string())?
+                }
+                Ok(_) => return Ok(()),
+                Err(_) => return element.value_utf8_lossy().map(drop).map_err(|error| error.to_string()),
+            };
+            check(inner, depth + 1)
+        })
+    }
+    let document = RawDocument::from_bytes(bytes).map_err(|error| error.to_string())?;
+    check(document, 0).map(|()| document)
+}
+
+/// The length of the document that starts with these bytes, if one can.
+pub fn document_length(start: [u8; 4]) -> Result<usize, String> {
+    /// The server itself exceeds its limit by this much, as in the oplog.
+    const SLACK: usize = 16 * 1024;
+    match u32::from_le_bytes(start) as usize {
+        length if (5..=crate::MAX_DOCUMENT_BYTES + SLACK).contains(&length) => Ok(length),
+        _ => Err(format!("no BSON document starts with \"{}\"", start.escape_ascii())),
+    }
 }
 
 #[cfg(test)]

@@ -21,6 +21,8 @@ pub enum FailureKind {
     Settings,
     /// Job code threw or panicked. It would do so again, so the job fails.
     JobCode,
+    /// A streaming program crashed, hung or wrote garbage. Its host may be to blame, so the attempt is retried.
+    Program,
     /// The input is malformed or gone, or the target cannot take a result. The job fails.
     Data,
     /// The database said no, for a reason that waiting does not mend. The job fails.
@@ -99,7 +101,7 @@ impl FailureKind {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Settings => "settings",
-            Self::JobCode | Self::NotCombinable => "job_code",
+            Self::JobCode | Self::Program | Self::NotCombinable => "job_code",
             Self::Data => "data",
             Self::Refused => "refused",
             Self::Unavailable | Self::Unreachable | Self::Disk | Self::Displaced => "unavailable",

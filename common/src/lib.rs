@@ -14,6 +14,7 @@ pub mod rpc;
 pub mod script;
 pub mod settings;
 pub mod text;
+pub mod update;
 pub mod uri;
 
 pub use failure::{Failure, FailureKind, Result};

@@ -1,25 +1,28 @@
 //! How an input is cut into splits, and where each can be read locally.
 
-use std::{path::PathBuf, time::SystemTime};
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use bson::{Binary, Bson, Document, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::host::Host;
+use crate::{host::Host, job::Format};
 
 /// Beyond this, splits grow past `mongo.input.split_size` so that a plan stays small.
 pub const MAX_SPLITS: u64 = 1_000_000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
-    pub source: Source,
+    /// One for each input.
+    pub sources: Vec<Source>,
+    #[serde(default)]
+    pub inherited: Arc<Inherited>,
     /// Together they hold every document of the input once.
     pub splits: Vec<Split>,
     /// None, or one for each location: the same documents as its splits, for one task to read in stored order.
     #[serde(default)]
     pub sweeps: Vec<Split>,
     pub locations: Vec<Location>,
-    /// Every mongos that was found to answer.
+    /// Every mongos of the first collection read that was found to answer.
     pub routers: Vec<Router>,
     /// An estimate, for progress bars. 0 if there is none.
     pub documents: u64,
@@ -28,16 +31,51 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
+impl Plan {
+    /// Adds the plan of the job's next input.
+    pub fn append(&mut self, mut next: Self) {
+        next.locations.iter_mut().for_each(|location| location.input = self.sources.len());
+        next.splits.iter_mut().chain(&mut next.sweeps).for_each(|split| split.location += self.locations.len());
+        if !self.sources.iter().any(|source| matches!(source, Source::Mongo(_))) {
+            self.routers = next.routers;
+        }
+        if !self.method.contains(&next.method) {
+            self.method += &format!("{}{}", if self.method.is_empty() { "" } else { ", and " }, next.method);
+        }
+        self.sources.extend(next.sources);
+        self.splits.extend(next.splits);
+        self.sweeps.extend(next.sweeps);
+        self.locations.extend(next.locations);
+        self.documents += next.documents;
+        self.warnings.extend(next.warnings);
+        if self.sources.len() > 1 && self.sweeps.len() < self.locations.len() {
+            self.sweeps.clear();
+        }
+    }
+}
+
+/// What job code takes from the database that it reads, as it stood at planning.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Inherited {
+    /// How keys compare text.
+    pub collation: Option<Document>,
+    /// The values in `system.js`, by name.
+    pub stored: Document,
+}
+
 /// What every reader needs to know about the input as it was planned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Source {
-    File(FileSource),
+    /// Files, on disk or in GridFS, which their splits describe.
+    Files,
     Mongo(Box<MongoSource>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileSource {
+pub struct DataFile {
     pub path: PathBuf,
+    pub format: Format,
+    pub is_gzipped: bool,
     pub bytes: u64,
     pub modified: SystemTime,
 }
@@ -51,8 +89,9 @@ pub struct MongoSource {
     pub names_uuid: bool,
     /// The index that [`Part::Range`]s lie along.
     pub hint: Option<Bson>,
-    /// The collation to read with, where the collection's own does not fit that index.
+    /// The collation to read with, if not the collection's own.
     pub collation: Option<Document>,
+    pub own_collation: Option<Document>,
     pub batch_documents: u32,
     /// The signed `$clusterTime` that follows every write made before the job. A standalone has none.
     pub cluster_time: Option<Document>,
@@ -82,6 +121,17 @@ pub struct Split {
     pub chunks: Vec<Chunk>,
 }
 
+impl Split {
+    /// A split of the first location that follows no chunks.
+    pub fn of(part: Part, bytes: u64) -> Self {
+        Self { location: 0, bytes, parts: vec![part], chunks: Vec::new() }
+    }
+
+    pub fn shard(&self) -> Option<&str> {
+        self.chunks.first().map(|chunk| chunk.shard.as_str())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     pub bounds: Bounds,
@@ -91,8 +141,10 @@ pub struct Chunk {
 /// What one cursor reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Part {
-    /// Whole lines of a file.
-    Lines { start: u64, end: u64 },
+    /// Whole records of a file.
+    File { file: DataFile, start: u64, end: u64 },
+    /// The records of a GridFS file, `length` bytes long, that begin in a range of its bytes.
+    GridFile { id: Bson, length: u64, start: u64, end: u64 },
     /// A stretch of an index. The guard is true for all of it, and only spares other shards the query.
     Range { bounds: Bounds, guard: Document },
     /// The documents that match a filter.
@@ -111,6 +163,9 @@ pub struct Bounds {
 /// Where some splits are stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Location {
+    /// An index into [`Plan::sources`], and into the job's inputs.
+    #[serde(default)]
+    pub input: usize,
     pub shard: Option<String>,
     /// The hosts on which they can be read without crossing the network.
     pub places: Vec<Place>,
@@ -123,7 +178,7 @@ pub struct Location {
 impl Location {
     /// A location that no host is local to, and why.
     pub fn nowhere(obstacle: impl Into<String>) -> Self {
-        Self { shard: None, places: Vec::new(), obstacle: Some(obstacle.into()), remote: Route::Uri }
+        Self { input: 0, shard: None, places: Vec::new(), obstacle: Some(obstacle.into()), remote: Route::Uri }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the coordinator and a worker say to each other on the worker's stream.
 
-use std::{iter::Sum, ops::Add, sync::Arc};
+use std::{iter::Sum, ops::Add, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use shardmill_proto::Frame;
@@ -10,11 +10,11 @@ use crate::{
     host::Host,
     ids::{AttemptId, JobId},
     job::{Code, Combine, Job},
-    plan::{Route, Source, Split, Staging},
+    plan::{Inherited, Route, Source, Split, Staging},
 };
 
 /// Raise this whenever a message here, or the format of shuffle files, changes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
@@ -23,10 +23,22 @@ pub enum ToCoordinator {
     /// Sent at least once a second, however busy the worker is.
     Heartbeat(Vec<(AttemptId, Pace)>),
     Finished(AttemptId, Result<Outcome>),
+    /// What job code has said since the last such message. It comes before the attempt's `Finished`.
+    Said(JobId, Remarks),
     /// The job's attempts have stopped and its files are gone.
     Released(JobId),
     /// The worker is about to stop, and wants no new tasks.
     Draining,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Remarks {
+    /// From `print`, or a program's standard error.
+    pub lines: Vec<String>,
+    /// Lines that came too fast to be kept.
+    pub dropped: u64,
+    /// The latest that a program has set.
+    pub status: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,7 +63,8 @@ pub struct Registration {
     pub memory_bytes: u64,
     pub mappers: Vec<String>,
     pub reducers: Vec<String>,
-    pub reads_files: bool,
+    pub reaches_files: bool,
+    pub runs_programs: bool,
 }
 
 impl Registration {
@@ -71,8 +84,10 @@ impl Registration {
                 return lacking;
             }
         }
-        let needs_files = matches!(job.input, crate::job::Input::File(_));
-        (needs_files && !self.reads_files).then(|| "a --file-root".into())
+        if job.code.programs().is_some() && !self.runs_programs {
+            return Some("--allow-exec".into());
+        }
+        (job.uses_files() && !self.reaches_files).then(|| "a --file-root".into())
     }
 }
 
@@ -89,6 +104,7 @@ pub struct KeptMap {
 pub struct Assignment {
     pub attempt: AttemptId,
     pub job: Arc<Job>,
+    pub inherited: Arc<Inherited>,
     pub work: Work,
 }
 
@@ -97,11 +113,19 @@ pub enum Work {
     /// Loads the script and reports which functions it defines, since the coordinator runs no job code.
     Inspect,
     /// Reads and maps splits.
-    Map { source: Source, splits: Vec<Split>, terms: MapTerms },
+    Map { input: usize, source: Source, splits: Vec<Split>, terms: MapTerms },
     /// Reduces one partition of the map outputs to a sealed part of the result.
     Reduce { partition: u32, inputs: Vec<PeerOutputs>, combine: Combine, router: Option<String> },
-    /// Copies a sealed file to staging or, with none, to the coordinator. It takes no slot.
-    Stage { sealed: AttemptId, staging: Option<Staging>, router: Option<String>, is_replay: bool },
+    /// Copies a sealed file to where results wait until all are there. It takes no slot.
+    Stage { sealed: AttemptId, depot: Depot, router: Option<String>, is_replay: bool },
+}
+
+/// Where results are staged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Depot {
+    Coordinator,
+    Collection(Staging),
+    Folder(PathBuf),
 }
 
 /// How one attempt at a map reads and writes.
@@ -154,6 +178,8 @@ pub struct Summary {
     /// A chunk that it read may have left its shard, so the read was not certainly local.
     pub chunks_moved: bool,
     pub skipped: Vec<Skipped>,
+    /// What its programs counted, as `group.name` and amount.
+    pub counters: Vec<(String, i64)>,
 }
 
 /// A document that map failed on.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 /// `mongodb://[user:password@]hosts/database.collection[?options]`.
@@ -91,6 +91,28 @@ impl MongoUri {
         }
         let spares = spares.filter(|spare| self.hosts.split(',').all(|host| host != *spare));
         Self { hosts: spares.fold(self.hosts.clone(), |hosts, spare| format!("{hosts},{spare}")), ..self.clone() }
+    }
+
+    /// Another collection on the same hosts. The login is still checked against the first database.
+    pub fn moved_to(&self, database: &str, collection: &str) -> Self {
+        let mut moved = Self { database: database.into(), collection: collection.into(), ..self.clone() };
+        let says_how = self.options.as_ref().map(|all| all.to_lowercase());
+        let says_how = says_how.is_some_and(|all| all.contains("authsource=") || all.contains("authmechanism="));
+        if self.login.is_some() && !says_how && database != self.database {
+            let source = format!("authSource={}", if self.database.is_empty() { "admin" } else { &self.database });
+            moved.options = Some(self.options.iter().cloned().chain([source]).collect::<Vec<_>>().join("&"));
+        }
+        moved
+    }
+
+    /// The URI with these options added, secrets included.
+    pub fn to_text(&self, options: &[String]) -> String {
+        let login = self.login.as_ref().map(|login| format!("{login}@")).unwrap_or_default();
+        let options: Vec<_> = self.options.iter().chain(options).map(String::as_str).collect();
+        let (mark, options) = (if options.is_empty() { "" } else { "?" }, options.join("&"));
+        let [database, collection] =
+            [&self.database, &self.collection].map(|name| utf8_percent_encode(name, NON_ALPHANUMERIC));
+        format!("{}://{login}{}/{database}.{collection}{mark}{options}", self.scheme, self.hosts)
     }
 
     pub fn namespace(&self) -> String {

@@ -4,14 +4,16 @@ mod batch;
 mod file;
 pub mod mongo;
 
-use std::path::Path;
+use std::sync::Arc;
 
 pub use batch::Batch;
-pub use file::FileAccess;
+use bson::Document;
+pub use file::{FileAccess, Folder, write_part};
 use shardmill_common::{
     Failure, Result,
-    job::{Input, Job},
-    plan::{Plan, Route, Source, Split},
+    job::{Code, Input, Job},
+    key::Collation,
+    plan::{Inherited, Plan, Route, Source, Split},
 };
 use tokio::sync::mpsc;
 
@@ -30,15 +32,28 @@ pub struct Scanned {
 }
 
 impl Connectors {
-    /// Cuts a job's input into splits.
+    /// Cuts a job's inputs into splits.
     pub async fn plan(&self, job: &Job) -> Result<Plan> {
-        match &job.input {
-            Input::Mongo(input) => mongo::plan(&self.clients, input, job.split_bytes).await,
-            Input::File(path) => {
-                let (path, split_bytes) = (self.files.resolve(path)?, job.split_bytes);
-                blocking(move || file::plan(&path, split_bytes)).await
+        let mut plan = Plan::default();
+        for input in &job.inputs {
+            plan.append(match input {
+                Input::Mongo(input) => mongo::plan(&self.clients, input).await?,
+                Input::GridFs(input) => mongo::gridfs::plan(&self.clients, input).await?,
+                Input::Files(input) => {
+                    let (files, input) = (self.files.clone(), input.clone());
+                    blocking(move || file::plan(&files, &input)).await?
+                }
+            });
+        }
+        let mut inherited = Inherited { collation: job.collation.clone(), ..Inherited::default() };
+        if let (Code::JavaScript { .. }, Some(input)) = (&job.code, job.inputs.iter().find_map(Input::collection)) {
+            inherited.stored = mongo::stored_functions(&self.clients, input, &mut plan.warnings).await?;
+            if inherited.collation.is_none() {
+                inherited.collation = shared_collation(&plan.sources)?;
             }
         }
+        plan.warnings.extend(job.ignored.clone());
+        Ok(Plan { inherited: Arc::new(inherited), ..plan })
     }
 
     /// Sends every document of `splits` to `batches`. They are all there only if this returns `Ok`.
@@ -54,14 +69,29 @@ impl Connectors {
             (Input::Mongo(input), Source::Mongo(source)) => {
                 mongo::scan(&self.clients, input, source, &splits, route, &batches).await
             }
-            (Input::File(_), Source::File(source)) => {
-                let source = source.clone();
-                self.files.resolve(Path::new(&source.path))?;
-                blocking(move || file::scan(&source, &splits, &batches)).await.map(|()| Scanned::default())
+            (Input::GridFs(input), Source::Files) => {
+                mongo::gridfs::scan(&self.clients, input, &splits, &batches).await.map(|()| Scanned::default())
+            }
+            (Input::Files(_), Source::Files) => {
+                let files = self.files.clone();
+                blocking(move || file::scan(&files, &splits, &batches)).await.map(|()| Scanned::default())
             }
             _ => Err(Failure::internal("a plan was made for another kind of input")),
         }
     }
+}
+
+/// The default collation of the collections read, by which the server's `mapReduce` would group keys.
+fn shared_collation(sources: &[Source]) -> Result<Option<Document>> {
+    let mut own = sources.iter().filter_map(|source| match source {
+        Source::Mongo(source) => Some(source.own_collation.as_ref()),
+        Source::Files => None,
+    });
+    let (first, parse) = (own.next().flatten(), |it: Option<&Document>| it.map(Collation::parse));
+    if own.any(|other| parse(other) != parse(first)) {
+        return Err(Failure::settings("the inputs have different collations; choose one in mongo.input.collation"));
+    }
+    Ok(first.cloned())
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

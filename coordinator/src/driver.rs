@@ -22,6 +22,7 @@ use tracing::{error, info, warn};
 
 use crate::{
     core::{Core, Decision, Effect, Ended, Event, Saved},
+    logs::Logs,
     results::Results,
     steps::Steps,
     store::Store,
@@ -45,6 +46,7 @@ pub struct Driver {
     admission: Arc<tokio::sync::Mutex<()>>,
     pub connectors: Connectors,
     pub results: Results,
+    pub logs: Logs,
     /// Changes whenever a job ends.
     pub endings: watch::Sender<()>,
     pub retired: CancellationToken,
@@ -75,6 +77,7 @@ impl Driver {
             admission: Arc::default(),
             connectors,
             results: Results::default(),
+            logs: Logs::default(),
             endings: watch::Sender::new(()),
             retired: CancellationToken::new(),
         };
@@ -136,7 +139,7 @@ impl Driver {
             // The store may have the job all the same, and only a new term would find it.
             store.accept(*epoch, id, &job, settings).await.inspect_err(|_| self.retire())?;
         }
-        info!(job = %id, name = job.name, input = %job.input, "job submitted");
+        info!(job = %id, name = job.name, input = job.describe_inputs(), "job submitted");
         let known_as = job.name.clone().unwrap_or_else(|| id.to_string());
         self.dispatch(Event::Submitted(id, Arc::new(job)));
         Ok(known_as)

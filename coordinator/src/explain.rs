@@ -6,15 +6,16 @@ use shardmill_common::{
     protocol::Registration,
     script,
 };
-use shardmill_connectors::mongo::Target;
 use shardmill_proto::{Explanation, LocalHost, SplitGroup};
+
+use crate::target::Target;
 
 /// With fewer, what a mongos costs is lost among the job's other costs.
 const WORTH_READING_DIRECTLY: u64 = 100_000;
 /// More names than this are counted, not listed.
 const LISTED_FIELDS: usize = 12;
 
-pub fn explain(job: &Job, plan: &Plan, target: Option<&Target>, workers: &[Registration]) -> Explanation {
+pub fn explain(job: &Job, plan: &Plan, mut target: Option<Target>, workers: &[Registration]) -> Explanation {
     let host = |Place { host, route }: &Place| LocalHost {
         host: host.name.clone(),
         mongos: route.router().map(Into::into),
@@ -35,19 +36,19 @@ pub fn explain(job: &Job, plan: &Plan, target: Option<&Target>, workers: &[Regis
         groups[split.location].estimated_bytes += split.bytes;
     }
     Explanation {
-        input: job.input.to_string(),
+        input: job.describe_inputs(),
         method: plan.method.clone(),
         splits: plan.splits.len() as u64,
         groups,
         shortcuts: shortcuts(job, plan),
         suggestions: direct_route(job, plan).into_iter().collect(),
-        output: target.map_or_else(|| "returned to the client".into(), Target::describe),
-        warnings: plan.warnings.iter().chain(target.iter().flat_map(|target| &target.warnings)).cloned().collect(),
+        output: target.as_ref().map_or_else(|| "returned to the client".into(), Target::describe),
+        warnings: plan.warnings.iter().cloned().chain(target.iter_mut().flat_map(Target::take_warnings)).collect(),
     }
 }
 
 fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
-    let projection = job.likely_fields().map(|names| {
+    let projection = job.inputs.iter().find_map(|input| job.likely_fields(input)).map(|names| {
         let names = match names.len() {
             ..=LISTED_FIELDS => names.join(", "),
             count => format!("fields with one of the script's {count} names"),
@@ -57,7 +58,7 @@ fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
     let is_sum = match &job.code {
         Code::JavaScript { source, .. } => script::has_sum(source),
         Code::Native { reducer, .. } => reducer.as_deref() == Some("sum"),
-        Code::Copy => false,
+        Code::Copy | Code::Programs(_) => false,
     };
     let adds = is_sum && job.shortcuts && job.combine != Combine::Never && job.reducers != Some(0);
     let sum = adds.then(|| "adds numbers as they are emitted, since reduce is a sum".into());
@@ -68,7 +69,7 @@ fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
 }
 
 fn direct_route(job: &Job, plan: &Plan) -> Option<String> {
-    let (Input::Mongo(input), Source::Mongo(source)) = (&job.input, &plan.source) else { return None };
+    let ([Input::Mongo(input)], [Source::Mongo(source)]) = (&job.inputs[..], &plan.sources[..]) else { return None };
     let is_possible = source.placement.is_some() && plan.splits.iter().all(|split| !split.chunks.is_empty());
     (is_possible && !input.direct && plan.documents >= WORTH_READING_DIRECTLY).then(|| {
         "mongo.input.split.read_from_shards=true would take mongos out of the path, and stay exact; \

@@ -4,9 +4,11 @@ pub mod core;
 mod driver;
 mod explain;
 mod leadership;
+mod logs;
 mod results;
 mod server;
 mod steps;
 mod store;
+mod target;
 
 pub use server::{Config, Coordinator};

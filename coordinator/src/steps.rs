@@ -6,15 +6,10 @@
 use std::sync::Arc;
 
 use prost::Message;
-use shardmill_common::{
-    Failure, Result,
-    ids::JobId,
-    job::{Input, Job},
-    plan::Plan,
-};
+use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan};
 use shardmill_connectors::{
     Connectors,
-    mongo::{self, Author, Claim, Partial, Published, Recalled, Target},
+    mongo::{self, Author, Claim, Partial, Published, Recalled},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -23,9 +18,8 @@ use crate::{
     core::{Event, Step, StepOutcome},
     driver::Driver,
     store,
+    target::{self, Target},
 };
-
-const SPARE_ROUTERS: usize = 3;
 
 pub struct Steps {
     /// The core has at most one step of each kind outstanding, which bounds this queue.
@@ -65,18 +59,15 @@ pub async fn plan(
     job: &Job,
     saved: Option<Arc<Plan>>,
 ) -> Result<(Arc<Plan>, Option<Target>)> {
-    let plan = match saved {
-        Some(plan) => plan,
-        None => Arc::new(mongo::again_if_cut(|| connectors.plan(job)).await?),
-    };
-    let Some(output) = &job.output else { return Ok((plan, None)) };
-    let shares_routers = matches!(&job.input, Input::Mongo(input) if input.uri.hosts() == output.uri.hosts());
-    let routers = plan.routers.iter().filter(|_| shares_routers).take(SPARE_ROUTERS);
-    let spares: Vec<_> = routers.map(|router| router.address.as_str()).collect();
-    let target =
-        mongo::again_if_cut(|| Target::open(&connectors.clients, output, author.clone(), &plan.source, &spares))
-            .await?;
-    Ok((plan, Some(target)))
+    mongo::again_if_cut(|| async {
+        let plan = match &saved {
+            Some(plan) => plan.clone(),
+            None => Arc::new(connectors.plan(job).await?),
+        };
+        let target = Target::open(connectors, job, &plan, author.clone()).await?;
+        Ok((plan, target))
+    })
+    .await
 }
 
 struct Runner {
@@ -103,7 +94,7 @@ impl Runner {
         Ok(match (step, &mut self.target) {
             (Step::Recall(_), _) => {
                 let output = job.output.as_ref().ok_or_else(no_target)?;
-                match mongo::recall(&self.driver.connectors.clients, output, &author, &mut self.claim).await? {
+                match target::recall(&self.driver.connectors, output, author, &mut self.claim).await? {
                     Recalled::Nothing => StepOutcome::NotPublished,
                     Recalled::Published(published) => published_earlier(&job, &published)?,
                     Recalled::Partial(Partial { documents, failure }) => {
@@ -133,11 +124,11 @@ impl Runner {
                 target.verify(documents).await.map(|()| StepOutcome::Verified)?
             }
             (Step::Verify { .. }, None) => StepOutcome::Verified,
-            (Step::Publish { receipt, .. }, Some(target)) => {
+            (Step::Publish { receipt, copies }, Some(target)) => {
                 let record =
                     Published { fingerprint: job.fingerprint(), receipt: store::binary(receipt.encode_to_vec()) };
-                match target.publish(record).await? {
-                    None => StepOutcome::Published { warnings: std::mem::take(&mut target.warnings) },
+                match target.publish(copies.len(), record).await? {
+                    None => StepOutcome::Published { warnings: target.take_warnings() },
                     Some(Partial { documents, failure }) => StepOutcome::PartlyPublished { documents, failure },
                 }
             }

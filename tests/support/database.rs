@@ -71,6 +71,10 @@ impl Db {
         [Self::standalone(), Self::replica_set(), Self::sharded()]
     }
 
+    pub fn uri(&self) -> String {
+        format!("{}/{}{}", self.server, self.handle.name(), self.options)
+    }
+
     pub fn is_at_least(&self, major: i32) -> bool {
         self.admin(doc! {"buildInfo": 1}).get_array("versionArray").unwrap()[0].as_i32() >= Some(major)
     }

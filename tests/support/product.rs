@@ -94,9 +94,46 @@ impl Job {
         self.start().wait().failed(status, mentioning)
     }
 
+    pub fn verify(&self) -> Outcome {
+        self.launch(&["verify"]).wait()
+    }
+
     #[track_caller]
     pub fn explain(&self) -> String {
         self.launch(&["explain"]).wait().succeeded().stdout
+    }
+}
+
+/// A temporary folder for a test's job files and data.
+pub struct Files(TempDir);
+
+impl Files {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).display().to_string()
+    }
+
+    /// Returns the file's path.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        fs::create_dir_all(self.0.path().join(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        self.path(name)
+    }
+
+    /// The names in one of its folders, sorted.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// A `mapReduce` command, as a job on `db`.
+    pub fn command(&self, db: &Db, command: &Document) -> Job {
+        Job::file(self.write("job.json", shardmill_common::json::exact(command))).flag("--input", &db.uri())
     }
 }
 
@@ -242,6 +279,7 @@ impl Deployed {
             advertise: None,
             host: Some(host.into()),
             resources: Resources { dir: Some(self.launcher.folder().join("native")), slots: Some(1), memory: None },
+            allow_exec: false,
             files: Default::default(),
             trust: Default::default(),
             functions,

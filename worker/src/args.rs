@@ -25,7 +25,10 @@ pub struct Args {
     host: Option<String>,
     #[command(flatten)]
     resources: Resources,
-    /// The folder under which jobs may read files
+    /// Run the programs that streaming jobs name, with this process's rights
+    #[arg(long)]
+    allow_exec: bool,
+    /// The folder under which jobs may read and write files
     #[arg(long, value_name = "DIR")]
     file_root: Option<PathBuf>,
     /// After SIGTERM, how long to go on serving files that a job still needs
@@ -50,8 +53,18 @@ pub struct Resources {
 
 impl Args {
     pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
-        let Self { coordinator, listen, advertise, host, resources, file_root, security, .. } = self;
+        let Self { coordinator, listen, advertise, host, resources, allow_exec, file_root, security, .. } = self;
         let (files, trust) = (FileAccess::from_root(file_root.as_deref())?, security.trust()?);
-        Ok(Config { coordinators: coordinator, listen, advertise, host, resources, files, trust, functions })
+        Ok(Config {
+            coordinators: coordinator,
+            listen,
+            advertise,
+            host,
+            resources,
+            allow_exec,
+            files,
+            trust,
+            functions,
+        })
     }
 }

@@ -14,6 +14,7 @@ use shardmill_common::{
 };
 use shardmill_proto::workers_client::WorkersClient;
 use tokio::{sync::mpsc, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info_span, warn};
 
 use crate::task::{Progress, Task, Workshop};
@@ -22,7 +23,8 @@ use crate::task::{Progress, Task, Workshop};
 const STOP_WAIT: Duration = Duration::from_secs(2);
 /// How long maps are kept for a coordinator that may come back.
 const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
-const WAITING_REPORTS: usize = 256;
+const WAITING_REPORTS: usize = 64;
+const REMARKS_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Executor {
     workshop: Arc<Workshop>,
@@ -97,12 +99,12 @@ impl Executor {
         stop(self.attempts.into_values().collect()).await;
     }
 
-    fn start(&mut self, Assignment { attempt, job, work }: Assignment, coordinator: WorkersClient<Channel>) {
+    fn start(&mut self, Assignment { attempt, job, inherited, work }: Assignment, coordinator: WorkersClient<Channel>) {
         let (progress, outbox) = (Arc::new(Progress::new()), self.outbox.clone());
         let terms = if let Work::Map { terms, .. } = &work { Some(terms.clone()) } else { None };
-        let task = Task { attempt, job, workshop: self.workshop.clone(), progress: progress.clone() };
+        let task = Task { attempt, job, inherited, workshop: self.workshop.clone(), progress: progress.clone() };
         let life = async move {
-            let outcome = task.clone().run(work, coordinator).await;
+            let outcome = passing_on_remarks(&task, &outbox, task.clone().run(work, coordinator)).await;
             match &outcome {
                 Err(failure)
                     if matches!(
@@ -122,6 +124,26 @@ impl Executor {
         let life = tokio::spawn(life.instrument(info_span!("attempt", id = %attempt)));
         self.attempts.insert(attempt, Held { progress, terms, life });
     }
+}
+
+/// Awaits `work`, and meanwhile tells the coordinator what its job code says.
+async fn passing_on_remarks<T>(task: &Task, outbox: &mpsc::Sender<ToCoordinator>, work: impl Future<Output = T>) -> T {
+    let has_ended = CancellationToken::new();
+    let working = async {
+        let _ending = has_ended.drop_guard_ref();
+        work.await
+    };
+    let passing_on = async {
+        let mut goes_on = true;
+        while goes_on {
+            goes_on = has_ended.run_until_cancelled(tokio::time::sleep(REMARKS_EVERY)).await.is_some();
+            if let Some(remarks) = task.progress.pulse.voice.take() {
+                let sending = outbox.send(ToCoordinator::Said(task.attempt.job, remarks));
+                task.progress.stop.run_until_cancelled(sending).await;
+            }
+        }
+    };
+    tokio::join!(working, passing_on).0
 }
 
 async fn stop(attempts: Vec<Held>) {

@@ -29,10 +29,12 @@ use std::process::ExitCode;
 pub use args::{Args, Resources};
 pub use bson;
 pub use runtime::{
-    check_syntax,
+    ShellCall, check_syntax,
     native::{Emitter, Functions, JobError, Values},
+    run_as_shell, script_of_functions,
 };
 pub use session::{Config, Worker};
+pub use shardmill_common::update::Update;
 use shardmill_common::{
     Result,
     process::{self, Interrupt},

@@ -13,7 +13,7 @@ use shardmill_common::{
     Failure, Result,
     ids::{AttemptId, JobId},
 };
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 const PREFIX: &str = "shardmill-worker-";
 
@@ -44,6 +44,10 @@ impl Scratch {
 
     pub fn new_file(&self) -> Result<NamedTempFile> {
         Ok(NamedTempFile::with_prefix_in("spill-", &self.folder)?)
+    }
+
+    pub fn new_folder(&self) -> Result<TempDir> {
+        Ok(TempDir::with_prefix_in("work-", &self.folder)?)
     }
 
     /// Where an attempt's output is, once it is complete.

@@ -43,6 +43,7 @@ pub struct Config {
     pub advertise: Option<String>,
     pub host: Option<String>,
     pub resources: Resources,
+    pub allow_exec: bool,
     pub files: FileAccess,
     pub trust: Trust,
     pub functions: Functions,
@@ -68,7 +69,7 @@ enum Parting {
 impl Worker {
     /// Checks the configuration and starts serving files. It takes no work until it is run.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { coordinators, listen, advertise, host, resources, files, trust, functions } = config;
+        let Config { coordinators, listen, advertise, host, resources, allow_exec, files, trust, functions } = config;
         coordinators.iter().chain(&advertise).try_for_each(|url| trust.endpoint(url).map(drop))?;
         let (budget, scratch) = (Budget::new(&resources)?, Arc::new(Scratch::create(resources.dir.as_deref())?));
         let Listener { mut server, incoming, address } = trust.listen(listen)?;
@@ -81,7 +82,8 @@ impl Worker {
             memory_bytes: budget.total_bytes,
             mappers: functions.mapper_names(),
             reducers: functions.reducer_names(),
-            reads_files: !matches!(files, FileAccess::None),
+            reaches_files: !matches!(files, FileAccess::None),
+            runs_programs: allow_exec,
         };
 
         let (health, health_service) = tonic_health::server::health_reporter();
@@ -95,6 +97,7 @@ impl Worker {
             peers: Peers::new(trust.clone()),
             slots: Semaphore::new(budget.slots as usize),
             copies: Semaphore::new(budget.slots as usize),
+            allow_exec,
             functions,
             scratch,
             budget,

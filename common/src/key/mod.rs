@@ -11,34 +11,52 @@
 //! | binary | length, subtype, bytes |
 //! | the rest | big-endian, with the sign bit flipped where there is one |
 //!
-//! Strings compare by their bytes, which is MongoDB's `simple` collation.
+//! Under a [`Collation`], a string's sort key takes the place of its bytes.
 
+mod collation;
 mod number;
 
 use bson::{Document, RawBsonRef, RawDocument, RawDocumentBuf, spec::BinarySubtype};
+pub use collation::Collation;
+use icu_collator::CollatorBorrowed;
 
-use crate::Result;
+use crate::{Failure, Result};
 
 const END: u8 = 0;
 
-/// Appends the encoding of `value` to `out`.
-#[inline]
-pub fn encode(value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
-    out.push(rank(value));
-    encode_body(value, out)
+/// A way to compare values. The default is MongoDB's `simple` collation, which compares text by its bytes.
+#[derive(Default)]
+pub struct Order(Option<CollatorBorrowed<'static>>);
+
+impl Order {
+    pub fn new(collation: Option<&Document>) -> Result<Self> {
+        let parsed = collation.map(Collation::parse).transpose().map_err(Failure::settings)?.flatten();
+        Ok(Self(parsed.map(|collation| collation.collator()).transpose().map_err(Failure::settings)?))
+    }
+
+    /// Appends the encoding of `value` to `out`.
+    #[inline]
+    pub fn encode(&self, value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
+        out.push(rank(value));
+        encode_body(self, value, out)
+    }
+
+    pub fn encoded(&self, value: RawBsonRef) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        self.encode(value, &mut out)?;
+        Ok(out)
+    }
 }
 
 pub fn encoded(value: RawBsonRef) -> Result<Vec<u8>> {
-    let mut out = Vec::new();
-    encode(value, &mut out)?;
-    Ok(out)
+    Order::default().encoded(value)
 }
 
 /// Encodes the values of an index key, leaving out its field names.
 pub fn encoded_tuple(fields: &Document) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     for field in &RawDocumentBuf::try_from(fields)? {
-        encode(field?.1, &mut out)?;
+        Order::default().encode(field?.1, &mut out)?;
     }
     Ok(out)
 }
@@ -67,7 +85,7 @@ pub fn rank(value: RawBsonRef) -> u8 {
     }
 }
 
-fn encode_body(value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
+fn encode_body(order: &Order, value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
     use RawBsonRef::*;
     match value {
         MinKey | Undefined | Null | MaxKey => {}
@@ -75,11 +93,19 @@ fn encode_body(value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
         Int32(integer) => number::encode_double(integer.into(), out),
         Int64(integer) => number::encode_long(integer, out),
         Decimal128(decimal) => number::encode_decimal(&decimal.to_string(), out),
-        String(text) | Symbol(text) | JavaScriptCode(text) => encode_text(text, out),
-        Document(document) => encode_fields(document, out)?,
+        String(text) | Symbol(text) => match &order.0 {
+            None => encode_text(text, out),
+            Some(collator) => {
+                let mut sort_key = Vec::new();
+                let Ok(()) = collator.write_sort_key_to(text, &mut sort_key);
+                encode_text(sort_key, out);
+            }
+        },
+        JavaScriptCode(text) => encode_text(text, out),
+        Document(document) => encode_fields(order, document, out)?,
         Array(array) => {
             for element in array {
-                encode(element?, out)?;
+                order.encode(element?, out)?;
             }
             out.push(END);
         }
@@ -110,26 +136,26 @@ fn encode_body(value: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
         }
         JavaScriptCodeWithScope(code) => {
             encode_text(code.code, out);
-            encode_fields(code.scope, out)?;
+            encode_fields(&Order::default(), code.scope, out)?;
         }
     }
     Ok(())
 }
 
-fn encode_fields(document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
+fn encode_fields(order: &Order, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
     for field in document {
         let (name, value) = field?;
         out.push(rank(value));
         out.extend_from_slice(name.as_str().as_bytes());
         out.push(END);
-        encode_body(value, out)?;
+        encode_body(order, value, out)?;
     }
     out.push(END);
     Ok(())
 }
 
-fn encode_text(text: &str, out: &mut Vec<u8>) {
-    for (index, piece) in text.as_bytes().split(|&byte| byte == 0).enumerate() {
+fn encode_text(text: impl AsRef<[u8]>, out: &mut Vec<u8>) {
+    for (index, piece) in text.as_ref().split(|&byte| byte == 0).enumerate() {
         if index > 0 {
             out.extend_from_slice(&[0, 0xFF]);
         }

@@ -10,9 +10,11 @@ impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
         let code = match failure.kind {
             FailureKind::Settings => Code::InvalidArgument,
-            FailureKind::JobCode | FailureKind::NotCombinable | FailureKind::Data | FailureKind::Refused => {
-                Code::FailedPrecondition
-            }
+            FailureKind::JobCode
+            | FailureKind::Program
+            | FailureKind::NotCombinable
+            | FailureKind::Data
+            | FailureKind::Refused => Code::FailedPrecondition,
             FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk => Code::Unavailable,
             FailureKind::Inexact | FailureKind::Displaced => Code::Aborted,
             FailureKind::LostOutput(_) => Code::DataLoss,

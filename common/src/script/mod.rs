@@ -29,6 +29,27 @@ fn tokens(mut source: &str) -> Vec<&str> {
     tokens
 }
 
+/// Whether a word occurs outside comments.
+pub fn mentions(source: &str, word: &str) -> bool {
+    tokens(source).contains(&word)
+}
+
+/// Whether it holds nothing but comments.
+pub fn is_blank(source: &str) -> bool {
+    tokens(source).is_empty()
+}
+
+/// Whether `source` opens as a function does, rather than as a statement or another expression.
+pub fn starts_as_function(source: &str) -> bool {
+    let tokens = tokens(source);
+    let mut head = tokens.iter().copied().skip_while(|token| *token == "(").peekable();
+    head.peek() == Some(&"function") || {
+        let parameters = head.take_while(|token| *token != ">").collect::<Vec<_>>();
+        let is_parameter = |token: &&str| is_name(token) || [",", ")", "."].contains(token);
+        parameters.split_last().is_some_and(|(last, rest)| *last == "=" && rest.iter().all(is_parameter))
+    }
+}
+
 fn is_name(token: &str) -> bool {
     token.starts_with(|first: char| is_in_word(first) && !first.is_numeric())
 }

@@ -18,8 +18,24 @@ macro_rules! keys {
 }
 
 keys! {
-    INPUT: "mongo.input.uri", "URI or path", None,
-        "The collection to read, as `mongodb://host/database.collection`, or a JSON-lines file. `--input` sets it.";
+    INPUT: "mongo.input.uri", "URIs or paths", None,
+        "What to read: `mongodb://host/database.collection`, or a [file, folder or glob](files.md). \
+         Separate several URIs with commas or spaces, and paths with line breaks. `--input` sets it.";
+    MULTI_INPUT: "mongo.input.multi_uri.json", "JSON", None,
+        "In place of `mongo.input.uri`: an array with the `mongo.input` settings of each of \
+         [several inputs](reading.md#several-inputs).";
+    INPUT_DIR: "mapreduce.input.fileinputformat.inputdir" | "mapred.input.dir", "paths", None,
+        "Files to read, separated by commas. It counts if there is no `mongo.input.uri`, or the input format is one of files.";
+    INPUT_FORMAT: "mongo.job.input.format", "format or class", None,
+        "`bson`, `json`, `csv`, `tsv`, `text` or `gridfs`, or Hadoop's class for one. By default a file's name decides.";
+    PATH_FILTER: "bson.pathfilter.class", "class", None,
+        "`com.mongodb.hadoop.BSONPathFilter` reads only the `.bson` files of a folder or glob.";
+    DELIMITER: "mongo.gridfs.delimiter.pattern", "regular expression", None,
+        "What separates the records of a [GridFS](files.md#gridfs) file. By default, LF or CRLF. Set but empty, nothing does.";
+    WHOLE_FILE: "mongo.gridfs.whole_file", "boolean", Some("false"),
+        "Keeps each GridFS file in one split and, with no delimiter, in one record.";
+    READ_BINARY: "mongo.gridfs.read_binary", "boolean", Some("false"),
+        "Gives map the bytes of GridFS files rather than their text.";
     QUERY: "mongo.input.query", "JSON", Some("{}"),
         "A filter: only the documents that match it are mapped.";
     FIELDS: "mongo.input.fields", "JSON", Some("{}"),
@@ -30,6 +46,10 @@ keys! {
         "Documents to skip in the whole input, which is then read as one split.";
     LIMIT: "mongo.input.limit", "count", Some("0"),
         "The most documents to read in the whole input, which is then one split. 0 is no limit.";
+    COLLATION: "mongo.input.collation", "JSON", None,
+        "How the filter, the sort and the grouping of keys [compare text](jobs.md#keys). By default, as the collection does.";
+    NO_TIMEOUT: "mongo.input.notimeout", "boolean", Some("false"),
+        "Opens cursors without the server's idle timeout.";
     CONSISTENCY: "mongo.input.consistency", "`live` or `snapshot`", Some("live"),
         "`snapshot` reads everything as it stood at one cluster time.";
     MONGOS_HOSTS: "mongo.input.mongos_hosts", "addresses", None,
@@ -44,6 +64,14 @@ keys! {
         "The size that splits aim for. It may be a fraction.";
     CREATE_SPLITS: "mongo.input.split.create_input_splits", "boolean", Some("true"),
         "`false` reads the input as one split.";
+    SPLITTER: "mongo.splitter.class", "class", None,
+        "`SingleMongoSplitter` reads the input as one split. Any other class is ignored.";
+    LEAST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.minsize" | "mapred.min.split.size", "bytes", None,
+        "A floor for the split size of files.";
+    MOST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.maxsize" | "mapred.max.split.size", "bytes", None,
+        "A ceiling for the split size of files.";
+    SPLIT_FILES: "bson.split.read_splits", "boolean", Some("true"),
+        "`false` reads each file as one split.";
     READ_CHUNKS: "mongo.input.split.read_shard_chunks" | "mongo.splits.use-chunks", "boolean", Some("true"),
         "`false` cuts a sharded collection as if it were unsharded or, with `read_from_shards`, \
          makes one split of each shard.";
@@ -61,17 +89,43 @@ keys! {
     SCRIPT_FILE: "shardmill.script_file", "path", None,
         "A file for the command line to read into `shardmill.script`, relative to the TOML file that names it. \
          Errors refer to the script by this name.";
+    SCOPE: "shardmill.scope", "JSON", Some("{}"),
+        "Its fields become globals of the script, as with the `scope` of `mapReduce`.";
     MAPPER: "mongo.job.mapper", "name", None,
-        "A native map function. `wordcount` and `treasury` are built in.";
+        "A [native](jobs.md#rust) map function, or the class of a stock mongo-hadoop example.";
     REDUCER: "mongo.job.reducer", "name", None,
-        "A native reduce function. `sum` and `mean` are built in.";
+        "The same for reduce.";
+    COMBINER: "mongo.job.combiner", "name", None,
+        "Ignored, since a native reducer says itself whether it combines. A Java class of your own is refused.";
+    STREAM_MAPPER: "stream.map.streamprocessor", "command", None,
+        "A [program](streaming.md) that maps. `-mapper` sets it.";
+    STREAM_COMBINER: "stream.combine.streamprocessor", "command", None,
+        "A program that reduces each map task's output before the shuffle. `-combiner` sets it.";
+    STREAM_REDUCER: "stream.reduce.streamprocessor", "command", None,
+        "A program that reduces. `-reducer` sets it.";
+    MAP_INPUT: "stream.map.input", "`bson`, `json` or `mongoUpdate`", Some("bson"),
+        "What the mapper reads. `mongodb` and `mongo` mean `bson`. `-io` sets this and the next three.";
+    MAP_OUTPUT: "stream.map.output", "the same", Some("bson"),
+        "What the mapper and the combiner write.";
+    REDUCE_INPUT: "stream.reduce.input", "the same", Some("bson"),
+        "What the combiner and the reducer read.";
+    REDUCE_OUTPUT: "stream.reduce.output", "the same", Some("bson"),
+        "What the reducer writes.";
+    FILES: "shardmill.files", "JSON", Some("{}"),
+        "Files for the programs' working folder, by name, as text or binary. `-file` adds one.";
+    ENVIRONMENT: "stream.addenvironment", "`NAME=value` words", None,
+        "Variables for the programs, quoted as in a shell. `-cmdenv` adds one.";
+    EXIT_MATTERS: "stream.non.zero.exit.is.failure", "boolean", Some("true"),
+        "`false` accepts any exit status of a program, though not its death by a signal.";
+    REPORTER_PREFIX: "stream.stderr.reporter.prefix", "text", Some("reporter:"),
+        "What starts a counter or status line on a program's standard error.";
     COMBINE: "shardmill.combine", "`auto`, `always` or `never`", Some("auto"),
         "Whether reduce also runs on the map side. `auto` tests a JavaScript reducer on the job's own values. \
          A native reducer combines only if it is registered as able to.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
         "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a result.";
     REDUCERS: "mapreduce.job.reduces" | "mapred.reduce.tasks", "count", None,
-        "The number of reduce tasks, at most 4096. 0 makes the job map-only. By default it follows from the data and the slots.";
+        "The number of reduce tasks, at most 4096. 0 makes the job map-only. By default it is 1 for a program, and otherwise follows from the data and the slots.";
     MAP_ATTEMPTS: "mapreduce.map.maxattempts" | "mapred.map.max.attempts", "count", Some("4"),
         "How often a map task may fail for a passing cause before the job fails.";
     REDUCE_ATTEMPTS: "mapreduce.reduce.maxattempts" | "mapred.reduce.max.attempts", "count", Some("4"),
@@ -86,23 +140,80 @@ keys! {
         "The same for a reduce task.";
     LOCALITY_WAIT: "shardmill.locality.wait", "duration", Some("3s"),
         "How long tasks wait for a slot on their own host while another host has one free. It may be `unlimited`.";
-    OUTPUT: "mongo.output.uri", "URI", None,
-        "The collection to write. Without it, results go to the client. `--output` sets it.";
-    OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce` or `set`", Some("merge"),
+    OUTPUT: "mongo.output.uri", "URI or path", None,
+        "The collection to write, or a [folder](files.md#writing) to create. Without it, results go to the client. \
+         `--output` sets it.";
+    OUTPUT_DIR: "mapreduce.output.fileoutputformat.outputdir" | "mapred.output.dir", "path", None,
+        "A folder to create. It counts if there is no `mongo.output.uri`, or the output format is one of files.";
+    OUTPUT_FORMAT: "mongo.job.output.format", "format or class", None,
+        "`bson`, `json`, `json-array`, `csv`, `tsv` or `text`, or Hadoop's class for one. By default the folder's name decides.";
+    OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`", Some("merge"),
         "What happens to the documents that the target already holds: see [writing](writing.md).";
+    OUTPUT_SHAPE: "shardmill.output.shape", "`value` or `fields`", Some("value"),
+        "`fields` makes a value's fields [those of the result](jobs.md#results), as mongo-hadoop does.";
+    OUTPUT_VALUE_CLASS: "mongo.job.output.value", "class", None,
+        "Tells the two versions of the stock treasury reducer apart, and is otherwise ignored.";
+    ORDERED: "mongo.output.bulk.ordered", "boolean", Some("true"),
+        "`false` lets the updates of a batch apply in any order, which is faster on a sharded target.";
+    BYPASS_VALIDATION: "shardmill.output.bypass_validation", "boolean", Some("false"),
+        "Writes results that fail the target's validator. The login needs the action `bypassDocumentValidation`.";
     OUTPUT_BATCH: "mongo.output.batch.size", "count", Some("1000"),
         "Documents in each write, and so in each transaction, while publishing.";
     LEASE_WAIT: "shardmill.lease.wait", "duration", Some("1h"),
         "How long to wait for another job that is writing to the same target.";
     ID: "shardmill.id", "name", None,
         "Makes the job [happen once](faults.md#jobs-that-happen-once), however often it is submitted. `--id` sets it.";
+    TITLE: "mapreduce.job.name" | "mapred.job.name", "text", None,
+        "What lists and receipts call the job. It need not be unique.";
+    BACKGROUND: "mongo.job.background", "boolean", Some("false"),
+        "Makes `run` submit the job to its `--coordinator`, print its id and exit.";
+    VERBOSE: "mongo.job.verbose", "boolean", Some("false"),
+        "Makes `run` print each phase as it begins, and what programs write to standard error.";
+}
+
+/// Keys of mongo-hadoop that are accepted and change nothing, with the reason.
+pub const IGNORED: &[(&[&str], &str)] = &[
+    (&["mongo.input.key", "mongo.input.lazy_bson"], "Map is given the whole document, which is decoded as it is read."),
+    (&["mongo.input.split.allow_read_from_secondaries", "mongo.splits.slaveok"], "The URI's `readPreference` decides."),
+    (
+        &[
+            "mongo.input.split.use_range_queries",
+            "mongo.input.splits.filter_empty",
+            "mongo.input.splits.min_docs",
+            "mongo.input.splits.samples_per_split",
+        ],
+        "Shardmill chooses how to cut, and every way reads the same documents.",
+    ),
+    (
+        &["bson.split.write_splits", "bson.split.splits_path", "bson.output.build_splits"],
+        "Files are cut afresh for each job, with no sidecars.",
+    ),
+    (
+        &["mongo.job.output.key", "mongo.job.mapper.output.key", "mongo.job.mapper.output.value"],
+        "Keys and values are BSON, and carry their types.",
+    ),
+    (&["mongo.job.partitioner", "mongo.job.sort_comparator"], "mongo-hadoop did not apply them either."),
+];
+
+/// Hadoop has hundreds of keys, which a site's files bring along.
+const HADOOP_PREFIXES: [&str; 8] = ["mapred.", "mapreduce.", "yarn.", "hadoop.", "dfs.", "fs.", "io.", "stream."];
+
+/// Whether this is a key of Hadoop or mongo-hadoop that has no meaning here.
+pub fn is_ignored(name: &str) -> bool {
+    IGNORED.iter().any(|(names, _)| names.contains(&name))
+        || (find(name).is_none() && HADOOP_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+/// The current spelling of a key, which need not be one of ours.
+pub fn current_name(name: &str) -> &str {
+    find(name.trim()).map_or(name.trim(), |key| key.name)
 }
 
 pub fn find(name: &str) -> Option<&'static Key> {
     ALL.iter().find(|key| key.name == name || key.old_names.contains(&name))
 }
 
-/// The table of the reference page.
+/// The tables of the reference page.
 pub fn markdown_table() -> String {
     let mut table = String::from("| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
     for Key { name, old_names, kind, default, help } in ALL {
@@ -110,7 +221,11 @@ pub fn markdown_table() -> String {
         let old_names: String = old_names.iter().map(|old| format!(" Old name: `{old}`.")).collect();
         table += &format!("| `{name}` | {kind} | {default} | {help}{old_names} |\n");
     }
-    table
+    table += "\n| Ignored key | Why |\n|---|---|\n";
+    for (names, reason) in IGNORED {
+        table += &format!("| `{}` | {reason} |\n", names.join("`, `"));
+    }
+    table + &format!("| Any other key that starts with `{}` | It configures Hadoop. |\n", HADOOP_PREFIXES.join("`, `"))
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ impl Settings {
         let name = name.trim();
         let name = match keys::find(name) {
             Some(key) => key.name,
+            None if keys::is_ignored(name) => name,
             None => refuse_if_misspelt(name)?,
         };
         self.0.insert(name.to_owned(), value.into());
@@ -43,6 +44,20 @@ impl Settings {
     /// The text that the user gave. Blank counts as not given, as it does in Hadoop.
     pub fn given(&self, key: &Key) -> Option<&str> {
         self.0.get(key.name).map(String::as_str).filter(|text| !text.trim().is_empty())
+    }
+
+    /// For the few keys to which blank is a value.
+    pub fn verbatim(&self, key: &Key) -> Option<&str> {
+        self.0.get(key.name).map(String::as_str)
+    }
+
+    /// Whether the user gave something other than the default.
+    pub fn is_changed(&self, key: &Key) -> bool {
+        self.given(key).is_some_and(|text| Some(&*text.replace(char::is_whitespace, "")) != key.default)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// The parsed value or default of a key that may have neither.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{MIB, host::split_address};
+use bson::Document;
+
+use crate::{MIB, host::split_address, json, key::Collation};
 
 type Parsed<T> = Result<T, String>;
 
@@ -62,6 +64,13 @@ pub fn job_name(text: &str) -> Parsed<String> {
     const MAX_BYTES: usize = 200;
     let is_plain = text.len() <= MAX_BYTES && !text.contains(char::is_control);
     is_plain.then(|| text.into()).ok_or_else(|| format!("expected one line of at most {MAX_BYTES} bytes"))
+}
+
+/// As MongoDB takes it. `{}` is none.
+pub fn collation(text: &str) -> Parsed<Option<Document>> {
+    let collation = Some(json::parse_relaxed(text)?).filter(|collation| !collation.is_empty());
+    collation.as_ref().map(Collation::parse).transpose()?;
+    Ok(collation)
 }
 
 /// `host:port` addresses, separated by commas or spaces, with or without `mongodb://`.

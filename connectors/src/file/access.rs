@@ -22,22 +22,30 @@ impl FileAccess {
         root.canonicalize().map(Self::Under).map_err(missing)
     }
 
-    /// The real path of a file that may be read.
-    pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        let shown = path.display();
+    /// Where a path that a job gives points, before links are followed.
+    pub(super) fn anchor(&self, path: &Path) -> PathBuf {
+        if let Self::Under(root) = self { root.join(path) } else { path.into() }
+    }
+
+    /// The real path of something that exists and may be used.
+    pub(super) fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        self.resolve_as(path, path)
+    }
+
+    /// The same, for a path that was found by way of `given`, and that the user may not be entitled to see.
+    pub(super) fn resolve_as(&self, path: &Path, given: &Path) -> Result<PathBuf> {
+        let shown = given.display();
         match self {
             Self::None => Err(Failure::settings(format!(
-                "cannot read {shown}: start the coordinator and its workers with a --file-root that holds it"
+                "cannot use {shown}: start the coordinator and its workers with a --file-root that holds it"
             ))),
             Self::Any => path.canonicalize().map_err(|error| {
-                Failure::settings(format!(
-                    "cannot read {shown}: {error}; the input is a file's path or a mongodb:// URI"
-                ))
+                Failure::settings(format!("cannot use {}: {error}; give a path or a mongodb:// URI", path.display()))
             }),
             // One message for both cases, so that it does not reveal what exists outside the root.
             Self::Under(root) => {
                 root.join(path).canonicalize().ok().filter(|real| real.starts_with(root)).ok_or_else(|| {
-                    Failure::settings(format!("{shown} is not a file under --file-root {}", root.display()))
+                    Failure::settings(format!("{shown} is missing, or leads outside --file-root {}", root.display()))
                 })
             }
         }

@@ -1,198 +1,223 @@
-//! JSON-lines files: one Extended JSON document a line, cut into splits at line ends.
+//! Files as an input, cut between records, and a folder of them as a target.
+//!
+//! A format has `cuts`, which finds where splits may start, and `read`. If `cuts` meets something
+//! malformed, it cuts no further, and leaves the complaint to `read`.
 
 mod access;
+mod dump;
+mod folder;
+mod json;
+mod list;
+mod part;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
-    path::Path,
+    io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
 };
 
 pub use access::FileAccess;
-use bson::{RawArrayBuf, RawDocumentBuf};
+use bson::{RawArrayBuf, RawDocument};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+pub use folder::Folder;
+use list::Found;
+pub use part::write_part;
 use shardmill_common::{
-    Failure, MAX_DOCUMENT_BYTES, MIB, Result, json,
-    plan::{FileSource, Location, MAX_SPLITS, Part, Plan, Source, Split},
+    Failure, MIB, Result,
+    job::{FileInput, Format},
+    plan::{DataFile, Location, MAX_SPLITS, Part, Plan, Source, Split},
+    text::count,
 };
 use tokio::sync::mpsc;
 
 use crate::Batch;
 
-/// JSON can be several times the size of its BSON.
-const MAX_LINE_BYTES: usize = 4 * MAX_DOCUMENT_BYTES;
 const BATCH_BYTES: usize = MIB / 4;
+const BUFFER_BYTES: usize = 64 * 1024;
+const OTHER_COMPRESSIONS: [&str; 7] = ["bz2", "deflate", "lz4", "snappy", "xz", "zip", "zst"];
 
-pub fn plan(path: &Path, split_bytes: Option<u64>) -> Result<Plan> {
-    let unreadable = |error| Failure::settings(format!("cannot read {}: {error}", path.display()));
-    let source = describe(path).map_err(unreadable)?;
-    let step = split_bytes.unwrap_or(source.bytes).max(source.bytes / MAX_SPLITS).max(1);
-    let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
-    // In UTF-16 a byte 10 need not end a line, and only the start of the file tells its byte order.
-    let mark = encoding_rs::Encoding::for_bom(file.fill_buf().map_err(unreadable)?);
-    let step = if mark.is_some_and(|(encoding, _)| !encoding.is_ascii_compatible()) { source.bytes } else { step };
+/// Why reading stopped.
+enum Fault {
+    Io(io::Error),
+    Malformed(String),
+    Stopped,
+}
 
-    let mut splits = Vec::new();
-    let mut start = 0;
-    while start < source.bytes || splits.is_empty() {
-        let end = line_end(&mut file, start + step).map_err(unreadable)?.min(source.bytes);
-        splits.push(Split {
-            location: 0,
-            bytes: end - start,
-            parts: vec![Part::Lines { start, end }],
-            chunks: Vec::new(),
-        });
-        start = end;
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::UnexpectedEof => {
+                Self::Malformed(format!("the compressed data is corrupt or cut short: {error}"))
+            }
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<String> for Fault {
+    fn from(problem: String) -> Self {
+        Self::Malformed(problem)
+    }
+}
+
+/// Takes the documents of one split.
+struct Sink<'a> {
+    batch: RawArrayBuf,
+    batches: &'a mpsc::Sender<Batch>,
+    /// Where the record being read starts, in what the format's reader was given.
+    offset: u64,
+}
+
+impl Sink<'_> {
+    fn push(&mut self, document: &RawDocument) -> Result<(), Fault> {
+        if document.as_bytes().len() > shardmill_common::MAX_DOCUMENT_BYTES + BUFFER_BYTES {
+            return Err(Fault::Malformed("the record is larger than BSON's limit of 16 MiB".into()));
+        }
+        self.batch.push(document);
+        if self.batch.as_bytes().len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<(), Fault> {
+        self.batches.blocking_send(std::mem::take(&mut self.batch).into()).map_err(|_| Fault::Stopped)
+    }
+}
+
+pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
+    let unreadable = |found: &Found, error| Failure::settings(format!("cannot read {}: {error}", found.name.display()));
+    let found = list::list(access, input)?;
+    let describe = |found| describe(found, input.format).map_err(|error| unreadable(found, error));
+    let files = found.iter().map(describe).collect::<Result<Vec<_>>>()?;
+    let bytes: u64 = files.iter().map(|file| file.bytes).sum();
+    let step = input.split_bytes.unwrap_or(u64::MAX).max(bytes / MAX_SPLITS);
+
+    let (mut splits, mut formats) = (Vec::new(), Vec::new());
+    for (file, found) in files.iter().zip(&found) {
+        let cuts = cuts(file, step).map_err(|error| unreadable(found, error))?;
+        let bounds = [0].iter().chain(&cuts).zip(cuts.iter().chain([&file.bytes]));
+        splits
+            .extend(bounds.map(|(&start, &end)| Split::of(Part::File { file: file.clone(), start, end }, end - start)));
+        formats.extend(Some(file.format.extension()).filter(|format| !formats.contains(format)));
     }
     Ok(Plan {
-        sweeps: Vec::new(),
-        source: Source::File(source),
+        sources: vec![Source::Files],
         splits,
         locations: vec![Location::nowhere("a file belongs to no host")],
-        routers: Vec::new(),
-        documents: 0,
-        method: "at line ends".into(),
-        warnings: Vec::new(),
+        method: format!(
+            "between the records of {}, read as {}",
+            count(files.len() as u64, "file"),
+            formats.join(" or ")
+        ),
+        ..Plan::default()
     })
 }
 
-fn describe(path: &Path) -> io::Result<FileSource> {
+fn describe(Found { name, path }: &Found, format: Option<Format>) -> io::Result<DataFile> {
     let metadata = path.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Ok(FileSource { path: path.into(), bytes: metadata.len(), modified: metadata.modified()? })
-}
-
-/// Where the line that holds the byte before `offset` ends.
-fn line_end(file: &mut BufReader<File>, offset: u64) -> io::Result<u64> {
-    let from = file.seek(SeekFrom::Start(offset.saturating_sub(1)))?;
-    Ok(offset.max(from + file.skip_until(b'\n')? as u64))
-}
-
-pub fn scan(source: &FileSource, splits: &[Split], batches: &mpsc::Sender<Batch>) -> Result<()> {
-    let scanned = splits.iter().flat_map(|split| &split.parts).try_for_each(|part| match *part {
-        Part::Lines { start, end } => scan_lines(&source.path, start, end, batches),
-        _ => Err(Failure::internal("a file was planned as a collection")),
-    });
-    // A changed file explains a parse error too, so it is reported first.
-    if describe(&source.path).ok().as_ref() != Some(source) {
-        let path = source.path.display();
-        return Err(Failure::data(format!(
-            "{path} changed during the job, or differs between hosts; run the job again"
-        )));
+    if name.extension().is_some_and(|own| OTHER_COMPRESSIONS.iter().any(|other| own.eq_ignore_ascii_case(other))) {
+        return Err(io::Error::other("gzip is the only compression that can be read; decompress it first"));
     }
-    scanned
+    let (suggested, is_gzipped) = Format::of_name(name);
+    let (format, bytes, modified) = (format.or(suggested), metadata.len(), metadata.modified()?);
+    let mut file = DataFile { path: path.clone(), format: format.unwrap_or(Format::Text), is_gzipped, bytes, modified };
+    if matches!(format, None | Some(Format::Json | Format::JsonArray)) {
+        let first = open(&file, 0, bytes)?.bytes().map_while(Result::ok).find(|byte| !byte.is_ascii_whitespace());
+        file.format = match first {
+            Some(b'[') => Format::JsonArray,
+            Some(b'{') => Format::Json,
+            _ => format.map_or(Format::Text, |_| Format::Json),
+        };
+    }
+    Ok(file)
 }
 
-fn scan_lines(path: &Path, start: u64, end: u64, batches: &mpsc::Sender<Batch>) -> Result<()> {
-    let unreadable = |error| Failure::unavailable(format!("cannot read {}: {error}", path.display()));
-    let send = |batch: RawArrayBuf| batches.blocking_send(batch.into()).map_err(|_| Failure::stopped());
-    let mut file = File::open(path).map_err(unreadable)?;
-    file.seek(SeekFrom::Start(start)).map_err(unreadable)?;
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file.take(end - start));
-    let mut text = BufReader::new(text);
-
-    let (mut line, mut batch) = (Vec::new(), RawArrayBuf::new());
-    for index in 0.. {
-        line.clear();
-        if (&mut text).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).map_err(unreadable)? == 0 {
-            break;
-        }
-        if let Err(problem) = parse_line(&line, &mut batch) {
-            let number = lines_before(path, start).map_err(unreadable)? + index + 1;
-            return Err(Failure::data(format!("{}, line {number}: {problem}", path.display())));
-        }
-        if batch.as_bytes().len() >= BATCH_BYTES {
-            send(std::mem::take(&mut batch))?;
-        }
+/// Where the splits after the first start, about `step` bytes apart.
+fn cuts(file: &DataFile, step: u64) -> io::Result<Vec<u64>> {
+    let mut raw = BufReader::with_capacity(BUFFER_BYTES, File::open(&file.path)?);
+    if file.is_gzipped || file.bytes <= step {
+        return Ok(Vec::new());
     }
-    send(batch)
+    let mut cuts = match (file.format, encoding_rs::Encoding::for_bom(raw.fill_buf()?)) {
+        (Format::Bson, _) => dump::cuts(raw, step),
+        // Only the start of a file in UTF-16 tells its byte order.
+        (_, Some((encoding, _))) if !encoding.is_ascii_compatible() => Vec::new(),
+        (Format::Text, _) => text::cuts(raw, step, file.bytes)?,
+        (Format::Json, _) => json::cuts_between_lines(raw, step)?,
+        (Format::JsonArray, mark) => json::cuts_in_array(raw, step, mark.map_or(0, |(_, length)| length)),
+        (Format::Csv | Format::Tsv, _) => table::cuts(raw, step, file.format),
+    };
+    cuts.retain(|&cut| cut < file.bytes);
+    Ok(cuts)
 }
 
-fn parse_line(line: &[u8], batch: &mut RawArrayBuf) -> Result<(), String> {
-    const FORM: &str = "the input must be UTF-8 with one whole JSON document on each line";
-    if line.len() > MAX_LINE_BYTES {
-        return Err(format!("the line is longer than {} MiB; {FORM}", MAX_LINE_BYTES / MIB));
+/// Part of a file, decompressed and, if it is text, as UTF-8.
+fn open(file: &DataFile, start: u64, end: u64) -> io::Result<BufReader<Box<dyn Read>>> {
+    let mut raw = File::open(&file.path)?;
+    raw.seek(SeekFrom::Start(start))?;
+    let mut content: Box<dyn Read> = Box::new(raw.take(end - start));
+    if file.is_gzipped {
+        content = Box::new(MultiGzDecoder::new(content));
     }
-    for value in serde_json::Deserializer::from_slice(line.trim_ascii_end()).into_iter() {
-        let value =
-            value.map_err(|error| format!("{}; {FORM}", error.to_string().replace("line 1 column", "column")))?;
-        let document = RawDocumentBuf::try_from(json::to_document(value)?).map_err(|error| error.to_string())?;
-        if document.as_bytes().len() > MAX_DOCUMENT_BYTES {
-            return Err("the document is larger than BSON's limit of 16 MiB".into());
+    if file.format != Format::Bson && start == 0 {
+        content = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content));
+    }
+    Ok(BufReader::with_capacity(BUFFER_BYTES, content))
+}
+
+pub fn scan(access: &FileAccess, splits: &[Split], batches: &mpsc::Sender<Batch>) -> Result<()> {
+    for part in splits.iter().flat_map(|split| &split.parts) {
+        let Part::File { file, start, end } = part else {
+            return Err(Failure::internal("a file was planned as a collection"));
+        };
+        let (path, mut sink) = (file.path.display(), Sink { batch: RawArrayBuf::new(), batches, offset: 0 });
+        access.resolve(&file.path)?;
+        let read = read(file, *start, *end, &mut sink).and_then(|()| sink.flush());
+        // A changed file explains a parse error too, so it is reported first.
+        let now = file.path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
+        if now.ok() != Some((file.bytes, file.modified)) {
+            return Err(Failure::data(format!(
+                "{path} changed during the job, or differs between hosts; run the job again"
+            )));
         }
-        batch.push(&document);
+        read.map_err(|fault| match fault {
+            Fault::Stopped => Failure::stopped(),
+            Fault::Io(error) => Failure::unavailable(format!("cannot read {path}: {error}")),
+            Fault::Malformed(problem) => {
+                Failure::data(format!("{path}, {}: {problem}", position(file, *start, sink.offset)))
+            }
+        })?;
     }
     Ok(())
 }
 
-fn lines_before(path: &Path, offset: u64) -> io::Result<u64> {
-    let mut text = BufReader::new(File::open(path)?.take(offset));
-    let mut lines = 0;
-    while text.skip_until(b'\n')? > 0 {
-        lines += 1;
+fn read(file: &DataFile, start: u64, end: u64, sink: &mut Sink) -> Result<(), Fault> {
+    let content = open(file, start, end)?;
+    match file.format {
+        Format::Bson => dump::read(content, sink),
+        Format::Text => text::read(content, sink),
+        Format::Json => json::read(content, (false, false), sink),
+        Format::JsonArray => json::read(content, (start > 0, end < file.bytes), sink),
+        Format::Csv | Format::Tsv => {
+            let beginning = (start > 0).then(|| open(file, 0, start)).transpose()?;
+            table::read(beginning, content, file.format, sink)
+        }
     }
-    Ok(lines)
 }
 
-#[cfg(test)]
-mod tests {
-    use bson::{DateTime, Document, doc};
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    fn read(content: &[u8], split_bytes: u64) -> Result<Vec<Document>> {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, content).unwrap();
-        let Plan { source: Source::File(source), splits, .. } = plan(file.path(), Some(split_bytes))? else {
-            panic!("a file was planned as a collection");
-        };
-        let (sender, mut receiver) = mpsc::channel(splits.len());
-        scan(&source, &splits, &sender)?;
-        let batches: Vec<Batch> = std::iter::from_fn(|| receiver.try_recv().ok()).collect();
-        let documents = batches.iter().flat_map(|batch| batch.documents().unwrap());
-        Ok(documents.map(|document| document.unwrap().try_into().unwrap()).collect())
+/// Where a user would look for the record at `offset` in the split from `start`.
+fn position(file: &DataFile, start: u64, offset: u64) -> String {
+    if file.format == Format::Bson {
+        return format!("byte {}{}", start + offset, if file.is_gzipped { " once decompressed" } else { "" });
     }
-
-    #[test]
-    fn every_spelling_of_a_date_is_the_same_date() {
-        let lines = r#"{"at": {"$date": 631238400000}}
-            {"at": {"$date": {"$numberLong": "631238400000"}}}
-            {"at": {"$date": "1990-01-02T01:00:00+01:00"}}"#;
-        assert_eq!(read(lines.as_bytes(), 9).unwrap(), vec![doc! {"at": DateTime::from_millis(631_238_400_000)}; 3]);
-    }
-
-    #[test]
-    fn utf16_reads_as_utf8_does() {
-        let content: Vec<u8> =
-            "\u{feff}{\"x\": \"Ċ\"}\r\n{\"x\": 2}\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(read(&content, 4).unwrap(), [doc! {"x": "Ċ"}, doc! {"x": 2}]);
-    }
-
-    #[test]
-    fn an_error_gives_its_line_in_the_whole_file() {
-        for bad in [&b"{\"n\": "[..], b"[1]", b"{\"x\": \"\xe9\"}", b"{\"_id\": {\"$oid\": \"z\"}}"] {
-            let failure = read(&[b"{}\n\n{}\n", bad, b"\n{}\n"].concat(), 2).unwrap_err();
-            assert!(failure.message.contains("line 4: "), "{failure}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn any_split_size_reads_each_line_once(
-            mark in "\u{feff}?",
-            endings in prop::collection::vec(" ?(\r?\n){1,3}", 0..20),
-            last_ending in "\n?",
-            split_bytes in 1..80_u64,
-        ) {
-            let lines: String = endings.iter().enumerate().map(|(n, ending)| format!("{{\"n\": {n}}}{ending}")).collect();
-            let content = format!("{mark}{}{last_ending}", lines.trim_end());
-            let expected: Vec<_> = (0..endings.len() as i32).map(|n| doc! {"n": n}).collect();
-            prop_assert_eq!(read(content.as_bytes(), split_bytes).unwrap(), expected);
-        }
-    }
+    let bytes =
+        |start, end| open(file, start, end).into_iter().flat_map(|content| content.bytes().map_while(Result::ok));
+    let in_split = bytes(start, file.bytes).zip(0..).take_while(|&(byte, at)| at < offset || b"\r\n".contains(&byte));
+    let before = bytes(0, start).chain(in_split.map(|(byte, _)| byte));
+    format!("line {}", 1 + before.filter(|&byte| byte == b'\n').count())
 }

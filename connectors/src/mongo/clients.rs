@@ -61,6 +61,11 @@ impl Clients {
         self.connect(uri, Login::Own, &Route::Uri).await
     }
 
+    /// A connection to the hosts of `input`'s URI, with the login that reads it.
+    pub(super) async fn for_reading(&self, input: &MongoInput) -> Result<Connection> {
+        self.connect(&input.uri, Login::for_reading(input, &Route::Uri), &Route::Uri).await
+    }
+
     pub(super) async fn connect(&self, uri: &MongoUri, login: Login<'_>, route: &Route) -> Result<Connection> {
         let (replica_set, addresses) = match route {
             Route::Uri | Route::Primary => (None, &[][..]),

@@ -8,6 +8,7 @@ use shardmill_common::{Failure, FailureKind};
 pub const UNAUTHORIZED: i32 = 13;
 pub const AUTHENTICATION_FAILED: i32 = 18;
 pub const NAMESPACE_NOT_FOUND: i32 = 26;
+pub const NAMESPACE_EXISTS: i32 = 48;
 pub const UUID_MISMATCH: i32 = 361;
 pub const DUPLICATE_KEY: i32 = 11000;
 /// SnapshotTooOld, SnapshotUnavailable and StaleChunkHistory.

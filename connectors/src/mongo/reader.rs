@@ -11,7 +11,10 @@ use mongodb::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connection::Connection, error::DbResult};
+use super::{
+    connection::{Connection, Deployment},
+    error::DbResult,
+};
 use crate::Batch;
 
 #[derive(Clone)]
@@ -43,6 +46,13 @@ impl Reader {
             cluster_time: None,
             abandoned: CancellationToken::new(),
         }
+    }
+
+    /// Reads from the members that the connection's URI prefers.
+    pub async fn preferred(connection: &Connection) -> DbResult<Self> {
+        let preference = connection.read_preference.clone();
+        let is_mongos = preference != ReadPreference::Primary && connection.deployment().await? == Deployment::Sharded;
+        Ok(Self { preference, is_mongos, ..Self::primary(connection) })
     }
 
     pub async fn open(&self, mut command: Document, batch_documents: Option<u32>) -> DbResult<Cursor<'_>> {

@@ -115,7 +115,9 @@ fn find_command(input: &MongoInput, source: &MongoSource, part: &Part, is_direct
             find.insert("hint", doc! {"$natural": 1});
             Some(filter)
         }
-        Part::Lines { .. } => return Err(Failure::internal("a collection was planned as a file")),
+        Part::File { .. } | Part::GridFile { .. } => {
+            return Err(Failure::internal("a collection was planned as a file"));
+        }
     };
     let filter = match narrowing.filter(|narrowing| !narrowing.is_empty()) {
         Some(narrowing) => doc! {"$and": [&input.query, narrowing]},
@@ -130,6 +132,9 @@ fn find_command(input: &MongoInput, source: &MongoSource, part: &Part, is_direct
     }
     if let Some(collation) = &source.collation {
         find.insert("collation", collation);
+    }
+    if input.no_timeout {
+        find.insert("noCursorTimeout", true);
     }
     if source.names_uuid {
         find.insert("collectionUUID", &source.uuid);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use shardmill_common::{
     ids::{AttemptId, TaskId, WorkerId},
-    job::Input,
     plan::{Plan, Route},
     protocol::{Assignment, Locality, MapTerms, Pace, PeerOutputs, Registration, Shuffle, ToWorker, Work},
 };
@@ -33,7 +32,8 @@ impl Run {
                     false => task.splits.iter().map(|&split| plan.splits[split].clone()).collect(),
                 };
                 let terms = MapTerms { route: route.clone(), locality, shuffle: self.shuffle_of(stage) };
-                (Work::Map { source: plan.source.clone(), splits, terms }, route, locality)
+                let input = plan.locations[task.queue].input;
+                (Work::Map { input, source: plan.sources[input].clone(), splits, terms }, route, locality)
             }
             StageKind::Reduce => {
                 let (route, inputs) = (self.route_to_output(task, worker), self.inputs_of(stage, worker, turn.pool));
@@ -50,7 +50,7 @@ impl Run {
         let State::Done(output) = task.state().clone() else { return };
         let route = self.route_to_output(task, output.worker);
         let (sealed, router) = (output.attempt, route.router().map(Into::into));
-        let work = Work::Stage { sealed, staging: staging.clone(), router, is_replay: task.consumed.is_some() };
+        let work = Work::Stage { sealed, depot: staging.clone(), router, is_replay: task.consumed.is_some() };
         let copy = self.assign(id, output.worker, work, (route, Locality::NoPlace), turn);
         self.stages[id.stage].tasks[id.index].consumed = Some(output.summary.checksum);
         self.change(id, State::Copying(output, copy), turn);
@@ -72,7 +72,9 @@ impl Run {
         self.attempts += 1;
         self.holders.insert(worker);
         let id = AttemptId { job: self.id, task, epoch: turn.epoch, number: self.attempts };
-        turn.send(worker, ToWorker::Start(Box::new(Assignment { attempt: id, job: self.job.clone(), work })));
+        let (job, inherited) =
+            (self.job.clone(), self.plan.as_ref().map(|plan| plan.inherited.clone()).unwrap_or_default());
+        turn.send(worker, ToWorker::Start(Box::new(Assignment { attempt: id, job, inherited, work })));
         Box::new(Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default() })
     }
 
@@ -97,16 +99,18 @@ impl Run {
     ) -> (Route, Locality) {
         let location = &plan.locations[task.queue];
         let place = location.places.iter().find(|place| place.host.is(&worker.host));
-        let usual = match (place, self.route_beside(id)) {
+        let input = self.job.inputs[location.input].collection();
+        let shares_routers = input.is_some_and(|input| self.job.is_at_home(input.uri.hosts()));
+        let usual = match (place, self.route_beside(id).filter(|_| shares_routers)) {
             (Some(place), _) => place.route.clone(),
             (None, Some(beside)) if !matches!(location.remote, Route::Shard { .. }) => beside,
             (None, _) => location.remote.clone(),
         };
         let route = match task.safer_route.as_deref() {
             Some(Route::Primary) => Route::Primary,
-            Some(safer) => self.reachable(safer.clone(), id, true),
-            None if task.failures >= FAILURES_BEFORE_REROUTING => self.reachable(Route::Uri, id, true),
-            None => self.reachable(usual.clone(), id, true),
+            Some(safer) => self.reachable(safer.clone(), id, shares_routers),
+            None if task.failures >= FAILURES_BEFORE_REROUTING => self.reachable(Route::Uri, id, shares_routers),
+            None => self.reachable(usual.clone(), id, shares_routers),
         };
         let locality = match place {
             _ if route != usual => Locality::Rerouted,
@@ -120,10 +124,7 @@ impl Run {
 
     /// Through the mongos on the worker's host, if the target is certainly in the cluster whose routers are known.
     fn route_to_output(&self, task: &Task, worker: WorkerId) -> Route {
-        let shares_routers = matches!(
-            (&self.job.input, &self.job.output),
-            (Input::Mongo(input), Some(output)) if input.uri.hosts() == output.uri.hosts()
-        );
+        let shares_routers = self.job.target().is_some_and(|target| self.job.is_at_home(target.uri.hosts()));
         let beside = self.route_beside(worker).filter(|_| shares_routers && task.failures == 0);
         self.reachable(beside.unwrap_or(Route::Uri), worker, shares_routers)
     }

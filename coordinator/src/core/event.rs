@@ -7,8 +7,8 @@ use shardmill_common::{
     Failure,
     ids::{AttemptId, JobId, WorkerId},
     job::Job,
-    plan::{Plan, Staging},
-    protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
+    plan::Plan,
+    protocol::{Depot, KeptMap, Registration, ToCoordinator, ToWorker},
 };
 use shardmill_proto::Receipt;
 
@@ -102,7 +102,7 @@ pub enum StepOutcome {
     NotPublished,
     PublishedEarlier(Box<Receipt>),
     Planned(Arc<Plan>),
-    Prepared(Staging),
+    Prepared(Depot),
     Leased,
     Verified,
     Published {

@@ -200,7 +200,7 @@ fn hear(worker: WorkerId, message: ToCoordinator, runs: &mut BTreeMap<JobId, Run
         return;
     }
     match message {
-        ToCoordinator::Register(..) => {}
+        ToCoordinator::Register(..) | ToCoordinator::Said(..) => {}
         ToCoordinator::Heartbeat(attempts) => {
             for (attempt, pace) in attempts {
                 with_run(runs, attempt.job, |run| run.note_pace(attempt, pace));

@@ -18,6 +18,9 @@ use super::{
     stage::{Stage, StageKind},
 };
 
+/// Each task may have counters of its own, and a receipt must stay small.
+const MAX_COUNTERS: usize = 1000;
+
 impl Run {
     pub fn receipt(&self, now: Duration, pool: &Pool) -> Receipt {
         match &self.phase {
@@ -57,8 +60,8 @@ impl Run {
         Receipt {
             job_id: self.job.name.clone().unwrap_or_else(|| self.id.to_string()),
             state: if has_begun { State::Running } else { State::Queued }.into(),
-            input: self.job.input.to_string(),
-            output: self.job.output.as_ref().map(|output| output.uri.to_string()),
+            input: self.job.describe_inputs(),
+            output: self.job.output.as_ref().map(ToString::to_string),
             input_documents: counts.input,
             emitted: counts.emitted,
             output_documents: counts.output,
@@ -68,6 +71,8 @@ impl Run {
             retries: self.retries,
             speculative: self.speculative,
             skipped: self.skipped().take(self.job.max_failed_documents as usize).map(skipped).collect(),
+            name: self.job.title.clone(),
+            counters: self.counters(),
             phases: self.phases(now),
             seconds: seconds(now - self.submitted),
             warnings: self.warnings.clone(),
@@ -78,6 +83,18 @@ impl Run {
     pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
         let tasks = self.map_stage().into_iter().flat_map(|stage| &stage.tasks);
         tasks.filter_map(|task| task.state().output()).flat_map(|output| &output.summary.skipped)
+    }
+
+    fn counters(&self) -> BTreeMap<String, i64> {
+        let outputs = self.stages.iter().flat_map(|stage| &stage.tasks).filter_map(|task| task.state().output());
+        let mut totals = BTreeMap::new();
+        for (name, amount) in outputs.flat_map(|output| &output.summary.counters) {
+            if totals.len() < MAX_COUNTERS || totals.contains_key(name) {
+                let total: &mut i64 = totals.entry(name.clone()).or_default();
+                *total = total.saturating_add(*amount);
+            }
+        }
+        totals
     }
 
     fn map_stage(&self) -> Option<&Stage> {

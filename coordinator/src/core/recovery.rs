@@ -93,7 +93,14 @@ impl Run {
                 self.suspects.close(worker, &attempt.route, turn.now);
                 self.count_loss(id, &failure.message, turn);
             }
-            (FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk | FailureKind::Stopped, _) => {
+            (
+                FailureKind::Unavailable
+                | FailureKind::Unreachable
+                | FailureKind::Disk
+                | FailureKind::Stopped
+                | FailureKind::Program,
+                _,
+            ) => {
                 self.count_failure(id, worker, failure, turn);
             }
             (FailureKind::Inexact, Some(safer)) => {

@@ -10,8 +10,8 @@ use shardmill_common::{
     Failure, FailureKind,
     ids::{AttemptId, JobId, TaskId, WorkerId},
     job::{Code, Combine, Job, Mode},
-    plan::{Plan, Staging},
-    protocol::{Counts, Pace, ToWorker},
+    plan::Plan,
+    protocol::{Counts, Depot, Pace, ToWorker},
 };
 use shardmill_proto::Receipt;
 
@@ -25,6 +25,8 @@ use super::{
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
 /// Workers look for a new leader every second. Tasks wait this long after the first one, for the others' outputs.
 const RETURN_WAIT: Duration = Duration::from_secs(3);
+/// How long a streaming job waits, among workers that refuse programs, for one that does not.
+const CONSENT_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Run {
     pub id: JobId,
@@ -36,8 +38,7 @@ pub struct Run {
     pub has_reduce: Option<bool>,
     pub combine: Combine,
     pub stages: Vec<Stage>,
-    /// `Ready(None)` for a job whose results go to the client.
-    pub staging: Awaited<Option<Staging>>,
+    pub staging: Awaited<Depot>,
     pub lease: Awaited<()>,
     /// The last stage's tasks that may have an output to stage.
     sealed: Vec<TaskId>,
@@ -137,11 +138,12 @@ impl Run {
             has_reduce: match &job.code {
                 Code::Copy => Some(false),
                 Code::Native { reducer, .. } => Some(reducer.is_some()),
+                Code::Programs(programs) => Some(programs.reducer.is_some()),
                 Code::JavaScript { .. } => None,
             },
             combine: job.combine,
             stages: Vec::new(),
-            staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(None) },
+            staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(Depot::Coordinator) },
             lease: if has_target { Awaited::NotAsked } else { Awaited::Ready(()) },
             sealed: Vec::new(),
             capable: BTreeMap::new(),
@@ -218,7 +220,7 @@ impl Run {
                     self.stages.push(Stage::new(StageKind::Inspect, Vec::new(), false, vec![Task::default()], 1));
                 }
             }
-            (StepOutcome::Prepared(staging), _) => self.staging = Awaited::Ready(Some(staging)),
+            (StepOutcome::Prepared(staging), _) => self.staging = Awaited::Ready(staging),
             (StepOutcome::Leased, _) => self.lease = Awaited::Ready(()),
             (StepOutcome::Verified, _) => {
                 self.phase = Phase::Publishing;
@@ -285,6 +287,12 @@ impl Run {
         let reduces = has_reduce && self.job.reducers != Some(0);
         if self.reads_target() && !reduces {
             let failure = Failure::settings("mongo.output.mode=reduce needs a job that reduces; use merge");
+            return self.end(Ending::Failed(failure), turn);
+        }
+        let consents = || turn.pool.iter().map(|(_, worker)| worker.registration.runs_programs);
+        let is_refused = self.job.code.programs().is_some() && consents().max() == Some(false);
+        if is_refused && turn.now >= self.submitted + CONSENT_WAIT {
+            let failure = Failure::settings("the job runs programs, and no worker was started with --allow-exec");
             return self.end(Ending::Failed(failure), turn);
         }
         let workers: Vec<_> = self.capable.keys().copied().collect();

@@ -12,8 +12,8 @@ use shardmill_common::{
 };
 use shardmill_connectors::mongo::Author;
 use shardmill_proto::{
-    ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse, Receipt, ResultBatch,
-    ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs, results_request::Format,
+    ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse, LogLines, LogsRequest,
+    Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs, results_request::Format,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -41,7 +41,8 @@ impl Leadership {
 
 impl Driver {
     fn receipt(&self, job: JobId) -> Result<Receipt, Status> {
-        self.view(|core, now| core.receipt(now, job)).ok_or_else(|| self.unknown(&job.to_string()))
+        let receipt = self.view(|core, now| core.receipt(now, job)).ok_or_else(|| self.unknown(&job.to_string()))?;
+        Ok(self.logs.annotate(job, receipt))
     }
 
     fn unknown(&self, name: &str) -> Status {
@@ -82,7 +83,7 @@ impl Jobs for Leadership {
         let explaining = async move {
             let author = Author { job: JobId::random(), term: 0, name: None, stop: driver.retired.clone() };
             let (plan, target) = steps::plan(&driver.connectors, author, &job, None).await?;
-            Ok(explain(&job, &plan, target.as_ref(), &driver.view(|core, _| core.registrations())))
+            Ok(explain(&job, &plan, target, &driver.view(|core, _| core.registrations())))
         };
         Ok(Response::new(detached(explaining).await?))
     }
@@ -149,6 +150,12 @@ impl Jobs for Leadership {
             }
         });
         Ok(Response::new(batches.into()))
+    }
+
+    async fn logs(&self, request: Request<LogsRequest>) -> Reply<LogLines> {
+        let LogsRequest { job_id, from } = request.into_inner();
+        let (driver, job) = self.find(&job_id)?;
+        Ok(Response::new(driver.logs.read(job, from)))
     }
 
     async fn list_workers(&self, _: Request<ListRequest>) -> Reply<ListWorkersResponse> {

@@ -37,6 +37,7 @@ impl Workers for Leadership {
         tokio::spawn(async move {
             while let Ok(Some(frame)) = frames.message().await {
                 match protocol::from_frame(&frame) {
+                    Ok(ToCoordinator::Said(job, remarks)) => driver.logs.append(job, remarks),
                     Ok(message) => driver.dispatch(Event::Heard(worker, message)),
                     Err(failure) => {
                         tracing::error!(worker = worker.0, %failure, "cannot decode a message");

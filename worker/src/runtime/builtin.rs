@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use bson::{RawBson, RawBsonRef, RawDocument};
+use bson::{DateTime, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 
 use super::native::Nature;
-use crate::{Emitter, Functions, JobError, Values};
+use crate::{Emitter, Functions, JobError, Update, Values};
 
 impl Functions {
-    /// The mappers `wordcount` and `treasury`, and the reducers `sum` and `mean`.
+    /// The mappers `wordcount` and `treasury`, and the reducers `sum`, `mean`, `treasury_summary` and `treasury_update`.
     pub fn builtin() -> Self {
         Self::default()
             .mapper("wordcount", words)
             .mapper("treasury", yields)
             .with_reducer("sum", Arc::new(sum), Nature::Adds)
-            .reducer("mean", mean)
+            .reducer("mean", |_, values| totals(values).map(|(count, sum)| (sum / count).into()))
+            .reducer("treasury_summary", |_, values| summary(values).map(RawBson::from))
+            .reducer("treasury_update", summary_as_update)
     }
 }
 
@@ -53,12 +55,19 @@ fn sum(_key: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
     })
 }
 
-fn mean(_key: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
-    let (mut total, mut count) = (0.0, 0.0);
-    for value in values {
-        (total, count) = (total + as_double(value.as_raw_bson_ref())?, count + 1.0);
-    }
-    Ok((total / count).into())
+fn totals(values: &mut Values) -> Result<(f64, f64), JobError> {
+    values.try_fold((0.0, 0.0), |(count, sum), value| Ok((count + 1.0, sum + as_double(value.as_raw_bson_ref())?)))
+}
+
+fn summary(values: &mut Values) -> Result<RawDocumentBuf, JobError> {
+    let (count, sum) = totals(values)?;
+    Ok(rawdoc! {"count": i32::try_from(count as i64)?, "avg": sum / count, "sum": sum})
+}
+
+fn summary_as_update(year: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
+    let modifiers =
+        rawdoc! {"$set": summary(values)?, "$push": {"calculatedAt": DateTime::now()}, "$inc": {"numCalculations": 1}};
+    Ok(Update::new(rawdoc! {"_id": RawBson::from(year)}, modifiers).into())
 }
 
 fn as_double(value: RawBsonRef) -> Result<f64, JobError> {

@@ -5,18 +5,21 @@ pub mod combiner;
 mod guess;
 mod js;
 pub mod native;
+pub mod program;
 mod pulse;
+mod voice;
 
 use std::{rc::Rc, sync::Arc};
 
 use bson::RawDocument;
 pub use guess::Guess;
-pub use js::check_syntax;
+pub use js::{ShellCall, check_syntax, run_as_shell, script_of_functions};
 pub use pulse::Pulse;
 use shardmill_common::{
     Failure, Result,
     datum::Datum,
     job::{Code, Job},
+    plan::Inherited,
 };
 
 use crate::{Functions, budget::Budget};
@@ -47,11 +50,13 @@ pub trait Runtime {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Abilities {
     pub has_reduce: bool,
     /// Whether reduce takes its values one by one, rather than all in memory.
     pub streams: bool,
+    /// Whether reduce sees the last of its values first.
+    pub reverses: bool,
     /// Whether reduce can take its own output. `None` if only a test can tell.
     pub combines: Option<bool>,
     /// What reduce is known to add up, if it does nothing else.
@@ -65,15 +70,40 @@ pub enum Terms {
     Fields,
 }
 
-pub fn load(job: &Job, functions: &Functions, budget: Budget, pulse: &Arc<Pulse>) -> Result<Box<dyn Runtime>> {
+pub fn load(
+    job: &Job,
+    inherited: &Inherited,
+    functions: &Functions,
+    budget: Budget,
+    pulse: &Arc<Pulse>,
+) -> Result<Box<dyn Runtime>> {
     match &job.code {
-        Code::JavaScript { name, source } => {
-            Ok(Box::new(js::JavaScript::load(name, source, &job.parameters, budget.heap_bytes(), pulse)?))
+        Code::JavaScript { name, source, scope } => {
+            let (settings, stored, shortcuts) = (&job.parameters, &inherited.stored, job.shortcuts);
+            let script = js::Script { name, source, scope, settings, stored, shortcuts };
+            Ok(Box::new(js::JavaScript::load(&script, budget.heap_bytes(), pulse)?))
         }
         Code::Native { mapper, reducer } => {
             Ok(Box::new(functions.load(mapper, reducer.as_deref(), &job.parameters)?))
         }
-        Code::Copy => Err(Failure::internal("a job with no code asked for a runtime")),
+        Code::Copy | Code::Programs(_) => Ok(Box::new(NoFunctions)),
+    }
+}
+
+/// The runtime of a job whose code, if it has any, is not in this process.
+struct NoFunctions;
+
+impl Runtime for NoFunctions {
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
+
+    fn map(&mut self, _: Documents, _: &mut Pairs) -> Result<()> {
+        Err(Failure::internal("a job with no functions was asked to map"))
+    }
+
+    fn reduce(&mut self, _: Datum, _: &mut dyn ValueStream) -> Result<Vec<u8>> {
+        Err(Failure::internal("a job with no functions was asked to reduce"))
     }
 }
 

@@ -156,7 +156,7 @@ impl Runtime for Native {
     fn abilities(&self) -> Abilities {
         let nature = self.reducer.as_ref().map_or(Nature::Unknown, |(_, nature)| *nature);
         let (combines, adds) = (Some(nature != Nature::Unknown), (nature == Nature::Adds).then_some(Terms::Numbers));
-        Abilities { has_reduce: self.reducer.is_some(), streams: true, combines, adds }
+        Abilities { has_reduce: self.reducer.is_some(), streams: true, reverses: false, combines, adds }
     }
 
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {

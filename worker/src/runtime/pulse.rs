@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use shardmill_common::{Failure, Result};
 use tokio_util::sync::CancellationToken;
 
+use super::voice::Voice;
+
 #[derive(Default)]
 pub struct Pulse {
+    pub voice: Voice,
     beats: AtomicU64,
     /// The token's state, without its lock, since it is read for every document.
     is_halted: AtomicBool,

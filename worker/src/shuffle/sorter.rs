@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use shardmill_common::{Result, key};
+use shardmill_common::{Result, key::Order};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
@@ -23,6 +23,7 @@ const WORTH_COMBINING: u32 = 16;
 
 pub struct Sorter<'a> {
     scratch: &'a Scratch,
+    order: Order,
     partitions: u32,
     memory_bytes: usize,
     combiner: Option<Combiner>,
@@ -33,16 +34,22 @@ pub struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(scratch: &'a Scratch, partitions: u32, memory_bytes: usize, combiner: Option<Combiner>) -> Self {
+    pub fn new(
+        scratch: &'a Scratch,
+        order: Order,
+        partitions: u32,
+        memory_bytes: usize,
+        combiner: Option<Combiner>,
+    ) -> Self {
         let table = Table::new(combiner.and_then(|combiner| combiner.adds));
-        Self { scratch, partitions, memory_bytes, combiner, table, spills: None, checksum: 0 }
+        Self { scratch, order, partitions, memory_bytes, combiner, table, spills: None, checksum: 0 }
     }
 
     pub fn add(&mut self, pairs: &Pairs, runtime: &mut dyn Runtime) -> Result<()> {
         let mut encoded = Vec::new();
         for (key, value) in pairs.iter() {
             encoded.clear();
-            key::encode(key.value()?, &mut encoded)?;
+            self.order.encode(key.value()?, &mut encoded)?;
             let hash = xxh3_64(&encoded);
             self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(value.as_bytes(), hash));
             self.table.add(hash, &encoded, (key, value), |group| {

@@ -20,7 +20,8 @@ const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TaskId { stage: 0, i
 /// Writes one map output, without combining, and returns its checksum.
 fn write(scratch: &Scratch, emitted: &[(i32, String)], partitions: u32, memory_bytes: usize) -> i64 {
     let mut runtime = Functions::builtin().load("wordcount", None, &BTreeMap::new()).unwrap();
-    let (mut sorter, mut pairs) = (Sorter::new(scratch, partitions, memory_bytes, None), Pairs::default());
+    let (mut sorter, mut pairs) =
+        (Sorter::new(scratch, Default::default(), partitions, memory_bytes, None), Pairs::default());
     for (key, value) in emitted {
         let write = |out: &mut Vec<u8>| {
             [RawBsonRef::Int32(*key), value.as_str().into()].into_iter().for_each(|it| datum::write(it, out));

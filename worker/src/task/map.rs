@@ -16,39 +16,42 @@ use shardmill_common::{
 };
 use shardmill_connectors::Batch;
 
-use super::{Task, seal::Sealer};
-use crate::{
-    runtime::{Guess, Pairs, Runtime, combiner::Combiner},
-    shuffle::Sorter,
-};
+use super::{Task, seal::Sealer, streaming};
+use crate::runtime::{Guess, Pairs, Runtime, combiner::Combiner};
 
 /// A thousand errors of this length still make a small receipt.
 const SKIPPED_ERROR_CHARACTERS: usize = 400;
 
-pub fn run(task: &Task, source: Source, splits: Vec<Split>, terms: MapTerms) -> Result<Summary> {
-    if let Some(guess) = task.job.likely_fields().map(Guess::new).map(Rc::new) {
-        let outcome = read_and_map(task, source.clone(), splits.clone(), terms.clone(), Some(guess.clone()));
+pub fn run(task: &Task, input: usize, source: Source, splits: Vec<Split>, terms: MapTerms) -> Result<Summary> {
+    let input = task.job.inputs.get(input).ok_or_else(|| Failure::internal("a task names no input of its job"))?;
+    if let Some(guess) = task.job.likely_fields(input).map(Guess::new).map(Rc::new) {
+        let outcome =
+            read_and_map(task, input.clone(), source.clone(), splits.clone(), terms.clone(), Some(guess.clone()));
         if !guess.has_missed() {
             return outcome;
         }
         tracing::debug!("map needs other fields than those guessed, so the task starts again with whole documents");
         task.progress.start_again();
     }
-    read_and_map(task, source, splits, terms, None)
+    read_and_map(task, input.clone(), source, splits, terms, None)
 }
 
 fn read_and_map(
     task: &Task,
+    mut input: Input,
     source: Source,
     splits: Vec<Split>,
     MapTerms { route, shuffle, .. }: MapTerms,
     guess: Option<Rc<Guess>>,
 ) -> Result<Summary> {
-    let (connectors, mut input) = (task.workshop.connectors.clone(), task.job.input.clone());
+    let connectors = task.workshop.connectors.clone();
     if let (Input::Mongo(input), Some(guess)) = (&mut input, &guess) {
         input.fields = guess.projection();
     }
     let scan = |batches| async move { connectors.scan(&input, &source, splits, &route, batches).await };
+    if let Some(programs) = task.job.code.programs() {
+        return streaming::map(task, programs, scan, shuffle);
+    }
 
     let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
         let mut sealer = Sealer::new(task)?;
@@ -56,7 +59,7 @@ fn read_and_map(
     } else if let Some(Shuffle { partitions, combine }) = shuffle {
         let mut mapper = Mapper::new(task, guess)?;
         let combiner = Combiner::choose(combine, mapper.runtime.abilities(), task.job.shortcuts);
-        let mut sorter = Sorter::new(&task.workshop.scratch, partitions, task.workshop.budget.sort_bytes(), combiner);
+        let mut sorter = task.sorter(partitions, combiner)?;
         let scanned =
             task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
         let output = task.workshop.scratch.output_of(task.attempt);
@@ -67,7 +70,13 @@ fn read_and_map(
             |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
         (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skipped)
     };
-    Ok(Summary { counts: task.progress.counts(), checksum, chunks_moved: scanned.chunks_moved, skipped })
+    Ok(Summary {
+        counts: task.progress.counts(),
+        checksum,
+        chunks_moved: scanned.chunks_moved,
+        skipped,
+        counters: Vec::new(),
+    })
 }
 
 fn copy(task: &Task, batch: &Batch, sealer: &mut Sealer) -> Result<()> {

@@ -5,6 +5,7 @@ mod progress;
 mod reduce;
 mod seal;
 mod stage;
+mod streaming;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,6 +14,8 @@ use shardmill_common::{
     Failure, FailureKind, MIB, Result,
     ids::AttemptId,
     job::Job,
+    key::Order,
+    plan::Inherited,
     protocol::{Outcome, Work},
     rpc::Channel,
 };
@@ -27,9 +30,9 @@ use tokio::{
 use crate::{
     Functions,
     budget::Budget,
-    runtime::{self, Runtime},
+    runtime::{self, Runtime, combiner::Combiner},
     scratch::Scratch,
-    shuffle::Peers,
+    shuffle::{Peers, Sorter},
 };
 
 /// Well above what JavaScript may use, so that runaway recursion is an exception and not a crash.
@@ -41,6 +44,7 @@ const HALT_WAIT: Duration = Duration::from_millis(1500);
 pub struct Workshop {
     pub connectors: Connectors,
     pub functions: Functions,
+    pub allow_exec: bool,
     pub scratch: Arc<Scratch>,
     pub peers: Peers,
     pub budget: Budget,
@@ -54,6 +58,7 @@ pub struct Workshop {
 pub struct Task {
     pub attempt: AttemptId,
     pub job: Arc<Job>,
+    pub inherited: Arc<Inherited>,
     pub workshop: Arc<Workshop>,
     pub progress: Arc<Progress>,
 }
@@ -68,16 +73,16 @@ impl Task {
                 self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.load_runtime()?.abilities().has_reduce }))
                     .await
             }
-            Work::Map { source, splits, terms } => {
-                self.compute(move |task| map::run(task, source, splits, terms).map(Outcome::Wrote)).await
+            Work::Map { input, source, splits, terms } => {
+                self.compute(move |task| map::run(task, input, source, splits, terms).map(Outcome::Wrote)).await
             }
             Work::Reduce { partition, inputs, combine, router } => {
                 let fetched =
                     self.unless_stopped(workshop.peers.fetch(&workshop.scratch, partition, &inputs)).await??;
                 self.compute(move |task| reduce::run(task, fetched, combine, router).map(Outcome::Wrote)).await
             }
-            Work::Stage { sealed, staging, router, is_replay } => {
-                let copying = stage::run(&self, sealed, staging, router, is_replay, coordinator);
+            Work::Stage { sealed, depot, router, is_replay } => {
+                let copying = stage::run(&self, sealed, depot, router, is_replay, coordinator);
                 self.unless_stopped(copying).await?.map(|()| Outcome::Staged)
             }
         }
@@ -114,7 +119,16 @@ impl Task {
     }
 
     fn load_runtime(&self) -> Result<Box<dyn Runtime>> {
-        runtime::load(&self.job, &self.workshop.functions, self.workshop.budget, &self.progress.pulse)
+        runtime::load(&self.job, &self.inherited, &self.workshop.functions, self.workshop.budget, &self.progress.pulse)
+    }
+
+    fn key_order(&self) -> Result<Order> {
+        Order::new(self.inherited.collation.as_ref())
+    }
+
+    fn sorter(&self, partitions: u32, combiner: Option<Combiner>) -> Result<Sorter<'_>> {
+        let Workshop { scratch, budget, .. } = &*self.workshop;
+        Ok(Sorter::new(scratch, self.key_order()?, partitions, budget.sort_bytes(), combiner))
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {

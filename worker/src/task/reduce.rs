@@ -6,13 +6,13 @@ use bson::RawBsonRef;
 use shardmill_common::{
     Failure, MIB, Result,
     datum::{self, Datum},
-    job::{Combine, Mode, Output},
-    json, key,
+    job::{Combine, Mode, MongoOutput},
+    json,
     protocol::Summary,
 };
 use shardmill_connectors::mongo;
 
-use super::{Task, seal::Sealer};
+use super::{Task, seal::Sealer, streaming};
 use crate::{
     runtime::{Runtime, combiner::Combiner},
     shuffle::{Fetched, Merger},
@@ -23,13 +23,16 @@ const LOOKUP_KEYS: usize = 1000;
 const LOOKUP_BYTES: usize = 2 * MIB;
 
 pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<String>) -> Result<Summary> {
+    if let Some(programs) = task.job.code.programs() {
+        return streaming::reduce(task, programs, fetched.segments.clone());
+    }
     let budget = task.workshop.budget;
     let mut runtime = task.load_runtime()?;
     let combiner = Combiner::choose(combine, runtime.abilities(), task.job.shortcuts);
     let check_stop = || task.progress.pulse.beat();
     let mut merger = Merger::open(fetched.segments.clone(), &task.workshop.scratch, budget.sort_bytes(), check_stop)?;
     let mut sealer = Sealer::new(task)?;
-    let target = task.job.output.as_ref().filter(|output| output.mode == Mode::Reduce);
+    let target = task.job.target().filter(|output| output.mode == Mode::Reduce);
     let mut folder = target.map(|target| Folder { task, target, router, waiting: Vec::new(), bytes: 0 });
 
     let mut key = Vec::new();
@@ -59,7 +62,7 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
 /// Folds in the values that the target holds, as the server does: `finalize(reduce(key, [stored, finalize(new)]))`.
 struct Folder<'a> {
     task: &'a Task,
-    target: &'a Output,
+    target: &'a MongoOutput,
     router: Option<String>,
     /// Keys and their finalized values.
     waiting: Vec<(Vec<u8>, Vec<u8>)>,
@@ -81,10 +84,11 @@ impl Folder<'_> {
         let waiting = std::mem::take(&mut self.waiting);
         self.bytes = 0;
         let (mut ids, mut unmatched) = (bson::RawArrayBuf::new(), HashMap::new());
+        let order = self.task.key_order()?;
         for (key, value) in &waiting {
             let key = Datum::first(key)?;
             ids.push(key.value()?);
-            unmatched.insert(key::encoded(key.value()?)?, (key, value));
+            unmatched.insert(order.encoded(key.value()?)?, (key, value));
         }
         let (clients, target, router) =
             (self.task.workshop.connectors.clients.clone(), self.target.clone(), self.router.clone());
@@ -94,10 +98,11 @@ impl Folder<'_> {
             batch.documents()?.try_for_each(|stored| {
                 let stored = stored?;
                 let id = stored.get("_id")?.unwrap_or(RawBsonRef::Null);
-                let (key, new) = unmatched.remove(&key::encoded(id)?).ok_or_else(|| self.ambiguous(id))?;
+                let (key, new) = unmatched.remove(&order.encoded(id)?).ok_or_else(|| self.ambiguous(id))?;
                 let mut both = Vec::new();
                 datum::write(stored.get("value")?.unwrap_or(RawBsonRef::Null), &mut both);
-                both.extend_from_slice(new);
+                let at = if runtime.abilities().reverses { 0 } else { both.len() };
+                both.splice(at..at, new.iter().copied());
                 let reduced = runtime.reduce(key, &mut Some(&both[..]))?;
                 sealer.add_pair(key, Datum::first(&runtime.finalize(key, reduced)?)?)
             })

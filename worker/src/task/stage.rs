@@ -2,10 +2,15 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use shardmill_common::{Failure, Result, datum, ids::AttemptId, plan::Staging, rpc::Channel};
-use shardmill_connectors::mongo::Stager;
+use bson::RawDocument;
+use shardmill_common::{Failure, Result, datum, ids::AttemptId, job::Output, protocol::Depot, rpc::Channel};
+use shardmill_connectors::{mongo::Stager, write_part};
 use shardmill_proto::{Delivery, workers_client::WorkersClient};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::mpsc,
+    task::{JoinHandle, spawn_blocking},
+    time::timeout,
+};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
 use super::{Task, database_stalled, joined};
@@ -17,43 +22,71 @@ const INSERTS_AT_ONCE: usize = 2;
 pub async fn run(
     task: &Task,
     sealed: AttemptId,
-    staging: Option<Staging>,
+    depot: Depot,
     router: Option<String>,
     is_replay: bool,
     mut coordinator: WorkersClient<Channel>,
 ) -> Result<()> {
-    let (sender, mut blocks) = mpsc::channel(1);
-    let scratch = task.workshop.scratch.clone();
-    let reading = tokio::task::spawn_blocking(move || {
-        let mut reader = BlockReader::open(Segment::of_output(&scratch, sealed, 0)?)?;
-        let mut block = Vec::new();
-        while reader.read(&mut block)? {
-            sender.blocking_send(std::mem::take(&mut block)).map_err(|_| Failure::stopped())?;
+    match (task.job.output.clone(), depot) {
+        (Some(Output::Collection(output)), Depot::Collection(staging)) => {
+            let clients = &task.workshop.connectors.clients;
+            let stager = Stager::new(clients, &output, router.as_deref(), staging, is_replay).await?;
+            let (blocks, reading) = read_ahead(task, sealed);
+            insert(task, Arc::new(stager), blocks).await?;
+            joined(reading).await
         }
-        Ok(())
-    });
-
-    if let (Some(output), Some(staging)) = (&task.job.output, staging) {
-        let clients = &task.workshop.connectors.clients;
-        let stager = Arc::new(Stager::new(clients, output, router.as_deref(), staging, is_replay).await?);
-        let (mut inserts, limit) = (VecDeque::new(), task.job.task_timeout.unwrap_or(Duration::MAX));
-        let finished = |insert| async move { timeout(limit, joined(insert)).await.map_err(|_| database_stalled())? };
-        while let Some(block) = blocks.recv().await {
-            let stager = stager.clone();
-            inserts.push_back(tokio::spawn(async move {
-                stager.insert(&datum::documents(&block).collect::<Result<Vec<_>>>()?).await
-            }));
-            if let Some(oldest) = (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten() {
-                finished(oldest).await?;
-            }
+        (Some(Output::Folder(output)), Depot::Folder(staging)) => {
+            let (task, stem) = (task.clone(), format!("part-{:05}", sealed.task.index));
+            joined(spawn_blocking(move || {
+                let results = |visit: &mut dyn FnMut(&RawDocument) -> Result<()>| {
+                    each_block(&task, sealed, |block| datum::documents(&block).try_for_each(|result| visit(result?)))
+                };
+                write_part(&task.workshop.connectors.files, &output, &staging, &stem, &results)
+            }))
+            .await
         }
-        for insert in inserts {
-            finished(insert).await?;
+        (None, Depot::Coordinator) => {
+            let (attempt, (blocks, reading)) = (task.attempt, read_ahead(task, sealed));
+            let delivery = move |block: Vec<u8>| Delivery { attempt: Some(attempt.into()), documents: block.into() };
+            coordinator.deliver(ReceiverStream::new(blocks).map(delivery)).await?;
+            joined(reading).await
         }
-    } else {
-        let attempt = task.attempt;
-        let delivery = move |block: Vec<u8>| Delivery { attempt: Some(attempt.into()), documents: block.into() };
-        coordinator.deliver(ReceiverStream::new(blocks).map(delivery)).await?;
+        _ => Err(Failure::internal("results were to be staged for another kind of target")),
     }
-    joined(reading).await
+}
+
+fn each_block(task: &Task, sealed: AttemptId, mut take: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+    let (mut reader, mut block) =
+        (BlockReader::open(Segment::of_output(&task.workshop.scratch, sealed, 0)?)?, Vec::new());
+    while reader.read(&mut block)? {
+        if task.progress.stop.is_cancelled() {
+            return Err(Failure::stopped());
+        }
+        take(std::mem::take(&mut block))?;
+    }
+    Ok(())
+}
+
+fn read_ahead(task: &Task, sealed: AttemptId) -> (mpsc::Receiver<Vec<u8>>, JoinHandle<Result<()>>) {
+    let (task, (sender, blocks)) = (task.clone(), mpsc::channel(1));
+    let send = move |block| sender.blocking_send(block).map_err(|_| Failure::stopped());
+    (blocks, spawn_blocking(move || each_block(&task, sealed, send)))
+}
+
+async fn insert(task: &Task, stager: Arc<Stager>, mut blocks: mpsc::Receiver<Vec<u8>>) -> Result<()> {
+    let (mut inserts, limit) = (VecDeque::new(), task.job.task_timeout.unwrap_or(Duration::MAX));
+    let finished = |insert| async move { timeout(limit, joined(insert)).await.map_err(|_| database_stalled())? };
+    while let Some(block) = blocks.recv().await {
+        let stager = stager.clone();
+        inserts.push_back(tokio::spawn(async move {
+            stager.insert(&datum::documents(&block).collect::<Result<Vec<_>>>()?).await
+        }));
+        if let Some(oldest) = (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten() {
+            finished(oldest).await?;
+        }
+    }
+    for insert in inserts {
+        finished(insert).await?;
+    }
+    Ok(())
 }

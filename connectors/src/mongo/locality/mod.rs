@@ -154,6 +154,7 @@ const NO_MEMBER: &str = "no member that fits the read preference answered the co
 
 fn location(shard: Option<&Shard>, places: Vec<Place>, remote: Route, obstacle: String) -> Location {
     Location {
+        input: 0,
         shard: shard.map(|shard| shard.name.clone()),
         obstacle: places.is_empty().then_some(obstacle),
         places,

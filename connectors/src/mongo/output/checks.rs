@@ -3,7 +3,7 @@
 use bson::{Bson, Document, RawDocument, doc};
 use shardmill_common::{
     Failure, Result,
-    job::{Mode, Output},
+    job::{Mode, MongoOutput},
     json,
     plan::Staging,
 };
@@ -12,6 +12,7 @@ use super::{
     definition::Definition,
     publish, staging,
     statements::{self, id_of},
+    updates,
 };
 use crate::mongo::{
     connection::{Connection, number},
@@ -23,7 +24,7 @@ const BATCH_DOCUMENTS: usize = 500;
 
 pub async fn verify(
     connection: &Connection,
-    output: &Output,
+    output: &MongoOutput,
     staging: &Staging,
     target: Option<&Definition>,
     documents: u64,
@@ -37,6 +38,9 @@ pub async fn verify(
         ))
         .into());
     }
+    if output.mode == Mode::Update {
+        return updates::rehearse(connection, staged).await;
+    }
     let Some(target) = target else { return Ok(()) };
     let checks = Checks { connection, target, namespace: output.uri.namespace() };
     checks.shard_key(staged, output.mode).await?;
@@ -47,7 +51,7 @@ pub async fn verify(
             checks.unique_indexes(staged).await
         }
         Mode::Merge | Mode::Reduce => checks.unique_indexes(staged).await,
-        Mode::Set => checks.try_updates(staged).await,
+        Mode::Set | Mode::Update => checks.try_updates(staged, output.bypasses_validation).await,
     }
 }
 
@@ -158,9 +162,10 @@ impl Checks<'_> {
     }
 
     /// Applies the updates of mode `set` to copies of their documents, so that the server judges the outcome.
-    async fn try_updates(&self, staged: &str) -> DbResult<()> {
+    async fn try_updates(&self, staged: &str, bypasses_validation: bool) -> DbResult<()> {
         let options = &self.target.collection.options;
-        let is_lax = matches!(options.get_str("validationLevel"), Ok("off"))
+        let is_lax = bypasses_validation
+            || matches!(options.get_str("validationLevel"), Ok("off"))
             || matches!(options.get_str("validationAction"), Ok("warn"));
         let validator = options.get_document("validator").ok().filter(|_| !is_lax);
         if validator.is_none() && self.target.unique_indexes().next().is_none() {
@@ -168,7 +173,7 @@ impl Checks<'_> {
         }
         let (connection, trial) = (self.connection, &staging::trial_name(staged));
         let trying = async {
-            staging::create_like(connection, trial, Some(self.target), Mode::Set).await?;
+            staging::create_like(connection, trial, Some(self.target), Mode::Set, None).await?;
             staging::add_indexes(connection, trial, self.target.unique_indexes()).await?;
             self.each_batch(staged, doc! {}, |changes| async move {
                 let changes = borrowed(&changes);

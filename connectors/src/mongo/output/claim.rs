@@ -3,7 +3,7 @@
 
 use bson::{Binary, Document, doc};
 use serde::{Deserialize, Serialize};
-use shardmill_common::{Failure, FailureKind, Result, job::Output};
+use shardmill_common::{Failure, FailureKind, Result, job::MongoOutput};
 
 use super::{
     journal::{self, Author, COLLECTION, Hold, VERSION},
@@ -33,7 +33,7 @@ fn id(run: &str, target: &str) -> Document {
 
 impl Claim {
     /// Waits for any other run of the job to end or die. One under an earlier coordinator is not waited for.
-    pub(super) async fn take(connection: &Connection, output: &Output, author: &Author) -> Result<Self> {
+    pub(super) async fn take(connection: &Connection, output: &MongoOutput, author: &Author) -> Result<Self> {
         let (id, job) = (id(&author.run(), &output.uri.collection), author.job.to_string());
         let is_superseded = doc! {"$and": [{"$eq": ["$job", &job]}, {"$lte": ["$term", author.term]}]};
         let is_free = doc! {"$or": [journal::has_expired(), is_superseded]};
@@ -48,7 +48,7 @@ impl Claim {
         Ok(entry.get_document("published").ok().cloned().map(bson::deserialize_from_document).transpose()?)
     }
 
-    /// Only a name can come again once its job has ended. If this fails, a later sweep does it.
+    /// Only a name can come again once its job has ended. If this fails, a later job does it.
     pub async fn release(self) {
         let Hold { connection, held, .. } = &self.hold;
         if self.is_named {

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! { _id: target, version: 1, holder, expires, epoch, run,     the lease on a target
-//!   decision: { ... }, offset }                               what to publish, and how much of it has been
+//!   decision: { ... }, offset,                                what to publish, and how much of it has been
+//!   writing }                                                 without transactions: the end of the updates under way
 //! { _id: {run, target}, version: 1, holder, expires,          the claim of a job that is running
 //!   job, term, published: { fingerprint, receipt } }          and, if it must not happen twice, that it has
 //! ```
@@ -13,7 +14,7 @@
 use std::time::{Duration, Instant};
 
 use bson::{Bson, Document, doc};
-use shardmill_common::{Failure, Result, ids::JobId, job::Output};
+use shardmill_common::{Failure, Result, ids::JobId, job::MongoOutput};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::mongo::{
@@ -42,7 +43,7 @@ pub struct Author {
 
 impl Author {
     /// The same for every run of the job.
-    pub(super) fn run(&self) -> String {
+    pub(crate) fn run(&self) -> String {
         self.name.clone().unwrap_or_else(|| self.job.to_string())
     }
 
@@ -51,7 +52,7 @@ impl Author {
         if self.term == 0 { self.job.to_string() } else { format!("{}-{}", self.job, self.term) }
     }
 
-    pub(super) fn may_run_again(&self) -> bool {
+    pub(crate) fn may_run_again(&self) -> bool {
         self.name.is_some() || self.term > 0
     }
 }
@@ -76,7 +77,7 @@ impl Hold {
     /// Waits until the entry `id` `is_free`, and then gives it `fields`. Both are expressions. Also returns the entry.
     pub async fn take(
         connection: &Connection,
-        output: &Output,
+        output: &MongoOutput,
         author: &Author,
         id: Bson,
         is_free: Document,

@@ -5,7 +5,7 @@ use mongodb::ClientSession;
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result,
-    job::{Mode, Output},
+    job::{Mode, MongoOutput},
     plan::Staging,
 };
 
@@ -34,12 +34,22 @@ pub struct Decision {
     pub routing_fields: Vec<String>,
     pub is_collated: bool,
     pub batch_documents: usize,
+    #[serde(default)]
+    pub is_ordered: bool,
+    #[serde(default)]
+    pub bypasses_validation: bool,
     /// What to leave in the job's claim, if it may run again.
     pub record: Option<Published>,
 }
 
 impl Decision {
-    pub fn new(run: String, output: &Output, staging: &Staging, target: Option<&Definition>, documents: u64) -> Self {
+    pub fn new(
+        run: String,
+        output: &MongoOutput,
+        staging: &Staging,
+        target: Option<&Definition>,
+        documents: u64,
+    ) -> Self {
         Self {
             run,
             mode: output.mode,
@@ -50,6 +60,8 @@ impl Decision {
             routing_fields: target.map(Definition::routing_fields).unwrap_or_default(),
             is_collated: target.is_some_and(|target| target.collection.collation().is_some()),
             batch_documents: output.batch_documents,
+            is_ordered: output.is_ordered,
+            bypasses_validation: output.bypasses_validation,
             record: None,
         }
     }
@@ -63,7 +75,11 @@ pub struct Lease {
 
 impl Lease {
     /// Waits for the lease on the target. Also returns the decision of a job that died holding it.
-    pub async fn take(connection: &Connection, output: &Output, author: &Author) -> Result<(Self, Option<Decision>)> {
+    pub async fn take(
+        connection: &Connection,
+        output: &MongoOutput,
+        author: &Author,
+    ) -> Result<(Self, Option<Decision>)> {
         let fields = doc! {"run": {"$literal": author.run()}, "epoch": {"$add": [{"$ifNull": ["$epoch", 0]}, 1]}};
         let id = output.uri.collection.as_str().into();
         let (hold, entry) = Hold::take(connection, output, author, id, journal::has_expired(), fields).await?;
@@ -84,13 +100,28 @@ impl Lease {
 
     /// Reads how many results have been published.
     pub async fn offset(&mut self) -> DbResult<u64> {
-        let offset = number(&self.hold.read().await?.ok_or_else(deposed)?, "offset");
+        let entry = self.hold.read().await?.ok_or_else(deposed)?;
+        let (offset, writing) = (number(&entry, "offset"), number(&entry, "writing"));
         self.written = self.written.max(offset);
+        if writing > offset {
+            return Err(Failure::data(format!(
+                "updates {} to {writing} may or may not have been applied, and with no transactions to tell, they are \
+                 not repeated; look at the target, set the journal's offset to the number applied, and unset its `writing`",
+                offset + 1
+            ))
+            .into());
+        }
         Ok(offset)
     }
 
+    /// Says, before a write that cannot be repeated, that it may happen. The next [`Self::advance`] settles that.
+    pub async fn announce(&self, from: u64, to: u64) -> DbResult<()> {
+        retrying(|| self.change(doc! {"offset": from as i64}, doc! {"$set": {"writing": to as i64}}, None)).await
+    }
+
     pub async fn advance(&self, from: u64, to: u64, transaction: Option<&mut ClientSession>) -> DbResult<()> {
-        self.change(doc! {"offset": from as i64}, doc! {"$set": {"offset": to as i64}}, transaction).await
+        let change = doc! {"$set": {"offset": to as i64}, "$unset": {"writing": 1}};
+        self.change(doc! {"offset": from as i64}, change, transaction).await
     }
 
     /// Forgets a decision that has been carried out.
@@ -100,9 +131,13 @@ impl Lease {
 
     /// Takes back a decision of which nothing was published. Returns whether that is certain.
     pub async fn withdraw(&self) -> bool {
-        self.change(doc! {"offset": {"$in": [0, null]}}, doc! {"$unset": {"decision": 1, "offset": 1}}, None)
-            .await
-            .is_ok()
+        self.change(
+            doc! {"offset": {"$in": [0, null]}, "writing": null},
+            doc! {"$unset": {"decision": 1, "offset": 1}},
+            None,
+        )
+        .await
+        .is_ok()
     }
 
     /// Removes the entry or, if it still holds a decision, frees it for the next job at once.

@@ -9,13 +9,14 @@ mod claim;
 mod definition;
 mod journal;
 mod lease;
+mod leftovers;
 mod privileges;
 mod publish;
 mod recall;
 mod stager;
 mod staging;
 mod statements;
-mod sweep;
+mod updates;
 
 pub use claim::{Claim, Published};
 use definition::{Definition, Layout};
@@ -24,10 +25,12 @@ use lease::{Decision, Lease};
 pub use recall::{Recalled, recall};
 use shardmill_common::{
     Failure, Result,
-    job::{Mode, Output},
-    plan::{Source, Staging},
+    job::{Mode, MongoOutput},
+    key::Collation,
+    plan::{Plan, Source, Staging},
 };
 pub use stager::{Stager, check_id, stored_values};
+pub use updates::write_staged_update;
 
 use super::{
     catalog::Kind,
@@ -40,10 +43,12 @@ use super::{
 pub struct Target {
     connection: Connection,
     deployment: Deployment,
-    output: Output,
+    output: MongoOutput,
     author: Author,
     /// `None` while the target does not exist.
     definition: Option<Definition>,
+    /// For a target that mode `reduce` creates, so that the next job finds its keys as this one groups them.
+    new_collation: Option<bson::Document>,
     claim: Option<Claim>,
     staging: Option<Staging>,
     lease: Option<Lease>,
@@ -76,9 +81,9 @@ impl Target {
     /// `spare_routers` belong to the target's cluster, and keep the job going if those of its URI stop.
     pub async fn open(
         clients: &Clients,
-        output: &Output,
+        output: &MongoOutput,
         author: Author,
-        source: &Source,
+        plan: &Plan,
         spare_routers: &[&str],
     ) -> Result<Self> {
         let uri = output.uri.with_spare_hosts(spare_routers.iter().copied());
@@ -86,7 +91,7 @@ impl Target {
         let deployment = connection.deployment().await?;
         privileges::check(&connection, output).await?;
         let definition = Definition::read(&connection, &deployment, &output.uri.collection).await?;
-        check_target(output, definition.as_ref(), source)?;
+        check_target(output, definition.as_ref(), plan)?;
         let mut warnings = Vec::new();
         if definition.as_ref().is_some_and(|definition| matches!(definition.layout, Layout::Hidden)) {
             warnings.push(format!(
@@ -100,6 +105,11 @@ impl Target {
             deployment,
             output: output.clone(),
             author,
+            new_collation: plan
+                .inherited
+                .collation
+                .clone()
+                .filter(|_| definition.is_none() && output.mode == Mode::Reduce),
             definition,
             claim: None,
             staging: None,
@@ -114,6 +124,7 @@ impl Target {
     /// What publishing will do, in words.
     pub fn describe(&self) -> String {
         let action = match self.output.mode {
+            Mode::Update => "each result is an update, and is applied once",
             _ if self.definition.is_none() => "created by renaming the staged result",
             Mode::Replace => "replaced by renaming the staged result",
             Mode::Merge => "results are upserted by _id; its other documents stay",
@@ -129,17 +140,18 @@ impl Target {
         self.claim = Some(Claim::take(&self.connection, &self.output, &self.author).await?);
         let name = staging::name(&self.author.holder());
         let (connection, definition) = (&self.connection, self.definition.as_ref());
-        let creating = retrying(|| staging::create(connection, &name, definition, self.output.mode));
-        let (created, has_neighbours) = tokio::join!(creating, self.sweep());
+        let (mode, collation) = (self.output.mode, self.new_collation.as_ref());
+        let creating = retrying(|| staging::create(connection, &name, definition, mode, collation));
+        let (created, has_neighbours) = tokio::join!(creating, self.clear_leftovers());
         let (staging, warning) = created?;
         self.has_neighbours = has_neighbours;
         self.warnings.extend(warning);
         Ok(self.staging.insert(staging).clone())
     }
 
-    async fn sweep(&self) -> bool {
-        sweep::sweep(&self.connection, &self.author.holder()).await.unwrap_or_else(|error| {
-            tracing::warn!(error = %error.failure, "could not sweep the staging of dead jobs");
+    async fn clear_leftovers(&self) -> bool {
+        leftovers::clear(&self.connection, &self.author.holder()).await.unwrap_or_else(|error| {
+            tracing::warn!(error = %error.failure, "could not drop the staging of dead jobs");
             true
         })
     }
@@ -233,7 +245,7 @@ impl Target {
             }
         }
         if self.has_neighbours {
-            self.sweep().await;
+            self.clear_leftovers().await;
         }
         let warnings = std::mem::take(&mut self.warnings);
         tokio::join!(claim.release(), self.leave());
@@ -258,7 +270,7 @@ fn how_to_finish(connection: &Connection, Decision { target, staging, .. }: &Dec
     )
 }
 
-fn check_target(output: &Output, definition: Option<&Definition>, source: &Source) -> Result<()> {
+fn check_target(output: &MongoOutput, definition: Option<&Definition>, plan: &Plan) -> Result<()> {
     let target = output.uri.namespace();
     let refuse = |problem: &str| Err(Failure::settings(format!("cannot write to {target}: {problem}")));
     let is_internal = ["system.", "shardmill."].iter().any(|prefix| output.uri.collection.starts_with(prefix));
@@ -272,7 +284,10 @@ fn check_target(output: &Output, definition: Option<&Definition>, source: &Sourc
             Ok(())
         };
     };
-    let is_the_input = matches!(source, Source::Mongo(source) if source.uuid == definition.collection.uuid);
+    let is_it = |source: &Source| matches!(source, Source::Mongo(source) if source.uuid == definition.collection.uuid);
+    let is_the_input = plan.sources.iter().any(is_it);
+    let parse = |collation: Option<&bson::Document>| Collation::parse(collation?).ok()?;
+    let of_keys = parse(plan.inherited.collation.as_ref());
     match definition.collection.kind {
         Kind::View { .. } => refuse("it is a view; write to a collection"),
         Kind::TimeSeries { .. } => {
@@ -284,6 +299,13 @@ fn check_target(output: &Output, definition: Option<&Definition>, source: &Sourc
         Kind::Plain if is_the_input && !output.mode_is_named => refuse(
             "it is also the input, so say what should happen to it in mongo.output.mode; `set` changes fields in place",
         ),
+        Kind::Plain
+            if output.mode == Mode::Reduce
+                && of_keys.is_some()
+                && of_keys != parse(definition.collection.collation()) =>
+        {
+            refuse("mode reduce needs it to have the collation that the job's keys have; see mongo.input.collation")
+        }
         Kind::Plain if output.mode == Mode::Replace => definition.obstacle_to_replacing().map_or(Ok(()), refuse),
         Kind::Plain => Ok(()),
     }

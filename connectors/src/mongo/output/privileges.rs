@@ -3,13 +3,13 @@
 use bson::{Bson, Document, doc};
 use shardmill_common::{
     Failure, Result,
-    job::{Mode, Output},
+    job::{Mode, MongoOutput},
 };
 
 use super::journal;
 use crate::mongo::connection::Connection;
 
-pub async fn check(connection: &Connection, output: &Output) -> Result<()> {
+pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> {
     if connection.write_concern.w == Some(0.into()) {
         return Err(Failure::settings("mongo.output.uri: with w=0 no write is confirmed; use w=1 or w=majority"));
     }
@@ -20,7 +20,7 @@ pub async fn check(connection: &Connection, output: &Output) -> Result<()> {
 
     let on_target: &[&str] = match output.mode {
         Mode::Replace => &["insert", "renameCollectionSameDB", "dropCollection"],
-        Mode::Merge | Mode::Reduce => &["find", "insert", "update"],
+        Mode::Merge | Mode::Reduce | Mode::Update => &["find", "insert", "update"],
         Mode::Insert => &["find", "insert"],
         Mode::Set => &["find", "update"],
     };

@@ -12,11 +12,12 @@ use super::{
     lease::{Decision, Lease},
     staging,
     statements::{self, at_path, id_of},
+    updates,
 };
 use crate::mongo::{
     catalog,
     connection::{Connection, Deployment, number},
-    error::{Backoff, DUPLICATE_KEY, DbResult, retrying},
+    error::{Backoff, DUPLICATE_KEY, DbResult, NAMESPACE_EXISTS, retrying},
     reader::Reader,
 };
 
@@ -29,11 +30,16 @@ pub async fn roll_forward(
     was_interrupted: bool,
 ) -> DbResult<u64> {
     let mut unmatched = 0;
-    let is_rename = decision.mode == Mode::Replace || decision.target_uuid.is_none();
+    let is_missing = decision.target_uuid.is_none();
+    let is_rename = decision.mode == Mode::Replace || (is_missing && decision.mode != Mode::Update);
     if is_rename {
         retrying(|| rename(connection, decision)).await?;
         lease.written = decision.documents;
     } else {
+        if is_missing {
+            let created = retrying(|| connection.write(doc! {"create": &decision.target})).await;
+            created.map(drop).or_else(|error| if error.is(&[NAMESPACE_EXISTS]) { Ok(()) } else { Err(error) })?;
+        }
         let mut batches = Batches {
             connection,
             lease,
@@ -60,7 +66,7 @@ pub async fn roll_forward(
     retrying(|| claim::record(connection, decision)).await?;
     retrying(|| lease.finish()).await?;
     if !is_rename {
-        // If this fails, a later sweep does it.
+        // If this fails, a later job does it.
         retrying(|| staging::discard(connection, &decision.staging.collection)).await.ok();
     }
     Ok(unmatched)
@@ -128,10 +134,13 @@ impl Batches<'_> {
 
     async fn publish_batch(&mut self, documents: &[&RawDocument], offset: u64) -> DbResult<()> {
         let (connection, end) = (self.connection, offset + documents.len() as u64);
+        if !self.has_transactions && self.decision.mode == Mode::Update {
+            return self.update_at_most_once(documents, offset).await;
+        }
         let is_replay = !self.has_transactions && offset < self.doubtful_until;
         let mut write = Write { connection, decision: self.decision, transaction: None, is_replay, applied: 0 };
         if !self.has_transactions {
-            // Every mode's write can be repeated, so a crash between these two steps is harmless.
+            // The other modes' writes can be repeated, so a crash between these two steps is harmless.
             let outcome = write.apply(documents).await;
             self.lease.written = offset + write.applied;
             outcome?;
@@ -149,6 +158,19 @@ impl Batches<'_> {
         }
         self.unmatched += (documents.len() as u64).saturating_sub(write.applied);
         Ok(())
+    }
+
+    async fn update_at_most_once(&mut self, documents: &[&RawDocument], offset: u64) -> DbResult<()> {
+        // In order, so that a refusal says how many were applied.
+        let command = updates::command(self.decision, documents, true)?;
+        let command = statements::bypassing_validation(command, self.decision.bypasses_validation);
+        self.lease.announce(offset, offset + documents.len() as u64).await?;
+        let refusal = updates::refusal(&self.connection.write_raw(command, None).await?, documents);
+        self.lease.written = offset + refusal.as_ref().map_or(documents.len(), |refusal| refusal.index) as u64;
+        if refusal.as_ref().is_none_or(|refusal| !refusal.is_multi && !refusal.error.is_passing()) {
+            self.lease.advance(offset, self.lease.written, None).await?;
+        }
+        refusal.map_or(Ok(()), |refusal| Err(refusal.error))
     }
 }
 
@@ -168,6 +190,7 @@ impl Write<'_> {
         let command = match mode {
             Mode::Insert => statements::insert(target, uuid, documents),
             Mode::Set => set_fields(target, uuid, documents)?,
+            Mode::Update => updates::command(self.decision, documents, self.decision.is_ordered)?,
             _ => {
                 if !routing_fields.is_empty() {
                     self.delete_from_other_shards(documents).await?;
@@ -179,7 +202,12 @@ impl Write<'_> {
         };
         // A repeated insert meets its own documents.
         let may_repeat = *mode == Mode::Insert && self.is_replay;
+        let command = statements::bypassing_validation(command, self.decision.bypasses_validation);
         let reply = self.connection.write_raw(command, self.transaction.as_deref_mut()).await?;
+        if *mode == Mode::Update {
+            self.applied = documents.len() as u64;
+            return updates::refusal(&reply, documents).map_or(Ok(()), |refusal| Err(refusal.error));
+        }
         let namespace = self.connection.namespace(target);
         let is_repeat = |error: &crate::mongo::error::DbError| {
             may_repeat && error.is(&[DUPLICATE_KEY]) && error.failure.message.contains("index: _id_ ")

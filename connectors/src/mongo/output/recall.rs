@@ -1,7 +1,7 @@
 //! Finds out what an earlier run of a job has done to its target, before this one does anything.
 
 use bson::doc;
-use shardmill_common::{Result, job::Output};
+use shardmill_common::{Result, job::MongoOutput};
 
 use super::{
     Partial,
@@ -26,7 +26,7 @@ pub enum Recalled {
 /// Takes the job's claim, which the caller releases, and finishes any publishing that an earlier run began.
 pub async fn recall(
     clients: &Clients,
-    output: &Output,
+    output: &MongoOutput,
     author: &Author,
     claim: &mut Option<Claim>,
 ) -> Result<Recalled> {

@@ -3,7 +3,7 @@
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, rawdoc};
 use shardmill_common::{
     Failure, FailureKind, Result,
-    job::Output,
+    job::MongoOutput,
     json,
     plan::{Route, Staging},
 };
@@ -31,7 +31,7 @@ pub fn check_id(key: RawBsonRef) -> Result<()> {
     Err(Failure::data(format!("the key {} cannot be stored: an _id cannot be {rule}", json::brief(key))))
 }
 
-async fn connect(clients: &Clients, output: &Output, router: Option<&str>) -> Result<Connection> {
+async fn connect(clients: &Clients, output: &MongoOutput, router: Option<&str>) -> Result<Connection> {
     let route = router.map_or(Route::Uri, |address| Route::Router { address: address.into(), pin: None });
     clients.connect(&output.uri, Login::Own, &route).await
 }
@@ -40,6 +40,7 @@ pub struct Stager {
     connection: Connection,
     staging: Staging,
     target: String,
+    bypasses_validation: bool,
     /// Some of these documents may be there already, from an earlier copy.
     is_replay: bool,
     /// A failure is then better left to the coordinator, which knows other routers.
@@ -49,7 +50,7 @@ pub struct Stager {
 impl Stager {
     pub async fn new(
         clients: &Clients,
-        output: &Output,
+        output: &MongoOutput,
         router: Option<&str>,
         staging: Staging,
         is_replay: bool,
@@ -58,6 +59,7 @@ impl Stager {
             connection: connect(clients, output, router).await?,
             staging,
             target: output.uri.namespace(),
+            bypasses_validation: output.bypasses_validation,
             is_replay,
             has_one_router: router.is_some(),
         })
@@ -81,6 +83,7 @@ impl Stager {
     /// A replay cannot tell its own duplicates from real ones. The count before publishing does.
     async fn insert_once(&self, documents: &[&RawDocument], is_replay: bool) -> DbResult<()> {
         let insert = statements::insert(&self.staging.collection, Some(&self.staging.uuid), documents);
+        let insert = statements::bypassing_validation(insert, self.bypasses_validation);
         let reply = self.connection.write_raw(insert, None).await?;
         let mut refusals = statements::refusals(&reply, documents, &self.target);
         let Some(mut error) = refusals.find(|error| !(is_replay && error.is(&[DUPLICATE_KEY]))) else { return Ok(()) };
@@ -94,7 +97,7 @@ impl Stager {
 /// Sends the `{_id, value}` that the target holds for any of `keys`.
 pub async fn stored_values(
     clients: &Clients,
-    output: &Output,
+    output: &MongoOutput,
     router: Option<&str>,
     keys: RawArrayBuf,
     batches: mpsc::Sender<Batch>,

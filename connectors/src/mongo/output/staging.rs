@@ -26,7 +26,7 @@ pub fn holder(name: &str) -> &str {
     name.trim_start_matches(PREFIX).split('.').next().unwrap_or_default()
 }
 
-/// Where the updates of mode `set` are tried out.
+/// Where the updates of modes `set` and `update` are tried out.
 pub fn trial_name(staging: &str) -> String {
     format!("{staging}.trial")
 }
@@ -37,8 +37,9 @@ pub async fn create(
     name: &str,
     target: Option<&Definition>,
     mode: Mode,
+    collation: Option<&Document>,
 ) -> DbResult<(Staging, Option<String>)> {
-    let staging = create_like(connection, name, target, mode).await?;
+    let staging = create_like(connection, name, target.filter(|_| mode != Mode::Update), mode, collation).await?;
     let warning = match target.map(|target| &target.layout) {
         Some(Layout::Sharded { sharding, .. }) if mode == Mode::Replace => {
             shard_like(connection, name, sharding).await?
@@ -54,6 +55,7 @@ pub async fn create_like(
     name: &str,
     target: Option<&Definition>,
     mode: Mode,
+    collation: Option<&Document>,
 ) -> DbResult<Staging> {
     // In mode `set`, staging holds changes rather than documents, so the target's rules do not apply to it.
     let is_kept = |option: &str| match mode {
@@ -64,6 +66,7 @@ pub async fn create_like(
     let mut create = doc! {"create": name};
     let options = target.iter().flat_map(|target| target.collection.options.clone());
     create.extend(options.filter(|(option, _)| is_kept(option)));
+    create.extend(collation.map(|collation| ("collation".to_owned(), collation.into())));
     discard(connection, name).await?;
     connection.write(create).await?;
     if let Some(target) = target.filter(|_| mode != Mode::Set) {

@@ -62,6 +62,13 @@ fn write(verb: &str, collection: &str, uuid: Option<&Binary>, documents: &[&RawD
     command
 }
 
+pub fn bypassing_validation(mut command: RawDocumentBuf, is_wanted: bool) -> RawDocumentBuf {
+    if is_wanted {
+        command.append(cstr!("bypassDocumentValidation"), true);
+    }
+    command
+}
+
 fn has_empty_timestamp(document: &RawDocument) -> bool {
     let mut timestamps =
         document.iter_elements().flatten().filter(|field| field.element_type() == ElementType::Timestamp);

@@ -41,9 +41,9 @@ pub struct Cuts {
     pub warnings: Vec<String>,
 }
 
-pub async fn cut(subject: &Subject<'_>, split_bytes: Option<u64>) -> Result<Cuts> {
+pub async fn cut(subject: &Subject<'_>) -> Result<Cuts> {
     let input = subject.input;
-    let split_bytes = split_bytes.map(|bytes| bytes.max(subject.bytes() / MAX_SPLITS));
+    let split_bytes = input.split_bytes.map(|bytes| bytes.max(subject.bytes() / MAX_SPLITS));
     let query_plan = explain_query(subject).await?;
     let obstacle = match &subject.collection.kind {
         _ if input.is_ordered() => Some("sort, skip and limit apply to the whole input".to_owned()),
@@ -73,12 +73,13 @@ async fn explain_query(subject: &Subject<'_>) -> Result<QueryPlan> {
     if input.query.is_empty() && input.fields.is_empty() && input.sort.is_empty() {
         return Ok(QueryPlan { scans_collection: true, ..QueryPlan::default() });
     }
-    let find =
+    let mut find =
         doc! {"find": &input.uri.collection, "filter": &input.query, "projection": &input.fields, "sort": &input.sort};
+    find.extend(subject.chosen_collation().map(|collation| ("collation".to_owned(), collation.into())));
     match subject.reader.explain(find).await {
         Ok(explained) => Ok(QueryPlan::from_explain(&explained)),
         Err(error) if error.is_passing() || error.is_denial() => Err(error.into()),
-        Err(error) => Err(Failure::settings(error.failure).during("mongo.input.query, fields or sort")),
+        Err(error) => Err(Failure::settings(error.failure).during("mongo.input.query, fields, sort or collation")),
     }
 }
 
@@ -90,10 +91,7 @@ fn estimates(subject: &Subject) -> Cuts {
 
 fn by_filters(filters: Vec<Document>, bytes: u64) -> Vec<Split> {
     let bytes = bytes / filters.len() as u64;
-    filters
-        .into_iter()
-        .map(|filter| Split { location: 0, bytes, parts: vec![Part::Matching(filter)], chunks: Vec::new() })
-        .collect()
+    filters.into_iter().map(|filter| Split::of(Part::Matching(filter), bytes)).collect()
 }
 
 fn whole(subject: &Subject, obstacle: Option<String>) -> Cuts {
@@ -225,10 +223,10 @@ async fn by_ranges(
         Part::Range { bounds, .. } => has_text(&bounds.min) || has_text(&bounds.max),
         _ => false,
     });
-    let needs_collation = bounds_have_text && index.collation.as_ref() != subject.collection.collation();
+    let needs_collation = bounds_have_text && index.collation.as_ref() != subject.filter_collation();
     if needs_collation && !(input.query.is_empty() && input.fields.values().all(|field| field.as_document().is_none()))
     {
-        return Ok(Err("its collation differs from the collection's, which the filter needs"));
+        return Ok(Err("its collation differs from the one that the filter needs"));
     }
 
     let scanned_bytes: u64 = splits.iter().map(|split| split.bytes).sum();
@@ -256,7 +254,7 @@ fn window(subject: &Subject, index: &Index) -> Result<(Bounds, bool)> {
     let input = subject.input;
     let mut window = match input.is_confined() {
         true => index.whole(),
-        false => clip(index, &input.query, subject.collection.collation().is_some()),
+        false => clip(index, &input.query, subject.filter_collation().is_some()),
     };
     if !input.split_min.is_empty() {
         window.min = index.bound(keys::SPLIT_MIN.name, &input.split_min)?;
@@ -272,10 +270,9 @@ fn window(subject: &Subject, index: &Index) -> Result<(Bounds, bool)> {
 }
 
 fn one_per_shard(mut splits: Vec<Split>) -> Vec<Split> {
-    let shard = |split: &Split| split.chunks.first().map(|chunk| chunk.shard.clone());
-    splits.sort_by_cached_key(shard);
+    splits.sort_by(|a, b| a.shard().cmp(&b.shard()));
     splits.dedup_by(|later, earlier| {
-        let same_shard = shard(later) == shard(earlier);
+        let same_shard = later.shard() == earlier.shard();
         if same_shard {
             earlier.bytes += later.bytes;
             earlier.parts.append(&mut later.parts);
@@ -306,7 +303,7 @@ async fn by_narrow_filter(
 
     let key = query_plan.cuttable_key().unwrap_or_default();
     let size = sample::allowance(subject.documents(), subject.shares.len());
-    let sample = Sample { key: &key, filter: Some(&input.query), collation: None, size };
+    let sample = Sample { key: &key, filter: Some(&input.query), collation: subject.chosen_collation(), size };
     let points = sample.take(subject, subject.documents(), subject.bytes()).await?;
     let bytes = points.iter().map(|point| point.bytes).sum::<f64>();
     if bytes >= NARROW_FILTER * scanned_bytes as f64 {

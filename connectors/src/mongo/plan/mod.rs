@@ -13,12 +13,12 @@ use mongodb::options::ReadPreference;
 use shardmill_common::{
     Failure, MIB, Result,
     job::MongoInput,
-    plan::{MongoSource, Plan, Route, Source, Split},
+    plan::{MongoSource, Plan, Route, Source},
 };
 
 use super::{
     catalog::{self, Collection, Kind, Share},
-    clients::{Clients, Login},
+    clients::Clients,
     cluster::{Cluster, Sharding},
     connection::{Connection, Deployment},
     error::DbResult,
@@ -48,6 +48,17 @@ impl Subject<'_> {
         self.shares.iter().map(|share| share.bytes).sum()
     }
 
+    /// The job's own collation, if it has anything to compare while reading.
+    fn chosen_collation(&self) -> Option<&Document> {
+        self.input.collation.as_ref().filter(|_| !self.input.query.is_empty() || !self.input.sort.is_empty())
+    }
+
+    /// What the filter compares text by. `None` is the simple collation.
+    fn filter_collation(&self) -> Option<&Document> {
+        let collation = self.chosen_collation().or(self.collection.collation());
+        collation.filter(|collation| collation.get_str("locale").ok() != Some("simple"))
+    }
+
     /// The shard that holds every document, if one does.
     fn only_shard(&self) -> Option<&str> {
         match (&self.sharding, &self.shares[..]) {
@@ -61,8 +72,8 @@ impl Subject<'_> {
     }
 }
 
-pub async fn plan(clients: &Clients, input: &MongoInput, split_bytes: Option<u64>) -> Result<Plan> {
-    let connection = clients.connect(&input.uri, Login::for_reading(input, &Route::Uri), &Route::Uri).await?;
+pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
+    let connection = clients.for_reading(input).await?;
     let deployment = connection.deployment().await?;
     check_read_concern(&connection, input, &deployment)?;
     let collection = catalog::describe_input(&connection, &input.uri.collection).await?;
@@ -86,7 +97,7 @@ pub async fn plan(clients: &Clients, input: &MongoInput, split_bytes: Option<u64
     };
     let shares = catalog::shares(&reader, sized).await?;
     let subject = Subject { input, reader, collection, sharding, shares };
-    let mut cuts = cut::cut(&subject, split_bytes).await?;
+    let mut cuts = cut::cut(&subject).await?;
 
     let placement = subject.sharding.as_ref().and_then(|sharding| sharding.placement.clone());
     let may_be_sharded = subject.sharding.is_some() || (cluster.is_none() && !stored.is_capped());
@@ -95,7 +106,8 @@ pub async fn plan(clients: &Clients, input: &MongoInput, split_bytes: Option<u64
         stored_in: stored.name,
         uuid: stored.uuid,
         hint: cuts.hint,
-        collation: cuts.collation,
+        collation: cuts.collation.or_else(|| subject.chosen_collation().cloned()),
+        own_collation: subject.collection.collation().cloned(),
         batch_documents: (BATCH_BYTES / cuts.document_bytes.max(1)).clamp(1, 100_000) as u32,
         cluster_time,
         behind_mongos: deployment == Deployment::Sharded,
@@ -110,19 +122,17 @@ pub async fn plan(clients: &Clients, input: &MongoInput, split_bytes: Option<u64
     }
 
     let only_shard = subject.only_shard();
-    let shards: Vec<_> =
-        cuts.splits.iter().map(|split| split.chunks.first().map(|chunk| &*chunk.shard).or(only_shard)).collect();
+    let shards: Vec<_> = cuts.splits.iter().map(|split| split.shard().or(only_shard)).collect();
     let survey = Survey { clients, input, connection: &connection, source: &source };
     let located = survey.locate(&deployment, cluster.as_ref(), &shards, direct).await?;
     let mut splits = cuts.splits;
     splits.iter_mut().zip(located.location_of_split).for_each(|(split, location)| split.location = location);
-    let shard_of = |split: &Split| split.chunks.first().map(|chunk| chunk.shard.clone());
     for sweep in &mut cuts.sweeps {
-        sweep.location =
-            splits.iter().find(|split| shard_of(split) == shard_of(sweep)).map_or(0, |split| split.location);
+        sweep.location = splits.iter().find(|split| split.shard() == sweep.shard()).map_or(0, |split| split.location);
     }
     Ok(Plan {
-        source: Source::Mongo(Box::new(source)),
+        sources: vec![Source::Mongo(Box::new(source))],
+        inherited: Default::default(),
         splits,
         sweeps: cuts.sweeps,
         locations: located.locations,

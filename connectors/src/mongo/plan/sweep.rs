@@ -33,7 +33,7 @@ pub async fn is_allowed(subject: &Subject<'_>, scanned_bytes: u64) -> bool {
     let is_left_to_us = input.may_sweep && input.read_chunks && input.split_key.is_none() && !input.is_confined();
     // A scan of a capped collection can lose its place, and a secondary must hold a snapshot for each cursor.
     let is_safe =
-        !collection.is_capped() && collection.collation().is_none() && reader.preference == ReadPreference::Primary;
+        !collection.is_capped() && subject.filter_collation().is_none() && reader.preference == ReadPreference::Primary;
     let pays = subject.documents() >= LEAST_DOCUMENTS * shares.len() as u64
         && scanned_bytes as f64 >= LEAST_SHARE * subject.bytes() as f64;
     // A server with `notablescan` refuses even to explain a scan that has a filter.
@@ -54,7 +54,7 @@ impl Sweeper<'_> {
     pub fn sweeps(&self, splits: &[Split]) -> Option<Vec<Split>> {
         let mut by_shard: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for split in splits {
-            by_shard.entry(split.chunks.first().map(|chunk| &chunk.shard)).or_default().push(split);
+            by_shard.entry(split.shard()).or_default().push(split);
         }
         let sweeps: Vec<_> = by_shard.values().map(|splits| self.sweep(splits)).collect::<Option<_>>()?;
         let sizes = || sweeps.iter().map(|sweep| sweep.bytes);

@@ -5,15 +5,15 @@ mod scenarios;
 mod simulation;
 mod story;
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use shardmill_common::{
     Result,
     host::Host,
     ids::AttemptId,
     job::Job,
-    plan::{FileSource, Location, Place, Plan, Route, Router, Source, Split, Staging},
-    protocol::{Assignment, Counts, KeptMap, Outcome, Summary, Work},
+    plan::{Location, Place, Plan, Route, Router, Source, Split, Staging},
+    protocol::{Assignment, Counts, Depot, KeptMap, Outcome, Summary, Work},
     settings::Settings,
 };
 
@@ -41,6 +41,7 @@ fn through(host: &str) -> Route {
 /// A shard and a mongos on each host, with that many splits. Each split is large enough to be a task.
 fn plan(shards: &[(&str, usize)]) -> Plan {
     let location = |&(host, _): &(&str, usize)| Location {
+        input: 0,
         shard: Some(format!("shard-{host}")),
         places: vec![Place { host: Host::named(host), route: through(host) }],
         obstacle: None,
@@ -49,7 +50,8 @@ fn plan(shards: &[(&str, usize)]) -> Plan {
     let split = |location| Split { location, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
     Plan {
         sweeps: Vec::new(),
-        source: Source::File(FileSource { path: "unread".into(), bytes: 0, modified: SystemTime::UNIX_EPOCH }),
+        sources: vec![Source::Files],
+        inherited: Default::default(),
         splits: shards.iter().enumerate().flat_map(|(location, &(_, count))| vec![split(location); count]).collect(),
         locations: shards.iter().map(location).collect(),
         routers: shards
@@ -72,13 +74,14 @@ fn registration(host: &str, slots: u32) -> Registration {
         memory_bytes: 0,
         mappers: vec!["map".into()],
         reducers: vec!["reduce".into()],
-        reads_files: false,
+        reaches_files: false,
+        runs_programs: false,
     }
 }
 
-fn staging(generation: u8) -> Staging {
+fn staging(generation: u8) -> Depot {
     let uuid = bson::Binary::from_uuid(bson::Uuid::from_bytes([generation; 16]));
-    Staging { collection: "staging".into(), uuid }
+    Depot::Collection(Staging { collection: "staging".into(), uuid })
 }
 
 /// What a worker reports when `work` goes well: a map reads ten documents, and a reduce gives one.

@@ -201,9 +201,9 @@ impl World {
                 maps.sort();
                 maps.into_iter().map(read).collect::<Result<Vec<_>>>()?.concat()
             }
-            Work::Stage { sealed, staging: named, .. } => {
+            Work::Stage { sealed, depot: named, .. } => {
                 let versions = read(sealed)?;
-                if *named != Some(staging(self.generation)) {
+                if *named != staging(self.generation) {
                     return Err(Failure::new(shardmill_common::FailureKind::Displaced, "staging is gone"));
                 }
                 self.staged.entry(attempt.task.index).or_default().insert(versions);

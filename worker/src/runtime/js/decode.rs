@@ -35,7 +35,11 @@ pub fn value<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
         }
         RawBsonRef::Boolean(flag) => Value::new_bool(ctx.clone(), flag),
         RawBsonRef::Null | RawBsonRef::Undefined => Value::new_null(ctx.clone()),
-        RawBsonRef::Document(document) => lazy::new(ctx, document, false)?,
+        RawBsonRef::Document(document) => {
+            let object = lazy::Maker::new(ctx)?.make(ctx, document)?;
+            let is_reference = document.as_bytes().get(4..10) == Some(b"\x02$ref\0");
+            if is_reference { realm::helper(ctx, "asReference")?.call((object,))? } else { object }
+        }
         RawBsonRef::Array(elements) => {
             let array = Array::new(ctx.clone())?;
             for (index, next) in elements.iter_elements().enumerate() {

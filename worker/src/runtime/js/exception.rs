@@ -3,6 +3,7 @@
 use rquickjs::{Coerced, Ctx, Error, Value, qjs};
 use shardmill_common::text;
 
+const NO_DB: &str = "ReferenceError: db is not defined, as on the server; docs/incremental.md shows what to do instead";
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
 /// Takes the pending exception, if `error` stands for one.
@@ -18,6 +19,7 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
     let message = if thrown.is_object() && !thrown.is_error() { as_json() } else { as_text() };
     let message = match message.as_deref() {
         Some("InternalError: out of memory") => OUT_OF_MEMORY.into(),
+        Some("ReferenceError: db is not defined") => NO_DB.into(),
         // With no room even for an error, QuickJS throws null.
         Some("null") | None => format!("it threw null, which usually means that {OUT_OF_MEMORY}"),
         Some(message) => text::shortened(message, MAX_MESSAGE_CHARACTERS),

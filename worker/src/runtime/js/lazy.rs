@@ -5,12 +5,13 @@
 //! object, which answers from then on. The hooks use QuickJS's C interface, because the safe one
 //! has none for `defineProperty` and would bypass the prototype.
 
-use std::{cell::RefCell, collections::HashSet, ffi::c_int, ptr::NonNull};
+use std::{cell::RefCell, collections::HashSet, ffi::c_int, ptr::NonNull, rc::Rc};
 
 use bson::{RawDocument, raw::RawElement};
 use rquickjs::{Ctx, Error, Exception, Object, Result, Value, qjs};
 
 use super::{decode, realm::Realm};
+use crate::runtime::Guess;
 
 /// Each read scans the BSON. Past this many fields in all, as in a loop over a wide document, decoding is cheaper.
 const MAX_SCANNED_FIELDS: usize = 2000;
@@ -18,9 +19,15 @@ const MAX_SCANNED_FIELDS: usize = 2000;
 /// The start of an allocation on the JavaScript heap, whose limit so covers the BSON that follows it.
 struct Lazy {
     length: usize,
-    /// It has only the fields that the script was guessed to read.
-    is_partial: bool,
+    /// If it has only the fields that the script was guessed to read.
+    guessed: Option<Rc<Guessed>>,
     state: RefCell<State>,
+}
+
+struct Guessed {
+    guess: Rc<Guess>,
+    /// Its names, sorted by their atoms, which are freed with the runtime.
+    names: Vec<(qjs::JSAtom, String)>,
 }
 
 #[derive(Default)]
@@ -66,34 +73,70 @@ fn class(ctx: &Ctx) -> Result<qjs::JSClassID> {
     ctx.userdata::<Realm>().map(|realm| realm.document_class).ok_or(Error::Unknown)
 }
 
-pub fn new<'js>(ctx: &Ctx<'js>, document: &RawDocument, is_partial: bool) -> Result<Value<'js>> {
-    let (raw, bytes) = (ctx.as_raw().as_ptr(), document.as_bytes());
-    // SAFETY: the allocation has room for the header and the bytes, and `finalize` frees it.
-    unsafe {
-        let object = decode::owned(ctx, qjs::JS_NewObjectClass(raw, class(ctx)? as _))?;
-        let lazy =
-            NonNull::new(qjs::js_malloc(raw, (size_of::<Lazy>() + bytes.len()) as _)).ok_or(Error::Exception)?.cast();
-        lazy.write(Lazy { length: bytes.len(), is_partial, state: RefCell::default() });
-        lazy.add(1).cast::<u8>().copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
-        qjs::JS_SetOpaque(object.as_raw(), lazy.as_ptr().cast());
-        Ok(object)
+/// Makes lazy objects in one context.
+pub struct Maker {
+    class: qjs::JSClassID,
+    guessed: Option<Rc<Guessed>>,
+}
+
+impl Maker {
+    pub fn new(ctx: &Ctx) -> Result<Self> {
+        Ok(Self { class: class(ctx)?, guessed: None })
+    }
+
+    /// Says that the documents to come have only the guessed fields.
+    pub fn expect_only(&mut self, ctx: &Ctx, guess: Rc<Guess>) {
+        // SAFETY: QuickJS copies the name.
+        let atom =
+            |name: &str| unsafe { qjs::JS_NewAtomLen(ctx.as_raw().as_ptr(), name.as_ptr().cast(), name.len() as _) };
+        let mut names: Vec<_> = guess.names().iter().map(|name| (atom(name), name.clone())).collect();
+        names.sort_unstable();
+        self.guessed = Some(Rc::new(Guessed { guess, names }));
+    }
+
+    pub fn has_missed(&self) -> bool {
+        self.guessed.as_ref().is_some_and(|guessed| guessed.guess.has_missed())
+    }
+
+    pub fn make<'js>(&self, ctx: &Ctx<'js>, document: &RawDocument) -> Result<Value<'js>> {
+        let (raw, bytes) = (ctx.as_raw().as_ptr(), document.as_bytes());
+        // SAFETY: the allocation has room for the header and the bytes, and `finalize` frees it.
+        unsafe {
+            let object = decode::owned(ctx, qjs::JS_NewObjectClass(raw, self.class as _))?;
+            let lazy = NonNull::new(qjs::js_malloc(raw, (size_of::<Lazy>() + bytes.len()) as _))
+                .ok_or(Error::Exception)?
+                .cast();
+            lazy.write(Lazy { length: bytes.len(), guessed: self.guessed.clone(), state: RefCell::default() });
+            lazy.add(1).cast::<u8>().copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
+            qjs::JS_SetOpaque(object.as_raw(), lazy.as_ptr().cast());
+            Ok(object)
+        }
     }
 }
 
 /// The BSON that an object was made from, if it was.
 pub fn origin<'a>(object: &'a Object) -> Option<&'a RawDocument> {
+    view(object).map(|document| document.bson)
+}
+
+/// The same, if it is whole, and the script has had no way to change it.
+pub fn untouched<'a>(object: &'a Object) -> Option<&'a RawDocument> {
+    let document = view(object).filter(|document| document.guessed.is_none())?;
+    // SAFETY: this only looks at the tags of live values.
+    document.state.borrow().values().all(|value| unsafe { !qjs::JS_IsObject(value) }).then_some(document.bson)
+}
+
+fn view<'a>(object: &'a Object) -> Option<Document<'a>> {
     // SAFETY: the class is checked first, and the borrow keeps the object alive.
     unsafe {
-        (qjs::JS_GetClassID(object.as_raw()) == class(object.ctx()).ok()?)
-            .then(|| Document::of(object.as_raw()))?
-            .map(|it| it.bson)
+        (qjs::JS_GetClassID(object.as_raw()) == class(object.ctx()).ok()?).then(|| Document::of(object.as_raw()))?
     }
 }
 
 /// A view of one lazy object.
 struct Document<'a> {
     bson: &'a RawDocument,
-    is_partial: bool,
+    guessed: Option<&'a Guessed>,
     state: &'a RefCell<State>,
 }
 
@@ -105,19 +148,23 @@ impl Document<'_> {
         unsafe {
             let lazy = NonNull::new(qjs::JS_GetAnyOpaque(object, &mut 0))?.cast::<Lazy>();
             let bytes = std::slice::from_raw_parts(lazy.add(1).cast::<u8>().as_ptr(), lazy.as_ref().length);
-            let Lazy { is_partial, state, .. } = lazy.as_ref();
-            Some(Self { bson: RawDocument::from_bytes(bytes).ok()?, is_partial: *is_partial, state })
+            let Lazy { guessed, state, .. } = lazy.as_ref();
+            Some(Self { bson: RawDocument::from_bytes(bytes).ok()?, guessed: guessed.as_deref(), state })
         }
+    }
+
+    fn guessed_name(&self, atom: qjs::JSAtom) -> Option<&str> {
+        let names = &self.guessed?.names;
+        Some(&names[names.binary_search_by_key(&atom, |(atom, _)| *atom).ok()?].1)
     }
 
     /// Throws if the answer about one property, or with `None` about all, may lie in a field that was not read.
     fn check_guess(&self, ctx: &Ctx, property: Option<qjs::JSAtom>) -> Result<()> {
-        let Some(realm) = self.is_partial.then(|| ctx.userdata::<Realm>()).flatten() else { return Ok(()) };
-        let Some((guess, atoms)) = realm.guess.get() else { return Ok(()) };
+        let Some(Guessed { guess, .. }) = self.guessed else { return Ok(()) };
         // SAFETY: the atom is alive, and the value made of it is ours.
         let name = |atom| unsafe { decode::owned(ctx, qjs::JS_AtomToValue(ctx.as_raw().as_ptr(), atom)) };
         if let Some(atom) = property
-            && (atoms.binary_search(&atom).is_ok() || name(atom)?.is_symbol())
+            && (self.guessed_name(atom).is_some() || name(atom)?.is_symbol())
         {
             return Ok(());
         }
@@ -239,8 +286,14 @@ unsafe extern "C" fn get_own_property(
             if is_plain {
                 return Ok(qjs::JS_GetOwnProperty(raw, descriptor, document.plain(ctx)?, atom));
             }
-            let Some(name) = decode::owned(ctx, qjs::JS_AtomToValue(raw, atom))?.into_string() else { return Ok(0) };
-            let Some(value) = document.get(ctx, name.to_cstring()?.as_bytes())? else { return Ok(0) };
+            let found = match document.guessed_name(atom) {
+                Some(name) => document.get(ctx, name.as_bytes())?,
+                None => match decode::owned(ctx, qjs::JS_AtomToValue(raw, atom))?.into_string() {
+                    Some(name) => document.get(ctx, name.to_cstring()?.as_bytes())?,
+                    None => None,
+                },
+            };
+            let Some(value) = found else { return Ok(0) };
             if !descriptor.is_null() {
                 let (flags, none) = (qjs::JS_PROP_C_W_E as c_int, qjs::JS_UNDEFINED);
                 descriptor.write(qjs::JSPropertyDescriptor {

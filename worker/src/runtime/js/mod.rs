@@ -1,22 +1,25 @@
 //! JavaScript as written for `mapReduce`, on QuickJS. A script has no files and no network.
 
+mod command;
 mod decode;
 mod emit;
 mod encode;
 mod exception;
 mod lazy;
 mod realm;
+mod shell;
 #[cfg(test)]
 pub mod tests;
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use bson::RawBsonRef;
-use encode::Encoder;
+use bson::{Document, RawBsonRef, RawDocumentBuf};
+pub use command::script_of_functions;
 use rquickjs::{
     Array, Context, Ctx, Exception, Function, Persistent, Value, context::EvalOptions, function::This, qjs,
 };
 use shardmill_common::{Failure, MIB, Result, datum::Datum, json, script};
+pub use shell::{ShellCall, run_as_shell};
 
 use super::{Abilities, Documents, Guess, Pairs, Pulse, Runtime, Terms, ValueStream};
 
@@ -24,17 +27,28 @@ const STACK_BYTES: usize = MIB;
 
 type Saved = Persistent<Function<'static>>;
 
+pub struct Script<'a> {
+    pub name: &'a str,
+    pub source: &'a str,
+    pub scope: &'a Document,
+    pub settings: &'a BTreeMap<String, String>,
+    /// The values of `system.js`.
+    pub stored: &'a Document,
+    pub shortcuts: bool,
+}
+
 pub struct JavaScript {
     // The functions are declared first because they must be dropped before their context.
     map: Saved,
     reduce: Option<Saved>,
     finalize: Option<Saved>,
+    reverse: Saved,
     context: Context,
     pairs: Rc<emit::Sink>,
     name: String,
     source: String,
     pulse: Arc<Pulse>,
-    guess: Option<Rc<Guess>>,
+    documents: lazy::Maker,
     summed_fields: Option<Vec<String>>,
 }
 
@@ -70,32 +84,49 @@ fn compile(ctx: &Ctx, name: &str, source: &str) -> Result<()> {
     Ok(())
 }
 
+/// A context with the server's globals, whose code stops when `pulse` is halted.
+fn new_realm(heap_bytes: usize, pulse: &Arc<Pulse>) -> Result<Context> {
+    let (context, watched) = (new_context(heap_bytes)?, pulse.clone());
+    context.runtime().set_interrupt_handler(Some(Box::new(move || watched.is_halted())));
+    context.with(|ctx| realm::install(&ctx, pulse)).map_err(Failure::internal)?;
+    Ok(context)
+}
+
+fn evaluate(ctx: &Ctx, name: &str, source: &str) -> rquickjs::Result<()> {
+    let mut options = EvalOptions::default();
+    (options.strict, options.filename) = (false, Some(name.into()));
+    ctx.eval_with_options(source, options)
+}
+
+/// Makes a global of each field that `is_wanted`.
+fn define_globals(ctx: &Ctx, fields: &Document, is_wanted: impl Fn(&str) -> bool) -> rquickjs::Result<()> {
+    let fields = RawDocumentBuf::try_from(fields).map_err(|error| decode::malformed(ctx, error))?;
+    let mut wanted = fields.iter_elements().flatten().filter(|field| is_wanted(field.key().as_str()));
+    wanted.try_for_each(|field| ctx.globals().set(field.key().as_str(), decode::element(ctx, &field)?))
+}
+
 impl JavaScript {
-    pub fn load(
-        name: &str,
-        source: &str,
-        settings: &BTreeMap<String, String>,
-        heap_bytes: usize,
-        pulse: &Arc<Pulse>,
-    ) -> Result<Self> {
-        let (context, pairs) = (new_context(heap_bytes)?, Rc::default());
-        let watched = pulse.clone();
-        context.runtime().set_interrupt_handler(Some(Box::new(move || watched.is_halted())));
-        let [map, reduce, finalize] = context.with(|ctx| {
+    pub fn load(script: &Script, heap_bytes: usize, pulse: &Arc<Pulse>) -> Result<Self> {
+        let Script { name, source, scope, settings, stored, shortcuts } = *script;
+        let (context, pairs) = (new_realm(heap_bytes, pulse)?, Rc::default());
+        let ([map, reduce, finalize], reverse, documents) = context.with(|ctx| {
             compile(&ctx, name, source)?;
+            let failed = |error| {
+                blame(pulse, exception::describe(&ctx, error, name, source)).during("the script failed to load")
+            };
             let run = || {
-                realm::install(&ctx)?;
+                let reverse = Persistent::save(&ctx, ctx.eval::<Function, _>("[].reverse")?);
                 ctx.globals().set("emit", emit::function(&ctx, &pairs)?)?;
                 ctx.globals().set("settings", settings.clone())?;
-                let mut options = EvalOptions::default();
-                (options.strict, options.filename) = (false, Some(name.into()));
-                ctx.eval_with_options::<(), _>(source, options)
+                define_globals(&ctx, scope, |_| true)?;
+                evaluate(&ctx, name, source).map(|()| reverse)
             };
-            run().map_err(|error| {
-                let problem = exception::describe(&ctx, error, name, source);
-                blame(pulse, problem).during("the script failed to load")
-            })?;
-            Ok::<_, Failure>([find(&ctx, "map")?, find(&ctx, "reduce")?, find(&ctx, "finalize")?])
+            let reverse = run().map_err(failed)?;
+            let functions = [find(&ctx, "map")?, find(&ctx, "reduce")?, find(&ctx, "finalize")?];
+            // Last, so that a stored function named `reduce` is not taken for the script's.
+            define_globals(&ctx, stored, |name| ctx.globals().contains_key(name).is_ok_and(|has| !has))
+                .map_err(failed)?;
+            Ok::<_, Failure>((functions, reverse, lazy::Maker::new(&ctx).map_err(failed)?))
         })?;
         let map = map.ok_or_else(|| {
             Failure::settings(format!(
@@ -107,10 +138,12 @@ impl JavaScript {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        let summed_fields = reduce.as_ref().and_then(|reduce| context.with(|ctx| summed_fields(&ctx, reduce)));
+        let summed_fields =
+            reduce.as_ref().filter(|_| shortcuts).and_then(|reduce| context.with(|ctx| summed_fields(&ctx, reduce)));
         Ok(Self {
             summed_fields,
-            guess: None,
+            documents,
+            reverse,
             map,
             reduce,
             finalize,
@@ -134,9 +167,12 @@ fn blame(pulse: &Pulse, problem: String) -> Failure {
 
 /// A `const` is not a property of the global object, so the name is looked up by evaluating it.
 fn find(ctx: &Ctx, name: &str) -> Result<Option<Saved>> {
-    let value: Value = ctx.eval(format!("typeof {name} === 'undefined' ? null : {name}")).map_err(Failure::internal)?;
-    let kind: String =
-        ctx.eval(format!("typeof {name} === 'function' ? {name}[Symbol.toStringTag] ?? '' : ''")).unwrap_or_default();
+    let holder = command::HOLDER;
+    let it = format!(
+        "(typeof {holder} === 'object' ? {holder}.{name} ?? null : typeof {name} === 'undefined' ? null : {name})"
+    );
+    let value: Value = ctx.eval(&*it).map_err(Failure::internal)?;
+    let kind: String = ctx.eval(format!("{it}?.[Symbol.toStringTag] ?? ''")).unwrap_or_default();
     match value.as_function() {
         // Calling one of these would only make a promise or a generator, and hide any exception in it.
         Some(_) if !kind.is_empty() => {
@@ -159,16 +195,14 @@ fn summed_fields(ctx: &Ctx, reduce: &Saved) -> Option<Vec<String>> {
 /// Calls reduce or finalize, and returns its result as a datum.
 fn call<'js>(ctx: &Ctx<'js>, function: &Saved, key: Datum, argument: Value<'js>) -> rquickjs::Result<Vec<u8>> {
     let result: Value = function.clone().restore(ctx)?.call((decode::datum(ctx, key)?, argument))?;
-    let mut out = Vec::new();
-    Encoder::new(ctx, &mut out).datum(&result)?;
-    Ok(out)
+    realm::encoded(ctx, &result)
 }
 
 impl Runtime for JavaScript {
     fn abilities(&self) -> Abilities {
         let adds =
             self.summed_fields.as_ref().map(|fields| if fields.is_empty() { Terms::Numbers } else { Terms::Fields });
-        Abilities { has_reduce: self.reduce.is_some(), streams: false, combines: None, adds }
+        Abilities { has_reduce: self.reduce.is_some(), streams: false, reverses: true, combines: None, adds }
     }
 
     fn is_term(&self, value: Datum) -> bool {
@@ -183,8 +217,8 @@ impl Runtime for JavaScript {
     }
 
     fn expect_only(&mut self, guess: Rc<Guess>) -> Result<()> {
-        self.guess = Some(guess.clone());
-        self.context.with(|ctx| realm::expect_only(&ctx, guess)).map_err(Failure::internal)
+        self.context.with(|ctx| self.documents.expect_only(&ctx, guess));
+        Ok(())
     }
 
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {
@@ -194,10 +228,10 @@ impl Runtime for JavaScript {
             while !self.pairs.borrow().as_ref().is_some_and(Pairs::is_full)
                 && let Some(document) = documents.next().transpose()?
             {
-                let this = lazy::new(&ctx, document, self.guess.is_some());
+                let this = self.documents.make(&ctx, document);
                 let called = this.and_then(|this| map.call::<_, Value>((This(this),)));
                 // The script may have caught the exception that a miss throws.
-                if self.guess.as_ref().is_some_and(|guess| guess.has_missed()) {
+                if self.documents.has_missed() {
                     return Err(Failure::internal("map read a field that was not guessed"));
                 }
                 let called = called.and_then(|returned| match returned.is_promise() {
@@ -226,6 +260,11 @@ impl Runtime for JavaScript {
                     decode::datum(&ctx, value).and_then(|value| array.set(length, value)).map_err(failed)?;
                     length += 1;
                 }
+            }
+            // The server gives values in the reverse of their order, which a job with a `sort` may count on.
+            if length > 1 {
+                let reverse = self.reverse.clone().restore(&ctx);
+                reverse.and_then(|reverse| reverse.call::<_, ()>((This(array.clone()),))).map_err(failed)?;
             }
             call(&ctx, reduce, key, array.into_value()).map_err(failed)
         })

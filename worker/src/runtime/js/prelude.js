@@ -1,4 +1,4 @@
-// The helpers and BSON types that scripts written for mapReduce rely on.
+// The BSON types that scripts written for mapReduce rely on, and what the runtime needs to recognise a sum.
 // `host` has the functions of realm.rs, and `types` is filled in for it.
 (function (host, types) {
   const fromJson = (json) => host.fromJson(JSON.stringify(json));
@@ -10,10 +10,12 @@
     }
     return target;
   }
+  types.extend = extend;
 
   types.other = extend({}, {
     toJSON() { return host.toJson(this); },
     toString() { return JSON.stringify(this); },
+    tojson() { return this.toString(); },
   });
 
   // Defines a BSON type. As on the server, its constructor works with or without `new`.
@@ -26,6 +28,7 @@
     return hex === undefined ? host.newObjectId() : fromJson({ $oid: hex.valueOf() });
   }, {
     get str() { return host.primitive(this); },
+    isObjectId: true,
     valueOf() { return this.str; },
     toString() { return `ObjectId("${this.str}")`; },
     getTimestamp() { return new Date(parseInt(this.str.slice(0, 8), 16) * 1000); },
@@ -46,25 +49,36 @@
 
   define(18, function NumberLong(value = 0) {
     if (value instanceof NumberLong) return value;
-    return typeof value === "string" ? fromJson({ $numberLong: value }) : host.long(Number(value));
+    if (typeof value === "string") return fromJson({ $numberLong: value });
+    if (!Number.isInteger(+value) || Math.abs(value) > 2 ** 63) throw new RangeError(`${value} is not an int64`);
+    return host.long(+value);
   }, {
     ...numeric,
     get floatApprox() { return +this; },
+    get exactValueString() { return this.toJSON().$numberLong; },
+    get top() { return Number(BigInt.asUintN(64, BigInt(this.exactValueString)) >> 32n); },
+    get bottom() { return Number(BigInt.asUintN(32, BigInt(this.exactValueString))); },
+    compare(other) { return host.compare(this, other); },
     toString() {
-      const digits = this.toJSON().$numberLong;
+      const digits = this.exactValueString;
       return Math.abs(this) < 2 ** 31 ? `NumberLong(${digits})` : `NumberLong("${digits}")`;
     },
   });
 
   define(19, function NumberDecimal(value = 0) {
-    return value instanceof NumberDecimal ? value : fromJson({ $numberDecimal: String(value) });
+    if (value instanceof NumberDecimal) return value;
+    const digits = typeof value === "number" && value !== 0 ? value.toPrecision(15) : value.exactValueString ?? value;
+    return fromJson({ $numberDecimal: String(digits) });
   }, {
+    equals(other) { return other instanceof NumberDecimal && host.compare(this, other) === 0; },
     toString() { return `NumberDecimal("${this.toJSON().$numberDecimal}")`; },
   });
 
   define(17, function Timestamp(t = 0, i = 0) { return fromJson({ $timestamp: { t, i } }); }, {
     get t() { return this.toJSON().$timestamp.t; },
     get i() { return this.toJSON().$timestamp.i; },
+    getTime() { return this.t; },
+    getInc() { return this.i; },
     toString() { return `Timestamp(${this.t}, ${this.i})`; },
   });
 
@@ -83,6 +97,35 @@
     },
   });
 
+  define(12, function DBPointer(ns, id) { return fromJson({ $dbPointer: { $ref: ns, $id: id } }); }, {
+    get ns() { return this.toJSON().$dbPointer.$ref; },
+    get id() { return ObjectId(this.toJSON().$dbPointer.$id.$oid); },
+    getCollection() { return this.ns; },
+    getId() { return this.id; },
+    toString() { return `DBPointer(${tojson(this.ns)}, ${tojson(this.id)})`; },
+  });
+
+  function DBRef($ref, $id, $db) { return types.asReference({ $ref, $id, ...($db && { $db }) }); }
+  extend(DBRef.prototype, {
+    getRef() { return this.$ref; },
+    getCollection() { return this.$ref; },
+    getId() { return this.$id; },
+    getDb() { return this.$db; },
+    toString() { return `DBRef(${[this.$ref, this.$id, ...(this.$db ? [this.$db] : [])].map((it) => tojson(it)).join(", ")})`; },
+    tojson() { return this.toString(); },
+  });
+  types.asReference = (document) => Object.setPrototypeOf(document, DBRef.prototype);
+
+  // Stored code is compiled only if it is called, so reading a document runs nothing.
+  types.code = (text) => {
+    let compiled;
+    const compile = () => (/^\s*function\b|^[\w\s,()$]*=>/.test(text) ? (0, eval)(`(${text.replace(/[;\s]+$/, "")}\n)`) : Function(text));
+    return extend(function (...parameters) {
+      compiled ??= compile();
+      return new.target ? new compiled(...parameters) : compiled.apply(this, parameters);
+    }, { toString: () => text });
+  };
+
   types.regex = (pattern, options) => {
     try {
       return new RegExp(pattern, options);
@@ -92,21 +135,22 @@
   };
 
   const HexData = function (subtype, hex) { return BinData(subtype, Uint8Array.fromHex(hex).toBase64()); };
-  const print = (...parts) => host.print(parts.map(String).join(" "));
+  const randomDigit = (letter) => (letter === "y" ? 8 + Math.random() * 4 | 0 : Math.random() * 16 | 0).toString(16);
 
   Object.assign(globalThis, {
     MinKey: (types.MinKey = fromJson({ $minKey: 1 })),
     MaxKey: (types.MaxKey = fromJson({ $maxKey: 1 })),
     HexData,
-    UUID: function (text) { return HexData(4, text.replaceAll("-", "")); },
-    ISODate: function (text) {
-      const date = text === undefined ? new Date() : new Date(text);
-      if (Number.isNaN(+date)) throw new RangeError(`${text} is not an ISO date`);
-      return date;
+    DBRef,
+    Code: function (text) { return types.code(String(text)); },
+    MD5: function (hex) { return HexData(5, hex); },
+    // Without its dashes, it is the old subtype.
+    UUID: function (text = "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".replace(/[xy]/g, randomDigit)) {
+      return HexData(text.includes("-") ? 4 : 3, text.replaceAll("-", ""));
     },
-    print,
-    printjson: (value) => print(JSON.stringify(value)),
   });
+  extend(MinKey, { tojson: () => '{ "$minKey" : 1 }' });
+  extend(MaxKey, { tojson: () => '{ "$maxKey" : 1 }' });
 
   extend(Array, {
     // It starts from the first element, not from 0, so one long stays a long and strings are joined.

@@ -1,27 +1,34 @@
 //! The globals that scripts for `mapReduce` expect, and the BSON types that JavaScript lacks.
 //!
-//! Each such value is a [`Scalar`] that holds its BSON unchanged. Its methods are in `prelude.js`.
+//! Each such value is a [`Scalar`] that holds its BSON unchanged. Its methods are in `prelude.js`,
+//! and the helpers that need no Rust to know of them are in `helpers.js`.
 
-use std::{cell::OnceCell, rc::Rc};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use bson::{Bson, RawBson, RawBsonRef};
+use md5::{Digest, Md5};
 use rquickjs::{
     Class, Coerced, Constructor, Ctx, Exception, Function, JsLifetime, Object, Result, Value,
     class::{JsClass, Readable, Trace, Tracer},
     context::EvalOptions,
     qjs,
 };
+use shardmill_common::{
+    datum::{self, Datum},
+    key,
+};
 
-use super::{decode, lazy};
-use crate::runtime::Guess;
+use super::{decode, encode::Encoder, lazy};
+use crate::runtime::Pulse;
 
 /// What Rust needs to make values of one context.
 pub struct Realm<'js> {
     pub document_class: qjs::JSClassID,
     /// What `prelude.js` returned: prototypes by BSON type number, and helpers by name.
     types: Object<'js>,
-    /// With the atoms of its names, sorted, which are freed with the runtime.
-    pub guess: OnceCell<(Rc<Guess>, Vec<qjs::JSAtom>)>,
 }
 
 // SAFETY: `'js` is its only lifetime.
@@ -49,9 +56,9 @@ impl<'js> JsClass<'js> for Scalar {
     }
 }
 
-pub fn install<'js>(ctx: &Ctx<'js>) -> Result<()> {
+pub fn install<'js>(ctx: &Ctx<'js>, pulse: &Arc<Pulse>) -> Result<()> {
     let types = Object::new_proto(ctx.clone(), None)?;
-    let realm = Realm { document_class: lazy::register(ctx)?, types: types.clone(), guess: OnceCell::new() };
+    let realm = Realm { document_class: lazy::register(ctx)?, types: types.clone() };
     ctx.store_userdata(realm).map_err(|_| rquickjs::Error::Unknown)?;
 
     let host = Object::new(ctx.clone())?;
@@ -64,13 +71,47 @@ pub fn install<'js>(ctx: &Ctx<'js>) -> Result<()> {
         "newObjectId",
         Function::new(ctx.clone(), |ctx: Ctx<'js>| wrap(&ctx, bson::oid::ObjectId::new().into()))?,
     )?;
-    host.set(
-        "print",
-        Function::new(ctx.clone(), |text: Coerced<String>| tracing::info!(target: "print", text = text.0))?,
-    )?;
-    let mut options = EvalOptions::default();
-    options.filename = Some("<prelude>".into());
-    ctx.eval_with_options::<Function, _>(include_str!("prelude.js"), options)?.call((host, types))
+    let (speaker, sleeper) = (pulse.clone(), pulse.clone());
+    host.set("print", Function::new(ctx.clone(), move |text: Coerced<String>| speaker.voice.say(&text))?)?;
+    host.set("sleep", Function::new(ctx.clone(), move |milliseconds: f64| sleep(milliseconds, &sleeper))?)?;
+    host.set("md5", Function::new(ctx.clone(), |text: String| Md5::digest(text).to_vec())?)?;
+    host.set("size", Function::new(ctx.clone(), size)?)?;
+    host.set("compare", Function::new(ctx.clone(), compare)?)?;
+    host.set("version", env!("CARGO_PKG_VERSION"))?;
+    [include_str!("prelude.js"), include_str!("helpers.js")].into_iter().try_for_each(|source| {
+        let mut options = EvalOptions::default();
+        options.filename = Some("<prelude>".into());
+        ctx.eval_with_options::<Function, _>(source, options)?.call((host.clone(), types.clone()))
+    })
+}
+
+fn sleep(milliseconds: f64, pulse: &Pulse) {
+    const LOOK_EVERY: Duration = Duration::from_millis(20);
+    let (started, length) = (Instant::now(), Duration::from_millis(milliseconds as u64));
+    while let Some(rest) = length.checked_sub(started.elapsed()).filter(|_| !pulse.is_halted()) {
+        std::thread::sleep(rest.min(LOOK_EVERY));
+    }
+}
+
+/// A value as a datum.
+pub fn encoded<'js>(ctx: &Ctx<'js>, value: &Value<'js>) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    Encoder::new(ctx, &mut out).datum(value).map(|()| out)
+}
+
+fn size<'js>(ctx: Ctx<'js>, object: Object<'js>) -> Result<usize> {
+    match lazy::untouched(&object) {
+        Some(document) => Ok(document.as_bytes().len()),
+        None => Ok(encoded(&ctx, &object)?.len() - datum::FRAME_BYTES),
+    }
+}
+
+fn compare<'js>(ctx: Ctx<'js>, a: Value<'js>, b: Value<'js>) -> Result<i32> {
+    let as_key = |value| {
+        let datum = encoded(&ctx, value)?;
+        Datum::first(&datum).and_then(Datum::value).and_then(key::encoded).map_err(|it| decode::malformed(&ctx, it))
+    };
+    Ok(as_key(&a)?.cmp(&as_key(&b)?) as i32)
 }
 
 fn types<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
@@ -79,15 +120,6 @@ fn types<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
 
 pub fn helper<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Function<'js>> {
     types(ctx)?.get(name)
-}
-
-pub fn expect_only(ctx: &Ctx, guess: Rc<Guess>) -> Result<()> {
-    // SAFETY: QuickJS copies the name.
-    let atom =
-        |name: &String| unsafe { qjs::JS_NewAtomLen(ctx.as_raw().as_ptr(), name.as_ptr().cast(), name.len() as _) };
-    let mut atoms: Vec<_> = guess.names().iter().map(atom).collect();
-    atoms.sort_unstable();
-    ctx.userdata::<Realm>().and_then(|realm| realm.guess.set((guess, atoms)).ok()).ok_or(rquickjs::Error::Unknown)
 }
 
 pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
@@ -99,6 +131,7 @@ pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
         RawBsonRef::RegularExpression(regex) => {
             types.get::<_, Function>("regex")?.call((regex.pattern.as_str(), regex.options.as_str()))?
         }
+        RawBsonRef::JavaScriptCode(code) => types.get::<_, Function>("code")?.call((code,))?,
         _ => None,
     };
     if let Some(value) = singleton {

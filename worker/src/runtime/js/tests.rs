@@ -4,7 +4,9 @@ use shardmill_common::FailureKind;
 use super::*;
 
 pub fn load(source: &str) -> Result<JavaScript> {
-    JavaScript::load("job.js", source, &[("colour".into(), "red".into())].into(), 32 * MIB, &Arc::default())
+    let (settings, none) = (&[("colour".into(), "red".into())].into(), &Document::new());
+    let script = Script { name: "job.js", source, scope: none, settings, stored: none, shortcuts: true };
+    JavaScript::load(&script, 32 * MIB, &Arc::default())
 }
 
 /// The values that `source` emits for `document`.

@@ -13,7 +13,7 @@ use super::{
 use crate::mongo::{connection::Connection, error::DbResult, reader::Reader};
 
 /// Returns whether it spared the staging of any job but `own`.
-pub async fn sweep(connection: &Connection, own: &str) -> DbResult<bool> {
+pub async fn clear(connection: &Connection, own: &str) -> DbResult<bool> {
     let of_jobs = doc! {"name": {"$gt": staging::PREFIX, "$lt": format!("{}~", staging::PREFIX)}};
     let listed = connection.ask_all(doc! {"listCollections": 1, "filter": of_jobs, "nameOnly": true}).await?;
     let names = listed.iter().filter_map(|entry| entry.get_str("name").ok());

@@ -1,0 +1,75 @@
+//! Settings in TOML.
+
+use shardmill_common::{Failure, Result, settings::keys};
+use toml::{Table, Value};
+
+pub fn pairs(text: &str) -> Result<Vec<(String, String)>> {
+    // The parser's own message quotes the line, which may hold a password.
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let line =
+            error.span().and_then(|span| text.get(..span.start)).map_or(0, |before| before.matches('\n').count()) + 1;
+        Failure::settings(format!("line {line}: {}", error.message()))
+    })?;
+    let mut pairs = Vec::new();
+    flatten("", table, &mut pairs);
+    Ok(pairs)
+}
+
+/// Tables spell dotted keys, except under a key that itself takes a document.
+fn flatten(prefix: &str, table: Table, pairs: &mut Vec<(String, String)>) {
+    for (name, value) in table {
+        let name = format!("{prefix}{name}");
+        match value {
+            Value::Table(table) if keys::find(&name).is_none() => flatten(&format!("{name}."), table, pairs),
+            Value::String(text) => pairs.push((name, text)),
+            Value::Array(list) if name == keys::MONGOS_HOSTS.name && list.iter().all(Value::is_str) => {
+                pairs.push((name, list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")));
+            }
+            Value::Array(list) if name == keys::INPUT.name && list.iter().all(Value::is_str) => {
+                pairs.push((name, list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")));
+            }
+            Value::Datetime(date) => pairs.push((name, date.to_string())),
+            other => pairs.push((name, to_json(other).to_string())),
+        }
+    }
+}
+
+/// Extended JSON, in which a date without a time or an offset is in UTC.
+fn to_json(value: Value) -> serde_json::Value {
+    use serde_json::json;
+    match value {
+        Value::Datetime(date) => {
+            let time = if date.time.is_none() { "T00:00:00" } else { "" };
+            json!({"$date": format!("{date}{time}{}", if date.offset.is_none() { "Z" } else { "" })})
+        }
+        Value::Float(number) if !number.is_finite() => bson::Bson::Double(number).into_canonical_extjson(),
+        Value::Array(list) => list.into_iter().map(to_json).collect(),
+        Value::Table(table) => table.into_iter().map(|(name, value)| (name, to_json(value))).collect(),
+        scalar => json!(scalar),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_spell_keys_and_a_query_stays_a_document() {
+        let toml = r#"
+            "mongo.output.mode" = "replace"
+            [mongo.input]
+            split_size = 0.5
+            mongos_hosts = ["a:1", "b:2"]
+            query = { n = 1, at = { "$gte" = 2020-02-29 } }
+        "#;
+        let mut pairs = Vec::new();
+        flatten("", toml.parse().unwrap(), &mut pairs);
+        let expected = [
+            ("mongo.output.mode", "replace"),
+            ("mongo.input.split_size", "0.5"),
+            ("mongo.input.mongos_hosts", "a:1 b:2"),
+            ("mongo.input.query", r#"{"n":1,"at":{"$gte":{"$date":"2020-02-29T00:00:00Z"}}}"#),
+        ];
+        assert_eq!(pairs, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    }
+}

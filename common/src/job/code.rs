@@ -1,0 +1,79 @@
+//! What a job runs.
+
+use bson::{Document, doc};
+use serde::{Deserialize, Serialize};
+
+use super::{Programs, hadoop};
+use crate::{
+    Failure, Result, json,
+    settings::{Settings, keys, values},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Code {
+    /// Documents pass through as they are.
+    Copy,
+    JavaScript {
+        name: String,
+        source: String,
+        scope: Document,
+    },
+    Native {
+        mapper: String,
+        reducer: Option<String>,
+    },
+    Programs(Box<Programs>),
+}
+
+impl Code {
+    pub(super) fn parse(settings: &Settings) -> Result<Self> {
+        let file = settings.optional(&keys::SCRIPT_FILE, values::text)?;
+        let native = |key| settings.optional(key, |name| hadoop::function(name, settings));
+        let (mapper, reducer, _) = (native(&keys::MAPPER)?, native(&keys::REDUCER)?, native(&keys::COMBINER)?);
+        let problem = match (settings.given(&keys::SCRIPT), file, mapper, reducer, Programs::parse(settings)?) {
+            (None, None, None, None, None) => return Ok(Self::Copy),
+            (None, None, None, None, Some(programs)) => return Ok(Self::Programs(Box::new(programs))),
+            (None, None, Some(mapper), reducer, None) => return Ok(Self::Native { mapper, reducer }),
+            (Some(source), file, None, None, None) => {
+                let (name, scope) = (file.unwrap_or("script".into()), settings.get(&keys::SCOPE, json::parse_relaxed)?);
+                return Ok(Self::JavaScript { name, source: source.into(), scope });
+            }
+            (.., Some(_)) => "the job has both streaming programs and a script or native function; keep one".into(),
+            (None, Some(file), ..) => format!("the script {file} is empty, or was not sent in shardmill.script"),
+            (None, None, None, Some(_), _) => "mongo.job.reducer is set, so mongo.job.mapper must be too".into(),
+            (Some(_), ..) => "the job has both a script and a native mongo.job.mapper or reducer; keep one".into(),
+        };
+        Err(Failure::settings(problem))
+    }
+
+    pub fn programs(&self) -> Option<&Programs> {
+        if let Self::Programs(programs) = self { Some(programs) } else { None }
+    }
+
+    pub fn native_reducer(&self) -> Option<&str> {
+        if let Self::Native { reducer, .. } = self { reducer.as_deref() } else { None }
+    }
+
+    /// Whether its results are updates, whatever `mongo.output.mode` says.
+    pub(super) fn makes_updates(&self, reducers: Option<u64>) -> bool {
+        let reduces = reducers != Some(0);
+        match self.programs() {
+            Some(programs) => programs.reducer.as_ref().filter(|_| reduces).unwrap_or(&programs.mapper).writes_updates,
+            None => reduces && self.native_reducer() == Some(hadoop::TREASURY_UPDATE),
+        }
+    }
+
+    /// Its part of a job's fingerprint.
+    pub(super) fn identity(&self) -> Document {
+        match self {
+            Self::Copy => doc! {},
+            Self::JavaScript { source, scope, .. } => {
+                let mut identity = doc! {"script": source.replace("\r\n", "\n").trim()};
+                identity.extend((!scope.is_empty()).then(|| ("scope".to_owned(), scope.into())));
+                identity
+            }
+            Self::Native { mapper, reducer } => doc! {"mapper": mapper, "reducer": reducer},
+            Self::Programs(programs) => programs.identity(),
+        }
+    }
+}

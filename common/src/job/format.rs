@@ -1,0 +1,61 @@
+//! The kinds of file that jobs read and write.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Format {
+    Bson,
+    /// Documents one after another.
+    Json,
+    JsonArray,
+    Csv,
+    Tsv,
+    Text,
+}
+
+impl Format {
+    pub(super) const WORDS: [(&str, Self); 6] = [
+        ("bson", Self::Bson),
+        ("json", Self::Json),
+        ("json-array", Self::JsonArray),
+        ("csv", Self::Csv),
+        ("tsv", Self::Tsv),
+        ("text", Self::Text),
+    ];
+
+    /// The format that a name suggests, if any, and whether it says that the file is gzipped.
+    pub fn of_name(path: &Path) -> (Option<Self>, bool) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let plain = name.strip_suffix(".gz");
+        let format = match plain.unwrap_or(&name).rsplit_once('.').map(|(_, extension)| extension) {
+            Some("bson") => Some(Self::Bson),
+            Some("json" | "jsonl" | "ndjson") => Some(Self::Json),
+            Some("csv") => Some(Self::Csv),
+            Some("tsv" | "tab") => Some(Self::Tsv),
+            Some("txt" | "text" | "log") => Some(Self::Text),
+            _ => None,
+        };
+        (format, plain.is_some())
+    }
+
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Bson => "bson",
+            Self::Json | Self::JsonArray => "json",
+            Self::Csv => "csv",
+            Self::Tsv => "tsv",
+            Self::Text => "txt",
+        }
+    }
+
+    /// What lies between the cells of a row, if it is a table.
+    pub fn separator(self) -> Option<u8> {
+        match self {
+            Self::Csv => Some(b','),
+            Self::Tsv => Some(b'\t'),
+            _ => None,
+        }
+    }
+}

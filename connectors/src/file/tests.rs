@@ -1,0 +1,146 @@
+use std::io::Write;
+
+use bson::{Bson, DateTime, Document, RawDocumentBuf, doc};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::*;
+
+fn read_all(path: std::path::PathBuf, split_bytes: u64) -> Result<(Vec<Document>, usize)> {
+    let input = FileInput { path, format: None, only_bson: false, split_bytes: Some(split_bytes) };
+    let splits = plan(&FileAccess::Any, &input)?.splits;
+    let (sender, mut receiver) = mpsc::channel(splits.len());
+    scan(&FileAccess::Any, &splits, &sender)?;
+    let batches: Vec<Batch> = std::iter::from_fn(|| receiver.try_recv().ok()).collect();
+    let documents = batches.iter().flat_map(|batch| batch.documents().unwrap());
+    Ok((documents.map(|document| document.unwrap().try_into().unwrap()).collect(), splits.len()))
+}
+
+fn read(name: &str, content: impl AsRef<[u8]>, split_bytes: u64) -> Result<Vec<Document>> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    read_all(folder.path().into(), split_bytes).map(|(documents, _)| documents)
+}
+
+fn written(format: Format, documents: &[Document]) -> Vec<u8> {
+    let (raw, mut out): (Vec<_>, _) =
+        (documents.iter().map(|it| RawDocumentBuf::try_from(it).unwrap()).collect(), vec![]);
+    let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(Failure::from);
+    part::write(format, &|visit| raw.iter().try_for_each(|document| visit(document)), &mut put).unwrap();
+    out
+}
+
+fn gzipped(content: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(content).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn every_spelling_of_a_date_is_the_same_date() {
+    let lines = r#"{"at": {"$date": 631238400000}}
+        {"at": {"$date": {"$numberLong": "631238400000"}}}
+        {"at": {"$date": "1990-01-02T01:00:00.000+0100"}}"#;
+    assert_eq!(read("a.json", lines, 9).unwrap(), vec![doc! {"at": DateTime::from_millis(631_238_400_000)}; 3]);
+}
+
+#[test]
+fn utf16_reads_as_utf8_does() {
+    for (name, text) in
+        [("a.json", "{\"line\": \"Ċ\"}\r\n{\"line\": \"2\"}"), ("a.CSV", "line\nĊ\n2"), ("a", "Ċ\r2\r\n")]
+    {
+        let content: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read(name, content, 4).unwrap(), [doc! {"line": "Ċ"}, doc! {"line": "2"}], "{name}");
+    }
+}
+
+#[test]
+fn an_error_gives_its_line_in_the_whole_file() {
+    for (name, before, bad, after) in [
+        ("a.json", "{}\n\n{}\n", &b"{\"n\": "[..], "\n{}\n"),
+        ("a.json", "{}\n\n{}\n", b"[1]", "\n{}\n"),
+        ("a.json", "{}\n\n{}\n", b"{\"x\": \"\xe9\"}", "\n{}\n"),
+        ("a.json", "[{},\n\n{},\n", b"{\"_id\": {\"$oid\": \"z\"}}", ",\n{}]"),
+        ("a.csv", "a,b\r\n\"1\r\n\",2\r\n", b"3", "\r\n4,5"),
+        ("a.csv", "a,b\n\n1,2\n", b"3,\"4", "\n5,6\n"),
+        ("a.txt", "a\n\nb\n", b"\xe9", "\nc"),
+    ] {
+        for split_bytes in [2, 1000] {
+            let failure = read(name, [before.as_bytes(), bad, after.as_bytes()].concat(), split_bytes).unwrap_err();
+            assert!(failure.message.contains(&format!("{name}, line 4: ")), "{failure}");
+        }
+    }
+}
+
+#[test]
+fn a_header_that_is_ambiguous_is_refused() {
+    for content in ["a;b\n1;2", "a,a\n1,2", "a.b,a\n1,2", "a,a.b\n1,2", "sep=,\na,b"] {
+        assert!(read("a.csv", content, 99).unwrap_err().message.contains("header"), "{content}");
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_short_anywhere_inside_a_document_is_an_error() {
+    let documents = [doc! {"a": "x}", "b": [{"c": 1}]}, doc! {"a": "y"}];
+    let (bson, array) = (written(Format::Bson, &documents), written(Format::JsonArray, &documents));
+    let between = documents[0].to_vec().unwrap().len();
+    for (name, content) in [("a.bson", &bson[..]), ("a.json", array.trim_ascii()), ("a.bson.gz", &gzipped(&bson))] {
+        for length in (1..content.len()).filter(|&length| (name, length) != ("a.bson", between)) {
+            assert!(read(name, &content[..length], 5).unwrap_err().message.contains(name), "{name} {length}");
+        }
+    }
+}
+
+#[test]
+fn a_cell_cannot_become_a_formula() {
+    let row = doc! {"=a": "=1+1", "b": {"c": -2.0, "d": "-3"}, "e": "@x", "f": Bson::Null, "g": [1, "x"]};
+    let table = String::from_utf8(written(Format::Csv, &[row, doc! {"h": 0.5}])).unwrap();
+    assert_eq!(table, "'=a,b.c,b.d,e,f,g,h\n'=1+1,-2,-3,'@x,,\"[1,\"\"x\"\"]\",\n,,,,,,0.5\n");
+}
+
+#[test]
+fn folders_and_globs_pass_over_what_is_not_data() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("db")).unwrap();
+    std::os::unix::fs::symlink("..", folder.path().join("db/up")).unwrap();
+    for name in ["a.bson", "db/b.bson", "db/b.metadata.json", "prelude.json", "_SUCCESS", ".a.bson.splits"] {
+        std::fs::write(folder.path().join(name), doc! {"name": name}.to_vec().unwrap()).unwrap();
+    }
+    let found = |path: &str| read_all(folder.path().join(path), 99).map(|(documents, _)| documents);
+    assert_eq!(found("").unwrap(), [doc! {"name": "a.bson"}, doc! {"name": "db/b.bson"}]);
+    assert_eq!(found("d?/b.*").unwrap(), [doc! {"name": "db/b.bson"}]);
+    assert!(found("*.csv").unwrap_err().message.contains("no file"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() })]
+
+    #[test]
+    fn what_is_written_reads_back_at_any_split_size(
+        texts in prop::collection::vec("x[a é{}\\[\\]\",\\\\\t\r\n]{0,8}", 0..20),
+        mark in "\u{feff}?",
+        split_bytes in 1..80_u64,
+    ) {
+        let documents: Vec<_> = texts.iter().map(|text| doc! {"a": text, "b": {"c": text}}).collect();
+        for format in [Format::Bson, Format::Json, Format::JsonArray, Format::Csv, Format::Tsv] {
+            let (name, mark) = (format!("a.{}", format.extension()), if format == Format::Bson { "" } else { &mark });
+            let content = [mark.as_bytes(), &written(format, &documents)].concat();
+            prop_assert_eq!(&read(&name, &content, split_bytes).unwrap(), &documents);
+            prop_assert_eq!(&read(&format!("{name}.gz"), gzipped(&content), split_bytes).unwrap(), &documents);
+        }
+        let pretty: String = documents.iter().map(|it| format!("{:#}\r\n\r\n", Bson::from(it).into_relaxed_extjson())).collect();
+        prop_assert_eq!(&read("a.json", pretty, split_bytes).unwrap(), &documents);
+
+        let lines: Vec<_> = texts.iter().map(|text| doc! {"line": text.replace(['\r', '\n'], "")}).collect();
+        prop_assert_eq!(&read("a.txt", written(Format::Text, &lines), split_bytes).unwrap(), &lines);
+    }
+}
+
+#[test]
+fn every_plain_format_is_cut() {
+    let documents: Vec<_> = (0..100).map(|n| doc! {"n": format!("{n:020}")}).collect();
+    for format in [Format::Bson, Format::Json, Format::JsonArray, Format::Csv, Format::Text] {
+        let file = tempfile::NamedTempFile::with_suffix(format!("x.{}", format.extension())).unwrap();
+        std::fs::write(&file, written(format, &documents)).unwrap();
+        assert!(read_all(file.path().into(), 200).unwrap().1 >= 10, "{format:?}");
+    }
+}

@@ -1,0 +1,43 @@
+//! Lines of text, each as `{line}`.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+};
+
+use bson::rawdoc;
+use shardmill_common::json::MAX_TEXT_BYTES;
+
+use super::{Fault, Sink};
+
+pub fn cuts(mut file: BufReader<File>, step: u64, bytes: u64) -> io::Result<Vec<u64>> {
+    let (mut cuts, mut cut) = (Vec::new(), 0);
+    while cut + step < bytes {
+        cut = file.seek(SeekFrom::Start(cut + step - 1))? + file.skip_until(b'\n')? as u64;
+        cuts.push(cut);
+    }
+    Ok(cuts)
+}
+
+pub fn read(mut content: impl BufRead, sink: &mut Sink) -> Result<(), Fault> {
+    let mut bytes = Vec::new();
+    while content.by_ref().take(MAX_TEXT_BYTES as u64).read_until(b'\n', &mut bytes)? > 0 {
+        if bytes.len() == MAX_TEXT_BYTES {
+            return Err(Fault::Malformed("the line is longer than BSON's limit of 16 MiB".into()));
+        }
+        let line = utf8(&bytes)?;
+        let line = line.strip_suffix('\n').unwrap_or(line);
+        // As in Hadoop, a lone CR ends a line too.
+        for line in line.strip_suffix('\r').unwrap_or(line).split('\r') {
+            sink.push(&rawdoc! {"line": line})?;
+        }
+        sink.offset += bytes.len() as u64;
+        bytes.clear();
+    }
+    Ok(())
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<&str, String> {
+    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| "this is not UTF-8 text; save the file as UTF-8, or name its mongo.job.input.format".into())
+}

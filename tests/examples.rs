@@ -1,0 +1,100 @@
+//! The examples that take their data from the sandbox give what an aggregation of that data gives.
+
+use crate::support::*;
+
+fn example(path: &str) -> Job {
+    Job::file(repository("examples").join(path))
+}
+
+fn with_sample() -> Db {
+    let db = Db::sharded();
+    for (name, documents) in shardmill_sandbox::sample::small_collections() {
+        db.collection(name).insert(documents);
+    }
+    db
+}
+
+fn aggregate(source: &Collection, pipeline: &str) -> Vec<Document> {
+    let stages = shardmill_common::json::parse_value(pipeline).unwrap();
+    let stages = stages.as_array().unwrap().iter().map(|stage| stage.as_document().unwrap().clone());
+    source.handle.aggregate(stages).run().unwrap().map(Result::unwrap).collect()
+}
+
+#[test]
+fn enron() {
+    let db = with_sample();
+    let [mapper, reducer] =
+        ["mapper.py", "reducer.py"].map(|name| repository("examples/enron").join(name).display().to_string());
+    let job = Job::copy()
+        .flag("-io", "json")
+        .flag("-mapper", "mapper.py")
+        .flag("-reducer", "reducer.py")
+        .flag("-combiner", "reducer.py");
+    let outcome = job.flag("-file", &mapper).flag("-file", &reducer).from(&db.collection("messages")).run();
+    let pairs = "[{$set: {t: {$split: ['$headers.To', ',']}}}, {$unwind: '$t'}, {$set: {t: {$trim: {input: '$t'}}}},
+                  {$match: {t: {$ne: ''}}}, {$group: {_id: {f: '$headers.From', t: '$t'}, count: {$sum: 1}}}]";
+    assert_eq!(as_bytes(&outcome.rows()), as_bytes(&aggregate(&db.collection("messages"), pairs)));
+    assert_eq!(
+        outcome.json()["counters"]["enron.without recipient"],
+        db.collection("messages").count(doc! {"headers.To": null})
+    );
+}
+
+#[test]
+fn sensors() {
+    let db = with_sample();
+    let target = db.collection("logs_aggregate");
+    for step in ["devices", "logs"] {
+        example(&format!("sensors/{step}.js")).from(&db.collection(step)).to(&target, "update").run();
+    }
+    let groups = "[{$lookup: {from: 'logs', localField: '_id', foreignField: 'd_id', as: 'logs'}},
+                   {$group: {_id: {$concat: ['$owner', ' ', '$type']}, devices: {$sum: 1}, logs_count: {$sum: {$size: '$logs'}}}}]";
+    let ours = aggregate(&target, "[{$set: {devices: {$size: '$devices'}}}]");
+    assert_eq!(as_bytes(&ours), as_bytes(&aggregate(&db.collection("devices"), groups)));
+}
+
+#[test]
+fn shakespeare() {
+    let db = with_sample();
+    let rows = example("shakespeare/shakespeare.toml").from(&db.collection("fs")).run().rows();
+    let chunks = aggregate(&db.collection("fs.chunks"), "[{$sort: {files_id: 1, n: 1}}]");
+    let text = String::from_utf8(chunks.iter().flat_map(|it| it.get_binary_generic("data").unwrap().clone()).collect())
+        .unwrap();
+    let found: Vec<_> = rows.iter().map(|row| doc! {"_id": &row["exclamation"], "value": &row["totalCount"]}).collect();
+    let cries = ["away!", "peace!", "good morrow!", "i grind for thee all night!"];
+    assert_totals(&found, &cries.map(|cry| (cry, text.to_lowercase().matches(cry).count() as i32)));
+    assert!(rows.iter().all(|row| row.get_object_id("_id").is_ok() && row.get_document("counts").unwrap().len() == 3));
+}
+
+#[test]
+fn word_count_as_a_command_and_as_a_shell_script() {
+    let db = Db::standalone();
+    db.collection("lines").sentences();
+    example("wordcount/command.json").flag("--input", &db.uri()).run();
+    assert_totals(&db.collection("long_words").rows(), &[("stone", 3), ("wheel", 1)]);
+    assert_totals(
+        &example("wordcount/shell.js").flag("--input", &db.uri()).run().rows(),
+        &[("mill", 1), ("and", 1), ("stone", 1)],
+    );
+}
+
+#[test]
+fn treasury_in_every_form() {
+    let db = Db::standalone();
+    let day =
+        |day: i64| doc! {"_id": bson::DateTime::from_millis((11_000 + day) * 86_400_000), "bc10Year": day as f64 / 4.0};
+    let source = db.collection("yields").insert((0..1000).map(day));
+    let means = totals(&aggregate(&source, "[{$group: {_id: {$year: '$_id'}, value: {$avg: '$bc10Year'}}}]"));
+    let mean = |row: &Document| {
+        let fields = row.get_document("value").unwrap_or(row);
+        doc! {"_id": &row["_id"], "value": fields.get("avg").or(fields.get("mean")).unwrap_or_else(|| &row["value"])}
+    };
+    let hadoop = example("treasury/hadoop.xml")
+        .set(&format!("mongos={}", db.server))
+        .set(&format!("database={}", db.handle.name()));
+    let others =
+        ["treasury.js", "treasury.toml", "native.toml"].map(|name| example(&format!("treasury/{name}")).from(&source));
+    for job in others.into_iter().chain([hadoop]) {
+        assert_eq!(totals(&job.run().rows().iter().map(mean).collect::<Vec<_>>()), means);
+    }
+}
