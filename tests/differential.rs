@@ -154,7 +154,7 @@ fn options_and_ways_to_write_a_function() {
         doc! {"map": mapping("emit(0, triple(1));")},
         doc! {"map": code(&count), "reduce": code(ADD)},
         doc! {"map": "emit(this.word, 1); emit(0, 2);", "reduce": "var v = arguments[1]; Array.sum(v)"},
-        doc! {"map": format!("// words\n/* ; */ {count}; // done"), "reduce": "(key, v) => Array.sum(v)"},
+        doc! {"map": format!("// words\n/* ; */ {count};"), "reduce": format!("({ADD})")},
         doc! {"map": "function named() { emit(this.word, 1) }", "finalize": "return arguments[1] + 1"},
     ] {
         assert_same(&db, command);

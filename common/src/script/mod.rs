@@ -34,11 +34,6 @@ pub fn mentions(source: &str, word: &str) -> bool {
     tokens(source).contains(&word)
 }
 
-/// Whether it holds nothing but comments.
-pub fn is_blank(source: &str) -> bool {
-    tokens(source).is_empty()
-}
-
 /// Whether `source` opens as a function does, rather than as a statement or another expression.
 pub fn starts_as_function(source: &str) -> bool {
     let tokens = tokens(source);

@@ -33,14 +33,9 @@ fn as_function(code: &str, parse: impl Fn(&str) -> Result<(), Failure>) -> Resul
     let whole = format!("function () {{ {code}{end} }}");
     if script::starts_as_function(code) {
         let as_it_is = format!("{code}{end}");
-        let problem = parse(&as_it_is).err();
-        // A semicolon and a comment may follow it.
-        let before_semicolon = code.rmatch_indices(';').take(MAX_TRIES).map(|(at, _)| &code[..at]);
-        let mut shorter = before_semicolon.filter(|head| script::is_blank(&code[head.len() + 1..]));
-        return match (problem, shorter.find(|head| parse(head).is_ok())) {
-            (None, _) => Ok(as_it_is),
-            (_, Some(head)) => Ok(head.into()),
-            (Some(problem), None) => parse(&whole).map(|()| whole).map_err(|_| problem),
+        return match parse(&as_it_is) {
+            Ok(()) => Ok(as_it_is),
+            Err(problem) => parse(&whole).map(|()| whole).map_err(|_| problem),
         };
     }
     parse(&whole)?;

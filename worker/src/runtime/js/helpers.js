@@ -80,6 +80,7 @@
   });
 
   extend(RegExp, { escape: (text) => text.replace(/[\s#$()*+,\-.?[\\\]^{|}]/g, "\\$&") });
+  extend(RegExp.prototype, { toJSON() { return { $regex: this.source, $options: this.flags }; } });
   extend(String.prototype, {
     ltrim: String.prototype.trimStart,
     rtrim: String.prototype.trimEnd,

@@ -7,7 +7,7 @@
 
 use std::{cell::RefCell, collections::HashSet, ffi::c_int, ptr::NonNull, rc::Rc};
 
-use bson::{RawDocument, raw::RawElement};
+use bson::{RawDocument, raw::RawElement, spec::ElementType};
 use rquickjs::{Ctx, Error, Exception, Object, Result, Value, qjs};
 
 use super::{decode, realm::Realm};
@@ -122,8 +122,12 @@ pub fn origin<'a>(object: &'a Object) -> Option<&'a RawDocument> {
 /// The same, if it is whole, and the script has had no way to change it.
 pub fn untouched<'a>(object: &'a Object) -> Option<&'a RawDocument> {
     let document = view(object).filter(|document| document.guessed.is_none())?;
-    // SAFETY: this only looks at the tags of live values.
-    document.state.borrow().values().all(|value| unsafe { !qjs::JS_IsObject(value) }).then_some(document.bson)
+    let state = document.state.borrow();
+    let is_container = |&(position, _): &(usize, _)| {
+        let field = document.bson.iter_elements().flatten().nth(position);
+        field.is_some_and(|field| matches!(field.element_type(), ElementType::EmbeddedDocument | ElementType::Array))
+    };
+    (state.plain.is_none() && !state.decoded.iter().any(is_container)).then_some(document.bson)
 }
 
 fn view<'a>(object: &'a Object) -> Option<Document<'a>> {
