@@ -34,12 +34,14 @@ const EXPRESSIONS: &[&str] = &[
     "NumberInt(5.7), NumberInt('6'), NumberDecimal(0.1), NumberDecimal(5), NumberDecimal(), NumberDecimal(NumberLong(5))",
     "this.stamp.getTime(), this.stamp.getInc(), Timestamp(3, 4), ObjectId.fromDate(this.at), this._id.isObjectId, BinData(128, 'YQ==')",
     "this.pattern, this.pattern.test('AxB'), String(this.pattern), /a/m",
-    "this.code, typeof this.code, this.code(2), String(this.code), Code('x')",
+    "this.code, typeof this.code, this.code(2), String(this.code), Code('function () {}')",
     "this.link, this.link instanceof DBRef, String(this.link), this.link.$id, this.link.getRef(), DBRef('a', 'x', 'd')",
     "DBPointer('a.b', this._id), String(DBPointer('a.b', this._id)), DBPointer('a.b', this._id).id",
     "bsonWoCompare({a: 1}, {a: 2}), bsonWoCompare({a: 1}, {a: NumberLong(1)}), assert(true) === undefined, assert.gte(2, 1) === undefined",
     "Array.sum(['a', 1]), Array.sum([this.price, this.price]), Array.avg([]), this.text.split(''), [10, 9, 1].sort()",
     "(delete this.small, this.list.push(4), this.sub.x = this.sub, delete this.sub.x, this)",
+    "/(n)(x)?/.test(this.text) && [RegExp.$1, RegExp.$2, RegExp.lastMatch, RegExp.rightContext], 'ab'.match(/(b)/) && RegExp.$1",
+    "'😀a'.charAt(0), {['😀'.slice(1)]: 1}, (function depth(n) { return n && 1 + depth(n - 1); })(2500), Array.shuffle([1])",
     "parseInt('12px'), (1234.5678).toFixed(2), 0.1 + 0.2, String(1e21), Math.round(-2.5), escape('é'), 7 % -3",
 ];
 
@@ -154,7 +156,7 @@ fn options_and_ways_to_write_a_function() {
         doc! {"map": mapping("emit(0, triple(1));")},
         doc! {"map": code(&count), "reduce": code(ADD)},
         doc! {"map": "emit(this.word, 1); emit(0, 2);", "reduce": "var v = arguments[1]; Array.sum(v)"},
-        doc! {"map": format!("// words\n/* ; */ {count};"), "reduce": format!("({ADD})")},
+        doc! {"map": format!("// words\n/* ; */ {count};")},
         doc! {"map": "function named() { emit(this.word, 1) }", "finalize": "return arguments[1] + 1"},
     ] {
         assert_same(&db, command);

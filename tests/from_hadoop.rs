@@ -68,6 +68,7 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
         outcome.warnings()
     );
     assert_mentions(&outcome.stderr, &["(Words) succeeded", ": reduce\n"]);
+    Job::copy().set("mapred.mapper.class=com.example.Mine").flag("--input", "a").fails(2, &["no JVM"]);
     words.set("mongo.job.combiner=com.example.Mine").fails(2, &["com.example.Mine", "JavaScript", "streaming", "Rust"]);
 
     let day = |day: i64, rate: i32| doc! {"_id": bson::DateTime::from_millis(day * 86_400_000), "bc10Year": rate};

@@ -75,7 +75,11 @@ fn a_shell_script_runs_as_it_is() {
     let functions =
         "var least = 4;\nfunction r(k, v) { return Array.sum(v) }\n\nfunction m() {\n emit(this.n % 2, by(this.n)) }\n";
     let options = "{query: {n: {$gte: least}}, scope: {by: function (n) { return 2 * n }}}";
-    for call in ["print('hello'); result = db.a.b.mapReduce", "print('hello'); db.getCollection('a.b').mapReduce"] {
+    for call in [
+        "print('hello'); result = db.a.b.mapReduce",
+        &format!("use {}\nconsole.log('hello'); db.getCollection('a.b').mapReduce", db.handle.name()),
+        "print('hello'); db.getCollection('a.b').mapReduce",
+    ] {
         let outcome = script(&format!("{functions}{call}(m, r, {options})")).run();
         assert_totals(&outcome.rows(), &[("0", 36), ("1", 42)]);
         assert_eq!(outcome.stderr.matches("hello").count(), 1);

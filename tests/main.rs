@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
 mod bad_input;
+mod brakes;
 mod collections;
 mod commands;
 mod differential;
@@ -18,6 +19,7 @@ mod locality;
 mod members;
 mod moments;
 mod planning;
+mod preflight;
 mod privileges;
 mod publishing;
 mod shortcuts;
@@ -28,3 +30,4 @@ mod support;
 mod targets;
 mod trust;
 mod updates;
+mod web;

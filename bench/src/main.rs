@@ -54,7 +54,7 @@ fn main() -> ExitCode {
     if std::env::args().nth(1).as_deref() == Some("--slots") {
         return shardmill_worker::main(workloads::functions());
     }
-    process::main("warn", bench(Args::parse()))
+    process::main("warn", process::LogFormat::Text, bench(Args::parse()))
 }
 
 async fn bench(args: Args) -> Result<ExitCode> {

@@ -4,7 +4,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 use clap::{Args, Parser};
 use shardmill_common::{
-    process,
+    process::{self, LogFormat},
     rpc::{ClientArgs, ServerArgs},
     settings::keys,
 };
@@ -19,13 +19,7 @@ pub enum Command {
     /// Show how a job would be split and placed, without running it
     Explain(JobArgs),
     /// Run a job on a sample both here and with the server's mapReduce, and compare. Nothing is written
-    Verify {
-        #[command(flatten)]
-        job: JobArgs,
-        /// How many documents to run it on
-        #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..=50_000))]
-        sample: u64,
-    },
+    Verify(JobArgs),
     /// Accept jobs, and assign their tasks to workers
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
@@ -42,6 +36,35 @@ pub enum Command {
     },
     /// Stop a job, and wait until it has cleaned up
     Cancel {
+        id: String,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Stop a job's running tasks, and keep its finished ones
+    Pause {
+        id: String,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Let a paused job go on
+    Resume {
+        id: String,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Change how many documents a second a running job may read or write. 0 is no limit
+    #[command(group = clap::ArgGroup::new("rates").required(true).multiple(true))]
+    Rate {
+        id: String,
+        #[arg(long, value_name = "N", group = "rates")]
+        read: Option<u64>,
+        #[arg(long, value_name = "N", group = "rates")]
+        write: Option<u64>,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Show what a job's code has printed
+    Logs {
         id: String,
         #[command(flatten)]
         query: Query,
@@ -81,6 +104,9 @@ pub struct JobArgs {
     /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its receipt
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub id: Option<String>,
+    /// Try the job on this many documents and print the results, writing nothing [default for verify: 1000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000))]
+    pub sample: Option<u64>,
     /// End standard output with the receipt, or print the plan, as one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -126,6 +152,11 @@ pub struct StreamingArgs {
 pub struct CoordinatorArgs {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7070")]
     pub listen: SocketAddr,
+    /// Where to serve the web page, /metrics and /healthz
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
     /// mongodb://host/database, where jobs outlive this process. Of coordinators that share one, all but one stand by
     #[arg(long, value_name = "URI")]
     pub state: Option<String>,
@@ -174,6 +205,7 @@ fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
             "-inputformat" => define(keys::INPUT_FORMAT.name),
             "-outputformat" => define(keys::OUTPUT_FORMAT.name),
             "-numReduceTasks" => define(keys::REDUCERS.name),
+            "-partitioner" => define("mongo.job.partitioner"),
             "-libjars" => define("mapreduce.job.libjars"),
             _ => word,
         });

@@ -95,14 +95,20 @@ impl Client {
     /// Starts a coordinator and one worker, which talk over loopback like any others.
     pub async fn embedded(resources: Resources, job: &Job) -> Result<Self> {
         let (trust, listen) = (Trust::by_token(Token::random()?), (Ipv4Addr::LOCALHOST, 0).into());
-        let config =
-            shardmill_coordinator::Config { listen, trust: trust.clone(), files: FileAccess::Any, state: None };
+        let config = shardmill_coordinator::Config {
+            listen,
+            http: None,
+            trust: trust.clone(),
+            files: FileAccess::Any,
+            state: None,
+        };
         let coordinator = Coordinator::start(config).await?;
         let url = coordinator.address.to_string();
         let mut jobs = jobs_at(&url, &trust)?;
         let worker = Worker::start(shardmill_worker::Config {
             coordinators: vec![url.clone()],
             listen,
+            http: None,
             advertise: None,
             host: None,
             resources,

@@ -1,6 +1,6 @@
 //! Follows a submitted job to its end, through interrupts and changes of coordinator.
 
-use std::{pin::pin, time::Duration};
+use std::{ops::Range, pin::pin, time::Duration};
 
 use shardmill_common::{Failure, FailureKind, Result, process::Interrupts, rpc::Channel};
 use shardmill_proto::{JobRequest, LogsRequest, Receipt, SubmitResponse, jobs_client::JobsClient};
@@ -71,18 +71,16 @@ async fn watch_at(
 ) -> Result<(), Status> {
     let (mut receipts, mut has_cancelled) = (jobs.watch(request.clone()).await?.into_inner(), false);
     while !receipt.state().has_ended() {
-        let mut seen = progress.lines_seen;
         tokio::select! {
             next = receipts.message() => {
                 *receipt = next?.ok_or_else(|| Status::unavailable("it hung up"))?;
                 progress.show(receipt);
-                while progress.shows_log && seen < receipt.printed_lines {
-                    let log = jobs.logs(LogsRequest { job_id: request.job_id.clone(), from: seen }).await?.into_inner();
-                    log.lines.iter().for_each(|line| progress.say(&report::harmless(line)));
-                    seen = if log.lines.is_empty() { receipt.printed_lines } else { log.next };
+                if progress.shows_log {
+                    // A new coordinator counts from 0.
+                    let seen = progress.lines_seen * u64::from(receipt.printed_lines > 0);
+                    let show = |line: String| progress.say(&report::harmless(&line));
+                    progress.lines_seen = read_log(jobs, &request.job_id, seen..receipt.printed_lines, show).await?;
                 }
-                // Another coordinator counts from 0.
-                progress.lines_seen = if receipt.printed_lines == 0 { 0 } else { seen };
             }
             () = cancel.cancelled(), if !has_cancelled => {
                 has_cancelled = true;
@@ -92,4 +90,20 @@ async fn watch_at(
         }
     }
     Ok(())
+}
+
+/// Reads at least the `wanted` lines of a job's log, and returns where it has got to.
+pub async fn read_log(
+    jobs: &mut JobsClient<Channel>,
+    job_id: &str,
+    wanted: Range<u64>,
+    mut take: impl FnMut(String),
+) -> Result<u64, Status> {
+    let mut from = wanted.start;
+    while from < wanted.end {
+        let log = jobs.logs(LogsRequest { job_id: job_id.into(), from }).await?.into_inner();
+        from = if log.lines.is_empty() { wanted.end } else { log.next };
+        log.lines.into_iter().for_each(&mut take);
+    }
+    Ok(from)
 }

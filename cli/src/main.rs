@@ -17,17 +17,21 @@ use clap::CommandFactory;
 use client::Client;
 use shardmill_common::{
     Result,
-    process::{self, Interrupts},
+    process::{self, Interrupts, LogFormat},
 };
 use shardmill_connectors::FileAccess;
 use shardmill_coordinator::{Config, Coordinator};
-use shardmill_proto::{JobRequest, ListRequest};
+use shardmill_proto::{JobRequest, ListRequest, RatesRequest};
 use shardmill_worker::Functions;
 
 fn main() -> ExitCode {
     let command = args::parse();
-    let is_server = matches!(command, Command::Coordinator(_) | Command::Worker(_));
-    process::main(if is_server { "info" } else { "error" }, execute(command))
+    let (log_level, log_format) = match &command {
+        Command::Coordinator(args) => ("info", args.log_format),
+        Command::Worker(args) => ("info", args.log_format),
+        _ => ("error", LogFormat::Text),
+    };
+    process::main(log_level, log_format, execute(command))
 }
 
 async fn execute(command: Command) -> Result<ExitCode> {
@@ -35,7 +39,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         async |query: &Query| Client::remote(&query.coordinator, &query.tls.trust()?).await.map(|client| client.jobs);
     match command {
         Command::Run(args) => return run::run(args).await,
-        Command::Verify { job, sample } => return verify::run(job, sample).await,
+        Command::Verify(args) => return verify::run(args).await,
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
         Command::Sandbox { command } => return sandbox::run(&command).await,
         Command::Explain(args) => run::explain(args).await?,
@@ -58,6 +62,29 @@ async fn execute(command: Command) -> Result<ExitCode> {
             let receipt = connect(&query).await?.get(JobRequest { job_id: id }).await?.into_inner();
             report::print(query.json, &receipt, report::receipt);
         }
+        Command::Pause { id, query } => {
+            let receipt = connect(&query).await?.pause(JobRequest { job_id: id }).await?.into_inner();
+            report::print(query.json, &receipt, report::receipt);
+        }
+        Command::Resume { id, query } => {
+            let receipt = connect(&query).await?.resume(JobRequest { job_id: id }).await?.into_inner();
+            report::print(query.json, &receipt, report::receipt);
+        }
+        Command::Rate { id, read, write, query } => {
+            let receipt =
+                connect(&query).await?.set_rates(RatesRequest { job_id: id, input: read, output: write }).await?;
+            report::print(query.json, &receipt.into_inner(), report::receipt);
+        }
+        Command::Logs { id, query } => {
+            let mut jobs = connect(&query).await?;
+            let end = jobs.get(JobRequest { job_id: id.clone() }).await?.into_inner().printed_lines;
+            let mut lines = Vec::new();
+            follow::read_log(&mut jobs, &id, 0..end, |line| lines.push(line)).await?;
+            match query.json {
+                true => report::print_json(&lines),
+                false => lines.iter().for_each(|line| report::print_line(&report::harmless(line))),
+            }
+        }
         Command::Cancel { id, query } => {
             let (mut jobs, request) = (connect(&query).await?, JobRequest { job_id: id });
             let mut receipt = jobs.cancel(request.clone()).await?.into_inner();
@@ -71,10 +98,10 @@ async fn execute(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn coordinate(CoordinatorArgs { listen, state, file_root, security }: CoordinatorArgs) -> Result<()> {
+async fn coordinate(CoordinatorArgs { listen, http, state, file_root, security, .. }: CoordinatorArgs) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let (trust, files) = (security.trust()?, FileAccess::from_root(file_root.as_deref())?);
-    let mut coordinator = Coordinator::start(Config { listen, trust, files, state }).await?;
+    let mut coordinator = Coordinator::start(Config { listen, http, trust, files, state }).await?;
     tracing::info!(address = %coordinator.address, "listening");
     tokio::select! {
         failure = coordinator.failure() => return Err(failure),

@@ -39,6 +39,9 @@ pub fn receipt(receipt: &Receipt) -> String {
             receipt.phases.iter().map(|phase| format!("{} {:.2} s", phase.name, phase.seconds)).collect();
         row("time", phases.join(", "));
     }
+    for (rate, verb) in [(receipt.input_rate, "read"), (receipt.output_rate, "written")] {
+        (rate > 0).then(|| row("limit", format!("{} documents {verb} a second", HumanCount(rate))));
+    }
     if receipt.retries > 0 {
         row("retries", receipt.retries.to_string());
     }
@@ -78,6 +81,10 @@ pub fn explanation(plan: &Explanation) -> String {
     let mut lines = vec![
         format!("input   {}", plan.input),
         format!("splits  {}, cut {}", plan.splits, plan.method),
+        match plan.estimated_documents {
+            0 => format!("reads   about {}", ByteSize(plan.estimated_bytes)),
+            count => format!("reads   about {} in {} documents", ByteSize(plan.estimated_bytes), HumanCount(count)),
+        },
         format!("output  {}", plan.output),
         String::new(),
     ];

@@ -68,7 +68,7 @@ pub async fn run(args: JobArgs) -> Result<ExitCode> {
         report::print_json(&receipt);
     }
     Ok(match receipt.state() {
-        State::Succeeded | State::Queued | State::Running => ExitCode::SUCCESS,
+        State::Succeeded | State::Queued | State::Running | State::Paused => ExitCode::SUCCESS,
         State::Failed | State::Cancelled => process::exit_code(receipt.error_kind()),
     })
 }

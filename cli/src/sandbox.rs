@@ -3,7 +3,7 @@
 use std::{ffi::OsString, process::ExitCode};
 
 use shardmill_common::{Failure, Result, process::Interrupts};
-use shardmill_sandbox::{Launcher, Member, Mill, Servers, sample};
+use shardmill_sandbox::{Launcher, Member, Mill, Servers, free_address, sample};
 
 pub async fn run(command: &[OsString]) -> Result<ExitCode> {
     let mut interrupts = Interrupts::catch()?;
@@ -38,9 +38,11 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
     eprintln!("Starting a coordinator, and a worker on {}", cluster.hosts().join(" and on "));
     let (binary, here) = (std::env::current_exe()?, std::env::current_dir()?);
     let file_root = ["--file-root", &here.to_string_lossy()];
-    let mut mill = Mill::start(launcher, &binary, &file_root).await?;
+    let http = free_address("127.0.0.1")?;
+    let mut mill = Mill::start(launcher, &binary, &[&file_root[..], &["--http", &http]].concat()).await?;
     for host in cluster.hosts() {
-        mill.add_worker(launcher, host, &file_root).await?;
+        mill.add_worker(launcher, host, &[&file_root[..], &["--allow-exec"]].concat()).await?;
     }
+    eprintln!("Watch its jobs at http://{http}/");
     Ok([("MONGOS", format!("mongodb://{}", cluster.routers[0])), ("SHARDMILL_COORDINATOR", mill.url)])
 }

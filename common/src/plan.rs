@@ -93,6 +93,9 @@ pub struct MongoSource {
     pub collation: Option<Document>,
     pub own_collation: Option<Document>,
     pub batch_documents: u32,
+    /// Whether the job has a filter that no index serves.
+    #[serde(default)]
+    pub filter_scans: bool,
     /// The signed `$clusterTime` that follows every write made before the job. A standalone has none.
     pub cluster_time: Option<Document>,
     pub behind_mongos: bool,

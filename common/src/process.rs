@@ -23,25 +23,41 @@ fn with_variables(command: Command) -> Command {
     })
 }
 
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line
+    Json,
+}
+
 /// Runs `program` as the whole of `main`. Logs go to stderr, filtered by `SHARDMILL_LOG` or else `log_level`.
 ///
 /// Call it before starting any thread: it sets the time zone, which JavaScript dates take from the process.
-pub fn main(log_level: &str, program: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+pub fn main(log_level: &str, log_format: LogFormat, program: impl Future<Output = Result<ExitCode>>) -> ExitCode {
     // SAFETY: the caller has started no thread that could read the environment meanwhile.
     unsafe { std::env::set_var("TZ", "UTC0") };
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("SHARDMILL_LOG").unwrap_or_else(|_| EnvFilter::new(log_level)))
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
-        .with_writer(std::io::stderr)
-        .init();
+        .with_writer(std::io::stderr);
+    match log_format {
+        LogFormat::Text => logs.init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::internal).and_then(|runtime| {
         let outcome = runtime.block_on(program);
+        // The driver panics if it is closing its sessions while the runtime stops. All work has ended by now.
+        std::panic::set_hook(Box::new(|_| {}));
         runtime.shutdown_timeout(Duration::from_millis(100));
         outcome
     });
     outcome.unwrap_or_else(|failure| {
-        eprintln!("error: {failure}");
+        match log_format {
+            LogFormat::Text => eprintln!("error: {failure}"),
+            LogFormat::Json => tracing::error!("{failure}"),
+        }
         exit_code(failure.kind.word())
     })
 }

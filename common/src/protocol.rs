@@ -27,8 +27,17 @@ pub enum ToCoordinator {
     Said(JobId, Remarks),
     /// The job's attempts have stopped and its files are gone.
     Released(JobId),
+    Usage(Usage),
     /// The worker is about to stop, and wants no new tasks.
     Draining,
+}
+
+/// What a worker takes of its host.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// 0 where the system does not say.
+    pub resident_bytes: u64,
+    pub disk_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +48,8 @@ pub struct Remarks {
     pub dropped: u64,
     /// The latest that a program has set.
     pub status: Option<String>,
+    /// The document that map failed on, as JSON.
+    pub culprit: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -180,6 +191,20 @@ pub struct Summary {
     pub skipped: Vec<Skipped>,
     /// What its programs counted, as `group.name` and amount.
     pub counters: Vec<(String, i64)>,
+    pub insight: Option<Box<Insight>>,
+}
+
+/// What an attempt saw that only people need to know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Insight {
+    pub read_bytes: u64,
+    /// From each of a reducer's [`PeerOutputs`], by its `url`.
+    pub fetched_bytes: Vec<(Option<String>, u64)>,
+    pub sealed_bytes: u64,
+    /// The keys that a map emitted most, as JSON, and how often.
+    pub heavy_keys: Vec<(String, u64)>,
+    /// Its first results, as JSON.
+    pub preview: Vec<String>,
 }
 
 /// A document that map failed on.
@@ -201,6 +226,7 @@ impl Skipped {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Pace {
     pub counts: Counts,
+    pub read_bytes: u64,
     /// It has spent most of its time waiting for documents, so a second reader of its server would not help.
     pub waits_on_database: bool,
 }

@@ -20,3 +20,18 @@ pub fn without_login(text: &str) -> String {
         None => text.to_owned(),
     }
 }
+
+/// Any text, without the logins and options of the URIs in it.
+pub fn without_secrets(text: &str) -> String {
+    let mut pieces = text.split("://");
+    let before = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(before, |shown, piece| {
+        // A password may hold anything but `@`, and a URI does not span lines.
+        let line = piece.lines().next().unwrap_or_default();
+        let (login, rest) = line.rfind('@').map_or(("", piece), |at| ("…", &piece[at..]));
+        let (uri, after) =
+            rest.split_at(rest.find(|it: char| it.is_whitespace() || "\"'`".contains(it)).unwrap_or(rest.len()));
+        let (place, options) = uri.split_once('?').map_or((uri, ""), |(place, _)| (place, "?…"));
+        shown + &format!("://{login}{place}{options}{after}")
+    })
+}

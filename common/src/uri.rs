@@ -58,6 +58,9 @@ impl MongoUri {
         if uri.database.is_empty() || uri.collection.is_empty() {
             return Err(format!("name a collection, as in {}://{}/database.collection", uri.scheme, uri.hosts));
         }
+        if uri.namespace().contains("${") {
+            return Err(format!("nothing defines the ${{…}} in {:?}", uri.namespace()));
+        }
         if uri.namespace().contains(['\0', '$']) || uri.database.contains(['/', '\\', ' ', '"']) {
             return Err(format!("MongoDB does not allow the name {:?}", uri.namespace()));
         }

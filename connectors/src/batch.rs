@@ -13,11 +13,19 @@ enum Bytes {
 
 impl Batch {
     pub fn documents(&self) -> Result<impl Iterator<Item = Result<&RawDocument>>> {
-        let array: &RawArray = match &self.0 {
-            Bytes::Reply(reply) => reply.doc_slices().map_err(Failure::unavailable)?,
-            Bytes::Array(array) => array,
-        };
-        Ok(array.into_iter().map(|element| element?.as_document().ok_or_else(|| Failure::data("expected a document"))))
+        let elements = self.array()?.into_iter();
+        Ok(elements.map(|element| element?.as_document().ok_or_else(|| Failure::data("expected a document"))))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.array().map_or(0, |array| array.as_bytes().len() as u64)
+    }
+
+    fn array(&self) -> Result<&RawArray> {
+        match &self.0 {
+            Bytes::Reply(reply) => reply.doc_slices().map_err(Failure::unavailable),
+            Bytes::Array(array) => Ok(array),
+        }
     }
 }
 

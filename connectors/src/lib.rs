@@ -32,6 +32,11 @@ pub struct Scanned {
 }
 
 impl Connectors {
+    /// The same, with `label` as the comment of every database operation, so that `currentOp` shows whose it is.
+    pub fn for_job(&self, label: &str) -> Self {
+        Self { files: self.files.clone(), clients: self.clients.commenting(label) }
+    }
+
     /// Cuts a job's inputs into splits.
     pub async fn plan(&self, job: &Job) -> Result<Plan> {
         let mut plan = Plan::default();
@@ -51,6 +56,10 @@ impl Connectors {
             if inherited.collation.is_none() {
                 inherited.collation = shared_collation(&plan.sources)?;
             }
+        }
+        if job.sample.is_some() {
+            // They are about cutting, and a sample is not cut.
+            plan.warnings.clear();
         }
         plan.warnings.extend(job.ignored.clone());
         Ok(Plan { inherited: Arc::new(inherited), ..plan })

@@ -14,14 +14,14 @@ use shardmill_common::{
     settings::Settings,
 };
 use shardmill_connectors::Connectors;
-use shardmill_proto::{Frame, receipt};
+use shardmill_proto::{Admission, Frame, receipt};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tracing::{error, info, warn};
 
 use crate::{
-    core::{Core, Decision, Effect, Ended, Event, Saved},
+    core::{Core, Decision, Effect, Ended, Event, Order, Saved},
     logs::Logs,
     results::Results,
     steps::Steps,
@@ -57,7 +57,7 @@ struct State {
     core: Core,
     outboxes: HashMap<WorkerId, Outbox>,
     steps: HashMap<JobId, Steps>,
-    /// A job makes at most one decision of each kind, which bounds this queue.
+    /// The core bounds the decisions that each job has waiting.
     unpersisted: Option<mpsc::UnboundedSender<(JobId, Decision)>>,
     registrations: u64,
 }
@@ -124,6 +124,20 @@ impl Driver {
         look(&self.lock().core, self.now())
     }
 
+    /// The error says why the job cannot follow it.
+    pub fn order(&self, job: JobId, order: Order) -> Result<(), &'static str> {
+        let mut state = self.lock();
+        state.core.objection(job, order).map_or(Ok(()), Err)?;
+        self.run(&mut state, Event::Ordered(job, order));
+        Ok(())
+    }
+
+    /// `None` if there is no such job.
+    pub fn admit(&self, job: JobId, is_output: bool, documents: u64) -> Option<Admission> {
+        let mut state = self.lock();
+        state.core.admit(self.now(), job, is_output, documents)
+    }
+
     /// Starts a job, unless it is a repeat of one that is running or has its result. Returns the id that users know it by.
     pub async fn submit(self, settings: Settings) -> Result<String> {
         let (id, job) = (JobId::random(), Job::parse(&settings)?);
@@ -140,7 +154,7 @@ impl Driver {
             store.accept(*epoch, id, &job, settings).await.inspect_err(|_| self.retire())?;
         }
         info!(job = %id, name = job.name, input = job.describe_inputs(), "job submitted");
-        let known_as = job.name.clone().unwrap_or_else(|| id.to_string());
+        let known_as = job.label(id);
         self.dispatch(Event::Submitted(id, Arc::new(job)));
         Ok(known_as)
     }

@@ -14,6 +14,10 @@ use crate::target::Target;
 const WORTH_READING_DIRECTLY: u64 = 100_000;
 /// More names than this are counted, not listed.
 const LISTED_FIELDS: usize = 12;
+/// Documents a second, a little under what the benchmark's light jobs reach.
+const USUAL_SLOT_RATE: u64 = 100_000;
+/// The server's default. Reading the real value would take a login on each shard.
+const USUAL_SNAPSHOT_SECONDS: u64 = 300;
 
 pub fn explain(job: &Job, plan: &Plan, mut target: Option<Target>, workers: &[Registration]) -> Explanation {
     let host = |Place { host, route }: &Place| LocalHost {
@@ -35,7 +39,11 @@ pub fn explain(job: &Job, plan: &Plan, mut target: Option<Target>, workers: &[Re
         groups[split.location].splits += 1;
         groups[split.location].estimated_bytes += split.bytes;
     }
+    let estimated_bytes = groups.iter().map(|group| group.estimated_bytes).sum();
+    let cautions = cautions(job, plan, &groups, workers);
     Explanation {
+        estimated_bytes,
+        estimated_documents: plan.documents,
         input: job.describe_inputs(),
         method: plan.method.clone(),
         splits: plan.splits.len() as u64,
@@ -43,8 +51,48 @@ pub fn explain(job: &Job, plan: &Plan, mut target: Option<Target>, workers: &[Re
         shortcuts: shortcuts(job, plan),
         suggestions: direct_route(job, plan).into_iter().collect(),
         output: target.as_ref().map_or_else(|| "returned to the client".into(), Target::describe),
-        warnings: plan.warnings.iter().cloned().chain(target.iter_mut().flat_map(Target::take_warnings)).collect(),
+        warnings: plan
+            .warnings
+            .iter()
+            .cloned()
+            .chain(cautions)
+            .chain(target.iter_mut().flat_map(Target::take_warnings))
+            .collect(),
     }
+}
+
+/// What would make the job wait, or be slow, or fail late.
+fn cautions(job: &Job, plan: &Plan, groups: &[SplitGroup], workers: &[Registration]) -> Vec<String> {
+    let capable = workers.iter().filter(|worker| worker.lacks(job).is_none());
+    let (slots, mut cautions) = (capable.map(|worker| u64::from(worker.slots)).sum::<u64>(), Vec::new());
+    if slots == 0 {
+        let lacking = workers.iter().find_map(|worker| worker.lacks(job));
+        cautions.push(lacking.map_or("no worker is connected".into(), |lacking| format!("no worker has {lacking}")));
+    }
+    for SplitGroup { shard, hosts, .. } in
+        groups.iter().filter(|group| group.hosts.iter().all(|host| host.workers == 0))
+    {
+        if let (Some(shard), Some(host)) = (shard, hosts.first()) {
+            cautions.push(format!(
+                "{shard} has no local worker, so it will be read over the network; start one on {}",
+                host.host
+            ));
+        }
+    }
+    for (input, source) in job.inputs.iter().zip(&plan.sources) {
+        if matches!(source, Source::Mongo(source) if source.filter_scans) {
+            cautions.push(format!("no index serves the filter on {input}, so every document will be examined"));
+        }
+    }
+    let rate = Some(job.rates.input).filter(|&rate| rate > 0).unwrap_or(u64::MAX);
+    let seconds = plan.documents / rate.min(slots.max(1) * USUAL_SLOT_RATE);
+    if seconds > USUAL_SNAPSHOT_SECONDS && job.inputs.iter().filter_map(Input::collection).any(|input| input.snapshot) {
+        cautions.push(format!(
+            "reading will take about {seconds} s or more, and a snapshot lasts {USUAL_SNAPSHOT_SECONDS} s unless \
+             minSnapshotHistoryWindowInSeconds has been raised"
+        ));
+    }
+    cautions
 }
 
 fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {

@@ -24,6 +24,7 @@ struct Log {
     /// How many lines came before those kept.
     forgotten: u64,
     status: Option<String>,
+    culprit: Option<String>,
 }
 
 fn size(line: &str) -> usize {
@@ -31,14 +32,14 @@ fn size(line: &str) -> usize {
 }
 
 impl Logs {
-    pub fn append(&self, job: JobId, Remarks { lines, dropped, status }: Remarks) {
+    pub fn append(&self, job: JobId, Remarks { lines, dropped, status, culprit }: Remarks) {
         let mut logs = self.lock();
         let position = logs.iter().position(|(id, _)| *id == job).unwrap_or_else(|| {
             logs.push_back((job, Log::default()));
             logs.len() - 1
         });
         let log = &mut logs[position].1;
-        log.status = status.or(log.status.take());
+        (log.status, log.culprit) = (status.or(log.status.take()), log.culprit.take().or(culprit));
         for line in lines.into_iter().chain((dropped > 0).then(|| format!("({dropped} lines came too fast to keep)"))) {
             log.bytes += size(&line);
             log.lines.push_back(line);
@@ -65,6 +66,11 @@ impl Logs {
         let next = start + lines.len() as u64;
         lines.splice(..0, (start > from).then(|| format!("({} earlier lines are no longer kept)", start - from)));
         LogLines { lines, next }
+    }
+
+    /// The first document that map failed on.
+    pub fn culprit(&self, job: JobId) -> Option<String> {
+        self.lock().iter().find(|(id, _)| *id == job)?.1.culprit.clone()
     }
 
     /// Adds what only the log knows.

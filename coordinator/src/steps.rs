@@ -3,13 +3,13 @@
 //! A step is never abandoned half-way: the driver's futures must not be dropped, and cleaning up
 //! must come after whatever it cleans up.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use prost::Message;
 use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan};
 use shardmill_connectors::{
     Connectors,
-    mongo::{self, Author, Claim, Partial, Published, Recalled},
+    mongo::{self, Author, Brake, Claim, LagWatch, Partial, Published, Recalled},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -83,18 +83,29 @@ struct Runner {
 }
 
 impl Runner {
+    fn brake(&self) -> Brake {
+        let (driver, id) = (self.driver.clone(), self.id);
+        Brake(Some(Arc::new(move |wanted| match driver.admit(id, true, wanted) {
+            Some(admission) => (admission.documents, Duration::from_micros(admission.wait_microseconds)),
+            // This term has ended, and the next leader is waiting for the lease.
+            None => (wanted, Duration::ZERO),
+        })))
+    }
+
     async fn run(&mut self, step: Step) -> Result<StepOutcome> {
         if let Step::Recall(job) | Step::Plan(job, _) = &step {
             self.job = Some(job.clone());
         }
         let job = self.job.clone().ok_or_else(|| Failure::internal("a job began with the wrong step"))?;
         let (results, term) = (&self.driver.results, self.driver.store.as_ref().map_or(0, |(_, epoch)| *epoch));
-        let author = Author { job: self.id, term, name: job.name.clone(), stop: self.closing.clone() };
+        let author =
+            Author { job: self.id, term, name: job.name.clone(), stop: self.closing.clone(), brake: self.brake() };
+        let connectors = self.driver.connectors.for_job(&job.label(self.id));
         let no_target = || Failure::internal("a job with no target asked for one");
         Ok(match (step, &mut self.target) {
             (Step::Recall(_), _) => {
                 let output = job.output.as_ref().ok_or_else(no_target)?;
-                match target::recall(&self.driver.connectors, output, author, &mut self.claim).await? {
+                match target::recall(&connectors, output, author, &mut self.claim).await? {
                     Recalled::Nothing => StepOutcome::NotPublished,
                     Recalled::Published(published) => published_earlier(&job, &published)?,
                     Recalled::Partial(Partial { documents, failure }) => {
@@ -103,14 +114,16 @@ impl Runner {
                 }
             }
             (Step::Plan(job, saved), _) => {
-                let connectors = self.driver.connectors.clone();
                 // Planning leaves nothing behind, so a cancelled job need not wait for it.
+                let watch =
+                    watch_lag(self.driver.clone(), connectors.clone(), self.id, job.clone(), self.closing.clone());
                 let planning = tokio::spawn(async move { plan(&connectors, author, &job, saved).await });
                 let planned = self.closing.run_until_cancelled(planning).await.ok_or_else(Failure::stopped)?;
                 let (plan, target) = planned.map_err(Failure::internal)??;
                 if target.is_none() {
                     results.expect(self.id)?;
                 }
+                tokio::spawn(watch);
                 self.target = target;
                 StepOutcome::Planned(plan)
             }
@@ -148,6 +161,31 @@ impl Runner {
                 StepOutcome::Closed { warnings }
             }
         })
+    }
+}
+
+/// Tells the core whenever a secondary of the target's deployment starts or stops lagging.
+async fn watch_lag(
+    driver: Driver,
+    connectors: Connectors,
+    id: JobId,
+    job: Arc<Job>,
+    closing: CancellationToken,
+) -> Option<()> {
+    const LOOK_EVERY: Duration = Duration::from_millis(500);
+    let (max_lag, uri) = (job.max_lag?, job.target()?.uri.clone());
+    let watch = LagWatch::open(connectors.clients, uri).await?;
+    let (mut suspect, mut reported) = (None, None);
+    loop {
+        let behind = watch.worst().await.filter(|(lag, _)| *lag > max_lag).map(|(_, member)| member);
+        // After a quiet spell, the first write makes every secondary look late for a moment.
+        let lagging = behind.clone().filter(|_| suspect.is_some());
+        suspect = behind;
+        if lagging != reported {
+            driver.dispatch(Event::Lag(id, lagging.clone()));
+            reported = lagging;
+        }
+        closing.run_until_cancelled(tokio::time::sleep(LOOK_EVERY)).await?;
     }
 }
 

@@ -4,6 +4,7 @@
 //! shardmill.leader  { _id: "leader", version: 1, holder, epoch, expires }
 //! shardmill.jobs    { _id: id, epoch, submitted, fingerprint,
 //!                     settings, layout: {epoch, parts}, uncombined, publishing,     until it ends
+//!                     brakes: {is_paused, rates},
 //!                     ended, receipt }                                              from then on
 //! shardmill.plans   { _id: {job, epoch, part}, bytes }                              a layout as BSON, in parts
 //! ```
@@ -20,7 +21,7 @@ use shardmill_common::{Failure, MIB, Result, ids::JobId, job::Job, settings::Set
 use shardmill_connectors::mongo::{Clients, Connection, Reader, number, retrying};
 use shardmill_proto::Receipt;
 
-use crate::core::{Decision, Ended, KEPT_RECEIPTS, Layout, Saved};
+use crate::core::{Brakes, Decision, Ended, KEPT_RECEIPTS, Layout, Saved};
 
 const LEADER: &str = "shardmill.leader";
 const JOBS: &str = "shardmill.jobs";
@@ -51,6 +52,7 @@ struct StoredJob {
     uncombined: bool,
     #[serde(default)]
     publishing: bool,
+    brakes: Option<Brakes>,
     receipt: Option<Binary>,
 }
 
@@ -167,6 +169,7 @@ impl Store {
             layout,
             is_uncombined: stored.uncombined,
             was_publishing: stored.publishing,
+            brakes: stored.brakes,
         })
     }
 
@@ -191,11 +194,12 @@ impl Store {
         let change = match decision {
             Decision::LayOut(layout) => doc! {"$set": {"layout": self.write_layout(epoch, &job, layout).await?}},
             Decision::Uncombine => doc! {"$set": {"uncombined": true}},
+            Decision::Brakes(brakes) => doc! {"$set": {"brakes": bson::serialize_to_bson(brakes)?}},
             Decision::Publish => doc! {"$set": {"publishing": true}},
             Decision::End(receipt) => doc! {
                 "$set": {"ended": DateTime::now(), "receipt": binary(receipt.encode_to_vec())},
                 // The settings hold the job's logins.
-                "$unset": {"settings": 1, "layout": 1, "uncombined": 1, "publishing": 1},
+                "$unset": {"settings": 1, "layout": 1, "uncombined": 1, "publishing": 1, "brakes": 1},
             },
         };
         if !self.update(JOBS, doc! {"q": {"_id": &job, "epoch": epoch}, "u": change}).await? {

@@ -22,7 +22,8 @@ suggest() {
   cli=${SHARDMILL_BINARY:-$(command -v shardmill || echo cargo run --release --package shardmill --)}
   cat <<MESSAGE
 
-The cluster is ready, with its coordinator at $url. From the repository's root, count words with
+The cluster is ready, with its coordinator at $url and its web page at http://$(docker port "$(container coordinator)" 7080).
+From the repository's root, count words with
 
   the command line:
     $cli $job --coordinator $url

@@ -47,9 +47,9 @@ services:
       dockerfile: deploy/compose/Dockerfile
       args: [DEBIAN_IMAGE, RUST_IMAGE]
     hostname: coordinator
-    command: [coordinator, "--listen=0.0.0.0:7070", --insecure]
-    # Whoever reaches this port can run jobs, so only this machine may.
-    ports: ["127.0.0.1:${CLUSTER_PORT-7070}:7070"]
+    command: [coordinator, "--listen=0.0.0.0:7070", "--http=0.0.0.0:7080", --insecure]
+    # Whoever reaches these ports can run or stop jobs, so only this machine may.
+    ports: ["127.0.0.1:${CLUSTER_PORT-7070}:7070", "127.0.0.1:${CLUSTER_HTTP_PORT-7080}:7080"]
     healthcheck: {<<: *health, test: [CMD, shardmill, health, "127.0.0.1:7070"]}
 
   config:

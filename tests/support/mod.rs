@@ -1,20 +1,24 @@
 //! What the tests share. `use crate::support::*` brings in all that a test usually needs.
 
+mod browser;
 mod certificates;
 mod database;
 mod product;
 
 use std::{
     collections::BTreeMap,
+    io::Write,
+    net::TcpStream,
     sync::LazyLock,
     time::{Duration, Instant},
 };
 
+pub use browser::Browser;
 pub use bson::{Bson, Document, bson, doc};
 pub use certificates::Authority;
 pub use database::*;
 pub use product::*;
-pub use shardmill_sandbox::{Launcher, Member, host};
+pub use shardmill_sandbox::{Launcher, Member, free_address, host};
 
 pub const SUM: &str = "function reduce(key, values) { return Array.sum(values); }";
 pub const SMALL_SPLITS: &str = "mongo.input.split_size=0.1";
@@ -37,6 +41,25 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < Duration::from_secs(300), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(30));
     }
+}
+
+/// The status and the whole text of the answer to one HTTP request, such as `GET /`.
+pub fn http(address: &str, request: &str, headers: &[&str], body: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(address).unwrap();
+    let host = if headers.iter().any(|header| header.starts_with("Host:")) {
+        String::new()
+    } else {
+        format!("Host: {address}\r\n")
+    };
+    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+    write!(
+        stream,
+        "{request} HTTP/1.1\r\n{host}{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    let answer = std::io::read_to_string(stream).unwrap();
+    (answer[9..12].parse().unwrap(), answer)
 }
 
 pub fn map_only(body: &str) -> Job {

@@ -276,6 +276,7 @@ impl Deployed {
         let config = Config {
             coordinators: vec![self.mill.url.clone()],
             listen: format!("{host}:0").parse().unwrap(),
+            http: None,
             advertise: None,
             host: Some(host.into()),
             resources: Resources { dir: Some(self.launcher.folder().join("native")), slots: Some(1), memory: None },

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
-use shardmill_common::{Result, rpc::ServerArgs};
+use shardmill_common::{Result, process::LogFormat, rpc::ServerArgs};
 use shardmill_connectors::FileAccess;
 
 use crate::{Config, Functions};
@@ -34,6 +34,11 @@ pub struct Args {
     /// After SIGTERM, how long to go on serving files that a job still needs
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub(crate) drain_wait: Duration,
+    /// Where to serve /metrics and /healthz
+    #[arg(long, value_name = "ADDR")]
+    http: Option<SocketAddr>,
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
     #[command(flatten)]
     security: ServerArgs,
 }
@@ -53,11 +58,12 @@ pub struct Resources {
 
 impl Args {
     pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
-        let Self { coordinator, listen, advertise, host, resources, allow_exec, file_root, security, .. } = self;
+        let Self { coordinator, listen, http, advertise, host, resources, allow_exec, file_root, security, .. } = self;
         let (files, trust) = (FileAccess::from_root(file_root.as_deref())?, security.trust()?);
         Ok(Config {
             coordinators: coordinator,
             listen,
+            http,
             advertise,
             host,
             resources,

@@ -2,13 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use shardmill_common::{
     FailureKind,
-    ids::AttemptId,
+    ids::{AttemptId, TaskId},
     protocol::{Assignment, KeptMap, MapTerms, Outcome, ToCoordinator, ToWorker, Work},
     rpc::Channel,
 };
@@ -102,26 +102,39 @@ impl Executor {
     fn start(&mut self, Assignment { attempt, job, inherited, work }: Assignment, coordinator: WorkersClient<Channel>) {
         let (progress, outbox) = (Arc::new(Progress::new()), self.outbox.clone());
         let terms = if let Work::Map { terms, .. } = &work { Some(terms.clone()) } else { None };
-        let task = Task { attempt, job, inherited, workshop: self.workshop.clone(), progress: progress.clone() };
+        let TaskId { stage, index } = attempt.task;
+        let span = info_span!("attempt", job = job.label(attempt.job), stage, task = index, attempt = attempt.number);
+        let task =
+            Task { attempt, job, inherited, coordinator, workshop: self.workshop.clone(), progress: progress.clone() };
         let life = async move {
-            let outcome = passing_on_remarks(&task, &outbox, task.clone().run(work, coordinator)).await;
+            let outcome = passing_on_remarks(&task, &outbox, task.clone().run(work)).await;
             match &outcome {
                 Err(failure)
                     if matches!(
                         failure.kind,
-                        FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk
-                    ) =>
+                        FailureKind::Unavailable
+                            | FailureKind::Unreachable
+                            | FailureKind::Disk
+                            | FailureKind::Program
+                            | FailureKind::JobCode
+                    ) && !task.progress.stop.is_cancelled() =>
                 {
                     warn!(%failure, "attempt failed");
                 }
                 other => debug!(outcome = ?other, "attempt ended"),
             }
+            let count = match &outcome {
+                Ok(_) => &task.workshop.tally.succeeded,
+                Err(_) if task.progress.stop.is_cancelled() => &task.workshop.tally.stopped,
+                Err(_) => &task.workshop.tally.failed,
+            };
+            count.fetch_add(1, Relaxed);
             task.progress.outcome.set(outcome.clone()).ok();
             task.progress.stop.run_until_cancelled(outbox.send(ToCoordinator::Finished(attempt, outcome))).await;
             task.progress.stop.cancelled().await;
             tokio::fs::remove_file(task.workshop.scratch.output_of(attempt)).await.ok();
         };
-        let life = tokio::spawn(life.instrument(info_span!("attempt", id = %attempt)));
+        let life = tokio::spawn(life.instrument(span));
         self.attempts.insert(attempt, Held { progress, terms, life });
     }
 }

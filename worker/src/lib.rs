@@ -17,6 +17,7 @@
 mod args;
 mod budget;
 mod executor;
+mod metrics;
 mod runtime;
 mod scratch;
 mod session;
@@ -43,7 +44,8 @@ use tokio_util::sync::CancellationToken;
 
 /// Runs a worker that takes the flags of `shardmill worker`. Call it as the whole of `main`.
 pub fn main(functions: Functions) -> ExitCode {
-    process::main("info", serve(process::parse_arguments(std::env::args_os()), functions))
+    let args: Args = process::parse_arguments(std::env::args_os());
+    process::main("info", args.log_format, serve(args, functions))
 }
 
 /// Runs a worker until it is interrupted, drained by SIGTERM, or turned away by its coordinator.

@@ -50,6 +50,11 @@ impl Scratch {
         Ok(TempDir::with_prefix_in("work-", &self.folder)?)
     }
 
+    pub fn bytes(&self) -> u64 {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+
     /// Where an attempt's output is, once it is complete.
     pub fn output_of(&self, attempt: AttemptId) -> PathBuf {
         self.folder.join(attempt.to_string())

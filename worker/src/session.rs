@@ -1,6 +1,10 @@
 //! A worker's life: it serves its files, and keeps a stream open to a coordinator.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use shardmill_common::{
     Failure, FailureKind, Result,
@@ -23,6 +27,7 @@ use crate::{
     Functions, Resources,
     budget::Budget,
     executor::Executor,
+    metrics::{self, Tally},
     scratch::Scratch,
     shuffle::{Peers, ShuffleService},
     task::Workshop,
@@ -31,6 +36,7 @@ use crate::{
 
 /// Heartbeats carry progress, so they come often enough to move a progress bar.
 const HEARTBEAT: Duration = Duration::from_millis(250);
+const MEASURE_EVERY: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// A new leader waits only briefly for workers that have outputs.
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -40,6 +46,7 @@ const OUTBOX_MESSAGES: usize = 256;
 pub struct Config {
     pub coordinators: Vec<String>,
     pub listen: SocketAddr,
+    pub http: Option<SocketAddr>,
     pub advertise: Option<String>,
     pub host: Option<String>,
     pub resources: Resources,
@@ -69,7 +76,8 @@ enum Parting {
 impl Worker {
     /// Checks the configuration and starts serving files. It takes no work until it is run.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { coordinators, listen, advertise, host, resources, allow_exec, files, trust, functions } = config;
+        let Config { coordinators, listen, http, advertise, host, resources, allow_exec, files, trust, functions } =
+            config;
         coordinators.iter().chain(&advertise).try_for_each(|url| trust.endpoint(url).map(drop))?;
         let (budget, scratch) = (Budget::new(&resources)?, Arc::new(Scratch::create(resources.dir.as_deref())?));
         let Listener { mut server, incoming, address } = trust.listen(listen)?;
@@ -97,11 +105,19 @@ impl Worker {
             peers: Peers::new(trust.clone()),
             slots: Semaphore::new(budget.slots as usize),
             copies: Semaphore::new(budget.slots as usize),
+            tally: Tally::default(),
             allow_exec,
             functions,
             scratch,
             budget,
         });
+        if let Some(address) = http {
+            let serving = rpc::http::serve(&trust, address, metrics::routes(workshop.clone()))?;
+            server.spawn(async move {
+                let failure = serving.await;
+                warn!(%failure);
+            });
+        }
         let whereabouts = Whereabouts { listening: address, advertise, host };
         Ok(Self { registration, coordinators, trust, whereabouts, workshop, health, _server: server })
     }
@@ -123,7 +139,7 @@ impl Worker {
         loop {
             for (url, complaint) in self.coordinators.iter().zip(&mut complaints) {
                 let parting = self.attend(url, executor, drain).await;
-                self.health.set_service_status("", ServingStatus::NotServing).await;
+                self.report_health(false).await;
                 if parting.is_ok() {
                     executor.disconnect();
                 }
@@ -151,6 +167,13 @@ impl Worker {
         }
     }
 
+    async fn report_health(&self, is_connected: bool) {
+        self.workshop.tally.is_connected.store(is_connected, Relaxed);
+        self.health
+            .set_service_status("", if is_connected { ServingStatus::Serving } else { ServingStatus::NotServing })
+            .await;
+    }
+
     /// Registers, and then follows orders until the stream ends.
     async fn attend(&self, url: &str, executor: &mut Executor, drain: &CancellationToken) -> Result<Parting> {
         let host = self.whereabouts.host().await;
@@ -167,10 +190,13 @@ impl Worker {
         let mut orders = answer.map_err(|_| Failure::unavailable("the connection timed out"))??.into_inner();
         let Registration { host, address, slots, .. } = registration;
         info!(coordinator = url, host = host.name, address, slots, "registered");
-        self.health.set_service_status("", ServingStatus::Serving).await;
+        self.report_health(true).await;
 
-        let mut heartbeats = tokio::time::interval(HEARTBEAT);
-        heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let [mut heartbeats, mut measurements] = [HEARTBEAT, MEASURE_EVERY].map(|period| {
+            let mut ticks = tokio::time::interval(period);
+            ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+            ticks
+        });
         loop {
             let report = tokio::select! {
                 order = orders.message() => match order.ok().flatten().as_ref().map(protocol::from_frame).transpose()? {
@@ -183,6 +209,7 @@ impl Worker {
                 },
                 Some(report) = executor.reports.recv() => report,
                 _ = heartbeats.tick() => executor.heartbeat(),
+                _ = measurements.tick() => ToCoordinator::Usage(metrics::usage(&self.workshop).await),
                 () = drain.cancelled(), if !is_draining => {
                     is_draining = true;
                     ToCoordinator::Draining

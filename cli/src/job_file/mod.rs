@@ -9,7 +9,7 @@ mod xml;
 use std::{
     collections::{HashMap, HashSet},
     fs::File,
-    io::Read,
+    io::{ErrorKind, Read},
     path::{Path, PathBuf},
 };
 
@@ -17,7 +17,7 @@ use command::Command;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use shardmill_common::{
     Failure, MIB, Result,
-    job::{is_uri, places},
+    job::{is_uri, one_path_a_line, places},
     json,
     settings::{Settings, keys},
     text,
@@ -140,6 +140,7 @@ fn flags(args: &JobArgs, expands: bool) -> Result<Vec<Definition>> {
     if let Some(output) = &args.output {
         definitions.extend([Definition::new(keys::OUTPUT.name, output), Definition::new(keys::OUTPUT_DIR.name, "")]);
     }
+    definitions.extend(args.sample.map(|documents| Definition::new(keys::SAMPLE.name, documents.to_string())));
     definitions.extend(args.id.iter().map(|id| Definition::new(keys::ID.name, id)));
     Ok(definitions)
 }
@@ -186,7 +187,7 @@ fn set(settings: &mut Settings, name: &str, value: &str, folder: &Path) -> Resul
         settings.set(keys::SCRIPT.name, read_text(&path).map_err(|failure| failure.during(path.display()))?)?;
         settings.set(name, path.to_string_lossy())
     } else if name == keys::INPUT_DIR.name {
-        settings.set(name, all_anchored(&value.replace(',', "\n"), ","))
+        settings.set(name, all_anchored(&one_path_a_line(value), ","))
     } else if [keys::INPUT.name, keys::OUTPUT.name, keys::OUTPUT_DIR.name].contains(&name) {
         settings.set(name, all_anchored(value, "\n"))
     } else {
@@ -202,5 +203,10 @@ fn read_text(path: &Path) -> Result<String> {
     if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) || text.len() as u64 > MAX_FILE_BYTES {
         return Err(Failure::settings(format!("a job's file may hold at most {} MiB", MAX_FILE_BYTES / MIB as u64)));
     }
-    read.map(|_| text).map_err(Failure::settings)
+    read.map(|_| text).map_err(|error| match error.kind() {
+        ErrorKind::InvalidData => {
+            Failure::settings("it is not UTF-8, or UTF-16 with a byte-order mark; save it as one of those")
+        }
+        _ => Failure::settings(error),
+    })
 }

@@ -1,6 +1,10 @@
 //! The flags of Hadoop streaming, as settings.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use bson::{Binary, Document, spec::BinarySubtype};
 use shardmill_common::{
@@ -43,7 +47,7 @@ pub fn ship_files(args: &StreamingArgs, settings: &mut Settings) -> Result<()> {
     }
     let (mut files, mut room) = (settings.get(&keys::FILES, json::parse_relaxed)?, MAX_SHIPPED_BYTES);
     for path in &paths {
-        add(&mut files, path, &name_of(path), &mut room)
+        add(&mut files, &without_alias(path), &name_of(path), &mut room)
             .map_err(|it| Failure::settings(format!("-file {}: {it}", path.display())))?;
     }
     settings.set(keys::FILES.name, json::exact(files))?;
@@ -63,8 +67,14 @@ fn quoted(words: &[String]) -> Result<String> {
     shlex::try_join(words.iter().map(String::as_str)).map_err(Failure::settings)
 }
 
+/// Hadoop's `path#name` ships a file under another name.
+fn without_alias(path: &Path) -> PathBuf {
+    path.to_string_lossy().rsplit_once('#').filter(|_| !path.exists()).map_or(path.into(), |(real, _)| real.into())
+}
+
 fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.rsplit_once('#').filter(|_| !path.exists()).map_or(&*name, |(_, alias)| alias).into()
 }
 
 fn add(files: &mut Document, path: &Path, name: &str, room: &mut usize) -> std::io::Result<()> {

@@ -4,7 +4,7 @@ mod compare;
 
 use std::{collections::HashMap, process::ExitCode, time::Instant};
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, RawBson, doc};
 use compare::{Comparison, Difference, compare, encoded_key};
 use serde::Serialize;
 use shardmill_common::{
@@ -16,11 +16,15 @@ use shardmill_common::{
     settings::{Settings, keys},
     text::count,
 };
-use shardmill_connectors::{Connectors, mongo::oracle};
+use shardmill_connectors::{
+    Connectors,
+    mongo::{self, oracle},
+};
 use shardmill_proto::{Receipt, ResultsRequest, receipt::State, results_request::Format};
 
 use crate::{args::JobArgs, client::Client, follow::follow, progress::Progress, report, run};
 
+const USUAL_SAMPLE: u64 = 1000;
 const SHOWN_DIFFERENCES: usize = 20;
 
 #[derive(Serialize)]
@@ -54,7 +58,9 @@ impl Side {
     }
 }
 
-pub async fn run(args: JobArgs, sample: u64) -> Result<ExitCode> {
+pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
+    // The sample is chosen here, so that both engines get the same one.
+    let sample = args.sample.take().unwrap_or(USUAL_SAMPLE);
     let (mut client, settings, job) = run::prepare(&args).await?;
     let verdict = verify(&mut client, settings, &job, sample).await;
     client.close().await;
@@ -87,6 +93,12 @@ async fn verify(client: &mut Client, mut settings: Settings, job: &Job, sample: 
             map_reduce = Side { seconds: map_reduce.seconds, ..theirs };
             shardmill = Side { seconds: shardmill.seconds, ..ours };
         }
+    }
+    let check_key = |result: &Document| {
+        mongo::check_id(RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?.as_raw_bson_ref())
+    };
+    if let Some(Err(failure)) = job.target().map(|_| shardmill.documents.iter().try_for_each(check_key)) {
+        shardmill.error = Some(failure.message);
     }
     let have_run = map_reduce.error.is_none() && shardmill.error.is_none();
     let Comparison { mut differences, rounded } =

@@ -107,6 +107,16 @@ pub fn places(list: &str) -> Vec<&str> {
     trimmed.map(|place| place.strip_prefix("file://").unwrap_or(place)).filter(|place| !place.is_empty()).collect()
 }
 
+/// Cuts Hadoop's list of paths at its commas, other than those in a glob's braces.
+pub fn one_path_a_line(list: &str) -> String {
+    let mut is_in_braces = false;
+    let separate = |letter| {
+        is_in_braces = letter == '{' || (is_in_braces && letter != '}');
+        if letter == ',' && !is_in_braces { '\n' } else { letter }
+    };
+    list.chars().map(separate).collect()
+}
+
 fn split_bytes(settings: &Settings) -> Result<Option<u64>> {
     let is_split = settings.get(&keys::CREATE_SPLITS, values::boolean)? && !hadoop::is_single_splitter(settings);
     Ok(is_split.then_some(settings.get(&keys::SPLIT_SIZE, values::megabytes)?))
@@ -167,7 +177,7 @@ impl Input {
     fn parse(settings: &Settings) -> Result<Vec<Self>> {
         let store = settings.optional(&keys::INPUT_FORMAT, hadoop::store)?;
         let list = match (settings.given(&keys::INPUT_DIR), settings.given(&keys::INPUT), store) {
-            (Some(paths), _, Some(Store::Files(_))) | (Some(paths), None, None) => paths.replace(',', "\n"),
+            (Some(paths), _, Some(Store::Files(_))) | (Some(paths), None, None) => one_path_a_line(paths),
             _ => settings.get(&keys::INPUT, values::text)?,
         };
         let parse = |place| match (is_uri(place), store) {
@@ -177,6 +187,18 @@ impl Input {
             (false, _) => FileInput::parse(settings, place, None).map(Self::Files),
         };
         places(&list).into_iter().take(MAX_INPUTS + 1).map(parse).collect()
+    }
+
+    /// Plans for reading only the first `documents`. For files, it is the reader that stops.
+    pub(super) fn narrow_to(&mut self, documents: u64) {
+        match self {
+            Self::Mongo(input) if !input.is_confined() => {
+                input.limit = if input.limit == 0 { documents } else { input.limit.min(documents) };
+            }
+            Self::Mongo(input) => input.split_bytes = None,
+            Self::GridFs(input) => input.bucket.split_bytes = None,
+            Self::Files(input) => input.split_bytes = None,
+        }
     }
 
     pub fn collection(&self) -> Option<&MongoInput> {

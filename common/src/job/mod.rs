@@ -12,13 +12,15 @@ use std::{collections::BTreeMap, time::Duration};
 use bson::{Bson, Document, doc};
 pub use code::Code;
 pub use format::Format;
-pub use input::{FileInput, GridFsInput, Input, MongoInput, Records, is_uri, places};
+pub use input::{FileInput, GridFsInput, Input, MongoInput, Records, is_uri, one_path_a_line, places};
 pub use output::{FolderOutput, Mode, MongoOutput, Output, Shape};
 pub use programs::{Framing, Program, Programs};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Failure, Result, script,
+    Failure, Result,
+    ids::JobId,
+    script,
     settings::{Settings, keys, values},
 };
 
@@ -49,10 +51,31 @@ pub struct Job {
     /// `None` returns the results to the client.
     pub output: Option<Output>,
     pub shape: Shape,
+    /// As the job starts with. An operator may change them.
+    pub rates: Rates,
+    pub readers_per_shard: u64,
+    pub max_lag: Option<Duration>,
+    /// How many documents of each input to try the job on.
+    pub sample: Option<u64>,
+    /// The settings without their secrets. Workers have no use for them.
+    #[serde(skip)]
+    pub shown: Vec<(String, String)>,
     /// Says which settings have no effect, if any has none.
     pub ignored: Option<String>,
     /// The settings that are for job code.
     pub parameters: BTreeMap<String, String>,
+}
+
+/// Documents a second over the whole job, where 0 is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rates {
+    pub input: u64,
+    pub output: u64,
+}
+
+impl Rates {
+    /// Far above what any cluster does, and small enough to store as any kind of number.
+    pub const MAX: u64 = 1_000_000_000;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +87,7 @@ pub enum Combine {
 
 impl Job {
     pub fn parse(settings: &Settings) -> Result<Self> {
-        let (inputs, code) = (Input::parse_all(settings)?, Code::parse(settings)?);
+        let (mut inputs, code) = (Input::parse_all(settings)?, Code::parse(settings)?);
         let reducers = settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
         // A program that was written for Hadoop may count on seeing every key.
         let reducers = reducers.or(code.programs().map(|_| 1));
@@ -78,8 +101,18 @@ impl Job {
                 "mongo.output.mode=reduce needs results of the form {_id, value}, from JavaScript or Rust; use update",
             ));
         }
+        let sample = settings.optional(&keys::SAMPLE, |text| values::count_in(text, 1, 1_000_000))?;
+        if let Some(documents) = sample {
+            inputs.iter_mut().for_each(|input| input.narrow_to(documents));
+        }
+        let rate = |key| settings.get(key, |text| values::count_in(text, 0, Rates::MAX));
         Ok(Self {
-            name: settings.optional(&keys::ID, values::job_name)?,
+            name: settings.optional(&keys::ID, values::job_name)?.filter(|_| sample.is_none()),
+            rates: Rates { input: rate(&keys::INPUT_RATE)?, output: rate(&keys::OUTPUT_RATE)? },
+            readers_per_shard: settings.get(&keys::READERS, |text| values::count_in(text, 1, 100_000))?,
+            max_lag: settings.get(&keys::MAX_LAG, values::duration)?,
+            sample,
+            shown: settings.shown(),
             title: settings.optional(&keys::TITLE, values::job_name)?,
             collation: settings.optional(&keys::COLLATION, values::collation)?.flatten(),
             combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &combine))?,
@@ -97,8 +130,13 @@ impl Job {
             parameters: settings.for_job_code(),
             inputs,
             code,
-            output,
+            output: output.filter(|_| sample.is_none()),
         })
+    }
+
+    /// What users, and the database's logs, know a run of it by.
+    pub fn label(&self, id: JobId) -> String {
+        self.name.clone().unwrap_or_else(|| id.to_string())
     }
 
     /// The target, if it is a collection.

@@ -133,6 +133,11 @@ impl FolderOutput {
             return Err(Failure::settings(format!("mode {mode} needs a collection, and the output is a folder")));
         }
         let [path] = places(place)[..] else { return Err(Failure::settings("a job has one output")) };
+        if Format::is_otherwise_compressed(path.as_ref()) {
+            return Err(Failure::settings(format!(
+                "{path}: gzip, as .gz, is the only compression that can be written"
+            )));
+        }
         let (suggested, is_gzipped) = Format::of_name(path.as_ref());
         Ok(Self { path: path.into(), format: format.or(suggested).unwrap_or(Format::Json), is_gzipped })
     }

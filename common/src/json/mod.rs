@@ -44,7 +44,16 @@ fn modernise(value: &mut Value) -> Result<(), String> {
             (_, Some(Value::String(base64)), Some(Value::String(subtype))) if fields.len() == 2 => {
                 *value = json!({"$binary": {"base64": base64, "subType": format!("{subtype:0>2}")}});
             }
-            _ => fields.values_mut().try_for_each(modernise)?,
+            _ => match (fields.get("$regex"), fields.get("$options")) {
+                (Some(Value::String(pattern)), Some(Value::String(options))) if fields.len() == 2 => {
+                    *value = json!({"$regularExpression": {"pattern": pattern, "options": options}});
+                }
+                // There, those two are operators, and a regular expression would be refused.
+                _ => fields
+                    .iter_mut()
+                    .filter(|(name, it)| *name != "$elemMatch" || !it["$regex"].is_string())
+                    .try_for_each(|(_, it)| modernise(it))?,
+            },
         },
         _ => {}
     }
@@ -133,6 +142,7 @@ mod tests {
             ("{$date: '19700101T230000.000-01'}", "{$date: 86400000}"),
             ("[NumberLong(5), NumberInt('5'), -Infinity]", "[{$numberLong: '5'}, 5, {$numberDouble: '-Infinity'}]"),
             ("[NumberDecimal('0.10'), MinKey, MaxKey()]", "[{$numberDecimal: '0.10'}, {$minKey: 1}, {$maxKey: 1}]"),
+            ("{$in: [{$regex: '^a', $options: 'mi'}]}", "{$in: [/^a/im]}"),
             ("Timestamp(1, 2)", "{$timestamp: {t: 1, i: 2}}"),
             ("BinData(0, 'YQ==')", "{$binary: {base64: 'YQ==', subType: '00'}}"),
             ("{$binary: 'YQ==', $type: '0'}", "BinData(0, 'YQ==')"),

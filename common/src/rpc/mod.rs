@@ -1,6 +1,7 @@
 //! What all of Shardmill's gRPC servers and clients have in common: the token, TLS, limits and timeouts.
 
 mod args;
+pub mod http;
 mod status;
 mod token;
 
@@ -106,8 +107,7 @@ impl Trust {
             }
             server = server.tls_config(tls).map_err(unusable_tls)?;
         }
-        let refused =
-            |error| Failure::settings(format!("cannot listen on {address}: {error}; choose another --listen"));
+        let refused = |error| Failure::settings(format!("cannot listen on {address}: {error}; choose another address"));
         let incoming = TcpIncoming::bind(address).map_err(refused)?.with_nodelay(Some(true));
         Ok(Listener { server, address: incoming.local_addr().map_err(refused)?, incoming })
     }

@@ -39,6 +39,11 @@ impl Token {
         self.0.is_some()
     }
 
+    /// Whether an `authorization` header will do.
+    pub fn admits(&self, header: &[u8]) -> bool {
+        self.0.as_ref().is_none_or(|expected| expected.as_bytes().ct_eq(header).into())
+    }
+
     /// For a server: refuses calls that lack the token.
     pub fn guard<S>(&self, service: S) -> InterceptedService<S, Check> {
         InterceptedService::new(service, Check(self.clone()))
@@ -61,11 +66,9 @@ pub struct Check(Token);
 impl Interceptor for Check {
     fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
         let given = request.metadata().get("authorization").map_or(&[][..], |header| header.as_bytes());
-        match &self.0.0 {
-            Some(expected) if !bool::from(expected.as_bytes().ct_eq(given)) => {
-                Err(Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}")))
-            }
-            _ => Ok(request),
+        match self.0.admits(given) {
+            true => Ok(request),
+            false => Err(Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}"))),
         }
     }
 }

@@ -26,7 +26,7 @@ keys! {
          [several inputs](reading.md#several-inputs).";
     INPUT_DIR: "mapreduce.input.fileinputformat.inputdir" | "mapred.input.dir", "paths", None,
         "Files to read, separated by commas. It counts if there is no `mongo.input.uri`, or the input format is one of files.";
-    INPUT_FORMAT: "mongo.job.input.format", "format or class", None,
+    INPUT_FORMAT: "mongo.job.input.format" | "mapreduce.job.inputformat.class" | "mapred.input.format.class", "format or class", None,
         "`bson`, `json`, `csv`, `tsv`, `text` or `gridfs`, or Hadoop's class for one. By default a file's name decides.";
     PATH_FILTER: "bson.pathfilter.class", "class", None,
         "`com.mongodb.hadoop.BSONPathFilter` reads only the `.bson` files of a folder or glob.";
@@ -52,6 +52,12 @@ keys! {
         "Opens cursors without the server's idle timeout.";
     CONSISTENCY: "mongo.input.consistency", "`live` or `snapshot`", Some("live"),
         "`snapshot` reads everything as it stood at one cluster time.";
+    INPUT_RATE: "mongo.input.rate", "documents a second", Some("0"),
+        "The most that the whole job may [read](production.md#brakes). 0 is no limit.";
+    READERS: "shardmill.readers_per_shard", "count", Some("16"),
+        "How many of the job's tasks may read one shard at once.";
+    SAMPLE: "shardmill.sample", "count", None,
+        "Reads only this many documents of each input, and returns the results rather than writing them. `--sample` sets it.";
     MONGOS_HOSTS: "mongo.input.mongos_hosts", "addresses", None,
         "The routers to read through, separated by commas or spaces, with or without `mongodb://`. \
          By default they are discovered.";
@@ -91,11 +97,11 @@ keys! {
          Errors refer to the script by this name.";
     SCOPE: "shardmill.scope", "JSON", Some("{}"),
         "Its fields become globals of the script, as with the `scope` of `mapReduce`.";
-    MAPPER: "mongo.job.mapper", "name", None,
+    MAPPER: "mongo.job.mapper" | "mapreduce.job.map.class" | "mapred.mapper.class", "name", None,
         "A [native](jobs.md#rust) map function, or the class of a stock mongo-hadoop example.";
-    REDUCER: "mongo.job.reducer", "name", None,
+    REDUCER: "mongo.job.reducer" | "mapreduce.job.reduce.class" | "mapred.reducer.class", "name", None,
         "The same for reduce.";
-    COMBINER: "mongo.job.combiner", "name", None,
+    COMBINER: "mongo.job.combiner" | "mapreduce.job.combine.class" | "mapred.combiner.class", "name", None,
         "Ignored, since a native reducer says itself whether it combines. A Java class of your own is refused.";
     STREAM_MAPPER: "stream.map.streamprocessor", "command", None,
         "A [program](streaming.md) that maps. `-mapper` sets it.";
@@ -145,7 +151,7 @@ keys! {
          `--output` sets it.";
     OUTPUT_DIR: "mapreduce.output.fileoutputformat.outputdir" | "mapred.output.dir", "path", None,
         "A folder to create. It counts if there is no `mongo.output.uri`, or the output format is one of files.";
-    OUTPUT_FORMAT: "mongo.job.output.format", "format or class", None,
+    OUTPUT_FORMAT: "mongo.job.output.format" | "mapreduce.job.outputformat.class" | "mapred.output.format.class", "format or class", None,
         "`bson`, `json`, `json-array`, `csv`, `tsv` or `text`, or Hadoop's class for one. By default the folder's name decides.";
     OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`", Some("merge"),
         "What happens to the documents that the target already holds: see [writing](writing.md).";
@@ -159,6 +165,10 @@ keys! {
         "Writes results that fail the target's validator. The login needs the action `bypassDocumentValidation`.";
     OUTPUT_BATCH: "mongo.output.batch.size", "count", Some("1000"),
         "Documents in each write, and so in each transaction, while publishing.";
+    OUTPUT_RATE: "mongo.output.rate", "documents a second", Some("0"),
+        "The most that the whole job may write to MongoDB, in staging and in publishing. 0 is no limit.";
+    MAX_LAG: "shardmill.output.max_lag", "duration", Some("5s"),
+        "Writes slow to 100 a second while a secondary is further behind than this. It may be `unlimited`.";
     LEASE_WAIT: "shardmill.lease.wait", "duration", Some("1h"),
         "How long to wait for another job that is writing to the same target.";
     ID: "shardmill.id", "name", None,
@@ -218,7 +228,7 @@ pub fn markdown_table() -> String {
     let mut table = String::from("| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
     for Key { name, old_names, kind, default, help } in ALL {
         let default = default.map(|text| format!("`{text}`")).unwrap_or_default();
-        let old_names: String = old_names.iter().map(|old| format!(" Old name: `{old}`.")).collect();
+        let old_names: String = old_names.iter().map(|old| format!(" Also `{old}`.")).collect();
         table += &format!("| `{name}` | {kind} | {default} | {help}{old_names} |\n");
     }
     table += "\n| Ignored key | Why |\n|---|---|\n";

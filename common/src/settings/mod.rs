@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 pub use keys::Key;
 
-use crate::{Failure, Result};
+use crate::{Failure, Result, text};
 
 #[derive(Clone, Default)]
 pub struct Settings(BTreeMap<String, String>);
@@ -72,6 +72,23 @@ impl Settings {
         self.optional(key, parse)?.ok_or_else(missing)
     }
 
+    /// For people other than the job's owner to see.
+    pub fn shown(&self) -> Vec<(String, String)> {
+        const MAX_SETTINGS: usize = 200;
+        const SECRET_WORDS: [&str; 6] = ["password", "passwd", "secret", "token", "credential", "key"];
+        let show = |(name, value): (&str, &str)| {
+            let is_secret = match keys::find(name) {
+                Some(_) => [keys::FILES.name, keys::ENVIRONMENT.name].contains(&name),
+                None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
+            };
+            let most = if name == keys::SCRIPT.name { 50_000 } else { 1000 };
+            let value =
+                if is_secret { "(hidden)".into() } else { text::shortened(&text::without_secrets(value), most) };
+            (text::shortened(name, 200), value)
+        };
+        self.iter().filter(|(_, value)| !value.trim().is_empty()).take(MAX_SETTINGS).map(show).collect()
+    }
+
     /// The keys that mean nothing to Shardmill, which job code may read.
     pub fn for_job_code(&self) -> BTreeMap<String, String> {
         self.0.clone().into_iter().filter(|(name, _)| keys::find(name).is_none()).collect()
@@ -80,11 +97,11 @@ impl Settings {
 
 /// A misspelt filter would read everything, so a name that looks like one of ours must be one.
 fn refuse_if_misspelt(name: &str) -> Result<&str> {
-    let lower = crate::text::shortened(name, 100).to_lowercase();
+    let lower = text::shortened(name, 100).to_lowercase();
     let distances = keys::ALL.iter().map(|key| (strsim::damerau_levenshtein(&lower, key.name), key.name));
     let (distance, nearest) = distances.min().unwrap_or_default();
     if lower.starts_with("mongo.") || lower.starts_with("shardmill.") || distance <= 2 {
-        let name = crate::text::without_login(name);
+        let name = text::without_login(name);
         return Err(Failure::settings(format!("unknown setting {name}; did you mean {nearest}?")));
     }
     Ok(name)

@@ -40,6 +40,7 @@ impl FileAccess {
                 "cannot use {shown}: start the coordinator and its workers with a --file-root that holds it"
             ))),
             Self::Any => path.canonicalize().map_err(|error| {
+                let error = if path.exists() { "a pipe cannot be read twice".into() } else { error.to_string() };
                 Failure::settings(format!("cannot use {}: {error}; give a path or a mongodb:// URI", path.display()))
             }),
             // One message for both cases, so that it does not reveal what exists outside the root.

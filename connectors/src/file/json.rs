@@ -8,6 +8,7 @@ use std::{
 use shardmill_common::{
     MIB,
     json::{self, MAX_TEXT_BYTES},
+    text::shortened,
 };
 
 use super::{Fault, Sink};
@@ -51,8 +52,12 @@ pub fn read(content: impl BufRead, (starts_inside, ends_inside): (bool, bool), s
     while documents.next().inspect_err(|_| sink.offset = documents.start)?.is_some() {
         sink.offset = documents.start;
         let value = serde_json::from_slice(&documents.text).map_err(|error| {
-            let problem = error.to_string().replace("line 1 column", "column").replace("at line", "at its line");
-            format!("the document is not valid JSON in UTF-8: {problem}")
+            let line =
+                documents.text.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let from_there = &line[error.column().saturating_sub(1).min(line.len())..];
+            let (problem, near) = (error.to_string(), shortened(&String::from_utf8_lossy(from_there), 20));
+            let problem = problem.split(" at line").next().unwrap_or_default();
+            format!("the document that starts here is not valid JSON in UTF-8: {problem}, at {near:?}")
         })?;
         sink.push(&json::to_raw_document(value)?)?;
     }
@@ -100,6 +105,9 @@ impl<R: BufRead> Documents<R> {
                 (place @ (Outside | AfterBracket | AfterComma), b'{') => {
                     self.place = if place == Outside { Outside } else { AfterElement };
                     return self.take_document().map(|()| Some(place));
+                }
+                (AfterComma, b']') => {
+                    return Err(Fault::Malformed("the array has a comma after its last element".into()));
                 }
                 (place, other) => {
                     let expected = if place == AfterElement { "a comma or ]" } else { "a JSON document in braces" };

@@ -23,17 +23,27 @@ pub struct Found {
 pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
     let (given, anchored) = (&input.path, access.anchor(&input.path));
     let refuse = |problem: &dyn std::fmt::Display| Failure::settings(format!("{}: {problem}", given.display()));
-    let is_pattern = |part: &Path| part.to_string_lossy().contains(['*', '?', '[']) && access.resolve(part).is_err();
+    let is_pattern =
+        |part: &Path| part.to_string_lossy().contains(['*', '?', '[', '{']) && access.resolve(part).is_err();
     let mut pending = vec![anchored.clone()];
     if is_pattern(&anchored) {
         let fixed = anchored.ancestors().find(|folder| !is_pattern(folder)).unwrap_or(Path::new(""));
         let folder = glob::Pattern::escape(&access.resolve_as(fixed, given)?.to_string_lossy());
-        let pattern = Path::new(&folder).join(anchored.strip_prefix(fixed).unwrap_or(&anchored));
-        if pattern.components().any(|part| part.as_os_str() == "..") {
+        let rest = anchored.strip_prefix(fixed).unwrap_or(&anchored);
+        let patterns =
+            alternatives(&rest.to_string_lossy()).ok_or_else(|| refuse(&"its braces make too many patterns"))?;
+        if patterns.iter().any(|pattern| pattern.starts_with('/') || pattern.split('/').any(|part| part == "..")) {
             return Err(refuse(&"a glob cannot have .. after a wildcard"));
         }
-        let matches = glob::glob(&pattern.to_string_lossy()).map_err(|error| refuse(&error))?.take(MAX_FILES + 1);
-        pending = matches.collect::<Result<_, _>>().map_err(|error| refuse(error.error()))?;
+        pending.clear();
+        for pattern in patterns {
+            let matches = glob::glob(&format!("{folder}/{pattern}")).map_err(|error| refuse(&error))?;
+            for found in matches.take((MAX_FILES + 1).saturating_sub(pending.len())) {
+                pending.push(found.map_err(|error| refuse(error.error()))?);
+            }
+        }
+        pending.sort();
+        pending.dedup();
         pending.retain(|name| is_data(name));
     }
 
@@ -63,9 +73,22 @@ pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
     Ok(found)
 }
 
-/// As in Hadoop, which keeps `_SUCCESS` and checksums beside its data.
+/// The patterns that `{a,b}` stands for, unless there are too many.
+fn alternatives(pattern: &str) -> Option<Vec<String>> {
+    const MAX_PATTERNS: usize = 1000;
+    let (mut patterns, mut rest) = (vec![String::new()], pattern);
+    while let Some((before, (choices, after))) = rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?))) {
+        let longer =
+            patterns.iter().flat_map(|start| choices.split(',').map(move |choice| format!("{start}{before}{choice}")));
+        (patterns, rest) = (longer.take(MAX_PATTERNS + 1).collect(), after);
+    }
+    (patterns.len() <= MAX_PATTERNS).then(|| patterns.into_iter().map(|start| start + rest).collect())
+}
+
+/// Hadoop keeps `_SUCCESS` and checksums beside its data, but a collection may be called `_User`.
 fn is_data(path: &Path) -> bool {
-    !path.file_name().unwrap_or_default().to_string_lossy().starts_with(['.', '_'])
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    !name.starts_with('.') && (!name.starts_with('_') || Format::of_name(path).0 == Some(Format::Bson))
 }
 
 /// Whether `mongodump` writes a file of this name beside the documents.

@@ -38,7 +38,6 @@ use crate::Batch;
 
 const BATCH_BYTES: usize = MIB / 4;
 const BUFFER_BYTES: usize = 64 * 1024;
-const OTHER_COMPRESSIONS: [&str; 7] = ["bz2", "deflate", "lz4", "snappy", "xz", "zip", "zst"];
 
 /// Why reading stopped.
 enum Fault {
@@ -50,6 +49,9 @@ enum Fault {
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         match error.kind() {
+            _ if error.get_ref().is_some_and(|inner| inner.is::<table::StrayQuote>()) => {
+                Self::Malformed(error.to_string())
+            }
             ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::UnexpectedEof => {
                 Self::Malformed(format!("the compressed data is corrupt or cut short: {error}"))
             }
@@ -120,7 +122,7 @@ fn describe(Found { name, path }: &Found, format: Option<Format>) -> io::Result<
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    if name.extension().is_some_and(|own| OTHER_COMPRESSIONS.iter().any(|other| own.eq_ignore_ascii_case(other))) {
+    if Format::is_otherwise_compressed(name) {
         return Err(io::Error::other("gzip is the only compression that can be read; decompress it first"));
     }
     let (suggested, is_gzipped) = Format::of_name(name);
@@ -150,7 +152,7 @@ fn cuts(file: &DataFile, step: u64) -> io::Result<Vec<u64>> {
         (Format::Text, _) => text::cuts(raw, step, file.bytes)?,
         (Format::Json, _) => json::cuts_between_lines(raw, step)?,
         (Format::JsonArray, mark) => json::cuts_in_array(raw, step, mark.map_or(0, |(_, length)| length)),
-        (Format::Csv | Format::Tsv, _) => table::cuts(raw, step, file.format),
+        (Format::Csv | Format::Tsv, mark) => table::cuts(raw, step, mark.map_or(0, |(_, length)| length), file.format),
     };
     cuts.retain(|&cut| cut < file.bytes);
     Ok(cuts)

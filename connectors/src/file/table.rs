@@ -1,8 +1,8 @@
 //! CSV and TSV with a header. Every cell is a string, and a dotted name is a field of an embedded document.
 
 use std::{
-    collections::HashMap,
-    io::{Chain, Read, Take},
+    collections::{HashMap, HashSet},
+    io::{self, BufRead, Read, Take},
 };
 
 use bson::RawDocument;
@@ -11,14 +11,13 @@ use shardmill_common::{MIB, datum, job::Format, json::MAX_TEXT_BYTES, text::shor
 
 use super::{Fault, Sink, text::utf8};
 
-/// A line added after the last. The `csv` crate would close a quote that is open at the end, which this shows.
-const END: &[u8] = b"\n\xff\xff\xff\n";
 const MAX_NAME_DEPTH: usize = 100;
 
-pub fn cuts(file: impl Read, step: u64, format: Format) -> Vec<u64> {
+pub fn cuts(mut file: impl BufRead, step: u64, mark_bytes: usize, format: Format) -> Vec<u64> {
+    file.consume(mark_bytes);
     let (mut rows, mut cuts) = (Rows::new(file, format), Vec::new());
     while let Ok(true) = rows.next() {
-        let end = rows.reader.position().byte();
+        let end = mark_bytes as u64 + rows.reader.position().byte();
         cuts.extend((end - cuts.last().unwrap_or(&0) >= step).then_some(end));
     }
     cuts
@@ -34,8 +33,11 @@ pub fn read(beginning: Option<impl Read>, content: impl Read, format: Format, si
     let mut bytes = Vec::new();
     while rows.next().inspect_err(|_| sink.offset = rows.start)? {
         sink.offset = rows.start;
-        if rows.row.len() != width {
-            return Err(format!("the row has {} cells, and the header has {width}", rows.row.len()).into());
+        if rows.row.len() < width || rows.row.iter().skip(width).any(|cell| !cell.is_empty()) {
+            let cells = rows.row.len();
+            return Err(
+                format!("the row has {cells} cells, and the header, which must come first, names {width}").into()
+            );
         }
         bytes.clear();
         header.write(&rows.row, &mut bytes)?;
@@ -45,7 +47,7 @@ pub fn read(beginning: Option<impl Read>, content: impl Read, format: Format, si
 }
 
 struct Rows<R> {
-    reader: csv::Reader<Take<Chain<R, &'static [u8]>>>,
+    reader: csv::Reader<Take<StrictQuotes<R>>>,
     /// The latest row, and its offset.
     row: ByteRecord,
     start: u64,
@@ -53,9 +55,10 @@ struct Rows<R> {
 
 impl<R: Read> Rows<R> {
     fn new(content: R, format: Format) -> Self {
-        let mut builder = ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(format.separator().unwrap_or(b','));
-        Self { reader: builder.from_reader(content.chain(END).take(0)), row: ByteRecord::new(), start: 0 }
+        let (mut builder, separator) = (ReaderBuilder::new(), format.separator().unwrap_or(b','));
+        builder.has_headers(false).flexible(true).delimiter(separator);
+        let content = StrictQuotes { content, separator, place: Place::CellStart };
+        Self { reader: builder.from_reader(content.take(0)), row: ByteRecord::new(), start: 0 }
     }
 
     /// Moves to the next row that is not blank, if there is one.
@@ -71,17 +74,15 @@ impl<R: Read> Rows<R> {
             if self.reader.get_ref().limit() == 0 {
                 return Err(format!("the row does not end within {} MiB", MAX_TEXT_BYTES / MIB).into());
             }
-            if cells.ends_with(END) {
-                return Err(Fault::Malformed("a quote is never closed, or the file has been cut short".into()));
-            }
-            let is_blank = self.row.len() == 1 && !cells.is_empty() && cells.trim_ascii().is_empty();
-            if !is_row || !(is_blank || cells == END.trim_ascii()) {
+            // A spreadsheet saves a blank line as separators. One cell that is empty was in quotes, and so is meant.
+            let is_blank = cells.trim_ascii().is_empty() && (self.row.len() > 1 || !cells.is_empty());
+            if !is_row || !is_blank {
                 return Ok(is_row);
             }
         }
     }
 
-    /// The fields that the first row names, and how many cells it has.
+    /// The fields that the first row names, and how many there are.
     fn header(&mut self) -> Result<(Fields, usize), Fault> {
         let mut fields = Fields::default();
         if !self.next()? {
@@ -92,15 +93,65 @@ impl<R: Read> Rows<R> {
             let first = shortened(first, 80);
             return Err(format!("the header is {first:?}; the separator must be a comma in CSV, a tab in TSV").into());
         }
-        for (column, name) in self.row.iter().enumerate() {
-            let name = utf8(name)?.trim();
+        let mut names = self.row.iter().map(|name| utf8(name).map(str::trim)).collect::<Result<Vec<_>, _>>()?;
+        names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
+        let all: HashSet<_> = names.iter().copied().collect();
+        for (column, &name) in names.iter().enumerate() {
             let path: Vec<_> = name.splitn(MAX_NAME_DEPTH, '.').collect();
-            let path = if path.contains(&"") { vec![name] } else { path };
-            if !fields.add(&path, column) {
-                return Err(format!("the header names {:?} twice, or as both a cell and a document", name).into());
+            let mut outer = name.match_indices('.').take(MAX_NAME_DEPTH).map(|(at, _)| &name[..at]);
+            let stays_flat = path.contains(&"") || outer.any(|outer| all.contains(outer));
+            if !fields.add(if stays_flat { std::slice::from_ref(&name) } else { &path }, column) {
+                let name = shortened(name, 80);
+                return Err(
+                    format!("the first line must be a header whose names differ, but has {name:?} twice").into()
+                );
             }
         }
-        Ok((fields, self.row.len()))
+        Ok((fields, names.len()))
+    }
+}
+
+/// Refuses quotes that the `csv` crate would make the best of, and so lose rows or characters.
+struct StrictQuotes<R> {
+    content: R,
+    separator: u8,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    CellStart,
+    Bare,
+    Quoted,
+    AfterQuote,
+    Stray,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a cell starts with a quote and does not end with one; double the quotes inside a cell, or is the file cut short?"
+)]
+pub struct StrayQuote;
+
+impl<R: Read> Read for StrictQuotes<R> {
+    /// Gives all that comes before a fault first, so that the error belongs to the right row.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        use Place::*;
+        let length = if self.place == Stray { 0 } else { self.content.read(buffer)? };
+        let sound = buffer[..length].iter().take_while(|&&byte| {
+            self.place = match (self.place, byte) {
+                (Quoted, b'"') => AfterQuote,
+                (Quoted, _) | (CellStart | AfterQuote, b'"') => Quoted,
+                _ if [self.separator, b'\r', b'\n'].contains(&byte) => CellStart,
+                (AfterQuote, _) => Stray,
+                _ => Bare,
+            };
+            self.place != Stray
+        });
+        match sound.count() {
+            0 if matches!(self.place, Quoted | Stray) => Err(io::Error::other(StrayQuote)),
+            sound => Ok(sound),
+        }
     }
 }
 

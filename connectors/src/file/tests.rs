@@ -62,6 +62,7 @@ fn an_error_gives_its_line_in_the_whole_file() {
         ("a.json", "[{},\n\n{},\n", b"{\"_id\": {\"$oid\": \"z\"}}", ",\n{}]"),
         ("a.csv", "a,b\r\n\"1\r\n\",2\r\n", b"3", "\r\n4,5"),
         ("a.csv", "a,b\n\n1,2\n", b"3,\"4", "\n5,6\n"),
+        ("a.tsv", "a\tb\n\t\n1\t2\t\n", b"3\t\"4", "\n5\t6\" nail\n"),
         ("a.txt", "a\n\nb\n", b"\xe9", "\nc"),
     ] {
         for split_bytes in [2, 1000] {
@@ -73,7 +74,7 @@ fn an_error_gives_its_line_in_the_whole_file() {
 
 #[test]
 fn a_header_that_is_ambiguous_is_refused() {
-    for content in ["a;b\n1;2", "a,a\n1,2", "a.b,a\n1,2", "a,a.b\n1,2", "sep=,\na,b"] {
+    for content in ["a;b\n1;2", "a,a\n1,2", "Title,,\na,b,c", "sep=,\na,b"] {
         assert!(read("a.csv", content, 99).unwrap_err().message.contains("header"), "{content}");
     }
 }
@@ -108,6 +109,7 @@ fn folders_and_globs_pass_over_what_is_not_data() {
     let found = |path: &str| read_all(folder.path().join(path), 99).map(|(documents, _)| documents);
     assert_eq!(found("").unwrap(), [doc! {"name": "a.bson"}, doc! {"name": "db/b.bson"}]);
     assert_eq!(found("d?/b.*").unwrap(), [doc! {"name": "db/b.bson"}]);
+    assert_eq!(found("{a,db/b,a}.bson").unwrap().len(), 2);
     assert!(found("*.csv").unwrap_err().message.contains("no file"));
 }
 

@@ -38,6 +38,10 @@ pub fn read(mut content: impl BufRead, sink: &mut Sink) -> Result<(), Fault> {
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<&str, String> {
-    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| "this is not UTF-8 text; save the file as UTF-8, or name its mongo.job.input.format".into())
+    let problem = match std::str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => return Ok(text),
+        Ok(_) => "a NUL character is no part of text",
+        Err(_) => "this is not UTF-8",
+    };
+    Err(format!("{problem}; save the file as UTF-8, or name its mongo.job.input.format"))
 }

@@ -24,7 +24,10 @@ const SELECTION_TIMEOUT: Duration = Duration::from_secs(5);
 const KEPT_FOR: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Default)]
-pub struct Clients(Arc<Mutex<HashMap<String, Connection>>>);
+pub struct Clients {
+    kept: Arc<Mutex<HashMap<String, Connection>>>,
+    comment: Option<String>,
+}
 
 /// Whose credentials a connection presents.
 #[derive(Clone, Copy)]
@@ -48,6 +51,10 @@ impl<'a> Login<'a> {
 }
 
 impl Clients {
+    pub(crate) fn commenting(&self, comment: &str) -> Self {
+        Self { kept: self.kept.clone(), comment: Some(comment.into()) }
+    }
+
     /// Runs one command, for programs that set a cluster up.
     pub async fn command(&self, uri: &str, command: Document) -> Result<Document> {
         let uri = MongoUri::parse(uri).map_err(Failure::settings)?;
@@ -79,7 +86,7 @@ impl Clients {
         };
         let key = format!("{:?}", (uri.for_driver(), &credentials, replica_set, addresses));
         if let Some(open) = self.kept().get(&key) {
-            return Ok(open.clone());
+            return Ok(Connection { comment: self.comment.clone(), ..open.clone() });
         }
 
         let server = if addresses.is_empty() { uri.hosts().to_owned() } else { addresses.join(",") };
@@ -92,11 +99,11 @@ impl Clients {
             tokio::time::sleep(KEPT_FOR).await;
             clients.kept().remove(&key);
         });
-        Ok(connection)
+        Ok(Connection { comment: self.comment.clone(), ..connection })
     }
 
     fn kept(&self) -> MutexGuard<'_, HashMap<String, Connection>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -25,6 +25,7 @@ pub struct Connection {
     pub read_level: Option<String>,
     /// The URI's, or else majority.
     pub write_concern: WriteConcern,
+    pub comment: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +51,7 @@ impl Connection {
             },
             read_level: read_concern.and_then(|concern| concern.get_str("level").ok().map(Into::into)),
             write_concern,
+            comment: None,
         }
     }
 
@@ -66,6 +68,11 @@ impl Connection {
         format!("{}.{collection}", self.database.name())
     }
 
+    pub fn commented(&self, mut command: Document) -> Document {
+        command.extend(self.comment.iter().map(|comment| ("comment".to_owned(), comment.into())));
+        command
+    }
+
     pub fn classed<T>(&self, result: mongodb::error::Result<T>) -> DbResult<T> {
         result.map_err(|error| DbError::from_driver(&error, &self.server))
     }
@@ -76,12 +83,13 @@ impl Connection {
 
     /// Asks about the deployment, of the primary if there is one.
     pub async fn ask(&self, command: Document) -> DbResult<Document> {
-        self.classed(self.database.run_command(command).selection_criteria(primary_preferred()).await)
+        self.classed(self.database.run_command(self.commented(command)).selection_criteria(primary_preferred()).await)
     }
 
     /// Like [`Self::ask`], for a command that answers with a short cursor.
     pub async fn ask_all(&self, command: Document) -> DbResult<Vec<Document>> {
-        let cursor = self.database.run_cursor_command(command).selection_criteria(primary_preferred()).await;
+        let cursor =
+            self.database.run_cursor_command(self.commented(command)).selection_criteria(primary_preferred()).await;
         self.classed(self.classed(cursor)?.try_collect().await)
     }
 
@@ -89,7 +97,7 @@ impl Connection {
     pub async fn first(&self, collection: &str, mut pipeline: Vec<Document>) -> DbResult<Option<Document>> {
         pipeline.push(doc! {"$limit": 1});
         let command = doc! {"aggregate": collection, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
-        self.classed(self.classed(self.database.run_cursor_command(command).await)?.try_next().await)
+        self.classed(self.classed(self.database.run_cursor_command(self.commented(command)).await)?.try_next().await)
     }
 
     /// Runs a command that changes something, and fails if any part of it did.
@@ -105,6 +113,7 @@ impl Connection {
         mut command: RawDocumentBuf,
         transaction: Option<&mut ClientSession>,
     ) -> DbResult<Document> {
+        self.comment.iter().for_each(|comment| command.append(bson::raw::cstr!("comment"), comment.as_str()));
         let reply = match transaction {
             Some(session) => self.database.run_raw_command(command).session(session).await,
             None => {

@@ -68,7 +68,7 @@ impl Reader {
             .selection_criteria(self.select(&mut command)?)
             .batch_size(batch_documents)
             .build();
-        let opening = connection.database.run_cursor_command(command).with_options(options);
+        let opening = connection.database.run_cursor_command(connection.commented(command)).with_options(options);
         let id = session.id().clone();
         let batches = self.unless_abandoned(id, async { opening.session(&mut session).batch().await }).await?;
         Ok(Cursor { reader: self, batches, session })
@@ -106,7 +106,7 @@ impl Reader {
     }
 
     pub async fn explain(&self, find: Document) -> DbResult<Document> {
-        let mut explain = doc! {"explain": find, "verbosity": "queryPlanner"};
+        let mut explain = self.connection.commented(doc! {"explain": find, "verbosity": "queryPlanner"});
         let criteria = self.select(&mut explain)?;
         self.connection.classed(self.connection.database.run_command(explain).selection_criteria(criteria).await)
     }

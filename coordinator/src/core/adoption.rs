@@ -8,7 +8,7 @@ use shardmill_common::{
 use super::{
     Turn,
     run::Run,
-    stage::{Attempt, StageKind, State},
+    stage::{Attempt, Marks, StageKind, State},
 };
 
 impl Run {
@@ -21,6 +21,7 @@ impl Run {
         let is_wanted = match (task.state(), &summary) {
             // Another output than the one that was consumed would undo finished work.
             (_, Some(summary)) if task.consumed.is_some_and(|consumed| consumed != summary.checksum) => false,
+            (_, None) if self.brakes.is_paused => false,
             (State::Waiting, _) | (State::Lost(_), Some(_)) => true,
             _ => false,
         };
@@ -28,8 +29,10 @@ impl Run {
             return false;
         }
         self.holders.insert(worker);
+        turn.pool.get(worker).into_iter().for_each(|known| self.chronicle.meet(worker, known));
         let (route, locality) = (terms.route, terms.locality);
-        let attempt = Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default() };
+        let attempt =
+            Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default(), marks: Marks::default() };
         match summary {
             Some(summary) => self.accept(&attempt, summary, turn),
             None => drop(self.change(id.task, State::Running(Box::new(attempt)), turn)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use shardmill_common::{
     ids::{AttemptId, TaskId, WorkerId},
-    plan::{Plan, Route},
+    plan::{Plan, Route, Source},
     protocol::{Assignment, Locality, MapTerms, Pace, PeerOutputs, Registration, Shuffle, ToWorker, Work},
 };
 
@@ -12,11 +12,12 @@ use super::{
     Turn,
     pool::Pool,
     run::{Awaited, Run},
-    stage::{Attempt, Stage, StageKind, State, Task},
+    stage::{Attempt, Marks, Stage, StageKind, State, Task},
 };
 
 /// After this many failures, a task stops relying on one particular server and uses the job's URI.
 const FAILURES_BEFORE_REROUTING: u64 = 2;
+const BATCHES_A_SECOND: u64 = 20;
 
 impl Run {
     /// Has a worker start a new attempt at a task. The caller records it.
@@ -33,7 +34,12 @@ impl Run {
                 };
                 let terms = MapTerms { route: route.clone(), locality, shuffle: self.shuffle_of(stage) };
                 let input = plan.locations[task.queue].input;
-                (Work::Map { input, source: plan.sources[input].clone(), splits, terms }, route, locality)
+                let mut source = plan.sources[input].clone();
+                if let (Source::Mongo(source), rate @ 1..) = (&mut source, self.brakes.rates.input) {
+                    // A reader is a few batches ahead of the rate, so they must be small beside it.
+                    source.batch_documents = source.batch_documents.min(rate.div_ceil(BATCHES_A_SECOND) as u32);
+                }
+                (Work::Map { input, source, splits, terms }, route, locality)
             }
             StageKind::Reduce => {
                 let (route, inputs) = (self.route_to_output(task, worker), self.inputs_of(stage, worker, turn.pool));
@@ -71,11 +77,18 @@ impl Run {
     ) -> Box<Attempt> {
         self.attempts += 1;
         self.holders.insert(worker);
+        turn.pool.get(worker).into_iter().for_each(|known| self.chronicle.meet(worker, known));
+        let known = self.task_mut(task);
+        let marks = match (&work, known.state()) {
+            (Work::Stage { is_replay, .. }, _) => Marks { is_repeat: *is_replay, is_backup: false },
+            (_, State::Running(_)) => Marks { is_repeat: false, is_backup: true },
+            _ => Marks { is_repeat: std::mem::replace(&mut known.was_started, true), is_backup: false },
+        };
         let id = AttemptId { job: self.id, task, epoch: turn.epoch, number: self.attempts };
         let (job, inherited) =
             (self.job.clone(), self.plan.as_ref().map(|plan| plan.inherited.clone()).unwrap_or_default());
         turn.send(worker, ToWorker::Start(Box::new(Assignment { attempt: id, job, inherited, work })));
-        Box::new(Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default() })
+        Box::new(Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default(), marks })
     }
 
     /// The exact map attempts that a reducer is pinned to, by the worker that holds them.

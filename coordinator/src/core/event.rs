@@ -12,6 +12,8 @@ use shardmill_common::{
 };
 use shardmill_proto::Receipt;
 
+use super::{Brakes, Order};
+
 #[derive(Debug)]
 pub enum Event {
     /// The store has this new job.
@@ -19,6 +21,9 @@ pub enum Event {
     /// An earlier leader left this job unfinished.
     Resumed(JobId, Saved),
     Cancel(JobId),
+    Ordered(JobId, Order),
+    /// The member that is too far behind for the job to write at full speed, if one is.
+    Lag(JobId, Option<String>),
     /// The store has the decision of an earlier [`Effect::Persist`].
     Persisted(JobId, Decision),
     StepEnded(JobId, StepOutcome),
@@ -47,6 +52,7 @@ pub enum Decision {
     LayOut(Layout),
     /// The reducer failed its test, so no combined output may be used.
     Uncombine,
+    Brakes(Brakes),
     /// The job can no longer be cancelled.
     Publish,
     End(Box<Receipt>),
@@ -73,6 +79,7 @@ pub struct Saved {
     pub layout: Option<Layout>,
     pub is_uncombined: bool,
     pub was_publishing: bool,
+    pub brakes: Option<Brakes>,
 }
 
 /// Work on a job's input or target that the coordinator does itself.

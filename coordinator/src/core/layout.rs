@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shardmill_common::{
     MIB,
-    job::MAX_REDUCERS,
+    job::{Job, MAX_REDUCERS},
     plan::{Plan, Split},
 };
 
@@ -22,19 +22,28 @@ const MAX_TASK_SPLITS: usize = 256;
 const INPUT_BYTES_PER_REDUCER: u64 = 512 * MIB as u64;
 
 impl Layout {
-    pub fn choose(plan: Arc<Plan>, reduces: bool, reducers: Option<u64>, slots: u64) -> Self {
+    pub fn choose(plan: Arc<Plan>, reduces: bool, job: &Job, slots: u64) -> Self {
         let bytes: u64 = plan.splits.iter().map(|split| split.bytes).sum();
         // A sweep feeds one slot, so it must leave none idle. A job that only maps writes while later tasks read.
         let sweeps = reduces && slots <= plan.sweeps.len() as u64;
+        let splits = &plan.splits;
         let maps = if sweeps {
-            let at =
-                |location| (0..plan.splits.len()).filter(|&split| plan.splits[split].location == location).collect();
+            let at = |location| (0..splits.len()).filter(|&split| splits[split].location == location).collect();
             plan.sweeps.iter().map(|sweep| at(sweep.location)).collect()
+        } else if job.sample.is_some() {
+            // Each task stops at the sample's size, so each input gets only one.
+            let plan = &plan;
+            let of =
+                |input| (0..splits.len()).filter(move |&split| plan.locations[splits[split].location].input == input);
+            (0..plan.sources.len())
+                .map(|input| of(input).take(MAX_TASK_SPLITS).collect())
+                .filter(|it: &Vec<_>| !it.is_empty())
+                .collect()
         } else {
             map_tasks(&plan.splits, plan.locations.len(), slots.max(plan.locations.len() as u64))
         };
-        let by_size = bytes.div_ceil(INPUT_BYTES_PER_REDUCER);
-        let reducers = reducers.unwrap_or(slots.min(maps.len() as u64).max(by_size)).clamp(1, MAX_REDUCERS);
+        let by_size = if job.sample.is_some() { 1 } else { bytes.div_ceil(INPUT_BYTES_PER_REDUCER) };
+        let reducers = job.reducers.unwrap_or(slots.min(maps.len() as u64).max(by_size)).clamp(1, MAX_REDUCERS);
         Self { plan, maps, sweeps, reducers: reduces.then_some(reducers as u32) }
     }
 

@@ -12,12 +12,18 @@
 //! | `suspects` | which workers and routes to avoid |
 //! | `adoption` | which maps to take over from a worker that comes back |
 //! | `recovery` | what a finished, failed or lost attempt means |
+//! | `brakes` | how fast a job may read and write, and whether it may at all |
 //! | `receipt` | what users are told |
+//! | `chronicle`, `detail`, `overview` | what the web page shows |
 
 mod adoption;
 mod assignment;
+mod brakes;
+mod chronicle;
+mod detail;
 mod event;
 mod layout;
+mod overview;
 mod placement;
 mod pool;
 mod receipt;
@@ -34,20 +40,25 @@ use std::{
     time::Duration,
 };
 
+pub use brakes::{Brakes, Order};
+pub use detail::Detail;
 pub use event::{Decision, Effect, Event, Layout, Saved, Step, StepOutcome};
+use overview::Totals;
 use pool::Pool;
 use run::Run;
 use shardmill_common::{
     Failure,
+    host::Host,
     ids::{JobId, WorkerId},
     protocol::{Registration, ToCoordinator, ToWorker},
 };
-use shardmill_proto::{Receipt, WorkerStatus};
+use shardmill_proto::{Admission, Receipt};
 
 /// A worker sends a heartbeat every second, so this much silence is no accident.
 const SILENCE_LIMIT: Duration = Duration::from_secs(8);
 const MAX_RUNNING_JOBS: usize = 1000;
 pub const KEPT_RECEIPTS: usize = 1000;
+const KEPT_DETAILS: usize = 50;
 
 #[derive(Default)]
 pub struct Core {
@@ -57,6 +68,10 @@ pub struct Core {
     runs: BTreeMap<JobId, Run>,
     /// Oldest first.
     history: VecDeque<Ended>,
+    details: VecDeque<(JobId, Detail)>,
+    /// The hosts on which each shard could be read, when a job last planned to.
+    shards: BTreeMap<String, Vec<Host>>,
+    pub totals: Totals,
 }
 
 pub struct Ended {
@@ -96,7 +111,19 @@ impl Core {
             Event::Resumed(id, saved) => drop(runs.insert(id, Run::resume(id, saved, turn))),
             Event::Cancel(id) => with_run(runs, id, |run| run.cancel(turn)),
             Event::Persisted(id, decision) => with_run(runs, id, |run| run.act_on(&decision, turn)),
-            Event::StepEnded(id, outcome) => with_run(runs, id, |run| run.step_ended(outcome, turn)),
+            Event::Ordered(id, order) => with_run(runs, id, |run| run.follow(order, turn)),
+            Event::Lag(id, member) => with_run(runs, id, |run| run.note_lag(member)),
+            Event::StepEnded(id, outcome) => {
+                if let StepOutcome::Planned(plan) = &outcome {
+                    self.shards.extend(plan.locations.iter().filter_map(|location| {
+                        Some((
+                            location.shard.clone()?,
+                            location.places.iter().map(|place| place.host.clone()).collect(),
+                        ))
+                    }));
+                }
+                with_run(runs, id, |run| run.step_ended(outcome, turn));
+            }
             Event::Joined(worker, registration, kept) => {
                 turn.pool.add(worker, registration, now);
                 runs.values_mut().for_each(|run| run.worker_joined(worker, turn));
@@ -129,14 +156,14 @@ impl Core {
         }
 
         for (id, run) in runs.extract_if(.., |_, run| run.has_ended(now)) {
-            self.history.push_back(Ended {
-                id,
-                fingerprint: run.job.fingerprint(),
-                receipt: run.receipt(now, turn.pool),
-            });
+            let receipt = run.receipt(now, turn.pool);
+            self.totals.add(&receipt);
+            self.history.push_back(Ended { id, fingerprint: run.job.fingerprint(), receipt });
+            self.details.push_back((id, run.detail(now)));
             turn.effects.push(Effect::Ended(id));
         }
         self.history.drain(..self.history.len().saturating_sub(KEPT_RECEIPTS));
+        self.details.drain(..self.details.len().saturating_sub(KEPT_DETAILS));
         std::mem::take(&mut turn.effects)
     }
 
@@ -151,7 +178,7 @@ impl Core {
 
     /// The latest job that users know by this id or name, and its fingerprint.
     pub fn find(&self, name: &str) -> Option<(JobId, String)> {
-        let is_named = |run: &&Run| run.job.name.as_ref().map_or_else(|| run.id.to_string() == name, |own| own == name);
+        let is_named = |run: &&Run| run.job.label(run.id) == name;
         let ended = || self.history.iter().rfind(|ended| ended.receipt.job_id == name);
         let running = self.runs.values().find(is_named).map(|run| (run.id, run.job.fingerprint()));
         running.or_else(|| ended().map(|ended| (ended.id, ended.fingerprint.clone())))
@@ -171,16 +198,28 @@ impl Core {
         self.runs.get(&job).map(|run| run.receipt(now, &self.pool)).or_else(ended)
     }
 
-    /// The jobs that have ended, then those that have not.
-    pub fn receipts(&self, now: Duration) -> Vec<Receipt> {
-        let mut running: Vec<_> = self.runs.values().collect();
-        running.sort_by_key(|run| run.submitted);
-        let ended = self.history.iter().map(|ended| ended.receipt.clone());
-        ended.chain(running.into_iter().map(|run| run.receipt(now, &self.pool))).collect()
+    pub fn detail(&self, now: Duration, job: JobId) -> Option<Detail> {
+        let ended = || self.details.iter().find(|(id, _)| *id == job).map(|(_, detail)| detail.clone());
+        self.runs.get(&job).map(|run| run.detail(now)).or_else(ended)
     }
 
-    pub fn workers(&self) -> Vec<WorkerStatus> {
-        self.pool.iter().map(|(id, worker)| worker.status(id)).collect()
+    /// Why a job cannot follow an order, if it cannot.
+    pub fn objection(&self, job: JobId, order: Order) -> Option<&'static str> {
+        self.runs.get(&job).map_or(Some("has ended"), |run| run.objection(order))
+    }
+
+    /// `None` if there is no such job.
+    pub fn admit(&mut self, now: Duration, job: JobId, is_output: bool, wanted: u64) -> Option<Admission> {
+        Some(self.runs.get_mut(&job)?.admit(now, is_output, wanted))
+    }
+
+    /// The `latest` jobs that have ended, then those that have not.
+    pub fn receipts(&self, now: Duration, latest: usize) -> Vec<Receipt> {
+        let mut running: Vec<_> = self.runs.values().collect();
+        running.sort_by_key(|run| run.submitted);
+        let ended =
+            self.history.iter().skip(self.history.len().saturating_sub(latest)).map(|ended| ended.receipt.clone());
+        ended.chain(running.into_iter().map(|run| run.receipt(now, &self.pool))).collect()
     }
 
     pub fn registrations(&self) -> Vec<Registration> {
@@ -209,6 +248,7 @@ fn hear(worker: WorkerId, message: ToCoordinator, runs: &mut BTreeMap<JobId, Run
         ToCoordinator::Finished(attempt, outcome) => {
             with_run(runs, attempt.job, |run| run.attempt_ended(attempt, outcome, turn))
         }
+        ToCoordinator::Usage(usage) => turn.pool.note_usage(worker, usage),
         ToCoordinator::Draining => {
             turn.pool.drain(worker);
             runs.values_mut().for_each(|run| run.pass_over(worker));

@@ -36,7 +36,10 @@ impl Run {
     }
 
     pub fn may_start_tasks(&self, turn: &Turn) -> bool {
-        matches!(self.phase, Phase::Working) && self.unpersisted == 0 && turn.now >= self.not_before
+        matches!(self.phase, Phase::Working)
+            && self.unpersisted == 0
+            && !self.brakes.is_paused
+            && turn.now >= self.not_before
     }
 
     /// Starts one task, if one is ready and a suitable slot is free.
@@ -64,6 +67,16 @@ impl Run {
             && (!needs_lease || self.lease == Awaited::Ready(()))
     }
 
+    /// How many tasks of one of a stage's queues may run at once.
+    pub fn most_at_once(&self, stage: &Stage) -> usize {
+        let reads_a_database = self.job.inputs.iter().any(|input| input.uri().is_some());
+        if reads_a_database && matches!(stage.kind, StageKind::Map { .. }) {
+            self.job.readers_per_shard as usize
+        } else {
+            usize::MAX
+        }
+    }
+
     /// The least busy of the workers that could start one of this job's tasks now, and are `suitable`.
     pub fn free_worker(&self, pool: &Pool, suitable: impl Fn(WorkerId) -> bool) -> Option<WorkerId> {
         pool.least_busy_first().find(|&worker| self.capable.contains_key(&worker) && suitable(worker))
@@ -73,8 +86,10 @@ impl Run {
     /// Longer queues go first, which spreads the reading over the shards.
     fn choose(&mut self, stage: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
         let Stage { queues, local_queues, .. } = &self.stages[stage];
+        let most = self.most_at_once(&self.stages[stage]);
+        let has_work = |queue: &Queue| !queue.waiting.is_empty() && queue.running < most;
         let local = turn.pool.least_busy_first().find_map(|worker| {
-            let open = local_queues.get(&worker)?.iter().filter(|&&queue| !queues[queue].waiting.is_empty());
+            let open = local_queues.get(&worker)?.iter().filter(|&&queue| has_work(&queues[queue]));
             Some((*open.min_by_key(|&&queue| Reverse(queues[queue].waiting.len()))?, worker))
         });
         if local.is_some() {
@@ -86,7 +101,7 @@ impl Run {
             self.job.locality_wait.is_some_and(|wait| waited >= wait)
         };
         let open = self.stages[stage].queues.iter_mut().enumerate().filter_map(|(index, queue)| {
-            let is_open = !queue.waiting.is_empty() && (queue.local_workers == 0 || may_leave(queue));
+            let is_open = has_work(queue) && (queue.local_workers == 0 || may_leave(queue));
             is_open.then_some((Reverse(queue.waiting.len()), index))
         });
         open.min().map(|(_, queue)| (queue, worker))

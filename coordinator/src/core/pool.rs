@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use shardmill_common::{ids::WorkerId, protocol::Registration};
+use shardmill_common::{
+    ids::WorkerId,
+    protocol::{Registration, Usage},
+};
 use shardmill_proto::WorkerStatus;
 
 #[derive(Default)]
@@ -20,11 +23,12 @@ pub struct Worker {
     pub registration: Registration,
     busy_slots: u32,
     last_heard: Duration,
+    usage: Usage,
 }
 
 impl Pool {
     pub fn add(&mut self, id: WorkerId, registration: Registration, now: Duration) {
-        self.workers.insert(id, Worker { busy_slots: 0, registration, last_heard: now });
+        self.workers.insert(id, Worker { busy_slots: 0, registration, last_heard: now, usage: Usage::default() });
         self.change_busy_slots(id, 0);
     }
 
@@ -50,6 +54,10 @@ impl Pool {
 
     pub fn silent_since(&self, time: Duration) -> Vec<WorkerId> {
         self.iter().filter(|(_, worker)| worker.last_heard < time).map(|(id, _)| id).collect()
+    }
+
+    pub fn note_usage(&mut self, id: WorkerId, usage: Usage) {
+        self.workers.get_mut(&id).into_iter().for_each(|worker| worker.usage = usage);
     }
 
     pub fn drain(&mut self, id: WorkerId) {
@@ -84,7 +92,7 @@ impl Worker {
         self.registration.slots.saturating_sub(self.busy_slots)
     }
 
-    pub fn status(&self, id: WorkerId) -> WorkerStatus {
+    pub fn status(&self, id: WorkerId, now: Duration) -> WorkerStatus {
         let Registration { host, address, slots, memory_bytes, mappers, reducers, is_draining, .. } =
             self.registration.clone();
         WorkerStatus {
@@ -97,6 +105,10 @@ impl Worker {
             mappers,
             reducers,
             draining: is_draining,
+            resident_bytes: self.usage.resident_bytes,
+            disk_bytes: self.usage.disk_bytes,
+            seconds_since_heartbeat: now.saturating_sub(self.last_heard).as_millis() as f64 / 1000.0,
+            shards: Vec::new(),
         }
     }
 }

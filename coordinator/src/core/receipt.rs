@@ -54,12 +54,21 @@ impl Run {
 
     fn receipt_so_far(&self, now: Duration) -> Receipt {
         let counts = self.counts();
-        let (local_splits, not_local) = self.locality();
+        let (finished_splits, local_splits, not_local) = self.locality();
         let has_begun = self.attempts > 0 || !self.holders.is_empty() || self.is_publishing();
         let skipped = |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
         Receipt {
-            job_id: self.job.name.clone().unwrap_or_else(|| self.id.to_string()),
-            state: if has_begun { State::Running } else { State::Queued }.into(),
+            job_id: self.job.label(self.id),
+            state: match (self.brakes.is_paused, has_begun) {
+                (true, _) => State::Paused,
+                (false, true) => State::Running,
+                (false, false) => State::Queued,
+            }
+            .into(),
+            input_rate: self.brakes.rates.input,
+            output_rate: self.brakes.rates.output,
+            submitted_at: seconds(self.submitted),
+            finished_splits,
             input: self.job.describe_inputs(),
             output: self.job.output.as_ref().map(ToString::to_string),
             input_documents: counts.input,
@@ -101,9 +110,9 @@ impl Run {
         self.stages.iter().find(|stage| matches!(stage.kind, StageKind::Map { .. }))
     }
 
-    /// How many splits were read locally, and why the others were not.
-    fn locality(&self) -> (u64, Vec<String>) {
-        let (Some(stage), Some(plan)) = (self.map_stage(), &self.plan) else { return (0, Vec::new()) };
+    /// How many splits were read, how many of them locally, and why the others were not.
+    fn locality(&self) -> (u64, u64, Vec<String>) {
+        let (Some(stage), Some(plan)) = (self.map_stage(), &self.plan) else { return (0, 0, Vec::new()) };
         let mut splits: BTreeMap<(usize, Locality), u64> = BTreeMap::new();
         for (task, output) in stage.tasks.iter().filter_map(|task| Some((task, task.state().output()?))) {
             *splits.entry((task.queue, output.locality)).or_default() += task.splits.len() as u64;
@@ -115,7 +124,7 @@ impl Run {
             let of_shard = location.shard.as_ref().map(|shard| format!(" of {shard}")).unwrap_or_default();
             Some(format!("{}{of_shard}: {}", text::count(count, "split"), why_not_local(locality, location)?))
         };
-        (local, splits.into_iter().filter_map(explain).collect())
+        (splits.values().sum(), local, splits.into_iter().filter_map(explain).collect())
     }
 
     fn phases(&self, now: Duration) -> Vec<proto::Phase> {
@@ -137,7 +146,15 @@ impl Run {
 
     /// What keeps the job from getting on, if it is not just work.
     fn obstacle(&self, pool: &Pool) -> Option<String> {
+        let is_writing = self.stages.last().is_some_and(|last| last.is_last && self.counts().output > 0);
         match self.phase {
+            _ if self.brakes.is_paused => return Some("to be resumed".into()),
+            Phase::Working | Phase::Publishing if self.lagging.is_some() && is_writing => {
+                return self
+                    .lagging
+                    .as_ref()
+                    .map(|member| format!("for {member} to catch up, and writing slowly meanwhile"));
+            }
             Phase::Recalling { .. } => return Some("for an earlier run of this job to end, or to be finished".into()),
             Phase::Working => {}
             _ => return None,

@@ -65,7 +65,10 @@ impl Run {
         }
     }
 
-    pub fn accept(&mut self, attempt: &Attempt, summary: Summary, turn: &mut Turn) {
+    pub fn accept(&mut self, attempt: &Attempt, mut summary: Summary, turn: &mut Turn) {
+        let task = self.task_mut(attempt.id.task);
+        let (location, is_first) = (task.queue, !std::mem::replace(&mut task.was_accepted, true));
+        summary.insight.take().into_iter().for_each(|it| self.chronicle.absorb(attempt, location, *it, is_first));
         let (id, checksum, has_skipped) = (attempt.id.task, summary.checksum, !summary.skipped.is_empty());
         let has_moved = summary.chunks_moved && attempt.locality == Locality::Local;
         let locality = if has_moved { Locality::ChunkMoved } else { attempt.locality };
@@ -230,8 +233,11 @@ impl Run {
     }
 
     fn rerun_stages(&mut self, is_spoilt: impl Fn(&Stage) -> bool, turn: &mut Turn) {
+        self.chronicle.preview.clear();
         for id in self.task_ids() {
             if is_spoilt(&self.stages[id.stage]) {
+                let is_last = self.stages[id.stage].is_last;
+                self.task_mut(id).was_accepted &= !is_last;
                 self.rerun(id, turn);
             }
         }

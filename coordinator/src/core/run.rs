@@ -17,6 +17,8 @@ use shardmill_proto::Receipt;
 
 use super::{
     Decision, Effect, Layout, Saved, Step, StepOutcome, Turn,
+    brakes::{Brakes, Pacer},
+    chronicle::Chronicle,
     stage::{Stage, StageKind, State, Task},
     suspects::Suspects,
 };
@@ -47,6 +49,12 @@ pub struct Run {
     /// The live workers that may have its files.
     pub holders: BTreeSet<WorkerId>,
     pub suspects: Suspects,
+    pub brakes: Brakes,
+    /// For reading, and for writing.
+    pub pacers: [Pacer; 2],
+    /// The secondary that writes are slowed for.
+    pub lagging: Option<String>,
+    pub chronicle: Chronicle,
     /// No task starts before this time, or while a decision is on its way to the store.
     pub not_before: Duration,
     pub unpersisted: u32,
@@ -108,9 +116,10 @@ impl Run {
     }
 
     pub fn resume(id: JobId, saved: Saved, turn: &mut Turn) -> Self {
-        let Saved { job, submitted, layout, is_uncombined, was_publishing } = saved;
+        let Saved { job, submitted, layout, is_uncombined, was_publishing, brakes } = saved;
         let mut run = Self::blank(id, job, submitted.min(turn.now));
         run.warn("the coordinator changed during the job".into());
+        run.brakes = brakes.unwrap_or(run.brakes);
         if is_uncombined {
             run.combine = Combine::Never;
         }
@@ -149,6 +158,10 @@ impl Run {
             capable: BTreeMap::new(),
             holders: BTreeSet::new(),
             suspects: Suspects::default(),
+            brakes: Brakes { is_paused: false, rates: job.rates },
+            pacers: Default::default(),
+            lagging: None,
+            chronicle: Chronicle::default(),
             not_before: Duration::ZERO,
             unpersisted: 0,
             slots_held: 0,
@@ -245,7 +258,7 @@ impl Run {
 
     /// Does whatever the job's state now calls for. Calling it again changes nothing.
     pub fn advance(&mut self, turn: &mut Turn) {
-        if !matches!(self.phase, Phase::Working) {
+        if !matches!(self.phase, Phase::Working) || self.brakes.is_paused {
             return;
         }
         if self.staging == Awaited::NotAsked {
@@ -298,7 +311,7 @@ impl Run {
         let workers: Vec<_> = self.capable.keys().copied().collect();
         let slots = workers.iter().filter_map(|id| turn.pool.get(*id)).map(|worker| u64::from(worker.slots)).sum();
         if slots > 0 {
-            let layout = Layout::choose(plan.clone(), reduces, self.job.reducers, slots);
+            let layout = Layout::choose(plan.clone(), reduces, &self.job, slots);
             self.stages.extend(layout.stages(self.stages.len()));
             self.persist(Decision::LayOut(layout), turn);
             workers.into_iter().for_each(|worker| self.consider_worker(worker, turn.pool));
@@ -364,7 +377,22 @@ impl Run {
         if self.stages[task.stage].is_last && matches!(state, State::Done(_)) {
             self.sealed.push(task);
         }
-        let old = self.stages[task.stage].set(task.index, state);
+        let stage = &mut self.stages[task.stage];
+        let old = stage.set(task.index, state);
+        let ended = match (&old, stage.tasks[task.index].state()) {
+            (State::Running(attempt), new) => Some((attempt, stage.kind.word(), matches!(new, State::Done(_)))),
+            (State::Copying(_, copy), new) => Some((copy, "stage", matches!(new, State::Staged(..)))),
+            _ => None,
+        };
+        if let Some((attempt, work, is_done)) = ended {
+            self.chronicle.add_bar(
+                attempt,
+                work,
+                if is_done { "done" } else { "unfinished" },
+                self.submitted,
+                turn.now,
+            );
+        }
         if let State::Running(attempt) = &old {
             self.hold_slot(attempt.worker, -1, turn);
         }

@@ -42,7 +42,7 @@ impl Run {
             let stage = &self.stages[number];
             let is_allowed = match stage.kind {
                 StageKind::Inspect => false,
-                StageKind::Map { .. } => self.job.speculates_maps,
+                StageKind::Map { .. } => self.job.speculates_maps && self.brakes.rates.input == 0,
                 StageKind::Reduce => self.job.speculates_reduces,
             };
             let is_possible = is_allowed && self.may_start_tasks(turn) && self.is_runnable(stage);
@@ -54,9 +54,11 @@ impl Run {
     }
 
     fn back_up_if_slow(&mut self, id: TaskId, patience: Duration, turn: &mut Turn) {
-        let task = &self.stages[id.stage].tasks[id.index];
+        let (stage, task) = (&self.stages[id.stage], &self.stages[id.stage].tasks[id.index]);
         if let State::Running(slow) = task.state()
             && !task.was_speculated
+            // Each of the queue's running tasks may get a copy.
+            && stage.queues[task.queue].running <= self.most_at_once(stage) / 2
             && turn.now - slow.started > patience
             && let Some(worker) = self.free_worker(turn.pool, |worker| self.could_overtake(slow, worker, turn))
             && let Some(backup) = self.launch(id, worker, turn)
@@ -84,6 +86,7 @@ impl Run {
     pub fn drop_backup(&mut self, id: TaskId, turn: &mut Turn) {
         if let Some(backup) = self.stages[id.stage].tasks[id.index].backup.take() {
             self.hold_slot(backup.worker, -1, turn);
+            self.chronicle.add_bar(&backup, self.stages[id.stage].kind.word(), "unfinished", self.submitted, turn.now);
             turn.send(backup.worker, ToWorker::Abort(backup.id));
         }
     }

@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use serde::Serialize;
 use shardmill_common::{
     ids::{AttemptId, WorkerId},
     plan::Route,
@@ -54,6 +55,8 @@ pub enum StageKind {
 #[derive(Default)]
 pub struct Queue {
     pub waiting: BTreeSet<usize>,
+    /// How many of its tasks are running, not counting second copies.
+    pub running: usize,
     /// How many live workers can read this location locally.
     pub local_workers: usize,
     /// When another worker's free slot was first turned down. Local launches do not reset it,
@@ -70,6 +73,8 @@ pub struct Task {
     /// A second copy of the running attempt. Whichever finishes first counts.
     pub backup: Option<Box<Attempt>>,
     pub was_speculated: bool,
+    pub was_started: bool,
+    pub was_accepted: bool,
     pub failures: u64,
     pub losses: u64,
     /// The route to read by, after another could not be shown to be exact.
@@ -98,6 +103,13 @@ pub struct Attempt {
     pub locality: Locality,
     pub started: Duration,
     pub pace: Pace,
+    pub marks: Marks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Marks {
+    pub is_repeat: bool,
+    pub is_backup: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -218,7 +230,10 @@ impl Stage {
                     count(&mut self.waiting);
                     self.resting.remove(&index);
                 }
-                (State::Running(_), _) => drop(list(&mut self.running)),
+                (State::Running(_), _) => {
+                    list(&mut self.running);
+                    count(&mut self.queues[task.queue].running);
+                }
                 (State::Lost(_), _) => drop(list(&mut self.lost)),
                 (State::Done(_), false) | (State::Staged(..), true) => count(&mut self.finished),
                 _ => {}

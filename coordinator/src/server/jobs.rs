@@ -4,23 +4,24 @@ use bytes::Bytes;
 use shardmill_common::{
     Failure, datum,
     ids::JobId,
-    job::Job,
+    job::{Job, Rates},
     json,
     rpc::STANDING_BY,
     settings::{Settings, keys},
     text,
 };
-use shardmill_connectors::mongo::Author;
+use shardmill_connectors::mongo::{Author, Brake};
 use shardmill_proto::{
     ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse, LogLines, LogsRequest,
-    Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs, results_request::Format,
+    RatesRequest, Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs,
+    results_request::Format,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    core::{Event, KEPT_RECEIPTS},
+    core::{Event, KEPT_RECEIPTS, Order},
     driver::{Driver, TICK},
     explain::explain,
     leadership::Leadership,
@@ -32,15 +33,21 @@ type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = ReceiverStream<Result<T, Status>>;
 
 impl Leadership {
-    fn find(&self, name: &str) -> Result<(Driver, JobId), Status> {
+    pub(super) fn find(&self, name: &str) -> Result<(Driver, JobId), Status> {
         let driver = self.driver()?;
         let (job, _) = driver.view(|core, _| core.find(name)).ok_or_else(|| driver.unknown(name))?;
         Ok((driver, job))
     }
+
+    fn order(&self, name: &str, order: Order) -> Reply<Receipt> {
+        let (driver, job) = self.find(name)?;
+        driver.order(job, order).map_err(|objection| Status::failed_precondition(format!("job {name} {objection}")))?;
+        driver.receipt(job).map(Response::new)
+    }
 }
 
 impl Driver {
-    fn receipt(&self, job: JobId) -> Result<Receipt, Status> {
+    pub(super) fn receipt(&self, job: JobId) -> Result<Receipt, Status> {
         let receipt = self.view(|core, now| core.receipt(now, job)).ok_or_else(|| self.unknown(&job.to_string()))?;
         Ok(self.logs.annotate(job, receipt))
     }
@@ -81,8 +88,15 @@ impl Jobs for Leadership {
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
         let (driver, job) = (self.driver()?, Job::parse(&Settings::from_pairs(request.into_inner().settings)?)?);
         let explaining = async move {
-            let author = Author { job: JobId::random(), term: 0, name: None, stop: driver.retired.clone() };
-            let (plan, target) = steps::plan(&driver.connectors, author, &job, None).await?;
+            let author = Author {
+                job: JobId::random(),
+                term: 0,
+                name: None,
+                stop: driver.retired.clone(),
+                brake: Brake::default(),
+            };
+            let (plan, target) =
+                steps::plan(&driver.connectors.for_job("shardmill explain"), author, &job, None).await?;
             Ok(explain(&job, &plan, target, &driver.view(|core, _| core.registrations())))
         };
         Ok(Response::new(detached(explaining).await?))
@@ -110,7 +124,7 @@ impl Jobs for Leadership {
     }
 
     async fn list(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
-        Ok(Response::new(ListResponse { jobs: self.driver()?.view(|core, now| core.receipts(now)) }))
+        Ok(Response::new(ListResponse { jobs: self.driver()?.view(|core, now| core.receipts(now, KEPT_RECEIPTS)) }))
     }
 
     async fn cancel(&self, request: Request<JobRequest>) -> Reply<Receipt> {
@@ -123,6 +137,22 @@ impl Jobs for Leadership {
             )));
         }
         driver.receipt(job).map(Response::new)
+    }
+
+    async fn pause(&self, request: Request<JobRequest>) -> Reply<Receipt> {
+        self.order(&request.into_inner().job_id, Order::Pause)
+    }
+
+    async fn resume(&self, request: Request<JobRequest>) -> Reply<Receipt> {
+        self.order(&request.into_inner().job_id, Order::Resume)
+    }
+
+    async fn set_rates(&self, request: Request<RatesRequest>) -> Reply<Receipt> {
+        let RatesRequest { job_id, input, output } = request.into_inner();
+        if input.max(output) > Some(Rates::MAX) {
+            return Err(Status::invalid_argument(format!("a rate may be at most {}; 0 is no limit", Rates::MAX)));
+        }
+        self.order(&job_id, Order::Rates { input, output })
     }
 
     async fn results(&self, request: Request<ResultsRequest>) -> Reply<Self::ResultsStream> {
@@ -159,7 +189,7 @@ impl Jobs for Leadership {
     }
 
     async fn list_workers(&self, _: Request<ListRequest>) -> Reply<ListWorkersResponse> {
-        Ok(Response::new(ListWorkersResponse { workers: self.driver()?.view(|core, _| core.workers()) }))
+        Ok(Response::new(ListWorkersResponse { workers: self.driver()?.view(|core, now| core.workers(now)) }))
     }
 }
 

@@ -1,13 +1,15 @@
-//! The coordinator's gRPC server.
+//! The coordinator's gRPC and HTTP servers.
 
 mod jobs;
+mod metrics;
+mod web;
 mod workers;
 
 use std::{net::SocketAddr, time::Duration};
 
 use shardmill_common::{
     Failure, MIB, Result,
-    rpc::{Listener, MAX_MESSAGE_BYTES, Trust},
+    rpc::{self, Listener, MAX_MESSAGE_BYTES, Trust},
 };
 use shardmill_connectors::{Connectors, FileAccess};
 use shardmill_proto::{DESCRIPTORS, jobs_server::JobsServer, workers_server::WorkersServer};
@@ -28,6 +30,8 @@ const STOP_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Config {
     pub listen: SocketAddr,
+    /// Where to serve the web page and the metrics.
+    pub http: Option<SocketAddr>,
     pub trust: Trust,
     pub files: FileAccess,
     /// The URI of the database that keeps jobs through a restart.
@@ -43,10 +47,13 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub async fn start(Config { listen, trust, files, state }: Config) -> Result<Self> {
-        let (Listener { mut server, incoming, address }, token) = (trust.listen(listen)?, trust.token);
+    pub async fn start(Config { listen, http, trust, files, state }: Config) -> Result<Self> {
+        let (Listener { mut server, incoming, address }, token) = (trust.listen(listen)?, trust.token.clone());
         let (connectors, leadership) = (Connectors { files, ..Connectors::default() }, Leadership::default());
         let mut tasks = JoinSet::new();
+        if let Some(address) = http {
+            tasks.spawn(rpc::http::serve(&trust, address, web::routes(leadership.clone()))?);
+        }
         if let Some(uri) = state {
             tasks.spawn(leadership.clone().campaign(Store::open(&connectors.clients, &uri).await?, connectors));
         } else {

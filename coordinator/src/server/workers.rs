@@ -7,7 +7,7 @@ use shardmill_common::{
     ids::AttemptId,
     protocol::{self, ToCoordinator},
 };
-use shardmill_proto::{Delivered, Delivery, Frame, workers_server::Workers};
+use shardmill_proto::{Admission, AdmitRequest, Delivered, Delivery, Frame, workers_server::Workers};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -48,6 +48,13 @@ impl Workers for Leadership {
             driver.dispatch(Event::Left(worker));
         });
         Ok(Response::new(messages.into()))
+    }
+
+    async fn admit(&self, request: Request<AdmitRequest>) -> Result<Response<Admission>, Status> {
+        let AdmitRequest { attempt, is_output, documents } = request.into_inner();
+        let admission =
+            self.driver()?.admit(AttemptId::try_from(&attempt.unwrap_or_default())?.job, is_output, documents);
+        admission.map(Response::new).ok_or_else(|| Status::not_found("the job has ended"))
     }
 
     async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Delivered>, Status> {

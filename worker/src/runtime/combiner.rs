@@ -4,7 +4,7 @@
 //! there. Combining would silently turn it into a wrong one.
 
 use bson::RawBsonRef;
-use shardmill_common::{Failure, FailureKind, Result, datum::Datum, job::Combine};
+use shardmill_common::{Failure, FailureKind, Result, datum::Datum, job::Combine, key};
 
 use super::{Abilities, Runtime, Terms, ValueStream};
 
@@ -101,7 +101,10 @@ fn passes(reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>, values: &[u8], w
         let terms = Datum::all(values).map(Datum::value).collect::<Result<Vec<_>>>()?;
         Ok(agree(Datum::first(a)?.value()?, Datum::first(b)?.value()?, &terms))
     };
-    if !same(whole, &reduce(&[whole])?)? {
+    // One that turns numbers into a verdict may agree with itself on every small part, and still not on the whole.
+    let kind = |value: Datum| value.value().map(key::rank).ok();
+    let keeps_its_type = Datum::all(values).any(|value| kind(value) == Datum::first(whole).ok().and_then(kind));
+    if !keeps_its_type || !same(whole, &reduce(&[whole])?)? {
         return Ok(false);
     }
     let a = Datum::first(values)?.as_bytes();
@@ -175,6 +178,7 @@ mod tests {
             "return new Set(v).size",
             "return v.sort()[v.length >> 1]",
             "return {all: v}",
+            "return v.length > 5000 ? 'many' : 'few'",
             "return 2 * Array.sum(v)",
             "return v.map(n => n.toFixed(1)).join()",
             "return v.length > 5 ? -1 : Array.sum(v)",

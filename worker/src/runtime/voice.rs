@@ -2,7 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use shardmill_common::{MIB, protocol::Remarks, text::shortened};
+use bson::RawDocument;
+use shardmill_common::{MIB, json, protocol::Remarks, text::shortened};
 
 const MAX_LINE_CHARACTERS: usize = 4000;
 const MAX_WAITING_BYTES: usize = MIB;
@@ -24,6 +25,10 @@ impl Voice {
 
     pub fn set_status(&self, status: &str) {
         self.lock().0.status = Some(shortened(status, 200));
+    }
+
+    pub fn blame(&self, document: &RawDocument) {
+        self.lock().0.culprit = json::line(document).ok().map(|line| shortened(&line, MAX_LINE_CHARACTERS));
     }
 
     pub fn take(&self) -> Option<Remarks> {

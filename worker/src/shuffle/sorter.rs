@@ -1,6 +1,6 @@
 //! Turns what a map emits into its output file: combined where possible, partitioned and sorted.
 
-use std::path::Path;
+use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
 use shardmill_common::{Result, key::Order};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -20,6 +20,7 @@ const COMBINE_AT_COUNT: u32 = 1024;
 const COMBINE_AT_BYTES: usize = 256 * 1024;
 /// Fewer values than this cost less to shuffle than to combine and test.
 const WORTH_COMBINING: u32 = 16;
+const HEAVY_KEYS: usize = 10;
 
 pub struct Sorter<'a> {
     scratch: &'a Scratch,
@@ -31,6 +32,8 @@ pub struct Sorter<'a> {
     /// The file of spills, and each spill's partitions in it.
     spills: Option<(BlockWriter, Vec<Vec<Segment>>)>,
     checksum: u64,
+    /// The keys that were emitted most before some spill, and how often.
+    heavy_keys: BTreeMap<String, u64>,
 }
 
 impl<'a> Sorter<'a> {
@@ -42,7 +45,17 @@ impl<'a> Sorter<'a> {
         combiner: Option<Combiner>,
     ) -> Self {
         let table = Table::new(combiner.and_then(|combiner| combiner.adds));
-        Self { scratch, order, partitions, memory_bytes, combiner, table, spills: None, checksum: 0 }
+        Self {
+            scratch,
+            order,
+            partitions,
+            memory_bytes,
+            combiner,
+            table,
+            spills: None,
+            checksum: 0,
+            heavy_keys: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, pairs: &Pairs, runtime: &mut dyn Runtime) -> Result<()> {
@@ -63,13 +76,14 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    /// Writes the output to `path`. Returns a checksum of the pairs that does not depend on their order.
+    /// Writes the output to `path`. Returns a checksum of the pairs that does not depend on their order,
+    /// and the heaviest keys.
     pub fn finish(
         mut self,
         runtime: &mut dyn Runtime,
         path: &Path,
         check_stop: impl Fn() -> Result<()>,
-    ) -> Result<i64> {
+    ) -> Result<(i64, Vec<(String, u64)>)> {
         let mut output = BlockWriter::new(self.scratch.new_file()?, BLOCK_BYTES);
         if self.spills.is_some() {
             self.spill(runtime)?;
@@ -86,7 +100,10 @@ impl<'a> Sorter<'a> {
             }
         };
         output.finish(&partitions, path)?;
-        Ok(self.checksum as i64)
+        let mut heavy_keys: Vec<_> = self.heavy_keys.into_iter().collect();
+        heavy_keys.sort_by_key(|(_, emitted)| Reverse(*emitted));
+        heavy_keys.truncate(HEAVY_KEYS);
+        Ok((self.checksum as i64, heavy_keys))
     }
 
     fn spill(&mut self, runtime: &mut dyn Runtime) -> Result<()> {
@@ -104,7 +121,15 @@ impl<'a> Sorter<'a> {
         let count = self.partitions;
         // The table uses a hash's lowest and highest bits, so partitions use those between.
         let partition_of = |hash: u64| ((u64::from((hash >> 24) as u32) * u64::from(count)) >> 32) as u32;
-        let mut groups = self.table.take_sorted(partition_of).into_iter().peekable();
+        let groups = self.table.take_sorted(partition_of);
+        let mut heaviest: Vec<_> = groups.iter().filter(|group| group.emitted > 1).collect();
+        if heaviest.len() > HEAVY_KEYS {
+            heaviest.select_nth_unstable_by_key(HEAVY_KEYS, |group| Reverse(group.emitted));
+        }
+        for group in heaviest.into_iter().take(HEAVY_KEYS) {
+            *self.heavy_keys.entry(group.record()?.key.to_string()).or_default() += u64::from(group.emitted);
+        }
+        let mut groups = groups.into_iter().peekable();
         let write_partition = |partition| {
             while let Some(mut group) = groups.next_if(|group| partition_of(group.hash) == partition) {
                 combine(self.combiner, &mut group, runtime)?;

@@ -26,8 +26,10 @@ pub struct Group {
     bytes: SmallVec<[u8; INLINE_BYTES]>,
     key_at: u32,
     values_at: u32,
-    fresh_at: usize,
+    fresh_at: u32,
     pub fresh_count: u32,
+    /// How many values it has been given, as far as that fits.
+    pub emitted: u32,
     has_sum: bool,
 }
 
@@ -37,7 +39,7 @@ impl Group {
     }
 
     pub fn has_partials(&self) -> bool {
-        self.has_sum || self.fresh_at > self.values_at as usize
+        self.has_sum || self.fresh_at > self.values_at
     }
 
     pub fn record(&self) -> Result<Record<'_>> {
@@ -48,15 +50,15 @@ impl Group {
 
     /// The values that have not been through the combiner.
     pub fn fresh(&self) -> &[u8] {
-        &self.bytes[self.fresh_at..]
+        &self.bytes[self.fresh_at as usize..]
     }
 
     /// Puts one partial result in place of the fresh values. Partials are not combined again here,
     /// since a reducer that gathers its values would then take quadratic time.
     pub fn replace_fresh(&mut self, partial: &[u8]) {
-        self.bytes.truncate(self.fresh_at);
+        self.bytes.truncate(self.fresh_at as usize);
         self.bytes.extend_from_slice(partial);
-        (self.fresh_at, self.fresh_count) = (self.bytes.len(), 0);
+        (self.fresh_at, self.fresh_count) = (self.bytes.len() as u32, 0);
     }
 
     fn size(&self) -> usize {
@@ -89,17 +91,19 @@ impl Table {
                 bytes,
                 key_at: encoded.len() as u32,
                 values_at: values_at as u32,
-                fresh_at: values_at,
+                fresh_at: values_at as u32,
                 fresh_count: 0,
+                emitted: 0,
                 has_sum: false,
             };
             self.group_bytes += group.size();
             group
         });
         let group = entry.into_mut();
+        group.emitted = group.emitted.saturating_add(1);
         let added = self.adds.filter(|_| group.fresh_count == 1).and_then(|terms| match terms {
-            Terms::Numbers => value.add_to(&mut group.bytes[group.fresh_at..]),
-            Terms::Fields => value.add_fields_to(&mut group.bytes[group.fresh_at..]),
+            Terms::Numbers => value.add_to(&mut group.bytes[group.fresh_at as usize..]),
+            Terms::Fields => value.add_fields_to(&mut group.bytes[group.fresh_at as usize..]),
         });
         if added.is_some() {
             group.has_sum = true;

@@ -30,7 +30,7 @@ fn write(scratch: &Scratch, emitted: &[(i32, String)], partitions: u32, memory_b
         pairs.push(write).unwrap();
     }
     sorter.add(&pairs, &mut runtime).unwrap();
-    sorter.finish(&mut runtime, &scratch.output_of(ATTEMPT), || Ok(())).unwrap()
+    sorter.finish(&mut runtime, &scratch.output_of(ATTEMPT), || Ok(())).unwrap().0
 }
 
 fn read(scratch: &Scratch, partition: u32) -> Result<Vec<(i32, Vec<String>)>> {

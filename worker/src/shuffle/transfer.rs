@@ -72,6 +72,8 @@ pub struct Peers {
 #[derive(Default)]
 pub struct Fetched {
     pub segments: Vec<Segment>,
+    /// How much came from each peer, by its URL.
+    pub bytes: Vec<(Option<String>, u64)>,
     landed: Vec<TempPath>,
 }
 
@@ -83,6 +85,8 @@ impl Peers {
     pub async fn fetch(&self, scratch: &Arc<Scratch>, partition: u32, inputs: &[PeerOutputs]) -> Result<Fetched> {
         let fetches: Vec<_> = inputs.iter().map(|peer| self.fetch_from(scratch, partition, peer)).collect();
         let gather = |mut all: Fetched, one: Fetched| async {
+            let bytes = one.segments.iter().map(|segment| segment.range.end - segment.range.start).sum();
+            all.bytes.push((inputs[all.bytes.len()].url.clone(), bytes));
             all.segments.extend(one.segments);
             all.landed.extend(one.landed);
             Ok(all)
@@ -100,7 +104,7 @@ impl Peers {
                     .collect::<Result<_>>()
             };
             let segments = tokio::task::spawn_blocking(find).await.map_err(Failure::internal)??;
-            return Ok(Fetched { segments, landed: Vec::new() });
+            return Ok(Fetched { segments, ..Fetched::default() });
         };
         let lost = |attempt: &AttemptId, cause: &str| {
             Failure::lost_output(attempt, format_args!("fetching from {address}: {cause}"))
@@ -132,7 +136,7 @@ impl Peers {
             }
         }
         file.flush().await?;
-        Ok(Fetched { segments, landed: vec![path] })
+        Ok(Fetched { segments, landed: vec![path], bytes: Vec::new() })
     }
 
     fn channel(&self, address: &str) -> Result<Channel> {

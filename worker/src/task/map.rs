@@ -16,7 +16,7 @@ use shardmill_common::{
 };
 use shardmill_connectors::Batch;
 
-use super::{Task, seal::Sealer, streaming};
+use super::{Task, brake::Brake, seal::Sealer, streaming};
 use crate::runtime::{Guess, Pairs, Runtime, combiner::Combiner};
 
 /// A thousand errors of this length still make a small receipt.
@@ -44,11 +44,13 @@ fn read_and_map(
     MapTerms { route, shuffle, .. }: MapTerms,
     guess: Option<Rc<Guess>>,
 ) -> Result<Summary> {
-    let connectors = task.workshop.connectors.clone();
+    let connectors = task.connectors();
     if let (Input::Mongo(input), Some(guess)) = (&mut input, &guess) {
         input.fields = guess.projection();
     }
-    let scan = |batches| async move { connectors.scan(&input, &source, splits, &route, batches).await };
+    let brake = Brake::new(task, false);
+    let scan =
+        |out| async move { brake.pace(|batches| connectors.scan(&input, &source, splits, &route, batches), out).await };
     if let Some(programs) = task.job.code.programs() {
         return streaming::map(task, programs, scan, shuffle);
     }
@@ -62,21 +64,14 @@ fn read_and_map(
         let mut sorter = task.sorter(partitions, combiner)?;
         let scanned =
             task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
-        let output = task.workshop.scratch.output_of(task.attempt);
-        (scanned, sorter.finish(&mut *mapper.runtime, &output, || task.progress.pulse.beat())?, mapper.skipped)
+        (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skipped)
     } else {
         let (mut mapper, mut sealer) = (Mapper::new(task, guess)?, Sealer::new(task)?);
         let mut seal =
             |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
         (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skipped)
     };
-    Ok(Summary {
-        counts: task.progress.counts(),
-        checksum,
-        chunks_moved: scanned.chunks_moved,
-        skipped,
-        counters: Vec::new(),
-    })
+    Ok(Summary { chunks_moved: scanned.chunks_moved, skipped, ..task.progress.summary(checksum) })
 }
 
 fn copy(task: &Task, batch: &Batch, sealer: &mut Sealer) -> Result<()> {
@@ -131,6 +126,9 @@ impl<'a> Mapper<'a> {
     fn skip(&mut self, document: Option<&RawDocument>, failure: Failure) -> Result<()> {
         let allowed = self.task.job.max_failed_documents;
         let may_skip = allowed > 0 && failure.kind == FailureKind::JobCode && !self.task.progress.pulse.is_halted();
+        if !may_skip && failure.kind == FailureKind::JobCode {
+            document.into_iter().for_each(|document| self.task.progress.pulse.voice.blame(document));
+        }
         let Some(document) = document.filter(|_| may_skip) else { return Err(failure) };
         let id = json::brief(document.get("_id")?.unwrap_or(document.into()));
         let skipped = Skipped { id, error: text::shortened(&failure.message, SKIPPED_ERROR_CHARACTERS) };

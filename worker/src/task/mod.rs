@@ -1,5 +1,6 @@
 //! One attempt at a task. Its I/O runs on tokio, and its job code on a thread of its own.
 
+mod brake;
 mod map;
 mod progress;
 mod reduce;
@@ -7,7 +8,10 @@ mod seal;
 mod stage;
 mod streaming;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 pub use progress::Progress;
 use shardmill_common::{
@@ -30,6 +34,7 @@ use tokio::{
 use crate::{
     Functions,
     budget::Budget,
+    metrics::Tally,
     runtime::{self, Runtime, combiner::Combiner},
     scratch::Scratch,
     shuffle::{Peers, Sorter},
@@ -45,6 +50,7 @@ pub struct Workshop {
     pub connectors: Connectors,
     pub functions: Functions,
     pub allow_exec: bool,
+    pub tally: Tally,
     pub scratch: Arc<Scratch>,
     pub peers: Peers,
     pub budget: Budget,
@@ -59,12 +65,13 @@ pub struct Task {
     pub attempt: AttemptId,
     pub job: Arc<Job>,
     pub inherited: Arc<Inherited>,
+    pub coordinator: WorkersClient<Channel>,
     pub workshop: Arc<Workshop>,
     pub progress: Arc<Progress>,
 }
 
 impl Task {
-    pub async fn run(self, work: Work, coordinator: WorkersClient<Channel>) -> Result<Outcome> {
+    pub async fn run(self, work: Work) -> Result<Outcome> {
         let workshop = self.workshop.clone();
         let room = if matches!(work, Work::Stage { .. }) { &workshop.copies } else { &workshop.slots };
         let _permit = self.unless_stopped(room.acquire()).await?;
@@ -79,10 +86,13 @@ impl Task {
             Work::Reduce { partition, inputs, combine, router } => {
                 let fetched =
                     self.unless_stopped(workshop.peers.fetch(&workshop.scratch, partition, &inputs)).await??;
+                let from_others = fetched.bytes.iter().filter(|(url, _)| url.is_some()).map(|(_, bytes)| bytes);
+                workshop.tally.fetched_bytes.fetch_add(from_others.sum(), Relaxed);
+                self.progress.note(|insight| insight.fetched_bytes.clone_from(&fetched.bytes));
                 self.compute(move |task| reduce::run(task, fetched, combine, router).map(Outcome::Wrote)).await
             }
             Work::Stage { sealed, depot, router, is_replay } => {
-                let copying = stage::run(&self, sealed, depot, router, is_replay, coordinator);
+                let copying = stage::run(&self, sealed, depot, router, is_replay);
                 self.unless_stopped(copying).await?.map(|()| Outcome::Staged)
             }
         }
@@ -120,6 +130,23 @@ impl Task {
 
     fn load_runtime(&self) -> Result<Box<dyn Runtime>> {
         runtime::load(&self.job, &self.inherited, &self.workshop.functions, self.workshop.budget, &self.progress.pulse)
+    }
+
+    fn connectors(&self) -> Connectors {
+        self.workshop.connectors.for_job(&self.job.label(self.attempt.job))
+    }
+
+    /// Writes a map's output for the shuffle, and returns its checksum.
+    fn finish_sorting(&self, sorter: Sorter, runtime: &mut dyn Runtime) -> Result<i64> {
+        let output = self.workshop.scratch.output_of(self.attempt);
+        let (checksum, heavy_keys) = sorter.finish(runtime, &output, || self.progress.pulse.beat())?;
+        // A combiner's output is sorted second, and says less about the keys.
+        self.progress.note(|insight| {
+            if insight.heavy_keys.is_empty() {
+                insight.heavy_keys = heavy_keys;
+            }
+        });
+        Ok(checksum)
     }
 
     fn key_order(&self) -> Result<Order> {

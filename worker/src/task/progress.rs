@@ -12,7 +12,7 @@ use shardmill_common::{
     Failure, Result,
     datum::Datum,
     json,
-    protocol::{Counts, Outcome, Pace},
+    protocol::{Counts, Insight, Outcome, Pace, Summary},
 };
 use shardmill_connectors::Batch;
 use tokio_util::sync::CancellationToken;
@@ -28,6 +28,8 @@ pub struct Progress {
     pub input: AtomicU64,
     pub emitted: AtomicU64,
     pub output: AtomicU64,
+    pub read_bytes: AtomicU64,
+    insight: Mutex<Insight>,
     pub outcome: OnceLock<Result<Outcome>>,
     started: Instant,
     /// How long it has waited for documents, not counting a wait that has begun and not ended.
@@ -51,6 +53,8 @@ impl Progress {
             input: AtomicU64::new(0),
             emitted: AtomicU64::new(0),
             output: AtomicU64::new(0),
+            read_bytes: AtomicU64::new(0),
+            insight: Mutex::default(),
             outcome: OnceLock::new(),
             started: Instant::now(),
             waited: Mutex::default(),
@@ -68,12 +72,27 @@ impl Progress {
 
     pub fn start_again(&self) {
         [&self.input, &self.emitted, &self.output].into_iter().for_each(|count| count.store(0, Relaxed));
+        self.note(std::mem::take);
+    }
+
+    pub fn note<T>(&self, change: impl FnOnce(&mut Insight) -> T) -> T {
+        change(&mut self.insight.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Of an attempt that has written its output.
+    pub fn summary(&self, checksum: i64) -> Summary {
+        let insight = Insight { read_bytes: self.read_bytes.load(Relaxed), ..self.note(std::mem::take) };
+        Summary { counts: self.counts(), checksum, insight: Some(Box::new(insight)), ..Summary::default() }
     }
 
     pub fn pace(&self) -> Pace {
         let (earlier, since) = *self.waited.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = earlier + since.map(|since| since.elapsed()).unwrap_or_default();
-        Pace { counts: self.counts(), waits_on_database: waited > self.started.elapsed() / 2 }
+        Pace {
+            counts: self.counts(),
+            read_bytes: self.read_bytes.load(Relaxed),
+            waits_on_database: waited > self.started.elapsed() / 2,
+        }
     }
 
     pub fn waiting_for_database<T>(&self, wait: impl FnOnce() -> T) -> T {

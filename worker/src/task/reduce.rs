@@ -55,8 +55,7 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
     if let Some(folder) = &mut folder {
         folder.flush(&mut *runtime, &mut sealer)?;
     }
-    let checksum = sealer.finish()?;
-    Ok(Summary { counts: task.progress.counts(), checksum, ..Summary::default() })
+    Ok(task.progress.summary(sealer.finish()?))
 }
 
 /// Folds in the values that the target holds, as the server does: `finalize(reduce(key, [stored, finalize(new)]))`.
@@ -90,8 +89,7 @@ impl Folder<'_> {
             ids.push(key.value()?);
             unmatched.insert(order.encoded(key.value()?)?, (key, value));
         }
-        let (clients, target, router) =
-            (self.task.workshop.connectors.clients.clone(), self.target.clone(), self.router.clone());
+        let (clients, target, router) = (self.task.connectors().clients, self.target.clone(), self.router.clone());
         let look_up =
             |batches| async move { mongo::stored_values(&clients, &target, router.as_deref(), ids, batches).await };
         self.task.for_each_batch(look_up, |batch| {

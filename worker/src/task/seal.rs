@@ -9,6 +9,7 @@ use shardmill_common::{
     datum::{self, Datum},
     job::{Mode, Shape},
     json,
+    text::shortened,
     update::Update,
 };
 use shardmill_connectors::mongo;
@@ -19,12 +20,14 @@ use crate::shuffle::BlockWriter;
 
 /// Each block becomes one insert.
 const BLOCK_BYTES: usize = MIB / 2;
+const PREVIEWED: u64 = 10;
 
 pub struct Sealer<'a> {
     task: &'a Task,
     writer: BlockWriter,
     checksum: u64,
     count: u64,
+    bytes: u64,
 }
 
 impl<'a> Sealer<'a> {
@@ -34,6 +37,7 @@ impl<'a> Sealer<'a> {
             writer: BlockWriter::new(task.workshop.scratch.new_file()?, BLOCK_BYTES),
             checksum: 0,
             count: 0,
+            bytes: 0,
         })
     }
 
@@ -75,6 +79,9 @@ impl<'a> Sealer<'a> {
     }
 
     fn add_update(&mut self, update: Update) -> Result<()> {
+        if self.count < PREVIEWED {
+            preview(self.task, &update.clone().into_statement());
+        }
         // Publishing goes by `_id`, so each task's updates keep their order.
         const TASK_SHIFT: u32 = 40;
         let place = RawBsonRef::Int64(((self.task.attempt.task.index as i64) << TASK_SHIFT) + self.count as i64);
@@ -114,6 +121,9 @@ impl<'a> Sealer<'a> {
         let (bytes, hash) = self.writer.append(|out| {
             let start = out.len();
             datum::write_document(out, write_fields);
+            if self.count < PREVIEWED && self.task.job.mode() != Some(Mode::Update) {
+                RawDocument::from_bytes(&out[start..]).into_iter().for_each(|result| preview(self.task, result));
+            }
             (out.len() - start, xxh3_64(&out[start..]))
         })?;
         if bytes > MAX_DOCUMENT_BYTES {
@@ -123,14 +133,25 @@ impl<'a> Sealer<'a> {
             )));
         }
         (self.checksum, self.count) = (self.checksum.wrapping_add(hash), self.count + 1);
+        self.bytes += bytes as u64;
         self.task.progress.output.fetch_add(1, Relaxed);
         Ok(())
     }
 
     /// Puts the file in place, and returns its checksum.
     pub fn finish(mut self) -> Result<i64> {
+        self.task.progress.note(|insight| insight.sealed_bytes = self.bytes);
         let segment = self.writer.cut()?;
         self.writer.finish(&[segment], &self.task.workshop.scratch.output_of(self.task.attempt))?;
         Ok(self.checksum as i64)
     }
+}
+
+fn preview(task: &Task, result: &RawDocument) {
+    /// Making JSON of a larger one would cost more than a preview is worth.
+    const MAX_BYTES: usize = 64 * 1024;
+    let line = if result.as_bytes().len() <= MAX_BYTES { json::line(result).ok() } else { None };
+    let line =
+        line.map_or_else(|| format!("(a result of {} bytes)", result.as_bytes().len()), |it| shortened(&it, 400));
+    task.progress.note(|insight| insight.preview.push(line));
 }

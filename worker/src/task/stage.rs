@@ -1,11 +1,15 @@
 //! Copies a sealed file to staging or, if the job has no target, to the coordinator.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use bson::RawDocument;
-use shardmill_common::{Failure, Result, datum, ids::AttemptId, job::Output, protocol::Depot, rpc::Channel};
+use shardmill_common::{Failure, Result, datum, ids::AttemptId, job::Output, protocol::Depot};
 use shardmill_connectors::{mongo::Stager, write_part};
-use shardmill_proto::{Delivery, workers_client::WorkersClient};
+use shardmill_proto::Delivery;
 use tokio::{
     sync::mpsc,
     task::{JoinHandle, spawn_blocking},
@@ -13,23 +17,16 @@ use tokio::{
 };
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 
-use super::{Task, database_stalled, joined};
+use super::{Task, brake::Brake, database_stalled, joined};
 use crate::shuffle::{BlockReader, Segment};
 
 /// One insert runs while another waits for its write concern.
 const INSERTS_AT_ONCE: usize = 2;
 
-pub async fn run(
-    task: &Task,
-    sealed: AttemptId,
-    depot: Depot,
-    router: Option<String>,
-    is_replay: bool,
-    mut coordinator: WorkersClient<Channel>,
-) -> Result<()> {
+pub async fn run(task: &Task, sealed: AttemptId, depot: Depot, router: Option<String>, is_replay: bool) -> Result<()> {
     match (task.job.output.clone(), depot) {
         (Some(Output::Collection(output)), Depot::Collection(staging)) => {
-            let clients = &task.workshop.connectors.clients;
+            let clients = &task.connectors().clients;
             let stager = Stager::new(clients, &output, router.as_deref(), staging, is_replay).await?;
             let (blocks, reading) = read_ahead(task, sealed);
             insert(task, Arc::new(stager), blocks).await?;
@@ -48,7 +45,7 @@ pub async fn run(
         (None, Depot::Coordinator) => {
             let (attempt, (blocks, reading)) = (task.attempt, read_ahead(task, sealed));
             let delivery = move |block: Vec<u8>| Delivery { attempt: Some(attempt.into()), documents: block.into() };
-            coordinator.deliver(ReceiverStream::new(blocks).map(delivery)).await?;
+            task.coordinator.clone().deliver(ReceiverStream::new(blocks).map(delivery)).await?;
             joined(reading).await
         }
         _ => Err(Failure::internal("results were to be staged for another kind of target")),
@@ -76,13 +73,22 @@ fn read_ahead(task: &Task, sealed: AttemptId) -> (mpsc::Receiver<Vec<u8>>, JoinH
 async fn insert(task: &Task, stager: Arc<Stager>, mut blocks: mpsc::Receiver<Vec<u8>>) -> Result<()> {
     let (mut inserts, limit) = (VecDeque::new(), task.job.task_timeout.unwrap_or(Duration::MAX));
     let finished = |insert| async move { timeout(limit, joined(insert)).await.map_err(|_| database_stalled())? };
+    let mut brake = Brake::new(task, true);
     while let Some(block) = blocks.recv().await {
-        let stager = stager.clone();
-        inserts.push_back(tokio::spawn(async move {
-            stager.insert(&datum::documents(&block).collect::<Result<Vec<_>>>()?).await
-        }));
-        if let Some(oldest) = (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten() {
-            finished(oldest).await?;
+        let (mut rest, block, mut start) = (datum::documents(&block).count(), Arc::new(block), 0);
+        while rest > 0 {
+            let (admitted, stager, block) = (brake.admit(rest).await?, stager.clone(), block.clone());
+            let from = start;
+            start +=
+                datum::documents(&block[from..]).take(admitted).flatten().map(|it| it.as_bytes().len()).sum::<usize>();
+            rest -= admitted;
+            task.workshop.tally.staged_documents.fetch_add(admitted as u64, Relaxed);
+            inserts.push_back(tokio::spawn(async move {
+                stager.insert(&datum::documents(&block[from..]).take(admitted).collect::<Result<Vec<_>>>()?).await
+            }));
+            if let Some(oldest) = (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten() {
+                finished(oldest).await?;
+            }
         }
     }
     for insert in inserts {

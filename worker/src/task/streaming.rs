@@ -75,8 +75,7 @@ fn runner<'a>(task: &'a Task, programs: &'a Programs, is_map: bool) -> Result<Ru
 }
 
 fn summary(task: &Task, runner: Runner, checksum: i64) -> Summary {
-    let counters = runner.counters.into_iter().collect();
-    Summary { counts: task.progress.counts(), checksum, counters, ..Summary::default() }
+    Summary { counters: runner.counters.into_iter().collect(), ..task.progress.summary(checksum) }
 }
 
 /// Feeds documents so that those with equal `_id`s are neighbours.
@@ -135,5 +134,5 @@ fn sort(
         })?;
         sorter.add(&pairs, &mut *runtime)
     })?;
-    sorter.finish(&mut *runtime, &task.workshop.scratch.output_of(task.attempt), || task.progress.pulse.beat())
+    task.finish_sorting(sorter, &mut *runtime)
 }

@@ -48,6 +48,28 @@ impl Window {
     }
 }
 
+/// Respells the escapes that mean something else in Java, where classes such as `\w` are ASCII.
+fn from_java(mut pattern: &str) -> String {
+    let mut respelt = String::new();
+    while let Some((before, escaped)) = pattern.split_once('\\') {
+        let (letter, rest) = escaped.split_at(escaped.ceil_char_boundary(1));
+        let (quoted, after_quote) = rest.split_once(r"\E").unwrap_or((rest, ""));
+        let negation = if letter.starts_with(char::is_uppercase) { "^" } else { "" };
+        respelt += before;
+        respelt += &match letter {
+            "Q" => fancy_regex::escape(quoted).into(),
+            "w" | "W" => format!("[{negation}0-9A-Za-z_]"),
+            "d" | "D" => format!("[{negation}0-9]"),
+            "s" | "S" => format!(r"[{negation} \t-\r]"),
+            "h" | "H" => format!(r"[{negation}\t\p{{Zs}}]"),
+            "v" | "V" => format!(r"[{negation}\n-\r\x85\u2028\u2029]"),
+            _ => format!(r"\{letter}"),
+        };
+        pattern = if letter == "Q" { after_quote } else { rest };
+    }
+    respelt + pattern
+}
+
 pub struct Cutter {
     /// `None` leaves the bytes as they are.
     decoder: Option<Decoder>,
@@ -65,8 +87,8 @@ pub struct Cutter {
 impl Cutter {
     pub fn new(records: &Records, whole_file: bool, is_at_start: bool) -> Result<Self, String> {
         let pattern = match records {
-            Records::Lines => Some(r"\r?\n"),
-            Records::Delimited(pattern) => Some(pattern.as_str()),
+            Records::Lines => Some(r"\r?\n".into()),
+            Records::Delimited(pattern) => Some(from_java(pattern)),
             Records::Text | Records::Bytes => None,
         };
         let decoder =
@@ -74,7 +96,7 @@ impl Cutter {
         Ok(Self {
             decoder: (*records != Records::Bytes).then_some(decoder),
             delimiter: pattern
-                .map(Regex::new)
+                .map(|pattern: String| Regex::new(&pattern))
                 .transpose()
                 .map_err(|it| format!("mongo.gridfs.delimiter.pattern: {it}"))?,
             whole_file,
@@ -184,6 +206,12 @@ mod tests {
         assert!(sentences == text.split_inclusive(['?', '!']).collect::<Vec<_>>());
         let words = records(&text, &Records::Delimited(r"[?!]\s+".into()), 1001, text.len());
         assert!(words == text.replace('?', "!").split("! ").collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_delimiter_is_read_as_java_would() {
+        let cut = |pattern: &str| records("fé a.\\b", &Records::Delimited(pattern.into()), 3, 99).join("|");
+        assert_eq!([r"\h", r"\W+", r"\Q.\\E", r"[\s\\]"].map(cut), [r"fé|a.\b", "f|a|b", "fé a|b", "fé|a.|b"]);
     }
 
     proptest! {

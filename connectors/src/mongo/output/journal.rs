@@ -17,6 +17,7 @@ use bson::{Bson, Document, doc};
 use shardmill_common::{Failure, Result, ids::JobId, job::MongoOutput};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Brake;
 use crate::mongo::{
     connection::{Connection, number},
     error::{DbResult, retrying},
@@ -39,6 +40,7 @@ pub struct Author {
     pub name: Option<String>,
     /// Ends its waits for other jobs.
     pub stop: CancellationToken,
+    pub brake: Brake,
 }
 
 impl Author {

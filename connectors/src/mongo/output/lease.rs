@@ -10,6 +10,7 @@ use shardmill_common::{
 };
 
 use super::{
+    Brake,
     claim::Published,
     definition::Definition,
     journal::{self, Author, COLLECTION, Hold},
@@ -69,6 +70,7 @@ impl Decision {
 
 pub struct Lease {
     hold: Hold,
+    pub brake: Brake,
     /// How many results are known to have reached the target.
     pub written: u64,
 }
@@ -85,7 +87,7 @@ impl Lease {
         let (hold, entry) = Hold::take(connection, output, author, id, journal::has_expired(), fields).await?;
         let unfinished =
             entry.get_document("decision").ok().cloned().map(bson::deserialize_from_document).transpose()?;
-        Ok((Self { hold, written: 0 }, unfinished))
+        Ok((Self { hold, brake: author.brake.clone(), written: 0 }, unfinished))
     }
 
     pub async fn is_held(&self) -> DbResult<bool> {

@@ -4,6 +4,7 @@
 //! lease, checks that the target can take everything staged, and records its decision in the journal.
 //! From there the result only rolls forward, in this process or in the next that wants the target.
 
+mod brake;
 mod checks;
 mod claim;
 mod definition;
@@ -18,6 +19,7 @@ mod staging;
 mod statements;
 mod updates;
 
+pub use brake::{Brake, LagWatch};
 pub use claim::{Claim, Published};
 use definition::{Definition, Layout};
 pub use journal::Author;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bson::{Binary, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc, raw::CString, rawdoc};
 use futures_util::TryStreamExt;
-use mongodb::ClientSession;
+use mongodb::{ClientSession, options::FindOptions};
 use shardmill_common::{Failure, Result, datum, job::Mode, key};
 
 use super::{
@@ -116,10 +116,14 @@ impl Batches<'_> {
         let mut cursor = reader.open(find, Some(size as u32)).await?;
         while let Some(batch) = cursor.next().await? {
             let documents = batch.documents()?.collect::<Result<Vec<_>>>()?;
-            for documents in statements::batches(&documents, size) {
-                self.publish_batch(documents, offset).await?;
-                offset += documents.len() as u64;
-                self.lease.written = offset;
+            for mut rest in statements::batches(&documents, size) {
+                while !rest.is_empty() {
+                    let admitted;
+                    (admitted, rest) = rest.split_at(self.lease.brake.admit(rest.len()).await);
+                    self.publish_batch(admitted, offset).await?;
+                    offset += admitted.len() as u64;
+                    self.lease.written = offset;
+                }
             }
         }
         if offset != *total {
@@ -227,8 +231,9 @@ impl Write<'_> {
         let wanted = documents.iter().map(|document| address(document)).collect::<Result<HashSet<_>>>()?;
         let projection: bson::Document = routing_fields.iter().map(|field| (field.clone(), 1.into())).collect();
         let collection = connection.database.collection::<RawDocumentBuf>(target);
+        let options = FindOptions::builder().projection(projection).comment(connection.comment.clone().map(Into::into));
         let finding =
-            collection.find(statements::with_ids_of(documents)?).projection(projection).session(&mut *session);
+            collection.find(statements::with_ids_of(documents)?).with_options(options.build()).session(&mut *session);
         let stored: Vec<_> =
             connection.classed(connection.classed(finding.await)?.stream(session).try_collect().await)?;
 

@@ -41,10 +41,9 @@ pub struct Cuts {
     pub warnings: Vec<String>,
 }
 
-pub async fn cut(subject: &Subject<'_>) -> Result<Cuts> {
+pub async fn cut(subject: &Subject<'_>, query_plan: &QueryPlan) -> Result<Cuts> {
     let input = subject.input;
     let split_bytes = input.split_bytes.map(|bytes| bytes.max(subject.bytes() / MAX_SPLITS));
-    let query_plan = explain_query(subject).await?;
     let obstacle = match &subject.collection.kind {
         _ if input.is_ordered() => Some("sort, skip and limit apply to the whole input".to_owned()),
         Kind::View { .. } => Some("a view cannot be split".to_owned()),
@@ -63,12 +62,12 @@ pub async fn cut(subject: &Subject<'_>) -> Result<Cuts> {
     match (split_bytes, &subject.collection.kind) {
         (None, _) if !input.is_confined() => Ok(whole(subject, None)),
         (Some(split_bytes), Kind::TimeSeries { time_field }) => by_time(subject, time_field, split_bytes).await,
-        _ => by_index(subject, split_bytes, &query_plan).await,
+        _ => by_index(subject, split_bytes, query_plan).await,
     }
 }
 
 /// Also has the server check the filter, projection and sort before any task starts.
-async fn explain_query(subject: &Subject<'_>) -> Result<QueryPlan> {
+pub async fn explain_query(subject: &Subject<'_>) -> Result<QueryPlan> {
     let input = subject.input;
     if input.query.is_empty() && input.fields.is_empty() && input.sort.is_empty() {
         return Ok(QueryPlan { scans_collection: true, ..QueryPlan::default() });

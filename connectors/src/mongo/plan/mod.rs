@@ -97,7 +97,8 @@ pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
     };
     let shares = catalog::shares(&reader, sized).await?;
     let subject = Subject { input, reader, collection, sharding, shares };
-    let mut cuts = cut::cut(&subject).await?;
+    let query_plan = cut::explain_query(&subject).await?;
+    let mut cuts = cut::cut(&subject, &query_plan).await?;
 
     let placement = subject.sharding.as_ref().and_then(|sharding| sharding.placement.clone());
     let may_be_sharded = subject.sharding.is_some() || (cluster.is_none() && !stored.is_capped());
@@ -109,6 +110,7 @@ pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
         collation: cuts.collation.or_else(|| subject.chosen_collation().cloned()),
         own_collation: subject.collection.collation().cloned(),
         batch_documents: (BATCH_BYTES / cuts.document_bytes.max(1)).clamp(1, 100_000) as u32,
+        filter_scans: query_plan.scans_collection && !input.query.is_empty(),
         cluster_time,
         behind_mongos: deployment == Deployment::Sharded,
         sharded: deployment == Deployment::Sharded && may_be_sharded,

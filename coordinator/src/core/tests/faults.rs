@@ -26,7 +26,7 @@ fn an_exception_is_not_retried_and_nothing_is_published() {
     story.end("a: map 0", Err(Failure::job_code("no price")));
     assert_eq!((story.receipt().error(), story.receipt().retries), ("no price", 0));
     assert_eq!(story.steps, ["plan", "prepare", "close"]);
-    assert!(story.core.workers().iter().all(|worker| worker.busy_slots == 0));
+    assert!(story.core.workers(Duration::ZERO).iter().all(|worker| worker.busy_slots == 0));
 }
 
 #[test]
@@ -48,11 +48,11 @@ fn a_draining_worker_finishes_its_task_and_stays_while_its_output_is_needed() {
     story.happen(Event::Heard(story.worker("b"), ToCoordinator::Draining));
     story.finish(&["b: map 1", "a: map 0", "a: map 2", "a: reduce 0"]);
     story.pass(100, &[]);
-    assert_eq!(story.core.workers().len(), 2);
+    assert_eq!(story.core.workers(Duration::ZERO).len(), 2);
 
     assert_eq!(story.finish_the_rest().retries, 0);
     story.pass(100, &[]);
-    assert_eq!(story.core.workers().len(), 1);
+    assert_eq!(story.core.workers(Duration::ZERO).len(), 1);
 }
 
 /// One reducer is staged, when the worker with the other reducer and one map's output is lost.

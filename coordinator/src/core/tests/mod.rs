@@ -1,5 +1,6 @@
 //! Drives the core as its workers and steps would.
 
+mod brakes;
 mod faults;
 mod scenarios;
 mod simulation;
@@ -97,7 +98,7 @@ fn success(work: &Work, checksum: i64) -> Result<Outcome> {
 
 /// What a store holds of a job that has just been submitted.
 fn accepted(job: Arc<Job>) -> Saved {
-    Saved { job, submitted: Duration::ZERO, layout: None, is_uncombined: false, was_publishing: false }
+    Saved { job, submitted: Duration::ZERO, layout: None, is_uncombined: false, was_publishing: false, brakes: None }
 }
 
 fn record(saved: &mut Saved, decision: &Decision) {
@@ -105,6 +106,7 @@ fn record(saved: &mut Saved, decision: &Decision) {
         Decision::LayOut(layout) => saved.layout = Some(layout.clone()),
         Decision::Uncombine => saved.is_uncombined = true,
         Decision::Publish => saved.was_publishing = true,
+        Decision::Brakes(brakes) => saved.brakes = Some(*brakes),
         Decision::End(_) => {}
     }
 }

@@ -252,7 +252,7 @@ impl World {
         if told != (State::Succeeded, 10 * MAPS as u64, REDUCERS as u64) {
             return Err(format!("a wrong receipt: {receipt:?}"));
         }
-        let is_idle = self.core.workers().iter().all(|worker| worker.busy_slots == 0);
+        let is_idle = self.core.workers(Duration::ZERO).iter().all(|worker| worker.busy_slots == 0);
         if is_idle { Ok(()) } else { Err("a slot was never freed".into()) }
     }
 }

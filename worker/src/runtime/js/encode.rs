@@ -1,6 +1,6 @@
 //! JavaScript to BSON, by the server's rules: a number is a double, unless it is a field that was an int32.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use bson::{DateTime, RawBsonRef, spec::ElementType};
 use rquickjs::{Atom, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
@@ -34,6 +34,15 @@ pub unsafe fn write_primitive(ctx: *mut qjs::JSContext, name: &str, value: qjs::
         qjs::JS_FreeCString(ctx, text);
         is_written
     }
+}
+
+/// Half of a surrogate pair becomes one replacement character, as on the server.
+fn well_formed(text: &[u8]) -> Cow<'_, str> {
+    std::str::from_utf8(text).map(Cow::from).unwrap_or_else(|_| {
+        let pieces =
+            text.utf8_chunks().flat_map(|it| [it.valid(), if it.invalid() == [0xED] { "\u{fffd}" } else { "" }]);
+        pieces.collect::<String>().into()
+    })
 }
 
 pub struct Encoder<'a, 'js> {
@@ -85,7 +94,7 @@ impl<'a, 'js> Encoder<'a, 'js> {
             return self.object(name, object);
         }
         match (value.as_string(), value.type_of()) {
-            (Some(text), _) => self.write(name, text.to_string_lossy()?.as_str().into()),
+            (Some(text), _) => self.write(name, (*well_formed(text.clone().to_cstring()?.as_bytes())).into()),
             (_, Type::Undefined | Type::Null) => self.write(name, RawBsonRef::Null),
             (_, Type::Bool) => self.write(name, RawBsonRef::Boolean(value.as_bool() == Some(true))),
             (_, other) => Err(Exception::throw_type(self.ctx, &format!("a value of type {other} has no BSON form"))),
@@ -143,7 +152,7 @@ impl<'a, 'js> Encoder<'a, 'js> {
         for property in object.props::<Atom, Value>() {
             let (name, value) = property?;
             let name = name.to_js_string()?.to_cstring()?;
-            let name = String::from_utf8_lossy(name.as_bytes());
+            let name = well_formed(name.as_bytes());
             if name.contains('\0') {
                 return Err(Exception::throw_type(self.ctx, "a field name cannot hold a NUL character"));
             }

@@ -1,5 +1,6 @@
 // The functions that the server gives every script. The tests compare their output with the server's.
-(function (host, { extend }) {
+(function (host, types) {
+  const { extend } = types;
   const print = (...parts) => host.print(parts.map(String).join(" "));
 
   function tojson(value, indent, isOneLine) {
@@ -50,6 +51,7 @@
     isObject: (value) => typeof value === "object",
     isString: (value) => typeof value === "string",
     bsonWoCompare: (a, b) => host.compare(a, b),
+    bsonBinaryEqual: (a, b) => String(host.bytes(a)) === String(host.bytes(b)),
     hex_md5: (text) => Uint8Array.from(host.md5(text)).toHex(),
     sleep: (milliseconds) => host.sleep(+milliseconds),
     version: () => host.version,
@@ -57,6 +59,13 @@
   });
 
   extend(Array, {
+    shuffle(values) {
+      for (let last = values.length - 1; last > 0; last--) {
+        const other = Math.floor(Math.random() * (last + 1));
+        [values[last], values[other]] = [values[other], values[last]];
+      }
+      return values;
+    },
     tojson(values, indent, isOneLine) {
       if (values.length === 0) return "[ ]";
       const [gap, inner] = isOneLine ? [" ", ""] : ["\n", `${indent ?? ""}\t`];
@@ -81,6 +90,28 @@
 
   extend(RegExp, { escape: (text) => text.replace(/[\s#$()*+,\-.?[\\\]^{|}]/g, "\\$&") });
   extend(RegExp.prototype, { toJSON() { return { $regex: this.source, $options: this.flags }; } });
+  // RegExp.$1 and its kin need every match to be noted, which slows them all. So a script gets them only if it may use them.
+  types.noteMatches = () => {
+    const { exec } = RegExp.prototype;
+    let last = Object.assign([""], { index: 0, input: "" });
+    extend(RegExp.prototype, {
+      exec(text) {
+        const match = exec.call(this, text);
+        last = match ?? last;
+        return match;
+      },
+    });
+    const parts = {
+      input: () => last.input,
+      lastMatch: () => last[0],
+      lastParen: () => last.slice(1).at(-1),
+      leftContext: () => last.input.slice(0, last.index),
+      rightContext: () => last.input.slice(last.index + last[0].length),
+    };
+    for (let group = 1; group <= 9; group++) parts[`$${group}`] = () => last[group];
+    for (const [name, part] of Object.entries(parts)) Object.defineProperty(RegExp, name, { get: () => part() ?? "" });
+  };
+
   extend(String.prototype, {
     ltrim: String.prototype.trimStart,
     rtrim: String.prototype.trimEnd,

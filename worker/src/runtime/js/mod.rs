@@ -23,7 +23,8 @@ pub use shell::{ShellCall, run_as_shell};
 
 use super::{Abilities, Documents, Guess, Pairs, Pulse, Runtime, Terms, ValueStream};
 
-const STACK_BYTES: usize = MIB;
+/// Room for as much recursion as the server allows.
+const STACK_BYTES: usize = 4 * MIB;
 
 type Saved = Persistent<Function<'static>>;
 
@@ -118,6 +119,9 @@ impl JavaScript {
                 let reverse = Persistent::save(&ctx, ctx.eval::<Function, _>("[].reverse")?);
                 ctx.globals().set("emit", emit::function(&ctx, &pairs)?)?;
                 ctx.globals().set("settings", settings.clone())?;
+                if [source, &scope.to_string(), &stored.to_string()].iter().any(|code| code.contains("RegExp.")) {
+                    realm::helper(&ctx, "noteMatches")?.call::<_, ()>(())?;
+                }
                 define_globals(&ctx, scope, |_| true)?;
                 evaluate(&ctx, name, source).map(|()| reverse)
             };

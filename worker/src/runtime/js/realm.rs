@@ -76,6 +76,7 @@ pub fn install<'js>(ctx: &Ctx<'js>, pulse: &Arc<Pulse>) -> Result<()> {
     host.set("sleep", Function::new(ctx.clone(), move |milliseconds: f64| sleep(milliseconds, &sleeper))?)?;
     host.set("md5", Function::new(ctx.clone(), |text: String| Md5::digest(text).to_vec())?)?;
     host.set("size", Function::new(ctx.clone(), size)?)?;
+    host.set("bytes", Function::new(ctx.clone(), |ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value))?)?;
     host.set("compare", Function::new(ctx.clone(), compare)?)?;
     host.set("version", env!("CARGO_PKG_VERSION"))?;
     [include_str!("prelude.js"), include_str!("helpers.js")].into_iter().try_for_each(|source| {

@@ -33,7 +33,7 @@ pub fn run_as_shell(name: &str, source: &str) -> Result<Option<ShellCall>> {
     new_realm(HEAP_BYTES, &pulse)?.with(|ctx| {
         let describe = |error| Failure::settings(exception::describe(&ctx, error, name, source));
         let seen: Object = ctx.eval(include_str!("shell.js")).map_err(Failure::internal)?;
-        let problem = evaluate(&ctx, name, source).err().map(describe);
+        let problem = evaluate(&ctx, name, &without_use(source)).err().map(describe);
         let field = |name| seen.get::<_, Value>(name).ok().filter(|value| !value.is_null());
         if let Some(misuse) = field("misuse") {
             return Err(describe(ctx.throw(misuse)).advise(ADVICE));
@@ -50,6 +50,15 @@ pub fn run_as_shell(name: &str, source: &str) -> Result<Option<ShellCall>> {
         command.extend(seen.get::<_, String>("database").ok().map(|database| ("$db".to_owned(), database.into())));
         Ok(Some(ShellCall { command, printed: pulse.voice.take().unwrap_or_default().lines }))
     })
+}
+
+/// `use NAME` is a command of the shell, and not JavaScript.
+fn without_use(source: &str) -> String {
+    let translate = |line: &str| match line.trim().trim_end_matches(';').split_whitespace().collect::<Vec<_>>()[..] {
+        ["use", name] if line.starts_with("use") => format!("db = db.getSiblingDB({name:?});\n"),
+        _ => line.into(),
+    };
+    source.split_inclusive('\n').map(translate).collect()
 }
 
 fn to_document<'js>(

@@ -17,7 +17,10 @@ fn emitted(source: &str, document: &Document) -> Result<Vec<Bson>> {
 }
 
 fn thrown(body: &str) -> String {
-    let failure = emitted(&format!("function map() {{\n{body}\n}}"), &doc! {"_id": 7}).unwrap_err();
+    let source = format!("function map() {{\n{body}\n}}");
+    let thread =
+        std::thread::Builder::new().stack_size(4 * STACK_BYTES).spawn(move || emitted(&source, &doc! {"_id": 7}));
+    let failure = thread.unwrap().join().unwrap().unwrap_err();
     assert_eq!(failure.kind, FailureKind::JobCode);
     failure.message
 }
