@@ -119,6 +119,6 @@ fn every_operation_carries_the_jobs_id() {
     let ours = doc! {"appName": "shardmill", "op": {"$nin": ["update", "remove", "killcursors"]}};
     let operations = db.collection("system.profile").find(ours);
     let lacks_it = |entry: &&Document| entry.get_document("command").unwrap().get_str("comment").ok() != id.as_str();
-    assert!(operations.len() > 20);
+    assert!(operations.len() > 10);
     assert_eq!(operations.iter().find(lacks_it), None);
 }

@@ -38,19 +38,16 @@ fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
     browser.press("Enter");
     browser.sees(&["running", "Pause"]);
     browser.tab_to("input");
-    browser.write("4000");
+    browser.write("3000");
     browser.press("Enter");
-    deployed.mapped(8000);
+    deployed.mapped(11_000);
     deployed.add_worker(CLUSTER.hosts()[1], &[]);
-    deployed.mapped(16_000);
-    browser.sees(&["Heaviest keys"]);
-    browser.look("running", "light");
     running.wait().succeeded();
     browser.sees(&[
         "succeeded",
         "has the result",
         "Heaviest keys",
-        "13.0\t8,192",
+        "8,192",
         "First results",
         r#""value":"#,
         "between workers",

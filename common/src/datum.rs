@@ -176,6 +176,42 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>>
     })
 }
 
+/// The position and value of a field, found faster than the `bson` crate does by checking no name but its own.
+/// `None` may only mean that the field, or one before it, is of a less common type.
+#[inline]
+pub fn find_simple<'a>(document: &'a RawDocument, name: &[u8]) -> Option<(usize, RawBsonRef<'a>)> {
+    const OBJECT_ID: u8 = ElementType::ObjectId as u8;
+    const DATE: u8 = ElementType::DateTime as u8;
+    const INT64: u8 = ElementType::Int64 as u8;
+    let (mut rest, mut position) = (document.as_bytes().get(size_of::<i32>()..)?, 0);
+    loop {
+        let kind = *rest.split_off_first()?;
+        let own = rest.split_off(..=rest.iter().position(|&byte| byte == 0)?)?;
+        let payload = rest.split_off(
+            ..match kind {
+                INT32 => 4,
+                DOUBLE | DATE | INT64 => 8,
+                OBJECT_ID => 12,
+                STRING => (u32::from_le_bytes(*rest.first_chunk()?) as usize).checked_add(4)?,
+                _ => return None,
+            },
+        )?;
+        if own[..own.len() - 1] == *name {
+            return Some((
+                position,
+                match (kind, payload) {
+                    (INT32, _) => RawBsonRef::Int32(i32::from_le_bytes(*payload.first_chunk()?)),
+                    (DOUBLE, _) => RawBsonRef::Double(f64::from_le_bytes(*payload.first_chunk()?)),
+                    (DATE, _) => bson::DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?)).into(),
+                    (STRING, [_, _, _, _, text @ .., 0]) => std::str::from_utf8(text).ok()?.into(),
+                    _ => return None,
+                },
+            ));
+        }
+        position += 1;
+    }
+}
+
 /// Checks the whole of a document that came from a file or a program. Like the server, it lets bad UTF-8 pass.
 pub fn checked(bytes: &[u8]) -> Result<&RawDocument, String> {
     /// What the server accepts. Code that follows recurses.
@@ -260,6 +296,18 @@ mod tests {
         assert_eq!(add(rawbson!({"a": 1.0, "b": 1.0}), rawbson!({"a": 1.0, "c": 1.0})), None);
         assert_eq!(add(rawbson!({"a": 1.0, "b": 1_i64}), rawbson!({"a": 1.0, "b": 1_i64})), None);
         assert_eq!(add(rawbson!([1.0]), rawbson!([1.0])), None);
+    }
+
+    #[test]
+    fn a_field_that_is_found_quickly_is_the_one_that_the_library_finds() {
+        let document = rawdoc! {
+            "_id": bson::oid::ObjectId::new(), "ab": 1_i64, "a": "né\0", "": 1.5, "b": bson::DateTime::from_millis(-1), "c": 7,
+            "list": [1], "after": 1,
+        };
+        for (name, position) in [("a", 2), ("", 3), ("b", 4), ("c", 5)] {
+            assert_eq!(find_simple(&document, name.as_bytes()), Some((position, document.get(name).unwrap().unwrap())));
+        }
+        assert!(["ab", "after", "absent"].iter().all(|name| find_simple(&document, name.as_bytes()).is_none()));
     }
 
     #[test]

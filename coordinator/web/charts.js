@@ -92,7 +92,7 @@ export function flows({ flows, sources, workers }, targetName) {
   const box = (kind) => ([id, name, detail]) => {
     const [x, y] = [columns[kind].x, yOf({ kind, id })];
     return svg("g", null, svg("title", null, `${name} ${detail}`), svg("rect", { class: "node", x, y: y - 21, width, height: 42, rx: 6 }),
-      svg("text", { x: x + 8, y: y + (detail ? -3 : 4) }, shortened(name, 15)), svg("text", { class: "quiet", x: x + 8, y: y + 13 }, shortened(detail, 15)));
+      svg("text", { x: x + 8, y: y + (detail ? -3 : 4) }, shortened(name, 13)), svg("text", { class: "quiet", x: x + 8, y: y + 13 }, shortened(detail, 15)));
   };
   const sums = [["local", "read on the same host"], ["far", "read from elsewhere"], ["shuffle", "between workers"], ["written", "of results"]]
     .map(([kind, words]) => [kind, `${bytes(flows.filter((flow) => kindOf(flow) === kind).reduce((sum, [, , size]) => sum + size, 0))} ${words}`]);

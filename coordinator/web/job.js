@@ -40,7 +40,7 @@ function stages({ stages, reducer_bytes }) {
   const mean = reducer_bytes.reduce((total, one) => total + one, 0) / reducer_bytes.length;
   return section("Stages",
     table(["Stage", "Tasks done", "#Running", "#Median", "#Longest"], stages.map(row)),
-    reducer_bytes.length > 1 && most > 0 && html("p", { class: most > 3 * mean ? "warning" : "quiet" },
+    reducer_bytes.length > 1 && most > 0 && html("p", { class: most > Math.max(3 * mean, 2 ** 20) ? "warning" : "quiet" },
       `Skew: the busiest reducer took in ${bytes(most)}, ${(most / mean).toFixed(1)} times the mean. The median is ${bytes(median)}.`));
 }
 
@@ -64,7 +64,7 @@ export function jobView({ receipt: job, detail, printed, culprit }) {
     html("dl", { class: "figures", "data-key": "figures" },
       figure("Documents in", count(job.input_documents)), figure("Emitted", count(job.emitted)), figure("Results", count(job.output_documents)),
       figure("Read locally", localShare(job)), figure("Retries", count(job.retries)), figure("Time", duration(job.seconds)),
-      figure("Phase left", timeLeft(job))),
+      !hasEnded(job) && figure("Time left in phase", timeLeft(job))),
     job.error && failure(job, detail, culprit),
     notes.length > 0 && section("Warnings", html("ul", null, notes.slice(0, 50).map((note) => html("li", null, note)))),
     detail?.bars.length > 0 && section("Attempts", timeline(detail, job.seconds)),

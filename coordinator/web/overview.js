@@ -54,7 +54,7 @@ const lonely = ({ shard, hosts }) => html("p", { class: "warning" }, hosts.lengt
 
 export function overview({ jobs, workers, lonely_shards }) {
   document.title = "Shardmill";
-  const titles = ["Job", "State", "Progress", "#Phase left", "#Local", "#In", "#Out", "Input", "Submitted", "#Took"];
+  const titles = ["Job", "State", "Progress", "#Time left in phase", "#Local", "#In", "#Out", "Input", "Submitted", "#Took"];
   const list = (some, none) => (some.length > 0 ? table(titles, some.map(jobRow)) : html("p", { class: "quiet" }, none));
   return [
     section("Jobs", list(jobs.filter((job) => !hasEnded(job)), "Nothing is running.")),

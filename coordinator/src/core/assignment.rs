@@ -18,6 +18,8 @@ use super::{
 /// After this many failures, a task stops relying on one particular server and uses the job's URI.
 const FAILURES_BEFORE_REROUTING: u64 = 2;
 const BATCHES_A_SECOND: u64 = 20;
+/// A task keeps its batch size, and must still get on if its rate is lifted.
+const LEAST_BATCH: u64 = 100;
 
 impl Run {
     /// Has a worker start a new attempt at a task. The caller records it.
@@ -37,7 +39,8 @@ impl Run {
                 let mut source = plan.sources[input].clone();
                 if let (Source::Mongo(source), rate @ 1..) = (&mut source, self.brakes.rates.input) {
                     // A reader is a few batches ahead of the rate, so they must be small beside it.
-                    source.batch_documents = source.batch_documents.min(rate.div_ceil(BATCHES_A_SECOND) as u32);
+                    source.batch_documents =
+                        source.batch_documents.min((rate / BATCHES_A_SECOND).max(LEAST_BATCH) as u32);
                 }
                 (Work::Map { input, source, splits, terms }, route, locality)
             }

@@ -12,9 +12,12 @@ use crate::mongo::{
     connection::{Deployment, number},
 };
 
-/// Given how many documents are waiting, it says how many may go, and after what wait. The default lets all go at once.
+/// Given how many documents are waiting, it says how many may go, and after what wait.
+type Admit = dyn Fn(u64) -> (u64, Duration) + Send + Sync;
+
+/// The default lets all go at once.
 #[derive(Clone, Default)]
-pub struct Brake(pub Option<Arc<dyn Fn(u64) -> (u64, Duration) + Send + Sync>>);
+pub struct Brake(pub Option<Arc<Admit>>);
 
 impl Brake {
     /// Waits until some of `wanted` may be written, and returns how many.

@@ -27,6 +27,8 @@ const LEAST_SHARE: f64 = 0.8;
 /// Each run of neighbouring chunks is one more clause to test on every document.
 const MAX_RUNS: usize = 16;
 const MAX_CHUNKS: usize = 256;
+/// Following a hashed index costs about five scans.
+const MAX_SHARDS_SCANNING_FOR_EACH: usize = 3;
 
 pub async fn is_allowed(subject: &Subject<'_>, scanned_bytes: u64) -> bool {
     let Subject { input, reader, collection, shares, .. } = subject;
@@ -101,8 +103,9 @@ impl Sweeper<'_> {
             let hash = doc! {"$toHashedIndexKey": {"$ifNull": [format!("${field}"), null]}};
             let is_within = doc! {"$and": [{"$gte": ["$$hash", low]}, {"$lt": ["$$hash", high]}]};
             let clause = doc! {"$expr": {"$let": {"vars": {"hash": hash}, "in": is_within}}};
-            // A mongos cannot route by a hash, so it would have every shard scan for each sweep.
-            return (self.subject.input.direct && low < high).then(|| (low.into(), high.into(), clause));
+            // A mongos cannot route by a hash, so it has every shard scan for each sweep.
+            let pays = self.subject.input.direct || self.subject.shares.len() <= MAX_SHARDS_SCANNING_FOR_EACH;
+            return (pays && low < high).then(|| (low.into(), high.into(), clause));
         }
         let sampled = ranges::within(self.index, self.points, run).iter().map(|point| &point.key);
         let keys = [&run.min].into_iter().chain(sampled).chain([&run.max]);

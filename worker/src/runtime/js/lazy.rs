@@ -10,6 +10,8 @@ use std::{cell::RefCell, collections::HashSet, ffi::c_int, ptr::NonNull, rc::Rc}
 use bson::{RawDocument, raw::RawElement, spec::ElementType};
 use rquickjs::{Ctx, Error, Exception, Object, Result, Value, qjs};
 
+use shardmill_common::datum;
+
 use super::{decode, realm::Realm};
 use crate::runtime::Guess;
 
@@ -181,22 +183,32 @@ impl Document<'_> {
     }
 
     fn get<'js>(&self, ctx: &Ctx<'js>, name: &[u8]) -> Result<Option<Value<'js>>> {
+        if let Some((position, value)) = datum::find_simple(self.bson, name) {
+            self.state.borrow_mut().scanned_fields += position + 1;
+            return self.once(ctx, position, || decode::value(ctx, value)).map(Some);
+        }
         let mut scanned = 0;
         let is_it =
             |field: &Result<RawElement>| field.as_ref().map_or(true, |field| field.key().as_str().as_bytes() == name);
         let found = self.fields(ctx).inspect(|_| scanned += 1).find(is_it).transpose()?;
         self.state.borrow_mut().scanned_fields += scanned;
-        found.map(|field| self.decode(ctx, scanned - 1, &field)).transpose()
+        found.map(|field| self.once(ctx, scanned - 1, || decode::element(ctx, &field))).transpose()
     }
 
-    fn decode<'js>(&self, ctx: &Ctx<'js>, position: usize, field: &RawElement) -> Result<Value<'js>> {
+    /// The value that was handed out for a field, or else a new one.
+    fn once<'js>(
+        &self,
+        ctx: &Ctx<'js>,
+        position: usize,
+        make: impl FnOnce() -> Result<Value<'js>>,
+    ) -> Result<Value<'js>> {
         let earlier = self.state.borrow().decoded.iter().find(|(at, _)| *at == position).map(|&(_, value)| value);
         if let Some(earlier) = earlier {
             // SAFETY: the cache holds a reference, and this takes another.
             return unsafe { decode::owned(ctx, qjs::JS_DupValue(ctx.as_raw().as_ptr(), earlier)) };
         }
         // Decoding may collect garbage, which marks through the state, so that is not borrowed meanwhile.
-        let value = decode::element(ctx, field)?;
+        let value = make()?;
         let mut state = self.state.borrow_mut();
         if (value.is_object() || value.is_string()) && state.plain.is_none() {
             state.decoded.push((position, into_raw(&value)));
@@ -214,7 +226,7 @@ impl Document<'_> {
         for (position, field) in self.fields(ctx).enumerate() {
             let field = field?;
             if !plain.contains_key(field.key().as_str())? {
-                plain.set(field.key().as_str(), self.decode(ctx, position, &field)?)?;
+                plain.set(field.key().as_str(), self.once(ctx, position, || decode::element(ctx, &field))?)?;
             }
         }
         Ok(plain.as_raw())

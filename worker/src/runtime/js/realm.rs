@@ -27,6 +27,7 @@ use crate::runtime::Pulse;
 /// What Rust needs to make values of one context.
 pub struct Realm<'js> {
     pub document_class: qjs::JSClassID,
+    scalar_class: qjs::JSClassID,
     /// What `prelude.js` returned: prototypes by BSON type number, and helpers by name.
     types: Object<'js>,
 }
@@ -58,7 +59,8 @@ impl<'js> JsClass<'js> for Scalar {
 
 pub fn install<'js>(ctx: &Ctx<'js>, pulse: &Arc<Pulse>) -> Result<()> {
     let types = Object::new_proto(ctx.clone(), None)?;
-    let realm = Realm { document_class: lazy::register(ctx)?, types: types.clone() };
+    let scalar_class = class_of(Class::instance(ctx.clone(), Scalar(RawBson::Null))?.as_inner());
+    let realm = Realm { document_class: lazy::register(ctx)?, scalar_class, types: types.clone() };
     ctx.store_userdata(realm).map_err(|_| rquickjs::Error::Unknown)?;
 
     let host = Object::new(ctx.clone())?;
@@ -144,7 +146,13 @@ pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
 }
 
 pub fn unwrap<'a, 'js>(object: &'a Object<'js>) -> Option<&'a Class<'js, Scalar>> {
-    object.as_class()
+    // Asking an object of another class would throw, and an exception costs more than the rest of an `emit`.
+    (class_of(object) == object.ctx().userdata::<Realm>()?.scalar_class).then(|| object.as_class())?
+}
+
+fn class_of(object: &Object) -> qjs::JSClassID {
+    // SAFETY: this only looks at a live value.
+    unsafe { qjs::JS_GetClassID(object.as_raw()) }
 }
 
 pub fn to_bson_regex<'js>(ctx: &Ctx<'js>, regex: &Object<'js>) -> Result<RawBson> {
