@@ -26,9 +26,9 @@ fn a_rate_can_be_lifted_while_reading_and_while_publishing() {
     let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
     let (source, target) = (db.collection("in").in_halves(5000), db.collection("out").zeros(5000));
     let job = by_number().from(&source).to(&target, "merge").on(&deployed).flag("--id", "slow");
-    let running = job.set("mongo.input.rate=10").set("mongo.output.rate=2500").set("mapreduce.task.timeout=5s").start();
+    let running = job.set("mongo.input.rate=10").set("mongo.output.rate=800").set("mapreduce.task.timeout=5s").start();
     assert!(deployed.mapped(20)["input_documents"].as_u64() < Some(2500));
-    assert_eq!(deployed.ask(&["rate", "slow", "--read", "0"])["output_rate"], 2500);
+    assert_eq!(deployed.ask(&["rate", "slow", "--read", "0"])["output_rate"], 800);
     target.await_publishing();
     deployed.ask(&["rate", "slow", "--write", "1"]);
     shardmill(&["pause", "slow", "--coordinator", &deployed.mill.url]).failed(1, &["is publishing"]);
@@ -112,8 +112,14 @@ fn every_operation_carries_the_jobs_id() {
     let db = Db::replica_set();
     let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(10));
     db.run(doc! {"profile": 2});
-    let id =
-        by_number().query(&doc! {"n": {"$gt": 1}}).from(&source).to(&target, "reduce").run().json()["job_id"].clone();
+    let id = summing("emit(this.n % 5, 1);")
+        .set(SMALL_SPLITS)
+        .query(&doc! {"n": {"$gt": 1}})
+        .from(&source)
+        .to(&target, "reduce")
+        .run()
+        .json()["job_id"]
+        .clone();
     db.run(doc! {"profile": 0});
     // The profiler shows a statement of an update or delete without its command.
     let ours = doc! {"appName": "shardmill", "op": {"$nin": ["update", "remove", "killcursors"]}};

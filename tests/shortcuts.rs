@@ -136,8 +136,7 @@ fn a_sweep_reads_keys_of_every_type_and_no_orphans() {
             let some = stray(from).collection::<Document>(name).find(doc! {"n": {"$mod": [100, from as i32]}}).run();
             stray(to).collection::<Document>(name).insert_many(some.unwrap().map(Result::unwrap)).run().unwrap();
         }
-        assert!(swept(&source, &deployed, DIRECT));
-        assert_eq!(swept(&source, &deployed, ROUTES[0]), name == "ranged");
+        assert!(ROUTES.iter().all(|route| swept(&source, &deployed, route)));
         assert_mentions(&summing("").from(&source).explain(), &["suggestion: mongo.input.split.read_from_shards"]);
     }
 }

@@ -133,6 +133,6 @@ fn a_path_cannot_leave_the_file_root() {
     let copy = |name: &str| Job::copy().flag("--input", root.join(name).to_str().unwrap()).on(&deployed);
     assert_eq!(copy("inside.json").run().rows(), [doc! {"x": 1}]);
     for name in ["link.json", "../outside.json", "../absent.json"] {
-        copy(name).fails(2, &["not a file under --file-root"]);
+        copy(name).fails(2, &["not a file or folder under --file-root"]);
     }
 }

@@ -38,7 +38,7 @@ fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
     browser.press("Enter");
     browser.sees(&["running", "Pause"]);
     browser.tab_to("input");
-    browser.write("3000");
+    browser.write("1500");
     browser.press("Enter");
     deployed.mapped(11_000);
     deployed.add_worker(CLUSTER.hosts()[1], &[]);
@@ -63,8 +63,9 @@ fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
     assert_ne!(backgrounds[0], backgrounds[1]);
 
     let running = job.set("mongo.input.rate=20").flag("--id", "a/b #1").start();
+    deployed.mapped(1);
     browser.evaluate("window.confirm = () => true; location.hash = '#/'");
-    browser.sees(&["History", "running"]);
+    browser.sees(&["History", "map "]);
     browser.tab_to("Orders by size");
     browser.press("Enter");
     browser.sees(&["a/b #1"]);

@@ -64,9 +64,8 @@ fn a_store_of_version_1_opens_whole() {
     let mut layout = fixture.remove("layout").unwrap().as_document().unwrap().clone();
     let uuid =
         state.handle.list_collections().filter(doc! {"name": "in"}).run().unwrap().next().unwrap().unwrap().info.uuid;
-    let source =
-        ["plan", "source", "Mongo"].iter().fold(&mut layout, |outer, name| outer.get_document_mut(name).unwrap());
-    source.insert("uuid", uuid);
+    let source = &mut layout.get_document_mut("plan").unwrap().get_array_mut("sources").unwrap()[0];
+    source.as_document_mut().unwrap().get_document_mut("Mongo").unwrap().insert("uuid", uuid);
     let bytes = bson::Binary { subtype: bson::spec::BinarySubtype::Generic, bytes: layout.to_vec().unwrap() };
     state
         .collection("shardmill.plans")

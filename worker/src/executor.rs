@@ -15,7 +15,7 @@ use shardmill_common::{
 use shardmill_proto::workers_client::WorkersClient;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, info_span, warn};
+use tracing::{Instrument, debug, info, info_span, warn};
 
 use crate::task::{Progress, Task, Workshop};
 
@@ -151,6 +151,7 @@ async fn passing_on_remarks<T>(task: &Task, outbox: &mpsc::Sender<ToCoordinator>
         while goes_on {
             goes_on = has_ended.run_until_cancelled(tokio::time::sleep(REMARKS_EVERY)).await.is_some();
             if let Some(remarks) = task.progress.pulse.voice.take() {
+                remarks.lines.iter().for_each(|text| info!(target: "print", text));
                 let sending = outbox.send(ToCoordinator::Said(task.attempt.job, remarks));
                 task.progress.stop.run_until_cancelled(sending).await;
             }

@@ -46,7 +46,7 @@ impl FileAccess {
             // One message for both cases, so that it does not reveal what exists outside the root.
             Self::Under(root) => {
                 root.join(path).canonicalize().ok().filter(|real| real.starts_with(root)).ok_or_else(|| {
-                    Failure::settings(format!("{shown} is missing, or leads outside --file-root {}", root.display()))
+                    Failure::settings(format!("{shown} is not a file or folder under --file-root {}", root.display()))
                 })
             }
         }

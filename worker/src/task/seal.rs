@@ -50,7 +50,7 @@ impl<'a> Sealer<'a> {
                 self.add_update(Update::parse(update.get("query")?.unwrap_or((&*by_id).into()), update)?)
             }
             (Some(mode @ (Mode::Set | Mode::Update)), _, other) if other.as_document().is_none() => Err(Failure::data(
-                format!("mode {} needs a document, but the key {key} has the value {value}", mode.word()),
+                format!("mode {} needs a document of fields, but the key {key} has the value {value}", mode.word()),
             )),
             (mode, Shape::Fields, RawBsonRef::Document(fields)) if mode != Some(Mode::Set) => {
                 self.add_fields(key.value()?, fields)

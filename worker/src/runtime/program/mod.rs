@@ -20,6 +20,7 @@ pub use pipes::{Feed, misbehaved};
 use shardmill_common::{
     Failure, FailureKind, Result,
     job::{Program, Programs},
+    text::without_secrets,
 };
 use stderr::Listener;
 use tempfile::TempDir;
@@ -78,7 +79,9 @@ impl<'a> Runner<'a> {
             ran
         });
         ran.map_err(|failure| match failure.kind {
-            FailureKind::Program => misbehaved(format!("the {} `{}` {failure}", program.role, program.words.join(" "))),
+            FailureKind::Program => {
+                misbehaved(format!("the {} `{}` {failure}", program.role, without_secrets(&program.words.join(" "))))
+            }
             _ => failure,
         })
     }
