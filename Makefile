@@ -1,8 +1,9 @@
 RELEASE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
 # Runs the rest of a recipe's line with mongod and mongos on PATH.
 WITH_MONGODB = mongodb=$$(deploy/mongodb.sh) && PATH="$(RELEASE):$$mongodb:$$PATH"
+VENV := $(abspath .tools/venv)
 
-.PHONY: build demo sandbox test chaos lint bench cluster cluster-down test-cluster dist
+.PHONY: build demo sandbox test test-rust test-python venv wheel chaos lint bench cluster cluster-down test-cluster dist
 
 build:
 	cargo build --release --locked --package shardmill
@@ -14,27 +15,41 @@ demo: build
 sandbox: build
 	@$(WITH_MONGODB) shardmill sandbox -- "$${SHELL:-sh}"
 
+test: test-rust test-python
+
 # The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
-test:
+test-rust:
 	cargo build --workspace --all-targets --locked
 	$(WITH_MONGODB) cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+
+test-python: venv
+	$(WITH_MONGODB) "$(VENV)/bin/pytest" -k '$(TESTS)'
+
+# The package, installed as a user's would be but with a debug build, and the tools that check it.
+venv:
+	test -e "$(VENV)" || python3 -m venv "$(VENV)"
+	MATURIN_PEP517_ARGS='--profile dev' "$(VENV)/bin/pip" install --quiet --disable-pip-version-check '.[dev]'
+
+wheel:
+	python3 -m pip wheel --no-deps --wheel-dir target/dist .
 
 chaos:
 	$(WITH_MONGODB) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
 		cargo test --workspace --locked --test cluster -- faults::chaos --nocapture
 
-lint:
+lint: venv
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files '*.sh' .ci/run | xargs shellcheck
-	ruff check --no-cache --line-length 120 bench examples
-	mypy --strict --ignore-missing-imports --cache-dir /dev/null bench/spark.py examples/enron
+	"$(VENV)/bin/ruff" check
+	"$(VENV)/bin/ruff" format --check
+	"$(VENV)/bin/mypy" python/shardmill worker/src/runtime/python bench examples
 	deploy/validate.sh
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.
-bench:
+bench: venv
 	cargo build --release --locked --package shardmill --package shardmill-bench
-	$(WITH_MONGODB) shardmill-bench $(BENCH)
+	mongodb=$$(deploy/mongodb.sh) && PATH="$(VENV)/bin:$$mongodb:$$PATH" "$(RELEASE)/shardmill-bench" $(BENCH)
 
 cluster:
 	deploy/compose/cluster.sh up

@@ -17,13 +17,14 @@ pub const OUTPUT: &str = "out";
 pub enum Contender {
     MapReduce,
     Aggregate,
-    /// Needs Java, and a python3 that has pyspark and pymongo
+    /// Needs Java
     Spark,
     /// Only drains the needed fields through mongos, and inserts a ready result
     Floor,
     FloorDirect,
     Js,
     JsDirect,
+    Python,
     Native,
     NativeDirect,
 }
@@ -38,13 +39,14 @@ impl Contender {
             Self::FloorDirect => "floor, direct",
             Self::Js => "JavaScript, mongos",
             Self::JsDirect => "JavaScript, direct",
+            Self::Python => "Python, mongos",
             Self::Native => "native, mongos",
             Self::NativeDirect => "native, direct",
         }
     }
 
     pub fn is_shardmill(self) -> bool {
-        matches!(self, Self::Js | Self::JsDirect | Self::Native | Self::NativeDirect)
+        matches!(self, Self::Js | Self::JsDirect | Self::Python | Self::Native | Self::NativeDirect)
     }
 }
 
@@ -74,6 +76,11 @@ pub async fn output_of(command: &mut Command) -> Result<String> {
     }
 }
 
+async fn timed_by_itself(script: &str, workload: &Workload, arguments: &[String]) -> Result<f64> {
+    let printed = output_of(Command::new("python3").args(["-c", script, workload.name]).args(arguments)).await?;
+    printed.trim().parse().map_err(Failure::internal)
+}
+
 impl Arena {
     /// Returns the seconds taken. `answer` is what the floor inserts.
     pub async fn run(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<f64> {
@@ -95,7 +102,15 @@ impl Arena {
                 let pipeline = [workload.pipeline.clone(), vec![doc! {"$out": OUTPUT}]].concat();
                 self.command(doc! {"aggregate": collection, "pipeline": pipeline, "cursor": {}}).await
             }
-            Contender::Spark => return self.spark(workload).await,
+            Contender::Spark => {
+                let input = [collection.into(), workload.dataset.documents(self.scale).to_string()];
+                let arguments = [&input[..], &self.cluster.routers].concat();
+                return timed_by_itself(include_str!("../spark.py"), workload, &arguments).await;
+            }
+            Contender::Python => {
+                let arguments = [self.coordinator.clone(), self.uri(collection), self.uri(OUTPUT)];
+                return timed_by_itself(include_str!("../python.py"), workload, &arguments).await;
+            }
             Contender::Floor => self.floor(workload, answer, false).await,
             Contender::FloorDirect => self.floor(workload, answer, true).await,
             Contender::Js => self.shardmill(collection, script(), false).await,
@@ -106,11 +121,8 @@ impl Arena {
         Ok(started.elapsed().as_secs_f64())
     }
 
-    async fn spark(&self, Workload { name, dataset, .. }: &Workload) -> Result<f64> {
-        let mut python = Command::new("python3");
-        python.args(["-c", include_str!("../spark.py"), name, dataset.name()]);
-        python.arg(dataset.documents(self.scale).to_string()).args(&self.cluster.routers);
-        output_of(&mut python).await?.trim().parse().map_err(Failure::internal)
+    fn uri(&self, collection: &str) -> String {
+        format!("mongodb://{}/{DATABASE}.{collection}", self.cluster.routers[0])
     }
 
     async fn command(&self, command: Document) -> Result<()> {
@@ -118,7 +130,6 @@ impl Arena {
     }
 
     async fn shardmill(&self, collection: &str, mut settings: Vec<String>, direct: bool) -> Result<()> {
-        let uri = |collection| format!("mongodb://{}/{DATABASE}.{collection}", self.cluster.routers[0]);
         settings.push(format!("mongo.input.split.read_from_shards={direct}"));
         let mut command = Command::new(&self.binary);
         command.args([
@@ -126,9 +137,9 @@ impl Arena {
             "--coordinator",
             &self.coordinator,
             "--input",
-            &uri(collection),
+            &self.uri(collection),
             "--output",
-            &uri(OUTPUT),
+            &self.uri(OUTPUT),
         ]);
         output_of(command.args(settings.iter().flat_map(|setting| ["-D", setting]))).await.map(drop)
     }

@@ -121,7 +121,7 @@ impl Bench {
         // The hosts share this machine's cores.
         let slots = std::thread::available_parallelism()?.get().div_ceil(cluster.routers.len()).to_string();
         for host in cluster.hosts() {
-            mill.add_own_worker(launcher, &own, host, &["--slots", &slots]).await?;
+            mill.add_own_worker(launcher, &own, host, &["--slots", &slots, "--allow-exec"]).await?;
         }
         let database = contenders::connect(&cluster.routers[0]).await?;
         let workers = mill.workers.iter().map(|worker| worker.id).collect();

@@ -47,6 +47,7 @@ pub fn tables(rows: &[Row]) -> String {
     for (slower, faster, jobs) in [
         (Contender::MapReduce, Contender::Js, &ranged[..]),
         (Contender::MapReduce, Contender::JsDirect, &all),
+        (Contender::Spark, Contender::Python, &["words"]),
         (Contender::Native, Contender::Floor, &ranged),
         (Contender::Native, Contender::Floor, &all),
     ] {

@@ -117,5 +117,7 @@ fn registration(number: usize) -> Registration {
         reducers: vec!["reduce".into()],
         reaches_files: false,
         runs_programs: false,
+        python: None,
+        labels: Vec::new(),
     }
 }

@@ -83,6 +83,20 @@ pub enum Command {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// For the Python package: a coordinator and a worker that last as long as standard input
+    #[command(hide = true)]
+    Local {
+        #[arg(long)]
+        python: PathBuf,
+        #[command(flatten)]
+        resources: Resources,
+    },
+    /// For the Python package: print the compiled .proto files
+    #[command(hide = true)]
+    Descriptors,
+    /// For the Spark data source: answer the request on standard input
+    #[command(hide = true)]
+    Spark,
 }
 
 #[derive(Args)]

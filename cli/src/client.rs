@@ -2,6 +2,7 @@
 
 use std::{
     net::Ipv4Addr,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -93,7 +94,7 @@ impl Client {
     }
 
     /// Starts a coordinator and one worker, which talk over loopback like any others.
-    pub async fn embedded(resources: Resources, job: &Job) -> Result<Self> {
+    pub async fn embedded(resources: Resources, python: Option<PathBuf>, job: Option<&Job>) -> Result<Self> {
         let (trust, listen) = (Trust::by_token(Token::random()?), (Ipv4Addr::LOCALHOST, 0).into());
         let config = shardmill_coordinator::Config {
             listen,
@@ -113,12 +114,14 @@ impl Client {
             host: None,
             resources,
             allow_exec: true,
+            python,
+            labels: Vec::new(),
             files: FileAccess::Any,
             trust: trust.clone(),
             functions: Functions::builtin(),
         })
         .await?;
-        if let Some(lacking) = worker.registration.lacks(job) {
+        if let Some(lacking) = job.and_then(|job| worker.registration.lacks(job)) {
             let advice = "check the name, or submit to a --coordinator whose workers have it";
             return Err(Failure::settings(format!("this binary lacks {lacking}")).advise(advice));
         }
@@ -141,6 +144,11 @@ impl Client {
             trust,
             embedded: Some(Embedded { _coordinator: coordinator, worker, stop_worker }),
         })
+    }
+
+    /// What another program needs to reach an embedded coordinator.
+    pub fn credentials(&self) -> String {
+        format!("http://{} {}", self.urls.concat(), self.trust.token.secret().unwrap_or_default())
     }
 
     pub fn is_embedded(&self) -> bool {

@@ -4,13 +4,14 @@ mod args;
 mod client;
 mod follow;
 mod job_file;
+mod local;
 mod progress;
 mod report;
 mod run;
 mod sandbox;
 mod verify;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use args::{Command, CoordinatorArgs, Query};
 use clap::CommandFactory;
@@ -42,6 +43,9 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Verify(args) => return verify::run(args).await,
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
         Command::Sandbox { command } => return sandbox::run(&command).await,
+        Command::Local { python, resources } => local::serve(resources, python).await?,
+        Command::Descriptors => std::io::stdout().write_all(shardmill_proto::DESCRIPTORS)?,
+        Command::Spark => shardmill_spark::serve().await?,
         Command::Explain(args) => run::explain(args).await?,
         Command::Coordinator(args) => coordinate(args).await?,
         Command::Health { address, tls } => client::check_health(&address, &tls.trust()?).await?,

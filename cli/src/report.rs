@@ -121,9 +121,21 @@ pub fn workers(workers: &[WorkerStatus]) -> String {
         let draining = if worker.draining { ", draining" } else { "" };
         let (busy, memory) =
             (format!("{} of {}{draining}", worker.busy_slots, worker.slots), ByteSize(worker.memory_bytes).to_string());
-        vec![worker.worker_id.to_string(), worker.host.clone(), worker.address.clone(), busy, memory]
+        let python = worker.python.clone().unwrap_or_default();
+        vec![
+            worker.worker_id.to_string(),
+            worker.host.clone(),
+            worker.address.clone(),
+            busy,
+            memory,
+            python,
+            worker.labels.join(","),
+        ]
     };
-    table([header("WORKER HOST ADDRESS BUSY MEMORY")].into_iter().chain(workers.iter().map(row)).collect()).join("\n")
+    table(
+        [header("WORKER HOST ADDRESS BUSY MEMORY PYTHON LABELS")].into_iter().chain(workers.iter().map(row)).collect(),
+    )
+    .join("\n")
 }
 
 fn header(titles: &str) -> Vec<String> {

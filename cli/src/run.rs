@@ -28,7 +28,7 @@ pub async fn prepare(args: &JobArgs) -> Result<(Client, Settings, Job)> {
     }
     let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
     let client = if args.coordinator.iter().all(String::is_empty) {
-        Client::embedded(args.resources.clone(), &job).await?
+        Client::embedded(args.resources.clone(), None, Some(&job)).await?
     } else if args.resources == from_variables {
         Client::remote(&args.coordinator, &args.tls.trust()?).await?
     } else {

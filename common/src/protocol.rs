@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Raise this whenever a message here, or the format of shuffle files, changes.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
@@ -76,6 +76,9 @@ pub struct Registration {
     pub reducers: Vec<String>,
     pub reaches_files: bool,
     pub runs_programs: bool,
+    /// The version of its interpreter, if it has one and may use it.
+    pub python: Option<String>,
+    pub labels: Vec<String>,
 }
 
 impl Registration {
@@ -85,6 +88,9 @@ impl Registration {
 
     /// What this worker lacks to run `job`, if anything.
     pub fn lacks(&self, job: &Job) -> Option<String> {
+        if !self.is_meant_for(job) {
+            return job.worker_label.as_ref().map(|label| format!("--label {label}"));
+        }
         if let Code::Native { mapper, reducer } = &job.code {
             let missing = |role, name, known: &[String]| {
                 (!known.contains(name)).then(|| format!("the native {role} {name:?} (known: {})", known.join(", ")))
@@ -95,10 +101,24 @@ impl Registration {
                 return lacking;
             }
         }
-        if job.code.programs().is_some() && !self.runs_programs {
-            return Some("--allow-exec".into());
+        self.lacks_to_execute(&job.code)
+            .or_else(|| (job.uses_files() && !self.reaches_files).then(|| "a --file-root".into()))
+    }
+
+    pub fn is_meant_for(&self, job: &Job) -> bool {
+        job.worker_label.as_ref().is_none_or(|label| self.labels.contains(label))
+    }
+
+    /// What it lacks to run `code` outside its own process.
+    pub fn lacks_to_execute(&self, code: &Code) -> Option<String> {
+        match code {
+            _ if code.executes() && !self.runs_programs => Some("--allow-exec".into()),
+            Code::Python(python) if self.python.as_ref() != Some(&python.version) => {
+                let own = self.python.as_ref().map_or("no Python".into(), |own| format!("Python {own}"));
+                Some(format!("Python {} as its --python ({} has {own})", python.version, self.host.name))
+            }
+            _ => None,
         }
-        (job.uses_files() && !self.reaches_files).then(|| "a --file-root".into())
     }
 }
 

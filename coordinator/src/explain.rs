@@ -106,7 +106,7 @@ fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
     let is_sum = match &job.code {
         Code::JavaScript { source, .. } => script::has_sum(source),
         Code::Native { reducer, .. } => reducer.as_deref() == Some("sum"),
-        Code::Copy | Code::Programs(_) => false,
+        Code::Copy | Code::Programs(_) | Code::Python(_) => false,
     };
     let adds = is_sum && job.shortcuts && job.combine != Combine::Never && job.reducers != Some(0);
     let sum = adds.then(|| "adds numbers as they are emitted, since reduce is a sum".into());

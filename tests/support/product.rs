@@ -281,6 +281,8 @@ impl Deployed {
             host: Some(host.into()),
             resources: Resources { dir: Some(self.launcher.folder().join("native")), slots: Some(1), memory: None },
             allow_exec: false,
+            python: None,
+            labels: Vec::new(),
             files: Default::default(),
             trust: Default::default(),
             functions,

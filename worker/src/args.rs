@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use shardmill_common::{Result, process::LogFormat, rpc::ServerArgs};
 use shardmill_connectors::FileAccess;
 
-use crate::{Config, Functions};
+use crate::{Config, Functions, session::USUAL_PYTHON};
 
 /// Runs tasks for a coordinator. Start one on each host that has a shard and a mongos.
 #[derive(clap::Parser)]
@@ -25,9 +25,15 @@ pub struct Args {
     host: Option<String>,
     #[command(flatten)]
     resources: Resources,
-    /// Run the programs that streaming jobs name, with this process's rights
+    /// Run Python functions, and the programs that streaming jobs name, with this process's rights
     #[arg(long)]
     allow_exec: bool,
+    /// The interpreter for Python jobs. It needs pymongo and cloudpickle [default: python3, if there is one]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// A name by which jobs can choose this worker, in shardmill.worker.label. It may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    label: Vec<String>,
     /// The folder under which jobs may read and write files
     #[arg(long, value_name = "DIR")]
     file_root: Option<PathBuf>,
@@ -58,7 +64,20 @@ pub struct Resources {
 
 impl Args {
     pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
-        let Self { coordinator, listen, http, advertise, host, resources, allow_exec, file_root, security, .. } = self;
+        let Self {
+            coordinator,
+            listen,
+            http,
+            advertise,
+            host,
+            resources,
+            allow_exec,
+            python,
+            label,
+            file_root,
+            security,
+            ..
+        } = self;
         let (files, trust) = (FileAccess::from_root(file_root.as_deref())?, security.trust()?);
         Ok(Config {
             coordinators: coordinator,
@@ -68,6 +87,8 @@ impl Args {
             host,
             resources,
             allow_exec,
+            python: Some(python.unwrap_or(USUAL_PYTHON.into())),
+            labels: label,
             files,
             trust,
             functions,

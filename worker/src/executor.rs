@@ -17,7 +17,10 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info, info_span, warn};
 
-use crate::task::{Progress, Task, Workshop};
+use crate::{
+    runtime::python::Pool,
+    task::{Progress, Task, Workshop},
+};
 
 /// Native code cannot be interrupted within a document, so stopping does not wait on it for ever.
 const STOP_WAIT: Duration = Duration::from_secs(2);
@@ -79,9 +82,10 @@ impl Executor {
             }
             ToWorker::Release(job) => {
                 let of_job = self.attempts.extract_if(|attempt, _| attempt.job == job).map(|(_, held)| held).collect();
-                let outbox = self.outbox.clone();
+                let (outbox, workshop) = (self.outbox.clone(), self.workshop.clone());
                 tokio::spawn(async move {
                     stop(of_job).await;
+                    workshop.python.iter().for_each(|pool| pool.release(job));
                     outbox.send(ToCoordinator::Released(job)).await.ok();
                 });
             }
@@ -89,6 +93,7 @@ impl Executor {
     }
 
     pub fn heartbeat(&mut self) -> ToCoordinator {
+        self.workshop.python.iter().for_each(Pool::expire);
         self.attempts.retain(|_, held| !held.life.is_finished());
         let running = self.attempts.iter().filter(|(_, held)| held.progress.outcome.get().is_none());
         ToCoordinator::Heartbeat(running.map(|(attempt, held)| (*attempt, held.progress.pace())).collect())

@@ -26,13 +26,15 @@ pub struct Tally {
 
 pub async fn usage(workshop: &Workshop) -> Usage {
     let scratch = workshop.scratch.clone();
-    let measure = move || Usage { resident_bytes: resident_bytes().unwrap_or(0), disk_bytes: scratch.bytes() };
+    let measure =
+        move || Usage { resident_bytes: memory_bytes("self", "VmRSS").unwrap_or(0), disk_bytes: scratch.bytes() };
     tokio::task::spawn_blocking(measure).await.unwrap_or_default()
 }
 
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(1024 * status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()?)
+/// One of the sizes that Linux gives in a process's status.
+pub fn memory_bytes(process: &str, name: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(1024 * status.split_once(name)?.1.split_whitespace().nth(1)?.parse::<u64>().ok()?)
 }
 
 pub fn routes(workshop: Arc<Workshop>) -> Router {

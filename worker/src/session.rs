@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -28,6 +29,7 @@ use crate::{
     budget::Budget,
     executor::Executor,
     metrics::{self, Tally},
+    runtime::python::Pool,
     scratch::Scratch,
     shuffle::{Peers, ShuffleService},
     task::Workshop,
@@ -42,6 +44,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 const ANSWER_WAIT: Duration = Duration::from_secs(6);
 const OUTBOX_MESSAGES: usize = 256;
+/// A host need not have this one, as it must have any other that is named.
+pub const USUAL_PYTHON: &str = "python3";
 
 pub struct Config {
     pub coordinators: Vec<String>,
@@ -51,6 +55,9 @@ pub struct Config {
     pub host: Option<String>,
     pub resources: Resources,
     pub allow_exec: bool,
+    /// The interpreter, which counts only with `allow_exec`.
+    pub python: Option<PathBuf>,
+    pub labels: Vec<String>,
     pub files: FileAccess,
     pub trust: Trust,
     pub functions: Functions,
@@ -76,10 +83,27 @@ enum Parting {
 impl Worker {
     /// Checks the configuration and starts serving files. It takes no work until it is run.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { coordinators, listen, http, advertise, host, resources, allow_exec, files, trust, functions } =
-            config;
+        let Config {
+            coordinators,
+            listen,
+            http,
+            advertise,
+            host,
+            resources,
+            allow_exec,
+            python,
+            labels,
+            files,
+            trust,
+            functions,
+        } = config;
         coordinators.iter().chain(&advertise).try_for_each(|url| trust.endpoint(url).map(drop))?;
         let (budget, scratch) = (Budget::new(&resources)?, Arc::new(Scratch::create(resources.dir.as_deref())?));
+        let python = match python.filter(|_| allow_exec) {
+            Some(usual) if usual == Path::new(USUAL_PYTHON) => Pool::new(&usual).await.ok(),
+            Some(named) => Some(Pool::new(&named).await?),
+            None => None,
+        };
         let Listener { mut server, incoming, address } = trust.listen(listen)?;
         let registration = Registration {
             host: Host::named(""),
@@ -92,6 +116,8 @@ impl Worker {
             reducers: functions.reducer_names(),
             reaches_files: !matches!(files, FileAccess::None),
             runs_programs: allow_exec,
+            python: python.as_ref().map(|pool| pool.version.clone()),
+            labels,
         };
 
         let (health, health_service) = tonic_health::server::health_reporter();
@@ -107,6 +133,7 @@ impl Worker {
             copies: Semaphore::new(budget.slots as usize),
             tally: Tally::default(),
             allow_exec,
+            python,
             functions,
             scratch,
             budget,

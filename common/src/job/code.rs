@@ -3,7 +3,7 @@
 use bson::{Document, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Programs, hadoop};
+use super::{Programs, Python, hadoop};
 use crate::{
     Failure, Result, json,
     settings::{Settings, keys, values},
@@ -23,10 +23,19 @@ pub enum Code {
         reducer: Option<String>,
     },
     Programs(Box<Programs>),
+    Python(Python),
 }
 
 impl Code {
     pub(super) fn parse(settings: &Settings) -> Result<Self> {
+        match (Python::parse(settings)?, Self::parse_other(settings)?) {
+            (None, code) => Ok(code),
+            (Some(python), Self::Copy) => Ok(Self::Python(python)),
+            (Some(_), _) => Err(Failure::settings("the job has both Python functions and other code; keep one")),
+        }
+    }
+
+    fn parse_other(settings: &Settings) -> Result<Self> {
         let file = settings.optional(&keys::SCRIPT_FILE, values::text)?;
         let native = |key| settings.optional(key, |name| hadoop::function(name, settings));
         let (mapper, reducer, _) = (native(&keys::MAPPER)?, native(&keys::REDUCER)?, native(&keys::COMBINER)?);
@@ -48,6 +57,11 @@ impl Code {
 
     pub fn programs(&self) -> Option<&Programs> {
         if let Self::Programs(programs) = self { Some(programs) } else { None }
+    }
+
+    /// Whether it runs with the worker's own rights, and so needs the worker's consent.
+    pub fn executes(&self) -> bool {
+        matches!(self, Self::Programs(_) | Self::Python(_))
     }
 
     pub fn native_reducer(&self) -> Option<&str> {
@@ -74,6 +88,7 @@ impl Code {
             }
             Self::Native { mapper, reducer } => doc! {"mapper": mapper, "reducer": reducer},
             Self::Programs(programs) => programs.identity(),
+            Self::Python(python) => doc! {"python": &python.functions},
         }
     }
 }

@@ -6,6 +6,7 @@ mod hadoop;
 mod input;
 mod output;
 mod programs;
+mod python;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,6 +16,7 @@ pub use format::Format;
 pub use input::{FileInput, GridFsInput, Input, MongoInput, Records, is_uri, one_path_a_line, places};
 pub use output::{FolderOutput, Mode, MongoOutput, Output, Shape};
 pub use programs::{Framing, Program, Programs};
+pub use python::Python;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -39,6 +41,8 @@ pub struct Job {
     pub code: Code,
     pub combine: Combine,
     pub shortcuts: bool,
+    /// Only workers that have this label run it.
+    pub worker_label: Option<String>,
     pub reducers: Option<u64>,
     pub map_attempts: u64,
     pub reduce_attempts: u64,
@@ -85,6 +89,16 @@ pub enum Combine {
     Never,
 }
 
+impl Combine {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Always => "always",
+            Self::Never => "never",
+        }
+    }
+}
+
 impl Job {
     pub fn parse(settings: &Settings) -> Result<Self> {
         let (mut inputs, code) = (Input::parse_all(settings)?, Code::parse(settings)?);
@@ -92,13 +106,13 @@ impl Job {
         // A program that was written for Hadoop may count on seeing every key.
         let reducers = reducers.or(code.programs().map(|_| 1));
         let output = Output::parse(settings, code.makes_updates(reducers))?;
-        let combine = [("auto", Combine::Auto), ("always", Combine::Always), ("never", Combine::Never)];
+        let combine = [Combine::Auto, Combine::Always, Combine::Never].map(|it| (it.word(), it));
         let attempts = |text: &str| values::count_in(text, 1, 1000);
         let shape = Shape::parse(settings, &code)?;
         let folds = matches!(&output, Some(Output::Collection(target)) if target.mode == Mode::Reduce);
         if folds && (shape == Shape::Fields || code.programs().is_some()) {
             return Err(Failure::settings(
-                "mongo.output.mode=reduce needs results of the form {_id, value}, from JavaScript or Rust; use update",
+                "mongo.output.mode=reduce needs results of the form {_id, value}, from JavaScript, Python or Rust; use update",
             ));
         }
         let sample = settings.optional(&keys::SAMPLE, |text| values::count_in(text, 1, 1_000_000))?;
@@ -117,6 +131,7 @@ impl Job {
             collation: settings.optional(&keys::COLLATION, values::collation)?.flatten(),
             combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &combine))?,
             shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
+            worker_label: settings.optional(&keys::WORKER_LABEL, values::job_name)?,
             reducers,
             map_attempts: settings.get(&keys::MAP_ATTEMPTS, attempts)?,
             reduce_attempts: settings.get(&keys::REDUCE_ATTEMPTS, attempts)?,

@@ -35,6 +35,10 @@ impl Token {
             .map_err(|_| Failure::settings(format!("{TOKEN_VARIABLE} must be printable text")))
     }
 
+    pub fn secret(&self) -> Option<&str> {
+        self.0.as_ref()?.to_str().ok()?.strip_prefix("Bearer ")
+    }
+
     pub fn is_set(&self) -> bool {
         self.0.is_some()
     }

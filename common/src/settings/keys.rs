@@ -125,8 +125,22 @@ keys! {
         "`false` accepts any exit status of a program, though not its death by a signal.";
     REPORTER_PREFIX: "stream.stderr.reporter.prefix", "text", Some("reporter:"),
         "What starts a counter or status line on a program's standard error.";
+    PYTHON: "shardmill.python.functions", "base64", None,
+        "The pickled functions of a [Python](python.md) job. `shardmill.run` sets this and the next three.";
+    PYTHON_VERSION: "shardmill.python.version", "version", None,
+        "The Python that pickled them, such as `3.12`. Only workers that have the same one run the job.";
+    PYTHON_REDUCES: "shardmill.python.reduces", "boolean", Some("false"),
+        "Whether there is a reduce among them.";
+    PYTHON_BATCH: "shardmill.python.batch", "count", None,
+        "Gives map lists of at most this many documents.";
+    SPARK_MAPPING: "mongo.columns.mapping", "JSON", Some("{}"),
+        "For [Spark](spark.md): the path of the field that each column stands for, by the column's name.";
+    SPARK_MISFITS: "shardmill.spark.misfits", "`error` or `null`", Some("error"),
+        "For Spark: what becomes of a value that does not fit its column.";
+    SPARK_SAMPLE: "shardmill.spark.sample", "count", Some("2000"),
+        "For Spark: how many documents of each shard a schema is inferred from.";
     COMBINE: "shardmill.combine", "`auto`, `always` or `never`", Some("auto"),
-        "Whether reduce also runs on the map side. `auto` tests a JavaScript reducer on the job's own values. \
+        "Whether reduce also runs on the map side. `auto` tests a JavaScript or Python reducer on the job's own values. \
          A native reducer combines only if it is registered as able to.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
         "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a result.";
@@ -146,6 +160,8 @@ keys! {
         "The same for a reduce task.";
     LOCALITY_WAIT: "shardmill.locality.wait", "duration", Some("3s"),
         "How long tasks wait for a slot on their own host while another host has one free. It may be `unlimited`.";
+    WORKER_LABEL: "shardmill.worker.label", "name", None,
+        "Runs the job only on workers that were started with this `--label`.";
     OUTPUT: "mongo.output.uri", "URI or path", None,
         "The collection to write, or a [folder](files.md#writing) to create. Without it, results go to the client. \
          `--output` sets it.";

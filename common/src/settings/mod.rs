@@ -78,7 +78,7 @@ impl Settings {
         const SECRET_WORDS: [&str; 6] = ["password", "passwd", "secret", "token", "credential", "key"];
         let show = |(name, value): (&str, &str)| {
             let is_secret = match keys::find(name) {
-                Some(_) => [keys::FILES.name, keys::ENVIRONMENT.name].contains(&name),
+                Some(_) => [keys::FILES.name, keys::ENVIRONMENT.name, keys::PYTHON.name].contains(&name),
                 None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
             };
             let most = if name == keys::SCRIPT.name { 50_000 } else { 1000 };

@@ -93,7 +93,7 @@ impl Worker {
     }
 
     pub fn status(&self, id: WorkerId, now: Duration) -> WorkerStatus {
-        let Registration { host, address, slots, memory_bytes, mappers, reducers, is_draining, .. } =
+        let Registration { host, address, slots, memory_bytes, mappers, reducers, is_draining, python, labels, .. } =
             self.registration.clone();
         WorkerStatus {
             worker_id: id.0,
@@ -109,6 +109,8 @@ impl Worker {
             disk_bytes: self.usage.disk_bytes,
             seconds_since_heartbeat: now.saturating_sub(self.last_heard).as_millis() as f64 / 1000.0,
             shards: Vec::new(),
+            python,
+            labels,
         }
     }
 }

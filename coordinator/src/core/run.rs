@@ -27,7 +27,7 @@ use super::{
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
 /// Workers look for a new leader every second. Tasks wait this long after the first one, for the others' outputs.
 const RETURN_WAIT: Duration = Duration::from_secs(3);
-/// How long a streaming job waits, among workers that refuse programs, for one that does not.
+/// How long a job waits, among workers that cannot run its programs or its Python, for one that can.
 const CONSENT_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Run {
@@ -148,6 +148,7 @@ impl Run {
                 Code::Copy => Some(false),
                 Code::Native { reducer, .. } => Some(reducer.is_some()),
                 Code::Programs(programs) => Some(programs.reducer.is_some()),
+                Code::Python(python) => Some(python.has_reduce),
                 Code::JavaScript { .. } => None,
             },
             combine: job.combine,
@@ -302,10 +303,11 @@ impl Run {
             let failure = Failure::settings("mongo.output.mode=reduce needs a job that reduces; use merge");
             return self.end(Ending::Failed(failure), turn);
         }
-        let consents = || turn.pool.iter().map(|(_, worker)| worker.registration.runs_programs);
-        let is_refused = self.job.code.programs().is_some() && consents().max() == Some(false);
-        if is_refused && turn.now >= self.submitted + CONSENT_WAIT {
-            let failure = Failure::settings("the job runs programs, and no worker was started with --allow-exec");
+        let meant = turn.pool.iter().map(|(_, worker)| &worker.registration).filter(|it| it.is_meant_for(&self.job));
+        // It is the least only if every one of them lacks something.
+        let lacking = || meant.map(|worker| worker.lacks_to_execute(&self.job.code)).min().flatten();
+        if let Some(lacking) = (turn.now >= self.submitted + CONSENT_WAIT).then(lacking).flatten() {
+            let failure = Failure::settings(format!("the job's code needs a worker with {lacking}, and there is none"));
             return self.end(Ending::Failed(failure), turn);
         }
         let workers: Vec<_> = self.capable.keys().copied().collect();

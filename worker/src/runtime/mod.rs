@@ -7,6 +7,7 @@ mod js;
 pub mod native;
 pub mod program;
 mod pulse;
+pub mod python;
 mod voice;
 
 use std::{rc::Rc, sync::Arc};
@@ -86,12 +87,12 @@ pub fn load(
         Code::Native { mapper, reducer } => {
             Ok(Box::new(functions.load(mapper, reducer.as_deref(), &job.parameters)?))
         }
-        Code::Copy | Code::Programs(_) => Ok(Box::new(NoFunctions)),
+        Code::Copy | Code::Programs(_) | Code::Python(_) => Ok(Box::new(NoFunctions)),
     }
 }
 
 /// The runtime of a job whose code, if it has any, is not in this process.
-struct NoFunctions;
+pub struct NoFunctions;
 
 impl Runtime for NoFunctions {
     fn abilities(&self) -> Abilities {

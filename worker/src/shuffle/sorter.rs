@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
-use shardmill_common::{Result, key::Order};
+use shardmill_common::{Result, datum::Datum, key::Order};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     table::{Group, Table},
 };
 use crate::{
-    runtime::{Pairs, Runtime, combiner::Combiner},
+    runtime::{NoFunctions, Pairs, Runtime, combiner::Combiner},
     scratch::Scratch,
 };
 
@@ -71,6 +71,23 @@ impl<'a> Sorter<'a> {
             })?;
             if self.table.size() > self.memory_bytes {
                 self.spill(runtime)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds values that job code has grouped, and perhaps combined, by itself.
+    pub fn add_group(&mut self, key: Datum, is_combined: bool, values: &[u8]) -> Result<()> {
+        let encoded = self.order.encoded(key.value()?)?;
+        let hash = xxh3_64(&encoded);
+        for value in Datum::all(values) {
+            self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(value.as_bytes(), hash));
+            self.table.add(hash, &encoded, (key, value), |group| {
+                group.is_combined |= is_combined;
+                Ok(())
+            })?;
+            if self.table.size() > self.memory_bytes {
+                self.spill(&mut NoFunctions)?;
             }
         }
         Ok(())

@@ -30,7 +30,8 @@ pub struct Group {
     pub fresh_count: u32,
     /// How many values it has been given, as far as that fits.
     pub emitted: u32,
-    has_sum: bool,
+    /// One of its fresh values stands for several.
+    pub is_combined: bool,
 }
 
 impl Group {
@@ -39,7 +40,7 @@ impl Group {
     }
 
     pub fn has_partials(&self) -> bool {
-        self.has_sum || self.fresh_at > self.values_at
+        self.is_combined || self.fresh_at > self.values_at
     }
 
     pub fn record(&self) -> Result<Record<'_>> {
@@ -94,7 +95,7 @@ impl Table {
                 fresh_at: values_at as u32,
                 fresh_count: 0,
                 emitted: 0,
-                has_sum: false,
+                is_combined: false,
             };
             self.group_bytes += group.size();
             group
@@ -106,7 +107,7 @@ impl Table {
             Terms::Fields => value.add_fields_to(&mut group.bytes[group.fresh_at as usize..]),
         });
         if added.is_some() {
-            group.has_sum = true;
+            group.is_combined = true;
             return Ok(());
         }
         self.group_bytes -= group.size();

@@ -5,22 +5,16 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use bson::RawDocument;
 use shardmill_common::{
-    Failure, FailureKind, Result,
+    Failure, Result,
     job::{Code, Input},
-    json,
     plan::{Source, Split},
-    protocol::{MapTerms, Shuffle, Skipped, Summary},
-    text,
+    protocol::{MapTerms, Shuffle, Summary},
 };
 use shardmill_connectors::Batch;
 
-use super::{Task, brake::Brake, seal::Sealer, streaming};
+use super::{Task, brake::Brake, python, seal::Sealer, skips::Skips, streaming};
 use crate::runtime::{Guess, Pairs, Runtime, combiner::Combiner};
-
-/// A thousand errors of this length still make a small receipt.
-const SKIPPED_ERROR_CHARACTERS: usize = 400;
 
 pub fn run(task: &Task, input: usize, source: Source, splits: Vec<Split>, terms: MapTerms) -> Result<Summary> {
     let input = task.job.inputs.get(input).ok_or_else(|| Failure::internal("a task names no input of its job"))?;
@@ -51,8 +45,10 @@ fn read_and_map(
     let brake = Brake::new(task, false);
     let scan =
         |out| async move { brake.pace(|batches| connectors.scan(&input, &source, splits, &route, batches), out).await };
-    if let Some(programs) = task.job.code.programs() {
-        return streaming::map(task, programs, scan, shuffle);
+    match &task.job.code {
+        Code::Programs(programs) => return streaming::map(task, programs, scan, shuffle),
+        Code::Python(code) => return python::map(task, code, scan, shuffle),
+        Code::Copy | Code::JavaScript { .. } | Code::Native { .. } => {}
     }
 
     let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
@@ -64,12 +60,12 @@ fn read_and_map(
         let mut sorter = task.sorter(partitions, combiner)?;
         let scanned =
             task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
-        (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skipped)
+        (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skips.skipped)
     } else {
         let (mut mapper, mut sealer) = (Mapper::new(task, guess)?, Sealer::new(task)?);
         let mut seal =
             |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
-        (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skipped)
+        (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skips.skipped)
     };
     Ok(Summary { chunks_moved: scanned.chunks_moved, skipped, ..task.progress.summary(checksum) })
 }
@@ -86,14 +82,14 @@ struct Mapper<'a> {
     task: &'a Task,
     runtime: Box<dyn Runtime>,
     pairs: Pairs,
-    skipped: Vec<Skipped>,
+    skips: Skips<'a>,
 }
 
 impl<'a> Mapper<'a> {
     fn new(task: &'a Task, guess: Option<Rc<Guess>>) -> Result<Self> {
         let (mut runtime, pairs) = (task.load_runtime()?, Pairs::new(task.workshop.budget.call_bytes()));
         guess.map(|guess| runtime.expect_only(guess)).transpose()?;
-        Ok(Self { task, runtime, pairs, skipped: Vec::new() })
+        Ok(Self { task, runtime, pairs, skips: Skips::new(task) })
     }
 
     /// Maps a batch, handing over the pairs whenever enough have gathered.
@@ -110,7 +106,11 @@ impl<'a> Mapper<'a> {
             });
             let has_more = match self.runtime.map(&mut counted, &mut self.pairs) {
                 Ok(()) => self.pairs.is_full(),
-                Err(failure) => self.skip(current, failure).map(|()| true)?,
+                Err(failure) => {
+                    self.skips.add(current, failure)?;
+                    self.pairs.roll_back();
+                    true
+                }
             };
             progress.emitted.fetch_add(self.pairs.count(), Relaxed);
             take(&self.pairs, &mut *self.runtime)?;
@@ -120,23 +120,5 @@ impl<'a> Mapper<'a> {
                 return Ok(());
             }
         }
-    }
-
-    /// Leaves out the document that map failed on, if the job allows that.
-    fn skip(&mut self, document: Option<&RawDocument>, failure: Failure) -> Result<()> {
-        let allowed = self.task.job.max_failed_documents;
-        let may_skip = allowed > 0 && failure.kind == FailureKind::JobCode && !self.task.progress.pulse.is_halted();
-        if !may_skip && failure.kind == FailureKind::JobCode {
-            document.into_iter().for_each(|document| self.task.progress.pulse.voice.blame(document));
-        }
-        let Some(document) = document.filter(|_| may_skip) else { return Err(failure) };
-        let id = json::brief(document.get("_id")?.unwrap_or(document.into()));
-        let skipped = Skipped { id, error: text::shortened(&failure.message, SKIPPED_ERROR_CHARACTERS) };
-        if self.skipped.len() as u64 == allowed {
-            return Err(skipped.beyond(allowed));
-        }
-        self.skipped.push(skipped);
-        self.pairs.roll_back();
-        Ok(())
     }
 }

@@ -1,10 +1,13 @@
 //! One attempt at a task. Its I/O runs on tokio, and its job code on a thread of its own.
 
 mod brake;
+mod fold;
 mod map;
 mod progress;
+mod python;
 mod reduce;
 mod seal;
+mod skips;
 mod stage;
 mod streaming;
 
@@ -17,7 +20,7 @@ pub use progress::Progress;
 use shardmill_common::{
     Failure, FailureKind, MIB, Result,
     ids::AttemptId,
-    job::Job,
+    job::{Code, Job},
     key::Order,
     plan::Inherited,
     protocol::{Outcome, Work},
@@ -35,7 +38,7 @@ use crate::{
     Functions,
     budget::Budget,
     metrics::Tally,
-    runtime::{self, Runtime, combiner::Combiner},
+    runtime::{self, Runtime, combiner::Combiner, python::Pool},
     scratch::Scratch,
     shuffle::{Peers, Sorter},
 };
@@ -50,6 +53,7 @@ pub struct Workshop {
     pub connectors: Connectors,
     pub functions: Functions,
     pub allow_exec: bool,
+    pub python: Option<Pool>,
     pub tally: Tally,
     pub scratch: Arc<Scratch>,
     pub peers: Peers,
@@ -99,6 +103,10 @@ impl Task {
     }
 
     async fn compute(self, work: impl FnOnce(&Self) -> Result<Outcome> + Send + 'static) -> Result<Outcome> {
+        // A Python task does this once it has taken its job's process.
+        if let Some(pool) = self.workshop.python.as_ref().filter(|_| !matches!(self.job.code, Code::Python(_))) {
+            pool.shrink_to(self.workshop.slots.available_permits());
+        }
         let ((sender, mut outcome), Self { progress, job, .. }) = (oneshot::channel(), self.clone());
         let (tokio, span) = (Handle::current(), tracing::Span::current());
         let thread = std::thread::Builder::new().name("slot".into()).stack_size(STACK_BYTES).spawn(move || {

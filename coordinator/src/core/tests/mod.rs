@@ -77,6 +77,8 @@ fn registration(host: &str, slots: u32) -> Registration {
         reducers: vec!["reduce".into()],
         reaches_files: false,
         runs_programs: false,
+        python: None,
+        labels: Vec::new(),
     }
 }
 

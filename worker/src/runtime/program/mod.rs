@@ -5,8 +5,7 @@ mod pipes;
 mod stderr;
 
 use std::{
-    cell::Cell,
-    collections::BTreeMap,
+    ffi::OsStr,
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     process::Stdio,
@@ -14,15 +13,14 @@ use std::{
 };
 
 use bson::RawDocument;
-use group::Group;
-use pipes::Activity;
-pub use pipes::{Feed, misbehaved};
+pub use group::Group;
+pub use pipes::{Activity, Feed, misbehaved};
 use shardmill_common::{
     Failure, FailureKind, Result,
     job::{Program, Programs},
     text::without_secrets,
 };
-use stderr::Listener;
+pub use stderr::{Counters, Listener};
 use tempfile::TempDir;
 use tokio::{
     process::{Child, Command},
@@ -35,7 +33,16 @@ use super::Pulse;
 /// How long what a program has left running may hold its pipes open without using them.
 const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 /// How long a program that has gone wrong is given to say why.
-const LAST_WORDS: Duration = Duration::from_millis(300);
+pub const LAST_WORDS: Duration = Duration::from_millis(300);
+
+/// A command without the worker's own variables, which include the cluster's token.
+pub fn command(program: &OsStr) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SHARDMILL_")) {
+        command.env_remove(name);
+    }
+    command
+}
 
 /// A task's working folder, with the job's files in it, and what its programs have counted.
 pub struct Runner<'a> {
@@ -43,7 +50,7 @@ pub struct Runner<'a> {
     folder: TempDir,
     variables: Vec<(&'static str, String)>,
     pulse: &'a Pulse,
-    pub counters: BTreeMap<String, i64>,
+    pub counters: Counters,
 }
 
 impl<'a> Runner<'a> {
@@ -59,7 +66,7 @@ impl<'a> Runner<'a> {
             fs::write(&path, &content.bytes)?;
             fs::set_permissions(&path, Permissions::from_mode(0o700))?;
         }
-        Ok(Self { programs, folder, variables, pulse, counters: BTreeMap::new() })
+        Ok(Self { programs, folder, variables, pulse, counters: Counters::new() })
     }
 
     /// On a compute thread. Whatever happens, no process of the program's group is left.
@@ -89,11 +96,7 @@ impl<'a> Runner<'a> {
     fn command(&self, program: &Program) -> Command {
         let (name, arguments) = program.words.split_first().map_or(("", &[][..]), |(name, rest)| (name, rest));
         let shipped = self.folder.path().join(name);
-        let mut command = Command::new(if shipped.is_file() { shipped.as_os_str() } else { name.as_ref() });
-        // The worker's own variables include the cluster's token.
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SHARDMILL_")) {
-            command.env_remove(name);
-        }
+        let mut command = command(if shipped.is_file() { shipped.as_os_str() } else { name.as_ref() });
         let is_free = |(name, _): &&(String, String)| std::env::var_os(name).is_none();
         command.envs(self.programs.exported.iter().filter(is_free).cloned()).envs(self.variables.iter().cloned());
         command.envs(self.programs.environment.iter().cloned()).args(arguments).current_dir(&self.folder);
@@ -109,12 +112,13 @@ impl<'a> Runner<'a> {
         feed: impl AsyncFnOnce(&mut Feed) -> Result<()>,
         take: impl FnMut(&RawDocument) -> Result<()>,
     ) -> Result<()> {
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(stdin), Some(stdout), Some(mut stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(Failure::internal("a program has no pipes"));
         };
-        let activity = Activity { pulse: self.pulse, transfers: Cell::new(0), is_starved: Cell::new(false) };
-        let mut listener = Listener::new(stderr, &activity, &self.programs.reporter_prefix, &mut self.counters);
+        let activity = Activity::new(self.pulse);
+        let mut listener = Listener::new(&mut stderr, &activity, &self.programs.reporter_prefix, &mut self.counters);
         let writing = async {
             let mut pipe = Feed::new(stdin, program.reads, &activity);
             feed(&mut pipe).await?;

@@ -31,8 +31,12 @@ pub struct Activity<'a> {
     pub is_starved: Cell<bool>,
 }
 
-impl Activity<'_> {
-    fn note(&self) -> Result<()> {
+impl<'a> Activity<'a> {
+    pub fn new(pulse: &'a Pulse) -> Self {
+        Self { pulse, transfers: Cell::new(0), is_starved: Cell::new(false) }
+    }
+
+    pub fn note(&self) -> Result<()> {
         self.transfers.set(self.transfers.get() + 1);
         self.pulse.beat()
     }

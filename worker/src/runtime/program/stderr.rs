@@ -14,11 +14,14 @@ const MAX_COUNTERS: usize = 200;
 const FLOOD_BYTES: usize = 64 * MIB;
 const LINE_COST: usize = 16;
 
+/// By `group.name`.
+pub type Counters = BTreeMap<String, i64>;
+
 pub struct Listener<'a> {
-    pipe: ChildStderr,
+    pipe: &'a mut ChildStderr,
     activity: &'a Activity<'a>,
     prefix: &'a str,
-    counters: &'a mut BTreeMap<String, i64>,
+    counters: &'a mut Counters,
     line: Vec<u8>,
     tail: VecDeque<u8>,
     /// The count of transfers when it last moved, and how much has been written since.
@@ -26,12 +29,7 @@ pub struct Listener<'a> {
 }
 
 impl<'a> Listener<'a> {
-    pub fn new(
-        pipe: ChildStderr,
-        activity: &'a Activity,
-        prefix: &'a str,
-        counters: &'a mut BTreeMap<String, i64>,
-    ) -> Self {
+    pub fn new(pipe: &'a mut ChildStderr, activity: &'a Activity, prefix: &'a str, counters: &'a mut Counters) -> Self {
         Self { pipe, activity, prefix, counters, line: Vec::new(), tail: VecDeque::new(), since: (0, 0) }
     }
 

@@ -1,0 +1,67 @@
+"""A job's functions as settings."""
+
+import base64
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from ._errors import SettingsError
+
+Pairs = Iterable[tuple[Any, Any]] | None
+
+
+@dataclass(frozen=True)
+class Batched:
+    """A map function that takes a list of documents."""
+
+    function: Callable[..., Pairs]
+    size: int
+
+
+def batched(function: Callable[..., Pairs], size: int = 1000) -> Batched:
+    """Has `function` called with lists of at most `size` documents, rather than with each one."""
+    if not callable(function) or not isinstance(size, int) or size < 1:
+        raise SettingsError("batched takes a function, and a size of at least 1")
+    return Batched(function, size)
+
+
+def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
+    """`functions` has those of map, reduce, finalize and setup that the job has."""
+    if not functions:
+        return {}
+    if "map" not in functions:
+        raise SettingsError(f"the job has {' and '.join(functions)}, so it needs a map too")
+    if "finalize" in functions and "reduce" not in functions:
+        raise SettingsError("the job has a finalize, so it needs a reduce too")
+    if isinstance(functions["map"], str):
+        return _javascript(functions)
+    return _python(functions)
+
+
+def _javascript(functions: Mapping[str, object]) -> dict[str, str]:
+    if "setup" in functions or not all(isinstance(source, str) for source in functions.values()):
+        raise SettingsError("map is JavaScript, so reduce and finalize must be too, and there is no setup")
+    return {"shardmill.script": "".join(f"var {name} = {source}\n;" for name, source in functions.items())}
+
+
+def _python(functions: Mapping[str, object]) -> dict[str, str]:
+    settings = {
+        "shardmill.python.version": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "shardmill.python.reduces": str("reduce" in functions).lower(),
+    }
+    if isinstance(mapper := functions["map"], Batched):
+        functions = {**functions, "map": mapper.function}
+        settings["shardmill.python.batch"] = str(mapper.size)
+    for name, function in functions.items():
+        if not callable(function):
+            raise SettingsError(f"{name} is a {type(function).__name__}; all of a job's code is Python, or none")
+    try:
+        pickled = cloudpickle.dumps(dict(functions))
+    except Exception as error:  # Any object that they refer to has a say in this.
+        raise SettingsError(
+            f"the functions cannot be sent to the workers: {error}; open connections, files and locks in setup"
+        ) from error
+    return settings | {"shardmill.python.functions": base64.b64encode(pickled).decode()}

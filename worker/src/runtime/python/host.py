@@ -1,0 +1,286 @@
+"""The process in which a worker runs one job's Python functions.
+
+Requests come on standard input and replies go to standard output, each a BSON document. A request is
+`{op, ...}`, where `op` names a method of `Host`. Before its reply, `{at}` may come any number of times.
+
+Keys and values travel *frozen*: a number as it is, and anything else as the bytes of `{"": value}`. So nothing that
+job code does to an object later changes what it emitted, and reduce sees the same types on both sides of the shuffle.
+"""
+
+import math
+import os
+import pickle
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from typing import Any
+
+try:
+    import bson
+    import cloudpickle  # noqa: F401 (the functions' pickle refers to it)
+except ModuleNotFoundError as missing:
+    sys.exit(f"it lacks the module {missing.name}; run: {sys.executable} -m pip install pymongo cloudpickle")
+
+Message = dict[str, Any]
+Groups = dict[Any, list[Any]]
+
+# The types that are their own frozen form. True would pass for 1 in a dict, so `type` is asked, not `isinstance`.
+NUMBERS = frozenset({int, float})
+PLAIN_KEYS = frozenset({int, str})
+# What holding these costs, beside their bytes.
+VALUE_BYTES = 40
+KEY_BYTES = 200
+# These three are as for JavaScript.
+WORTH_COMBINING = 16
+TOLERANCE = 1e-9
+CANCELLATION = 1e-13
+REPORT_SECONDS = 0.05
+MAX_TRACEBACK_CHARACTERS = 6000
+# A document with a date past the year 9999 can still be mapped.
+DECODING: "bson.CodecOptions[Message]" = bson.CodecOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO)
+
+
+class NotCombinable(Exception):
+    pass
+
+
+def unwrapped(value: Any) -> Any:
+    """NumPy's scalars and arrays as Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+ENCODING: "bson.CodecOptions[Message]" = bson.CodecOptions(
+    type_registry=bson.codec_options.TypeRegistry(fallback_encoder=unwrapped)
+)
+
+
+def freeze(value: Any) -> bytes:
+    return bson.encode({"": value}, codec_options=ENCODING)
+
+
+def thaw(values: list[Any]) -> list[Any]:
+    if bytes not in map(type, values):
+        return values.copy()
+    return [bson.decode(value, DECODING)[""] if type(value) is bytes else value for value in values]
+
+
+def fields(value: Any) -> list[tuple[Any, Any]]:
+    return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ())
+
+
+def kind(value: Any) -> type:
+    return float if isinstance(value, (int, float)) and not isinstance(value, bool) else type(value)
+
+
+def agree(a: Any, b: Any, terms: list[Any]) -> bool:
+    """Whether two results are the same but for rounding. `terms` are the values at the same place in the inputs."""
+    if kind(a) is not kind(b):
+        return False
+    if a == b:
+        return True
+    if isinstance(a, float) or isinstance(b, float):
+        size_of_terms = sum(abs(term) for term in terms if kind(term) is float and math.isfinite(term))
+        both_nan = math.isnan(a) and math.isnan(b)
+        return both_nan or math.isclose(a, b, rel_tol=TOLERANCE, abs_tol=CANCELLATION * size_of_terms)
+    ours, theirs, inner = dict(fields(a)), dict(fields(b)), [dict(fields(term)) for term in terms]
+    if not ours or ours.keys() != theirs.keys():
+        return False
+    return all(agree(ours[name], theirs[name], [term.get(name) for term in inner]) for name in ours)
+
+
+def passes(reduce: Callable[[list[Any]], Any], values: list[Any], whole: Any) -> bool:
+    """Whether `reduce`, which gave `whole` for `values`, gives the same when it takes them in parts."""
+
+    def same(a: Any, b: Any) -> bool:
+        return bool(a == b) or agree(thaw([a])[0], thaw([b])[0], thaw(values))
+
+    # One that turns numbers into a verdict may agree with itself on every small part, and still not on the whole.
+    kind_of_whole = kind(thaw([whole])[0])
+    if not any(kind(thaw([value])[0]) is kind_of_whole for value in values) or not same(whole, reduce([whole])):
+        return False
+    if len(values) < 2:
+        return True
+    # A plain mean survives equal values, so `b` differs from `a` if any value does.
+    a = values[0]
+    b = a if values.count(a) == len(values) else next(value for value in values if value != a)
+    third = -(-len(values) // 3)
+    return same(reduce([a, a, b]), reduce([reduce([a, a]), b])) and same(
+        whole, reduce([reduce(values[:third]), reduce(values[third:])])
+    )
+
+
+def describe(error: BaseException) -> str:
+    """The exception in a line, and then its traceback without the frames of this file."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+    text = "".join(report.format_exception_only()).strip()[:MAX_TRACEBACK_CHARACTERS]
+    if isinstance(error, ModuleNotFoundError):
+        text += (
+            f"; install it for {sys.executable} on {socket.gethostname()} or, if it is your own, "
+            "send it along with cloudpickle.register_pickle_by_value"
+        )
+    if report.stack:
+        text += "\n" + "".join(report.format())[-MAX_TRACEBACK_CHARACTERS:].rstrip()
+    return text.encode(errors="replace").decode()
+
+
+class Host:
+    def __init__(self) -> None:
+        # The position, in the request, of the document or key that job code has.
+        self.at = 0
+        self.key: Any = None
+        self.functions: dict[str, Callable[..., Any]] = {}
+        self.state: tuple[Any, ...] | None = None
+        self.groups: Groups = {}
+        self.held_bytes = 0
+
+    def load(self, functions: bytes) -> Message:
+        self.functions = pickle.loads(functions)
+        return {}
+
+    def setup(self) -> Message:
+        if self.state is None:
+            state = self.functions["setup"]() if "setup" in self.functions else None
+            self.state = () if state is None else (state,)
+        return {}
+
+    def map(self, documents: bytes, is_batch: bool, may_fail: int, may_hold: int) -> Message:
+        """Adds to the groups. It stops early once more than `may_fail` documents have failed, or it is full."""
+        function, state, emitted = self.functions["map"], self.state or (), 0
+        if is_batch:
+            try:
+                batch = bson.decode_all(documents, DECODING)
+                count, emitted = len(batch), self.add_whole(function(batch, *state))
+                return {"mapped": count, "emitted": emitted, "is_full": self.held_bytes > may_hold}
+            except Exception as error:
+                # One by one, the documents show which of them are to blame.
+                of_batch = error
+        add, failures = self.add_whole if may_fail else self.add, []
+        for self.at, document in enumerate(bson.decode_all(documents, DECODING)):
+            try:
+                emitted += add(function([document] if is_batch else document, *state))
+            except Exception as error:
+                failures.append({"at": self.at, "error": describe(error)})
+                if len(failures) > may_fail:
+                    break
+            if self.held_bytes > may_hold and not is_batch:
+                break
+        if is_batch and not failures:
+            raise of_batch
+        return {"mapped": self.at + 1, "emitted": emitted, "is_full": self.held_bytes > may_hold, "failures": failures}
+
+    def add(self, pairs: Iterable[tuple[Any, Any]] | None) -> int:
+        if type(pairs) in (dict, str) or (type(pairs) is tuple and not all(type(it) is tuple for it in pairs)):
+            # A key of two letters would be taken for a pair.
+            raise TypeError(f"map must yield (key, value) pairs or return a list of them, not a {type(pairs).__name__}")
+        groups, count, size = self.groups, 0, 0
+        for key, value in () if pairs is None else pairs:
+            if type(value) not in NUMBERS:
+                value = freeze(value)
+                size += len(value)
+            if type(key) not in PLAIN_KEYS:
+                key = freeze(key)
+            if (values := groups.get(key)) is None:
+                groups[key] = [value]
+                size += KEY_BYTES + sys.getsizeof(key)
+            else:
+                values.append(value)
+            count += 1
+        self.held_bytes += size + count * VALUE_BYTES
+        return count
+
+    def add_whole(self, pairs: Iterable[tuple[Any, Any]] | None) -> int:
+        """Adds all of the pairs or, if making them fails, none."""
+        groups, self.groups = self.groups, {}
+        try:
+            count = self.add(pairs)
+        finally:
+            added, self.groups = self.groups, groups
+        for key, values in added.items():
+            groups.setdefault(key, []).extend(values)
+        return count
+
+    def flush(self, combine: str) -> Message:
+        """Hands over the groups, each as its key, whether it has been combined, and its values."""
+        groups, self.groups, self.held_bytes = self.groups, {}, 0
+        flushed = []
+        for self.at, (self.key, values) in enumerate(groups.items()):
+            is_combined = combine != "never" and len(values) >= WORTH_COMBINING
+            flushed.append([self.key, is_combined, [self.combined(values, combine)] if is_combined else values])
+        return {"groups": flushed}
+
+    def reduce(self, groups: list[list[Any]], combine: str, is_final: bool) -> Message:
+        """Reduces groups like those of `flush`, and finalizes them if they are whole."""
+        results, finalize = [], self.functions.get("finalize") if is_final else None
+        for self.at, (self.key, has_partials, values) in enumerate(groups):
+            # Each map saw values that may all have been alike. Here, those of different maps meet.
+            value = self.combined(values, combine) if has_partials else self.reduced(values)
+            results.append(freeze(finalize(*thaw([self.key, value]))) if finalize else value)
+        return {"values": results}
+
+    def reduced(self, values: list[Any]) -> Any:
+        key = thaw([self.key])[0] if type(self.key) is bytes else self.key
+        value = self.functions["reduce"](key, thaw(values))
+        return value if type(value) in NUMBERS else freeze(value)
+
+    def combined(self, values: list[Any], combine: str) -> Any:
+        if combine != "auto":
+            return self.reduced(values)
+        try:
+            whole = self.reduced(values)
+            is_sound = passes(self.reduced, values, whole)
+        except Exception:
+            raise NotCombinable("throws") from None
+        if not is_sound:
+            raise NotCombinable("gives another result")
+        return whole
+
+    def answer(self, request: Message) -> bytes:
+        self.key = None
+        try:
+            reply = getattr(self, request.pop("op"))(**request)
+            # What fails from here on is some number or text that BSON cannot hold, under any of the keys.
+            self.key = None
+            return bson.encode(reply)
+        except NotCombinable as verdict:
+            return bson.encode({"error": str(verdict), "key": self.key, "is_not_combinable": True})
+        except Exception as error:
+            return bson.encode({"error": describe(error)} | ({} if self.key is None else {"key": self.key}))
+
+
+def main() -> None:
+    # Job code, and any library under it, prints to standard error and reads nothing.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    host, sending, is_working = Host(), threading.Lock(), threading.Event()
+
+    def send(message: bytes) -> None:
+        replies.write(message)
+        replies.flush()
+
+    def report() -> None:
+        """Tells a long request that is getting on from one that hangs, and on what."""
+        while is_working.wait():
+            time.sleep(REPORT_SECONDS)
+            with sending:
+                if is_working.is_set():
+                    send(bson.encode({"at": host.at}))
+
+    threading.Thread(target=report, daemon=True).start()
+    for request in bson.decode_file_iter(requests):
+        host.at = 0
+        is_working.set()
+        reply = host.answer(request)
+        sys.stderr.flush()
+        with sending:
+            is_working.clear()
+            send(reply)
+
+
+if __name__ == "__main__":
+    main()
