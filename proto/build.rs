@@ -3,8 +3,8 @@ use std::{env, error::Error, fs, path::Path};
 use prost::Message;
 
 /// The messages that the command line prints with `--json`.
-const PRINTED: [&str; 7] =
-    ["Receipt", "Phase", "SkippedDocument", "Explanation", "SplitGroup", "LocalHost", "WorkerStatus"];
+const PRINTED: [&str; 8] =
+    ["Receipt", "Phase", "SkippedDocument", "Explanation", "SplitGroup", "StageOutline", "LocalHost", "WorkerStatus"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=shardmill");

@@ -14,12 +14,6 @@ fn with_sample() -> Db {
     db
 }
 
-fn aggregate(source: &Collection, pipeline: &str) -> Vec<Document> {
-    let stages = shardmill_common::json::parse_value(pipeline).unwrap();
-    let stages = stages.as_array().unwrap().iter().map(|stage| stage.as_document().unwrap().clone());
-    source.handle.aggregate(stages).run().unwrap().map(Result::unwrap).collect()
-}
-
 #[test]
 fn enron() {
     let db = with_sample();
@@ -97,4 +91,34 @@ fn treasury_in_every_form() {
     for job in others.into_iter().chain([hadoop]) {
         assert_eq!(totals(&job.run().rows().iter().map(mean).collect::<Vec<_>>()), means);
     }
+}
+
+#[test]
+fn the_join_and_the_pig_script() {
+    let (db, files) = (with_sample(), Files::new());
+    let moved = |name: &str| {
+        let text = std::fs::read_to_string(repository("examples").join(name)).unwrap();
+        files.write(name, text.replace("/demo.", &format!("/{}.", db.handle.name())))
+    };
+    let joined = |rest: &str| {
+        let lookup = "{$lookup: {from: 'devices', localField: 'd_id', foreignField: '_id', as: 'd'}}, {$unwind: '$d'}";
+        aggregate(&db.collection("logs"), &format!("[{lookup}, {rest}]"))
+    };
+    moved("join/mean_by_type.py");
+    let busiest = Job::file(moved("join/readings.toml")).set(&format!("mongos={}", db.server)).run().rows();
+    assert_eq!(
+        totals(&busiest),
+        totals(&joined("{$group: {_id: '$d.owner', value: {$sum: 1}}}, {$sort: {value: -1}}, {$limit: 2}"))
+    );
+    let (ours, means) = (
+        totals(&db.collection("type_means").rows()),
+        totals(&joined("{$group: {_id: '$d.type', value: {$avg: '$v'}}}")),
+    );
+    assert!(ours.len() == 3 && means.iter().all(|(kind, mean)| (ours[kind] - mean).abs() < 1e-12), "{ours:?}");
+
+    let mut ranked = Job::file(moved("pig/readings.pig")).flag("-param", &format!("mongos={}", db.server)).run().rows();
+    ranked.iter_mut().for_each(|row| assert!(row.remove("mean").unwrap().as_f64() > Some(0.9)));
+    let owners = "{$match: {v: {$gt: 0.9}}}, {$group: {_id: '$d.owner', n: {$sum: 1}, all: {$addToSet: '$d_id'}}}, {$sort: {n: -1}},
+                  {$project: {_id: 0, owner: '$_id', readings: '$n', sensors: {$size: '$all'}}}";
+    assert_eq!(ranked, joined(owners));
 }

@@ -18,6 +18,8 @@ mod key_order;
 mod locality;
 mod members;
 mod moments;
+mod pig;
+mod pipelines;
 mod planning;
 mod preflight;
 mod privileges;

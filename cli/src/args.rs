@@ -101,7 +101,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// JavaScript (.js), a mapReduce command (.json), or settings (.toml, .xml). With no code, documents are copied
+    /// JavaScript (.js), Python (.py), Pig Latin (.pig), a mapReduce command (.json), or settings (.toml, .xml). With no code, documents are copied
     pub job: Option<PathBuf>,
     /// A TOML or Hadoop XML file of settings, also written -conf. Later files override earlier ones, and JOB overrides them all
     #[arg(long, value_name = "FILE")]
@@ -129,6 +129,8 @@ pub struct JobArgs {
     pub coordinator: Vec<String>,
     #[command(flatten, next_help_heading = "Streaming (one dash will do, as in Hadoop)")]
     pub streaming: StreamingArgs,
+    #[command(flatten, next_help_heading = "Pig (one dash will do)")]
+    pub pig: PigArgs,
     #[command(flatten, next_help_heading = "Without a coordinator")]
     pub resources: Resources,
     #[command(flatten)]
@@ -160,6 +162,16 @@ pub struct StreamingArgs {
     /// Hadoop's -input, which is a dummy beside a mongo.input.uri
     #[arg(long, hide = true)]
     pub input_path: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct PigArgs {
+    /// The value of $NAME in the script
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    pub param: Vec<String>,
+    /// A file with one of those on each line
+    #[arg(long, value_name = "FILE")]
+    pub param_file: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -207,9 +219,9 @@ fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
         };
         respelt.push(match word.to_str().unwrap_or_default() {
             "--" => return respelt.into_iter().chain([word]).chain(words).collect(),
-            flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files" | "-cmdenv" | "-io") => {
-                format!("-{flag}").into()
-            }
+            flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files" | "-cmdenv" | "-io"
+            | "-param") => format!("-{flag}").into(),
+            "-param_file" => "--param-file".into(),
             "-inputURI" => "--input".into(),
             "-outputURI" => "--output".into(),
             "-input" => "--input-path".into(),

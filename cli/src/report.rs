@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use serde::Serialize;
 use shardmill_common::text::count;
-use shardmill_proto::{Explanation, Receipt, WorkerStatus, receipt::Published};
+use shardmill_proto::{Explanation, Receipt, StageOutline, WorkerStatus, receipt::Published};
 
 pub fn print<T: Serialize + ?Sized>(as_json: bool, value: &T, as_text: impl Fn(&T) -> String) {
     if as_json { print_json(value) } else { print_line(&as_text(value)) }
@@ -85,9 +85,10 @@ pub fn explanation(plan: &Explanation) -> String {
             0 => format!("reads   about {}", ByteSize(plan.estimated_bytes)),
             count => format!("reads   about {} in {} documents", ByteSize(plan.estimated_bytes), HumanCount(count)),
         },
-        format!("output  {}", plan.output),
+        format!("output  {}", plan.output.replace('\n', "\n        ")),
         String::new(),
     ];
+    lines.extend(plan.stages.iter().flat_map(stage));
     let mut rows = vec![header("SHARD SPLITS SIZE HOST MONGOS WORKERS")];
     let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
     for group in &plan.groups {
@@ -106,6 +107,16 @@ pub fn explanation(plan: &Explanation) -> String {
     lines.extend(plan.suggestions.iter().map(|suggestion| format!("suggestion: {suggestion}")));
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.join("\n")
+}
+
+/// A stage as a box, with an arrow for each thing that it reads or writes.
+fn stage(stage: &StageOutline) -> Vec<String> {
+    let mut lines = vec![format!("┌ {}: {}", stage.name, stage.work)];
+    lines.extend(stage.inputs.iter().map(|input| format!("│ ◄── {input}")));
+    lines.extend(stage.from.iter().map(|earlier| format!("│ ◄── stage {earlier}")));
+    lines.extend(stage.lookups.iter().map(|earlier| format!("│ ◄┄┄ stage {earlier}, to look up")));
+    lines.push(format!("└ ──► {}\n", stage.output.as_deref().unwrap_or("later stages")));
+    lines
 }
 
 pub fn jobs(jobs: &[Receipt]) -> String {

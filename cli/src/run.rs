@@ -20,15 +20,18 @@ use tokio::io::AsyncWriteExt;
 use crate::{args::JobArgs, client::Client, follow::follow, job_file, progress::Progress, report};
 
 /// Checks all that can be checked here, and finds the coordinator.
-pub async fn prepare(args: &JobArgs) -> Result<(Client, Settings, Job)> {
-    let settings = job_file::settings(args)?;
+pub async fn prepare(args: &JobArgs) -> Result<Option<(Client, Settings, Job)>> {
+    let Some(settings) = job_file::settings(args)? else { return Ok(None) };
     let job = Job::parse(&settings)?;
-    if let Code::JavaScript { name, source, .. } = &job.code {
-        shardmill_worker::check_syntax(name, source)?;
+    for part in job.parts() {
+        if let Code::JavaScript { name, source, .. } = &part.code {
+            shardmill_worker::check_syntax(name, source)?;
+        }
     }
+    let python = job.parts().any(|part| matches!(part.code, Code::Python(_))).then(|| "python3".into());
     let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
     let client = if args.coordinator.iter().all(String::is_empty) {
-        Client::embedded(args.resources.clone(), None, Some(&job)).await?
+        Client::embedded(args.resources.clone(), python, Some(&job)).await?
     } else if args.resources == from_variables {
         Client::remote(&args.coordinator, &args.tls.trust()?).await?
     } else {
@@ -37,11 +40,11 @@ pub async fn prepare(args: &JobArgs) -> Result<(Client, Settings, Job)> {
              (by --coordinator or SHARDMILL_COORDINATOR); give them to its workers instead",
         ));
     };
-    Ok((client, settings, job))
+    Ok(Some((client, settings, job)))
 }
 
 pub async fn explain(args: JobArgs) -> Result<()> {
-    let (mut client, settings, _) = prepare(&args).await?;
+    let Some((mut client, settings, _)) = prepare(&args).await? else { return Ok(()) };
     let explained = client.jobs.explain(ExplainRequest { settings: settings.into_pairs().collect() }).await;
     client.close().await;
     report::print(args.json, &explained?.into_inner(), report::explanation);
@@ -51,7 +54,10 @@ pub async fn explain(args: JobArgs) -> Result<()> {
 pub async fn run(args: JobArgs) -> Result<ExitCode> {
     let mut receipt = Receipt::default();
     let attempt = async {
-        let (mut client, settings, job) = prepare(&args).await?;
+        let Some((mut client, settings, job)) = prepare(&args).await? else {
+            receipt.set_state(State::Succeeded);
+            return Ok(());
+        };
         let followed = submit_and_print(&mut client, settings, &job, &mut receipt).await;
         client.close().await;
         followed
@@ -91,7 +97,7 @@ async fn submit_and_print(client: &mut Client, settings: Settings, job: &Job, re
         return Ok(());
     }
     // A program's standard error is a log, where `print` is meant to be seen.
-    let progress = Progress::new(is_verbose, is_verbose || job.code.programs().is_none());
+    let progress = Progress::new(is_verbose, is_verbose || job.parts().all(|part| part.code.programs().is_none()));
     if let Err(failure) = follow(client, submitted, receipt, progress, &mut interrupts).await {
         receipt.waiting = None;
         if receipt.output.is_some() && receipt.phases.last().is_some_and(|phase| phase.name == "publish") {
@@ -101,7 +107,7 @@ async fn submit_and_print(client: &mut Client, settings: Settings, job: &Job, re
         return Err(failure);
     }
 
-    if receipt.state() != State::Succeeded || receipt.output.is_some() {
+    if receipt.state() != State::Succeeded || !receipt.has_results {
         return Ok(());
     }
     // Others may be waiting for the results of a job that has a name.

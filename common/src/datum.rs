@@ -176,6 +176,13 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>>
     })
 }
 
+/// The value at a dotted path through subdocuments, or null.
+pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'a>> {
+    path.split('.').try_fold(document.into(), |value: RawBsonRef, name| {
+        Ok(value.as_document().map(|parent| parent.get(name)).transpose()?.flatten().unwrap_or(RawBsonRef::Null))
+    })
+}
+
 /// The position and value of a field, found faster than the `bson` crate does by checking no name but its own.
 /// `None` may only mean that the field, or one before it, is of a less common type.
 #[inline]

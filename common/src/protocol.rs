@@ -9,7 +9,7 @@ use crate::{
     Failure, Result,
     host::Host,
     ids::{AttemptId, JobId},
-    job::{Code, Combine, Job},
+    job::{Code, Combine, Job, Join, Sort},
     plan::{Inherited, Route, Source, Split, Staging},
 };
 
@@ -91,6 +91,10 @@ impl Registration {
         if !self.is_meant_for(job) {
             return job.worker_label.as_ref().map(|label| format!("--label {label}"));
         }
+        job.parts().find_map(|part| self.lacks_for_part(part))
+    }
+
+    fn lacks_for_part(&self, job: &Job) -> Option<String> {
         if let Code::Native { mapper, reducer } = &job.code {
             let missing = |role, name, known: &[String]| {
                 (!known.contains(name)).then(|| format!("the native {role} {name:?} (known: {})", known.join(", ")))
@@ -113,10 +117,13 @@ impl Registration {
     pub fn lacks_to_execute(&self, code: &Code) -> Option<String> {
         match code {
             _ if code.executes() && !self.runs_programs => Some("--allow-exec".into()),
-            Code::Python(python) if self.python.as_ref() != Some(&python.version) => {
-                let own = self.python.as_ref().map_or("no Python".into(), |own| format!("Python {own}"));
-                Some(format!("Python {} as its --python ({} has {own})", python.version, self.host.name))
-            }
+            Code::Python(python) => match (python.version(), self.python.as_deref()) {
+                (_, None) => Some("a --python".into()),
+                (Some(needed), Some(own)) if needed != own => {
+                    Some(format!("Python {needed} as its --python ({} has Python {own})", self.host.name))
+                }
+                _ => None,
+            },
             _ => None,
         }
     }
@@ -137,6 +144,33 @@ pub struct Assignment {
     pub job: Arc<Job>,
     pub inherited: Arc<Inherited>,
     pub work: Work,
+    pub role: Role,
+}
+
+/// A task's part in a pipeline.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Role {
+    pub duty: Duty,
+    /// What a map needs all of for its duty: the other side of a join, or a sort's samples.
+    pub broadcast: Vec<PeerOutputs>,
+    /// The results of other stages that job code may look up, by their names.
+    pub lookups: Vec<(String, Vec<PeerOutputs>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Duty {
+    #[default]
+    Plain,
+    /// A map whose pairs are marked as those of one side of a join.
+    Side(usize),
+    /// The same, but it then joins them with the side that is broadcast.
+    Probe(usize, Join),
+    /// A reduce that brings the sides together.
+    Join(Join),
+    /// A map that gives only this many of its documents' sort keys.
+    Sample(Sort, usize),
+    /// The map or the reduce of a sort.
+    Sort(Sort),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -145,10 +179,13 @@ pub enum Work {
     Inspect,
     /// Reads and maps splits.
     Map { input: usize, source: Source, splits: Vec<Split>, terms: MapTerms },
+    /// Maps what one task of an earlier stage has sealed.
+    Relay { input: PeerOutputs, shuffle: Option<Shuffle> },
     /// Reduces one partition of the map outputs to a sealed part of the result.
     Reduce { partition: u32, inputs: Vec<PeerOutputs>, combine: Combine, router: Option<String> },
     /// Copies a sealed file to where results wait until all are there. It takes no slot.
-    Stage { sealed: AttemptId, depot: Depot, router: Option<String>, is_replay: bool },
+    /// `part` is its place among the files of its output.
+    Stage { sealed: AttemptId, part: usize, depot: Depot, router: Option<String>, is_replay: bool },
 }
 
 /// Where results are staged.
@@ -157,6 +194,8 @@ pub enum Depot {
     Coordinator,
     Collection(Staging),
     Folder(PathBuf),
+    /// An earlier run has published this output.
+    Nowhere,
 }
 
 /// How one attempt at a map reads and writes.

@@ -51,9 +51,10 @@ impl Connectors {
             });
         }
         let mut inherited = Inherited { collation: job.collation.clone(), ..Inherited::default() };
-        if let (Code::JavaScript { .. }, Some(input)) = (&job.code, job.inputs.iter().find_map(Input::collection)) {
+        let has_javascript = job.parts().any(|part| matches!(part.code, Code::JavaScript { .. }));
+        if let (true, Some(input)) = (has_javascript, job.inputs.iter().find_map(Input::collection)) {
             inherited.stored = mongo::stored_functions(&self.clients, input, &mut plan.warnings).await?;
-            if inherited.collation.is_none() {
+            if inherited.collation.is_none() && job.stages.is_empty() {
                 inherited.collation = shared_collation(&plan.sources)?;
             }
         }

@@ -162,7 +162,7 @@ impl Driver {
     /// Whether a job makes a repeat of it needless.
     fn stands(&self, job: JobId) -> bool {
         self.view(|core, now| core.receipt(now, job)).is_some_and(|receipt| match receipt.state() {
-            receipt::State::Succeeded => receipt.output.is_some() || self.results.published(job).is_some(),
+            receipt::State::Succeeded => !receipt.has_results || self.results.published(job).is_some(),
             state => !state.has_ended(),
         })
     }

@@ -2,13 +2,14 @@
 
 use shardmill_common::{
     job::{Code, Combine, Input, Job},
+    json,
     plan::{Place, Plan, Source},
     protocol::Registration,
     script,
 };
 use shardmill_proto::{Explanation, LocalHost, SplitGroup};
 
-use crate::target::Target;
+use crate::targets::Targets;
 
 /// With fewer, what a mongos costs is lost among the job's other costs.
 const WORTH_READING_DIRECTLY: u64 = 100_000;
@@ -19,7 +20,7 @@ const USUAL_SLOT_RATE: u64 = 100_000;
 /// The server's default. Reading the real value would take a login on each shard.
 const USUAL_SNAPSHOT_SECONDS: u64 = 300;
 
-pub fn explain(job: &Job, plan: &Plan, mut target: Option<Target>, workers: &[Registration]) -> Explanation {
+pub fn explain(job: &Job, plan: &Plan, mut targets: Targets, workers: &[Registration]) -> Explanation {
     let host = |Place { host, route }: &Place| LocalHost {
         host: host.name.clone(),
         mongos: route.router().map(Into::into),
@@ -50,14 +51,9 @@ pub fn explain(job: &Job, plan: &Plan, mut target: Option<Target>, workers: &[Re
         groups,
         shortcuts: shortcuts(job, plan),
         suggestions: direct_route(job, plan).into_iter().collect(),
-        output: target.as_ref().map_or_else(|| "returned to the client".into(), Target::describe),
-        warnings: plan
-            .warnings
-            .iter()
-            .cloned()
-            .chain(cautions)
-            .chain(target.iter_mut().flat_map(Target::take_warnings))
-            .collect(),
+        output: targets.describe(),
+        stages: job.outline(),
+        warnings: plan.warnings.iter().cloned().chain(cautions).chain(targets.take_warnings()).collect(),
     }
 }
 
@@ -106,14 +102,20 @@ fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
     let is_sum = match &job.code {
         Code::JavaScript { source, .. } => script::has_sum(source),
         Code::Native { reducer, .. } => reducer.as_deref() == Some("sum"),
-        Code::Copy | Code::Programs(_) | Code::Python(_) => false,
+        Code::Copy | Code::Programs(_) | Code::Python(_) | Code::Pig(_) => false,
     };
     let adds = is_sum && job.shortcuts && job.combine != Combine::Never && job.reducers != Some(0);
     let sum = adds.then(|| "adds numbers as they are emitted, since reduce is a sum".into());
     let sweeps = Some(plan.sweeps.len()).filter(|&count| count > 0).map(|count| {
         format!("scans each shard in stored order, if the job reduces and has no more slots than {count}")
     });
-    [projection, sum, sweeps].into_iter().flatten().collect()
+    let pushed =
+        job.inputs.iter().filter_map(Input::collection).filter(|_| !job.stages.is_empty()).filter_map(|input| {
+            let [filter, fields] = [&input.query, &input.fields].map(json::brief_owned);
+            let is_narrowed = !(input.query.is_empty() && input.fields.is_empty());
+            is_narrowed.then(|| format!("reads {} with the filter {filter} and the projection {fields}", input.uri))
+        });
+    [projection, sum, sweeps].into_iter().flatten().chain(pushed).collect()
 }
 
 fn direct_route(job: &Job, plan: &Plan) -> Option<String> {

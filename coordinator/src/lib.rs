@@ -10,5 +10,6 @@ mod server;
 mod steps;
 mod store;
 mod target;
+mod targets;
 
 pub use server::{Config, Coordinator};

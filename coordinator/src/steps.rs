@@ -5,11 +5,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use prost::Message;
-use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan};
+use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan, uri::MongoUri};
 use shardmill_connectors::{
     Connectors,
-    mongo::{self, Author, Brake, Claim, LagWatch, Partial, Published, Recalled},
+    mongo::{self, Author, Brake, Claim, LagWatch, Partial, Published},
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +19,7 @@ use crate::{
     core::{Event, Step, StepOutcome},
     driver::Driver,
     store,
-    target::{self, Target},
+    targets::{self, Targets},
 };
 
 pub struct Steps {
@@ -31,15 +32,21 @@ impl Steps {
     pub fn start(id: JobId, driver: Driver) -> Self {
         let (queue, mut steps) = mpsc::unbounded_channel();
         let closing = driver.retired.child_token();
-        let mut runner = Runner { id, driver, closing: closing.clone(), job: None, claim: None, target: None };
+        let mut runner = Runner {
+            id,
+            driver,
+            closing: closing.clone(),
+            job: None,
+            claims: Vec::new(),
+            earlier: Vec::new(),
+            targets: Targets::default(),
+        };
         tokio::spawn(async move {
             while let Some(step) = steps.recv().await.filter(|_| !runner.driver.retired.is_cancelled()) {
                 let outcome = runner.run(step).await.unwrap_or_else(StepOutcome::Failed);
                 runner.driver.dispatch(Event::StepEnded(id, outcome));
             }
-            if let Some(target) = runner.target {
-                target.leave().await;
-            }
+            runner.targets.leave().await;
         });
         Self { queue, closing }
     }
@@ -52,22 +59,20 @@ impl Steps {
     }
 }
 
-/// Plans the input, unless it has been, and checks the target. It writes nothing.
+/// Plans the input, unless it has been, and checks the outputs that no `earlier` run has published. It writes nothing.
 pub async fn plan(
     connectors: &Connectors,
-    author: Author,
+    author: &Author,
     job: &Job,
     saved: Option<Arc<Plan>>,
-) -> Result<(Arc<Plan>, Option<Target>)> {
-    mongo::again_if_cut(|| async {
-        let plan = match &saved {
-            Some(plan) => plan.clone(),
-            None => Arc::new(connectors.plan(job).await?),
-        };
-        let target = Target::open(connectors, job, &plan, author.clone()).await?;
-        Ok((plan, target))
-    })
-    .await
+    earlier: &[Option<Published>],
+) -> Result<(Arc<Plan>, Targets)> {
+    let plan = match saved {
+        Some(plan) => plan,
+        None => Arc::new(mongo::again_if_cut(|| connectors.plan(job)).await?),
+    };
+    let targets = mongo::again_if_cut(|| Targets::open(connectors, job, &plan, author, earlier)).await?;
+    Ok((plan, targets))
 }
 
 struct Runner {
@@ -76,10 +81,11 @@ struct Runner {
     closing: CancellationToken,
     /// From the first step on.
     job: Option<Arc<Job>>,
-    /// Keeps other runs of the job waiting, from its recall on.
-    claim: Option<Claim>,
-    /// `None` if the results go to the client.
-    target: Option<Target>,
+    /// Keep other runs of the job waiting, from its recall on.
+    claims: Vec<Claim>,
+    /// What those runs have published of each output.
+    earlier: Vec<Option<Published>>,
+    targets: Targets,
 }
 
 impl Runner {
@@ -98,64 +104,62 @@ impl Runner {
         }
         let job = self.job.clone().ok_or_else(|| Failure::internal("a job began with the wrong step"))?;
         let (results, term) = (&self.driver.results, self.driver.store.as_ref().map_or(0, |(_, epoch)| *epoch));
-        let author =
-            Author { job: self.id, term, name: job.name.clone(), stop: self.closing.clone(), brake: self.brake() };
+        let author = Author {
+            job: self.id,
+            term,
+            name: job.name.clone(),
+            output: 0,
+            stop: self.closing.clone(),
+            brake: self.brake(),
+        };
         let connectors = self.driver.connectors.for_job(&job.label(self.id));
-        let no_target = || Failure::internal("a job with no target asked for one");
-        Ok(match (step, &mut self.target) {
-            (Step::Recall(_), _) => {
-                let output = job.output.as_ref().ok_or_else(no_target)?;
-                match target::recall(&connectors, output, author, &mut self.claim).await? {
-                    Recalled::Nothing => StepOutcome::NotPublished,
-                    Recalled::Published(published) => published_earlier(&job, &published)?,
-                    Recalled::Partial(Partial { documents, failure }) => {
-                        StepOutcome::PartlyPublished { documents, failure }
+        Ok(match step {
+            Step::Recall(_) => match targets::recall(&connectors, &job, &author, &mut self.claims).await? {
+                Err(Partial { documents, failure }) => StepOutcome::PartlyPublished { documents, failure },
+                Ok(earlier) => {
+                    self.earlier = earlier;
+                    match self.earlier.iter().flatten().collect::<Vec<_>>()[..] {
+                        [] => StepOutcome::NotPublished,
+                        ref some if some.len() < self.earlier.len() => StepOutcome::SomePublished,
+                        [first, ..] => published_earlier(&job, first)?,
                     }
                 }
-            }
-            (Step::Plan(job, saved), _) => {
+            },
+            Step::Plan(job, saved) => {
                 // Planning leaves nothing behind, so a cancelled job need not wait for it.
-                let watch =
-                    watch_lag(self.driver.clone(), connectors.clone(), self.id, job.clone(), self.closing.clone());
-                let planning = tokio::spawn(async move { plan(&connectors, author, &job, saved).await });
+                let (earlier, own, planned) = (self.earlier.clone(), connectors.clone(), job.clone());
+                let planning = tokio::spawn(async move { plan(&own, &author, &planned, saved, &earlier).await });
                 let planned = self.closing.run_until_cancelled(planning).await.ok_or_else(Failure::stopped)?;
-                let (plan, target) = planned.map_err(Failure::internal)??;
-                if target.is_none() {
+                let (plan, targets) = planned.map_err(Failure::internal)??;
+                if job.has_results() {
                     results.expect(self.id)?;
                 }
-                tokio::spawn(watch);
-                self.target = target;
+                tokio::spawn(watch_lag(self.driver.clone(), connectors, self.id, job, self.closing.clone()));
+                self.targets = targets;
                 StepOutcome::Planned(plan)
             }
-            (Step::Prepare, Some(target)) => StepOutcome::Prepared(target.prepare().await?),
-            (Step::Lease, Some(target)) => match target.lease().await? {
+            Step::Prepare => StepOutcome::Prepared(self.targets.prepare().await?),
+            Step::Lease => match self.targets.lease().await? {
                 Some(published) => published_earlier(&job, &published)?,
                 None => StepOutcome::Leased,
             },
-            (Step::Prepare | Step::Lease, None) => return Err(no_target()),
-            (Step::Verify { documents }, Some(target)) => {
-                target.verify(documents).await.map(|()| StepOutcome::Verified)?
-            }
-            (Step::Verify { .. }, None) => StepOutcome::Verified,
-            (Step::Publish { receipt, copies }, Some(target)) => {
+            Step::Verify { documents } => self.targets.verify(&documents).await.map(|()| StepOutcome::Verified)?,
+            Step::Publish { receipt, staged } => {
                 let record =
                     Published { fingerprint: job.fingerprint(), receipt: store::binary(receipt.encode_to_vec()) };
-                match target.publish(copies.len(), record).await? {
-                    None => StepOutcome::Published { warnings: target.take_warnings() },
+                let sizes: Vec<_> = staged.iter().map(|(copies, documents)| (copies.len(), *documents)).collect();
+                match self.targets.publish(&sizes, &record).await? {
                     Some(Partial { documents, failure }) => StepOutcome::PartlyPublished { documents, failure },
+                    None => {
+                        results.publish(self.id, staged.into_iter().flat_map(|(copies, _)| copies).collect());
+                        StepOutcome::Published { warnings: self.targets.take_warnings() }
+                    }
                 }
             }
-            (Step::Publish { copies, .. }, None) => {
-                results.publish(self.id, copies);
-                StepOutcome::Published { warnings: Vec::new() }
-            }
-            (Step::Close, target) => {
+            Step::Close => {
                 results.discard_unpublished(self.id);
-                let warnings = match target.take() {
-                    Some(target) => target.close().await,
-                    None => Vec::new(),
-                };
-                if let Some(claim) = self.claim.take() {
+                let warnings = std::mem::take(&mut self.targets).close().await;
+                for claim in std::mem::take(&mut self.claims) {
                     claim.release().await;
                 }
                 StepOutcome::Closed { warnings }
@@ -164,7 +168,7 @@ impl Runner {
     }
 }
 
-/// Tells the core whenever a secondary of the target's deployment starts or stops lagging.
+/// Tells the core whenever a secondary of a target's deployment starts or stops lagging.
 async fn watch_lag(
     driver: Driver,
     connectors: Connectors,
@@ -173,11 +177,17 @@ async fn watch_lag(
     closing: CancellationToken,
 ) -> Option<()> {
     const LOOK_EVERY: Duration = Duration::from_millis(500);
-    let (max_lag, uri) = (job.max_lag?, job.target()?.uri.clone());
-    let watch = LagWatch::open(connectors.clients, uri).await?;
+    let (max_lag, mut uris) = (job.max_lag?, Vec::<&MongoUri>::new());
+    for target in job.lasts().filter_map(Job::target) {
+        uris.extend(uris.iter().all(|uri| uri.hosts() != target.uri.hosts()).then_some(&target.uri));
+    }
+    let opening = uris.into_iter().map(|uri| LagWatch::open(connectors.clients.clone(), uri.clone()));
+    let watches: Vec<_> = join_all(opening).await.into_iter().flatten().collect();
+    watches.first()?;
     let (mut suspect, mut reported) = (None, None);
     loop {
-        let behind = watch.worst().await.filter(|(lag, _)| *lag > max_lag).map(|(_, member)| member);
+        let worst = join_all(watches.iter().map(LagWatch::worst)).await.into_iter().flatten().max();
+        let behind = worst.filter(|(lag, _)| *lag > max_lag).map(|(_, member)| member);
         // After a quiet spell, the first write makes every secondary look late for a moment.
         let lagging = behind.clone().filter(|_| suspect.is_some());
         suspect = behind;

@@ -3,7 +3,7 @@
 //! ```text
 //! shardmill.leader  { _id: "leader", version: 1, holder, epoch, expires }
 //! shardmill.jobs    { _id: id, epoch, submitted, fingerprint,
-//!                     settings, layout: {epoch, parts}, uncombined, publishing,     until it ends
+//!                     settings, layout: {epoch, parts}, uncombined: [node], publishing,   until it ends
 //!                     brakes: {is_paused, rates},
 //!                     ended, receipt }                                              from then on
 //! shardmill.plans   { _id: {job, epoch, part}, bytes }                              a layout as BSON, in parts
@@ -49,7 +49,7 @@ struct StoredJob {
     settings: Vec<(String, String)>,
     layout: Option<Parts>,
     #[serde(default)]
-    uncombined: bool,
+    uncombined: Vec<usize>,
     #[serde(default)]
     publishing: bool,
     brakes: Option<Brakes>,
@@ -167,7 +167,7 @@ impl Store {
             job: Arc::new(Job::parse(&Settings::from_pairs(stored.settings.clone())?)?),
             submitted: Duration::from_millis(stored.submitted.timestamp_millis().unsigned_abs()),
             layout,
-            is_uncombined: stored.uncombined,
+            uncombined: stored.uncombined.clone(),
             was_publishing: stored.publishing,
             brakes: stored.brakes,
         })
@@ -193,7 +193,7 @@ impl Store {
         let job = job.to_string();
         let change = match decision {
             Decision::LayOut(layout) => doc! {"$set": {"layout": self.write_layout(epoch, &job, layout).await?}},
-            Decision::Uncombine => doc! {"$set": {"uncombined": true}},
+            Decision::Uncombine(node) => doc! {"$addToSet": {"uncombined": *node as i64}},
             Decision::Brakes(brakes) => doc! {"$set": {"brakes": bson::serialize_to_bson(brakes)?}},
             Decision::Publish => doc! {"$set": {"publishing": true}},
             Decision::End(receipt) => doc! {

@@ -38,21 +38,33 @@ pub async fn recall(
 
 impl Target {
     /// Checks all that can be known before any work is done. It writes nothing.
-    pub async fn open(connectors: &Connectors, job: &Job, plan: &Plan, author: Author) -> Result<Option<Self>> {
-        Ok(Some(match &job.output {
-            None => return Ok(None),
-            Some(Output::Collection(output)) => {
+    pub async fn open(
+        connectors: &Connectors,
+        job: &Job,
+        output: &Output,
+        plan: &Plan,
+        author: Author,
+    ) -> Result<Self> {
+        Ok(match output {
+            Output::Collection(output) => {
                 let routers = plan.routers.iter().filter(|_| job.is_at_home(output.uri.hosts())).take(SPARE_ROUTERS);
                 let spares: Vec<_> = routers.map(|router| router.address.as_str()).collect();
                 Self::Collection(Box::new(
                     mongo::Target::open(&connectors.clients, output, author, plan, &spares).await?,
                 ))
             }
-            Some(Output::Folder(output)) => Self::Folder(block_in_place(|| {
+            Output::Folder(output) => Self::Folder(block_in_place(|| {
                 let folder = Folder::open(&connectors.files, output, author)?;
                 folder.check_is_free().map(|()| folder)
             })?),
-        }))
+        })
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Collection(target) => target.name(),
+            Self::Folder(folder) => folder.path().display().to_string(),
+        }
     }
 
     pub fn describe(&self) -> String {

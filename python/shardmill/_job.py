@@ -57,7 +57,7 @@ class _Engine:
                 raise
             # Others may be waiting for the results of a job that has a name.
             is_private = "shardmill.id" not in settings
-            results = iter(()) if receipt["output"] else client._raw_results(job_id, release=is_private)
+            results = client._raw_results(job_id, release=is_private) if receipt["has_results"] else iter(())
             return Job(receipt, results, lambda: self.run({"mongo.input.uri": _output(settings, receipt)}))
 
 
@@ -78,7 +78,7 @@ class Job:
 
     def __iter__(self) -> Iterator[Document]:
         """The results one by one. For a job with an output, they are what that now holds."""
-        if self.receipt["output"]:
+        if not self.receipt["has_results"]:
             yield from self._read_output()
         else:
             with open(self._path, "rb") as file:

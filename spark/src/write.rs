@@ -57,7 +57,7 @@ pub async fn publish(table: &Table, overwrites: bool) -> Result<()> {
     table.columns()?;
     let output = output(table, overwrites)?;
     let (job, stop) = (JobId::random(), CancellationToken::new());
-    let author = Author { job, term: 0, name: None, stop, brake: Brake::default() };
+    let author = Author { job, term: 0, name: None, output: 0, stop, brake: Brake::default() };
     let mut target = Target::open(&table.connectors.clients, &output, author, &Plan::default(), &[]).await?;
     let publishing = async {
         reply(&pack(&Ticket { staging: target.prepare().await?, output })?.into())?;

@@ -128,3 +128,10 @@ pub fn as_bytes(rows: &[Document]) -> Vec<Vec<u8>> {
 pub fn assert_mentions(text: &str, expected: &[&str]) {
     assert!(expected.iter().all(|part| text.contains(part)), "expected {expected:?} in:\n{text}");
 }
+
+/// What the server makes of a pipeline in relaxed JSON.
+pub fn aggregate(source: &Collection, pipeline: &str) -> Vec<Document> {
+    let stages = shardmill_common::json::parse_value(pipeline).unwrap();
+    let stages = stages.as_array().unwrap().iter().map(|stage| stage.as_document().unwrap().clone());
+    source.handle.aggregate(stages).run().unwrap().map(Result::unwrap).collect()
+}

@@ -104,13 +104,24 @@ impl Executor {
         stop(self.attempts.into_values().collect()).await;
     }
 
-    fn start(&mut self, Assignment { attempt, job, inherited, work }: Assignment, coordinator: WorkersClient<Channel>) {
+    fn start(
+        &mut self,
+        Assignment { attempt, job, inherited, work, role }: Assignment,
+        coordinator: WorkersClient<Channel>,
+    ) {
         let (progress, outbox) = (Arc::new(Progress::new()), self.outbox.clone());
         let terms = if let Work::Map { terms, .. } = &work { Some(terms.clone()) } else { None };
         let TaskId { stage, index } = attempt.task;
         let span = info_span!("attempt", job = job.label(attempt.job), stage, task = index, attempt = attempt.number);
-        let task =
-            Task { attempt, job, inherited, coordinator, workshop: self.workshop.clone(), progress: progress.clone() };
+        let task = Task {
+            attempt,
+            job,
+            inherited,
+            role: Arc::new(role),
+            coordinator,
+            workshop: self.workshop.clone(),
+            progress: progress.clone(),
+        };
         let life = async move {
             let outcome = passing_on_remarks(&task, &outbox, task.clone().run(work)).await;
             match &outcome {

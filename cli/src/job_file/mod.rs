@@ -1,6 +1,7 @@
 //! Gathers a job's settings from its files and flags.
 
 mod command;
+mod pig;
 mod streaming;
 mod toml;
 mod variables;
@@ -19,7 +20,7 @@ use shardmill_common::{
     Failure, MIB, Result,
     job::{is_uri, one_path_a_line, places},
     json,
-    settings::{Settings, keys},
+    settings::{Settings, keys, stages},
     text,
 };
 
@@ -41,14 +42,16 @@ struct Definition {
 
 impl Definition {
     fn new(name: &str, value: impl Into<String>) -> Self {
-        Self { name: keys::current_name(name).into(), value: value.into(), folder: PathBuf::new(), expands: false }
+        let (prefix, key) = stages::split(keys::current_name(name));
+        Self { name: format!("{prefix}{key}"), value: value.into(), folder: PathBuf::new(), expands: false }
     }
 }
 
 /// Later sources override earlier ones: `-conf` files, the job's file, `-D`, and then the other flags.
-pub fn settings(args: &JobArgs) -> Result<Settings> {
+/// `None` if there is nothing to run.
+pub fn settings(args: &JobArgs) -> Result<Option<Settings>> {
     let mut files = Files::default();
-    args.conf.iter().chain(&args.job).try_for_each(|path| files.read(path))?;
+    args.conf.iter().chain(&args.job).try_for_each(|path| files.read(path, args))?;
     let flags = flags(args, files.has_xml)?;
     let mut settings = resolve(files.definitions.iter().chain(&flags))?;
     if let Some(command) = files.command {
@@ -56,7 +59,14 @@ pub fn settings(args: &JobArgs) -> Result<Settings> {
         settings = resolve(files.definitions.iter().chain(&own).chain(&flags).chain([&input]))?;
     }
     streaming::ship_files(&args.streaming, &mut settings)?;
-    Ok(settings)
+    let Some(program) = files.pig else { return Ok(Some(settings)) };
+    if [keys::INPUT, keys::OUTPUT].iter().any(|key| settings.given(key).is_some()) {
+        return Err(Failure::settings("a Pig script says what to LOAD and STORE; pass places to it with -param"));
+    }
+    let Some(pipeline) = pig::pipeline(&program, &settings)? else { return Ok(None) };
+    let mut anchored = Settings::default();
+    pipeline.iter().try_for_each(|(name, value)| set(&mut anchored, name, value, Path::new("")))?;
+    Ok(Some(anchored))
 }
 
 #[derive(Default)]
@@ -66,15 +76,16 @@ struct Files {
     finals: HashSet<String>,
     has_xml: bool,
     command: Option<Command>,
+    pig: Option<shardmill_pig::Program>,
 }
 
 impl Files {
-    fn read(&mut self, path: &Path) -> Result<()> {
+    fn read(&mut self, path: &Path, args: &JobArgs) -> Result<()> {
         let name = text::without_login(&path.to_string_lossy());
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        if !["js", "json", "toml", "xml"].contains(&extension.as_str()) {
+        if !["js", "json", "pig", "py", "toml", "xml"].contains(&extension.as_str()) {
             return Err(Failure::settings(format!(
-                "{name}: a job is a .js, .json, .toml or .xml file; name data with --input"
+                "{name}: a job is a .js, .json, .pig, .py, .toml or .xml file; name data with --input"
             )));
         }
         let within = |failure: Failure| failure.during(&name);
@@ -87,6 +98,12 @@ impl Files {
                 }
                 None => self.add(Definition::new(keys::SCRIPT_FILE.name, name), path),
             },
+            "py" => self.add(Definition::new(keys::SCRIPT_FILE.name, name), path),
+            "pig" => {
+                let program = pig::compile(&name, path, &text, &args.pig)?;
+                program.settings.iter().for_each(|(name, value)| self.add(Definition::new(name, value), path));
+                self.pig = Some(program);
+            }
             "json" => {
                 let advice = "a .json job is one mapReduce command; name data with --input";
                 let document = json::parse_relaxed(&text).map_err(|it| within(Failure::settings(it)).advise(advice))?;
@@ -95,7 +112,9 @@ impl Files {
             "toml" => {
                 for (name, value) in toml::pairs(&text).map_err(within)? {
                     let folder = path.parent().unwrap_or(Path::new("")).into();
-                    self.add(Definition { folder, ..Definition::new(&name, value) }, path);
+                    let expands =
+                        stages::parse(&name).is_some_and(|it| [keys::INPUT.name, keys::OUTPUT.name].contains(&it.key));
+                    self.add(Definition { folder, expands, ..Definition::new(&name, value) }, path);
                 }
             }
             _ => {
@@ -155,9 +174,13 @@ fn resolve<'a>(definitions: impl Iterator<Item = &'a Definition> + Clone) -> Res
         let Definition { name, value, folder, expands } = definition;
         let look_up = |name: &str| last.get(keys::current_name(name)).map(|definition| definition.value.as_str());
         let value = match expands.then(|| variables::expand(value, look_up)) {
+            Some(Ok(expanded)) if stages::parse(name).is_some() && expanded.contains("${") => {
+                let unknown = variables::names(&expanded).next().unwrap_or_default();
+                return Err(Failure::settings(format!("{name}: ${{{unknown}}} has no value; give -D {unknown}=…")));
+            }
             Some(Ok(expanded)) => expanded,
             // Hadoop complains only of a key that is read.
-            Some(Err(failure)) if keys::find(name).is_some() => return Err(failure.during(name)),
+            Some(Err(failure)) if keys::find(stages::split(name).1).is_some() => return Err(failure.during(name)),
             _ => value.clone(),
         };
         // A variable may have a name that would otherwise be taken for a misspelt key, such as `mongo.host`.
@@ -182,13 +205,17 @@ fn set(settings: &mut Settings, name: &str, value: &str, folder: &Path) -> Resul
     };
     let all_anchored =
         |list: &str, separator| places(list).into_iter().map(anchored).collect::<Vec<_>>().join(separator);
-    if name == keys::SCRIPT_FILE.name && !value.trim().is_empty() {
+    let (prefix, key) = stages::split(name);
+    if key == keys::SCRIPT_FILE.name && !value.trim().is_empty() {
         let path = folder.join(value.trim());
-        settings.set(keys::SCRIPT.name, read_text(&path).map_err(|failure| failure.during(path.display()))?)?;
+        let is_python = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"));
+        let source = read_text(&path).map_err(|failure| failure.during(path.display()))?;
+        settings
+            .set(&format!("{prefix}{}", if is_python { keys::PYTHON_SOURCE } else { keys::SCRIPT }.name), source)?;
         settings.set(name, path.to_string_lossy())
-    } else if name == keys::INPUT_DIR.name {
+    } else if key == keys::INPUT_DIR.name {
         settings.set(name, all_anchored(&one_path_a_line(value), ","))
-    } else if [keys::INPUT.name, keys::OUTPUT.name, keys::OUTPUT_DIR.name].contains(&name) {
+    } else if [keys::INPUT.name, keys::OUTPUT.name, keys::OUTPUT_DIR.name].contains(&key) {
         settings.set(name, all_anchored(value, "\n"))
     } else {
         settings.set(name, value)

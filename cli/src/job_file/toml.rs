@@ -1,6 +1,9 @@
 //! Settings in TOML.
 
-use shardmill_common::{Failure, Result, settings::keys};
+use shardmill_common::{
+    Failure, Result,
+    settings::{keys, stages},
+};
 use toml::{Table, Value};
 
 pub fn pairs(text: &str) -> Result<Vec<(String, String)>> {
@@ -19,13 +22,21 @@ pub fn pairs(text: &str) -> Result<Vec<(String, String)>> {
 fn flatten(prefix: &str, table: Table, pairs: &mut Vec<(String, String)>) {
     for (name, value) in table {
         let name = format!("{prefix}{name}");
+        let (stage, key) = stages::split(&name);
+        let is_structure = !stage.is_empty() && stages::STRUCTURE.contains(&key);
         match value {
-            Value::Table(table) if keys::find(&name).is_none() => flatten(&format!("{name}."), table, pairs),
+            Value::Table(table) if keys::find(key).is_none() && !is_structure => {
+                // Settings have no order, and the sides of a join do.
+                if !stage.is_empty() && key == "side" {
+                    pairs.insert(0, (format!("{name}s"), table.keys().cloned().collect::<Vec<_>>().join(",")));
+                }
+                flatten(&format!("{name}."), table, pairs)
+            }
             Value::String(text) => pairs.push((name, text)),
-            Value::Array(list) if name == keys::MONGOS_HOSTS.name && list.iter().all(Value::is_str) => {
+            Value::Array(list) if key == keys::MONGOS_HOSTS.name && list.iter().all(Value::is_str) => {
                 pairs.push((name, list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")));
             }
-            Value::Array(list) if name == keys::INPUT.name && list.iter().all(Value::is_str) => {
+            Value::Array(list) if (key == keys::INPUT.name || is_structure) && list.iter().all(Value::is_str) => {
                 pairs.push((name, list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")));
             }
             Value::Datetime(date) => pairs.push((name, date.to_string())),

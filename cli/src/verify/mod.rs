@@ -61,7 +61,7 @@ impl Side {
 pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
     // The sample is chosen here, so that both engines get the same one.
     let sample = args.sample.take().unwrap_or(USUAL_SAMPLE);
-    let (mut client, settings, job) = run::prepare(&args).await?;
+    let Some((mut client, settings, job)) = run::prepare(&args).await? else { return Ok(ExitCode::SUCCESS) };
     let verdict = verify(&mut client, settings, &job, sample).await;
     client.close().await;
     let verdict = verdict?;

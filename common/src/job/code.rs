@@ -3,10 +3,11 @@
 use bson::{Document, doc};
 use serde::{Deserialize, Serialize};
 
-use super::{Programs, Python, hadoop};
+use super::{Programs, Python, PythonFunctions, hadoop};
 use crate::{
     Failure, Result, json,
     settings::{Settings, keys, values},
+    text,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,14 +25,34 @@ pub enum Code {
     },
     Programs(Box<Programs>),
     Python(Python),
+    Pig(PigPart),
+}
+
+/// What one stage runs of a Pig script. Workers compile the script again to find it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PigPart {
+    pub script: String,
+    /// The JavaScript that it registers, by the path that it gives.
+    pub files: Document,
+    pub part: String,
+    /// When it was compiled, in milliseconds.
+    pub now: i64,
 }
 
 impl Code {
     pub(super) fn parse(settings: &Settings) -> Result<Self> {
-        match (Python::parse(settings)?, Self::parse_other(settings)?) {
-            (None, code) => Ok(code),
-            (Some(python), Self::Copy) => Ok(Self::Python(python)),
-            (Some(_), _) => Err(Failure::settings("the job has both Python functions and other code; keep one")),
+        let pig = |part| {
+            let (script, files) = (settings.given(&keys::PIG).unwrap_or_default().into(), &keys::PIG_FILES);
+            let now = settings.get(&keys::PIG_TIME, values::count)? as i64;
+            settings.get(files, json::parse_relaxed).map(|files| Self::Pig(PigPart { script, files, part, now }))
+        };
+        let (python, pig) = (Python::parse(settings)?, settings.optional(&keys::PIG_PART, values::text)?.map(pig));
+        let rest = settings.filtered(|name| python.is_none() || name != keys::SCRIPT_FILE.name);
+        match (python, pig, Self::parse_other(&rest)?) {
+            (None, None, code) => Ok(code),
+            (Some(python), None, Self::Copy) => Ok(Self::Python(python)),
+            (None, Some(pig), Self::Copy) => pig,
+            _ => Err(Failure::settings("the job has both Python or Pig and other code; keep one")),
         }
     }
 
@@ -53,6 +74,29 @@ impl Code {
             (Some(_), ..) => "the job has both a script and a native mongo.job.mapper or reducer; keep one".into(),
         };
         Err(Failure::settings(problem))
+    }
+
+    /// `None` until a worker has loaded it.
+    pub fn has_reduce(&self) -> Option<bool> {
+        match self {
+            Self::Copy => Some(false),
+            Self::Native { reducer, .. } => Some(reducer.is_some()),
+            Self::Programs(programs) => Some(programs.reducer.is_some()),
+            Self::Python(Python { functions: PythonFunctions::Pickled { has_reduce, .. }, .. }) => Some(*has_reduce),
+            Self::Pig(_) => Some(true),
+            Self::JavaScript { .. } | Self::Python(_) => None,
+        }
+    }
+
+    pub(super) fn word(&self) -> String {
+        match self {
+            Self::Copy => "copy".into(),
+            Self::JavaScript { .. } => "JavaScript".into(),
+            Self::Native { mapper, reducer } => reducer.as_ref().unwrap_or(mapper).clone(),
+            Self::Programs(_) => "programs".into(),
+            Self::Python(_) => "Python".into(),
+            Self::Pig(_) => "Pig".into(),
+        }
     }
 
     pub fn programs(&self) -> Option<&Programs> {
@@ -88,7 +132,8 @@ impl Code {
             }
             Self::Native { mapper, reducer } => doc! {"mapper": mapper, "reducer": reducer},
             Self::Programs(programs) => programs.identity(),
-            Self::Python(python) => doc! {"python": &python.functions},
+            Self::Python(python) => doc! {"python": xxhash_rust::xxh3::xxh3_64(python.bytes()) as i64},
+            Self::Pig(pig) => doc! {"pig": text::without_secrets(&pig.script), "files": &pig.files, "part": &pig.part},
         }
     }
 }

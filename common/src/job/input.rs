@@ -134,7 +134,7 @@ fn refuse<'a>(settings: &Settings, keys: impl IntoIterator<Item = &'a Key>, inpu
 
 impl Input {
     /// The settings that choose what is read of a collection.
-    pub(super) const NARROWING: [Key; 7] =
+    pub const NARROWING: [Key; 7] =
         [keys::QUERY, keys::FIELDS, keys::SORT, keys::SKIP, keys::LIMIT, keys::SPLIT_MIN, keys::SPLIT_MAX];
 
     pub(super) fn are_listed_in_json(settings: &Settings) -> bool {

@@ -2,28 +2,32 @@
 
 mod code;
 mod format;
+mod graph;
 mod hadoop;
 mod input;
 mod output;
+mod pipeline;
 mod programs;
 mod python;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use bson::{Bson, Document, doc};
-pub use code::Code;
+pub use code::{Code, PigPart};
 pub use format::Format;
+pub use graph::{Feed, Join, Method, Node, Origin, Side, Sort};
 pub use input::{FileInput, GridFsInput, Input, MongoInput, Records, is_uri, one_path_a_line, places};
 pub use output::{FolderOutput, Mode, MongoOutput, Output, Shape};
+pub use pipeline::KEYED;
 pub use programs::{Framing, Program, Programs};
-pub use python::Python;
+pub use python::{Functions as PythonFunctions, Python};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Failure, Result,
     ids::JobId,
     script,
-    settings::{Settings, keys, values},
+    settings::{Settings, keys, stages, values},
 };
 
 /// Every map output has an index entry, and at least one block, for each reducer.
@@ -34,8 +38,11 @@ pub struct Job {
     /// Given by the user, so that the job happens once.
     pub name: Option<String>,
     pub title: Option<String>,
-    /// At least one.
+    /// Of a pipeline, those of all its stages. A stage that reads only other stages has none.
     pub inputs: Vec<Input>,
+    /// Empty unless it is a pipeline, which has no code or output of its own. Workers are sent only a stage's job.
+    #[serde(skip)]
+    pub stages: Vec<Node>,
     /// How keys compare text, if the job says.
     pub collation: Option<Document>,
     pub code: Code,
@@ -101,7 +108,14 @@ impl Combine {
 
 impl Job {
     pub fn parse(settings: &Settings) -> Result<Self> {
-        let (mut inputs, code) = (Input::parse_all(settings)?, Code::parse(settings)?);
+        match settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
+            true => pipeline::parse(settings),
+            false => Self::with_inputs(settings, Input::parse_all(settings)?),
+        }
+    }
+
+    fn with_inputs(settings: &Settings, mut inputs: Vec<Input>) -> Result<Self> {
+        let code = Code::parse(settings)?;
         let reducers = settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
         // A program that was written for Hadoop may count on seeing every key.
         let reducers = reducers.or(code.programs().map(|_| 1));
@@ -144,6 +158,7 @@ impl Job {
             ignored: hadoop::ignored(settings, &inputs, output.as_ref()),
             parameters: settings.for_job_code(),
             inputs,
+            stages: Vec::new(),
             code,
             output: output.filter(|_| sample.is_none()),
         })
@@ -161,6 +176,15 @@ impl Job {
 
     pub fn mode(&self) -> Option<Mode> {
         self.target().map(|target| target.mode)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &Output> {
+        self.lasts().filter_map(|last| last.output.as_ref())
+    }
+
+    /// Whether any results go to the client.
+    pub fn has_results(&self) -> bool {
+        self.lasts().any(|last| last.output.is_none())
     }
 
     pub fn uses_files(&self) -> bool {
@@ -195,6 +219,8 @@ impl Job {
         let mut all = doc! {"input": input, "code": self.code.identity(), "output": output, "parameters": parameters};
         all.extend(self.collation.iter().map(|collation| ("collation".to_owned(), collation.into())));
         all.extend((self.shape == Shape::Fields).then(|| ("shape".to_owned(), "fields".into())));
+        let stages: Vec<_> = self.stages.iter().map(Node::identity).collect();
+        all.extend((!stages.is_empty()).then(|| ("stages".to_owned(), stages.into())));
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&all.to_vec().unwrap_or_default()))
     }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf, time::Duration};
 
+use bson::Document;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     is_uri, places,
 };
 use crate::{
-    Failure, Result,
+    Failure, Result, json,
     settings::{Settings, keys, values},
     uri::MongoUri,
 };
@@ -32,6 +33,8 @@ pub struct MongoOutput {
     pub is_ordered: bool,
     pub bypasses_validation: bool,
     pub lease_wait: Option<Duration>,
+    /// For the target to have, each as `createIndexes` takes it.
+    pub indexes: Vec<Document>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +97,7 @@ impl Output {
             is_ordered: settings.get(&keys::ORDERED, values::boolean)?,
             bypasses_validation: settings.get(&keys::BYPASS_VALIDATION, values::boolean)?,
             lease_wait,
+            indexes: settings.optional(&keys::INDEXES, indexes)?.unwrap_or_default(),
         })))
     }
 
@@ -104,6 +108,19 @@ impl Output {
             Self::Folder(folder) => vec![self.to_string(), folder.format.extension().into()],
         }
     }
+}
+
+fn indexes(text: &str) -> Result<Vec<Document>, String> {
+    let index = |index: &bson::Bson| {
+        let mut index = index.as_document()?.clone();
+        let parts =
+            index.get_document("key").ok()?.iter().map(|(field, kind)| format!("{field}_{kind}").replace('"', ""));
+        let usual_name = parts.collect::<Vec<_>>().join("_");
+        index.entry("name").or_insert(usual_name.into());
+        Some(index)
+    };
+    let indexes = json::parse_value(text)?.as_array().and_then(|all| all.iter().map(index).collect());
+    indexes.ok_or_else(|| "expected an array such as [{key: {a: 1}, unique: true}]".into())
 }
 
 /// mongo-hadoop took several URIs for several routers to one collection.

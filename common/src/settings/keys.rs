@@ -93,7 +93,7 @@ keys! {
     SCRIPT: "shardmill.script", "JavaScript", None,
         "Source that defines `map`, and optionally `reduce` and `finalize`. A `.js` job is read into it.";
     SCRIPT_FILE: "shardmill.script_file", "path", None,
-        "A file for the command line to read into `shardmill.script`, relative to the TOML file that names it. \
+        "A JavaScript or `.py` file for the command line to read, relative to the TOML file that names it. \
          Errors refer to the script by this name.";
     SCOPE: "shardmill.scope", "JSON", Some("{}"),
         "Its fields become globals of the script, as with the `scope` of `mapReduce`.";
@@ -133,6 +133,16 @@ keys! {
         "Whether there is a reduce among them.";
     PYTHON_BATCH: "shardmill.python.batch", "count", None,
         "Gives map lists of at most this many documents.";
+    PYTHON_SOURCE: "shardmill.python.source", "Python", None,
+        "In place of a pickle: a [module](python.md#a-module-as-a-job) that defines the functions. A `.py` job is read into it.";
+    PIG: "shardmill.pig.script", "Pig Latin", None,
+        "A [Pig](pig.md) script. The command line sets this, the next three, and the stages that it compiles to.";
+    PIG_FILES: "shardmill.pig.files", "JSON", Some("{}"),
+        "The JavaScript that it registers, by path.";
+    PIG_TIME: "shardmill.pig.time", "milliseconds", Some("0"),
+        "What its `CurrentTime` gives.";
+    PIG_PART: "shardmill.pig.part", "name", None,
+        "Which part of it a stage runs.";
     SPARK_MAPPING: "mongo.columns.mapping", "JSON", Some("{}"),
         "For [Spark](spark.md): the path of the field that each column stands for, by the column's name.";
     SPARK_MISFITS: "shardmill.spark.misfits", "`error` or `null`", Some("error"),
@@ -175,6 +185,8 @@ keys! {
         "`fields` makes a value's fields [those of the result](jobs.md#results), as mongo-hadoop does.";
     OUTPUT_VALUE_CLASS: "mongo.job.output.value", "class", None,
         "Tells the two versions of the stock treasury reducer apart, and is otherwise ignored.";
+    INDEXES: "shardmill.output.indexes", "JSON", None,
+        "Indexes for the target to have, such as `[{key: {a: 1}, unique: true}]`. They are made just before publishing.";
     ORDERED: "mongo.output.bulk.ordered", "boolean", Some("true"),
         "`false` lets the updates of a batch apply in any order, which is faster on a sharded target.";
     BYPASS_VALIDATION: "shardmill.output.bypass_validation", "boolean", Some("false"),

@@ -1,6 +1,7 @@
 //! A job as users give it: a flat map of keys, whether it came from a file, `-D` or gRPC.
 
 pub mod keys;
+pub mod stages;
 pub mod values;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,10 @@ pub struct Settings(BTreeMap<String, String>);
 impl Settings {
     /// Sets a key by its current or an old name, replacing any earlier value.
     pub fn set(&mut self, name: &str, value: impl Into<String>) -> Result<()> {
+        if let Some(stages::Parsed { prefix, key, .. }) = stages::parse(name.trim()) {
+            self.0.insert(format!("{prefix}{key}"), value.into());
+            return Ok(());
+        }
         let name = name.trim();
         let name = match keys::find(name) {
             Some(key) => key.name,
@@ -35,6 +40,15 @@ impl Settings {
             settings.set(&name, value)?;
         }
         Ok(settings)
+    }
+
+    pub fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        Self(self.iter().filter(|(name, _)| is_kept(name)).map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    pub fn overridden_by(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
     }
 
     pub fn into_pairs(self) -> impl Iterator<Item = (String, String)> {
@@ -77,11 +91,13 @@ impl Settings {
         const MAX_SETTINGS: usize = 200;
         const SECRET_WORDS: [&str; 6] = ["password", "passwd", "secret", "token", "credential", "key"];
         let show = |(name, value): (&str, &str)| {
-            let is_secret = match keys::find(name) {
-                Some(_) => [keys::FILES.name, keys::ENVIRONMENT.name, keys::PYTHON.name].contains(&name),
+            let (_, key) = stages::split(name);
+            let is_secret = match keys::find(key) {
+                Some(_) => [keys::FILES.name, keys::ENVIRONMENT.name, keys::PYTHON.name].contains(&key),
+                None if stages::STRUCTURE.contains(&key) => false,
                 None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
             };
-            let most = if name == keys::SCRIPT.name { 50_000 } else { 1000 };
+            let most = if [keys::SCRIPT.name, keys::PIG.name].contains(&key) { 50_000 } else { 1000 };
             let value =
                 if is_secret { "(hidden)".into() } else { text::shortened(&text::without_secrets(value), most) };
             (text::shortened(name, 200), value)

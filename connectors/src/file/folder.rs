@@ -42,7 +42,7 @@ impl Folder {
         Ok(Self { output: output.clone(), parent, name: name.to_string_lossy().into(), author, staging: None })
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.parent.join(&self.name)
     }
 

@@ -8,7 +8,7 @@ use shardmill_common::{
 use super::{
     Turn,
     run::Run,
-    stage::{Attempt, Marks, StageKind, State},
+    stage::{Attempt, Marks, State},
 };
 
 impl Run {
@@ -17,7 +17,8 @@ impl Run {
         let KeptMap { attempt: id, terms, summary } = kept;
         let Some(task) = self.task(id.task).filter(|_| self.needs_workers()) else { return false };
         let stage = &self.stages[id.task.stage];
-        let fits = matches!(stage.kind, StageKind::Map { .. }) && terms.shuffle == self.shuffle_of(stage);
+        // What a map was given of other stages is not known, and may since have been made differently.
+        let fits = stage.reads_splits() && stage.needs().next().is_none() && terms.shuffle == self.shuffle_of(stage);
         let is_wanted = match (task.state(), &summary) {
             // Another output than the one that was consumed would undo finished work.
             (_, Some(summary)) if task.consumed.is_some_and(|consumed| consumed != summary.checksum) => false,

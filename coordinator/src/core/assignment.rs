@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use shardmill_common::{
     ids::{AttemptId, TaskId, WorkerId},
     plan::{Plan, Route, Source},
-    protocol::{Assignment, Locality, MapTerms, Pace, PeerOutputs, Registration, Shuffle, ToWorker, Work},
+    protocol::{Assignment, Locality, MapTerms, Pace, PeerOutputs, Registration, Role, Shuffle, ToWorker, Work},
 };
 
 use super::{
@@ -28,7 +28,7 @@ impl Run {
         let task = &stage.tasks[id.index];
         let (work, route, locality) = match stage.kind {
             StageKind::Inspect => (Work::Inspect, Route::Uri, Locality::NoPlace),
-            StageKind::Map { sweeps, .. } => {
+            StageKind::Map { sweeps, first_input, .. } => {
                 let (route, locality) = self.route_to_input(stage, task, worker, turn.pool.get(worker)?, plan);
                 let splits = match sweeps {
                     true => plan.sweeps.iter().filter(|sweep| sweep.location == task.queue).cloned().collect(),
@@ -42,12 +42,17 @@ impl Run {
                     source.batch_documents =
                         source.batch_documents.min((rate / BATCHES_A_SECOND).max(LEAST_BATCH) as u32);
                 }
-                (Work::Map { input, source, splits, terms }, route, locality)
+                (Work::Map { input: input - first_input, source, splits, terms }, route, locality)
+            }
+            StageKind::Relay { .. } => {
+                let input = self.outputs_of(task.upstream.into_iter(), worker, turn.pool).pop()?;
+                (Work::Relay { input, shuffle: self.shuffle_of(stage) }, Route::Uri, Locality::NoPlace)
             }
             StageKind::Reduce => {
-                let (route, inputs) = (self.route_to_output(task, worker), self.inputs_of(stage, worker, turn.pool));
+                let (route, inputs) =
+                    (self.route_to_output(id, worker), self.all_outputs_of(&stage.inputs, worker, turn.pool));
                 let (partition, router) = (id.index as u32, route.router().map(Into::into));
-                (Work::Reduce { partition, inputs, combine: self.combine, router }, route, Locality::NoPlace)
+                (Work::Reduce { partition, inputs, combine: self.combine_of(stage), router }, route, Locality::NoPlace)
             }
         };
         Some(self.assign(id, worker, work, (route, locality), turn))
@@ -57,17 +62,21 @@ impl Run {
     pub fn start_copy(&mut self, id: TaskId, turn: &mut Turn) {
         let (Some(task), Awaited::Ready(staging)) = (self.task(id), &self.staging) else { return };
         let State::Done(output) = task.state().clone() else { return };
-        let route = self.route_to_output(task, output.worker);
+        let route = self.route_to_output(id, output.worker);
+        let node = self.stages[id.stage].node;
+        let depot = staging[self.nodes[..node].iter().filter(|earlier| earlier.is_last).count()].clone();
+        let siblings = self.stages[..id.stage].iter().filter(|earlier| earlier.is_last && earlier.node == node);
+        let part = siblings.map(|sibling| sibling.tasks.len()).sum::<usize>() + id.index;
         let (sealed, router) = (output.attempt, route.router().map(Into::into));
-        let work = Work::Stage { sealed, depot: staging.clone(), router, is_replay: task.consumed.is_some() };
+        let work = Work::Stage { sealed, part, depot, router, is_replay: task.consumed.is_some() };
         let copy = self.assign(id, output.worker, work, (route, Locality::NoPlace), turn);
         self.stages[id.stage].tasks[id.index].consumed = Some(output.summary.checksum);
         self.change(id, State::Copying(output, copy), turn);
     }
 
     pub fn shuffle_of(&self, stage: &Stage) -> Option<Shuffle> {
-        let StageKind::Map { partitions, .. } = stage.kind else { return None };
-        partitions.map(|partitions| Shuffle { partitions, combine: self.combine })
+        let (StageKind::Map { partitions, .. } | StageKind::Relay { partitions }) = stage.kind else { return None };
+        partitions.map(|partitions| Shuffle { partitions, combine: self.combine_of(stage) })
     }
 
     fn assign(
@@ -88,20 +97,30 @@ impl Run {
             _ => Marks { is_repeat: std::mem::replace(&mut known.was_started, true), is_backup: false },
         };
         let id = AttemptId { job: self.id, task, epoch: turn.epoch, number: self.attempts };
+        let stage = &self.stages[task.stage];
+        let mut role = Role { duty: stage.duty.clone(), ..Role::default() };
+        if matches!(work, Work::Map { .. } | Work::Relay { .. }) {
+            let outputs = |stages| self.all_outputs_of(stages, worker, turn.pool);
+            role.broadcast = outputs(&stage.inputs);
+            role.lookups = stage.lookups.iter().map(|(name, stages)| (name.clone(), outputs(stages))).collect();
+        }
         let (job, inherited) =
-            (self.job.clone(), self.plan.as_ref().map(|plan| plan.inherited.clone()).unwrap_or_default());
-        turn.send(worker, ToWorker::Start(Box::new(Assignment { attempt: id, job, inherited, work })));
+            (stage.job.clone(), self.plan.as_ref().map(|plan| plan.inherited.clone()).unwrap_or_default());
+        turn.send(worker, ToWorker::Start(Box::new(Assignment { attempt: id, job, inherited, work, role })));
         Box::new(Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default(), marks })
     }
 
-    /// The exact map attempts that a reducer is pinned to, by the worker that holds them.
-    fn inputs_of(&self, stage: &Stage, reducer: WorkerId, pool: &Pool) -> Vec<PeerOutputs> {
+    fn all_outputs_of(&self, stages: &[usize], reader: WorkerId, pool: &Pool) -> Vec<PeerOutputs> {
+        self.outputs_of(stages.iter().flat_map(|&stage| self.tasks_of(stage)), reader, pool)
+    }
+
+    /// The exact attempts that a reader is pinned to, by the worker that holds them.
+    fn outputs_of(&self, tasks: impl Iterator<Item = TaskId>, reader: WorkerId, pool: &Pool) -> Vec<PeerOutputs> {
         let mut by_worker: BTreeMap<WorkerId, Vec<AttemptId>> = BTreeMap::new();
-        let maps = stage.inputs.iter().flat_map(|&input| &self.stages[input].tasks);
-        for output in maps.filter_map(|task| task.state().output()) {
+        for output in tasks.filter_map(|task| self.task(task)?.state().output()) {
             by_worker.entry(output.worker).or_default().push(output.attempt);
         }
-        let url = |holder| pool.get(holder).filter(|_| holder != reducer).map(Registration::url);
+        let url = |holder| pool.get(holder).filter(|_| holder != reader).map(Registration::url);
         by_worker.into_iter().map(|(holder, attempts)| PeerOutputs { url: url(holder), attempts }).collect()
     }
 
@@ -139,8 +158,9 @@ impl Run {
     }
 
     /// Through the mongos on the worker's host, if the target is certainly in the cluster whose routers are known.
-    fn route_to_output(&self, task: &Task, worker: WorkerId) -> Route {
-        let shares_routers = self.job.target().is_some_and(|target| self.job.is_at_home(target.uri.hosts()));
+    fn route_to_output(&self, id: TaskId, worker: WorkerId) -> Route {
+        let (stage, task) = (&self.stages[id.stage], &self.stages[id.stage].tasks[id.index]);
+        let shares_routers = stage.job.target().is_some_and(|target| self.job.is_at_home(target.uri.hosts()));
         let beside = self.route_beside(worker).filter(|_| shares_routers && task.failures == 0);
         self.reachable(beside.unwrap_or(Route::Uri), worker, shares_routers)
     }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 use shardmill_common::{
-    ids::WorkerId,
+    ids::{TaskId, WorkerId},
     protocol::{Insight, Locality, Registration},
 };
 
@@ -26,7 +26,7 @@ pub struct Chronicle {
     by_url: BTreeMap<String, WorkerId>,
     /// How often keys were emitted, as far as they were among some task's heaviest.
     pub heavy_keys: BTreeMap<String, u64>,
-    pub reducer_bytes: BTreeMap<usize, u64>,
+    pub reducer_bytes: BTreeMap<TaskId, u64>,
     pub preview: Vec<String>,
 }
 
@@ -110,8 +110,7 @@ impl Chronicle {
             }
         }
         if !insight.fetched_bytes.is_empty() {
-            self.reducer_bytes
-                .insert(attempt.id.task.index, insight.fetched_bytes.iter().map(|(_, bytes)| bytes).sum());
+            self.reducer_bytes.insert(attempt.id.task, insight.fetched_bytes.iter().map(|(_, bytes)| bytes).sum());
         }
         if is_first {
             self.preview.extend(insight.preview.into_iter().take(PREVIEWED - self.preview.len()));

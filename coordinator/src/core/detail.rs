@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use shardmill_common::plan::Location;
+use shardmill_common::{plan::Location, protocol::Duty};
+use shardmill_proto::StageOutline;
 
 use super::{
     chronicle::{Bar, Node},
@@ -14,13 +15,15 @@ use super::{
 #[derive(Clone, Serialize)]
 pub struct Detail {
     stages: Vec<StageCounts>,
+    /// Empty unless the job is a pipeline.
+    graph: Vec<StageOutline>,
     pub bars: Vec<Bar>,
     sources: Vec<Source>,
     /// Each worker's id and host.
     workers: Vec<(u64, String)>,
     flows: Vec<(Node, Node, u64)>,
     pub heavy_keys: Vec<(String, u64)>,
-    /// What each finished reducer took in, smallest first.
+    /// What each finished reducer of the latest such stage took in, smallest first.
     reducer_bytes: Vec<u64>,
     preview: Vec<String>,
     settings: Vec<(String, String)>,
@@ -28,6 +31,8 @@ pub struct Detail {
 
 #[derive(Clone, Serialize)]
 struct StageCounts {
+    /// The pipeline's stage that it is part of.
+    node: String,
     name: &'static str,
     tasks: usize,
     running: usize,
@@ -47,7 +52,7 @@ impl StageKind {
     pub fn word(self) -> &'static str {
         match self {
             Self::Inspect => "inspect",
-            Self::Map { .. } => "map",
+            Self::Map { .. } | Self::Relay { .. } => "map",
             Self::Reduce => "reduce",
         }
     }
@@ -77,10 +82,22 @@ impl Run {
             name: location.shard.clone().unwrap_or_else(|| self.job.inputs[location.input].to_string()),
             hosts: location.places.iter().map(|place| place.host.name.clone()).collect(),
         };
-        let mut reducer_bytes: Vec<_> = chronicle.reducer_bytes.values().copied().collect();
+        let latest = chronicle.reducer_bytes.keys().last().map(|task| task.stage);
+        let mut reducer_bytes: Vec<_> = chronicle
+            .reducer_bytes
+            .iter()
+            .filter(|(task, _)| Some(task.stage) == latest)
+            .map(|(_, bytes)| *bytes)
+            .collect();
         reducer_bytes.sort_unstable();
         Detail {
-            stages: self.stages.iter().filter(|stage| stage.kind != StageKind::Inspect).map(counts).collect(),
+            stages: self
+                .stages
+                .iter()
+                .filter(|stage| stage.kind != StageKind::Inspect)
+                .map(|stage| counts(stage, &self.nodes[stage.node].name))
+                .collect(),
+            graph: self.job.outline(),
             sources: self.plan.iter().flat_map(|plan| &plan.locations).map(source).collect(),
             workers: chronicle.hosts.iter().map(|(id, host)| (id.0, host.clone())).collect(),
             flows: chronicle.flows.iter().map(|(&(from, to), &bytes)| (from, to, bytes)).collect(),
@@ -93,11 +110,12 @@ impl Run {
     }
 }
 
-fn counts(stage: &Stage) -> StageCounts {
+fn counts(stage: &Stage, node: &str) -> StageCounts {
     let mut durations: Vec<_> = stage.durations.iter().copied().collect();
     durations.sort_unstable();
     StageCounts {
-        name: stage.kind.word(),
+        node: node.into(),
+        name: if matches!(stage.duty, Duty::Sample(..)) { "sample" } else { stage.kind.word() },
         tasks: stage.tasks.len(),
         running: stage.running().len(),
         done: stage.tasks.iter().filter(|task| task.state().output().is_some()).count(),

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure,
     ids::{AttemptId, JobId, WorkerId},
@@ -12,7 +11,7 @@ use shardmill_common::{
 };
 use shardmill_proto::Receipt;
 
-use super::{Brakes, Order};
+use super::{Brakes, Layout, Order};
 
 #[derive(Debug)]
 pub enum Event {
@@ -50,25 +49,12 @@ pub enum Effect {
 #[derive(Clone, Debug)]
 pub enum Decision {
     LayOut(Layout),
-    /// The reducer failed its test, so no combined output may be used.
-    Uncombine,
+    /// This node's reducer failed its test, so none of its combined output may be used.
+    Uncombine(usize),
     Brakes(Brakes),
     /// The job can no longer be cancelled.
     Publish,
     End(Box<Receipt>),
-}
-
-/// All that a job's tasks are derived from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Layout {
-    pub plan: Arc<Plan>,
-    /// The splits of each map task.
-    pub maps: Vec<Vec<usize>>,
-    /// Whether each map task reads the sweep of its location, in place of those splits.
-    #[serde(default)]
-    pub sweeps: bool,
-    /// `None` for a map-only job.
-    pub reducers: Option<u32>,
 }
 
 /// A job, and the decisions that were persisted for it.
@@ -77,7 +63,7 @@ pub struct Saved {
     pub job: Arc<Job>,
     pub submitted: Duration,
     pub layout: Option<Layout>,
-    pub is_uncombined: bool,
+    pub uncombined: Vec<usize>,
     pub was_publishing: bool,
     pub brakes: Option<Brakes>,
 }
@@ -92,13 +78,15 @@ pub enum Step {
     /// Create staging, in place of any that the job had.
     Prepare,
     Lease,
+    /// With a count for each output.
     Verify {
-        documents: u64,
+        documents: Vec<u64>,
     },
-    /// `receipt` is what a repeat of the job will be told. `copies` are the attempts that staged the result, in order.
+    /// `receipt` is what a repeat of the job will be told.
+    /// For each output, `staged` has the attempts that staged it, in order, and the count of its documents.
     Publish {
         receipt: Box<Receipt>,
-        copies: Vec<AttemptId>,
+        staged: Vec<(Vec<AttemptId>, u64)>,
     },
     /// Give up waiting for anything, and clean up. It is always a job's last step.
     Close,
@@ -107,9 +95,11 @@ pub enum Step {
 #[derive(Debug)]
 pub enum StepOutcome {
     NotPublished,
+    /// An earlier run published some of a pipeline's outputs, and this one makes the others.
+    SomePublished,
     PublishedEarlier(Box<Receipt>),
     Planned(Arc<Plan>),
-    Prepared(Depot),
+    Prepared(Vec<Depot>),
     Leased,
     Verified,
     Published {

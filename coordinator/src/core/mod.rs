@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `run` | a job's way from submission to its receipt |
 //! | `layout` | how splits become tasks, and how many reducers there are |
+//! | `wiring` | which stages there are, and what each reads |
 //! | `placement` | which worker gets which task |
 //! | `assignment` | what it is told, and by which route it reads |
 //! | `speculation` | which slow task gets a second copy |
@@ -34,6 +35,7 @@ mod stage;
 mod suspects;
 #[cfg(test)]
 mod tests;
+mod wiring;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -42,7 +44,8 @@ use std::{
 
 pub use brakes::{Brakes, Order};
 pub use detail::Detail;
-pub use event::{Decision, Effect, Event, Layout, Saved, Step, StepOutcome};
+pub use event::{Decision, Effect, Event, Saved, Step, StepOutcome};
+pub use layout::Layout;
 use overview::Totals;
 use pool::Pool;
 use run::Run;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use shardmill_common::{
     ids::{TaskId, WorkerId},
+    job::Mode,
     protocol::Registration,
 };
 
@@ -11,8 +12,11 @@ use super::{
     Turn,
     pool::Pool,
     run::{Awaited, Phase, Run},
-    stage::{Queue, Stage, StageKind, State},
+    stage::{Queue, Stage, StageKind, State, Task},
 };
+
+/// A relay looks at no more of its waiting tasks than this for one whose input is ready.
+const LOOKAHEAD: usize = 256;
 
 impl Run {
     /// Notes what a worker can do for this job.
@@ -50,8 +54,7 @@ impl Run {
         for stage in 0..self.stages.len() {
             if self.stages[stage].has_waiting_task()
                 && self.is_runnable(&self.stages[stage])
-                && let Some((queue, worker)) = self.choose(stage, turn)
-                && let Some(&index) = self.stages[stage].queues[queue].waiting.first()
+                && let Some((index, worker)) = self.choose_task(stage, turn)
                 && let Some(attempt) = self.launch(TaskId { stage, index }, worker, turn)
             {
                 self.change(attempt.id.task, State::Running(attempt), turn);
@@ -62,8 +65,8 @@ impl Run {
     }
 
     pub fn is_runnable(&self, stage: &Stage) -> bool {
-        let needs_lease = stage.is_last && self.reads_target();
-        stage.inputs.iter().all(|&input| self.stages[input].is_finished())
+        let needs_lease = stage.is_last && stage.job.mode() == Some(Mode::Reduce);
+        stage.needs().all(|input| self.stages[input].is_finished())
             && (!needs_lease || self.lease == Awaited::Ready(()))
     }
 
@@ -80,6 +83,34 @@ impl Run {
     /// The least busy of the workers that could start one of this job's tasks now, and are `suitable`.
     pub fn free_worker(&self, pool: &Pool, suitable: impl Fn(WorkerId) -> bool) -> Option<WorkerId> {
         pool.least_busy_first().find(|&worker| self.capable.contains_key(&worker) && suitable(worker))
+    }
+
+    /// The worker that has what a relay task reads, if any has.
+    pub fn holder_for(&self, task: &Task) -> Option<WorkerId> {
+        if let State::Done(output) = self.task(task.upstream?)?.state() { Some(output.worker) } else { None }
+    }
+
+    fn choose_task(&mut self, stage: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
+        if matches!(self.stages[stage].kind, StageKind::Relay { .. }) {
+            return self.choose_relay(stage, turn);
+        }
+        let (queue, worker) = self.choose(stage, turn)?;
+        Some((*self.stages[stage].queues[queue].waiting.first()?, worker))
+    }
+
+    /// A task on the worker that has its input if possible, else on any once the wait is over.
+    fn choose_relay(&mut self, number: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
+        let stage = &self.stages[number];
+        let waiting = stage.queues[0].waiting.iter().take(LOOKAHEAD);
+        let ready: Vec<_> = waiting.filter_map(|&index| Some((index, self.holder_for(&stage.tasks[index])?))).collect();
+        let is_capable = |holder| self.capable.contains_key(holder);
+        if let Some(&local) = ready.iter().find(|(_, holder)| is_capable(holder) && turn.pool.is_free(*holder)) {
+            return Some(local);
+        }
+        let (&(index, holder), worker) = ready.first().zip(self.free_worker(turn.pool, |_| true))?;
+        let is_stranded = !is_capable(&holder);
+        let waited = turn.now - *self.stages[number].queues[0].refusing_since.get_or_insert(turn.now);
+        (is_stranded || self.job.locality_wait.is_some_and(|wait| waited >= wait)).then_some((index, worker))
     }
 
     /// A queue and the worker for its first task: a local one if possible, else any once the wait is over.

@@ -68,6 +68,10 @@ impl Pool {
         self.iter().filter(|(_, worker)| worker.registration.is_draining).map(|(id, _)| id).collect()
     }
 
+    pub fn is_free(&self, id: WorkerId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| worker.free_slots() > 0)
+    }
+
     pub fn has_free_slot(&self) -> bool {
         !self.idle.is_empty()
     }

@@ -15,7 +15,7 @@ use shardmill_proto::{
 use super::{
     pool::Pool,
     run::{Awaited, Ending, Phase, Run},
-    stage::{Stage, StageKind},
+    stage::{Stage, Task},
 };
 
 /// Each task may have counters of its own, and a receipt must stay small.
@@ -34,7 +34,7 @@ impl Run {
         let (state, published, documents, failure) = match ending {
             Ending::Succeeded => (State::Succeeded, Published::All, receipt.output_documents, None),
             Ending::PublishedEarlier(earlier) => {
-                let mut receipt = Receipt::clone(earlier);
+                let mut receipt = Receipt { has_results: false, ..Receipt::clone(earlier) };
                 receipt
                     .warnings
                     .push("an earlier run of this job made the result, so nothing was computed again".into());
@@ -55,6 +55,7 @@ impl Run {
     fn receipt_so_far(&self, now: Duration) -> Receipt {
         let counts = self.counts();
         let (finished_splits, local_splits, not_local) = self.locality();
+        let outputs: Vec<_> = self.job.outputs().map(ToString::to_string).collect();
         let has_begun = self.attempts > 0 || !self.holders.is_empty() || self.is_publishing();
         let skipped = |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
         Receipt {
@@ -70,7 +71,8 @@ impl Run {
             submitted_at: seconds(self.submitted),
             finished_splits,
             input: self.job.describe_inputs(),
-            output: self.job.output.as_ref().map(ToString::to_string),
+            output: Some(outputs.join(", ")).filter(|_| !outputs.is_empty()),
+            has_results: self.job.has_results(),
             input_documents: counts.input,
             emitted: counts.emitted,
             output_documents: counts.output,
@@ -90,7 +92,7 @@ impl Run {
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
-        let tasks = self.map_stage().into_iter().flat_map(|stage| &stage.tasks);
+        let tasks = self.stages.iter().flat_map(|stage| &stage.tasks);
         tasks.filter_map(|task| task.state().output()).flat_map(|output| &output.summary.skipped)
     }
 
@@ -106,15 +108,15 @@ impl Run {
         totals
     }
 
-    fn map_stage(&self) -> Option<&Stage> {
-        self.stages.iter().find(|stage| matches!(stage.kind, StageKind::Map { .. }))
+    fn reading_tasks(&self) -> impl Iterator<Item = &Task> {
+        self.stages.iter().filter(|stage| stage.reads_splits()).flat_map(|stage| &stage.tasks)
     }
 
     /// How many splits were read, how many of them locally, and why the others were not.
     fn locality(&self) -> (u64, u64, Vec<String>) {
-        let (Some(stage), Some(plan)) = (self.map_stage(), &self.plan) else { return (0, 0, Vec::new()) };
+        let Some(plan) = &self.plan else { return (0, 0, Vec::new()) };
         let mut splits: BTreeMap<(usize, Locality), u64> = BTreeMap::new();
-        for (task, output) in stage.tasks.iter().filter_map(|task| Some((task, task.state().output()?))) {
+        for (task, output) in self.reading_tasks().filter_map(|task| Some((task, task.state().output()?))) {
             *splits.entry((task.queue, output.locality)).or_default() += task.splits.len() as u64;
         }
         let local =
@@ -130,13 +132,15 @@ impl Run {
     fn phases(&self, now: Duration) -> Vec<proto::Phase> {
         let ends = self.timeline.iter().skip(1).map(|&(_, next)| next).chain([now]);
         let phase = |(&(name, start), end): (&(&str, Duration), Duration)| {
-            let (done, total) = match (name, self.map_stage(), self.stages.last()) {
-                ("map", Some(stage), _) => {
+            let (done, total) = match name {
+                "map" => {
                     let (done, estimate) = (self.counts().input, self.plan.as_ref().map_or(0, |plan| plan.documents));
-                    let is_over = stage.tasks.iter().all(|task| task.state().output().is_some());
+                    let is_over = self.reading_tasks().all(|task| task.state().output().is_some());
                     (done, if is_over { done } else { estimate })
                 }
-                ("reduce", _, Some(stage)) => (stage.finished() as u64, stage.tasks.len() as u64),
+                "reduce" => self.later_stages().fold((0, 0), |(done, total), stage| {
+                    (done + (stage.finished() + stage.lost().len()) as u64, total + stage.tasks.len() as u64)
+                }),
                 _ => (0, 0),
             };
             proto::Phase { name: name.into(), seconds: seconds(end - start), done, total }
@@ -146,7 +150,7 @@ impl Run {
 
     /// What keeps the job from getting on, if it is not just work.
     fn obstacle(&self, pool: &Pool) -> Option<String> {
-        let is_writing = self.stages.last().is_some_and(|last| last.is_last && self.counts().output > 0);
+        let is_writing = self.counts().output > 0;
         match self.phase {
             _ if self.brakes.is_paused => return Some("to be resumed".into()),
             Phase::Working | Phase::Publishing if self.lagging.is_some() && is_writing => {

@@ -4,12 +4,12 @@
 //! So each task remembers the checksum of what others have consumed, and if a rerun's differs, all
 //! that was built on the old one is thrown away.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use shardmill_common::{
     Failure, FailureKind, Result,
     ids::{AttemptId, TaskId, WorkerId},
-    job::Combine,
+    job::{Combine, Mode},
     plan::Route,
     protocol::{Locality, Outcome, Summary, ToWorker},
 };
@@ -41,7 +41,7 @@ impl Run {
         match (self.task_mut(id.task).state().clone(), outcome) {
             (State::Running(attempt), outcome) if attempt.id == id => match outcome {
                 Ok(Outcome::Inspected { has_reduce }) => {
-                    self.has_reduce = Some(has_reduce);
+                    self.has_reduce[self.stages[id.task.stage].node] = Some(has_reduce);
                     self.accept(&attempt, Summary::default(), turn);
                 }
                 Ok(Outcome::Wrote(summary)) => {
@@ -66,6 +66,9 @@ impl Run {
     }
 
     pub fn accept(&mut self, attempt: &Attempt, mut summary: Summary, turn: &mut Turn) {
+        if let Some(insight) = summary.insight.as_mut().filter(|_| !self.stages[attempt.id.task.stage].is_last) {
+            (insight.sealed_bytes, insight.preview) = (0, Vec::new());
+        }
         let task = self.task_mut(attempt.id.task);
         let (location, is_first) = (task.queue, !std::mem::replace(&mut task.was_accepted, true));
         summary.insight.take().into_iter().for_each(|it| self.chronicle.absorb(attempt, location, *it, is_first));
@@ -78,7 +81,7 @@ impl Run {
             self.task_mut(id).consumed = Some(checksum);
         }
         if differs {
-            self.redo_consumers_of(id.stage, turn);
+            self.rerun_from(Some(id), |_| false, turn);
         }
         let allowed = self.job.max_failed_documents;
         if let Some(one_too_many) = has_skipped.then(|| self.skipped().nth(allowed as usize)).flatten() {
@@ -113,13 +116,19 @@ impl Run {
             }
             (FailureKind::LostOutput(lost), _) => self.output_unreadable(**lost, &failure, turn),
             (FailureKind::Displaced, _) => self.displaced(failure, turn),
-            (FailureKind::NotCombinable, _) if self.combine == Combine::Auto => {
+            (FailureKind::NotCombinable, _) if self.combine_of(&self.stages[id.stage]) == Combine::Auto => {
                 self.warn(format!(
                     "{failure}, so the job ran again without combining; shardmill.combine=never skips the first try"
                 ));
-                self.start_again_uncombined(turn);
+                self.start_again_uncombined(self.stages[id.stage].node, turn);
             }
-            _ => return self.fail(failure, turn),
+            _ => {
+                let stage = &self.nodes[self.stages[id.stage].node].name;
+                return self.fail(
+                    if stage.is_empty() { failure } else { failure.during(format_args!("stage {stage}")) },
+                    turn,
+                );
+            }
         }
         self.retries += 1;
     }
@@ -209,9 +218,17 @@ impl Run {
     /// A lost output is made again only once some task is waiting to read it.
     pub fn rerun_needed_outputs(&mut self, turn: &mut Turn) {
         for consumer in (0..self.stages.len()).rev() {
-            let inputs = self.stages[consumer].inputs.iter().filter(|_| self.stages[consumer].has_waiting_task());
-            let lost = |&stage: &usize| self.stages[stage].lost().iter().map(move |&index| TaskId { stage, index });
-            for id in inputs.flat_map(lost).collect::<Vec<_>>() {
+            let stage = &self.stages[consumer];
+            if !stage.has_waiting_task() {
+                continue;
+            }
+            let lost = |stage: usize| self.stages[stage].lost().iter().map(move |&index| TaskId { stage, index });
+            let mut needed: Vec<_> = stage.needs().flat_map(lost).collect();
+            if matches!(stage.kind, StageKind::Relay { .. }) && self.stages.iter().any(|it| !it.lost().is_empty()) {
+                let upstream = stage.queues[0].waiting.iter().filter_map(|&index| stage.tasks[index].upstream);
+                needed.extend(upstream.filter(|id| self.stages[id.stage].lost().contains(&id.index)));
+            }
+            for id in needed {
                 self.rerun(id, turn);
             }
         }
@@ -232,26 +249,33 @@ impl Run {
         self.retries += 1;
     }
 
-    fn rerun_stages(&mut self, is_spoilt: impl Fn(&Stage) -> bool, turn: &mut Turn) {
+    /// Reruns the tasks that `is_spoilt`, and all that were built on those or on the one that has `changed`.
+    fn rerun_from(&mut self, changed: Option<TaskId>, is_spoilt: impl Fn(&Stage) -> bool, turn: &mut Turn) {
         self.chronicle.preview.clear();
-        for id in self.task_ids() {
-            if is_spoilt(&self.stages[id.stage]) {
-                let is_last = self.stages[id.stage].is_last;
-                self.task_mut(id).was_accepted &= !is_last;
-                self.rerun(id, turn);
+        let mut tasks: BTreeSet<_> = changed.into_iter().collect();
+        let mut stages: BTreeSet<_> = changed.iter().map(|id| id.stage).collect();
+        for number in 0..self.stages.len() {
+            let stage = &self.stages[number];
+            let (is_last, is_all) = (stage.is_last, is_spoilt(stage) || stage.needs().any(|it| stages.contains(&it)));
+            for id in self.tasks_of(number) {
+                let task = self.task_mut(id);
+                if is_all || task.upstream.is_some_and(|upstream| tasks.contains(&upstream)) {
+                    // What staging has seen is forgotten below, once it has been asked whether that was anything.
+                    task.consumed = task.consumed.filter(|_| is_last);
+                    task.was_accepted &= !is_last;
+                    self.rerun(id, turn);
+                    tasks.insert(id);
+                    stages.insert(number);
+                }
             }
         }
         self.restart_staging(turn);
     }
 
-    fn redo_consumers_of(&mut self, changed: usize, turn: &mut Turn) {
-        self.rerun_stages(|stage| stage.inputs.contains(&changed), turn);
-    }
-
-    fn start_again_uncombined(&mut self, turn: &mut Turn) {
-        self.combine = Combine::Never;
-        self.persist(Decision::Uncombine, turn);
-        self.rerun_stages(|stage| stage.kind != StageKind::Inspect, turn);
+    fn start_again_uncombined(&mut self, node: usize, turn: &mut Turn) {
+        self.uncombined.insert(node);
+        self.persist(Decision::Uncombine(node), turn);
+        self.rerun_from(None, |stage| stage.node == node && stage.kind != StageKind::Inspect, turn);
     }
 
     /// Staging or the lease is gone. Without the lease, the target may have changed since mode `reduce` read it.
@@ -261,8 +285,7 @@ impl Run {
             return self.fail(failure, turn);
         }
         self.warn(format!("the result was staged again: {failure}"));
-        let reads_target = self.reads_target();
-        self.rerun_stages(|stage| stage.is_last && reads_target, turn);
+        self.rerun_from(None, |stage| stage.is_last && stage.job.mode() == Some(Mode::Reduce), turn);
         self.phase = Phase::Working;
         self.staging.forget();
         self.lease.forget();
@@ -283,7 +306,7 @@ impl Run {
                 _ => {}
             }
         }
-        if was_used && self.job.output.is_some() {
+        if was_used && self.job.outputs().next().is_some() {
             self.staging = Awaited::NotAsked;
         }
     }

@@ -9,7 +9,7 @@ use std::{
 use shardmill_common::{
     Failure, FailureKind,
     ids::{AttemptId, JobId, TaskId, WorkerId},
-    job::{Code, Combine, Job, Mode},
+    job::{Code, Combine, Job, Method, Mode, Node},
     plan::Plan,
     protocol::{Counts, Depot, Pace, ToWorker},
 };
@@ -36,11 +36,17 @@ pub struct Run {
     pub submitted: Duration,
     pub phase: Phase,
     pub plan: Option<Arc<Plan>>,
-    /// Unknown for a script until a worker has loaded it.
-    pub has_reduce: Option<bool>,
-    pub combine: Combine,
+    pub nodes: Vec<Node>,
+    /// For each node. It is unknown for a script until a worker has loaded it.
+    pub has_reduce: Vec<Option<bool>>,
+    /// The nodes whose reducers have failed their test.
+    pub uncombined: BTreeSet<usize>,
     pub stages: Vec<Stage>,
-    pub staging: Awaited<Depot>,
+    pub is_laid_out: bool,
+    /// An earlier run has published some of the outputs.
+    is_completing: bool,
+    /// One for each last node.
+    pub staging: Awaited<Vec<Depot>>,
     pub lease: Awaited<()>,
     /// The last stage's tasks that may have an output to stage.
     sealed: Vec<TaskId>,
@@ -116,20 +122,16 @@ impl Run {
     }
 
     pub fn resume(id: JobId, saved: Saved, turn: &mut Turn) -> Self {
-        let Saved { job, submitted, layout, is_uncombined, was_publishing, brakes } = saved;
+        let Saved { job, submitted, layout, uncombined, was_publishing, brakes } = saved;
         let mut run = Self::blank(id, job, submitted.min(turn.now));
         run.warn("the coordinator changed during the job".into());
         run.brakes = brakes.unwrap_or(run.brakes);
-        if is_uncombined {
-            run.combine = Combine::Never;
-        }
+        run.uncombined.extend(uncombined);
         if let Some(layout) = layout {
-            if run.has_reduce.is_none() {
-                // Stages keep their numbers, since workers' attempts name them.
-                run.stages.push(Stage::new(StageKind::Inspect, Vec::new(), false, Vec::new(), 1));
-            }
-            run.has_reduce = Some(layout.reducers.is_some());
-            run.stages.extend(layout.stages(run.stages.len()));
+            // Stages keep their numbers, since workers' attempts name them.
+            run.add_inspections(0);
+            layout.add_stages(&run.nodes, &mut run.stages);
+            run.is_laid_out = true;
             (run.plan, run.not_before) = (Some(layout.plan), Duration::MAX);
             run.enter("map", run.submitted);
         }
@@ -138,22 +140,20 @@ impl Run {
     }
 
     fn blank(id: JobId, job: Arc<Job>, submitted: Duration) -> Self {
-        let has_target = job.output.is_some();
+        let (has_target, nodes) = (job.outputs().next().is_some(), job.nodes());
+        let to_client = job.lasts().map(|_| Depot::Coordinator).collect();
         Self {
             id,
             submitted,
             phase: Phase::Planning,
             plan: None,
-            has_reduce: match &job.code {
-                Code::Copy => Some(false),
-                Code::Native { reducer, .. } => Some(reducer.is_some()),
-                Code::Programs(programs) => Some(programs.reducer.is_some()),
-                Code::Python(python) => Some(python.has_reduce),
-                Code::JavaScript { .. } => None,
-            },
-            combine: job.combine,
+            has_reduce: nodes.iter().map(|node| node.job.code.has_reduce()).collect(),
+            nodes,
+            uncombined: BTreeSet::new(),
+            is_laid_out: false,
+            is_completing: false,
             stages: Vec::new(),
-            staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(Depot::Coordinator) },
+            staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(to_client) },
             lease: if has_target { Awaited::NotAsked } else { Awaited::Ready(()) },
             sealed: Vec::new(),
             capable: BTreeMap::new(),
@@ -178,11 +178,19 @@ impl Run {
 
     fn begin(&mut self, may_have_run: bool, was_publishing: bool, turn: &mut Turn) {
         turn.pool.iter().for_each(|(worker, _)| self.worker_joined(worker, turn));
-        if may_have_run && self.job.output.is_some() {
+        if may_have_run && self.job.outputs().next().is_some() {
             self.phase = Phase::Recalling { was_publishing };
             self.ask(Step::Recall(self.job.clone()), turn);
         } else {
             self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
+        }
+    }
+
+    /// Adds a stage, of so many tasks, for each node whose code must be loaded to learn whether it reduces.
+    fn add_inspections(&mut self, tasks: usize) {
+        for (number, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.job.code.has_reduce().is_none()) {
+            let tasks = (0..tasks).map(|_| Task::default()).collect();
+            self.stages.push(Stage::new(StageKind::Inspect, number, node.job.clone(), tasks, 1));
         }
     }
 
@@ -201,9 +209,10 @@ impl Run {
         match (decision, &self.phase) {
             (Decision::Publish, Phase::Publishing) => {
                 let copy = |task: &Task| if let State::Staged(_, copy) = task.state() { Some(*copy) } else { None };
-                let copies = self.stages.iter().flat_map(|stage| &stage.tasks).filter_map(copy).collect();
+                let copies = self.outputs().map(|tasks| tasks.filter_map(copy).collect());
+                let staged = copies.zip(self.documents_by_output()).collect();
                 let receipt = Box::new(self.final_receipt(&Ending::Succeeded, turn.now));
-                self.ask(Step::Publish { receipt, copies }, turn);
+                self.ask(Step::Publish { receipt, staged }, turn);
             }
             // Closing forgets that the job has published, which the next leader must not find out too late.
             (Decision::End(_), _) => self.ask(Step::Close, turn),
@@ -222,7 +231,11 @@ impl Run {
                 *ending = Ending::PublishedEarlier(receipt);
             }
             (_, Phase::Closing { .. }) | (StepOutcome::Closed { .. }, _) => {}
-            (StepOutcome::NotPublished, _) => {
+            (outcome @ (StepOutcome::NotPublished | StepOutcome::SomePublished), _) => {
+                if matches!(outcome, StepOutcome::SomePublished) {
+                    self.is_completing = true;
+                    self.warn("an earlier run of this job published some of its outputs, and those are kept".into());
+                }
                 self.phase = Phase::Planning;
                 self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
             }
@@ -230,8 +243,8 @@ impl Run {
             (StepOutcome::Planned(plan), _) => {
                 self.warnings.extend_from_slice(&plan.warnings);
                 (self.plan, self.phase) = (Some(plan), Phase::Working);
-                if self.has_reduce.is_none() {
-                    self.stages.push(Stage::new(StageKind::Inspect, Vec::new(), false, vec![Task::default()], 1));
+                if !self.is_laid_out {
+                    self.add_inspections(1);
                 }
             }
             (StepOutcome::Prepared(staging), _) => self.staging = Awaited::Ready(staging),
@@ -266,16 +279,21 @@ impl Run {
             self.staging = Awaited::Asked;
             self.ask(Step::Prepare, turn);
         }
-        if !self.stages.last().is_some_and(|stage| stage.is_last) {
+        if !self.is_laid_out {
             self.lay_out(turn);
         }
         self.rerun_needed_outputs(turn);
-        let Some((last, earlier)) = self.stages.split_last().filter(|(last, _)| last.is_last) else { return };
-        let (is_mapped, is_staged) = (earlier.iter().all(Stage::is_finished), last.is_finished());
-        if is_mapped && last.kind == StageKind::Reduce {
+        self.stages.iter_mut().for_each(|stage| stage.wake(turn.now));
+        if !self.is_laid_out {
+            return;
+        }
+        let is_mapped = self.stages.iter().filter(|stage| !stage.is_last).all(Stage::has_run);
+        let is_staged = self.stages.iter().filter(|stage| stage.is_last).all(Stage::is_finished);
+        if self.stages.iter().filter(|stage| stage.reads_splits()).all(Stage::has_run)
+            && self.later_stages().next().is_some()
+        {
             self.enter("reduce", turn.now);
         }
-        self.stages.iter_mut().for_each(|stage| stage.wake(turn.now));
 
         // Mode `reduce` reads the target while reducing, so nothing else may write to it from then on.
         if self.lease == Awaited::NotAsked && (is_staged || (is_mapped && self.reads_target())) {
@@ -290,34 +308,43 @@ impl Run {
             self.enter("publish", turn.now);
             if self.lease == Awaited::Ready(()) {
                 self.phase = Phase::Verifying;
-                self.ask(Step::Verify { documents: self.counts().output }, turn);
+                self.ask(Step::Verify { documents: self.documents_by_output() }, turn);
             }
         }
     }
 
     /// Makes the map and reduce stages, once it is known what they run and how many slots there are.
     fn lay_out(&mut self, turn: &mut Turn) {
-        let (Some(plan), Some(has_reduce)) = (&self.plan, self.has_reduce) else { return };
-        let reduces = has_reduce && self.job.reducers != Some(0);
-        if self.reads_target() && !reduces {
-            let failure = Failure::settings("mongo.output.mode=reduce needs a job that reduces; use merge");
-            return self.end(Ending::Failed(failure), turn);
-        }
-        let meant = turn.pool.iter().map(|(_, worker)| &worker.registration).filter(|it| it.is_meant_for(&self.job));
-        // It is the least only if every one of them lacks something.
-        let lacking = || meant.map(|worker| worker.lacks_to_execute(&self.job.code)).min().flatten();
-        if let Some(lacking) = (turn.now >= self.submitted + CONSENT_WAIT).then(lacking).flatten() {
-            let failure = Failure::settings(format!("the job's code needs a worker with {lacking}, and there is none"));
-            return self.end(Ending::Failed(failure), turn);
-        }
+        let (Some(plan), Some(has_reduce)) = (&self.plan, self.has_reduce.iter().copied().collect::<Option<Vec<_>>>())
+        else {
+            return self.refuse_if_nobody_consents(turn);
+        };
+        let reduces = self.nodes.iter().zip(has_reduce).map(|(node, has_reduce)| reduces(node, has_reduce));
+        let reduces = match reduces.collect::<Result<Vec<_>, _>>() {
+            Ok(reduces) => reduces,
+            Err(failure) => return self.end(Ending::Failed(failure), turn),
+        };
         let workers: Vec<_> = self.capable.keys().copied().collect();
         let slots = workers.iter().filter_map(|id| turn.pool.get(*id)).map(|worker| u64::from(worker.slots)).sum();
-        if slots > 0 {
-            let layout = Layout::choose(plan.clone(), reduces, &self.job, slots);
-            self.stages.extend(layout.stages(self.stages.len()));
-            self.persist(Decision::LayOut(layout), turn);
-            workers.into_iter().for_each(|worker| self.consider_worker(worker, turn.pool));
-            self.enter("map", turn.now);
+        if slots == 0 {
+            return self.refuse_if_nobody_consents(turn);
+        }
+        let layout = Layout::choose(plan.clone(), &self.job, &self.nodes, &reduces, slots);
+        layout.add_stages(&self.nodes, &mut self.stages);
+        self.is_laid_out = true;
+        self.persist(Decision::LayOut(layout), turn);
+        workers.into_iter().for_each(|worker| self.consider_worker(worker, turn.pool));
+        self.enter("map", turn.now);
+    }
+
+    fn refuse_if_nobody_consents(&mut self, turn: &mut Turn) {
+        let meant = turn.pool.iter().map(|(_, worker)| &worker.registration).filter(|it| it.is_meant_for(&self.job));
+        // It is the least only if every one of them lacks something.
+        let lacking =
+            || meant.map(|it| self.job.parts().find_map(|part| it.lacks_to_execute(&part.code))).min().flatten();
+        if let Some(lacking) = (turn.now >= self.submitted + CONSENT_WAIT).then(lacking).flatten() {
+            let failure = Failure::settings(format!("the job's code needs a worker with {lacking}, and there is none"));
+            self.end(Ending::Failed(failure), turn);
         }
     }
 
@@ -335,6 +362,7 @@ impl Run {
                 let failure = failure.during("the last coordinator may have published some or all of the result");
                 Ending::PartlyPublished { documents: 0, failure }
             }
+            (Ending::Failed(failure), _) if self.is_completing => Ending::PartlyPublished { documents: 0, failure },
             (ending, _) => ending,
         };
         for stage in 0..self.stages.len() {
@@ -367,7 +395,28 @@ impl Run {
     }
 
     pub fn reads_target(&self) -> bool {
-        self.job.mode() == Some(Mode::Reduce)
+        self.job.lasts().any(|last| last.mode() == Some(Mode::Reduce))
+    }
+
+    pub fn combine_of(&self, stage: &Stage) -> Combine {
+        if stage.may_combine && !self.uncombined.contains(&stage.node) { stage.job.combine } else { Combine::Never }
+    }
+
+    /// The stages that work on what others have made.
+    pub fn later_stages(&self) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().filter(|stage| matches!(stage.kind, StageKind::Relay { .. } | StageKind::Reduce))
+    }
+
+    /// The tasks that make each output, in order.
+    fn outputs(&self) -> impl Iterator<Item = impl Iterator<Item = &Task>> {
+        let makers = |node| self.stages.iter().filter(move |stage| stage.is_last && stage.node == node);
+        (0..self.nodes.len())
+            .filter(|&node| self.nodes[node].is_last)
+            .map(move |node| makers(node).flat_map(|it| &it.tasks))
+    }
+
+    fn documents_by_output(&self) -> Vec<u64> {
+        self.outputs().map(|tasks| tasks.map(|task| task.counts().output).sum()).collect()
     }
 
     /// Changes a task's state, and takes or frees slots to match. Returns the old state.
@@ -413,7 +462,15 @@ impl Run {
     }
 
     pub fn counts(&self) -> Counts {
-        self.stages.iter().flat_map(|stage| &stage.tasks).map(Task::counts).sum()
+        let of_stage = |stage: &Stage| {
+            let Counts { input, emitted, output } = stage.tasks.iter().map(Task::counts).sum();
+            Counts {
+                input: input * u64::from(stage.reads_splits()),
+                emitted,
+                output: output * u64::from(stage.is_last),
+            }
+        };
+        self.stages.iter().map(of_stage).sum()
     }
 
     pub fn task(&self, task: TaskId) -> Option<&Task> {
@@ -426,9 +483,11 @@ impl Run {
     }
 
     pub fn task_ids(&self) -> Vec<TaskId> {
-        let of_stage =
-            |(stage, tasks): (usize, &Stage)| (0..tasks.tasks.len()).map(move |index| TaskId { stage, index });
-        self.stages.iter().enumerate().flat_map(of_stage).collect()
+        (0..self.stages.len()).flat_map(|stage| self.tasks_of(stage)).collect()
+    }
+
+    pub fn tasks_of(&self, stage: usize) -> impl Iterator<Item = TaskId> + use<> {
+        (0..self.stages[stage].tasks.len()).map(move |index| TaskId { stage, index })
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -446,4 +505,24 @@ impl Run {
             self.timeline.push((phase, now));
         }
     }
+}
+
+/// Whether a node's tasks must bring each key's values together.
+fn reduces(node: &Node, has_reduce: bool) -> Result<bool, Failure> {
+    let reduces = match node.method {
+        Method::Plain => has_reduce && node.job.reducers != Some(0),
+        Method::Union => has_reduce,
+        Method::Join(_) | Method::Sort(_) => true,
+    };
+    let problem = match (&node.method, &node.job.code) {
+        _ if node.job.mode() == Some(Mode::Reduce)
+            && !(reduces && has_reduce && !matches!(node.method, Method::Join(_))) =>
+        {
+            "mongo.output.mode=reduce needs a job that reduces; use merge".into()
+        }
+        (Method::Plain, _) | (_, Code::Copy) => return Ok(reduces),
+        _ if has_reduce => return Ok(reduces),
+        _ => format!("stage {}: it has sides, which do the mapping, so its own code must reduce", node.name),
+    };
+    Err(Failure::settings(problem))
 }

@@ -43,6 +43,7 @@ impl Run {
             let is_allowed = match stage.kind {
                 StageKind::Inspect => false,
                 StageKind::Map { .. } => self.job.speculates_maps && self.brakes.rates.input == 0,
+                StageKind::Relay { .. } => self.job.speculates_maps,
                 StageKind::Reduce => self.job.speculates_reduces,
             };
             let is_possible = is_allowed && self.may_start_tasks(turn) && self.is_runnable(stage);
@@ -57,6 +58,7 @@ impl Run {
         let (stage, task) = (&self.stages[id.stage], &self.stages[id.stage].tasks[id.index]);
         if let State::Running(slow) = task.state()
             && !task.was_speculated
+            && (task.upstream.is_none() || self.holder_for(task).is_some())
             // Each of the queue's running tasks may get a copy.
             && stage.queues[task.queue].running <= self.most_at_once(stage) / 2
             && turn.now - slow.started > patience

@@ -10,20 +10,30 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use serde::Serialize;
 use shardmill_common::{
-    ids::{AttemptId, WorkerId},
+    ids::{AttemptId, TaskId, WorkerId},
+    job::Job,
     plan::Route,
-    protocol::{Counts, Locality, Pace, Summary},
+    protocol::{Counts, Duty, Locality, Pace, Summary},
 };
 
 pub struct Stage {
     pub kind: StageKind,
+    /// The node of the job's graph that it belongs to.
+    pub node: usize,
+    /// What its tasks are given.
+    pub job: Arc<Job>,
+    pub duty: Duty,
+    pub may_combine: bool,
     /// The earlier stages whose every output this one reads.
     pub inputs: Vec<usize>,
+    /// The same for job code to look up, by name.
+    pub lookups: Vec<(String, Vec<usize>)>,
     /// Whether its outputs are the job's result.
     pub is_last: bool,
     pub tasks: Vec<Task>,
@@ -44,10 +54,15 @@ pub struct Stage {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StageKind {
     Inspect,
-    /// With no partitions, the job is map-only.
+    /// With no partitions, its outputs are sealed. `first_input` is the place of its job's inputs among all.
     Map {
         partitions: Option<u32>,
         sweeps: bool,
+        first_input: usize,
+    },
+    /// A map of what an earlier stage has sealed.
+    Relay {
+        partitions: Option<u32>,
     },
     Reduce,
 }
@@ -69,6 +84,8 @@ pub struct Task {
     pub queue: usize,
     /// Indexes into the plan's splits.
     pub splits: Vec<usize>,
+    /// In a relay, the one task whose output it reads.
+    pub upstream: Option<TaskId>,
     state: State,
     /// A second copy of the running attempt. Whichever finishes first counts.
     pub backup: Option<Box<Attempt>>,
@@ -136,6 +153,10 @@ impl Task {
         Self { queue, splits, ..Self::default() }
     }
 
+    pub fn after(upstream: TaskId) -> Self {
+        Self { upstream: Some(upstream), ..Self::default() }
+    }
+
     pub fn state(&self) -> &State {
         &self.state
     }
@@ -163,13 +184,18 @@ impl Task {
 }
 
 impl Stage {
-    pub fn new(kind: StageKind, inputs: Vec<usize>, is_last: bool, tasks: Vec<Task>, queue_count: usize) -> Self {
+    pub fn new(kind: StageKind, node: usize, job: Arc<Job>, tasks: Vec<Task>, queue_count: usize) -> Self {
         let mut queues: Vec<_> = (0..queue_count).map(|_| Queue::default()).collect();
         tasks.iter().enumerate().for_each(|(index, task)| queues[task.queue].waiting.extend([index]));
         Self {
             kind,
-            inputs,
-            is_last,
+            node,
+            job,
+            duty: Duty::Plain,
+            may_combine: false,
+            inputs: Vec::new(),
+            lookups: Vec::new(),
+            is_last: false,
             waiting: tasks.len(),
             tasks,
             queues,
@@ -180,6 +206,20 @@ impl Stage {
             lost: BTreeSet::new(),
             finished: 0,
         }
+    }
+
+    /// The stages that each of its tasks needs all of.
+    pub fn needs(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().chain(self.lookups.iter().flat_map(|(_, stages)| stages)).copied()
+    }
+
+    pub fn reads_splits(&self) -> bool {
+        matches!(self.kind, StageKind::Map { .. })
+    }
+
+    /// Whether every task has made its output, even if some of that has been lost since.
+    pub fn has_run(&self) -> bool {
+        self.waiting == 0 && self.running.is_empty()
     }
 
     /// How many tasks have their output where it is wanted.

@@ -92,12 +92,13 @@ impl Jobs for Leadership {
                 job: JobId::random(),
                 term: 0,
                 name: None,
+                output: 0,
                 stop: driver.retired.clone(),
                 brake: Brake::default(),
             };
-            let (plan, target) =
-                steps::plan(&driver.connectors.for_job("shardmill explain"), author, &job, None).await?;
-            Ok(explain(&job, &plan, target, &driver.view(|core, _| core.registrations())))
+            let (plan, targets) =
+                steps::plan(&driver.connectors.for_job("shardmill explain"), &author, &job, None, &[]).await?;
+            Ok(explain(&job, &plan, targets, &driver.view(|core, _| core.registrations())))
         };
         Ok(Response::new(detached(explaining).await?))
     }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use bson::{DateTime, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 
+use shardmill_common::{datum, job::KEYED};
+
 use super::native::Nature;
 use crate::{Emitter, Functions, JobError, Update, Values};
 
 impl Functions {
-    /// The mappers `wordcount` and `treasury`, and the reducers `sum`, `mean`, `treasury_summary` and `treasury_update`.
+    /// The mappers `wordcount`, `treasury` and `keyed`, and the reducers `sum`, `mean`, `treasury_summary` and `treasury_update`.
     pub fn builtin() -> Self {
         Self::default()
             .mapper("wordcount", words)
             .mapper("treasury", yields)
+            .mapper(KEYED.0, keyed)
             .with_reducer("sum", Arc::new(sum), Nature::Adds)
             .reducer("mean", |_, values| totals(values).map(|(count, sum)| (sum / count).into()))
             .reducer("treasury_summary", |_, values| summary(values).map(RawBson::from))
@@ -27,6 +30,12 @@ fn words(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
         .get_str(field)
         .map_err(|_| format!("it has no text in {field}; wordcount.field names the field to read"))?;
     text.split_ascii_whitespace().for_each(|word| out.emit(word, 1));
+    Ok(())
+}
+
+/// Emits the document under the field that the setting `keyed.field` names, or under null if it lacks that.
+fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
+    out.emit(datum::at_path(document, out.setting(KEYED.1).unwrap_or("_id"))?, document);
     Ok(())
 }
 

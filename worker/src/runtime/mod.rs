@@ -4,6 +4,7 @@ mod builtin;
 pub mod combiner;
 mod guess;
 mod js;
+mod lookups;
 pub mod native;
 pub mod program;
 mod pulse;
@@ -14,7 +15,8 @@ use std::{rc::Rc, sync::Arc};
 
 use bson::RawDocument;
 pub use guess::Guess;
-pub use js::{ShellCall, check_syntax, run_as_shell, script_of_functions};
+pub use js::{Library, ShellCall, check_syntax, run_as_shell, script_of_functions};
+pub use lookups::Lookups;
 pub use pulse::Pulse;
 use shardmill_common::{
     Failure, Result,
@@ -33,6 +35,11 @@ pub trait Runtime {
     /// Says that the documents to come have only the guessed fields.
     fn expect_only(&mut self, _guess: Rc<Guess>) -> Result<()> {
         Err(Failure::internal("only JavaScript can check a guess at its fields"))
+    }
+
+    /// Gives map the tables that its stage may look up.
+    fn offer(&mut self, _tables: Rc<Lookups>) -> Result<()> {
+        Ok(())
     }
 
     /// Maps documents until they end or `pairs` is full. It commits the pairs of each that succeeds.
@@ -87,7 +94,7 @@ pub fn load(
         Code::Native { mapper, reducer } => {
             Ok(Box::new(functions.load(mapper, reducer.as_deref(), &job.parameters)?))
         }
-        Code::Copy | Code::Programs(_) | Code::Python(_) => Ok(Box::new(NoFunctions)),
+        Code::Copy | Code::Programs(_) | Code::Python(_) | Code::Pig(_) => Ok(Box::new(NoFunctions)),
     }
 }
 
@@ -148,6 +155,11 @@ impl Pairs {
     pub fn push<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
         let length = self.bytes.len();
         write(&mut self.bytes).map(|()| self.count += 1).inspect_err(|_| self.bytes.truncate(length))
+    }
+
+    pub fn add(&mut self, key: Datum, value: Datum) {
+        [key, value].iter().for_each(|datum| self.bytes.extend_from_slice(datum.as_bytes()));
+        self.count += 1;
     }
 
     pub fn commit(&mut self) {

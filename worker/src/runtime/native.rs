@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -13,7 +14,7 @@ use shardmill_common::{
     json,
 };
 
-use super::{Abilities, Documents, Pairs, Runtime, Terms, ValueStream};
+use super::{Abilities, Documents, Lookups, Pairs, Runtime, Terms, ValueStream};
 
 /// Any error. It fails the job, which then names the document or the key.
 pub type JobError = Box<dyn std::error::Error + Send + Sync>;
@@ -93,6 +94,7 @@ impl Functions {
             mapper: self.mappers.get(mapper).ok_or_else(|| unknown(mapper))?.clone(),
             reducer: reducer.map(|name| self.reducers.get(name).cloned().ok_or_else(|| unknown(name))).transpose()?,
             settings: settings.clone(),
+            tables: Rc::default(),
         })
     }
 }
@@ -101,6 +103,7 @@ impl Functions {
 pub struct Emitter<'a> {
     pairs: &'a mut Pairs,
     settings: &'a BTreeMap<String, String>,
+    tables: &'a Lookups,
     overflow: Option<String>,
 }
 
@@ -114,6 +117,11 @@ impl<'a> Emitter<'a> {
                 Ok::<_, std::convert::Infallible>(())
             });
         }
+    }
+
+    /// The result with this `_id`, of a stage that is in this stage's `lookup`.
+    pub fn lookup(&self, stage: &str, id: impl BindRawBsonRef) -> Result<Option<&'a RawDocument>, JobError> {
+        Ok(id.bind(|id| self.tables.get(stage, id))?)
     }
 
     /// One of the job's settings that is not Shardmill's own.
@@ -150,6 +158,7 @@ pub struct Native {
     mapper: Mapper,
     reducer: Option<(Reducer, Nature)>,
     settings: BTreeMap<String, String>,
+    tables: Rc<Lookups>,
 }
 
 impl Runtime for Native {
@@ -159,8 +168,13 @@ impl Runtime for Native {
         Abilities { has_reduce: self.reducer.is_some(), streams: true, reverses: false, combines, adds }
     }
 
+    fn offer(&mut self, tables: Rc<Lookups>) -> Result<()> {
+        self.tables = tables;
+        Ok(())
+    }
+
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {
-        let mut emitter = Emitter { pairs, settings: &self.settings, overflow: None };
+        let mut emitter = Emitter { pairs, settings: &self.settings, tables: &self.tables, overflow: None };
         while !emitter.pairs.is_full()
             && let Some(document) = documents.next().transpose()?
         {

@@ -88,6 +88,12 @@ impl Merger {
         Ok(Some(KeyValues::of(self)))
     }
 
+    /// The encoded key that comes next, past any values that were left unread.
+    pub fn peek(&mut self) -> Result<Option<&[u8]>> {
+        while KeyValues::of(self).next_chunk()?.is_some() {}
+        Ok(self.runs.peek().and_then(Run::record).map(|record| record.encoded))
+    }
+
     /// Writes everything as one segment.
     pub fn write_to(mut self, writer: &mut BlockWriter, check_stop: impl Fn() -> Result<()>) -> Result<Segment> {
         while let Some(record) = self.runs.peek().and_then(Run::record) {

@@ -22,12 +22,23 @@ const COMBINE_AT_BYTES: usize = 256 * 1024;
 const WORTH_COMBINING: u32 = 16;
 const HEAVY_KEYS: usize = 10;
 
+/// Given keys with their values, it returns for each the partial results that stand for them.
+pub type BulkCombiner<'a> = &'a dyn Fn(&[(Datum, &[u8])]) -> Result<Vec<Vec<u8>>>;
+
 pub struct Sorter<'a> {
     scratch: &'a Scratch,
     order: Order,
     partitions: u32,
     memory_bytes: usize,
     combiner: Option<Combiner>,
+    /// Ends every encoded key, so that a key's values come side by side. Partitions ignore it.
+    pub side: Option<u8>,
+    /// In place of hashing: the encoded keys at which the partitions after the first begin.
+    pub cuts: Option<Vec<Vec<u8>>>,
+    /// Values beyond the first so many are not wanted.
+    pub limit: Option<u64>,
+    /// For job code that is costly to call, in place of `combiner`.
+    pub bulk_combiner: Option<BulkCombiner<'a>>,
     table: Table,
     /// The file of spills, and each spill's partitions in it.
     spills: Option<(BlockWriter, Vec<Vec<Segment>>)>,
@@ -51,6 +62,10 @@ impl<'a> Sorter<'a> {
             partitions,
             memory_bytes,
             combiner,
+            side: None,
+            cuts: None,
+            limit: None,
+            bulk_combiner: None,
             table,
             spills: None,
             checksum: 0,
@@ -64,33 +79,25 @@ impl<'a> Sorter<'a> {
             encoded.clear();
             self.order.encode(key.value()?, &mut encoded)?;
             let hash = xxh3_64(&encoded);
-            self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(value.as_bytes(), hash));
-            self.table.add(hash, &encoded, (key, value), |group| {
-                let is_due = group.fresh_count >= COMBINE_AT_COUNT || group.fresh().len() >= COMBINE_AT_BYTES;
-                if is_due { combine(self.combiner, group, runtime) } else { Ok(()) }
-            })?;
-            if self.table.size() > self.memory_bytes {
-                self.spill(runtime)?;
-            }
+            encoded.extend(self.side);
+            self.insert(hash, &encoded, (key, value), runtime)?;
         }
         Ok(())
     }
 
-    /// Adds values that job code has grouped, and perhaps combined, by itself.
-    pub fn add_group(&mut self, key: Datum, is_combined: bool, values: &[u8]) -> Result<()> {
-        let encoded = self.order.encoded(key.value()?)?;
-        let hash = xxh3_64(&encoded);
-        for value in Datum::all(values) {
-            self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(value.as_bytes(), hash));
-            self.table.add(hash, &encoded, (key, value), |group| {
-                group.is_combined |= is_combined;
-                Ok(())
-            })?;
-            if self.table.size() > self.memory_bytes {
-                self.spill(&mut NoFunctions)?;
-            }
-        }
-        Ok(())
+    /// Adds a value that sorts by `encoded`, which need have nothing to do with its key.
+    pub fn add_encoded(&mut self, encoded: &[u8], key: Datum, value: Datum) -> Result<()> {
+        self.insert(xxh3_64(encoded), encoded, (key, value), &mut NoFunctions)
+    }
+
+    #[inline]
+    fn insert(&mut self, hash: u64, encoded: &[u8], pair: (Datum, Datum), runtime: &mut dyn Runtime) -> Result<()> {
+        self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(pair.1.as_bytes(), hash));
+        self.table.add(hash, encoded, pair, |group| {
+            let is_due = group.fresh_count >= COMBINE_AT_COUNT || group.fresh().len() >= COMBINE_AT_BYTES;
+            if is_due { combine(self.combiner, group, runtime) } else { Ok(()) }
+        })?;
+        if self.table.size() > self.memory_bytes { self.spill(runtime) } else { Ok(()) }
     }
 
     /// Writes the output to `path`. Returns a checksum of the pairs that does not depend on their order,
@@ -137,8 +144,20 @@ impl<'a> Sorter<'a> {
     fn write_table(&mut self, writer: &mut BlockWriter, runtime: &mut dyn Runtime) -> Result<Vec<Segment>> {
         let count = self.partitions;
         // The table uses a hash's lowest and highest bits, so partitions use those between.
-        let partition_of = |hash: u64| ((u64::from((hash >> 24) as u32) * u64::from(count)) >> 32) as u32;
-        let groups = self.table.take_sorted(partition_of);
+        let partition_of = |group: &Group| match &self.cuts {
+            Some(cuts) => cuts.partition_point(|cut| &cut[..] <= group.encoded()) as u32,
+            None => ((u64::from((group.hash >> 24) as u32) * u64::from(count)) >> 32) as u32,
+        };
+        let mut groups = self.table.take_sorted(partition_of);
+        if let Some(mut left) = self.limit {
+            groups.retain_mut(|group| group.keep_first(&mut left));
+        }
+        if let Some(combine_all) = self.bulk_combiner {
+            let mut due: Vec<_> = groups.iter_mut().filter(|group| group.fresh_count >= WORTH_COMBINING).collect();
+            let given = due.iter().map(|group| Ok((group.record()?.key, group.fresh())));
+            let partials = combine_all(&given.collect::<Result<Vec<_>>>()?)?;
+            due.iter_mut().zip(partials).for_each(|(group, partials)| group.replace_fresh(&partials));
+        }
         let mut heaviest: Vec<_> = groups.iter().filter(|group| group.emitted > 1).collect();
         if heaviest.len() > HEAVY_KEYS {
             heaviest.select_nth_unstable_by_key(HEAVY_KEYS, |group| Reverse(group.emitted));
@@ -148,7 +167,7 @@ impl<'a> Sorter<'a> {
         }
         let mut groups = groups.into_iter().peekable();
         let write_partition = |partition| {
-            while let Some(mut group) = groups.next_if(|group| partition_of(group.hash) == partition) {
+            while let Some(mut group) = groups.next_if(|group| partition_of(group) == partition) {
                 combine(self.combiner, &mut group, runtime)?;
                 group.record()?.write(writer)?;
             }

@@ -30,17 +30,16 @@ pub struct Group {
     pub fresh_count: u32,
     /// How many values it has been given, as far as that fits.
     pub emitted: u32,
-    /// One of its fresh values stands for several.
-    pub is_combined: bool,
+    has_sum: bool,
 }
 
 impl Group {
-    fn encoded(&self) -> &[u8] {
+    pub fn encoded(&self) -> &[u8] {
         &self.bytes[..self.key_at as usize]
     }
 
     pub fn has_partials(&self) -> bool {
-        self.is_combined || self.fresh_at > self.values_at
+        self.has_sum || self.fresh_at > self.values_at
     }
 
     pub fn record(&self) -> Result<Record<'_>> {
@@ -60,6 +59,14 @@ impl Group {
         self.bytes.truncate(self.fresh_at as usize);
         self.bytes.extend_from_slice(partial);
         (self.fresh_at, self.fresh_count) = (self.bytes.len() as u32, 0);
+    }
+
+    /// Drops the values beyond those `left`, which it counts down. Returns whether it still has any.
+    pub fn keep_first(&mut self, left: &mut u64) -> bool {
+        let kept = Datum::all(self.fresh()).take(*left as usize).inspect(|_| *left -= 1);
+        let bytes: usize = kept.map(|value| value.as_bytes().len()).sum();
+        self.bytes.truncate(self.fresh_at as usize + bytes);
+        bytes > 0
     }
 
     fn size(&self) -> usize {
@@ -95,7 +102,7 @@ impl Table {
                 fresh_at: values_at as u32,
                 fresh_count: 0,
                 emitted: 0,
-                is_combined: false,
+                has_sum: false,
             };
             self.group_bytes += group.size();
             group
@@ -107,7 +114,7 @@ impl Table {
             Terms::Fields => value.add_fields_to(&mut group.bytes[group.fresh_at as usize..]),
         });
         if added.is_some() {
-            group.is_combined = true;
+            group.has_sum = true;
             return Ok(());
         }
         self.group_bytes -= group.size();
@@ -124,12 +131,12 @@ impl Table {
     }
 
     /// Empties the table, in order of `partition` and then of key.
-    pub fn take_sorted(&mut self, partition: impl Fn(u64) -> u32) -> Vec<Group> {
+    pub fn take_sorted(&mut self, partition: impl Fn(&Group) -> u32) -> Vec<Group> {
         // The first bytes of the keys settle most comparisons, without a visit to each group's buffer.
         let place = |group: &Group| {
             let mut prefix = [0; 12];
             prefix.iter_mut().zip(group.encoded()).for_each(|(slot, byte)| *slot = *byte);
-            prefix.into_iter().fold(u128::from(partition(group.hash)), |place, byte| place << 8 | u128::from(byte))
+            prefix.into_iter().fold(u128::from(partition(group)), |place, byte| place << 8 | u128::from(byte))
         };
         let groups = std::mem::replace(self, Self::new(self.adds)).groups;
         let mut placed: Vec<_> = groups.into_iter().map(|group| (place(&group), group)).collect();

@@ -6,63 +6,88 @@ use std::{
 };
 
 use shardmill_common::{
-    Failure, Result,
-    job::{Code, Input},
-    plan::{Source, Split},
-    protocol::{MapTerms, Shuffle, Summary},
+    Result,
+    job::{Code, Combine},
+    protocol::{Duty, Shuffle, Summary},
 };
 use shardmill_connectors::Batch;
 
-use super::{Task, brake::Brake, python, seal::Sealer, skips::Skips, streaming};
-use crate::runtime::{Guess, Pairs, Runtime, combiner::Combiner};
+use super::{Reading, Task, join, pig, python, reading::each_document, seal::Sealer, skips::Skips, sort, streaming};
+use crate::{
+    runtime::{Guess, Lookups, Pairs, Runtime, combiner::Combiner},
+    shuffle::{Fetched, Segment},
+};
 
-pub fn run(task: &Task, input: usize, source: Source, splits: Vec<Split>, terms: MapTerms) -> Result<Summary> {
-    let input = task.job.inputs.get(input).ok_or_else(|| Failure::internal("a task names no input of its job"))?;
-    if let Some(guess) = task.job.likely_fields(input).map(Guess::new).map(Rc::new) {
-        let outcome =
-            read_and_map(task, input.clone(), source.clone(), splits.clone(), terms.clone(), Some(guess.clone()));
+/// What a map has been sent of other stages, beside its input.
+pub struct Given {
+    pub broadcast: Fetched,
+    pub lookups: Vec<(String, Fetched)>,
+}
+
+pub fn run(task: &Task, reading: Reading, given: &Given, shuffle: Option<Shuffle>) -> Result<Summary> {
+    match (&task.role.duty, shuffle) {
+        (Duty::Sample(order, keys), _) => sort::sample(task, order, *keys, reading),
+        (Duty::Sort(order), Some(shuffle)) => sort::map(task, order, reading, &given.broadcast, shuffle.partitions),
+        (Duty::Probe(_, sides), _) => {
+            let mapped = map(task, reading, given, Some(Shuffle { partitions: 1, combine: Combine::Never }))?;
+            let own = Segment::of_output(&task.workshop.scratch, task.attempt, 0)?;
+            task.progress.note(|insight| *insight = *mapped.insight.clone().unwrap_or_default());
+            let joined = join::combinations(task, sides, [&[own], &given.broadcast.segments[..]].concat())?;
+            Ok(Summary { counts: joined.counts, checksum: joined.checksum, insight: joined.insight, ..mapped })
+        }
+        _ => map(task, reading, given, shuffle),
+    }
+}
+
+fn map(task: &Task, reading: Reading, given: &Given, shuffle: Option<Shuffle>) -> Result<Summary> {
+    let tables = Rc::new(tables(task, given)?);
+    match &task.job.code {
+        Code::Programs(programs) => return streaming::map(task, programs, reading, shuffle),
+        Code::Python(code) => return python::map(task, code, reading, tables, shuffle),
+        Code::Pig(part) => return pig::map(task, part, reading, shuffle),
+        Code::Copy | Code::JavaScript { .. } | Code::Native { .. } => {}
+    }
+    if let Some((guess, narrowed)) = reading.guessed(&task.job) {
+        let outcome = map_here(task, narrowed, &tables, shuffle, Some(guess.clone()));
         if !guess.has_missed() {
             return outcome;
         }
         tracing::debug!("map needs other fields than those guessed, so the task starts again with whole documents");
         task.progress.start_again();
     }
-    read_and_map(task, input.clone(), source, splits, terms, None)
+    map_here(task, reading, &tables, shuffle, None)
 }
 
-fn read_and_map(
+fn tables(task: &Task, given: &Given) -> Result<Lookups> {
+    let mut tables = Lookups::new(task.key_order()?, task.workshop.budget.sort_bytes());
+    for (name, sealed) in &given.lookups {
+        tables.begin(name);
+        each_document(sealed, |document| task.progress.pulse.beat().and_then(|()| tables.add(document)))?;
+    }
+    Ok(tables)
+}
+
+/// With code that runs in this process.
+fn map_here(
     task: &Task,
-    mut input: Input,
-    source: Source,
-    splits: Vec<Split>,
-    MapTerms { route, shuffle, .. }: MapTerms,
+    reading: Reading,
+    tables: &Rc<Lookups>,
+    shuffle: Option<Shuffle>,
     guess: Option<Rc<Guess>>,
 ) -> Result<Summary> {
-    let connectors = task.connectors();
-    if let (Input::Mongo(input), Some(guess)) = (&mut input, &guess) {
-        input.fields = guess.projection();
-    }
-    let brake = Brake::new(task, false);
-    let scan =
-        |out| async move { brake.pace(|batches| connectors.scan(&input, &source, splits, &route, batches), out).await };
-    match &task.job.code {
-        Code::Programs(programs) => return streaming::map(task, programs, scan, shuffle),
-        Code::Python(code) => return python::map(task, code, scan, shuffle),
-        Code::Copy | Code::JavaScript { .. } | Code::Native { .. } => {}
-    }
-
+    let scan = |out| reading.send(task.clone(), out);
     let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
         let mut sealer = Sealer::new(task)?;
         (task.for_each_batch(scan, |batch| copy(task, &batch, &mut sealer))?, sealer.finish()?, Vec::new())
     } else if let Some(Shuffle { partitions, combine }) = shuffle {
-        let mut mapper = Mapper::new(task, guess)?;
+        let mut mapper = Mapper::new(task, tables, guess)?;
         let combiner = Combiner::choose(combine, mapper.runtime.abilities(), task.job.shortcuts);
         let mut sorter = task.sorter(partitions, combiner)?;
         let scanned =
             task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
         (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skips.skipped)
     } else {
-        let (mut mapper, mut sealer) = (Mapper::new(task, guess)?, Sealer::new(task)?);
+        let (mut mapper, mut sealer) = (Mapper::new(task, tables, guess)?, Sealer::new(task)?);
         let mut seal =
             |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
         (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skips.skipped)
@@ -86,9 +111,12 @@ struct Mapper<'a> {
 }
 
 impl<'a> Mapper<'a> {
-    fn new(task: &'a Task, guess: Option<Rc<Guess>>) -> Result<Self> {
+    fn new(task: &'a Task, tables: &Rc<Lookups>, guess: Option<Rc<Guess>>) -> Result<Self> {
         let (mut runtime, pairs) = (task.load_runtime()?, Pairs::new(task.workshop.budget.call_bytes()));
         guess.map(|guess| runtime.expect_only(guess)).transpose()?;
+        if !task.role.lookups.is_empty() {
+            runtime.offer(tables.clone())?;
+        }
         Ok(Self { task, runtime, pairs, skips: Skips::new(task) })
     }
 

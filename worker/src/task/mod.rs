@@ -2,12 +2,16 @@
 
 mod brake;
 mod fold;
+mod join;
 mod map;
+mod pig;
 mod progress;
 mod python;
+mod reading;
 mod reduce;
 mod seal;
 mod skips;
+mod sort;
 mod stage;
 mod streaming;
 
@@ -17,13 +21,14 @@ use std::{
 };
 
 pub use progress::Progress;
+use reading::Reading;
 use shardmill_common::{
     Failure, FailureKind, MIB, Result,
     ids::AttemptId,
     job::{Code, Job},
     key::Order,
     plan::Inherited,
-    protocol::{Outcome, Work},
+    protocol::{Duty, Outcome, PeerOutputs, Role, Shuffle, Work},
     rpc::Channel,
 };
 use shardmill_connectors::{Batch, Connectors};
@@ -40,7 +45,7 @@ use crate::{
     metrics::Tally,
     runtime::{self, Runtime, combiner::Combiner, python::Pool},
     scratch::Scratch,
-    shuffle::{Peers, Sorter},
+    shuffle::{Fetched, Merger, Peers, Segment, Sorter},
 };
 
 /// Well above what JavaScript may use, so that runaway recursion is an exception and not a crash.
@@ -69,6 +74,7 @@ pub struct Task {
     pub attempt: AttemptId,
     pub job: Arc<Job>,
     pub inherited: Arc<Inherited>,
+    pub role: Arc<Role>,
     pub coordinator: WorkersClient<Channel>,
     pub workshop: Arc<Workshop>,
     pub progress: Arc<Progress>,
@@ -80,25 +86,48 @@ impl Task {
         let room = if matches!(work, Work::Stage { .. }) { &workshop.copies } else { &workshop.slots };
         let _permit = self.unless_stopped(room.acquire()).await?;
         match work {
-            Work::Inspect => {
-                self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.load_runtime()?.abilities().has_reduce }))
-                    .await
-            }
+            Work::Inspect => self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.has_reduce()? })).await,
             Work::Map { input, source, splits, terms } => {
-                self.compute(move |task| map::run(task, input, source, splits, terms).map(Outcome::Wrote)).await
+                let input = self.job.inputs.get(input).ok_or_else(|| Failure::internal("a task names no input"))?;
+                let reading = Reading::Splits { input: input.clone(), source, splits, route: terms.route };
+                self.map(reading, terms.shuffle).await
+            }
+            Work::Relay { input, shuffle } => {
+                let sealed = self.fetch(0, &[input]).await?;
+                self.map(Reading::Sealed(Arc::new(sealed)), shuffle).await
             }
             Work::Reduce { partition, inputs, combine, router } => {
-                let fetched =
-                    self.unless_stopped(workshop.peers.fetch(&workshop.scratch, partition, &inputs)).await??;
-                let from_others = fetched.bytes.iter().filter(|(url, _)| url.is_some()).map(|(_, bytes)| bytes);
-                workshop.tally.fetched_bytes.fetch_add(from_others.sum(), Relaxed);
+                let fetched = self.fetch(partition, &inputs).await?;
                 self.progress.note(|insight| insight.fetched_bytes.clone_from(&fetched.bytes));
                 self.compute(move |task| reduce::run(task, fetched, combine, router).map(Outcome::Wrote)).await
             }
-            Work::Stage { sealed, depot, router, is_replay } => {
-                let copying = stage::run(&self, sealed, depot, router, is_replay);
+            Work::Stage { sealed, part, depot, router, is_replay } => {
+                let copying = stage::run(&self, sealed, part, depot, router, is_replay);
                 self.unless_stopped(copying).await?.map(|()| Outcome::Staged)
             }
+        }
+    }
+
+    async fn map(self, reading: Reading, shuffle: Option<Shuffle>) -> Result<Outcome> {
+        let mut given = map::Given { broadcast: self.fetch(0, &self.role.broadcast).await?, lookups: Vec::new() };
+        for (name, outputs) in &self.role.lookups {
+            given.lookups.push((name.clone(), self.fetch(0, outputs).await?));
+        }
+        self.compute(move |task| map::run(task, reading, &given, shuffle).map(Outcome::Wrote)).await
+    }
+
+    async fn fetch(&self, partition: u32, outputs: &[PeerOutputs]) -> Result<Fetched> {
+        let Workshop { peers, scratch, tally, .. } = &*self.workshop;
+        let fetched = self.unless_stopped(peers.fetch(scratch, partition, outputs)).await??;
+        let from_others = fetched.bytes.iter().filter(|(url, _)| url.is_some()).map(|(_, bytes)| bytes);
+        tally.fetched_bytes.fetch_add(from_others.sum(), Relaxed);
+        Ok(fetched)
+    }
+
+    fn has_reduce(&self) -> Result<bool> {
+        match &self.job.code {
+            Code::Python(code) => python::has_reduce(self, code),
+            _ => Ok(self.load_runtime()?.abilities().has_reduce),
         }
     }
 
@@ -163,7 +192,15 @@ impl Task {
 
     fn sorter(&self, partitions: u32, combiner: Option<Combiner>) -> Result<Sorter<'_>> {
         let Workshop { scratch, budget, .. } = &*self.workshop;
-        Ok(Sorter::new(scratch, self.key_order()?, partitions, budget.sort_bytes(), combiner))
+        let mut sorter = Sorter::new(scratch, self.key_order()?, partitions, budget.sort_bytes(), combiner);
+        if let Duty::Side(side) | Duty::Probe(side, _) = self.role.duty {
+            sorter.side = Some(side as u8);
+        }
+        Ok(sorter)
+    }
+
+    fn merger(&self, segments: Vec<Segment>) -> Result<Merger> {
+        Merger::open(segments, &self.workshop.scratch, self.workshop.budget.sort_bytes(), || self.progress.pulse.beat())
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {

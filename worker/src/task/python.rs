@@ -1,6 +1,6 @@
 //! Map and reduce tasks whose code is Python, which is given many documents or keys at a time.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{cell::RefCell, rc::Rc, sync::atomic::Ordering::Relaxed};
 
 use shardmill_common::{
     Failure, Result,
@@ -8,13 +8,13 @@ use shardmill_common::{
     job::{Combine, Python},
     protocol::{Shuffle, Summary},
 };
-use shardmill_connectors::{Batch, Scanned};
-use tokio::sync::mpsc;
+use shardmill_connectors::Scanned;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Task, fold::Results, seal::Sealer, skips::Skips};
+use super::{Reading, Task, fold::Results, seal::Sealer, skips::Skips};
 use crate::{
     runtime::{
-        NoFunctions, ValueStream,
+        Lookups, NoFunctions, Pairs, ValueStream,
         python::{Groups, Process, Session},
     },
     shuffle::Merger,
@@ -25,80 +25,133 @@ const REQUEST_BYTES: usize = 64 * 1024;
 /// Small documents take many times more room as Python objects than as bytes.
 const SWELLING: usize = 16;
 
-pub fn map<F: Future<Output = Result<Scanned>> + Send + 'static>(
+pub fn has_reduce(task: &Task, python: &Python) -> Result<bool> {
+    let mut session = begin(task, python)?;
+    let has_reduce = session.has_reduce()?;
+    end(task, python, session, 0);
+    Ok(has_reduce)
+}
+
+pub fn map(
     task: &Task,
     python: &Python,
-    scan: impl FnOnce(mpsc::Sender<Batch>) -> F,
+    reading: Reading,
+    tables: Rc<Lookups>,
     shuffle: Option<Shuffle>,
 ) -> Result<Summary> {
     let (mut session, mut skips) = (begin(task, python)?, Skips::new(task));
+    for (name, documents) in tables.all() {
+        session.add_to_table(name, &[], true)?;
+        pieces(documents, REQUEST_BYTES).try_for_each(|piece| session.add_to_table(name, piece, false))?;
+    }
+    drop(tables);
     session.set_up()?;
+    let session = RefCell::new(session);
     let (scanned, checksum) = match shuffle {
         Some(Shuffle { partitions, combine }) => {
+            // A dict costs Python more for each pair than all the rest, so the pairs are grouped here.
+            let combine_all = |groups: &[(Datum, &[u8])]| combine_all(task, &mut session.borrow_mut(), groups, combine);
             let mut sorter = task.sorter(partitions, None)?;
-            let flush = |session: &mut Session| {
-                session.flush(combine, |key, is_combined, values| sorter.add_group(key, is_combined, values))
-            };
-            (feed(task, python, &mut session, scan, &mut skips, flush)?, task.finish_sorting(sorter, &mut NoFunctions)?)
+            sorter.bulk_combiner = (combine != Combine::Never).then_some(&combine_all);
+            let scanned =
+                feed(task, python, &session, reading, &mut skips, |pairs| sorter.add(pairs, &mut NoFunctions))?;
+            (scanned, task.finish_sorting(sorter, &mut NoFunctions)?)
         }
         None => {
             let mut sealer = Sealer::new(task)?;
-            let flush = |session: &mut Session| {
-                session.flush(Combine::Never, |key, _, values| {
-                    Datum::all(values).try_for_each(|value| sealer.add_pair(key, value))
-                })
-            };
-            (feed(task, python, &mut session, scan, &mut skips, flush)?, sealer.finish()?)
+            let seal = |pairs: &Pairs| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
+            (feed(task, python, &session, reading, &mut skips, seal)?, sealer.finish()?)
         }
     };
-    Ok(Summary { chunks_moved: scanned.chunks_moved, skipped: skips.skipped, ..end(task, session, checksum) })
+    let summary = end(task, python, session.into_inner(), checksum);
+    Ok(Summary { chunks_moved: scanned.chunks_moved, skipped: skips.skipped, ..summary })
 }
 
-/// Maps all that `scan` reads, and calls `flush` whenever the process holds enough, and at the end.
-fn feed<F: Future<Output = Result<Scanned>> + Send + 'static>(
+/// Cuts documents or data that lie back to back into runs of about `bytes`.
+fn pieces(mut all: &[u8], bytes: usize) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let mut ends = datum::documents(all)
+            .flatten()
+            .scan(0, |end, it| Some(*end + it.as_bytes().len()).inspect(|it| *end = *it));
+        let length = if all.len() <= bytes { all.len() } else { ends.find(|&end| end >= bytes).unwrap_or(all.len()) };
+        drop(ends);
+        all.split_off(..length).filter(|piece| !piece.is_empty())
+    })
+}
+
+fn feed(
     task: &Task,
     python: &Python,
-    session: &mut Session,
-    scan: impl FnOnce(mpsc::Sender<Batch>) -> F,
+    session: &RefCell<Session>,
+    reading: Reading,
     skips: &mut Skips,
-    mut flush: impl FnMut(&mut Session) -> Result<()>,
+    mut take: impl FnMut(&Pairs) -> Result<()>,
 ) -> Result<Scanned> {
-    let heap_bytes = task.workshop.budget.heap_bytes();
     let (most_documents, most_bytes) = match python.batch_documents {
-        Some(documents) => (documents, heap_bytes / SWELLING),
+        Some(documents) => (documents, task.workshop.budget.heap_bytes() / SWELLING),
         None => (u64::MAX, REQUEST_BYTES),
     };
+    let (is_batch, mut pairs) = (python.batch_documents.is_some(), Pairs::default());
     let mut send = |mut documents: &[u8]| {
         while !documents.is_empty() {
-            let mapped = session.map(documents, python.batch_documents.is_some(), skips.left())?;
+            let mapped = session.borrow_mut().map(documents, is_batch, skips.left(), &mut pairs)?;
             for (at, failure) in mapped.failures {
                 skips.add(datum::documents(documents).nth(at).transpose()?, failure)?;
             }
             task.progress.input.fetch_add(mapped.documents as u64, Relaxed);
-            task.progress.emitted.fetch_add(mapped.emitted, Relaxed);
+            task.progress.emitted.fetch_add(pairs.count(), Relaxed);
+            take(&pairs)?;
+            pairs.clear();
             let done = datum::documents(documents).take(mapped.documents).flatten().map(|it| it.as_bytes().len());
             documents = &documents[done.sum()..];
-            if mapped.is_full {
-                flush(session)?;
-            }
         }
         Ok::<_, Failure>(())
     };
     let (mut documents, mut count) = (Vec::new(), 0);
-    let scanned = task.for_each_batch(scan, |batch| {
-        for document in batch.documents()? {
-            documents.extend_from_slice(document?.as_bytes());
-            count += 1;
-            if count >= most_documents || documents.len() >= most_bytes {
-                send(&documents)?;
-                count = 0;
-                documents.clear();
+    let scanned = task.for_each_batch(
+        |out| reading.send(task.clone(), out),
+        |batch| {
+            for document in batch.documents()? {
+                documents.extend_from_slice(document?.as_bytes());
+                count += 1;
+                if count >= most_documents || documents.len() >= most_bytes {
+                    send(&documents)?;
+                    count = 0;
+                    documents.clear();
+                }
             }
+            Ok(())
+        },
+    )?;
+    send(&documents).map(|()| scanned)
+}
+
+/// The most of one key's values to give a reducer that can take them in parts.
+fn call_bytes(task: &Task) -> usize {
+    task.workshop.budget.heap_bytes() / SWELLING / 2
+}
+
+fn combine_all(
+    task: &Task,
+    session: &mut Session,
+    groups: &[(Datum, &[u8])],
+    combine: Combine,
+) -> Result<Vec<Vec<u8>>> {
+    let (mut partials, mut request, mut owners) = (vec![Vec::new(); groups.len()], Groups::default(), Vec::new());
+    let calls = groups
+        .iter()
+        .enumerate()
+        .flat_map(|(at, (key, all))| pieces(all, call_bytes(task)).map(move |it| (at, *key, it)));
+    let mut calls = calls.peekable();
+    while let Some((owner, key, values)) = calls.next() {
+        request.push(key, true, values)?;
+        owners.push(owner);
+        if request.bytes() >= REQUEST_BYTES || calls.peek().is_none() {
+            let reduced = session.reduce(&std::mem::take(&mut request), combine, false)?;
+            owners.drain(..).zip(Datum::all(&reduced)).for_each(|(at, value)| partials[at].extend(value.as_bytes()));
         }
-        Ok(())
-    })?;
-    send(&documents)?;
-    flush(session).map(|()| scanned)
+    }
+    Ok(partials)
 }
 
 pub fn reduce(
@@ -124,7 +177,7 @@ pub fn reduce(
     }
     reduce_all(&mut session, groups)?;
     let checksum = results.finish(&mut refold(&mut session))?;
-    Ok(end(task, session, checksum))
+    Ok(end(task, python, session, checksum))
 }
 
 /// A key's values, combined on the way if they are too many for one call, and whether any came out of a combiner.
@@ -137,7 +190,7 @@ fn gather(
 ) -> Result<(Vec<u8>, bool)> {
     let (heap_bytes, mut gathered, mut folded_bytes) = (task.workshop.budget.heap_bytes(), Vec::new(), 0);
     while let Some(chunk) = values.next_chunk()? {
-        if combine != Combine::Never && gathered.len() >= (heap_bytes / SWELLING / 2).max(2 * folded_bytes) {
+        if combine != Combine::Never && gathered.len() >= call_bytes(task).max(2 * folded_bytes) {
             let mut part = Groups::default();
             part.push(key, true, &gathered)?;
             gathered = session.reduce(&part, combine, false)?;
@@ -166,17 +219,17 @@ fn begin<'a>(task: &'a Task, python: &Python) -> Result<Session<'a>> {
     let workshop = &task.workshop;
     // The coordinator knows which workers consent, but it is not the one that must be sure.
     let pool = workshop.python.as_ref().ok_or_else(|| Failure::refused("this worker runs no Python"))?;
-    let kept = pool.take(task.attempt.job);
+    let kept = pool.take((task.attempt.job, xxh3_64(python.bytes())));
     pool.shrink_to(workshop.slots.available_permits());
     let process = kept.map_or_else(|| Process::start(&pool.interpreter, workshop.scratch.new_folder()?), Ok)?;
     Session::begin(process, python, &task.progress.pulse, workshop.budget.heap_bytes())
 }
 
 /// Only a task that has succeeded leaves its process to the next.
-fn end(task: &Task, Session { mut process, mut counters, .. }: Session, checksum: i64) -> Summary {
+fn end(task: &Task, python: &Python, Session { mut process, mut counters, .. }: Session, checksum: i64) -> Summary {
     process.settle(&task.progress.pulse, &mut counters);
     if let Some(pool) = &task.workshop.python {
-        pool.keep(task.attempt.job, process);
+        pool.keep((task.attempt.job, xxh3_64(python.bytes())), process);
     }
     Summary { counters: counters.into_iter().collect(), ..task.progress.summary(checksum) }
 }

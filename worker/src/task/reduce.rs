@@ -4,22 +4,29 @@ use shardmill_common::{
     Result,
     datum::Datum,
     job::{Code, Combine},
-    protocol::Summary,
+    protocol::{Duty, Summary},
 };
 
-use super::{Task, fold::Results, python, streaming};
+use super::{Task, fold::Results, join, pig, python, sort, streaming};
 use crate::{
     runtime::{Runtime, combiner::Combiner},
-    shuffle::{Fetched, Merger},
+    shuffle::Fetched,
 };
 
 pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<String>) -> Result<Summary> {
+    let mut segments = fetched.segments.clone();
+    // It holds the file that the segments are then in.
+    let _gathered = match (&task.role.duty, &task.job.code) {
+        (_, Code::Pig(part)) => return pig::reduce(task, part, segments),
+        (Duty::Sort(order), _) => return sort::reduce(task, order, segments),
+        (Duty::Join(sides), Code::Copy) => return join::combinations(task, sides, segments),
+        (Duty::Join(sides), _) => Some(join::gather(task, sides, &mut segments)?),
+        _ => None,
+    };
     if let Some(programs) = task.job.code.programs() {
-        return streaming::reduce(task, programs, fetched.segments.clone());
+        return streaming::reduce(task, programs, segments);
     }
-    let budget = task.workshop.budget;
-    let check_stop = || task.progress.pulse.beat();
-    let mut merger = Merger::open(fetched.segments.clone(), &task.workshop.scratch, budget.sort_bytes(), check_stop)?;
+    let (budget, mut merger) = (task.workshop.budget, task.merger(segments)?);
     let mut results = Results::new(task, router)?;
     if let Code::Python(code) = &task.job.code {
         return python::reduce(task, code, merger, combine, results);
@@ -29,7 +36,7 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
 
     let mut key = Vec::new();
     while let Some(mut values) = merger.next_key(&mut key)? {
-        check_stop()?;
+        task.progress.pulse.beat()?;
         task.progress.begin_key(&key);
         let key = Datum::first(&key)?;
         let reduced = match combiner {

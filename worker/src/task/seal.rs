@@ -7,6 +7,7 @@ use bson::{RawBson, RawBsonRef, RawDocument, RawDocumentBuf, oid::ObjectId, raw:
 use shardmill_common::{
     Failure, MAX_DOCUMENT_BYTES, MIB, Result,
     datum::{self, Datum},
+    ids::TaskId,
     job::{Mode, Shape},
     json,
     text::shortened,
@@ -83,8 +84,11 @@ impl<'a> Sealer<'a> {
             preview(self.task, &update.clone().into_statement());
         }
         // Publishing goes by `_id`, so each task's updates keep their order.
-        const TASK_SHIFT: u32 = 40;
-        let place = RawBsonRef::Int64(((self.task.attempt.task.index as i64) << TASK_SHIFT) + self.count as i64);
+        const STAGE_SHIFT: u32 = 52;
+        const TASK_SHIFT: u32 = 32;
+        let TaskId { stage, index } = self.task.attempt.task;
+        let place =
+            RawBsonRef::Int64(((stage as i64) << STAGE_SHIFT) + ((index as i64) << TASK_SHIFT) + self.count as i64);
         self.add(place, |out| {
             datum::write_field("_id", place, out);
             mongo::write_staged_update(update, out);

@@ -23,7 +23,14 @@ use crate::shuffle::{BlockReader, Segment};
 /// One insert runs while another waits for its write concern.
 const INSERTS_AT_ONCE: usize = 2;
 
-pub async fn run(task: &Task, sealed: AttemptId, depot: Depot, router: Option<String>, is_replay: bool) -> Result<()> {
+pub async fn run(
+    task: &Task,
+    sealed: AttemptId,
+    part: usize,
+    depot: Depot,
+    router: Option<String>,
+    is_replay: bool,
+) -> Result<()> {
     match (task.job.output.clone(), depot) {
         (Some(Output::Collection(output)), Depot::Collection(staging)) => {
             let clients = &task.connectors().clients;
@@ -33,7 +40,7 @@ pub async fn run(task: &Task, sealed: AttemptId, depot: Depot, router: Option<St
             joined(reading).await
         }
         (Some(Output::Folder(output)), Depot::Folder(staging)) => {
-            let (task, stem) = (task.clone(), format!("part-{:05}", sealed.task.index));
+            let (task, stem) = (task.clone(), format!("part-{part:05}"));
             joined(spawn_blocking(move || {
                 let results = |visit: &mut dyn FnMut(&RawDocument) -> Result<()>| {
                     each_block(&task, sealed, |block| datum::documents(&block).try_for_each(|result| visit(result?)))
@@ -42,6 +49,7 @@ pub async fn run(task: &Task, sealed: AttemptId, depot: Depot, router: Option<St
             }))
             .await
         }
+        (_, Depot::Nowhere) => Ok(()),
         (None, Depot::Coordinator) => {
             let (attempt, (blocks, reading)) = (task.attempt, read_ahead(task, sealed));
             let delivery = move |block: Vec<u8>| Delivery { attempt: Some(attempt.into()), documents: block.into() };

@@ -10,28 +10,23 @@ use shardmill_common::{
     json,
     protocol::{Shuffle, Summary},
 };
-use shardmill_connectors::{Batch, Scanned};
+use shardmill_connectors::Scanned;
 use tokio::sync::mpsc;
 
-use super::{Task, joined, seal::Sealer};
+use super::{Reading, Task, joined, seal::Sealer};
 use crate::{
     runtime::{
         Pairs, ValueStream,
         program::{Feed, Runner, misbehaved},
     },
-    shuffle::{Merger, Segment},
+    shuffle::Segment,
 };
 
-pub fn map<F: Future<Output = Result<Scanned>> + Send + 'static>(
-    task: &Task,
-    programs: &Programs,
-    scan: impl FnOnce(mpsc::Sender<Batch>) -> F,
-    shuffle: Option<Shuffle>,
-) -> Result<Summary> {
+pub fn map(task: &Task, programs: &Programs, reading: Reading, shuffle: Option<Shuffle>) -> Result<Summary> {
     let (mut runner, mut scanned) = (runner(task, programs, true)?, Scanned::default());
     let feed = async |pipe: &mut Feed| {
         let (sender, mut batches) = mpsc::channel(1);
-        let reading = tokio::spawn(scan(sender));
+        let reading = tokio::spawn(reading.send(task.clone(), sender));
         while let Some(batch) = pipe.starving(batches.recv()).await {
             for document in batch.documents()? {
                 task.progress.input.fetch_add(1, Relaxed);
@@ -80,9 +75,7 @@ fn summary(task: &Task, runner: Runner, checksum: i64) -> Summary {
 
 /// Feeds documents so that those with equal `_id`s are neighbours.
 async fn feed_in_order(task: &Task, segments: Vec<Segment>, pipe: &mut Feed<'_>) -> Result<()> {
-    let (workshop, mut key) = (&task.workshop, Vec::new());
-    let mut merger =
-        Merger::open(segments, &workshop.scratch, workshop.budget.sort_bytes(), || task.progress.pulse.beat())?;
+    let (mut merger, mut key) = (task.merger(segments)?, Vec::new());
     while let Some(mut values) = merger.next_key(&mut key)? {
         while let Some(chunk) = values.next_chunk()? {
             for value in Datum::all(chunk) {

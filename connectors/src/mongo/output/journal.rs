@@ -38,6 +38,8 @@ pub struct Author {
     /// The term of its coordinator, or 0 if that has no store and so no successor.
     pub term: u32,
     pub name: Option<String>,
+    /// Which of the job's outputs it is writing.
+    pub output: usize,
     /// Ends its waits for other jobs.
     pub stop: CancellationToken,
     pub brake: Brake,

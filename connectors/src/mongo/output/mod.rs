@@ -123,6 +123,10 @@ impl Target {
         })
     }
 
+    pub fn name(&self) -> String {
+        self.output.uri.namespace()
+    }
+
     /// What publishing will do, in words.
     pub fn describe(&self) -> String {
         let action = match self.output.mode {
@@ -140,7 +144,7 @@ impl Target {
     /// Creates an empty staging collection, in place of any earlier one of this job, and drops those of dead jobs.
     pub async fn prepare(&mut self) -> Result<Staging> {
         self.claim = Some(Claim::take(&self.connection, &self.output, &self.author).await?);
-        let name = staging::name(&self.author.holder());
+        let name = staging::name(&self.author);
         let (connection, definition) = (&self.connection, self.definition.as_ref());
         let (mode, collation) = (self.output.mode, self.new_collation.as_ref());
         let creating = retrying(|| staging::create(connection, &name, definition, mode, collation));
@@ -193,6 +197,20 @@ impl Target {
                 "{target} was dropped, or its options, unique indexes or shard key changed, during the job; run the job again"
             )));
         }
+        self.definition = current;
+        if !output.indexes.is_empty() {
+            // Staging first, so that results which break a unique index leave the target as it is.
+            let is_kept = self.definition.is_some() && output.mode != Mode::Replace;
+            let holds_documents = !matches!(output.mode, Mode::Set | Mode::Update);
+            let staged = holds_documents.then_some(&staging.collection);
+            for name in staged.into_iter().chain((is_kept || !holds_documents).then_some(&output.uri.collection)) {
+                let create = bson::doc! {"createIndexes": name, "indexes": &output.indexes};
+                retrying(|| connection.write(create.clone())).await?;
+            }
+            self.definition =
+                retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection)).await?;
+        }
+        let current = &self.definition;
         retrying(|| checks::verify(connection, output, staging, current.as_ref(), documents)).await?;
         if let Some(definition) = current.as_ref().filter(|_| output.mode == Mode::Replace) {
             retrying(|| staging::add_indexes(connection, &staging.collection, definition.indexes.iter())).await?;
@@ -237,7 +255,7 @@ impl Target {
     pub async fn close(mut self) -> Vec<String> {
         let Some(claim) = self.claim.take() else { return self.warnings };
         if !self.is_decided {
-            let name = staging::name(&self.author.holder());
+            let name = staging::name(&self.author);
             if let Err(error) = retrying(|| staging::discard(&self.connection, &name)).await {
                 self.warnings.push(format!(
                     "{} could not be dropped: {}",

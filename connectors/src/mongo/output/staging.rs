@@ -3,6 +3,7 @@
 use bson::{Document, doc};
 use shardmill_common::{Failure, job::Mode, plan::Staging};
 
+use super::Author;
 use super::definition::{Definition, Layout};
 use crate::mongo::{
     catalog,
@@ -17,8 +18,9 @@ const VALIDATION_OPTIONS: [&str; 3] = ["validator", "validationLevel", "validati
 
 pub const PREFIX: &str = "shardmill.staging.";
 
-pub fn name(holder: &str) -> String {
-    format!("{PREFIX}{holder}")
+pub fn name(author: &Author) -> String {
+    let number = if author.output == 0 { String::new() } else { format!(".{}", author.output) };
+    format!("{PREFIX}{}{number}", author.holder())
 }
 
 /// Whose staging, or trial of it, a collection is.

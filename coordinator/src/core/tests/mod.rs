@@ -93,20 +93,20 @@ fn success(work: &Work, checksum: i64) -> Result<Outcome> {
     Ok(match work {
         Work::Inspect => Outcome::Inspected { has_reduce: true },
         Work::Map { .. } => wrote(Counts { input: 10, emitted: 20, output: 0 }),
-        Work::Reduce { .. } => wrote(Counts { input: 0, emitted: 0, output: 1 }),
+        Work::Relay { .. } | Work::Reduce { .. } => wrote(Counts { input: 0, emitted: 0, output: 1 }),
         Work::Stage { .. } => Outcome::Staged,
     })
 }
 
 /// What a store holds of a job that has just been submitted.
 fn accepted(job: Arc<Job>) -> Saved {
-    Saved { job, submitted: Duration::ZERO, layout: None, is_uncombined: false, was_publishing: false, brakes: None }
+    Saved { job, submitted: Duration::ZERO, layout: None, uncombined: Vec::new(), was_publishing: false, brakes: None }
 }
 
 fn record(saved: &mut Saved, decision: &Decision) {
     match decision {
         Decision::LayOut(layout) => saved.layout = Some(layout.clone()),
-        Decision::Uncombine => saved.is_uncombined = true,
+        Decision::Uncombine(node) => saved.uncombined.push(*node),
         Decision::Publish => saved.was_publishing = true,
         Decision::Brakes(brakes) => saved.brakes = Some(*brakes),
         Decision::End(_) => {}

@@ -193,7 +193,7 @@ impl World {
             found.cloned().ok_or_else(|| Failure::lost_output(file, "gone"))
         };
         let versions = match work {
-            Work::Inspect => Vec::new(),
+            Work::Inspect | Work::Relay { .. } => Vec::new(),
             Work::Map { .. } if self.is_repeatable => vec![attempt.task.index as i64],
             Work::Map { .. } => vec![i64::from(attempt.epoch * 1000 + attempt.number)],
             Work::Reduce { inputs, .. } => {
@@ -226,7 +226,7 @@ impl World {
             Step::Prepare => {
                 self.generation += 1;
                 self.staged.clear();
-                StepOutcome::Prepared(staging(self.generation))
+                StepOutcome::Prepared(vec![staging(self.generation)])
             }
             Step::Lease => StepOutcome::Leased,
             Step::Verify { .. } => StepOutcome::Verified,

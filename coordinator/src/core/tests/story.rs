@@ -55,7 +55,7 @@ impl Story {
                         self.published.clone().map_or(StepOutcome::NotPublished, StepOutcome::PublishedEarlier),
                     ),
                     Step::Plan(..) => ("plan", StepOutcome::Planned(Arc::new(self.plan.clone().unwrap()))),
-                    Step::Prepare => ("prepare", StepOutcome::Prepared(staging(0))),
+                    Step::Prepare => ("prepare", StepOutcome::Prepared(vec![staging(0)])),
                     Step::Lease => ("lease", StepOutcome::Leased),
                     Step::Verify { .. } => ("verify", StepOutcome::Verified),
                     Step::Publish { receipt, .. } => {
@@ -119,6 +119,7 @@ impl Story {
             let verb = match work {
                 Work::Inspect => "inspect",
                 Work::Map { .. } => "map",
+                Work::Relay { .. } => "relay",
                 Work::Reduce { .. } => "reduce",
                 Work::Stage { .. } => "stage",
             };

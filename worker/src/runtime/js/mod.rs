@@ -6,6 +6,7 @@ mod emit;
 mod encode;
 mod exception;
 mod lazy;
+mod library;
 mod realm;
 mod shell;
 #[cfg(test)]
@@ -15,13 +16,14 @@ use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use bson::{Document, RawBsonRef, RawDocumentBuf};
 pub use command::script_of_functions;
+pub use library::Library;
 use rquickjs::{
     Array, Context, Ctx, Exception, Function, Persistent, Value, context::EvalOptions, function::This, qjs,
 };
 use shardmill_common::{Failure, MIB, Result, datum::Datum, json, script};
 pub use shell::{ShellCall, run_as_shell};
 
-use super::{Abilities, Documents, Guess, Pairs, Pulse, Runtime, Terms, ValueStream};
+use super::{Abilities, Documents, Guess, Lookups, Pairs, Pulse, Runtime, Terms, ValueStream};
 
 /// Room for as much recursion as the server allows.
 const STACK_BYTES: usize = 4 * MIB;
@@ -223,6 +225,20 @@ impl Runtime for JavaScript {
     fn expect_only(&mut self, guess: Rc<Guess>) -> Result<()> {
         self.context.with(|ctx| self.documents.expect_only(&ctx, guess));
         Ok(())
+    }
+
+    fn offer(&mut self, tables: Rc<Lookups>) -> Result<()> {
+        fn define<'js>(ctx: &Ctx<'js>, tables: Rc<Lookups>) -> rquickjs::Result<()> {
+            let lookup = move |ctx: Ctx<'js>, stage: String, id: Value<'js>| {
+                let id = realm::encoded(&ctx, &id)?;
+                match Datum::first(&id).and_then(Datum::value).and_then(|id| tables.get(&stage, id)) {
+                    Ok(found) => decode::value(&ctx, found.map_or(RawBsonRef::Null, Into::into)),
+                    Err(failure) => Err(Exception::throw_reference(&ctx, &failure.message)),
+                }
+            };
+            ctx.globals().set("lookup", Function::new(ctx.clone(), lookup)?)
+        }
+        self.context.with(|ctx| define(&ctx, tables)).map_err(Failure::internal)
     }
 
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {

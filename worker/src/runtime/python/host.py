@@ -3,10 +3,12 @@
 Requests come on standard input and replies go to standard output, each a BSON document. A request is
 `{op, ...}`, where `op` names a method of `Host`. Before its reply, `{at}` may come any number of times.
 
-Keys and values travel *frozen*: a number as it is, and anything else as the bytes of `{"": value}`. So nothing that
+Keys and values travel *frozen*: a number or a string as it is, and anything else as the bytes of `{"": value}`. So nothing that
 job code does to an object later changes what it emitted, and reduce sees the same types on both sides of the shuffle.
 """
 
+import array
+import linecache
 import math
 import os
 import pickle
@@ -15,6 +17,7 @@ import sys
 import threading
 import time
 import traceback
+import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -25,16 +28,14 @@ except ModuleNotFoundError as missing:
     sys.exit(f"it lacks the module {missing.name}; run: {sys.executable} -m pip install pymongo cloudpickle")
 
 Message = dict[str, Any]
-Groups = dict[Any, list[Any]]
 
-# The types that are their own frozen form. True would pass for 1 in a dict, so `type` is asked, not `isinstance`.
-NUMBERS = frozenset({int, float})
-PLAIN_KEYS = frozenset({int, str})
-# What holding these costs, beside their bytes.
-VALUE_BYTES = 40
-KEY_BYTES = 200
-# These three are as for JavaScript.
-WORTH_COMBINING = 16
+ROLES = ("setup", "map", "reduce", "finalize")
+# The types that are their own frozen form. True is an int too, so `type` is asked, not `isinstance`.
+PLAIN = frozenset({int, float, str})
+# A reply is due once it has this many pairs, or bytes of frozen ones.
+FULL_PAIRS = 32 * 1024
+FULL_BYTES = 1024 * 1024
+# These two are as for JavaScript.
 TOLERANCE = 1e-9
 CANCELLATION = 1e-13
 REPORT_SECONDS = 0.05
@@ -62,13 +63,35 @@ def freeze(value: Any) -> bytes:
 
 
 def thaw(values: list[Any]) -> list[Any]:
-    if bytes not in map(type, values):
+    kinds = set(map(type, values))
+    if bytes not in kinds:
         return values.copy()
+    if len(kinds) == 1:
+        return [document[""] for document in bson.decode_all(b"".join(values), DECODING)]
     return [bson.decode(value, DECODING)[""] if type(value) is bytes else value for value in values]
 
 
+def column(values: list[Any]) -> Message:
+    """Many frozen values as bytes, in the cheapest form that holds them all."""
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        return {"ints": array.array("q", values).tobytes()}
+    if kinds == {float}:
+        return {"doubles": array.array("d", values).tobytes()}
+    if kinds == {str} and (texts := "\0".join(values)).count("\0") == len(values) - 1:
+        return {"texts": texts.encode()}
+    return {"data": b"".join(value if type(value) is bytes else freeze(value) for value in values)}
+
+
+def hashable(key: Any) -> Any:
+    """Equal for two keys if MongoDB takes them for equal."""
+    if isinstance(key, (dict, list, tuple)):
+        return isinstance(key, dict), *((name, hashable(it)) for name, it in fields(key))
+    return key if kind(key) in (float, str) else freeze(key)
+
+
 def fields(value: Any) -> list[tuple[Any, Any]]:
-    return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ())
+    return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, (list, tuple)) else ())
 
 
 def kind(value: Any) -> type:
@@ -134,86 +157,95 @@ class Host:
         self.key: Any = None
         self.functions: dict[str, Callable[..., Any]] = {}
         self.state: tuple[Any, ...] | None = None
-        self.groups: Groups = {}
-        self.held_bytes = 0
+        self.tables: dict[str, dict[Any, bytes]] = {}
+        # What map has emitted for this request.
+        self.keys: list[Any] = []
+        self.values: list[Any] = []
+        self.frozen_bytes = 0
 
-    def load(self, functions: bytes) -> Message:
-        self.functions = pickle.loads(functions)
+    def unpickle(self, pickled: bytes) -> Message:
+        self.functions = pickle.loads(pickled)
         return {}
 
+    def load(self, name: str, source: str) -> Message:
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        module = sys.modules["job"] = types.ModuleType("job")
+        vars(module)["lookup"] = self.lookup
+        exec(compile(source, name, "exec"), vars(module))  # noqa: S102
+        self.functions = {role: vars(module)[role] for role in ROLES if role in vars(module)}
+        return {}
+
+    def inspect(self) -> Message:
+        return {"has_reduce": "reduce" in self.functions}
+
+    def table(self, name: str, documents: bytes, is_first: bool) -> Message:
+        table = self.tables[name] = {} if is_first else self.tables[name]
+        table.update((hashable(it["_id"]), freeze(it)) for it in bson.decode_all(documents, DECODING))
+        return {}
+
+    def lookup(self, name: str, key: Any) -> Any:
+        if name not in self.tables:
+            raise LookupError(f"{name!r} is not in the stage's lookup")
+        return thaw([self.tables[name].get(hashable(key))])[0]
+
     def setup(self) -> Message:
+        if "map" not in self.functions:
+            raise NameError("the module must define a function named map")
         if self.state is None:
             state = self.functions["setup"]() if "setup" in self.functions else None
             self.state = () if state is None else (state,)
         return {}
 
-    def map(self, documents: bytes, is_batch: bool, may_fail: int, may_hold: int) -> Message:
-        """Adds to the groups. It stops early once more than `may_fail` documents have failed, or it is full."""
-        function, state, emitted = self.functions["map"], self.state or (), 0
+    def map(self, documents: bytes, is_batch: bool, may_fail: int) -> Message:
+        """It stops early once more than `may_fail` documents have failed, or it is full."""
+        function, state, failures = self.functions["map"], self.state or (), []
+        self.keys, self.values, self.frozen_bytes = [], [], 0
         if is_batch:
             try:
                 batch = bson.decode_all(documents, DECODING)
-                count, emitted = len(batch), self.add_whole(function(batch, *state))
-                return {"mapped": count, "emitted": emitted, "is_full": self.held_bytes > may_hold}
+                count = len(batch)
+                self.add(function(batch, *state))
+                return self.pairs(count)
             except Exception as error:
                 # One by one, the documents show which of them are to blame.
                 of_batch = error
-        add, failures = self.add_whole if may_fail else self.add, []
         for self.at, document in enumerate(bson.decode_all(documents, DECODING)):
             try:
-                emitted += add(function([document] if is_batch else document, *state))
+                self.add(function([document] if is_batch else document, *state))
             except Exception as error:
                 failures.append({"at": self.at, "error": describe(error)})
                 if len(failures) > may_fail:
                     break
-            if self.held_bytes > may_hold and not is_batch:
+            if (len(self.keys) > FULL_PAIRS or self.frozen_bytes > FULL_BYTES) and not is_batch:
                 break
         if is_batch and not failures:
             raise of_batch
-        return {"mapped": self.at + 1, "emitted": emitted, "is_full": self.held_bytes > may_hold, "failures": failures}
+        return self.pairs(self.at + 1) | {"failures": failures}
 
-    def add(self, pairs: Iterable[tuple[Any, Any]] | None) -> int:
+    def pairs(self, mapped: int) -> Message:
+        return {"mapped": mapped, "keys": column(self.keys), "values": column(self.values)}
+
+    def add(self, pairs: Iterable[tuple[Any, Any]] | None) -> None:
+        """Adds all of the pairs or, if making them fails, none."""
         if type(pairs) in (dict, str) or (type(pairs) is tuple and not all(type(it) is tuple for it in pairs)):
             # A key of two letters would be taken for a pair.
             raise TypeError(f"map must yield (key, value) pairs or return a list of them, not a {type(pairs).__name__}")
-        groups, count, size = self.groups, 0, 0
-        for key, value in () if pairs is None else pairs:
-            if type(value) not in NUMBERS:
-                value = freeze(value)
-                size += len(value)
-            if type(key) not in PLAIN_KEYS:
-                key = freeze(key)
-            if (values := groups.get(key)) is None:
-                groups[key] = [value]
-                size += KEY_BYTES + sys.getsizeof(key)
-            else:
-                values.append(value)
-            count += 1
-        self.held_bytes += size + count * VALUE_BYTES
-        return count
-
-    def add_whole(self, pairs: Iterable[tuple[Any, Any]] | None) -> int:
-        """Adds all of the pairs or, if making them fails, none."""
-        groups, self.groups = self.groups, {}
+        keys, values, before = self.keys, self.values, len(self.keys)
         try:
-            count = self.add(pairs)
-        finally:
-            added, self.groups = self.groups, groups
-        for key, values in added.items():
-            groups.setdefault(key, []).extend(values)
-        return count
+            for key, value in () if pairs is None else pairs:
+                keys.append(key if type(key) in PLAIN else self.frozen(key))
+                values.append(value if type(value) in PLAIN else self.frozen(value))
+        except Exception:
+            del keys[before:], values[before:]
+            raise
 
-    def flush(self, combine: str) -> Message:
-        """Hands over the groups, each as its key, whether it has been combined, and its values."""
-        groups, self.groups, self.held_bytes = self.groups, {}, 0
-        flushed = []
-        for self.at, (self.key, values) in enumerate(groups.items()):
-            is_combined = combine != "never" and len(values) >= WORTH_COMBINING
-            flushed.append([self.key, is_combined, [self.combined(values, combine)] if is_combined else values])
-        return {"groups": flushed}
+    def frozen(self, value: Any) -> bytes:
+        frozen = freeze(value)
+        self.frozen_bytes += len(frozen)
+        return frozen
 
     def reduce(self, groups: list[list[Any]], combine: str, is_final: bool) -> Message:
-        """Reduces groups like those of `flush`, and finalizes them if they are whole."""
+        """Each group is a key, whether reduce meets only part of its values or partial results, and the values."""
         results, finalize = [], self.functions.get("finalize") if is_final else None
         for self.at, (self.key, has_partials, values) in enumerate(groups):
             # Each map saw values that may all have been alike. Here, those of different maps meet.
@@ -224,7 +256,7 @@ class Host:
     def reduced(self, values: list[Any]) -> Any:
         key = thaw([self.key])[0] if type(self.key) is bytes else self.key
         value = self.functions["reduce"](key, thaw(values))
-        return value if type(value) in NUMBERS else freeze(value)
+        return value if type(value) in PLAIN else freeze(value)
 
     def combined(self, values: list[Any], combine: str) -> Any:
         if combine != "auto":

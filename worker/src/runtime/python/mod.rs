@@ -2,21 +2,21 @@
 
 mod pool;
 mod process;
+mod wire;
 
-use bson::{RawArrayBuf, RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc, spec::BinarySubtype};
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf, raw::cstr, rawdoc};
 pub use pool::Pool;
 pub use process::Process;
 use shardmill_common::{
-    Failure, FailureKind, MIB, Result,
+    Failure, FailureKind, Result,
     datum::{self, Datum},
-    job::{Combine, Python},
+    job::{Combine, Python, PythonFunctions},
     json,
 };
+pub use wire::Groups;
+use wire::{binary, column, count, garbled, thaw};
 
-use super::{Pulse, program::Counters};
-
-/// Holding more pairs than this would combine little more.
-const MAX_HELD_BYTES: usize = 256 * MIB;
+use super::{Pairs, Pulse, program::Counters};
 
 /// One task's use of a process.
 pub struct Session<'a> {
@@ -26,77 +26,40 @@ pub struct Session<'a> {
     memory_bytes: usize,
 }
 
-/// What came of mapping some documents. Their pairs stay in the process until it is flushed.
+/// What came of mapping some documents.
 pub struct Mapped {
-    /// Fewer than were sent, if it is full.
+    /// Fewer than were sent, if they emitted much.
     pub documents: usize,
-    pub emitted: u64,
-    pub is_full: bool,
     /// By the position of the document.
     pub failures: Vec<(usize, Failure)>,
-}
-
-/// Keys, each with some or all of its values.
-#[derive(Default)]
-pub struct Groups {
-    frozen: RawArrayBuf,
-    pub keys: Vec<Vec<u8>>,
-}
-
-impl Groups {
-    pub fn push(&mut self, key: Datum, has_partials: bool, values: &[u8]) -> Result<()> {
-        let mut frozen = RawArrayBuf::new();
-        Datum::all(values).try_for_each(|value| freeze(value).map(|value| frozen.push(value)))?;
-        self.frozen.push(RawArrayBuf::from_iter([freeze(key)?, has_partials.into(), RawBsonRef::Array(&frozen)]));
-        self.keys.push(key.as_bytes().into());
-        Ok(())
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.frozen.as_bytes().len()
-    }
-}
-
-fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
-    RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes })
-}
-
-fn freeze(datum: Datum<'_>) -> Result<RawBsonRef<'_>> {
-    Ok(match datum.value()? {
-        plain @ (RawBsonRef::Int32(_) | RawBsonRef::Double(_) | RawBsonRef::String(_)) => plain,
-        _ => binary(datum.as_bytes()),
-    })
-}
-
-/// Appends a frozen key or value as a datum.
-fn thaw(frozen: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
-    match frozen {
-        RawBsonRef::Binary(binary) => {
-            let unfit = |problem| Failure::job_code(format!("Python made a value that MongoDB cannot hold: {problem}"));
-            out.extend_from_slice(datum::checked(binary.bytes).map_err(unfit)?.as_bytes());
-        }
-        plain => datum::write(plain, out),
-    }
-    Ok(())
-}
-
-fn garbled() -> Failure {
-    Failure::internal("Python gave a reply of the wrong form")
-}
-
-fn count(reply: &RawDocument, name: &str) -> Result<usize> {
-    let number = reply.get(name)?.and_then(|number| number.as_i64().or(number.as_i32().map(i64::from)));
-    number.and_then(|number| number.try_into().ok()).ok_or_else(garbled)
 }
 
 impl<'a> Session<'a> {
     pub fn begin(process: Process, python: &Python, pulse: &'a Pulse, memory_bytes: usize) -> Result<Self> {
         let mut session = Self { process, counters: Counters::new(), pulse, memory_bytes };
         if !std::mem::replace(&mut session.process.is_loaded, true) {
-            let request = rawdoc! {"op": "load", "functions": python.functions.clone()};
+            let request = match &python.functions {
+                PythonFunctions::Pickled { pickle, .. } => rawdoc! {"op": "unpickle", "pickled": pickle.clone()},
+                PythonFunctions::Module { name, source } => {
+                    rawdoc! {"op": "load", "name": &**name, "source": &**source}
+                }
+            };
             session.ask(&request, |_| "loading the Python functions failed".into())?;
         }
         Ok(session)
+    }
+
+    pub fn has_reduce(&mut self) -> Result<bool> {
+        Ok(self
+            .ask(&rawdoc! {"op": "inspect"}, |_| "loading the Python functions failed".into())?
+            .get_bool("has_reduce")?)
+    }
+
+    /// Adds to a lookup table, which the first documents begin afresh.
+    pub fn add_to_table(&mut self, name: &str, documents: &[u8], is_first: bool) -> Result<()> {
+        let mut request = rawdoc! {"op": "table", "name": name, "is_first": is_first};
+        request.append(cstr!("documents"), binary(documents));
+        self.ask(&request, |_| format!("loading the lookup table {name} failed")).map(drop)
     }
 
     /// Calls the job's hook, unless this process has.
@@ -105,12 +68,9 @@ impl<'a> Session<'a> {
     }
 
     /// It stops once more than `may_fail` documents have failed.
-    pub fn map(&mut self, documents: &[u8], is_batch: bool, may_fail: u64) -> Result<Mapped> {
-        // A flush holds the pairs twice for a moment, and job code needs room too.
-        let may_hold = MAX_HELD_BYTES.min(self.memory_bytes / 5) as i64;
-        let mut request =
-            rawdoc! {"op": "map", "is_batch": is_batch, "may_fail": may_fail as i64, "may_hold": may_hold};
-        request.append(bson::raw::cstr!("documents"), binary(documents));
+    pub fn map(&mut self, documents: &[u8], is_batch: bool, may_fail: u64, pairs: &mut Pairs) -> Result<Mapped> {
+        let mut request = rawdoc! {"op": "map", "is_batch": is_batch, "may_fail": may_fail as i64};
+        request.append(cstr!("documents"), binary(documents));
         let on = |prefix: &str, at: usize| match datum::documents(documents).nth(at) {
             Some(Ok(document)) => format!("map failed on {prefix}{}", json::identify(document)),
             _ => "map failed".into(),
@@ -122,32 +82,17 @@ impl<'a> Session<'a> {
             let at = count(failure, "at")?;
             failures.push((at, Failure::job_code(failure.get_str("error")?).during(on("", at))));
         }
-        let (documents, emitted) = (count(&reply, "mapped")?, count(&reply, "emitted")? as u64);
-        Ok(Mapped { documents, emitted, is_full: reply.get_bool("is_full")?, failures })
-    }
-
-    /// Gives `take` each key that has been emitted, whether its values have been combined, and those values.
-    pub fn flush(&mut self, combine: Combine, mut take: impl FnMut(Datum, bool, &[u8]) -> Result<()>) -> Result<()> {
-        let request = rawdoc! {"op": "flush", "combine": combine.word()};
-        let reply = self.ask(&request, |_| "combining what map emitted failed".into())?;
-        let (mut key, mut values) = (Vec::new(), Vec::new());
-        for group in reply.get_array("groups")? {
-            let mut parts = group?.as_array().ok_or_else(garbled)?.into_iter();
-            let mut next = || parts.next().transpose()?.ok_or_else(garbled);
-            key.clear();
-            values.clear();
-            thaw(next()?, &mut key)?;
-            let is_combined = next()?.as_bool().ok_or_else(garbled)?;
-            next()?.as_array().ok_or_else(garbled)?.into_iter().try_for_each(|value| thaw(value?, &mut values))?;
-            take(Datum::first(&key)?, is_combined, &values)?;
+        let (keys, values) = (column(reply.get_document("keys")?)?, column(reply.get_document("values")?)?);
+        for (key, value) in Datum::all(&keys).zip(Datum::all(&values)) {
+            pairs.add(key, value);
         }
-        Ok(())
+        Ok(Mapped { documents: count(&reply, "mapped")?, failures })
     }
 
     /// One value for each group, back to back. They are finalized if the groups are whole.
     pub fn reduce(&mut self, groups: &Groups, combine: Combine, is_final: bool) -> Result<Vec<u8>> {
         let mut request = rawdoc! {"op": "reduce", "combine": combine.word(), "is_final": is_final};
-        request.append(bson::raw::cstr!("groups"), RawBsonRef::Array(&groups.frozen));
+        request.append(cstr!("groups"), RawBsonRef::Array(&groups.frozen));
         let reply = self.ask(&request, |at| match groups.keys.get(at).map(|key| Datum::first(key)) {
             Some(Ok(key)) => format!("reduce failed on the key {key}"),
             _ => "reduce failed".into(),

@@ -16,11 +16,14 @@ const ANSWER_WAIT: Duration = Duration::from_secs(20);
 /// For a job that is paused, or whose coordinator never said that it had ended.
 const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
 
+/// A job, and a hash of which of its code.
+pub type Owner = (JobId, u64);
+
 pub struct Pool {
     pub interpreter: PathBuf,
     pub version: String,
     /// Oldest first.
-    idle: Mutex<VecDeque<(JobId, Instant, Process)>>,
+    idle: Mutex<VecDeque<(Owner, Instant, Process)>>,
 }
 
 impl Pool {
@@ -36,15 +39,15 @@ impl Pool {
         Ok(Self { interpreter: path.into(), version: version.into(), idle: Mutex::default() })
     }
 
-    pub fn take(&self, job: JobId) -> Option<Process> {
+    pub fn take(&self, wanted: Owner) -> Option<Process> {
         let mut idle = self.lock();
         idle.retain_mut(|(_, _, process)| process.is_running());
-        let position = idle.iter().position(|(owner, ..)| *owner == job)?;
+        let position = idle.iter().position(|(owner, ..)| *owner == wanted)?;
         idle.remove(position).map(|(_, _, process)| process)
     }
 
-    pub fn keep(&self, job: JobId, process: Process) {
-        self.lock().push_back((job, Instant::now(), process));
+    pub fn keep(&self, owner: Owner, process: Process) {
+        self.lock().push_back((owner, Instant::now(), process));
     }
 
     /// An idle process lives on the memory of a free slot, so there may be no more of them than of those.
@@ -55,14 +58,14 @@ impl Pool {
     }
 
     pub fn release(&self, job: JobId) {
-        self.lock().retain(|(owner, ..)| *owner != job);
+        self.lock().retain(|(owner, ..)| owner.0 != job);
     }
 
     pub fn expire(&self) {
         self.lock().retain(|(_, since, _)| since.elapsed() < KEPT_FOR);
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(JobId, Instant, Process)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<(Owner, Instant, Process)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -75,7 +75,7 @@ impl Process {
                 let mut bytes = length.to_le_bytes().to_vec();
                 replies.take(u64::from(length).saturating_sub(4)).read_to_end(&mut bytes).await.map_err(lost)?;
                 let reply = RawDocumentBuf::from_bytes(bytes).map_err(|_| misbehaved("broke off"))?;
-                let Ok(position) = super::count(&reply, "at") else { return Ok(reply) };
+                let Ok(position) = super::wire::count(&reply, "at") else { return Ok(reply) };
                 if std::mem::replace(at, position) != position {
                     activity.note()?;
                 }

@@ -1,0 +1,324 @@
+//! Expressions once they have been checked, and their evaluation. Casts have given each operand its type.
+
+use bson::RawBson;
+use shardmill_common::{Failure, Result, datum::Datum};
+
+use crate::{
+    Host, cast,
+    functions::{Aggregate, Function},
+    load, store,
+    types::Type,
+    value::{Value, first_difference},
+};
+
+#[derive(Clone)]
+pub enum Expression {
+    Constant(Value),
+    Column(usize),
+    /// All the columns, as a tuple.
+    Row,
+    /// A name that the block of a `FOREACH` has defined.
+    Local(usize),
+    /// In a nested operation: an expression of the row around it.
+    Outer(Box<Self>),
+    Apply(Operation, Vec<Self>),
+    /// An operation on each tuple of a bag, with that tuple as its row.
+    Nested(Box<Self>, Box<Step>),
+}
+
+#[derive(Clone)]
+pub enum Operation {
+    /// Of a tuple.
+    Field(usize),
+    /// Of a tuple, or of each tuple of a bag.
+    Project(Vec<usize>),
+    Key(String),
+    Cast(Type),
+    Arithmetic(char),
+    /// Whether it is true if the first is less, equal and greater.
+    Compare([bool; 3]),
+    And,
+    Or,
+    Not,
+    IsNull,
+    If,
+    /// The first operand, and then others that it may equal.
+    In,
+    /// Each test and its value, and then the value for the rest. A subject, if it has one, comes before them.
+    Case {
+        has_subject: bool,
+    },
+    Call(&'static Function),
+    Aggregate(Aggregate),
+    Script {
+        library: usize,
+        name: String,
+        arguments: Vec<Type>,
+        result: Type,
+    },
+    Distinct,
+    Limit,
+}
+
+/// What is done with each row.
+#[derive(Clone)]
+pub enum Step {
+    Filter(Expression),
+    Generate {
+        locals: Vec<Expression>,
+        items: Vec<Item>,
+    },
+    /// Only within a bag. Each key comes with whether it descends.
+    Order(Vec<(Expression, bool)>),
+}
+
+#[derive(Clone)]
+pub struct Item {
+    pub expression: Expression,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    Column,
+    /// Into so many columns, if that is known.
+    Flattened(Option<usize>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub row: &'a [Value],
+    pub locals: &'a [Value],
+    pub outer: Option<&'a Scope<'a>>,
+    pub host: &'a dyn Host,
+}
+
+impl Expression {
+    pub fn of(operation: Operation, operands: impl Into<Vec<Self>>) -> Self {
+        Self::Apply(operation, operands.into())
+    }
+
+    /// Shows `visit` each part that is evaluated on the row `depth` levels out, and then its parts if `visit` says so.
+    pub fn walk(&mut self, depth: usize, visit: &mut dyn FnMut(&mut Self) -> bool) {
+        if depth == 0 && !visit(self) {
+            return;
+        }
+        match self {
+            Self::Outer(outer) if depth > 0 => outer.walk(depth - 1, visit),
+            Self::Apply(_, operands) => operands.iter_mut().for_each(|operand| operand.walk(depth, visit)),
+            Self::Nested(bag, step) => {
+                bag.walk(depth, visit);
+                step.expressions().into_iter().for_each(|inner| inner.walk(depth + 1, visit));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn evaluate(&self, scope: &Scope) -> Result<Value> {
+        match self {
+            Self::Constant(value) => Ok(value.clone()),
+            Self::Column(position) => Ok(scope.row.get(*position).cloned().unwrap_or_default()),
+            Self::Row => Ok(Value::Tuple(scope.row.into())),
+            Self::Local(position) => Ok(scope.locals[*position].clone()),
+            Self::Outer(outer) => outer.evaluate(scope.outer.unwrap_or(scope)),
+            Self::Apply(operation, operands) => operation.apply(operands, scope),
+            Self::Nested(bag, step) => match bag.evaluate(scope)? {
+                Value::Bag(tuples) => step.within(&tuples, scope).map(|tuples| Value::Bag(tuples.into())),
+                _ => Ok(Value::Null),
+            },
+        }
+    }
+}
+
+impl Operation {
+    fn apply(&self, operands: &[Expression], scope: &Scope) -> Result<Value> {
+        let operand = |position: usize| operands[position].evaluate(scope);
+        let all = || operands.iter().map(|operand| operand.evaluate(scope)).collect::<Result<Vec<_>>>();
+        let field = |tuple: &Value, position: &usize| tuple.items().get(*position).cloned().unwrap_or_default();
+        Ok(match self {
+            Self::Field(position) => field(&operand(0)?, position),
+            Self::Project(positions) => {
+                let project = |tuple: &Value| Value::Tuple(positions.iter().map(|it| field(tuple, it)).collect());
+                match operand(0)? {
+                    Value::Bag(tuples) => Value::Bag(tuples.iter().map(project).collect()),
+                    tuple @ Value::Tuple(_) => project(&tuple),
+                    _ => Value::Null,
+                }
+            }
+            Self::Key(key) => {
+                operand(0)?.entries().iter().find(|(name, _)| **name == **key).map(|it| it.1.clone()).into()
+            }
+            Self::Cast(kind) => cast::cast(operand(0)?, kind),
+            Self::Arithmetic(sign) => arithmetic(*sign, &operand(0)?, &operand(1)?).into(),
+            Self::Compare(holds) => match (operand(0)?, operand(1)?) {
+                (Value::Null, _) | (_, Value::Null) => Value::Null,
+                (a, b) => Value::Boolean(holds[(a.compare(&b) as isize + 1) as usize]),
+            },
+            Self::And | Self::Or => {
+                let (decisive, mut result) = (matches!(self, Self::Or), Value::Boolean(matches!(self, Self::And)));
+                for operand in operands {
+                    match operand.evaluate(scope)? {
+                        Value::Boolean(flag) if flag == decisive => return Ok(Value::Boolean(flag)),
+                        Value::Boolean(_) => {}
+                        _ => result = Value::Null,
+                    }
+                }
+                result
+            }
+            Self::Not => {
+                if let Value::Boolean(flag) = operand(0)? {
+                    Value::Boolean(!flag)
+                } else {
+                    Value::Null
+                }
+            }
+            Self::IsNull => Value::Boolean(operand(0)?.is_null()),
+            Self::If => {
+                if let Value::Boolean(flag) = operand(0)? {
+                    operand(if flag { 1 } else { 2 })?
+                } else {
+                    Value::Null
+                }
+            }
+            Self::In => {
+                let (subject, mut result) = (operand(0)?, Value::Boolean(false));
+                for choice in &operands[1..] {
+                    match (&subject, choice.evaluate(scope)?) {
+                        (Value::Null, _) | (_, Value::Null) => result = Value::Null,
+                        (_, choice) if subject.compare(&choice).is_eq() => return Ok(Value::Boolean(true)),
+                        _ => {}
+                    }
+                }
+                result
+            }
+            Self::Case { has_subject } => {
+                let subject = if *has_subject { operand(0)? } else { Value::Boolean(true) };
+                for [test, value] in operands[usize::from(*has_subject)..].as_chunks().0 {
+                    // Pig makes a chain of `? :` of it, so a null test gives null.
+                    match test.evaluate(scope)? {
+                        test if test.is_null() || subject.is_null() => return Ok(Value::Null),
+                        test if test.compare(&subject).is_eq() => return value.evaluate(scope),
+                        _ => {}
+                    }
+                }
+                operand(operands.len() - 1)?
+            }
+            Self::Call(function) => function.call(&all()?).map_err(Failure::job_code)?,
+            Self::Aggregate(aggregate) => aggregate.of(&operand(0)?),
+            Self::Script { library, name, arguments, result } => {
+                let bson = all()?.into_iter().zip(arguments).map(|(value, kind)| store::to_bson(&value, kind, None));
+                let bson = bson.collect::<Result<Vec<_>>>()?;
+                let returned =
+                    scope.host.call(*library, name, &bson.iter().map(RawBson::as_raw_bson_ref).collect::<Vec<_>>());
+                load::returned(Datum::first(&returned.map_err(|failure| failure.during(name))?)?.value()?, result)?
+            }
+            Self::Distinct | Self::Limit => {
+                let Value::Bag(tuples) = operand(0)? else { return Ok(Value::Null) };
+                let mut tuples = tuples.to_vec();
+                if let Self::Limit = self {
+                    tuples.truncate(operand(1)?.long().unwrap_or(0).max(0) as usize);
+                } else {
+                    tuples.sort_by(Value::compare);
+                    tuples.dedup_by(|a, b| a.compare(b).is_eq());
+                }
+                Value::Bag(tuples.into())
+            }
+        })
+    }
+}
+
+/// Whole numbers wrap around, as in Java. Dividing by zero gives null.
+fn arithmetic(sign: char, a: &Value, b: &Value) -> Option<Value> {
+    if matches!(sign, '/' | '%') && b.double()? == 0.0 {
+        return None;
+    }
+    if let Some((x, y)) = a.long().zip(b.long()) {
+        let operations =
+            [i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, i64::wrapping_div, i64::wrapping_rem];
+        let whole = operations["+-*/%".find(sign)?](x, y);
+        return Some(if let Value::Int(_) = a { Value::Int(whole as i32) } else { Value::Long(whole) });
+    }
+    let (x, y) = a.double().zip(b.double())?;
+    let double = match sign {
+        '+' => x + y,
+        '-' => x - y,
+        '*' => x * y,
+        '/' => x / y,
+        _ => x % y,
+    };
+    Some(if let Value::Float(_) = a { Value::Float(double as f32) } else { Value::Double(double) })
+}
+
+type Take<'a> = &'a mut dyn FnMut(&[Value]) -> Result<()>;
+
+impl Step {
+    pub fn expressions(&mut self) -> Vec<&mut Expression> {
+        match self {
+            Self::Filter(condition) => vec![condition],
+            Self::Generate { locals, items } => {
+                locals.iter_mut().chain(items.iter_mut().map(|it| &mut it.expression)).collect()
+            }
+            Self::Order(keys) => keys.iter_mut().map(|(key, _)| key).collect(),
+        }
+    }
+
+    /// Gives `take` the rows that this makes of the scope's.
+    pub fn run(&self, scope: &Scope, take: Take) -> Result<()> {
+        match self {
+            Self::Filter(condition) if condition.evaluate(scope)? != Value::Boolean(true) => Ok(()),
+            Self::Filter(_) | Self::Order(_) => take(scope.row),
+            Self::Generate { locals: definitions, items } => {
+                let mut locals = Vec::new();
+                for definition in definitions {
+                    locals.push(definition.evaluate(&Scope { locals: &locals, ..*scope })?);
+                }
+                let values = items.iter().map(|item| item.expression.evaluate(&Scope { locals: &locals, ..*scope }));
+                cross(items, &values.collect::<Result<Vec<_>>>()?, &mut Vec::with_capacity(items.len()), take)
+            }
+        }
+    }
+
+    fn within(&self, tuples: &[Value], outer: &Scope) -> Result<Vec<Value>> {
+        let scope = |row| Scope { row, locals: &[], outer: Some(outer), host: outer.host };
+        if let Self::Order(keys) = self {
+            let keys_of = |row| keys.iter().map(|(key, _)| key.evaluate(&scope(row))).collect::<Result<Vec<_>>>();
+            let mut keyed =
+                tuples.iter().map(|tuple| Ok((keys_of(tuple.items())?, tuple))).collect::<Result<Vec<_>>>()?;
+            keyed.sort_by(|(a, _), (b, _)| {
+                let orders = keys.iter().zip(a.iter().zip(b));
+                first_difference(
+                    orders.map(|((_, descends), (a, b))| if *descends { b.compare(a) } else { a.compare(b) }),
+                )
+            });
+            return Ok(keyed.into_iter().map(|(_, tuple)| tuple.clone()).collect());
+        }
+        let mut made = Vec::new();
+        for tuple in tuples {
+            self.run(&scope(tuple.items()), &mut |row| {
+                made.push(Value::Tuple(row.into()));
+                Ok(())
+            })?;
+        }
+        Ok(made)
+    }
+}
+
+/// Makes a row for each way of taking one tuple from every bag that is flattened.
+fn cross(items: &[Item], values: &[Value], row: &mut Vec<Value>, take: Take) -> Result<()> {
+    let plain = items.iter().take_while(|item| matches!(item.form, Form::Column)).count();
+    row.extend_from_slice(&values[..plain]);
+    let Some(Item { form: Form::Flattened(width), .. }) = items.get(plain) else { return take(row) };
+    let start = row.len();
+    let mut with = |fields: &[Value]| {
+        row.truncate(start);
+        row.extend_from_slice(fields);
+        row.resize(start + width.unwrap_or(fields.len()), Value::Null);
+        cross(&items[plain + 1..], &values[plain + 1..], row, take)
+    };
+    match &values[plain] {
+        Value::Bag(tuples) => tuples.iter().try_for_each(|tuple| with(tuple.items())),
+        Value::Map(entries) => entries.iter().try_for_each(|(name, it)| with(&[Value::Text(name.clone()), it.clone()])),
+        Value::Tuple(fields) => with(fields),
+        other => with(std::slice::from_ref(other)),
+    }
+}

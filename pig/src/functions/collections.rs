@@ -1,0 +1,85 @@
+//! Functions of tuples, bags and maps.
+
+use super::{Function, Outcome, function, long};
+use crate::{
+    types::{Field, Type},
+    value::{Value, joined},
+};
+
+pub const ALL: &[Function] = &[
+    function("SIZE", "a", "long", |it| Ok(Value::Long(size(&it[0]) as i64))),
+    function("IsEmpty", "a", "boolean", |it| Ok(Value::Boolean(size(&it[0]) == 0))),
+    function("TOTUPLE", "|a*", "", |all| Ok(Value::Tuple(all.into())))
+        .taking_null()
+        .giving(|all| Type::Tuple(Some(all.into()))),
+    function("TOBAG", "|a*", "", |all| Ok(Value::bag_of(all.iter().cloned()))).taking_null().giving(bag_of),
+    function("TOMAP", "|a*", "", to_map)
+        .taking_null()
+        .giving(|all| Type::Map(same(all.iter().skip(1).step_by(2)).into())),
+    function("KEYSET", "m", "{(key:chararray)}", |it| {
+        Ok(Value::bag_of(it[0].entries().iter().map(|it| Value::Text(it.0.clone()))))
+    }),
+    function("VALUELIST", "m", "{(value)}", |it| {
+        Ok(Value::Bag(it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into())).collect()))
+    }),
+    function("BagToTuple", "b", "()", |it| Ok(Value::Tuple(fields(&it[0]).into()))),
+    function("BagToString", "b|s", "chararray", |it| {
+        Ok(joined(&fields(&it[0]), it.get(1).map_or("_", Value::text)).into())
+    }),
+    function("SUBTRACT", "bb", "", |it| Ok(Value::Bag(without(&it[0], &it[1]).into()))).giving(|it| it[0].kind.clone()),
+    function("DIFF", "bb", "", |it| Ok(Value::Bag([without(&it[0], &it[1]), without(&it[1], &it[0])].concat().into())))
+        .giving(|it| it[0].kind.clone()),
+    function("TOP", "iib", "", top).giving(|it| it[2].kind.clone()),
+];
+
+fn size(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => text.chars().count(),
+        Value::Tuple(items) | Value::Bag(items) => items.len(),
+        Value::Map(entries) => entries.len(),
+        _ => 1,
+    }
+}
+
+/// The type of them all, if they have one.
+fn same<'a>(mut fields: impl Iterator<Item = &'a Field>) -> Type {
+    let first = fields.next().map_or(Type::Bytes, |field| field.kind.clone());
+    if fields.all(|field| field.kind == first) { first } else { Type::Bytes }
+}
+
+fn bag_of(arguments: &[Field]) -> Type {
+    match same(arguments.iter()) {
+        Type::Tuple(schema) => Type::Bag(schema),
+        _ if arguments.iter().any(|field| matches!(field.kind, Type::Tuple(_))) => Type::Bag(None),
+        kind => Type::Bag(Some([Field::unnamed(kind)].into())),
+    }
+}
+
+fn to_map(arguments: &[Value]) -> Outcome {
+    let flat = if let [bag @ Value::Bag(_)] = arguments { fields(bag) } else { arguments.into() };
+    let (pairs, []) = flat.as_chunks() else { return Err("it takes keys and values, in turn".into()) };
+    let mut seen = std::collections::HashSet::new();
+    // A later value replaces an earlier one.
+    let entries = pairs.iter().rev().map(|[key, value]| (key.to_string().into(), value.clone()));
+    let entries: Vec<(std::rc::Rc<str>, _)> = entries.collect();
+    let kept: Vec<_> = entries.into_iter().filter(|(key, _)| seen.insert(key.clone())).collect();
+    Ok(Value::Map(kept.into_iter().rev().collect()))
+}
+
+fn fields(bag: &Value) -> Vec<Value> {
+    bag.items().iter().flat_map(Value::items).cloned().collect()
+}
+
+fn without(bag: &Value, other: &Value) -> Vec<Value> {
+    let mut other = other.items().to_vec();
+    other.sort_by(Value::compare);
+    bag.items().iter().filter(|tuple| other.binary_search_by(|it| it.compare(tuple)).is_err()).cloned().collect()
+}
+
+fn top(arguments: &[Value]) -> Outcome {
+    let mut tuples = arguments[2].items().to_vec();
+    let key = |tuple: &Value| tuple.items().get(long(&arguments[1]) as usize).cloned().unwrap_or_default();
+    tuples.sort_by(|a, b| key(b).compare(&key(a)));
+    tuples.truncate(long(&arguments[0]).max(0) as usize);
+    Ok(Value::Bag(tuples.into()))
+}

@@ -1,0 +1,84 @@
+//! The built-in functions.
+
+mod aggregate;
+mod collections;
+mod dates;
+mod math;
+mod mongo;
+mod text;
+mod tutorial;
+
+pub use aggregate::{Aggregate, Tally};
+pub use dates::parse as parse_date;
+
+use crate::{
+    types::{Field, Type},
+    value::Value,
+};
+
+type Outcome = Result<Value, String>;
+
+pub struct Function {
+    pub name: &'static str,
+    /// A letter for each parameter: `s` chararray, `i` int, `l` long, `d` double, `n` any number, `t` datetime,
+    /// `r` a regular expression, `b` bag, `m` map, `a` anything. Those after `|` may be left out, and `*` repeats the last.
+    pub parameters: &'static str,
+    pub result: Gives,
+    /// Otherwise a null argument gives null.
+    takes_null: bool,
+    body: fn(&[Value]) -> Outcome,
+}
+
+pub enum Gives {
+    /// A type, as a script would write it.
+    Always(&'static str),
+    ByArguments(fn(&[Field]) -> Type),
+}
+
+const fn function(
+    name: &'static str,
+    parameters: &'static str,
+    result: &'static str,
+    body: fn(&[Value]) -> Outcome,
+) -> Function {
+    Function { name, parameters, result: Gives::Always(result), takes_null: false, body }
+}
+
+impl Function {
+    const fn taking_null(mut self) -> Self {
+        self.takes_null = true;
+        self
+    }
+
+    const fn giving(mut self, result: fn(&[Field]) -> Type) -> Self {
+        self.result = Gives::ByArguments(result);
+        self
+    }
+
+    pub fn call(&self, arguments: &[Value]) -> Outcome {
+        if !self.takes_null && arguments.iter().any(Value::is_null) {
+            return Ok(Value::Null);
+        }
+        (self.body)(arguments).map_err(|problem| format!("{}: {problem}", self.name))
+    }
+}
+
+pub fn all() -> impl Iterator<Item = &'static Function> {
+    [text::ALL, math::ALL, dates::ALL, collections::ALL, mongo::ALL, tutorial::ALL].into_iter().flatten()
+}
+
+pub fn find(name: &str) -> Option<&'static Function> {
+    all().find(|function| function.name.eq_ignore_ascii_case(name))
+}
+
+pub fn check_pattern(pattern: &str) -> Result<(), String> {
+    text::with_pattern(pattern, false, |_| Ok(Value::Null)).map(drop)
+}
+
+fn long(value: &Value) -> i64 {
+    value.long().unwrap_or_default()
+}
+
+fn double(value: &Value) -> f64 {
+    value.double().unwrap_or_default()
+}

@@ -1,0 +1,14 @@
+//! From statements to stages: `terms`, `calls` and `generate` check expressions, `script` and `relations` check
+//! statements, `storage` the loaders and storers, and `stages` cuts the relations up, with `pushdown`'s help.
+
+mod calls;
+mod generate;
+mod pushdown;
+mod relations;
+mod script;
+mod stages;
+mod storage;
+mod terms;
+
+pub use script::Script;
+pub use stages::Stages;

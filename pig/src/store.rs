@@ -1,0 +1,149 @@
+//! Rows as documents, lines and updates, by the rules of mongo-hadoop's storers.
+
+use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocumentBuf, raw::CString, rawdoc};
+use shardmill_common::{Failure, Result};
+
+use crate::{
+    codec,
+    types::{self, Field, Schema, Type},
+    value::{Value, joined},
+};
+
+#[derive(Clone)]
+pub enum Storer {
+    Lines(char),
+    /// With no schema, a row of one map is the document, and in any other the fields are numbered.
+    Documents {
+        schema: Schema,
+        spreads: Spreads,
+        id: Option<String>,
+    },
+    Updates {
+        fields: Vec<Field>,
+        query: Document,
+        update: Document,
+        unwrapped: Option<String>,
+        options: RawDocumentBuf,
+    },
+}
+
+/// Which columns give their own fields to the document.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spreads {
+    Nothing,
+    Maps,
+    MapsAndTuples,
+}
+
+fn name(text: &str) -> Result<CString> {
+    CString::try_from(text).map_err(|_| Failure::job_code(format!("{text:?} cannot be the name of a field")))
+}
+
+fn label(field: &Field, position: usize) -> String {
+    field.name.clone().unwrap_or_else(|| format!("${position}"))
+}
+
+/// A tuple whose one field is named `unwrapped` is written as that field.
+pub fn to_bson(value: &Value, kind: &Type, unwrapped: Option<&str>) -> Result<RawBson> {
+    let array = |items: &[Value], kind: &Type| {
+        items.iter().map(|item| to_bson(item, kind, unwrapped)).collect::<Result<RawArrayBuf>>().map(Into::into)
+    };
+    let mut document = RawDocumentBuf::new();
+    match (value, kind) {
+        (Value::Tuple(values), Type::Tuple(Some(fields))) => match (&values[..], &fields[..]) {
+            ([value], [only]) if unwrapped.is_some() && only.short_name() == unwrapped => {
+                return to_bson(value, &only.kind, unwrapped);
+            }
+            _ if fields.iter().any(|field| field.name.is_none()) => {
+                let items =
+                    values.iter().zip(fields.iter()).map(|(value, field)| to_bson(value, &field.kind, unwrapped));
+                return items.collect::<Result<RawArrayBuf>>().map(Into::into);
+            }
+            _ => {
+                for (position, (value, field)) in values.iter().zip(fields.iter()).enumerate() {
+                    document.append(name(&label(field, position))?, to_bson(value, &field.kind, unwrapped)?);
+                }
+            }
+        },
+        (Value::Bag(tuples), Type::Bag(schema)) => return array(tuples, &Type::Tuple(schema.clone())),
+        (Value::Tuple(items) | Value::Bag(items), _) => return array(items, &Type::Bytes),
+        (Value::Map(entries), _) => {
+            let kind = if let Type::Map(kind) = kind { kind } else { &Type::Bytes };
+            for (key, value) in entries.iter() {
+                document.append(name(key)?, to_bson(value, kind, unwrapped)?);
+            }
+        }
+        _ => return Ok(codec::scalar(value).map_or(RawBson::Null, Into::into)),
+    }
+    Ok(document.into())
+}
+
+impl Storer {
+    pub fn document(&self, row: &[Value]) -> Result<RawDocumentBuf> {
+        match self {
+            Self::Lines(separator) => Ok(rawdoc! {"line": joined(row, separator.encode_utf8(&mut [0; 4]))}),
+            Self::Documents { schema, spreads, id } => match (schema, row) {
+                (Some(fields), _) => document(row, fields, *spreads, id.as_deref()),
+                (None, [Value::Map(_)]) => document(row, &[Field::unnamed(Type::Bytes)], Spreads::Maps, id.as_deref()),
+                (None, [_]) if *spreads == Spreads::MapsAndTuples => {
+                    document(row, &[Field::named("value", Type::Bytes)], Spreads::Nothing, None)
+                }
+                (None, _) => document(row, &vec![Field::unnamed(Type::Bytes); row.len()], Spreads::Nothing, None),
+            },
+            Self::Updates { fields, query, update, unwrapped, options } => {
+                let column = |name: &str| match types::position(fields, name).map_err(Failure::job_code)? {
+                    Some(at) => to_bson(row.get(at).unwrap_or(&Value::Null), &fields[at].kind, unwrapped.as_deref()),
+                    None => Ok(RawBson::Null),
+                };
+                let (query, update) = (filled(query, true, &column)?, filled(update, false, &column)?);
+                Ok(rawdoc! {"_id": query, "modifiers": update, "options": options.clone()})
+            }
+        }
+    }
+}
+
+fn document(row: &[Value], fields: &[Field], spreads: Spreads, id: Option<&str>) -> Result<RawDocumentBuf> {
+    let mut all: Vec<(String, RawBson)> = Vec::new();
+    for (position, (value, field)) in row.iter().zip(fields).enumerate() {
+        let is_spread = match value {
+            Value::Map(_) => spreads != Spreads::Nothing,
+            _ => spreads == Spreads::MapsAndTuples && matches!(value, Value::Tuple(_)),
+        };
+        match to_bson(value, &field.kind, None)? {
+            RawBson::Document(inner) if is_spread => {
+                all.extend(inner.iter().flatten().map(|(name, value)| (name.as_str().into(), value.into())));
+            }
+            value => all.push((label(field, position), value)),
+        }
+    }
+    let mut document = RawDocumentBuf::new();
+    let (mut seen, may_repeat) = (std::collections::HashSet::new(), spreads != Spreads::Nothing || id.is_some());
+    for (label, value) in &all {
+        let label = if Some(&**label) == id { "_id" } else { label };
+        if may_repeat && !seen.insert(label) {
+            return Err(Failure::job_code(format!("the row would give its document two fields named {label}")));
+        }
+        document.append(name(label)?, value.as_raw_bson_ref());
+    }
+    Ok(document)
+}
+
+/// A template with each `"$column"` replaced. As in mongo-hadoop, arrays are not searched.
+fn filled(template: &Document, is_query: bool, column: &dyn Fn(&str) -> Result<RawBson>) -> Result<RawDocumentBuf> {
+    let mut document = RawDocumentBuf::new();
+    for (key, value) in template {
+        let value = match value {
+            Bson::String(text) if text.starts_with('$') => match column(&text[1..])? {
+                // A column's value is data, and never an operator or a pattern.
+                value @ (RawBson::Document(_) | RawBson::RegularExpression(_)) if is_query && !key.starts_with('$') => {
+                    rawdoc! {"$eq": value}.into()
+                }
+                value => value,
+            },
+            Bson::Document(inner) => filled(inner, is_query && key.starts_with('$'), column)?.into(),
+            other => RawBson::try_from(other.clone())?,
+        };
+        document.append(name(key)?, value);
+    }
+    Ok(document)
+}

@@ -1,0 +1,157 @@
+//! A script as it is written. Each `at` is a byte of it.
+
+mod expressions;
+mod parameters;
+mod parser;
+mod statements;
+mod tokens;
+
+pub use parameters::substitute;
+use parser::Parser;
+
+use crate::{
+    fault::Checked,
+    types::{Field, Schema, Type},
+    value::Value,
+};
+
+pub fn parse(text: &str) -> Checked<Vec<Statement>> {
+    Parser::new(text)?.script()
+}
+
+/// A list of fields in a string, such as a loader takes, with or without its brackets.
+pub fn parse_fields(text: &str) -> Result<Vec<Field>, String> {
+    let inner = text.trim().strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
+    let parsed = Parser::new(inner).and_then(|mut parser| parser.whole(|parser| parser.list(Parser::field)));
+    parsed.map_err(|fault| format!("in the schema {text:?}: {}", fault.message))
+}
+
+pub fn parse_type(text: &str) -> Checked<Type> {
+    Parser::new(text)?.whole(Parser::kind)
+}
+
+#[derive(Clone)]
+pub struct Name {
+    pub at: usize,
+    pub text: String,
+}
+
+/// A loader, a storer, or what `DEFINE` names.
+#[derive(Clone)]
+pub struct Using {
+    pub name: Name,
+    pub arguments: Vec<String>,
+}
+
+pub enum Statement {
+    Assign(Name, Relation),
+    /// A branch with no condition is `OTHERWISE`, which takes the rows that have only null ones if it says `ALL`.
+    Split {
+        input: Input,
+        branches: Vec<(Name, Option<Term>)>,
+        takes_nulls: bool,
+    },
+    Store {
+        input: Input,
+        place: Name,
+        using: Option<Using>,
+    },
+    Dump(Input),
+    Describe(Name),
+    Define(Name, Using),
+    /// With the language and the namespace of a script.
+    Register {
+        path: Name,
+        script: Option<(Name, Option<String>)>,
+    },
+    Set(Name, String),
+    Remove(Name),
+}
+
+pub enum Input {
+    Alias(Name),
+    Inline(Box<Relation>),
+}
+
+pub struct Relation {
+    pub at: usize,
+    pub operator: Operator,
+    pub parallel: Option<u64>,
+}
+
+pub enum Operator {
+    Alias(Name),
+    Load {
+        place: Name,
+        using: Option<Using>,
+        schema: Schema,
+    },
+    Filter(Input, Term),
+    Foreach {
+        input: Input,
+        has_braces: bool,
+        block: Vec<(Name, Nested)>,
+        items: Vec<Generated>,
+    },
+    /// A side with no keys is `ALL`.
+    Group(Vec<Keyed>),
+    Join {
+        sides: Vec<Keyed>,
+        kind: &'static str,
+        is_replicated: bool,
+    },
+    Distinct(Input),
+    Order(Input, Vec<(Term, bool)>),
+    Limit(Input, Term),
+    Sample(Input, Term),
+    Union {
+        inputs: Vec<Input>,
+        by_name: bool,
+    },
+}
+
+pub struct Keyed {
+    pub input: Input,
+    pub keys: Vec<Term>,
+    pub is_inner: bool,
+}
+
+pub enum Nested {
+    Value(Term),
+    Filter(Term, Term),
+    Distinct(Term),
+    Order(Term, Vec<(Term, bool)>),
+    Limit(Term, Term),
+    Foreach(Term, Vec<Generated>),
+}
+
+pub struct Generated {
+    pub term: Term,
+    pub is_flattened: bool,
+    /// What follows `AS`. A field with no type has [`Type::Bytes`].
+    pub fields: Option<Vec<Field>>,
+}
+
+#[derive(Clone)]
+pub struct Term {
+    pub at: usize,
+    pub kind: Kind,
+    pub operands: Vec<Term>,
+    depth: usize,
+}
+
+#[derive(Clone)]
+pub enum Kind {
+    Constant(Value),
+    Name(String),
+    Position(usize),
+    /// `*`, or the columns from one operand to the other, where it says that it has each.
+    Range(bool, bool),
+    /// Of its first operand, the fields that the others name.
+    Fields,
+    Key(String),
+    Cast(Type),
+    /// An operator, in lower case.
+    Sign(&'static str),
+    Call(String),
+}

@@ -1,0 +1,106 @@
+//! `$name`, `%default` and `%declare`, which are dealt with before anything is parsed. Lines keep their numbers.
+
+use std::collections::HashMap;
+
+use shardmill_common::{MIB, Result};
+
+use crate::fault::{Checked, fault};
+
+const MAX_BYTES: usize = 2 * MIB;
+
+pub fn substitute(name: &str, script: &str, given: &[(String, String)]) -> Result<String> {
+    expand(script, 0, &mut given.iter().cloned().collect(), true).map_err(|fault| fault.shown(name, script))
+}
+
+fn word_length(text: &str) -> usize {
+    text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').unwrap_or(text.len())
+}
+
+/// `start` is where `text` lies in the script.
+fn expand(text: &str, start: usize, values: &mut HashMap<String, String>, is_script: bool) -> Checked<String> {
+    let (mut out, mut rest, mut is_quoted) = (String::new(), text, false);
+    while let Some(letter) = rest.chars().next() {
+        let (at, is_code) = (start + text.len() - rest.len(), is_script && !is_quoted);
+        let line = || &rest[..rest.find('\n').unwrap_or(rest.len())];
+        let starts_line = || out.chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace);
+        let length = match letter {
+            '-' if is_code && rest.starts_with("--") => line().len(),
+            '/' if is_code && rest.starts_with("/*") => rest[2..].find("*/").map_or(rest.len(), |end| end + 4),
+            '%' if is_code && rest[1..].starts_with(['d', 'D']) && starts_line() => {
+                declare(line(), at, values)?;
+                rest = &rest[line().len()..];
+                continue;
+            }
+            '\\' if rest.starts_with("\\$") && is_script => {
+                rest = &rest[1..];
+                1
+            }
+            '\\' => rest.chars().take(2).map(char::len_utf8).sum(),
+            '$' if rest[1..]
+                .trim_start_matches('{')
+                .starts_with(|next: char| next.is_ascii_alphabetic() || next == '_') =>
+            {
+                let braces = usize::from(rest.starts_with("${"));
+                let name = &rest[1 + braces..][..word_length(&rest[1 + braces..])];
+                let Some(value) = values.get(name) else {
+                    return fault(
+                        at,
+                        format!("the parameter {name} has no value; give -param {name}=…, or write \\$ for a plain $"),
+                    );
+                };
+                // Inside a string, a value stays text.
+                out += &if is_quoted { quoted(value) } else { value.clone() };
+                rest = &rest[1 + braces + name.len()..];
+                rest = rest.strip_prefix('}').filter(|_| braces > 0).unwrap_or(rest);
+                0
+            }
+            _ => {
+                is_quoted = letter != '\n' && is_script && is_quoted != (letter == '\'');
+                letter.len_utf8()
+            }
+        };
+        out += &rest[..length];
+        rest = &rest[length..];
+        if out.len() > MAX_BYTES {
+            return fault(at, "with its parameters filled in, the script is over 2 MiB");
+        }
+    }
+    Ok(out)
+}
+
+/// Keeps escapes such as `\t`, and escapes whatever would end the string.
+fn quoted(value: &str) -> String {
+    let (mut out, mut letters) = (String::new(), value.chars());
+    while let Some(letter) = letters.next() {
+        match letter {
+            '\\' => out.extend(['\\', letters.next().unwrap_or('\\')]),
+            '\'' => out += "\\'",
+            '\n' => out += "\\n",
+            _ => out.push(letter),
+        }
+    }
+    out
+}
+
+fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Checked<()> {
+    let (directive, rest) = line[1..].split_at(word_length(&line[1..]));
+    let (name, value) = rest.trim_start().split_at(word_length(rest.trim_start()));
+    let (value, overrides) = (value.trim(), directive.eq_ignore_ascii_case("declare"));
+    if name.is_empty() || value.is_empty() || !(overrides || directive.eq_ignore_ascii_case("default")) {
+        return fault(at, "expected %declare or %default, a name and a value");
+    }
+    let value = match value.chars().next() {
+        Some('`') => return fault(at, "a command as a parameter's value is not supported; run it in -param"),
+        Some(quote @ ('\'' | '"')) => {
+            let mut is_escaped = false;
+            let is_end = |letter| !std::mem::replace(&mut is_escaped, letter == '\\') && letter == quote;
+            value[1..].split(is_end).next().unwrap_or_default()
+        }
+        _ => value.split([';', ' ', '\t']).next().unwrap_or_default(),
+    };
+    if overrides || !values.contains_key(name) {
+        let value = expand(value, at, values, false)?;
+        values.insert(name.into(), value);
+    }
+    Ok(())
+}
