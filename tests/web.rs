@@ -101,6 +101,31 @@ fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
 }
 
 #[test]
+fn a_pipeline_is_drawn_as_its_graph() {
+    let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0)]));
+    let (orders, people) = (db.collection("orders").numbered(30), db.collection("people").numbered(20));
+    let job = [
+        "joined.join=left",
+        "joined.sides=a,b",
+        "top.from=joined",
+        "top.sort={key: -1}",
+        "top.limit=3",
+        "all.from=joined",
+    ]
+    .iter()
+    .fold(Job::copy(), |job, setting| job.set(&format!("stage.{setting}")));
+    let job = job
+        .set(&format!("stage.joined.side.a.input={}", orders.uri()))
+        .set(&format!("stage.joined.side.b.input={}", people.uri()));
+    let id = job.set(&format!("stage.all.output={}", db.collection("out").uri())).on(&deployed).run().json()["job_id"]
+        .clone();
+    let mut browser = Browser::open(&format!("http://{address}/#/jobs/{}", id.as_str().unwrap()));
+    browser.sees(&["Pipeline", "left join", "first 3", "top: reduce"]);
+    browser.look("pipeline", "light");
+    assert_eq!(browser.evaluate("document.querySelectorAll('svg[aria-label*=reads] path').length"), 6);
+}
+
+#[test]
 fn thousands_of_tasks_make_a_page_of_bounded_size() {
     let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0), &host(1)]));
     let job =

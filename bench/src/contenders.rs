@@ -25,6 +25,7 @@ pub enum Contender {
     Js,
     JsDirect,
     Python,
+    Pig,
     Native,
     NativeDirect,
 }
@@ -40,13 +41,14 @@ impl Contender {
             Self::Js => "JavaScript, mongos",
             Self::JsDirect => "JavaScript, direct",
             Self::Python => "Python, mongos",
+            Self::Pig => "Pig, mongos",
             Self::Native => "native, mongos",
             Self::NativeDirect => "native, direct",
         }
     }
 
     pub fn is_shardmill(self) -> bool {
-        matches!(self, Self::Js | Self::JsDirect | Self::Python | Self::Native | Self::NativeDirect)
+        matches!(self, Self::Js | Self::JsDirect | Self::Python | Self::Pig | Self::Native | Self::NativeDirect)
     }
 }
 
@@ -56,6 +58,8 @@ pub struct Arena {
     /// The `shardmill` binary, and the coordinator that it submits to.
     pub binary: PathBuf,
     pub coordinator: String,
+    /// For job files.
+    pub folder: PathBuf,
     pub scale: f64,
 }
 
@@ -111,6 +115,10 @@ impl Arena {
                 let arguments = [self.coordinator.clone(), self.uri(collection), self.uri(OUTPUT)];
                 return timed_by_itself(include_str!("../python.py"), workload, &arguments).await;
             }
+            Contender::Pig => {
+                let places = [format!("input={}", self.uri(collection)), format!("output={}", self.uri(OUTPUT))];
+                self.run_file("job.pig", &workload.pig, "-p", &places).await
+            }
             Contender::Floor => self.floor(workload, answer, false).await,
             Contender::FloorDirect => self.floor(workload, answer, true).await,
             Contender::Js => self.shardmill(collection, script(), false).await,
@@ -121,11 +129,19 @@ impl Arena {
         Ok(started.elapsed().as_secs_f64())
     }
 
-    fn uri(&self, collection: &str) -> String {
+    pub fn uri(&self, collection: &str) -> String {
         format!("mongodb://{}/{DATABASE}.{collection}", self.cluster.routers[0])
     }
 
-    async fn command(&self, command: Document) -> Result<()> {
+    /// Runs a job file, with `flag` before each of `values`.
+    pub async fn run_file(&self, name: &str, text: &str, flag: &str, values: &[String]) -> Result<()> {
+        let (path, mut command) = (self.folder.join(name), Command::new(&self.binary));
+        std::fs::write(&path, text)?;
+        command.args(["run", "--coordinator", &self.coordinator]).arg(path);
+        output_of(command.args(values.iter().flat_map(|value| [flag, value]))).await.map(drop)
+    }
+
+    pub async fn command(&self, command: Document) -> Result<()> {
         self.database.run_command(command).await.map(drop).map_err(Failure::refused)
     }
 

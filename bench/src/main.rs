@@ -5,6 +5,7 @@
 mod chart;
 mod contenders;
 mod data;
+mod join;
 mod limits;
 mod meter;
 mod report;
@@ -20,6 +21,7 @@ use std::{
 use bson::{Document, doc};
 use clap::{Parser, ValueEnum};
 use contenders::{Arena, Contender, OUTPUT};
+use data::Dataset;
 use futures_util::TryStreamExt;
 use report::{Figures, Row};
 use shardmill_common::{Failure, Result, process};
@@ -45,6 +47,9 @@ struct Args {
     /// Measures a small job, an idle worker, growth with data and slots, and memory under large shuffles instead
     #[arg(long)]
     limits: bool,
+    /// Times a join beside the server's $lookup instead
+    #[arg(long)]
+    join: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -66,6 +71,10 @@ async fn bench(args: Args) -> Result<ExitCode> {
         println!("{}", limits::measure().await?);
         return Ok(ExitCode::SUCCESS);
     }
+    if args.join {
+        println!("{}", join::measure(args.scale, args.runs).await?);
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut workloads = workloads::all();
     if let Some(unknown) = args.jobs.iter().find(|name| workloads.iter().all(|workload| workload.name != *name)) {
         return Err(Failure::settings(format!("there is no job named {unknown}; see --help")));
@@ -75,7 +84,7 @@ async fn bench(args: Args) -> Result<ExitCode> {
     let contenders = if args.only.is_empty() { usual.collect() } else { args.only };
 
     let launcher = Launcher::new()?;
-    let bench = Bench::start(&launcher, &workloads, args.scale).await?;
+    let bench = Bench::start(&launcher, workloads.iter().map(|it| it.dataset).collect(), args.scale).await?;
     let mut rows = Vec::new();
     for workload in &workloads {
         // The first run also brings the collection into the cache.
@@ -103,11 +112,11 @@ struct Bench {
 }
 
 impl Bench {
-    async fn start(launcher: &Launcher, workloads: &[Workload], scale: f64) -> Result<Self> {
+    async fn start(launcher: &Launcher, datasets: BTreeSet<Dataset>, scale: f64) -> Result<Self> {
         let mut servers = Servers::new(launcher);
         servers.cache_gigabytes = scale.max(1.0) * 2.0;
         let cluster = servers.sharded(&[vec![Member::on(0)], vec![Member::on(1)]]).await?;
-        for dataset in workloads.iter().map(|workload| workload.dataset).collect::<BTreeSet<_>>() {
+        for dataset in datasets {
             eprintln!("loading {} documents into {}", dataset.documents(scale), dataset.name());
             dataset.load(&servers, &cluster, scale).await?;
         }
@@ -125,7 +134,11 @@ impl Bench {
         }
         let database = contenders::connect(&cluster.routers[0]).await?;
         let workers = mill.workers.iter().map(|worker| worker.id).collect();
-        Ok(Self { arena: Arena { cluster, database, binary, coordinator: mill.url, scale }, servers, workers })
+        Ok(Self {
+            arena: Arena { cluster, database, binary, coordinator: mill.url, folder: launcher.folder().into(), scale },
+            servers,
+            workers,
+        })
     }
 
     async fn measure(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<Figures> {
@@ -160,7 +173,7 @@ fn agree(ours: &[Document], theirs: &[Document]) -> bool {
         let entry = |row: &Document| {
             let (key, value) = (row.get("_id")?, row.get("value")?);
             let key = key.as_str().map_or_else(|| key.to_string(), Into::into);
-            Some((key, value.as_f64().or(value.as_i32().map(f64::from))?))
+            Some((key, value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|it| it as f64))?))
         };
         rows.iter().map(entry).collect::<Option<BTreeMap<_, _>>>()
     };

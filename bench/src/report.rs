@@ -48,6 +48,7 @@ pub fn tables(rows: &[Row]) -> String {
         (Contender::MapReduce, Contender::Js, &ranged[..]),
         (Contender::MapReduce, Contender::JsDirect, &all),
         (Contender::Spark, Contender::Python, &["words"]),
+        (Contender::Pig, Contender::Native, &["words"]),
         (Contender::Native, Contender::Floor, &ranged),
         (Contender::Native, Contender::Floor, &all),
     ] {

@@ -12,6 +12,7 @@ pub struct Workload {
     pub reduce: &'static str,
     pub finalize: Option<&'static str>,
     pub pipeline: Vec<Document>,
+    pub pig: String,
     /// The names of its native mapper and reducer.
     pub native: (&'static str, &'static str),
     /// The fields that it needs.
@@ -19,6 +20,15 @@ pub struct Workload {
 }
 
 const SUM: &str = "function (key, values) { return Array.sum(values); }";
+
+/// Loads `schema`, makes a key and a value of each document, and aggregates the values of each key.
+fn pig(schema: &str, pair: &str, aggregate: &str) -> String {
+    format!(
+        "pairs = FOREACH (LOAD '$input' USING MongoLoader('{schema}')) GENERATE {pair};
+         totals = FOREACH (GROUP pairs BY $0) GENERATE group AS key, {aggregate} AS value;
+         STORE totals INTO '$output' USING MongoInsertStorage('key');"
+    )
+}
 
 pub fn all() -> Vec<Workload> {
     let years = |name, dataset| Workload {
@@ -32,6 +42,7 @@ pub fn all() -> Vec<Workload> {
         }",
         finalize: Some("function (year, all) { return all.total / all.days; }"),
         pipeline: vec![doc! {"$group": {"_id": {"$year": "$at"}, "value": {"$avg": "$bc10Year"}}}],
+        pig: pig("at:datetime, bc10Year:double", "GetYear(at), bc10Year", "AVG(pairs.$1)"),
         native: ("rate_by_year", "mean"),
         fields: &["at", "bc10Year"],
     };
@@ -46,6 +57,7 @@ pub fn all() -> Vec<Workload> {
             doc! {"$unwind": "$word"},
             doc! {"$group": {"_id": "$word", "value": {"$sum": 1}}},
         ],
+        pig: pig("x:chararray", "FLATTEN(TOKENIZE(x))", "COUNT(pairs)"),
         native: ("wordcount", "sum"),
         fields: &["x"],
     };
@@ -56,6 +68,7 @@ pub fn all() -> Vec<Workload> {
         reduce: SUM,
         finalize: None,
         pipeline: vec![doc! {"$group": {"_id": "$user", "value": {"$sum": "$bc10Year"}}}],
+        pig: pig("user:chararray, bc10Year:double", "user, bc10Year", "SUM(pairs.$1)"),
         native: ("rate_by_user", "sum"),
         fields: &["user", "bc10Year"],
     };

@@ -1,6 +1,7 @@
 // One job.
 import { flows, timeline } from "./charts.js";
 import { bytes, count, duration, html, percent, section, table } from "./dom.js";
+import { graph } from "./graph.js";
 import { badge, hasEnded, localShare, progress, timeLeft } from "./overview.js";
 
 const code = (lines) => html("pre", { tabindex: 0 }, lines.join("\n"));
@@ -31,7 +32,7 @@ function failure(job, detail, culprit) {
 function stages({ stages, reducer_bytes }) {
   const times = (seconds) => (seconds === null ? "–" : duration(seconds));
   const row = (stage) => [
-    stage.name,
+    stage.node ? `${stage.node}: ${stage.name}` : stage.name,
     html("span", { class: "progress" },
       html("progress", { max: stage.tasks || 1, value: stage.done, "aria-label": stage.name }), `${count(stage.done)} of ${count(stage.tasks)}`),
     count(stage.running), times(stage.median_seconds), times(stage.longest_seconds),
@@ -67,6 +68,7 @@ export function jobView({ receipt: job, detail, printed, culprit }) {
       !hasEnded(job) && figure("Time left in phase", timeLeft(job))),
     job.error && failure(job, detail, culprit),
     notes.length > 0 && section("Warnings", html("ul", null, notes.slice(0, 50).map((note) => html("li", null, note)))),
+    detail?.graph.length > 0 && section("Pipeline", graph(detail)),
     detail?.bars.length > 0 && section("Attempts", timeline(detail, job.seconds)),
     html("div", { class: "columns", "data-key": "columns" },
       detail?.flows.length > 0 && section("Bytes moved", flows(detail, job.output ? "target" : "client")),

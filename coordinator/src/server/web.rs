@@ -19,11 +19,12 @@ use crate::leadership::Leadership;
 
 const LISTED_JOBS: usize = 200;
 const SHOWN_LINES: u64 = 100;
-const ASSETS: [(&str, &str); 6] = [
+const ASSETS: [(&str, &str); 7] = [
     ("style.css", include_str!("../../web/style.css")),
     ("app.js", include_str!("../../web/app.js")),
     ("charts.js", include_str!("../../web/charts.js")),
     ("dom.js", include_str!("../../web/dom.js")),
+    ("graph.js", include_str!("../../web/graph.js")),
     ("job.js", include_str!("../../web/job.js")),
     ("overview.js", include_str!("../../web/overview.js")),
 ];
