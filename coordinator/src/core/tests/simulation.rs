@@ -1,11 +1,12 @@
 //! Runs the core among workers that fail, vanish, are cut off, answer late and repeat themselves, and
 //! crashes it, in a seeded order.
 //!
-//! A map's output is a version number, and half the seeds give every rerun a new one. A reducer's
-//! output is the versions that it read. So a result is right only if every reducer read the same ones.
+//! A task's output is its own version and all those that it read, and half the seeds give every rerun a new version.
+//! So a result is right only if it holds exactly one version of every task.
 
 use std::collections::BTreeSet;
 
+use shardmill_common::ids::TaskId;
 use shardmill_proto::receipt::State;
 
 use super::*;
@@ -18,8 +19,27 @@ const REDUCERS: usize = 3;
 const FAULTY_STEPS: usize = 250;
 const CALM_STEPS: usize = 5000;
 
-/// By reducer, every output of it that is there.
-type Results = BTreeMap<usize, BTreeSet<Vec<i64>>>;
+/// A stage that is shuffled again, one that looks it up, and a sort, each with an output.
+const PIPELINE: &str = "
+    first.mapper=map first.reducer=reduce
+    again.from=first again.mapper=map again.reducer=reduce again.output=mongodb://seed/db.a
+    looks.from=first looks.lookup=first looks.mapper=map looks.output=mongodb://seed/db.b
+    sorts.from=first sorts.sort={n:1} sorts.output=mongodb://seed/db.c";
+
+type Versions = BTreeSet<(TaskId, u32)>;
+/// For each last task, all that any copy of it has staged.
+type Results = BTreeMap<TaskId, Versions>;
+
+#[derive(Clone, Copy, Default)]
+struct Shape {
+    is_pipeline: bool,
+    outputs: usize,
+    tasks: usize,
+    last_tasks: usize,
+}
+
+const PLAIN: Shape = Shape { is_pipeline: false, outputs: 1, tasks: MAPS + REDUCERS, last_tasks: REDUCERS };
+const STAGED: Shape = Shape { is_pipeline: true, outputs: 3, tasks: MAPS + 7 * REDUCERS, last_tasks: 3 * REDUCERS };
 
 /// A worker's process, which outlasts its connections.
 #[derive(Default)]
@@ -29,13 +49,14 @@ struct Process {
     connection: Option<WorkerId>,
     /// These go on after they are told to stop.
     running: Vec<Assignment>,
-    files: BTreeMap<AttemptId, Vec<i64>>,
+    files: BTreeMap<AttemptId, Versions>,
     maps: BTreeMap<AttemptId, KeptMap>,
 }
 
 #[derive(Default)]
 struct World {
     random: fastrand::Rng,
+    shape: Shape,
     is_repeatable: bool,
     /// Has every report pass for one of its task's latest attempt, as it would if attempts had no numbers.
     breaks_fencing: bool,
@@ -187,30 +208,29 @@ impl World {
         }
     }
 
-    fn work(&mut self, process: usize, Assignment { attempt, work, .. }: &Assignment) -> Result<Outcome> {
+    fn work(&mut self, process: usize, Assignment { attempt, work, role, .. }: &Assignment) -> Result<Outcome> {
         let read = |file: &AttemptId| {
             let found = self.processes.iter().find_map(|process| process.files.get(file));
             found.cloned().ok_or_else(|| Failure::lost_output(file, "gone"))
         };
-        let versions = match work {
-            Work::Inspect | Work::Relay { .. } => Vec::new(),
-            Work::Map { .. } if self.is_repeatable => vec![attempt.task.index as i64],
-            Work::Map { .. } => vec![i64::from(attempt.epoch * 1000 + attempt.number)],
-            Work::Reduce { inputs, .. } => {
-                let mut maps: Vec<_> = inputs.iter().flat_map(|peer| &peer.attempts).collect();
-                maps.sort();
-                maps.into_iter().map(read).collect::<Result<Vec<_>>>()?.concat()
-            }
+        let own = match work {
+            Work::Inspect | Work::Map { .. } => &[],
+            Work::Relay { input, .. } => std::slice::from_ref(input),
+            Work::Reduce { inputs, .. } => inputs,
             Work::Stage { sealed, depot: named, .. } => {
                 let versions = read(sealed)?;
                 if *named != staging(self.generation) {
                     return Err(Failure::new(shardmill_common::FailureKind::Displaced, "staging is gone"));
                 }
-                self.staged.entry(attempt.task.index).or_default().insert(versions);
+                self.staged.entry(attempt.task).or_default().extend(versions);
                 return Ok(Outcome::Staged);
             }
         };
-        let checksum = versions.iter().fold(0_i64, |sum, version| sum.wrapping_mul(1_000_003) + version);
+        let peers = own.iter().chain(&role.broadcast).chain(role.lookups.iter().flat_map(|(_, peers)| peers));
+        let inputs = peers.flat_map(|peer| &peer.attempts).map(read).collect::<Result<Vec<_>>>()?;
+        let version = if self.is_repeatable { 0 } else { attempt.epoch * 1000 + attempt.number };
+        let versions: Versions = inputs.into_iter().flatten().chain([(attempt.task, version)]).collect();
+        let checksum = versions.iter().fold(0_i64, |sum, it| sum.wrapping_mul(1_000_003).wrapping_add(it.1.into()));
         self.processes[process].files.insert(*attempt, versions);
         success(work, checksum)
     }
@@ -226,7 +246,7 @@ impl World {
             Step::Prepare => {
                 self.generation += 1;
                 self.staged.clear();
-                StepOutcome::Prepared(vec![staging(self.generation)])
+                StepOutcome::Prepared(vec![staging(self.generation); self.shape.outputs])
             }
             Step::Lease => StepOutcome::Leased,
             Step::Verify { .. } => StepOutcome::Verified,
@@ -244,12 +264,13 @@ impl World {
         let [(results, _)] = &self.published[..] else {
             return Err(format!("published {} times: {receipt:?}", self.published.len()));
         };
-        let distinct: BTreeSet<_> = results.values().flatten().collect();
-        if (results.len(), distinct.len()) != (REDUCERS, 1) || distinct.iter().any(|versions| versions.len() != MAPS) {
+        let versions: Versions = results.values().flatten().copied().collect();
+        let tasks: BTreeSet<_> = versions.iter().map(|(task, _)| task).collect();
+        if (results.len(), tasks.len(), versions.len()) != (self.shape.last_tasks, self.shape.tasks, self.shape.tasks) {
             return Err(format!("a wrong result: {results:?}"));
         }
         let told = (receipt.state(), receipt.input_documents, receipt.output_documents);
-        if told != (State::Succeeded, 10 * MAPS as u64, REDUCERS as u64) {
+        if told != (State::Succeeded, 10 * MAPS as u64, self.shape.last_tasks as u64) {
             return Err(format!("a wrong receipt: {receipt:?}"));
         }
         let is_idle = self.core.workers(Duration::ZERO).iter().all(|worker| worker.busy_slots == 0);
@@ -257,20 +278,31 @@ impl World {
     }
 }
 
-fn simulate(seed: u64, breaks_fencing: bool) -> Result<(), String> {
+fn pipeline(settings: &[(&str, &str)]) -> Arc<Job> {
+    let mut all = Settings::default();
+    settings.iter().for_each(|(name, value)| all.set(name, *value).unwrap());
+    all.set("mongo.input.uri", "mongodb://seed/db.in").unwrap();
+    for (name, value) in PIPELINE.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+        all.set(&format!("stage.{name}"), value).unwrap();
+    }
+    Arc::new(Job::parse(&all).unwrap())
+}
+
+fn simulate(shape: Shape, seed: u64, breaks_fencing: bool) -> Result<(), String> {
     let (random, is_repeatable) = (fastrand::Rng::with_seed(seed), seed.is_multiple_of(2));
-    let mut world = World { random, is_repeatable, breaks_fencing, ..World::default() };
+    let mut world = World { random, shape, is_repeatable, breaks_fencing, ..World::default() };
     world.processes = HOSTS.map(|_| world.new_process()).into();
-    let job = job(&[
-        ("mapreduce.job.reduces", &REDUCERS.to_string()),
+    let limits = [
+        ("mapreduce.job.reduces", &*REDUCERS.to_string()),
         ("mapreduce.map.maxattempts", "20"),
         ("mapreduce.reduce.maxattempts", "20"),
-    ]);
+    ];
+    let job = if shape.is_pipeline { pipeline(&limits) } else { job(&limits) };
     world.saved = Some(accepted(job.clone()));
     world.happen(Event::Submitted(JOB, job));
     // Faults begin at different times, so that they fall in every phase.
-    let calm_start = world.random.usize(..FAULTY_STEPS);
-    for step in 0..CALM_STEPS {
+    let calm_start = world.random.usize(..FAULTY_STEPS * shape.outputs);
+    for step in 0..CALM_STEPS * shape.outputs {
         world.act((calm_start..calm_start + FAULTY_STEPS).contains(&step));
         if world.core.runs.is_empty() {
             break;
@@ -284,11 +316,12 @@ fn simulate(seed: u64, breaks_fencing: bool) -> Result<(), String> {
 fn every_job_ends_with_each_split_counted_once() {
     let one = std::env::var("SHARDMILL_SEED").map(|seed| seed.parse().unwrap());
     for seed in one.map_or(0..SEEDS, |seed| seed..seed + 1) {
-        assert_eq!(simulate(seed, false), Ok(()), "seed {seed}");
+        assert_eq!(simulate(PLAIN, seed, false), Ok(()), "seed {seed}");
+        assert_eq!(simulate(STAGED, seed, false), Ok(()), "seed {seed}, as a pipeline");
     }
 }
 
 #[test]
 fn without_fencing_the_simulation_finds_a_wrong_result() {
-    assert!((0..SEEDS).any(|seed| simulate(seed, true).is_err_and(|fault| fault.starts_with("a wrong result"))));
+    assert!((0..SEEDS).any(|seed| simulate(PLAIN, seed, true).is_err_and(|fault| fault.starts_with("a wrong result"))));
 }
