@@ -33,7 +33,10 @@ fn every_format_is_written_all_at_once_and_reads_back() {
     to(&files.path("../outside")).fails(2, &["--file-root"]);
     summing("null.x").from(&source).flag("--output", &files.path("failed")).on(&deployed).fails(1, &["unchanged"]);
     by_number().flag("--input", &files.path("../*")).on(&deployed).fails(2, &["--file-root"]);
+    to(&files.path("new/../../outside")).fails(2, &["--file-root"]);
     assert_eq!(files.list(""), names);
+    to(&files.path("new/folders/out")).run();
+    assert_eq!(files.list("new/folders"), ["out"]);
 }
 
 #[test]

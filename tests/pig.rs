@@ -39,11 +39,20 @@ fn relational_operators_follow_pigs_rules_for_nulls() {
                d = DISTINCT p.name; GENERATE FLATTEN(c.name), COUNT(a), COUNT(d); }",
             "bob 2 2|cy 1 1|dee 1 1",
         ),
+        (
+            "s = FOREACH (GROUP p ALL) GENERATE SUM(p.age) AS sum, MIN(p.age); none = FILTER t BY size < 0; old = FILTER p BY age > s.$1;
+             r = FOREACH (GROUP old BY town) { big = FILTER old BY age * 3 > s.sum; GENERATE group, 100 * SUM(old.age) / s.sum, COUNT(big), none.size; }",
+            "ely 46 0 null|rye 38 1 null",
+        ),
+        ("raw = LOAD '$dir/towns.csv' USING PigStorage('\\\\x2c'); r = FOREACH (JOIN raw BY $0 LEFT, t BY town) GENERATE $1 ..;", "1 null null|20 ely 20|5 wem 5"),
+        ("r = FOREACH (FOREACH (COGROUP p BY town, t BY town) GENERATE FLATTEN(p.town), FLATTEN(t.town)) GENERATE t::town;", "ely|ely|ely"),
         ("REGISTER 'f.js' USING javascript AS f; r = FOREACH (GROUP p BY name) GENERATE FLATTEN(f.shout(group, p));", "ann! 2|bob! 1|cy! 1|dee! 1"),
     ] {
         let job = script(&files, &db, &format!("{PEOPLE} {rest} sorted = ORDER r BY *; DUMP sorted;"));
         assert_eq!(dumped(job).join("|"), expected, "{rest}");
     }
+    script(&files, &db, &format!("{PEOPLE} r = FOREACH p GENERATE t.size; DUMP r;"))
+        .fails(1, &["t is used as one value"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ pub mod datum;
 pub mod failure;
 pub mod host;
 pub mod ids;
+pub mod java_pattern;
 pub mod job;
 pub mod json;
 pub mod key;

@@ -67,7 +67,7 @@ fn number(whole: i64, double: f64, to: &Type) -> Value {
         Type::Long => Value::Long(whole),
         Type::Float => Value::Float(double as f32),
         Type::Double => Value::Double(double),
-        Type::Date => Value::Date(whole),
+        Type::Date => Value::utc(whole),
         _ => Value::Null,
     }
 }
@@ -92,7 +92,7 @@ pub fn parse(text: &str, to: &Type) -> Value {
         Type::Long => whole().map(Value::Long),
         Type::Float => parse_double(trimmed).map(|number| Value::Float(number as f32)),
         Type::Double => parse_double(trimmed).map(Value::Double),
-        Type::Date => parse_date(trimmed, 0).map(Value::Date),
+        Type::Date => parse_date(trimmed).map(Value::from),
         Type::Tuple(schema) => {
             pieces(trimmed, '(', ')').map(|pieces| Value::Tuple(fields(pieces.into_iter(), schema).into()))
         }

@@ -8,6 +8,7 @@
 use std::rc::Rc;
 
 use bson::{DateTime, RawBsonRef, spec::ElementType};
+use chrono::FixedOffset;
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
@@ -37,7 +38,10 @@ pub fn write(value: &Value, out: &mut Vec<u8>) {
         Value::Long(number) => put(b'l', &number.to_le_bytes()),
         Value::Float(number) => put(b'f', &number.to_le_bytes()),
         Value::Double(number) => put(b'd', &number.to_le_bytes()),
-        Value::Date(milliseconds) => put(b'@', &milliseconds.to_le_bytes()),
+        Value::Date(milliseconds, zone) => {
+            put(b'@', &milliseconds.to_le_bytes());
+            out.extend_from_slice(&zone.local_minus_utc().to_le_bytes());
+        }
         Value::Text(text) => {
             out.push(b'"');
             write_bytes(text.as_bytes(), out);
@@ -93,7 +97,9 @@ impl Reader<'_> {
             b'l' => Value::Long(i64::from_le_bytes(self.take()?)),
             b'f' => Value::Float(f32::from_le_bytes(self.take()?)),
             b'd' => Value::Double(f64::from_le_bytes(self.take()?)),
-            b'@' => Value::Date(i64::from_le_bytes(self.take()?)),
+            b'@' => {
+                Value::Date(i64::from_le_bytes(self.take()?), FixedOffset::east_opt(i32::from_le_bytes(self.take()?))?)
+            }
             b'"' => Value::Text(self.text()?),
             b'(' => Value::Tuple(self.many(Self::next)?.into()),
             b'{' => Value::Bag(self.many(Self::next)?.into()),
@@ -118,7 +124,7 @@ pub fn scalar(value: &Value) -> Option<RawBsonRef<'_>> {
         Value::Float(number) => f64::from(*number).into(),
         Value::Double(number) => (*number).into(),
         Value::Text(text) => RawBsonRef::String(text),
-        Value::Date(milliseconds) => DateTime::from_millis(*milliseconds).into(),
+        Value::Date(milliseconds, _) => DateTime::from_millis(*milliseconds).into(),
         Value::Bson(value) => value.as_raw_bson_ref(),
         Value::Tuple(_) | Value::Bag(_) | Value::Map(_) => return None,
     })

@@ -32,6 +32,10 @@ pub enum Operation {
     Field(usize),
     /// Of a tuple, or of each tuple of a bag.
     Project(Vec<usize>),
+    /// A tuple's fields from this one on.
+    From(usize),
+    /// The one tuple of a bag that holds all of the relation of this name.
+    Only(String),
     Key(String),
     Cast(Type),
     Arithmetic(char),
@@ -70,6 +74,8 @@ pub enum Step {
     },
     /// Only within a bag. Each key comes with whether it descends.
     Order(Vec<(Expression, bool)>),
+    /// A step whose row has this many more columns at its end, which it sees as the row around it.
+    Beside(usize, Box<Step>),
 }
 
 #[derive(Clone)]
@@ -145,6 +151,16 @@ impl Operation {
                     _ => Value::Null,
                 }
             }
+            Self::From(first) => Value::Tuple(operand(0)?.items().get(*first..).unwrap_or_default().into()),
+            Self::Only(name) => match operand(0)?.items() {
+                [only] => only.clone(),
+                rows => {
+                    let count = rows.len();
+                    return Err(Failure::job_code(format!(
+                        "{name} is used as one value, and has {count} rows; JOIN it"
+                    )));
+                }
+            },
             Self::Key(key) => {
                 operand(0)?.entries().iter().find(|(name, _)| **name == **key).map(|it| it.1.clone()).into()
             }
@@ -206,7 +222,10 @@ impl Operation {
             Self::Call(function) => function.call(&all()?).map_err(Failure::job_code)?,
             Self::Aggregate(aggregate) => aggregate.of(&operand(0)?),
             Self::Script { library, name, arguments, result } => {
-                let bson = all()?.into_iter().zip(arguments).map(|(value, kind)| store::to_bson(&value, kind, None));
+                let bson = all()?
+                    .into_iter()
+                    .zip(arguments)
+                    .map(|(value, kind)| store::to_bson(&for_javascript(&value), kind, None));
                 let bson = bson.collect::<Result<Vec<_>>>()?;
                 let returned =
                     scope.host.call(*library, name, &bson.iter().map(RawBson::as_raw_bson_ref).collect::<Vec<_>>());
@@ -224,6 +243,17 @@ impl Operation {
                 Value::Bag(tuples.into())
             }
         })
+    }
+}
+
+/// A `long` goes as a plain number, unless that would round it.
+fn for_javascript(value: &Value) -> Value {
+    match value {
+        Value::Long(number) if number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => Value::Double(*number as f64),
+        Value::Tuple(fields) => Value::Tuple(fields.iter().map(for_javascript).collect()),
+        Value::Bag(tuples) => Value::Bag(tuples.iter().map(for_javascript).collect()),
+        Value::Map(entries) => Value::Map(entries.iter().map(|(key, it)| (key.clone(), for_javascript(it))).collect()),
+        other => other.clone(),
     }
 }
 
@@ -259,6 +289,7 @@ impl Step {
                 locals.iter_mut().chain(items.iter_mut().map(|it| &mut it.expression)).collect()
             }
             Self::Order(keys) => keys.iter_mut().map(|(key, _)| key).collect(),
+            Self::Beside(_, step) => step.expressions(),
         }
     }
 
@@ -267,6 +298,10 @@ impl Step {
         match self {
             Self::Filter(condition) if condition.evaluate(scope)? != Value::Boolean(true) => Ok(()),
             Self::Filter(_) | Self::Order(_) => take(scope.row),
+            Self::Beside(count, step) => {
+                let (row, scalars) = scope.row.split_at(scope.row.len().saturating_sub(*count));
+                step.run(&Scope { row, outer: Some(&Scope { row: scalars, ..*scope }), ..*scope }, take)
+            }
             Self::Generate { locals: definitions, items } => {
                 let mut locals = Vec::new();
                 for definition in definitions {

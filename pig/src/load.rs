@@ -108,7 +108,7 @@ fn typed(value: RawBsonRef, kind: &Type) -> Result<Value> {
     };
     Ok(match (value, kind) {
         (RawBsonRef::Null | RawBsonRef::Undefined, _) | (_, Type::Null | Type::Bytes) => untyped(value)?,
-        (RawBsonRef::DateTime(date), Type::Date | Type::Text) => cast::cast(Value::Date(date.timestamp_millis()), kind),
+        (RawBsonRef::DateTime(date), Type::Date | Type::Text) => cast::cast(Value::utc(date.timestamp_millis()), kind),
         (RawBsonRef::Document(_) | RawBsonRef::Array(_), Type::Text) => {
             Value::Bson(Rc::new(value.into())).to_string().into()
         }
@@ -126,7 +126,7 @@ fn typed(value: RawBsonRef, kind: &Type) -> Result<Value> {
 pub fn returned(value: RawBsonRef, kind: &Type) -> Result<Value> {
     match (value, kind) {
         _ if kind.is_complex() => complex(value, kind, returned),
-        (RawBsonRef::DateTime(date), _) => Ok(cast::cast(Value::Date(date.timestamp_millis()), kind)),
+        (RawBsonRef::DateTime(date), _) => Ok(cast::cast(Value::utc(date.timestamp_millis()), kind)),
         (RawBsonRef::Double(number), Type::Text) if number.fract() == 0.0 => Ok(number.to_string().into()),
         _ => Ok(cast::cast(untyped(value)?, kind)),
     }

@@ -62,11 +62,19 @@ fn expressions_follow_pigs_rules() {
             r"s MATCHES 'H.*', s MATCHES 'world', REPLACE(s, '(l+)', '<$1>'), REGEX_EXTRACT(s, ' (\\w)', 1)",
             "true|false|Hé<ll>o wor<l>d|w",
         ),
+        (
+            r"REPLACE(s, '\\W', '_'), REPLACE('<a*b>', '\\<|\\Q*b\\E', ''), REPLACE('a+b.', '\\p{Punct}', ''), 'a-.' MATCHES '[\\w-.]+', s MATCHES '(?U)[\\w ]+'",
+            "H_llo_world|a>|ab|true|true",
+        ),
+        (
+            "GetHour(ToDate('2020-01-01T23:00+08:00')), ToDate('10 -0100', 'HH Z', '+02:00'), ToString(ToDate('7.25', 's.SS'), 's.S')",
+            "23|1970-01-01T13:00:00.000+02:00|7.2",
+        ),
         ("STRSPLIT('a,,b,,', ','), STRSPLIT('a,b,c', ',', 2), TOKENIZE('a (b),c')", "(a,,b)|(a,b,c)|{(a),(b),(c)}"),
         ("ROUND(-2.5), ROUND(d), ROUND_TO(2.675, 2), ROUND_TO(0.125, 2), ABS(-i), FLOOR(d)", "-2|2|2.68|0.12|7|1.0"),
         (
             "ToDate('2020-02-29T23:00-02:00'), GetYear(ToDate(0L)), ToString(ToDate('5/3/21', 'd/M/yy'), 'MMM dd')",
-            "2020-03-01T01:00:00.000Z|1970|Mar 05",
+            "2020-02-29T23:00:00.000-02:00|1970|Mar 05",
         ),
         (
             "AddDuration(ToDate('2020-01-31'), 'P1MT1H'), MonthsBetween(ToDate('2020-03-30'), ToDate('2020-01-31'))",
@@ -96,6 +104,7 @@ fn what_is_unsupported_or_too_deep_is_refused_by_name() {
         ("b = RANK a;", "RANK"),
         ("b = FOREACH a GENERATE com.example.Mine(x);", "com.example.Mine"),
         ("b = FOREACH a GENERATE a.x;", "is a relation"),
+        ("b = FOREACH a GENERATE ToDate((chararray) x, 'yyyy', 'Europe/Paris');", "Europe/Paris"),
         ("b = LOAD 'x' USING AvroStorage;", "AvroStorage"),
         ("REGISTER 'f.py' USING jython AS f;", "jython"),
         ("DEFINE m(x) RETURNS y { };", "macro"),
@@ -117,6 +126,7 @@ fn parameters_are_filled_in_and_stay_text_in_strings() {
     let script = "%default a 1\n%DECLARE b '$a-2'\n%default c 3\n$a '$b' ${c}x '$d' \\$a $0 -- $none";
     let given = [("c", "4"), ("d", "it's")].map(|(name, value)| (name.into(), value.into()));
     assert_eq!(substitute("", script, &given).unwrap(), "\n\n\n1 '1-2' 4x 'it\\'s' $a $0 -- $none");
+    assert_eq!(substitute("", "%declare a 'it\\'s \\\\' -- '\n'$a'", &[]).unwrap(), "\n'it\\'s \\\\'");
 }
 
 #[test]
@@ -140,7 +150,8 @@ fn any_value() -> impl Strategy<Value = Value> {
     let scalar = prop_oneof![
         any::<Option<i32>>().prop_map(|number| number.map(Value::Int).into()),
         any::<i64>().prop_map(Value::Long),
-        any::<i64>().prop_map(Value::Date),
+        (any::<i64>(), -9..9)
+            .prop_map(|(at, hours)| Value::Date(at, chrono::FixedOffset::east_opt(hours * 3600).unwrap())),
         any::<f32>().prop_map(Value::Float),
         any::<f64>().prop_map(Value::Double),
         "\\PC{0,3}".prop_map(Value::from),

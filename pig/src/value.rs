@@ -3,6 +3,7 @@
 use std::{cmp::Ordering, fmt, rc::Rc};
 
 use bson::{Bson, RawBson};
+use chrono::{DateTime, FixedOffset, Offset, SecondsFormat, Utc};
 use shardmill_common::key;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,8 +17,8 @@ pub enum Value {
     Double(f64),
     /// A `chararray`, or a `bytearray` that was read from text.
     Text(Rc<str>),
-    /// Milliseconds since 1970.
-    Date(i64),
+    /// Milliseconds since 1970, and the zone in which its parts are told.
+    Date(i64, FixedOffset),
     Tuple(Rc<[Value]>),
     /// Of tuples.
     Bag(Rc<[Value]>),
@@ -38,6 +39,12 @@ impl From<String> for Value {
     }
 }
 
+impl From<DateTime<FixedOffset>> for Value {
+    fn from(date: DateTime<FixedOffset>) -> Self {
+        Self::Date(date.timestamp_millis(), *date.offset())
+    }
+}
+
 impl<T: Into<Self>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
@@ -52,6 +59,17 @@ impl Value {
                 .map(|value| if let Self::Tuple(_) = value { value } else { Self::Tuple(Rc::new([value])) })
                 .collect(),
         )
+    }
+
+    pub fn utc(milliseconds: i64) -> Self {
+        Self::Date(milliseconds, Utc.fix())
+    }
+
+    /// `None` if it is no date, or one too far off for the calendar.
+    pub fn date(&self) -> Option<DateTime<FixedOffset>> {
+        let Self::Date(milliseconds, zone) = self else { return None };
+        let date = DateTime::from_timestamp_millis(*milliseconds)?;
+        date.naive_utc().checked_add_offset(*zone).map(|_| date.with_timezone(zone))
     }
 
     pub fn is_null(&self) -> bool {
@@ -74,7 +92,7 @@ impl Value {
     pub fn long(&self) -> Option<i64> {
         match *self {
             Self::Int(number) => Some(number.into()),
-            Self::Long(number) | Self::Date(number) => Some(number),
+            Self::Long(number) | Self::Date(number, _) => Some(number),
             _ => None,
         }
     }
@@ -99,7 +117,7 @@ impl Value {
             Self::Bag(_) => 5,
             Self::Bson(_) => 6,
             Self::Boolean(_) => 7,
-            Self::Date(_) => 8,
+            Self::Date(..) => 8,
         }
     }
 
@@ -166,8 +184,8 @@ impl fmt::Display for Value {
             Self::Float(number) => fraction(f, (*number).into(), number),
             Self::Double(number) => fraction(f, *number, number),
             Self::Text(text) => f.write_str(text),
-            Self::Date(milliseconds) => match chrono::DateTime::from_timestamp_millis(*milliseconds) {
-                Some(date) => date.format("%Y-%m-%dT%H:%M:%S%.3fZ").fmt(f),
+            Self::Date(milliseconds, _) => match self.date() {
+                Some(date) => date.to_rfc3339_opts(SecondsFormat::Millis, true).fmt(f),
                 None => milliseconds.fmt(f),
             },
             Self::Tuple(fields) => write!(f, "({})", joined(fields, ",")),

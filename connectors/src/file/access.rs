@@ -32,6 +32,15 @@ impl FileAccess {
         self.resolve_as(path, path)
     }
 
+    /// The same, for a folder whose last names may be yet to be made.
+    pub(super) fn resolve_new(&self, path: &Path) -> Result<PathBuf> {
+        let is_new = |path: &Path| path.file_name().is_some() && self.anchor(path).symlink_metadata().is_err();
+        let existing = path.ancestors().find(|ancestor| !is_new(ancestor)).unwrap_or(path);
+        let mut real = self.resolve_as(existing, path)?;
+        real.extend(path.components().skip(existing.components().count()));
+        Ok(real)
+    }
+
     /// The same, for a path that was found by way of `given`, and that the user may not be entitled to see.
     pub(super) fn resolve_as(&self, path: &Path, given: &Path) -> Result<PathBuf> {
         let shown = given.display();

@@ -38,7 +38,7 @@ impl Folder {
             return Err(Failure::settings(format!("{} is no name for a new folder", output.path.display())));
         };
         let parent =
-            access.resolve(parent).map_err(|failure| failure.during("the folder that is to hold the output"))?;
+            access.resolve_new(parent).map_err(|failure| failure.during("the folder that is to hold the output"))?;
         Ok(Self { output: output.clone(), parent, name: name.to_string_lossy().into(), author, staging: None })
     }
 

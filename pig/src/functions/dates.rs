@@ -1,12 +1,14 @@
-//! Functions of dates, which are all in UTC. Formats are Joda's, as in Pig.
+//! Functions of dates. The default zone is UTC, and formats are Joda's, as in Pig.
 
 use chrono::{
-    DateTime, Datelike, Months, Timelike, Utc,
+    DateTime, Datelike, FixedOffset, Months, Offset, Timelike, Utc,
     format::{self, Parsed, StrftimeItems},
 };
 
 use super::{Function, Outcome, function, long};
 use crate::value::Value;
+
+type Date = DateTime<FixedOffset>;
 
 const SECOND: i64 = 1000;
 const MINUTE: i64 = 60 * SECOND;
@@ -26,11 +28,11 @@ macro_rules! between {
 }
 
 pub const ALL: &[Function] = &[
-    function("ToDate", "a|ss", "datetime", to_date),
-    function("ToString", "t|s", "chararray", to_string),
+    function("ToDate", "a|fz", "datetime", to_date),
+    function("ToString", "t|f", "chararray", to_string),
     function("ToUnixTime", "t", "long", |it| Ok(Value::Long(long(&it[0]) / SECOND))),
     function("ToMilliSeconds", "t", "long", |it| Ok(Value::Long(long(&it[0])))),
-    function("UnixToISO", "l", "chararray", |it| Ok(Value::Date(long(&it[0])).to_string().into())),
+    function("UnixToISO", "l", "chararray", |it| Ok(Value::utc(long(&it[0])).to_string().into())),
     function("ISOToUnix", "s", "long", |it| Ok(Value::Long(long(&to_date(it)?)))),
     function("AddDuration", "ts", "datetime", |it| shifted(it, 1)),
     function("SubtractDuration", "ts", "datetime", |it| shifted(it, -1)),
@@ -53,12 +55,12 @@ pub const ALL: &[Function] = &[
     function("YearsBetween", "tt", "long", |it| months_between(it).map(|months| Value::Long(months / 12))),
 ];
 
-fn date(value: &Value) -> Result<DateTime<Utc>, String> {
-    DateTime::from_timestamp_millis(long(value)).ok_or_else(|| format!("{value} is too far off for a date"))
+fn date(value: &Value) -> Result<Date, String> {
+    value.date().ok_or_else(|| format!("{value} is too far off for a date"))
 }
 
-/// `offset`, in seconds, counts where the text has none.
-fn parse_as(text: &str, format: &str, offset: i32) -> Option<i64> {
+/// `zone` counts where the text has none.
+fn parse_as(text: &str, format: &str, zone: FixedOffset) -> Option<Date> {
     let mut parsed = Parsed::new();
     format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
     let year =
@@ -74,20 +76,21 @@ fn parse_as(text: &str, format: &str, offset: i32) -> Option<i64> {
         parsed.second().unwrap_or(0),
         parsed.nanosecond().unwrap_or(0),
     );
-    Some(time?.and_utc().timestamp_millis() - SECOND * i64::from(parsed.offset().unwrap_or(offset)))
+    time?.and_local_timezone(parsed.to_fixed_offset().unwrap_or(zone)).single()
 }
 
 /// ISO 8601, of which the end may be left out.
-pub fn parse(text: &str, offset: i32) -> Option<i64> {
+pub fn parse(text: &str) -> Option<Date> {
     const FORMATS: [&str; 6] = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H", "%Y-%m", "%Y"];
     let text = text.replacen(' ', "T", 1);
     // With fewer, 01-02-03 would be taken for a day in the year 1.
     text.get(..4)?.parse::<u32>().ok()?;
-    let with_zone = |format: &str| format.contains('T').then(|| parse_as(&text, &format!("{format}%#z"), offset))?;
-    FORMATS.iter().find_map(|format| parse_as(&text, format, offset).or_else(|| with_zone(format)))
+    let with_zone = |format: &str| format.contains('T').then(|| parse_as(&text, &format!("{format}%#z"), Utc.fix()))?;
+    FORMATS.iter().find_map(|format| parse_as(&text, format, Utc.fix()).or_else(|| with_zone(format)))
 }
 
-fn strftime(joda: &str) -> Result<String, String> {
+/// `fraction` gives what stands for so many digits of a second's fraction.
+pub fn strftime(joda: &str, fraction: impl Fn(usize) -> String) -> Result<String, String> {
     let (mut format, letters, mut is_quoted) = (String::new(), joda.chars().collect::<Vec<_>>(), false);
     for run in letters.chunk_by(|a, b| a == b) {
         let plain = || run.iter().collect::<String>().replace('%', "%%");
@@ -101,6 +104,7 @@ fn strftime(joda: &str) -> Result<String, String> {
                 let code = "mdHIMSV".chars().nth("MdHhmsw".find(letter).unwrap_or_default()).unwrap_or_default();
                 format!("%{}{code}", if count == 1 { "-" } else { "" })
             }
+            ('S', digits) => fraction(digits),
             other => match other {
                 ('y' | 'Y', 2) => "%y",
                 ('y' | 'Y', _) => "%Y",
@@ -112,8 +116,6 @@ fn strftime(joda: &str) -> Result<String, String> {
                 ('E', _) => "%A",
                 ('e', _) => "%u",
                 ('a', _) => "%p",
-                ('S', 3) => "%3f",
-                ('S', 6) => "%6f",
                 ('Z', 1) => "%z",
                 ('Z', 2) => "%:z",
                 _ => return Err(format!("{} in a format is not supported", plain())),
@@ -124,32 +126,38 @@ fn strftime(joda: &str) -> Result<String, String> {
     Ok(format)
 }
 
+pub fn zone(name: &str) -> Result<FixedOffset, String> {
+    let offset = if ["UTC", "GMT", "Z"].contains(&name) { "+00:00" } else { name };
+    offset.parse().map_err(|_| format!("the zone {name} is not supported; use an offset such as +08:00"))
+}
+
+/// As in Pig, ISO text keeps its own zone, and what has a format is moved to the given one.
 fn to_date(arguments: &[Value]) -> Outcome {
-    let offset = match arguments.get(2).map(Value::text) {
-        None | Some("UTC" | "GMT" | "Z") => 0,
-        Some(zone) => zone
-            .parse::<chrono::FixedOffset>()
-            .map_err(|_| format!("the zone {zone} is not supported; use an offset such as +08:00"))?
-            .local_minus_utc(),
-    };
-    let parsed = match (&arguments[0], arguments.get(1)) {
-        (value, Some(format)) => {
-            parse_as(&value.to_string(), &strftime(format.text())?.replace("%z", "%#z").replace("%:z", "%#z"), offset)
+    let (text, zone) = (arguments[0].to_string(), zone(arguments.get(2).map_or("UTC", Value::text))?);
+    match (&arguments[0], arguments.get(1)) {
+        (_, Some(joda)) => {
+            let format = strftime(joda.text(), |digits| format!("%{digits}f"))?;
+            let lenient = [("%z", "%#z"), ("%:z", "%#z"), (".%1f", "%.f"), (".%2f", "%.f"), (".%3f", "%.f")];
+            let format = lenient.iter().fold(format, |format, (strict, loose)| format.replace(strict, loose));
+            let date = parse_as(&text, &format, zone).map(|date| date.with_timezone(&zone).into());
+            date.ok_or_else(|| format!("{text:?} is not a date in the format {joda}"))
         }
-        (Value::Text(text), None) => parse(text.trim(), offset).or_else(|| text.parse().ok()),
-        (value, None) => value.long(),
-    };
-    parsed
-        .map(Value::Date)
-        .ok_or_else(|| format!("{:?} is not a date in the expected format", arguments[0].to_string()))
+        (value, None) => value
+            .long()
+            .map(Value::utc)
+            .or_else(|| parse(text.trim()).map(Value::from))
+            .ok_or_else(|| format!("{text:?} is not an ISO date; give its format, or cast milliseconds to long")),
+    }
 }
 
 fn to_string(arguments: &[Value]) -> Outcome {
-    let Some(format) = arguments.get(1) else { return Ok(arguments[0].to_string().into()) };
-    Ok(date(&arguments[0])?.format(&strftime(format.text())?).to_string().into())
+    let Some(joda) = arguments.get(1) else { return Ok(arguments[0].to_string().into()) };
+    let date = date(&arguments[0])?;
+    let fraction = |digits| format!("{:0<digits$.digits$}", format!("{:03}", date.timestamp_subsec_millis()));
+    Ok(date.format(&strftime(joda.text(), fraction)?).to_string().into())
 }
 
-fn plus_months(date: DateTime<Utc>, months: i64) -> Option<DateTime<Utc>> {
+fn plus_months(date: Date, months: i64) -> Option<Date> {
     let count = Months::new(months.unsigned_abs().try_into().ok()?);
     if months < 0 { date.checked_sub_months(count) } else { date.checked_add_months(count) }
 }
@@ -170,11 +178,14 @@ fn shifted(arguments: &[Value], sign: i64) -> Outcome {
         }
         plus_months(start, months as i64)?.timestamp_millis().checked_add(milliseconds.round() as i64)
     };
-    shift().map(Value::Date).ok_or_else(|| format!("{text:?} is not a duration such as P1DT2H"))
+    shift()
+        .map(|end| Value::Date(end, *start.offset()))
+        .ok_or_else(|| format!("{text:?} is not a duration such as P1DT2H"))
 }
 
 fn months_between(arguments: &[Value]) -> Result<i64, String> {
     let (end, start) = (date(&arguments[0])?, date(&arguments[1])?);
+    let end = end.with_timezone(start.offset());
     let months = i64::from(end.year() - start.year()) * 12 + i64::from(end.month()) - i64::from(start.month());
     let overshoots = plus_months(start, months).is_some_and(|reached| reached.cmp(&end) == months.cmp(&0));
     Ok(months - if overshoots { months.signum() } else { 0 })

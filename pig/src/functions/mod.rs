@@ -21,7 +21,8 @@ type Outcome = Result<Value, String>;
 pub struct Function {
     pub name: &'static str,
     /// A letter for each parameter: `s` chararray, `i` int, `l` long, `d` double, `n` any number, `t` datetime,
-    /// `r` a regular expression, `b` bag, `m` map, `a` anything. Those after `|` may be left out, and `*` repeats the last.
+    /// `r` a regular expression, `f` a date's format, `z` a zone, `b` bag, `m` map, `a` anything.
+    /// Those after `|` may be left out, and `*` repeats the last.
     pub parameters: &'static str,
     pub result: Gives,
     /// Otherwise a null argument gives null.
@@ -71,8 +72,14 @@ pub fn find(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name.eq_ignore_ascii_case(name))
 }
 
-pub fn check_pattern(pattern: &str) -> Result<(), String> {
-    text::with_pattern(pattern, false, |_| Ok(Value::Null)).map(drop)
+/// Of constant text, for a parameter with this letter.
+pub fn check_text(letter: char, text: &str) -> Result<(), String> {
+    match letter {
+        'r' => text::with_pattern(text, false, |_| Ok(Value::Null)).map(drop),
+        'f' => dates::strftime(text, |_| String::new()).map(drop),
+        'z' => dates::zone(text).map(drop),
+        _ => Ok(()),
+    }
 }
 
 fn long(value: &Value) -> i64 {

@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use fancy_regex::{Captures, Regex};
+use shardmill_common::java_pattern;
 
 use super::{Function, Outcome, function, long};
 use crate::value::{Value, joined};
@@ -51,7 +52,8 @@ pub fn with_pattern(pattern: &str, is_whole: bool, work: impl FnOnce(&Regex) -> 
         if let Some(compiled) = kept.get(pattern) {
             return Ok(compiled.clone());
         }
-        let compiled = Rc::new(Regex::new(&if is_whole { format!(r"\A(?:{pattern})\z") } else { pattern.into() })?);
+        let ours = java_pattern::translated(pattern);
+        let compiled = Rc::new(Regex::new(&if is_whole { format!(r"\A(?:{ours})\z") } else { ours })?);
         (kept.len() >= KEPT_PATTERNS).then(|| kept.clear());
         Ok(kept.entry(pattern.into()).or_insert(compiled).clone())
     });

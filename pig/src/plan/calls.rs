@@ -59,7 +59,7 @@ impl Names<'_> {
             return Typed::apply(Operation::Compare([false, true, false]), operands, Type::Boolean).map_err(at(place));
         }
         if is("CurrentTime") && arguments.is_empty() {
-            return Ok(Typed::constant(Value::Date(self.script.now)));
+            return Ok(Typed::constant(Value::utc(self.script.now)));
         }
         match functions::find(simple) {
             Some(function) => built_in(function, arguments, place),
@@ -89,14 +89,14 @@ fn built_in(function: &'static Function, arguments: Vec<Typed>, place: usize) ->
     }
     let check = |(position, argument): (usize, Typed)| {
         let letter = letters[position.min(letters.len() - 1)];
-        if let ('r', Expression::Constant(Value::Text(pattern))) = (letter, &argument.expression) {
-            functions::check_pattern(pattern).map_err(at(place))?;
+        if let Expression::Constant(Value::Text(text)) = &argument.expression {
+            functions::check_text(letter, text).map_err(at(place))?;
         }
         let wanted = match letter {
             'n' if argument.kind().is_number() => return Ok(argument),
             // Pig's own `SIZE` and `INDEXOF` would otherwise need a cast between them.
             'i' if *argument.kind() == Type::Long => return Ok(argument.cast(&Type::Int)),
-            's' | 'r' => Type::Text,
+            's' | 'r' | 'f' | 'z' => Type::Text,
             'i' => Type::Int,
             'l' => Type::Long,
             'd' | 'n' => Type::Double,

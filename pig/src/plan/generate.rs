@@ -33,8 +33,13 @@ impl Names<'_> {
                 Some(given) if is_range && self.schema.is_some() => given.chunks(1).map(Some).collect(),
                 _ => vec![given.as_deref(); values.len()],
             };
-            for (value, given) in values.into_iter().zip(spread) {
-                let is_flattened = *is_flattened || matches!(value.expression, Expression::Row);
+            for (mut value, given) in values.into_iter().zip(spread) {
+                // `FLATTEN(bag.x)` gives `bag::x`.
+                if let (true, Kind::Fields, Type::Bag(_)) = (is_flattened, &term.kind, value.kind()) {
+                    value.field.name =
+                        if let Kind::Name(bag) = &term.operands[0].kind { Some(bag.clone()) } else { None };
+                }
+                let is_flattened = *is_flattened || (is_range && !matches!(value.expression, Expression::Column(_)));
                 let (item, made) =
                     if is_flattened { flattened(value, given, term.at)? } else { column(value, given, term.at)? };
                 items.push(item);
@@ -76,8 +81,7 @@ impl Names<'_> {
             (value, _) => value.expect(&Type::Bag(None), term.at)?,
         };
         let schema = if let Type::Bag(schema) = bag.kind() { schema.clone() } else { None };
-        let (inner, same) =
-            (Names { schema: &schema, locals: &[], outer: Some(self), script: self.script }, bag.kind().clone());
+        let (inner, same) = (Names { schema: &schema, locals: &[], outer: Some(self), ..*self }, bag.kind().clone());
         let (step, kind) = match nested {
             Nested::Filter(_, condition) => (Step::Filter(inner.condition(condition)?.expression), same),
             Nested::Order(_, keys) => (Step::Order(inner.sort_keys(keys)?), same),

@@ -5,6 +5,7 @@ mod calls;
 mod generate;
 mod pushdown;
 mod relations;
+mod scalars;
 mod script;
 mod stages;
 mod storage;

@@ -186,7 +186,7 @@ fn compared((name, kind): (String, Type), operator: &str, values: &[Value]) -> O
             (&kind, value),
             (Type::Int | Type::Long, Value::Int(_) | Value::Long(_))
                 | (Type::Boolean, Value::Boolean(_))
-                | (Type::Date, Value::Date(_))
+                | (Type::Date, Value::Date(..))
         ),
     };
     let values = values.iter().map(|value| Bson::try_from(codec::scalar(value).filter(|_| is_fit(value))?).ok());

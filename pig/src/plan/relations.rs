@@ -67,7 +67,7 @@ type Sides = (Vec<(usize, Expression)>, Vec<String>, Type);
 
 impl Script {
     pub fn names(&self, relation: usize) -> Names<'_> {
-        Names { script: self, schema: &self.relations[relation].schema, locals: &[], outer: None }
+        Names { script: self, schema: &self.relations[relation].schema, locals: &[], outer: None, scalars: None }
     }
 
     pub fn add(&mut self, label: &str, at: usize, node: Node, schema: Schema) -> Checked<usize> {
@@ -86,7 +86,9 @@ impl Script {
             Operator::Load { place, using, schema } => self.load(label, place, using.as_ref(), schema)?,
             Operator::Filter(from, condition) => {
                 let from = input(self, from)?;
-                like(self, from, Node::Step(from, Step::Filter(self.names(from).condition(condition)?.expression)))?
+                self.step(label, at, from, |names| {
+                    Ok((Step::Filter(names.condition(condition)?.expression), names.schema.clone()))
+                })?
             }
             Operator::Sample(from, share) => {
                 let from = input(self, from)?;
@@ -101,8 +103,7 @@ impl Script {
             }
             Operator::Foreach { input: from, block, items, .. } => {
                 let from = input(self, from)?;
-                let (step, schema) = self.names(from).foreach(block, items)?;
-                self.add(label, at, Node::Step(from, step), schema)?
+                self.step(label, at, from, |names| names.foreach(block, items))?
             }
             Operator::Group(sides) => self.group(label, at, sides)?,
             Operator::Join { sides, kind, is_replicated } => self.join(label, at, sides, kind, *is_replicated)?,
@@ -191,8 +192,12 @@ impl Script {
             Some(self.relations[*input].schema.as_ref()?.iter().map(|field| field.within(Some(alias))).collect())
         };
         let schema: Option<Vec<Vec<_>>> = sides.iter().zip(&aliases).map(of_side).collect();
-        if sides.len() < 2 || (kind != "inner" && (sides.len() > 2 || schema.is_none())) {
-            return fault(at, "a join takes two or more relations, and an outer one exactly two that have schemas");
+        if sides.len() < 2 || (kind != "inner" && sides.len() > 2) {
+            return fault(at, "a join takes two or more relations, and an outer one exactly two");
+        }
+        let is_padded = [["right", "full"].contains(&kind), ["left", "full"].contains(&kind)];
+        if let Some(side) = (0..2).find(|&side| is_padded[side] && self.relations[sides[side].0].schema.is_none()) {
+            return fault(at, format!("this join may put nulls for {}, so that needs a schema", aliases[side]));
         }
         self.add(label, at, Node::Join { sides, kind, is_replicated }, schema.map(|sides| sides.concat().into()))
     }

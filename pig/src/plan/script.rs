@@ -4,10 +4,7 @@ use std::collections::HashMap;
 
 use shardmill_common::settings::{Settings, keys};
 
-use super::{
-    relations::{Node, Relation},
-    storage::Output,
-};
+use super::{relations::Relation, storage::Output};
 use crate::{
     expression::{Expression, Operation, Step},
     fault::{Checked, at, fault, suggestion},
@@ -52,8 +49,9 @@ impl Library {
         let prefix = self.namespace.as_ref().map(|namespace| format!("{namespace}.")).unwrap_or_default();
         let Some(name) = name.strip_prefix(&prefix).filter(|name| !name.contains(['.', ':'])) else { return Ok(None) };
         let search = |pattern: String| {
-            let found = fancy_regex::Regex::new(&pattern).ok()?.captures(&self.source).ok()??;
-            Some(found.get(1)?.as_str().to_owned())
+            // A comment that begins a line is matched too, so that nothing in it is.
+            let either = fancy_regex::Regex::new(&format!(r"(?m)^\s*(?://.*|/\*(?s:.*?)\*/)|{pattern}")).ok()?;
+            either.captures_iter(&self.source).flatten().find_map(|found| Some(found.get(1)?.as_str().to_owned()))
         };
         if search(format!(r"\b(function|var|let|const)\s+{name}\b")).is_none() {
             return if prefix.is_empty() { Ok(None) } else { Err(format!("{} defines no function {name}", self.path)) };
@@ -120,21 +118,18 @@ impl Script {
 
     fn split(&mut self, input: &Input, branches: &[(Name, Option<Term>)], takes_nulls: bool) -> Checked<()> {
         let (input, _) = self.input(input, "split")?;
-        let check =
-            |(_, term): &(Name, Option<Term>)| term.as_ref().map(|it| self.names(input).condition(it)).transpose();
-        let conditions = branches.iter().map(check).collect::<Checked<Vec<_>>>()?;
-        let any = Expression::of(
-            Operation::Or,
-            conditions.iter().flatten().map(|it| it.expression.clone()).collect::<Vec<_>>(),
-        );
-        let mut otherwise = Expression::of(Operation::Not, [any.clone()]);
-        if takes_nulls {
-            otherwise = Expression::of(Operation::Or, [otherwise, Expression::of(Operation::IsNull, [any])]);
-        }
-        for ((alias, _), condition) in branches.iter().zip(conditions) {
-            let step = Step::Filter(condition.map_or(otherwise.clone(), |condition| condition.expression));
-            let number =
-                self.add(&alias.text, alias.at, Node::Step(input, step), self.relations[input].schema.clone())?;
+        for (alias, term) in branches {
+            let number = self.step(&alias.text, alias.at, input, |names| {
+                let check = |term: &Term| names.condition(term).map(|it| it.expression);
+                let otherwise = || {
+                    let others = branches.iter().flat_map(|(_, term)| term).map(check).collect::<Checked<Vec<_>>>()?;
+                    let any = Expression::of(Operation::Or, others);
+                    let is_null = takes_nulls.then(|| Expression::of(Operation::IsNull, [any.clone()]));
+                    let reasons: Vec<_> = is_null.into_iter().chain([Expression::of(Operation::Not, [any])]).collect();
+                    Ok(Expression::of(Operation::Or, reasons))
+                };
+                Ok((Step::Filter(term.as_ref().map_or_else(otherwise, check)?), names.schema.clone()))
+            })?;
             self.aliases.insert(alias.text.clone(), number);
         }
         Ok(())

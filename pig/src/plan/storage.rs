@@ -44,11 +44,16 @@ fn separator(arguments: &[&str]) -> Result<char, String> {
     if let Some(options) = arguments.get(1).filter(|options| **options != "-noschema" && !options.is_empty()) {
         return Err(format!("the option {options} of PigStorage is not supported"));
     }
-    match arguments.first().map_or("\t", |text| if *text == "\\t" { "\t" } else { text }).chars().collect::<Vec<_>>()[..]
-    {
-        [only] => Ok(only),
-        _ => Err("the separator of PigStorage is one character".into()),
-    }
+    let text = arguments.first().copied().unwrap_or("\t");
+    let code = |digits, radix| u8::from_str_radix(digits, radix).ok().filter(u8::is_ascii).map(char::from);
+    let found = match text.split_at_checked(2) {
+        Some((r"\t", "")) => Some('\t'),
+        Some((r"\x", digits)) => code(digits, 16),
+        // Pig reads these digits as decimal.
+        Some((r"\u", digits)) => code(digits, 10),
+        _ => text.parse().ok(),
+    };
+    found.ok_or("the separator of PigStorage is one character".into())
 }
 
 /// Whether two names are those of one collection, or of a folder and something in it.

@@ -3,7 +3,7 @@
 use bson::RawBsonRef;
 use shardmill_common::Failure;
 
-use super::Script;
+use super::{Script, scalars::Scalars};
 use crate::{
     Host, cast,
     expression::{Expression, Operation, Scope},
@@ -29,6 +29,8 @@ pub struct Names<'a> {
     pub schema: &'a Schema,
     pub locals: &'a [Field],
     pub outer: Option<&'a Names<'a>>,
+    /// `None` where a relation cannot be used as a value.
+    pub scalars: Option<&'a Scalars>,
 }
 
 struct NoHost;
@@ -59,7 +61,7 @@ impl Typed {
             Value::Float(_) => Type::Float,
             Value::Double(_) => Type::Double,
             Value::Text(_) => Type::Text,
-            Value::Date(_) => Type::Date,
+            Value::Date(..) => Type::Date,
             _ => Type::Null,
         };
         Self::new(Expression::Constant(value), kind)
@@ -103,9 +105,11 @@ impl Typed {
 /// Casts them all to the type that they have in common.
 pub fn unify(all: Vec<Typed>, place: usize) -> Checked<(Vec<Typed>, Type)> {
     let meet = |common: Type, next: &Typed| {
+        let has_bag = [&common, next.kind()].iter().any(|kind| matches!(kind, Type::Bag(_)));
+        let advice = if has_bag { "FLATTEN the bag, or aggregate it" } else { "cast one" };
         common
             .common(next.kind())
-            .map_or_else(|| fault(place, format!("{common} and {} do not go together; cast one", next.kind())), Ok)
+            .map_or_else(|| fault(place, format!("{common} and {} do not go together; {advice}", next.kind())), Ok)
     };
     let common = all.iter().try_fold(Type::Null, meet)?;
     Ok((all.into_iter().map(|one| one.cast(&common)).collect(), common))
@@ -148,7 +152,7 @@ impl Names<'_> {
             Some(end) if first < end => (first..end).map(|position| self.column(position, term.at)).collect(),
             Some(_) => fault(term.at, "this range has no fields"),
             None if first == 0 => Ok(vec![Typed::new(Expression::Row, Type::Tuple(None))]),
-            None => fault(term.at, "a range with no end needs a schema"),
+            None => Ok(vec![Typed::new(Expression::of(Operation::From(first), [Expression::Row]), Type::Tuple(None))]),
         }
     }
 
@@ -163,7 +167,7 @@ impl Names<'_> {
         Ok(all)
     }
 
-    fn named(&self, name: &str) -> Result<Option<Typed>, String> {
+    pub fn named(&self, name: &str) -> Result<Option<Typed>, String> {
         if let Some(local) = self.locals.iter().rposition(|local| local.name.as_deref() == Some(name)) {
             return Ok(Some(Typed { expression: Expression::Local(local), field: self.locals[local].clone() }));
         }
@@ -185,13 +189,17 @@ impl Names<'_> {
                 None if self.script.aliases.contains_key(name) => {
                     return fault(
                         place,
-                        format!("{name} is a relation, and using one as a value is not supported; CROSS or JOIN it"),
+                        format!(
+                            "{name} is a relation, and only FILTER, FOREACH and SPLIT can use one, as {name}.field"
+                        ),
                     );
                 }
                 None => return fault(place, types::no_such_field(self.schema, name)),
             },
             Kind::Range(..) => return fault(place, "expected one value, found several fields"),
-            Kind::Fields => fields(first()?, &term.operands[1..], place)?,
+            Kind::Fields => {
+                fields(self.scalar(&term.operands[0])?.map_or_else(first, Ok)?, &term.operands[1..], place)?
+            }
             Kind::Key(key) => {
                 let map = first()?.expect(&Type::Map(Type::Bytes.into()), place)?;
                 let kind = if let Type::Map(kind) = map.kind() { Type::clone(kind) } else { Type::Bytes };

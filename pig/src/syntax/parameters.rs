@@ -93,8 +93,12 @@ fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Check
         Some('`') => return fault(at, "a command as a parameter's value is not supported; run it in -param"),
         Some(quote @ ('\'' | '"')) => {
             let mut is_escaped = false;
-            let is_end = |letter| !std::mem::replace(&mut is_escaped, letter == '\\') && letter == quote;
-            value[1..].split(is_end).next().unwrap_or_default()
+            let is_end = |letter| {
+                let was_escaped = is_escaped;
+                is_escaped = !was_escaped && letter == '\\';
+                !was_escaped && letter == quote
+            };
+            &value[1..][..value[1..].find(is_end).unwrap_or(value.len() - 1)]
         }
         _ => value.split([';', ' ', '\t']).next().unwrap_or_default(),
     };

@@ -102,9 +102,9 @@ impl Parser<'_> {
                 alias => Statement::Define(alias, self.function()?),
             },
             Some(_) => {
-                let name = self.dotted_name()?;
+                let (name, sign) = (self.dotted_name()?, self.eat_any(&["-"])?.unwrap_or_default());
                 let value = match self.next.clone() {
-                    Token::Constant(value) => self.advance().map(|_| value.to_string())?,
+                    Token::Constant(value) => self.advance().map(|_| format!("{sign}{value}"))?,
                     _ => self.dotted_name()?.text,
                 };
                 Statement::Set(name, value)

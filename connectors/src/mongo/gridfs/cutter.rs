@@ -2,7 +2,7 @@
 
 use encoding_rs::{Decoder, DecoderResult, UTF_8};
 use fancy_regex::Regex;
-use shardmill_common::{MAX_DOCUMENT_BYTES, job::Records};
+use shardmill_common::{MAX_DOCUMENT_BYTES, java_pattern, job::Records};
 
 pub const TOO_LONG: &str = "a record is larger than BSON's limit of 16 MiB; set a delimiter, or unset whole_file";
 /// How far a delimiter may reach, or look, on either side.
@@ -48,28 +48,6 @@ impl Window {
     }
 }
 
-/// Respells the escapes that mean something else in Java, where classes such as `\w` are ASCII.
-fn from_java(mut pattern: &str) -> String {
-    let mut respelt = String::new();
-    while let Some((before, escaped)) = pattern.split_once('\\') {
-        let (letter, rest) = escaped.split_at(escaped.ceil_char_boundary(1));
-        let (quoted, after_quote) = rest.split_once(r"\E").unwrap_or((rest, ""));
-        let negation = if letter.starts_with(char::is_uppercase) { "^" } else { "" };
-        respelt += before;
-        respelt += &match letter {
-            "Q" => fancy_regex::escape(quoted).into(),
-            "w" | "W" => format!("[{negation}0-9A-Za-z_]"),
-            "d" | "D" => format!("[{negation}0-9]"),
-            "s" | "S" => format!(r"[{negation} \t-\r]"),
-            "h" | "H" => format!(r"[{negation}\t\p{{Zs}}]"),
-            "v" | "V" => format!(r"[{negation}\n-\r\x85\u2028\u2029]"),
-            _ => format!(r"\{letter}"),
-        };
-        pattern = if letter == "Q" { after_quote } else { rest };
-    }
-    respelt + pattern
-}
-
 pub struct Cutter {
     /// `None` leaves the bytes as they are.
     decoder: Option<Decoder>,
@@ -88,7 +66,7 @@ impl Cutter {
     pub fn new(records: &Records, whole_file: bool, is_at_start: bool) -> Result<Self, String> {
         let pattern = match records {
             Records::Lines => Some(r"\r?\n".into()),
-            Records::Delimited(pattern) => Some(from_java(pattern)),
+            Records::Delimited(pattern) => Some(java_pattern::translated(pattern)),
             Records::Text | Records::Bytes => None,
         };
         let decoder =
