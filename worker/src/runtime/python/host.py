@@ -91,7 +91,9 @@ def hashable(key: Any) -> Any:
 
 
 def fields(value: Any) -> list[tuple[Any, Any]]:
-    return list(value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, (list, tuple)) else ())
+    return list(
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, (list, tuple)) else ()
+    )
 
 
 def kind(value: Any) -> type:
