@@ -18,17 +18,21 @@ sandbox: build
 test: test-rust test-python
 
 # The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
-test-rust:
+test-rust: $(VENV)/bin/python
 	cargo build --workspace --all-targets --locked
-	$(WITH_MONGODB) cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+	mongodb=$$(deploy/mongodb.sh) && PATH="$(VENV)/bin:$$mongodb:$$PATH" cargo test --workspace --locked --no-fail-fast -- $(TESTS)
 
 test-python: venv
 	$(WITH_MONGODB) "$(VENV)/bin/pytest" -k '$(TESTS)'
 
 # The package, installed as a user's would be but with a debug build, and the tools that check it.
-venv:
-	test -e "$(VENV)" || python3 -m venv "$(VENV)"
+venv: $(VENV)/bin/python
 	MATURIN_PEP517_ARGS='--profile dev' "$(VENV)/bin/pip" install --quiet --disable-pip-version-check '.[dev]'
+
+# What a worker needs for stages in Python.
+$(VENV)/bin/python:
+	python3 -m venv "$(VENV)"
+	"$(VENV)/bin/pip" install --quiet --disable-pip-version-check pymongo cloudpickle
 
 wheel:
 	python3 -m pip wheel --no-deps --wheel-dir target/dist .
