@@ -185,6 +185,15 @@ def test_modes(spark, db):
     assert list(db.out.find()) == [{"_id": 9, "a": 9}]
 
 
+def test_a_string_id_stands_for_the_type_that_the_target_has(spark, db):
+    id = bson.ObjectId()
+    frame = read(spark, filled(db.source, [{"_id": id, "n": 1}]), "_id string, n int").selectExpr("_id", "n + 1 AS n")
+    write(frame, uri(db.source))
+    assert list(db.source.find()) == [{"_id": id, "n": 2}]
+    with pytest.raises(Exception, match="would not match"):
+        write(frame, filled(db.mixed, [{"_id": id}, {"_id": 1}]))
+
+
 def test_a_task_that_is_retried_writes_once_and_a_job_that_fails_writes_nothing(spark, db):
     def stumbling(attempts):
         def rows(numbers):
@@ -220,6 +229,7 @@ def test_hive_style_tables_select_join_and_insert(spark, db):
 
     spark.sql(f"CREATE TABLE inferred USING shardmill OPTIONS ('mongo.uri' = '{uri(db.desks)}')")
     assert spark.sql("SELECT sum(Place.floor) FROM inferred").collect() == [(4,)]
+    assert spark.read.option("mongo.input.query", "{_id: 'press'}").table("inferred").count() == 1
     with pytest.raises(Exception, match="has no column flor"):
         read(spark, uri(db.desks), "floor int", {"mongo.columns.mapping": {"flor": "Place.floor"}}).collect()
 

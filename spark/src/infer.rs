@@ -45,7 +45,11 @@ impl Fields {
     /// As Spark writes a `StructType`.
     pub fn to_json(&self) -> Value {
         let field = |(name, shape): &(String, Shape)| {
-            let metadata = match shape {
+            let mut element = shape;
+            while let Shape::Array(inner) = element {
+                element = inner;
+            }
+            let metadata = match element {
                 Shape::Scalar(types) if matches!(types[..], ["objectId" | "uuid", ..]) => json!({BSON_TYPE: types[0]}),
                 _ => json!({}),
             };
@@ -82,6 +86,9 @@ impl Shape {
     fn to_json(&self) -> Value {
         match self {
             Self::Struct(fields) if (1..=MAX_FIELDS).contains(&fields.shapes.len()) => fields.to_json(),
+            Self::Struct(fields) if fields.shapes.is_empty() => {
+                json!({"type": "map", "keyType": "string", "valueType": "string", "valueContainsNull": true})
+            }
             Self::Array(element) => json!({"type": "array", "elementType": element.to_json(), "containsNull": true}),
             Self::Scalar(types) => {
                 (*types.iter().find(|it| !["objectId", "uuid"].contains(it)).unwrap_or(&"string")).into()

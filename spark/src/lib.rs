@@ -7,6 +7,7 @@ mod arrow;
 mod cells;
 mod documents;
 mod filter;
+mod ids;
 mod infer;
 mod read;
 mod schema;

@@ -6,7 +6,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 use bson::Document;
 use serde_json::Value;
 
-/// Marks, in the metadata of a string column, the BSON type that its text stands for.
+/// Marks, in the metadata of a column of strings or arrays of them, the BSON type that its text stands for.
 pub const BSON_TYPE: &str = "bson";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,14 +98,19 @@ fn fields(of: &Value, parents: &[String], mapping: &Mapping) -> Result<Vec<Colum
         if paths.any(|other| other != path) {
             return Err(format!("mongo.columns.mapping gives {} two paths", names.join(".")));
         }
-        let kind = match (kind(&field["type"], &names, mapping)?, field["metadata"][BSON_TYPE].as_str()) {
-            (Kind::String, Some("objectId")) => Kind::ObjectId,
-            (Kind::String, Some("uuid")) => Kind::Uuid,
-            (kind, _) => kind,
-        };
+        let kind = marked(kind(&field["type"], &names, mapping)?, field["metadata"][BSON_TYPE].as_str());
         Ok(Column { name: name.into(), path, kind })
     };
     of["fields"].as_array().into_iter().flatten().map(column).collect()
+}
+
+fn marked(kind: Kind, mark: Option<&str>) -> Kind {
+    match (kind, mark) {
+        (Kind::String, Some("objectId")) => Kind::ObjectId,
+        (Kind::String, Some("uuid")) => Kind::Uuid,
+        (Kind::Array(element), _) => Kind::Array(Box::new(marked(*element, mark))),
+        (kind, _) => kind,
+    }
 }
 
 fn kind(of: &Value, names: &[String], mapping: &Mapping) -> Result<Kind, String> {

@@ -58,7 +58,7 @@ proptest! {
 fn documents_of_one_shape_come_back_as_they_were() {
     let documents = [doc! {
         "_id": ObjectId::new(), "key": bson::Uuid::new(), "at": DateTime::from_millis(-1), "n": i64::MAX,
-        "tags": ["a", null], "inner": {"rows": [{"x": 1.5}], "is": true},
+        "tags": ["a", null], "others": [[ObjectId::new()]], "empty": {}, "inner": {"rows": [{"x": 1.5}], "is": true},
     }];
     assert_eq!(round_trip(&documents), documents);
 }

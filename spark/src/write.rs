@@ -23,7 +23,14 @@ use shardmill_connectors::mongo::{self, Author, Brake, Published, Stager, Target
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Table, documents::document, pack, read_line, reply, schema::arrow_fields, unpack};
+use crate::{
+    Table,
+    documents::document,
+    ids::{Ids, is_text_id},
+    pack, read_line, reply,
+    schema::{Column, arrow_fields},
+    unpack,
+};
 
 const INSERT_BYTES: usize = MIB;
 
@@ -32,6 +39,7 @@ const INSERT_BYTES: usize = MIB;
 struct Ticket {
     output: MongoOutput,
     staging: Staging,
+    ids: Ids,
 }
 
 fn output(table: &Table, overwrites: bool) -> Result<MongoOutput> {
@@ -54,13 +62,14 @@ fn output(table: &Table, overwrites: bool) -> Result<MongoOutput> {
 
 /// Replies with a ticket, waits to be told how many documents were staged, and publishes. Hanging up abandons them.
 pub async fn publish(table: &Table, overwrites: bool) -> Result<()> {
-    table.columns()?;
-    let output = output(table, overwrites)?;
+    let (columns, output, clients) = (table.columns()?, output(table, overwrites)?, &table.connectors.clients);
+    let ids = if columns.iter().any(is_text_id) { Ids::of(clients, &output).await? } else { Ids::Text };
+    ids.applied(columns, output.mode)?;
     let (job, stop) = (JobId::random(), CancellationToken::new());
     let author = Author { job, term: 0, name: None, output: 0, stop, brake: Brake::default() };
-    let mut target = Target::open(&table.connectors.clients, &output, author, &Plan::default(), &[]).await?;
+    let mut target = Target::open(clients, &output, author, &Plan::default(), &[]).await?;
     let publishing = async {
-        reply(&pack(&Ticket { staging: target.prepare().await?, output })?.into())?;
+        reply(&pack(&Ticket { staging: target.prepare().await?, output, ids })?.into())?;
         let Some(documents) = read_line()? else { return Ok(()) };
         target.lease().await?;
         target.verify(documents.trim().parse().map_err(Failure::internal)?).await?;
@@ -76,8 +85,9 @@ pub async fn publish(table: &Table, overwrites: bool) -> Result<()> {
 
 /// Replies with an Arrow stream that has only the schema. Then takes the rows, and a line that says to copy them.
 pub async fn stage(table: &Table, ticket: &str) -> Result<()> {
-    let Ticket { output, staging } = unpack(ticket)?;
-    let (mut sealed, count) = block_in_place(|| seal(table, output.mode))?;
+    let Ticket { output, staging, ids } = unpack(ticket)?;
+    let columns = ids.applied(table.columns()?, output.mode)?;
+    let (mut sealed, count) = block_in_place(|| seal(&columns, output.mode))?;
     if read_line()?.is_none() {
         return Ok(());
     }
@@ -95,15 +105,14 @@ pub async fn stage(table: &Table, ticket: &str) -> Result<()> {
     reply(&count.into())
 }
 
-fn seal(table: &Table, mode: Mode) -> Result<(BufReader<File>, u64)> {
-    let columns = table.columns()?;
-    let announcing = StreamWriter::try_new(std::io::stdout(), &Schema::new(arrow_fields(&columns)));
+fn seal(columns: &[Column], mode: Mode) -> Result<(BufReader<File>, u64)> {
+    let announcing = StreamWriter::try_new(std::io::stdout(), &Schema::new(arrow_fields(columns)));
     announcing.and_then(StreamWriter::into_inner).map_err(Failure::unavailable)?.flush()?;
     let (mut file, mut count) = (BufWriter::new(tempfile::tempfile()?), 0);
     for batch in StreamReader::try_new(std::io::stdin().lock(), None).map_err(Failure::unavailable)? {
         let batch = batch.map_err(Failure::unavailable)?;
         for row in 0..batch.num_rows() {
-            let fields = document(batch.columns(), &columns, row);
+            let fields = document(batch.columns(), columns, row);
             let fields = fields.map_err(|problem| Failure::data(format!("cannot write the column {problem}")))?;
             file.write_all(staged(fields, mode)?.as_bytes())?;
             count += 1;

@@ -13,6 +13,8 @@ import org.apache.spark.sql.sources.*;
 /** Spark's filters as JSON. The Rust side decides which of them MongoDB can check. */
 final class Filters {
   private static final long DAY_MICROSECONDS = 86_400_000_000L;
+  /** The start of 1583. Java's old dates lack ten days of the year before, so Spark has moved a filter on those. */
+  private static final long GREGORIAN_MILLISECONDS = Instant.parse("1583-01-01T00:00:00Z").toEpochMilli();
 
   private Filters() {}
 
@@ -52,6 +54,7 @@ final class Filters {
       else if (value instanceof Double it && Double.isFinite(it)) literals.add(it);
       else if (value instanceof Long || value instanceof Integer || value instanceof Short || value instanceof Byte)
         literals.add(((Number) value).longValue());
+      else if (value instanceof java.util.Date it && it.getTime() < GREGORIAN_MILLISECONDS) return node("other");
       else if (value instanceof java.sql.Timestamp it) literals.add(DateTimeUtils.fromJavaTimestamp(it));
       else if (value instanceof Instant it) literals.add(DateTimeUtils.instantToMicros(it));
       else if (value instanceof LocalDateTime it) literals.add(DateTimeUtils.localDateTimeToMicros(it));

@@ -29,11 +29,11 @@ record MongoTable(Spec spec) implements SupportsRead, SupportsWrite {
 
   @Override
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    return new Reading(spec);
+    return new Reading(spec.with(options));
   }
 
   @Override
   public WriteBuilder newWriteBuilder(LogicalWriteInfo info) {
-    return new Writing(spec);
+    return new Writing(spec.with(info.options()));
   }
 }

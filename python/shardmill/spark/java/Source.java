@@ -1,7 +1,5 @@
 package shardmill.spark;
 
-import java.util.HashMap;
-import java.util.Locale;
 import java.util.Map;
 import org.apache.spark.sql.connector.catalog.Table;
 import org.apache.spark.sql.connector.catalog.TableProvider;
@@ -25,7 +23,7 @@ public final class Source implements TableProvider, DataSourceRegister {
 
   @Override
   public StructType inferSchema(CaseInsensitiveStringMap options) {
-    try (Step step = new Step(new Spec(settings(options), new StructType()).request("infer"))) {
+    try (Step step = new Step(Spec.of(options, new StructType()).request("infer"))) {
       return (StructType) DataType.fromJson(step.receive().toString());
     }
   }
@@ -33,12 +31,6 @@ public final class Source implements TableProvider, DataSourceRegister {
   @Override
   public Table getTable(StructType schema, Transform[] partitioning, Map<String, String> properties) {
     StructType columns = schema.isEmpty() ? inferSchema(new CaseInsensitiveStringMap(properties)) : schema;
-    return new MongoTable(new Spec(settings(properties), columns.asNullable()));
-  }
-
-  private static HashMap<String, String> settings(Map<String, String> options) {
-    HashMap<String, String> settings = new HashMap<>();
-    options.forEach((name, value) -> settings.put(name.toLowerCase(Locale.ROOT).replaceFirst("^option\\.", ""), value));
-    return settings;
+    return new MongoTable(Spec.of(properties, columns.asNullable()));
   }
 }
