@@ -12,6 +12,9 @@ from ._errors import SettingsError
 
 Pairs = Iterable[tuple[Any, Any]] | None
 
+# In base64, that leaves room for the other settings in a request of 4 MiB.
+MAX_PICKLE_BYTES = 2560 * 1024
+
 
 @dataclass(frozen=True)
 class Batched:
@@ -64,4 +67,6 @@ def _python(functions: Mapping[str, object]) -> dict[str, str]:
         raise SettingsError(
             f"the functions cannot be sent to the workers: {error}; open connections, files and locks in setup"
         ) from error
+    if len(pickled) > MAX_PICKLE_BYTES:
+        raise SettingsError("the functions, with the data that they use, are over 2.5 MiB; load the data in setup")
     return settings | {"shardmill.python.functions": base64.b64encode(pickled).decode()}

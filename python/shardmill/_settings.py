@@ -7,6 +7,8 @@ from typing import Any
 
 from bson import json_util
 
+from ._errors import SettingsError
+
 Settings = Mapping[str, Any]
 Place = str | os.PathLike[str]
 
@@ -18,7 +20,10 @@ def as_text(settings: Settings | None) -> dict[str, str]:
 
 def _text(value: Any) -> str:
     if isinstance(value, Mapping | list | tuple):
-        return json_util.dumps(value, json_options=json_util.CANONICAL_JSON_OPTIONS)
+        try:
+            return json_util.dumps(value, json_options=json_util.CANONICAL_JSON_OPTIONS)
+        except (TypeError, ValueError) as error:
+            raise SettingsError(f"a query or a setting holds what PyMongo cannot send: {error}") from error
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

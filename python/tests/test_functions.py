@@ -114,6 +114,15 @@ def test_a_reducer_that_cannot_combine_is_caught_and_still_right(run, numbers, r
     assert "without combining" in job.receipt["warnings"][0]
 
 
+def test_a_mode_is_caught_though_each_map_sees_only_one_value(run, db):
+    source = filled(db.source, ({"_id": n} for n in range(1100)), {"_id": 1}, {"_id": 100})
+    for few, many in ["ab", "ba"]:
+        job = run(
+            source, lambda it, both=(few, many): [(0, both[it["_id"] >= 100])], lambda _, all: statistics.mode(all)
+        )
+        assert values(job) == {0: many}
+
+
 def test_a_process_is_set_up_once_for_many_tasks_and_ends_with_its_job(run, numbers, capsys):
     def setup():
         print("loading")
@@ -146,6 +155,7 @@ def test_an_exception_has_its_traceback_and_document(run, numbers):
     message = failure(run, numbers, lambda it: [("k", 1)], lambda key, ones: sum(ones), lambda key, total: {}[key])
     assert 'the key "k": KeyError' in message
     assert "must yield" in failure(run, numbers, lambda it: ("ab", "cd"))
+    assert "is no pair" in failure(run, numbers, lambda it: [{"key": 1, "value": 2}])
     assert "cannot encode" in failure(run, numbers, lambda it: [(1, object())])
 
 

@@ -118,6 +118,13 @@ fn passes(reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>, values: &[u8], w
     if !same(&reduce(&[a, a, b])?, &reduce(&[&doubled, b])?)? {
         return Ok(false);
     }
+    // A mode or a median may give `a` both times there.
+    if a != b {
+        let doubled = reduce(&[b, b])?;
+        if !same(&reduce(&[a, b, b])?, &reduce(&[a, &doubled])?)? {
+            return Ok(false);
+        }
+    }
     let (few, many) =
         values.split_at(Datum::all(values).take(count.div_ceil(3)).map(|value| value.as_bytes().len()).sum());
     let (few, many) = (reduce(&[few])?, reduce(&[many])?);

@@ -38,6 +38,7 @@ FULL_BYTES = 1024 * 1024
 # These two are as for JavaScript.
 TOLERANCE = 1e-9
 CANCELLATION = 1e-13
+NO_PAIRS = "map must yield (key, value) pairs or return a list of them"
 REPORT_SECONDS = 0.05
 MAX_TRACEBACK_CHARACTERS = 6000
 # A document with a date past the year 9999 can still be mapped.
@@ -50,6 +51,9 @@ class NotCombinable(Exception):
 
 def unwrapped(value: Any) -> Any:
     """NumPy's scalars and arrays as Python's own."""
+    if getattr(getattr(value, "dtype", None), "kind", None) == "M":
+        # Any finer unit would give a bare number, and any coarser one a date without a time.
+        value = value.astype("datetime64[ms]")
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -132,8 +136,11 @@ def passes(reduce: Callable[[list[Any]], Any], values: list[Any], whole: Any) ->
     a = values[0]
     b = a if values.count(a) == len(values) else next(value for value in values if value != a)
     third = -(-len(values) // 3)
-    return same(reduce([a, a, b]), reduce([reduce([a, a]), b])) and same(
-        whole, reduce([reduce(values[:third]), reduce(values[third:])])
+    return (
+        same(reduce([a, a, b]), reduce([reduce([a, a]), b]))
+        # A mode or a median may give `a` both times there.
+        and (a == b or same(reduce([a, b, b]), reduce([a, reduce([b, b])])))
+        and same(whole, reduce([reduce(values[:third]), reduce(values[third:])]))
     )
 
 
@@ -229,12 +236,15 @@ class Host:
 
     def add(self, pairs: Iterable[tuple[Any, Any]] | None) -> None:
         """Adds all of the pairs or, if making them fails, none."""
-        if type(pairs) in (dict, str) or (type(pairs) is tuple and not all(type(it) is tuple for it in pairs)):
-            # A key of two letters would be taken for a pair.
-            raise TypeError(f"map must yield (key, value) pairs or return a list of them, not a {type(pairs).__name__}")
+        if isinstance(pairs, dict) or (type(pairs) is tuple and not all(type(it) is tuple for it in pairs)):
+            raise TypeError(f"{NO_PAIRS}, not a {type(pairs).__name__}")
         keys, values, before = self.keys, self.values, len(self.keys)
         try:
-            for key, value in () if pairs is None else pairs:
+            for pair in () if pairs is None else pairs:
+                # Two letters, or a dict of two fields, would unpack as well.
+                if type(pair) is not tuple and not isinstance(pair, (tuple, list)):
+                    raise TypeError(f"{NO_PAIRS}, and a {type(pair).__name__} is no pair")
+                key, value = pair
                 keys.append(key if type(key) in PLAIN else self.frozen(key))
                 values.append(value if type(value) in PLAIN else self.frozen(value))
         except Exception:
