@@ -114,7 +114,7 @@ fn every_storer_writes_what_mongo_hadoop_would() {
         b = FOREACH a GENERATE com.mongodb.hadoop.pig.udf.ToObjectId(id) AS id, at ..;
         STORE b INTO '$db.plain' USING MongoStorage('{at: 1}, {unique: true}');
         STORE b INTO '$db.inserted' USING MongoInsertStorage('id');
-        STORE b INTO '$db.tally' USING MongoUpdateStorage('{_id: "k"}', '{\$inc: {n: 1}, \$set: {tags: "\$tags"}}', '', 'tag');
+        STORE b INTO '$db.tally' USING MongoUpdateStorage('{_id: "k"}', '{\$inc: {n: 1}, \$set: {tags: "\$tags", oks: ["\$ok"]}}', '', 'tag');
         STORE b INTO '$dir/dump' USING BSONStorage('id');
         STORE b INTO '$dir/text' USING PigStorage(';');
         DESCRIBE b;"#;
@@ -131,7 +131,7 @@ fn every_storer_writes_what_mongo_hadoop_would() {
         db.collection("inserted").rows(),
         [doc! {"_id": id, "at": at, "ok": true, "tags": &tags[..], "more": {"n": 1}}]
     );
-    assert_eq!(db.collection("tally").rows(), [doc! {"_id": "k", "n": 11, "tags": ["x", "y"]}]);
+    assert_eq!(db.collection("tally").rows(), [doc! {"_id": "k", "n": 11, "oks": [true], "tags": ["x", "y"]}]);
     let line = std::fs::read_to_string(files.path("text/part-00000.txt")).unwrap();
     assert_eq!(line, format!("{id};1970-01-01T00:00:00.005Z;true;{{(x),(y)}};[n#1]\n"));
     let again = "a = LOAD '$dir/dump' USING BSONLoader; b = FOREACH a GENERATE $0#'_id', $0#'n', $0#'at'; DUMP b;";
@@ -150,4 +150,15 @@ fn sums_need_no_memory_for_a_groups_rows_and_bags_say_when_they_lack_it() {
     };
     assert_eq!(dumped(job("COUNT(a), SUM(a.n)")), ["200000 19999900000"]);
     job("SIZE(BagToString(a))").fails(1, &["the group \"all\"", "--memory"]);
+}
+
+#[test]
+fn a_value_that_is_loaded_as_null_is_counted_in_a_warning() {
+    let (db, files) = (Db::standalone(), Files::new());
+    db.collection("in").insert([doc! {"n": 1}, doc! {"n": "many"}, doc! {"n": null}, doc! {}]);
+    files.write("days.txt", "1\t2020-01-02\n2\t02/01/2020\n3\t\n4,2020-01-02\n5\t2.1.2020\n");
+    let text =
+        "a = LOAD '$dir/days.txt' AS (id, day:datetime); b = LOAD '$db.in' USING MongoLoader('n:int'); DUMP a; DUMP b;";
+    let warnings = script(&files, &db, text).run().warnings();
+    assert_mentions(&warnings, &["use ToDate (2 of", "too few fields", "n where it is no int; check the schema (1 of"]);
 }

@@ -84,6 +84,34 @@ fn a_joins_reducer_gets_each_sides_values_in_any_runtime() {
 }
 
 #[test]
+fn a_function_that_a_join_would_never_call_fails_it() {
+    let (db, files) = (Db::sharded(), Files::new());
+    shop(&db);
+    let both = files.write("both.py", "def map(it):\n    yield 1, 1\ndef reduce(key, values):\n    return 1");
+    for code in [format!("script=function map() {{ emit(1, 1); }} {SUM}"), format!("script_file={both}")] {
+        let job = |place: &str| {
+            let toml = "[stage.j]\njoin = 'inner'\nside.a.input = '${db}.orders'\nside.b.input = '${db}.customers'";
+            pipeline(&files, &db, toml).set(&format!("stage.j.{place}{code}"))
+        };
+        job("").fails(1, &["only reduces"]);
+        job("side.a.").fails(1, &["only maps"]);
+    }
+}
+
+#[test]
+fn a_key_may_be_several_fields() {
+    let (db, files) = (Db::standalone(), Files::new());
+    let source = db.collection("in").insert([
+        doc! {"a": 1, "b": 2},
+        doc! {"a": 2_i64, "b": 1.0},
+        doc! {"a": 3, "b": 4},
+        doc! {},
+    ]);
+    let toml = "[stage.j]\njoin = 'inner'\nside.x.key = ['a', 'b']\nside.y.key = ['b', 'a']";
+    assert_eq!(pipeline(&files, &db, toml).from(&source).run().rows().len(), 2);
+}
+
+#[test]
 fn a_key_that_is_too_big_for_memory_spills() {
     let (db, files) = (Db::standalone(), Files::new());
     db.collection("in").insert((0..3).map(|n| doc! {"_id": n}));
@@ -170,6 +198,7 @@ fn a_repeat_publishes_only_the_outputs_that_are_missing() {
 #[test]
 fn a_wrong_graph_is_refused_before_anything_runs() {
     let (db, files) = (Db::standalone(), Files::new());
+    let source = db.collection("in").numbered(1);
     for (toml, words) in [
         ("stage.a.from = 'b'\nstage.b.lookup = 'a'", "cycle: a needs b needs a"),
         ("stage.words.input = 'x.json'\nstage.b.from = 'wrods'", "no stage wrods; did you mean words?"),
@@ -180,10 +209,18 @@ fn a_wrong_graph_is_refused_before_anything_runs() {
             "stage.a = { input = 'x.json', output = 'o' }\nstage.b = { input = 'x.json', output = 'o' }",
             "two stages write",
         ),
+        (
+            "stage.a = { input = '${db}.in', output = 'o/p' }\nstage.b = { input = '${db}.in', output = 'o/' }",
+            "its own folder",
+        ),
+        (
+            "stage.a = { join = 'inner', side.x = { mapper = 'wordcount', reducer = 'sum' }, side.y.key = 'k' }",
+            "only maps",
+        ),
     ] {
         pipeline(&files, &db, toml).fails(2, &[words]);
     }
-    let plan = pipeline(&files, &db, TWO_OUTPUTS).from(&db.collection("in").numbered(1)).explain();
+    let plan = pipeline(&files, &db, TWO_OUTPUTS).from(&source).explain();
     assert_mentions(&plan, &["┌ later: JavaScript\n│ ◄── stage copy\n└ ──► mongodb://"]);
 }
 

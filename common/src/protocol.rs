@@ -250,6 +250,8 @@ pub struct Summary {
     pub skipped: Vec<Skipped>,
     /// What its programs counted, as `group.name` and amount.
     pub counters: Vec<(String, i64)>,
+    /// Each with the number of documents that it is about.
+    pub warnings: Vec<(String, i64)>,
     pub insight: Option<Box<Insight>>,
 }
 

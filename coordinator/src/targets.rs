@@ -69,7 +69,15 @@ impl Targets {
                 }
             });
         }
-        Ok(Self(sinks))
+        let folder = |sink: &Sink| if let Sink::Open(Target::Folder(it), _) = sink { Some(it.path()) } else { None };
+        let mut folders: Vec<_> = sinks.iter().filter_map(folder).collect();
+        folders.sort();
+        match folders.windows(2).find(|pair| pair[1].starts_with(&pair[0])) {
+            Some(pair) => {
+                Err(Failure::settings(format!("two stages write in {}; give each its own folder", pair[0].display())))
+            }
+            None => Ok(Self(sinks)),
+        }
     }
 
     fn open_ones(&mut self) -> impl Iterator<Item = (usize, &mut Target)> {

@@ -36,6 +36,8 @@ pub enum Operation {
     From(usize),
     /// The one tuple of a bag that holds all of the relation of this name.
     Only(String),
+    /// A value of no declared type, as a bag that flattens to one column of this type.
+    OneColumn(Type),
     Key(String),
     Cast(Type),
     Arithmetic(char),
@@ -161,6 +163,19 @@ impl Operation {
                     )));
                 }
             },
+            Self::OneColumn(kind) => {
+                let one = |row: &Value| match row {
+                    Value::Tuple(fields) if fields.len() > 1 => Err(Failure::job_code(
+                        "FLATTEN found several fields where no type is declared; cast to bag{} for rows, or name the fields with AS",
+                    )),
+                    Value::Tuple(_) => Ok(Value::Tuple([cast::cast(field(row, &0), kind)].into())),
+                    _ => Ok(Value::Tuple([cast::cast(row.clone(), kind)].into())),
+                };
+                Value::Bag(match operand(0)? {
+                    Value::Bag(tuples) => tuples.iter().map(one).collect::<Result<_>>()?,
+                    value => [one(&value)?].into(),
+                })
+            }
             Self::Key(key) => {
                 operand(0)?.entries().iter().find(|(name, _)| **name == **key).map(|it| it.1.clone()).into()
             }

@@ -35,6 +35,45 @@ impl Loader {
             Self::Fields(fields) => Some(by_name(document, fields, typed)?),
         })
     }
+
+    /// Why `document` gave a null in this column, unless it holds none there.
+    pub fn misfit(&self, document: &RawDocument, column: usize) -> Option<Misfit> {
+        match self {
+            Self::Lines { separator, schema: Some(_) } => {
+                match document.get_str("line").ok()?.split(|letter| Some(letter) == *separator).nth(column) {
+                    Some(text) => (!text.trim().is_empty()).then_some(Misfit::Type),
+                    None => Some(Misfit::Absent),
+                }
+            }
+            Self::Fields(fields) => {
+                let value = document.get(fields[column].name.as_ref()?).ok()??;
+                (!matches!(value, RawBsonRef::Null | RawBsonRef::Undefined)).then_some(Misfit::Type)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn warning(&self, column: usize, misfit: Misfit) -> Option<String> {
+        let (field, advice) = match self {
+            Self::Lines { schema, .. } => (schema.as_ref()?.get(column)?, "check the separator and the schema"),
+            Self::Fields(fields) => (fields.get(column)?, "check the schema"),
+            Self::Whole => return None,
+        };
+        let name = field.name.clone().unwrap_or(format!("${column}"));
+        Some(match misfit {
+            Misfit::Absent => format!("LOAD gave null for {name} where the line has too few fields; {advice}"),
+            Misfit::Type if field.kind == Type::Date => {
+                format!("LOAD gave null for {name} where it is no datetime; load it as a chararray, and use ToDate")
+            }
+            Misfit::Type => format!("LOAD gave null for {name} where it is no {}; {advice}", field.kind),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Misfit {
+    Absent,
+    Type,
 }
 
 type Convert = fn(RawBsonRef, &Type) -> Result<Value>;

@@ -1,5 +1,7 @@
 //! Runs one part: it makes rows of its input, takes them through its steps, and ends them as documents or pairs.
 
+use std::collections::BTreeMap;
+
 use bson::{RawBinaryRef, RawBsonRef, RawDocument, spec::BinarySubtype};
 use hashbrown::HashTable;
 use shardmill_common::{
@@ -14,7 +16,7 @@ use crate::{
     codec::{self, Reader, garbled},
     expression::{Expression, Scope, Step},
     functions::{Aggregate, Tally},
-    load::Loader,
+    load::{Loader, Misfit},
     store::Storer,
     value::Value,
 };
@@ -23,6 +25,7 @@ use crate::{
 const ROW: &str = "row";
 /// What a value takes in memory, beside its bytes.
 const VALUE_BYTES: usize = 40;
+const MAX_WARNINGS: usize = 20;
 
 pub struct Part {
     pub start: Start,
@@ -88,6 +91,8 @@ pub struct Machine<'a> {
     key: Value,
     bags: Vec<Vec<Value>>,
     buffers: (Vec<u8>, Vec<u8>),
+    /// How often the loader made a null of something else, by column.
+    misfits: BTreeMap<(usize, Misfit), i64>,
 }
 
 fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
@@ -100,14 +105,24 @@ fn reader(value: RawBsonRef<'_>) -> Result<Reader<'_>> {
 
 impl<'a> Machine<'a> {
     pub(crate) fn new(part: &'a Part, host: &'a dyn Host, memory_bytes: usize) -> Self {
-        let (groups, tallies, key, buffers) = Default::default();
+        let (groups, tallies, key, buffers, misfits) = Default::default();
         let bags = vec![Vec::new(); if let Start::Bags(sides) = part.start { sides } else { 0 }];
-        Self { rows: 0, part, host, memory_bytes, held_bytes: 0, groups, tallies, key, bags, buffers }
+        Self { rows: 0, part, host, memory_bytes, held_bytes: 0, groups, tallies, key, bags, buffers, misfits }
     }
 
     pub fn map(&mut self, document: &RawDocument, take: Take) -> Result<()> {
         let row = match &self.part.start {
-            Start::Load(loader) => loader.row(document)?,
+            Start::Load(loader) => {
+                let row = loader.row(document)?;
+                let nulls = row.iter().flatten().enumerate().filter(|(_, value)| value.is_null());
+                for misfit in nulls.filter_map(|(column, _)| Some((column, loader.misfit(document, column)?))) {
+                    *self.misfits.entry(misfit).or_default() += 1;
+                    if misfit.1 == Misfit::Absent {
+                        break;
+                    }
+                }
+                row
+            }
             Start::Rows => Some(reader(document.get(ROW)?.ok_or_else(garbled)?)?.row()?),
             Start::Joined(widths) => {
                 let mut row = Vec::new();
@@ -124,6 +139,13 @@ impl<'a> Machine<'a> {
             Start::Bags(_) | Start::Sums(_) => return Err(Failure::internal("a Pig reducer was asked to map")),
         };
         row.map_or(Ok(()), |row| self.run(&self.part.steps, &row, take))
+    }
+
+    /// Each with the number of rows that it is about.
+    pub fn warnings(&self) -> Vec<(String, i64)> {
+        let Start::Load(loader) = &self.part.start else { return Vec::new() };
+        let worded = |(&(column, misfit), &rows)| Some((loader.warning(column, misfit)?, rows));
+        self.misfits.iter().filter_map(worded).take(MAX_WARNINGS).collect()
     }
 
     /// Takes one of the values of the key that is to be reduced next.

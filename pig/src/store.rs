@@ -93,7 +93,7 @@ impl Storer {
             Self::Updates { fields, query, update, unwrapped, options } => {
                 let column = |name: &str| match types::position(fields, name).map_err(Failure::job_code)? {
                     Some(at) => to_bson(row.get(at).unwrap_or(&Value::Null), &fields[at].kind, unwrapped.as_deref()),
-                    None => Ok(RawBson::Null),
+                    None => Err(Failure::job_code(types::no_such_field(&Some(fields[..].into()), name))),
                 };
                 let (query, update) = (filled(query, true, &column)?, filled(update, false, &column)?);
                 Ok(rawdoc! {"_id": query, "modifiers": update, "options": options.clone()})
@@ -128,22 +128,40 @@ fn document(row: &[Value], fields: &[Field], spreads: Spreads, id: Option<&str>)
     Ok(document)
 }
 
-/// A template with each `"$column"` replaced. As in mongo-hadoop, arrays are not searched.
+/// A template with each `"$column"` replaced.
 fn filled(template: &Document, is_query: bool, column: &dyn Fn(&str) -> Result<RawBson>) -> Result<RawDocumentBuf> {
     let mut document = RawDocumentBuf::new();
     for (key, value) in template {
-        let value = match value {
-            Bson::String(text) if text.starts_with('$') => match column(&text[1..])? {
-                // A column's value is data, and never an operator or a pattern.
-                value @ (RawBson::Document(_) | RawBson::RegularExpression(_)) if is_query && !key.starts_with('$') => {
-                    rawdoc! {"$eq": value}.into()
-                }
-                value => value,
-            },
-            Bson::Document(inner) => filled(inner, is_query && key.starts_with('$'), column)?.into(),
-            other => RawBson::try_from(other.clone())?,
+        let is_operator = key.starts_with('$');
+        let value = match (filled_value(value, is_query && is_operator, column)?, value) {
+            // A column's value is data, and never an operator or a pattern.
+            (data @ (RawBson::Document(_) | RawBson::RegularExpression(_)), Bson::String(_))
+                if is_query && !is_operator =>
+            {
+                rawdoc! {"$eq": data}.into()
+            }
+            (value, _) => value,
         };
         document.append(name(key)?, value);
     }
     Ok(document)
+}
+
+fn filled_value(template: &Bson, is_query: bool, column: &dyn Fn(&str) -> Result<RawBson>) -> Result<RawBson> {
+    Ok(match template {
+        Bson::String(text) if text.starts_with('$') => column(&text[1..])?,
+        Bson::Document(inner) => filled(inner, is_query, column)?.into(),
+        Bson::Array(items) => {
+            let item = |item| match (filled_value(item, is_query, column)?, item) {
+                (RawBson::Document(_) | RawBson::RegularExpression(_), Bson::String(column)) if is_query => {
+                    Err(Failure::job_code(format!(
+                        "{column} holds a document or a pattern, which a query's array would take for a condition"
+                    )))
+                }
+                (value, _) => Ok(value),
+            };
+            items.iter().map(item).collect::<Result<RawArrayBuf>>()?.into()
+        }
+        other => RawBson::try_from(other.clone())?,
+    })
 }

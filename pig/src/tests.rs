@@ -53,6 +53,7 @@ fn expressions_follow_pigs_rules() {
         ("COUNT(b), COUNT_STAR(b), SUM(b.v), AVG(b), MIN(b), MAX(b), IsEmpty(b), SIZE(s)", "2|3|7|3.5|3|4|false|11"),
         ("FLATTEN(t), FLATTEN(b), FLATTEN(m)", "1|two|3|k|9\n1|two||k|9\n1|two|4|k|9"),
         ("i, FLATTEN(TOKENIZE(''))", ""),
+        ("FLATTEN(raw) AS n:int, FLATTEN(TOMAP('b', b, 'i', i)#'b')", "2|3\n2|\n2|4"),
         ("(1, 'a'), {(1), (2)}, ['k'#i], TOMAP('a', 1, 'a', 2), TOP(1, 0, b)", "(1,a)|{(1),(2)}|[k#7]|[a#2]|{(4)}"),
         (
             "SUBSTRING(s, 1, 99), SUBSTRING(s, 20, 21), INDEXOF(s, 'o', 5), UPPER(s), CONCAT(s, null)",
@@ -105,6 +106,7 @@ fn what_is_unsupported_or_too_deep_is_refused_by_name() {
         ("b = FOREACH a GENERATE com.example.Mine(x);", "com.example.Mine"),
         ("b = FOREACH a GENERATE a.x;", "is a relation"),
         ("b = FOREACH a GENERATE ToDate((chararray) x, 'yyyy', 'Europe/Paris');", "Europe/Paris"),
+        (r#"STORE a INTO 'mongodb://h/d.c' USING MongoUpdateStorage('{}', '{n: ["\$y"]}');"#, "no field y"),
         ("b = LOAD 'x' USING AvroStorage;", "AvroStorage"),
         ("REGISTER 'f.py' USING jython AS f;", "jython"),
         ("DEFINE m(x) RETURNS y { };", "macro"),

@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_STAGES: usize = 200;
 const MAX_SIDES: usize = 32;
-/// The built-in mapper that emits each document under one of its fields, and the setting that names the field.
+/// The built-in mapper that emits each document under one of its fields, and the setting that names that.
 pub const KEYED: (&str, &str) = ("keyed", "keyed.field");
 
 const CODE: [Key; 10] = [
@@ -175,7 +175,9 @@ pub(super) fn parse(settings: &Settings) -> Result<Job> {
     };
     let mut outputs = BTreeSet::new();
     if let Some(twice) = job.outputs().find(|output| !outputs.insert(output.identity().swap_remove(0))) {
-        return Err(Failure::settings(format!("two stages write {twice}; give one stage both as its inputs")));
+        return Err(Failure::settings(format!(
+            "two stages write {twice}, or a collection of that name; give one stage both as its inputs, or use two jobs"
+        )));
     }
     Ok(job)
 }
@@ -208,13 +210,15 @@ impl Graph<'_> {
             let (side, within) = (&draft.sides[side], |failure: Failure| failure.during(format_args!("side {side}")));
             side.refuse(&["lookup", "sides", "join", "sort", "limit"], "belongs to the stage").map_err(within)?;
             let mut settings = without(&own, &CODE).overridden_by(&side.settings);
-            match (side.has(&CODE), side.get("key", values::text)?) {
-                (true, Some(_)) => return Err(within(Failure::settings("it has code, so that chooses its key"))),
-                (false, field) if reduces_alone || method != Method::Union => {
-                    settings.set(keys::MAPPER.name, KEYED.0)?;
-                    settings.set(KEYED.1, field.unwrap_or("_id".into()))?;
-                }
-                _ => {}
+            if side.has(&CODE) {
+                side.refuse(&["key"], "is chosen by its code").map_err(within)?;
+                settings =
+                    lacking(&settings, "reduce", "a side only maps; reduce in a stage of its own").map_err(within)?;
+            } else if reduces_alone || method != Method::Union {
+                settings.set(keys::MAPPER.name, KEYED.0)?;
+                settings.set(KEYED.1, side.get("key", values::text)?.unwrap_or("_id".into()))?;
+            } else {
+                side.refuse(&["key"], "needs a join or a reducer").map_err(within)?;
             }
             match <[_; 1]>::try_from(self.feeds(side, &settings).map_err(within)?) {
                 Ok(only) if !side.has(&TARGETS) => feeds.extend(only),
@@ -281,11 +285,31 @@ impl Graph<'_> {
     }
 }
 
+/// Refuses code that has a `map` or a `reduce` which would never be called. Source can tell only as it loads.
+fn lacking(settings: &Settings, function: &str, why: &str) -> Result<Settings> {
+    let named = match function {
+        "map" => &[keys::MAPPER, keys::STREAM_MAPPER][..],
+        _ => &[keys::REDUCER, keys::STREAM_REDUCER, keys::STREAM_COMBINER],
+    };
+    if named.iter().any(|key| settings.given(key).is_some()) {
+        return Err(Failure::settings(why));
+    }
+    let mut checked = settings.clone();
+    for (key, check) in [
+        (keys::SCRIPT, format!(";if (typeof {function} == 'function') throw Error('{why}');")),
+        (keys::PYTHON_SOURCE, format!("if '{function}' in globals(): raise NameError('{why}')")),
+    ] {
+        settings.given(&key).map(|source| checked.set(key.name, format!("{source}\n{check}"))).transpose()?;
+    }
+    Ok(checked)
+}
+
 /// The code of a stage with sides only reduces, and every runtime expects a mapper.
 fn with_idle_mapper(settings: &Settings) -> Result<Settings> {
-    let mut completed = settings.clone();
-    if let Some(source) = settings.given(&keys::SCRIPT) {
-        completed.set(keys::SCRIPT.name, format!("{source}\n;function map() {{}}"))?;
+    let mut completed =
+        lacking(settings, "map", "a stage with sides only reduces; map in a side, or in a later stage")?;
+    if let Some(source) = completed.given(&keys::SCRIPT) {
+        completed.set(keys::SCRIPT.name, format!("{source} globalThis.map = () => {{}};"))?;
     } else if settings.given(&keys::REDUCER).is_some() {
         completed.set(keys::MAPPER.name, KEYED.0)?;
     }
@@ -348,7 +372,7 @@ fn sort_fields(text: &str) -> Result<Vec<(String, bool)>, String> {
     let field = |(path, direction): (String, bson::Bson)| match direction.to_string().as_str() {
         "1" => Ok((path, false)),
         "-1" => Ok((path, true)),
-        _ => Err(format!("the direction of {path} must be 1 or -1")),
+        _ => Err(format!("the direction of {path} must be 1 or -1, and a dotted path needs quotes")),
     };
     json::parse_relaxed(text)?.into_iter().map(field).collect()
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use shardmill_common::{
     plan::Location,
-    protocol::{Locality, Skipped},
+    protocol::{Locality, Skipped, Summary},
     text,
 };
 use shardmill_proto::{
@@ -58,6 +58,8 @@ impl Run {
         let outputs: Vec<_> = self.job.outputs().map(ToString::to_string).collect();
         let has_begun = self.attempts > 0 || !self.holders.is_empty() || self.is_publishing();
         let skipped = |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
+        let counted = self.totals(|summary| &summary.warnings).into_iter();
+        let counted = counted.map(|(warning, documents)| format!("{warning} ({documents} of the input)"));
         Receipt {
             job_id: self.job.label(self.id),
             state: match (self.brakes.is_paused, has_begun) {
@@ -83,10 +85,10 @@ impl Run {
             speculative: self.speculative,
             skipped: self.skipped().take(self.job.max_failed_documents as usize).map(skipped).collect(),
             name: self.job.title.clone(),
-            counters: self.counters(),
+            counters: self.totals(|summary| &summary.counters),
             phases: self.phases(now),
             seconds: seconds(now - self.submitted),
-            warnings: self.warnings.clone(),
+            warnings: self.warnings.iter().cloned().chain(counted).collect(),
             ..Receipt::default()
         }
     }
@@ -96,10 +98,10 @@ impl Run {
         tasks.filter_map(|task| task.state().output()).flat_map(|output| &output.summary.skipped)
     }
 
-    fn counters(&self) -> BTreeMap<String, i64> {
+    fn totals(&self, amounts: fn(&Summary) -> &[(String, i64)]) -> BTreeMap<String, i64> {
         let outputs = self.stages.iter().flat_map(|stage| &stage.tasks).filter_map(|task| task.state().output());
         let mut totals = BTreeMap::new();
-        for (name, amount) in outputs.flat_map(|output| &output.summary.counters) {
+        for (name, amount) in outputs.flat_map(|output| amounts(&output.summary)) {
             if totals.len() < MAX_COUNTERS || totals.contains_key(name) {
                 let total: &mut i64 = totals.entry(name.clone()).or_default();
                 *total = total.saturating_add(*amount);

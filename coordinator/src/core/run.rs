@@ -515,9 +515,10 @@ fn reduces(node: &Node, has_reduce: bool) -> Result<bool, Failure> {
         Method::Join(_) | Method::Sort(_) => true,
     };
     let problem = match (&node.method, &node.job.code) {
-        _ if node.job.mode() == Some(Mode::Reduce)
-            && !(reduces && has_reduce && !matches!(node.method, Method::Join(_))) =>
-        {
+        (Method::Join(_), _) if node.job.mode() == Some(Mode::Reduce) => {
+            "mongo.output.mode=reduce cannot use a join's reducer, which takes sides; reduce in a later stage".into()
+        }
+        _ if node.job.mode() == Some(Mode::Reduce) && !(reduces && has_reduce) => {
             "mongo.output.mode=reduce needs a job that reduces; use merge".into()
         }
         (Method::Plain, _) | (_, Code::Copy) => return Ok(reduces),

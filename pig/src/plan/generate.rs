@@ -132,6 +132,12 @@ fn flattened(value: Typed, given: Option<&[Field]>, place: usize) -> Checked<(It
         Type::Tuple(schema) | Type::Bag(schema) => schema.clone(),
         Type::Map(kind) => Some([Field::named("key", Type::Text), Field::named("value", Type::clone(kind))].into()),
         Type::Bytes if given.is_some_and(|given| given.len() > 1) => None,
+        Type::Bytes => {
+            let field =
+                given.and_then(<[_]>::first).map_or(Ok(value.field.clone()), |it| renamed(&value.field, it, place))?;
+            let expression = Expression::of(Operation::OneColumn(field.kind.clone()), [value.expression]);
+            return Ok((Item { expression, form: Form::Flattened(Some(1)) }, Some(vec![field])));
+        }
         _ => return column(value, given, place),
     };
     let own =

@@ -101,7 +101,7 @@ impl Script {
         if self.outputs.iter().flat_map(|output| &output.place).any(|stored| overlap(&place.text, &stored.text)) {
             return fault(
                 place.at,
-                "an earlier STORE writes this, and none is published until the script ends; use its relation, or a second script",
+                "an earlier STORE writes this, and none is published until the script ends; use a second script, or its relation in place of a LOAD",
             );
         }
         Ok((name, using.iter().flat_map(|using| &using.arguments).map(String::as_str).collect(), position))
@@ -267,7 +267,10 @@ fn storer(
             let options = RawDocumentBuf::try_from(&json::parse_relaxed(argument(4).unwrap_or("{}"))?)
                 .map_err(|it| it.to_string())?;
             let (fields, unwrapped) = (argument(2).map_or_else(own, parse_fields)?, argument(3).map(Into::into));
-            Ok(Storer::Updates { fields, query: template(0)?, update: template(1)?, unwrapped, options })
+            let storer = Storer::Updates { fields, query: template(0)?, update: template(1)?, unwrapped, options };
+            // A row of nulls shows whether every field that the templates name is there.
+            storer.document(&[]).map_err(|failure| failure.message)?;
+            Ok(storer)
         }
         _ => Err("this is for LOAD, not for STORE".into()),
     }

@@ -190,7 +190,7 @@ impl Names<'_> {
                     return fault(
                         place,
                         format!(
-                            "{name} is a relation, and only FILTER, FOREACH and SPLIT can use one, as {name}.field"
+                            "{name} is a relation; GROUP it to aggregate it or, if it has one row, use {name}.field in FILTER, FOREACH or SPLIT"
                         ),
                     );
                 }

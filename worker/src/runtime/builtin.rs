@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bson::{DateTime, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
+use bson::{DateTime, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
 
 use shardmill_common::{datum, job::KEYED};
 
@@ -33,9 +33,19 @@ fn words(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
     Ok(())
 }
 
-/// Emits the document under the field that the setting `keyed.field` names, or under null if it lacks that.
+/// Emits the document under the field that the setting `keyed.field` names, or under an array of the fields if it has
+/// one on each line. The key is null if the document lacks any.
 fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
-    out.emit(datum::at_path(document, out.setting(KEYED.1).unwrap_or("_id"))?, document);
+    let paths = out.setting(KEYED.1).unwrap_or("_id");
+    if !paths.contains('\n') {
+        out.emit(datum::at_path(document, paths)?, document);
+        return Ok(());
+    }
+    let parts = paths.lines().map(|path| datum::at_path(document, path)).collect::<Result<Vec<_>, _>>()?;
+    match parts.contains(&RawBsonRef::Null) {
+        true => out.emit(RawBsonRef::Null, document),
+        false => out.emit(RawArrayBuf::from_iter(parts), document),
+    }
     Ok(())
 }
 

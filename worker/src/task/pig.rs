@@ -78,7 +78,8 @@ pub fn map(task: &Task, part: &PigPart, reading: Reading, shuffle: Option<Shuffl
         (Some(sorter), _) => task.finish_sorting(sorter, &mut NoFunctions)?,
         (_, sealer) => sealer.map_or(Ok(0), Sealer::finish)?,
     };
-    Ok(Summary { chunks_moved: scanned.chunks_moved, skipped: skips.skipped, ..task.progress.summary(checksum) })
+    let (chunks_moved, warnings) = (scanned.chunks_moved, machine.warnings());
+    Ok(Summary { chunks_moved, skipped: skips.skipped, warnings, ..task.progress.summary(checksum) })
 }
 
 pub fn reduce(task: &Task, part: &PigPart, segments: Vec<Segment>) -> Result<Summary> {
