@@ -21,7 +21,7 @@ pub enum Storer {
     Updates {
         fields: Vec<Field>,
         query: Document,
-        update: Document,
+        update: Box<Document>,
         unwrapped: Option<String>,
         options: RawDocumentBuf,
     },

@@ -114,6 +114,17 @@ def test_a_reducer_that_cannot_combine_is_caught_and_still_right(run, numbers, r
     assert "without combining" in job.receipt["warnings"][0]
 
 
+def test_a_plain_sum_gives_the_same_with_and_without_the_shortcut(run, numbers):
+    def terms(it):
+        return [("ints", 2**30), ("mixed", [1, 0.5, True, bson.Int64(2)][it["n"] % 4]), ("floats", 0.25)]
+
+    for shortcuts in (True, False):
+        job = run(numbers, terms, lambda key, all: sum(all), settings={"shardmill.shortcuts": shortcuts})
+        assert values(job) == {"ints": 5000 * 2**30, "mixed": 1250 * 4.5, "floats": 1250}
+    shadowed = eval("lambda key, all: sum(all)", {"sum": max})
+    assert values(run(numbers, lambda it: [(0, it["n"])], shadowed)) == {0: 4999}
+
+
 def test_a_mode_is_caught_though_each_map_sees_only_one_value(run, db):
     source = filled(db.source, ({"_id": n} for n in range(1100)), {"_id": 1}, {"_id": 100})
     for few, many in ["ab", "ba"]:

@@ -12,14 +12,14 @@ use crate::schema::{Column, Kind};
 
 /// What the target's `_id`s are, and so what a string in that column stands for.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Ids {
+pub enum IdType {
     Text,
-    ObjectIds,
-    Uuids,
+    ObjectId,
+    Uuid,
     Other,
 }
 
-impl Ids {
+impl IdType {
     /// `_id`s are ordered by type, so the least and the greatest tell of all.
     pub async fn of(clients: &Clients, output: &MongoOutput) -> Result<Self> {
         let (database, mut ends) = (clients.database(&output.uri).await?, Vec::new());
@@ -28,8 +28,8 @@ impl Ids {
             ends.push(
                 match database.first(&output.uri.collection, pipeline).await?.and_then(|mut it| it.remove("_id")) {
                     None | Some(Bson::String(_)) => Self::Text,
-                    Some(Bson::ObjectId(_)) => Self::ObjectIds,
-                    Some(Bson::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => Self::Uuids,
+                    Some(Bson::ObjectId(_)) => Self::ObjectId,
+                    Some(Bson::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => Self::Uuid,
                     Some(_) => Self::Other,
                 },
             );
@@ -40,8 +40,8 @@ impl Ids {
     pub fn applied(self, mut columns: Vec<Column>, mode: Mode) -> Result<Vec<Column>> {
         for column in columns.iter_mut().filter(|column| is_text_id(column)) {
             column.kind = match self {
-                Self::ObjectIds => Kind::ObjectId,
-                Self::Uuids => Kind::Uuid,
+                Self::ObjectId => Kind::ObjectId,
+                Self::Uuid => Kind::Uuid,
                 Self::Other if matches!(mode, Mode::Merge | Mode::Set) => {
                     return Err(Failure::settings(
                         "_id is a string here, and would not match the target's, which are of other types; cast it",

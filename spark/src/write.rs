@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Table,
     documents::document,
-    ids::{Ids, is_text_id},
+    ids::{IdType, is_text_id},
     pack, read_line, reply,
     schema::{Column, arrow_fields},
     unpack,
@@ -39,7 +39,7 @@ const INSERT_BYTES: usize = MIB;
 struct Ticket {
     output: MongoOutput,
     staging: Staging,
-    ids: Ids,
+    ids: IdType,
 }
 
 fn output(table: &Table, overwrites: bool) -> Result<MongoOutput> {
@@ -63,7 +63,7 @@ fn output(table: &Table, overwrites: bool) -> Result<MongoOutput> {
 /// Replies with a ticket, waits to be told how many documents were staged, and publishes. Hanging up abandons them.
 pub async fn publish(table: &Table, overwrites: bool) -> Result<()> {
     let (columns, output, clients) = (table.columns()?, output(table, overwrites)?, &table.connectors.clients);
-    let ids = if columns.iter().any(is_text_id) { Ids::of(clients, &output).await? } else { Ids::Text };
+    let ids = if columns.iter().any(is_text_id) { IdType::of(clients, &output).await? } else { IdType::Text };
     ids.applied(columns, output.mode)?;
     let (job, stop) = (JobId::random(), CancellationToken::new());
     let author = Author { job, term: 0, name: None, output: 0, stop, brake: Brake::default() };

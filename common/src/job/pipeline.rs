@@ -349,7 +349,11 @@ fn method(draft: &Draft) -> Result<Method> {
         return Err(Failure::settings("a join needs two or more sides, named anything but _id and key"));
     }
     let side = |(position, name): (usize, &&str)| {
-        let is_required = (first && last) || (first && position == 0) || (last && position == names.len() - 1);
+        let is_required = match (first, last) {
+            (true, false) => position == 0,
+            (false, true) => position == names.len() - 1,
+            _ => first,
+        };
         Ok(Side {
             name: (*name).into(),
             is_required,

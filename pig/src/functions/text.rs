@@ -94,7 +94,7 @@ fn tokenize(arguments: &[Value]) -> Outcome {
         |tokens: &mut dyn Iterator<Item = &str>| Value::bag_of(tokens.filter(|it| !it.is_empty()).map(Into::into));
     Ok(match arguments.get(1) {
         Some(separators) => bag(&mut text.split(|letter| separators.text().contains(letter))),
-        None => bag(&mut text.split(|letter| matches!(letter, ' ' | '"' | ',' | '(' | ')' | '*'))),
+        None => bag(&mut text.split([' ', '"', ',', '(', ')', '*'])),
     })
 }
 

@@ -267,7 +267,8 @@ fn storer(
             let options = RawDocumentBuf::try_from(&json::parse_relaxed(argument(4).unwrap_or("{}"))?)
                 .map_err(|it| it.to_string())?;
             let (fields, unwrapped) = (argument(2).map_or_else(own, parse_fields)?, argument(3).map(Into::into));
-            let storer = Storer::Updates { fields, query: template(0)?, update: template(1)?, unwrapped, options };
+            let storer =
+                Storer::Updates { fields, query: template(0)?, update: template(1)?.into(), unwrapped, options };
             // A row of nulls shows whether every field that the templates name is there.
             storer.document(&[]).map_err(|failure| failure.message)?;
             Ok(storer)
@@ -290,7 +291,7 @@ fn upsert(fields: &[Field], list: &str, is_multi: bool) -> Result<Storer, String
             .filter_map(|(_, it)| it.name.clone());
         names.map(|name| (name.clone(), format!("${name}").into())).collect()
     };
-    let (query, update) = (template(true), doc! {"$set": template(false)});
+    let (query, update) = (template(true), doc! {"$set": template(false)}.into());
     Ok(Storer::Updates { fields: fields.into(), query, update, unwrapped: None, options: rawdoc! {"multi": is_multi} })
 }
 

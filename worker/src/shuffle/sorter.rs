@@ -11,7 +11,7 @@ use super::{
     table::{Group, Table},
 };
 use crate::{
-    runtime::{NoFunctions, Pairs, Runtime, combiner::Combiner},
+    runtime::{NoFunctions, Pairs, Runtime, Terms, combiner::Combiner},
     scratch::Scratch,
 };
 
@@ -71,6 +71,11 @@ impl<'a> Sorter<'a> {
             checksum: 0,
             heavy_keys: BTreeMap::new(),
         }
+    }
+
+    /// Before the first pair, and where there is no `combiner` to say so.
+    pub fn add_up(&mut self, terms: Terms) {
+        self.table = Table::new(Some(terms));
     }
 
     pub fn add(&mut self, pairs: &Pairs, runtime: &mut dyn Runtime) -> Result<()> {

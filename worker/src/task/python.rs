@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Reading, Task, fold::Results, seal::Sealer, skips::Skips};
 use crate::{
     runtime::{
-        Lookups, NoFunctions, Pairs, ValueStream,
+        Lookups, NoFunctions, Pairs, Terms, ValueStream,
         python::{Groups, Process, Session},
     },
     shuffle::Merger,
@@ -49,10 +49,13 @@ pub fn map(
     let session = RefCell::new(session);
     let (scanned, checksum) = match shuffle {
         Some(Shuffle { partitions, combine }) => {
+            let adds = adds(task, &mut session.borrow_mut(), combine)?;
+            let combine = if adds { Combine::Always } else { combine };
             // A dict costs Python more for each pair than all the rest, so the pairs are grouped here.
-            let combine_all = |groups: &[(Datum, &[u8])]| combine_all(task, &mut session.borrow_mut(), groups, combine);
+            let combine_all = |groups: &[(Datum, &[u8])]| combine_all(&mut session.borrow_mut(), groups, combine);
             let mut sorter = task.sorter(partitions, None)?;
             sorter.bulk_combiner = (combine != Combine::Never).then_some(&combine_all);
+            adds.then(|| sorter.add_up(Terms::Numbers));
             let scanned =
                 feed(task, python, &session, reading, &mut skips, |pairs| sorter.add(pairs, &mut NoFunctions))?;
             (scanned, task.finish_sorting(sorter, &mut NoFunctions)?)
@@ -65,6 +68,11 @@ pub fn map(
     };
     let summary = end(task, python, session.into_inner(), checksum);
     Ok(Summary { chunks_moved: scanned.chunks_moved, skipped: skips.skipped, ..summary })
+}
+
+/// A sum needs no test, and its numbers can be added without Python.
+fn adds(task: &Task, session: &mut Session, combine: Combine) -> Result<bool> {
+    Ok(combine != Combine::Never && task.job.shortcuts && session.is_sum()?)
 }
 
 /// Cuts documents or data that lie back to back into runs of about `bytes`.
@@ -126,22 +134,10 @@ fn feed(
     send(&documents).map(|()| scanned)
 }
 
-/// The most of one key's values to give a reducer that can take them in parts.
-fn call_bytes(task: &Task) -> usize {
-    task.workshop.budget.heap_bytes() / SWELLING / 2
-}
-
-fn combine_all(
-    task: &Task,
-    session: &mut Session,
-    groups: &[(Datum, &[u8])],
-    combine: Combine,
-) -> Result<Vec<Vec<u8>>> {
+fn combine_all(session: &mut Session, groups: &[(Datum, &[u8])], combine: Combine) -> Result<Vec<Vec<u8>>> {
     let (mut partials, mut request, mut owners) = (vec![Vec::new(); groups.len()], Groups::default(), Vec::new());
-    let calls = groups
-        .iter()
-        .enumerate()
-        .flat_map(|(at, (key, all))| pieces(all, call_bytes(task)).map(move |it| (at, *key, it)));
+    let calls =
+        groups.iter().enumerate().flat_map(|(at, (key, all))| pieces(all, REQUEST_BYTES).map(move |it| (at, *key, it)));
     let mut calls = calls.peekable();
     while let Some((owner, key, values)) = calls.next() {
         request.push(key, true, values)?;
@@ -162,6 +158,7 @@ pub fn reduce(
     mut results: Results,
 ) -> Result<Summary> {
     let (mut session, mut groups, mut key) = (begin(task, python)?, Groups::default(), Vec::new());
+    let combine = if adds(task, &mut session, combine)? { Combine::Always } else { combine };
     let mut reduce_all = |session: &mut Session, groups: Groups| {
         let values = session.reduce(&groups, combine, true)?;
         let mut pairs = groups.keys.iter().zip(Datum::all(&values));
@@ -190,7 +187,7 @@ fn gather(
 ) -> Result<(Vec<u8>, bool)> {
     let (heap_bytes, mut gathered, mut folded_bytes) = (task.workshop.budget.heap_bytes(), Vec::new(), 0);
     while let Some(chunk) = values.next_chunk()? {
-        if combine != Combine::Never && gathered.len() >= call_bytes(task).max(2 * folded_bytes) {
+        if combine != Combine::Never && gathered.len() >= REQUEST_BYTES.max(2 * folded_bytes) {
             let mut part = Groups::default();
             part.push(key, true, &gathered)?;
             gathered = session.reduce(&part, combine, false)?;

@@ -8,6 +8,7 @@ job code does to an object later changes what it emitted, and reduce sees the sa
 """
 
 import array
+import contextlib
 import linecache
 import math
 import os
@@ -77,13 +78,15 @@ def thaw(values: list[Any]) -> list[Any]:
 
 def column(values: list[Any]) -> Message:
     """Many frozen values as bytes, in the cheapest form that holds them all."""
-    kinds = set(map(type, values))
-    if kinds == {int}:
-        return {"ints": array.array("q", values).tobytes()}
-    if kinds == {float}:
+    first = type(values[0]) if values else None
+    # An array of ints and a join each refuse any other type, which is quicker than looking.
+    with contextlib.suppress(TypeError):
+        if first is int:
+            return {"ints": array.array("q", values).tobytes()}
+        if first is str and (texts := "\0".join(values)).count("\0") == len(values) - 1:
+            return {"texts": texts.encode()}
+    if first is float and set(map(type, values)) == {float}:
         return {"doubles": array.array("d", values).tobytes()}
-    if kinds == {str} and (texts := "\0".join(values)).count("\0") == len(values) - 1:
-        return {"texts": texts.encode()}
     return {"data": b"".join(value if type(value) is bytes else freeze(value) for value in values)}
 
 
@@ -144,6 +147,17 @@ def passes(reduce: Callable[[list[Any]], Any], values: list[Any], whole: Any) ->
     )
 
 
+def is_sum(reduce: Any) -> bool:
+    """Whether it is `sum(values)` and no more."""
+    if not isinstance(reduce, types.FunctionType) or reduce.__globals__.get("sum", sum) is not sum:
+        return False
+
+    def steps(code: types.CodeType) -> object:
+        return code.co_code, code.co_names, code.co_argcount
+
+    return steps(reduce.__code__) == steps((lambda key, values: sum(values)).__code__)
+
+
 def describe(error: BaseException) -> str:
     """The exception in a line, and then its traceback without the frames of this file."""
     report = traceback.TracebackException.from_exception(error)
@@ -185,7 +199,7 @@ class Host:
         return {}
 
     def inspect(self) -> Message:
-        return {"has_reduce": "reduce" in self.functions}
+        return {"has_reduce": "reduce" in self.functions, "is_sum": is_sum(self.functions.get("reduce"))}
 
     def table(self, name: str, documents: bytes, is_first: bool) -> Message:
         table = self.tables[name] = {} if is_first else self.tables[name]
@@ -245,8 +259,9 @@ class Host:
                 if type(pair) is not tuple and not isinstance(pair, (tuple, list)):
                     raise TypeError(f"{NO_PAIRS}, and a {type(pair).__name__} is no pair")
                 key, value = pair
-                keys.append(key if type(key) in PLAIN else self.frozen(key))
-                values.append(value if type(value) in PLAIN else self.frozen(value))
+                # `is` takes half the time of `in`, so the commonest types are tried first.
+                keys.append(key if type(key) is str or type(key) in PLAIN else self.frozen(key))
+                values.append(value if type(value) is int or type(value) in PLAIN else self.frozen(value))
         except Exception:
             del keys[before:], values[before:]
             raise

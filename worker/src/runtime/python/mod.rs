@@ -50,9 +50,16 @@ impl<'a> Session<'a> {
     }
 
     pub fn has_reduce(&mut self) -> Result<bool> {
-        Ok(self
-            .ask(&rawdoc! {"op": "inspect"}, |_| "loading the Python functions failed".into())?
-            .get_bool("has_reduce")?)
+        self.inspect("has_reduce")
+    }
+
+    /// Whether reduce plainly adds up its values.
+    pub fn is_sum(&mut self) -> Result<bool> {
+        self.inspect("is_sum")
+    }
+
+    fn inspect(&mut self, fact: &str) -> Result<bool> {
+        Ok(self.ask(&rawdoc! {"op": "inspect"}, |_| "loading the Python functions failed".into())?.get_bool(fact)?)
     }
 
     /// Adds to a lookup table, which the first documents begin afresh.
