@@ -118,9 +118,13 @@ def test_a_plain_sum_gives_the_same_with_and_without_the_shortcut(run, numbers):
     def terms(it):
         return [("ints", 2**30), ("mixed", [1, 0.5, True, bson.Int64(2)][it["n"] % 4]), ("floats", 0.25)]
 
-    for shortcuts in (True, False):
-        job = run(numbers, terms, lambda key, all: sum(all), settings={"shardmill.shortcuts": shortcuts})
+    for settings in ({}, {"shardmill.shortcuts": False}):
+        job = run(numbers, terms, lambda key, all: sum(all), settings=settings)
         assert values(job) == {"ints": 5000 * 2**30, "mixed": 1250 * 4.5, "floats": 1250}
+        ones = run(
+            numbers, lambda it: [(it["n"] % 2, [1, 1.0][it["n"] > 4990])], lambda key, all: sum(all), settings=settings
+        )
+        assert repr(sorted(values(ones).items())) == "[(0, 2500.0), (1, 2500.0)]" and ones.receipt["emitted"] == 5000
     shadowed = eval("lambda key, all: sum(all)", {"sum": max})
     assert values(run(numbers, lambda it: [(0, it["n"])], shadowed)) == {0: 4999}
 
@@ -211,6 +215,14 @@ def test_code_that_hangs_hoards_or_dies_fails_only_its_job(run, numbers):
     message = failure(run, numbers, die, settings={"mapreduce.map.maxattempts": 1})
     assert "exit status: 3" in message and "last words" in message
     assert values(run(numbers, lambda it: [(0, 1)], lambda key, ones: sum(ones))) == {0: 5000}
+
+
+def test_more_counted_keys_than_fit_in_memory(numbers):
+    def many(document):
+        return [(f"{n} {document['n'] % 2500}" + "x" * 300, 1) for n in range(60)]
+
+    job = shardmill.run(numbers, many, lambda key, ones: sum(ones), slots=1, memory="128MiB")
+    assert Counter(row["value"] for row in job) == {2: 150_000}
 
 
 def test_more_pairs_than_fit_in_memory(numbers):

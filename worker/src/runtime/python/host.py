@@ -34,7 +34,7 @@ ROLES = ("setup", "map", "reduce", "finalize")
 # The types that are their own frozen form. True is an int too, so `type` is asked, not `isinstance`.
 PLAIN = frozenset({int, float, str})
 # A reply is due once it has this many pairs, or bytes of frozen ones.
-FULL_PAIRS = 32 * 1024
+FULL_PAIRS = 10_000
 FULL_BYTES = 1024 * 1024
 # These two are as for JavaScript.
 TOLERANCE = 1e-9
