@@ -10,7 +10,11 @@
 
 use std::fmt;
 
-use bson::{RawBsonRef, RawDocument, RawDocumentBuf, raw::cstr, spec::ElementType};
+use bson::{
+    RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
+    raw::cstr,
+    spec::{BinarySubtype, ElementType},
+};
 
 use crate::{Failure, Result, json};
 
@@ -174,6 +178,10 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>>
         bytes = rest;
         Some(RawDocument::from_bytes(document).map_err(Failure::from))
     })
+}
+
+pub fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
+    RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes })
 }
 
 /// The value at a dotted path through subdocuments, or null.

@@ -16,8 +16,7 @@ pub struct Targets(Vec<Sink>);
 
 enum Sink {
     Client,
-    /// With the name by which leases are taken in order, so that two jobs cannot wait for each other.
-    Open(Target, String),
+    Open(Target),
     /// An earlier run has published it.
     Done(Published),
 }
@@ -64,12 +63,11 @@ impl Targets {
                 (Some(published), _) => Sink::Done(published),
                 (None, None) => Sink::Client,
                 (None, Some(output)) => {
-                    let target = Target::open(connectors, job, output, plan, author_of(number, author)).await?;
-                    Sink::Open(target, last.target().map(|it| it.uri.namespace()).unwrap_or_default())
+                    Sink::Open(Target::open(connectors, job, output, plan, author_of(number, author)).await?)
                 }
             });
         }
-        let folder = |sink: &Sink| if let Sink::Open(Target::Folder(it), _) = sink { Some(it.path()) } else { None };
+        let folder = |sink: &Sink| if let Sink::Open(Target::Folder(it)) = sink { Some(it.path()) } else { None };
         let mut folders: Vec<_> = sinks.iter().filter_map(folder).collect();
         folders.sort();
         match folders.windows(2).find(|pair| pair[1].starts_with(&pair[0])) {
@@ -82,12 +80,12 @@ impl Targets {
 
     fn open_ones(&mut self) -> impl Iterator<Item = (usize, &mut Target)> {
         let sinks = self.0.iter_mut().enumerate();
-        sinks.filter_map(|(number, sink)| if let Sink::Open(target, _) = sink { Some((number, target)) } else { None })
+        sinks.filter_map(|(number, sink)| if let Sink::Open(target) = sink { Some((number, target)) } else { None })
     }
 
     pub fn describe(&self) -> String {
         let describe =
-            |sink: &Sink| if let Sink::Open(it, _) = sink { it.describe() } else { "returned to the client".into() };
+            |sink: &Sink| if let Sink::Open(it) = sink { it.describe() } else { "returned to the client".into() };
         let mut lines: Vec<_> = self.0.iter().map(describe).collect();
         lines.dedup();
         lines.join("\n")
@@ -102,7 +100,7 @@ impl Targets {
         for sink in &mut self.0 {
             depots.push(match sink {
                 Sink::Client => Depot::Coordinator,
-                Sink::Open(target, _) => target.prepare().await?,
+                Sink::Open(target) => target.prepare().await?,
                 Sink::Done(_) => Depot::Nowhere,
             });
         }
@@ -112,11 +110,12 @@ impl Targets {
     /// Returns the record of another run of this job, if that has published everything meanwhile.
     pub async fn lease(&mut self) -> Result<Option<Published>> {
         let mut sinks: Vec<_> = self.0.iter_mut().collect();
-        sinks.sort_by_key(|sink| if let Sink::Open(_, name) = sink { name.clone() } else { String::new() });
+        // In order of name, so that two jobs cannot wait for each other.
+        sinks.sort_by_key(|sink| if let Sink::Open(Target::Collection(it)) = sink { Some(it.name()) } else { None });
         for sink in sinks {
-            let Sink::Open(target, _) = sink else { continue };
+            let Sink::Open(target) = sink else { continue };
             if let Some(published) = target.lease().await?
-                && let Sink::Open(needless, _) = std::mem::replace(sink, Sink::Done(published))
+                && let Sink::Open(needless) = std::mem::replace(sink, Sink::Done(published))
             {
                 needless.close().await;
             }
@@ -157,7 +156,7 @@ impl Targets {
     pub async fn close(self) -> Vec<String> {
         let mut warnings = Vec::new();
         for sink in self.0 {
-            if let Sink::Open(target, _) = sink {
+            if let Sink::Open(target) = sink {
                 warnings.extend(target.close().await);
             }
         }
@@ -167,7 +166,7 @@ impl Targets {
     /// Leaves the job to the next coordinator, which stages afresh.
     pub async fn leave(self) {
         for sink in self.0 {
-            if let Sink::Open(target, _) = sink {
+            if let Sink::Open(target) = sink {
                 target.leave().await;
             }
         }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use bson::{RawBinaryRef, RawBsonRef, RawDocument, spec::BinarySubtype};
+use bson::{RawBsonRef, RawDocument};
 use hashbrown::HashTable;
 use shardmill_common::{
     Failure, Result,
-    datum::{self, Datum},
+    datum::{self, Datum, binary},
 };
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
@@ -93,10 +93,6 @@ pub struct Machine<'a> {
     buffers: (Vec<u8>, Vec<u8>),
     /// How often the loader made a null of something else, by column.
     misfits: BTreeMap<(usize, Misfit), i64>,
-}
-
-fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
-    RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes })
 }
 
 fn reader(value: RawBsonRef<'_>) -> Result<Reader<'_>> {

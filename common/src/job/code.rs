@@ -132,7 +132,7 @@ impl Code {
             }
             Self::Native { mapper, reducer } => doc! {"mapper": mapper, "reducer": reducer},
             Self::Programs(programs) => programs.identity(),
-            Self::Python(python) => doc! {"python": xxhash_rust::xxh3::xxh3_64(python.bytes()) as i64},
+            Self::Python(python) => doc! {"python": python.hash() as i64},
             Self::Pig(pig) => doc! {"pig": text::without_secrets(&pig.script), "files": &pig.files, "part": &pig.part},
         }
     }

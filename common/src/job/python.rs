@@ -52,11 +52,11 @@ impl Python {
     }
 
     /// Tells one piece of code from another.
-    pub fn bytes(&self) -> &[u8] {
-        match &self.functions {
+    pub fn hash(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(match &self.functions {
             Functions::Pickled { pickle, .. } => &pickle.bytes,
             Functions::Module { source, .. } => source.as_bytes(),
-        }
+        })
     }
 
     /// The version that it needs, if it needs a certain one.

@@ -75,22 +75,21 @@ fn map_here(
     shuffle: Option<Shuffle>,
     guess: Option<Rc<Guess>>,
 ) -> Result<Summary> {
-    let scan = |out| reading.send(task.clone(), out);
     let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
         let mut sealer = Sealer::new(task)?;
-        (task.for_each_batch(scan, |batch| copy(task, &batch, &mut sealer))?, sealer.finish()?, Vec::new())
+        (reading.for_each_batch(task, |batch| copy(task, &batch, &mut sealer))?, sealer.finish()?, Vec::new())
     } else if let Some(Shuffle { partitions, combine }) = shuffle {
         let mut mapper = Mapper::new(task, tables, guess)?;
         let combiner = Combiner::choose(combine, mapper.runtime.abilities(), task.job.shortcuts);
         let mut sorter = task.sorter(partitions, combiner)?;
         let scanned =
-            task.for_each_batch(scan, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
+            reading.for_each_batch(task, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
         (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skips.skipped)
     } else {
         let (mut mapper, mut sealer) = (Mapper::new(task, tables, guess)?, Sealer::new(task)?);
         let mut seal =
             |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
-        (task.for_each_batch(scan, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skips.skipped)
+        (reading.for_each_batch(task, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skips.skipped)
     };
     Ok(Summary { chunks_moved: scanned.chunks_moved, skipped, ..task.progress.summary(checksum) })
 }

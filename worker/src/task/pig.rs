@@ -55,24 +55,21 @@ pub fn map(task: &Task, part: &PigPart, reading: Reading, shuffle: Option<Shuffl
     let mut trial =
         (task.job.max_failed_documents > 0).then(|| program.machine(&part.part, &libraries, 0)).transpose()?;
     let mut machine = program.machine(&part.part, &libraries, task.workshop.budget.heap_bytes())?;
-    let scanned = task.for_each_batch(
-        |out| reading.send(task.clone(), out),
-        |batch| {
-            for document in batch.documents()? {
-                let document = document?;
-                task.progress.pulse.beat()?;
-                task.progress.input.fetch_add(1, Relaxed);
-                let tried = trial.as_mut().map_or(Ok(()), |trial| trial.map(document, &mut |_| Ok(())));
-                if let Err(failure) = tried.and_then(|()| machine.map(document, &mut take)) {
-                    let on_it = || failure.clone().during(format_args!("Pig failed on {}", json::identify(document)));
-                    let is_its_fault = failure.kind == shardmill_common::FailureKind::JobCode;
-                    skips.add(Some(document), if is_its_fault { on_it() } else { failure })?;
-                }
+    let scanned = reading.for_each_batch(task, |batch| {
+        for document in batch.documents()? {
+            let document = document?;
+            task.progress.pulse.beat()?;
+            task.progress.input.fetch_add(1, Relaxed);
+            let tried = trial.as_mut().map_or(Ok(()), |trial| trial.map(document, &mut |_| Ok(())));
+            if let Err(failure) = tried.and_then(|()| machine.map(document, &mut take)) {
+                let on_it = || failure.clone().during(format_args!("Pig failed on {}", json::identify(document)));
+                let is_its_fault = failure.kind == shardmill_common::FailureKind::JobCode;
+                skips.add(Some(document), if is_its_fault { on_it() } else { failure })?;
             }
-            task.progress.emitted.store(machine.rows, Relaxed);
-            Ok(())
-        },
-    )?;
+        }
+        task.progress.emitted.store(machine.rows, Relaxed);
+        Ok(())
+    })?;
     machine.flush(&mut take)?;
     let checksum = match (sorter, sealer) {
         (Some(sorter), _) => task.finish_sorting(sorter, &mut NoFunctions)?,

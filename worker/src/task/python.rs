@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, rc::Rc, sync::atomic::Ordering::Relaxed};
 
+use bson::RawDocument;
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
@@ -9,7 +10,6 @@ use shardmill_common::{
     protocol::{Shuffle, Summary},
 };
 use shardmill_connectors::Scanned;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Reading, Task, fold::Results, seal::Sealer, skips::Skips};
 use crate::{
@@ -78,11 +78,14 @@ fn adds(task: &Task, session: &mut Session, combine: Combine) -> Result<bool> {
 /// Cuts documents or data that lie back to back into runs of about `bytes`.
 fn pieces(mut all: &[u8], bytes: usize) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let mut ends = datum::documents(all)
-            .flatten()
-            .scan(0, |end, it| Some(*end + it.as_bytes().len()).inspect(|it| *end = *it));
-        let length = if all.len() <= bytes { all.len() } else { ends.find(|&end| end >= bytes).unwrap_or(all.len()) };
-        drop(ends);
+        let mut length = 0;
+        let is_enough = |document: &RawDocument| {
+            length += document.as_bytes().len();
+            length >= bytes
+        };
+        if all.len() <= bytes || !datum::documents(all).flatten().any(is_enough) {
+            length = all.len();
+        }
         all.split_off(..length).filter(|piece| !piece.is_empty())
     })
 }
@@ -116,21 +119,18 @@ fn feed(
         Ok::<_, Failure>(())
     };
     let (mut documents, mut count) = (Vec::new(), 0);
-    let scanned = task.for_each_batch(
-        |out| reading.send(task.clone(), out),
-        |batch| {
-            for document in batch.documents()? {
-                documents.extend_from_slice(document?.as_bytes());
-                count += 1;
-                if count >= most_documents || documents.len() >= most_bytes {
-                    send(&documents)?;
-                    count = 0;
-                    documents.clear();
-                }
+    let scanned = reading.for_each_batch(task, |batch| {
+        for document in batch.documents()? {
+            documents.extend_from_slice(document?.as_bytes());
+            count += 1;
+            if count >= most_documents || documents.len() >= most_bytes {
+                send(&documents)?;
+                count = 0;
+                documents.clear();
             }
-            Ok(())
-        },
-    )?;
+        }
+        Ok(())
+    })?;
     send(&documents).map(|()| scanned)
 }
 
@@ -216,7 +216,7 @@ fn begin<'a>(task: &'a Task, python: &Python) -> Result<Session<'a>> {
     let workshop = &task.workshop;
     // The coordinator knows which workers consent, but it is not the one that must be sure.
     let pool = workshop.python.as_ref().ok_or_else(|| Failure::refused("this worker runs no Python"))?;
-    let kept = pool.take((task.attempt.job, xxh3_64(python.bytes())));
+    let kept = pool.take((task.attempt.job, python.hash()));
     pool.shrink_to(workshop.slots.available_permits());
     let process = kept.map_or_else(|| Process::start(&pool.interpreter, workshop.scratch.new_folder()?), Ok)?;
     Session::begin(process, python, &task.progress.pulse, workshop.budget.heap_bytes())
@@ -226,7 +226,7 @@ fn begin<'a>(task: &'a Task, python: &Python) -> Result<Session<'a>> {
 fn end(task: &Task, python: &Python, Session { mut process, mut counters, .. }: Session, checksum: i64) -> Summary {
     process.settle(&task.progress.pulse, &mut counters);
     if let Some(pool) = &task.workshop.python {
-        pool.keep((task.attempt.job, xxh3_64(python.bytes())), process);
+        pool.keep((task.attempt.job, python.hash()), process);
     }
     Summary { counters: counters.into_iter().collect(), ..task.progress.summary(checksum) }
 }

@@ -43,6 +43,11 @@ impl Reading {
         Some((Rc::new(guess), narrowed))
     }
 
+    /// On a compute thread.
+    pub fn for_each_batch(self, task: &Task, take: impl FnMut(Batch) -> Result<()>) -> Result<Scanned> {
+        task.for_each_batch(|out| self.send(task.clone(), out), take)
+    }
+
     pub async fn send(self, task: Task, out: mpsc::Sender<Batch>) -> Result<Scanned> {
         match self {
             Self::Splits { input, source, splits, route } => {

@@ -44,22 +44,19 @@ fn each_keyed(
     mut visit: impl FnMut(&[u8], &RawDocument) -> Result<()>,
 ) -> Result<()> {
     let (order, mut key) = (task.key_order()?, Vec::new());
-    let scanning = task.for_each_batch(
-        |out| reading.send(task.clone(), out),
-        |batch| {
-            batch.documents()?.try_for_each(|document| {
-                let document = document?;
-                sort_key(sort, &order, document, &mut key)?;
-                if sort.fields.is_empty() {
-                    // A limit alone keeps whatever order the earlier stage gave.
-                    let TaskId { stage, index } = task.attempt.task;
-                    key.extend([stage, index].into_iter().flat_map(usize::to_be_bytes));
-                }
-                task.progress.input.fetch_add(1, Relaxed);
-                visit(&key, document)
-            })
-        },
-    );
+    let scanning = reading.for_each_batch(task, |batch| {
+        batch.documents()?.try_for_each(|document| {
+            let document = document?;
+            sort_key(sort, &order, document, &mut key)?;
+            if sort.fields.is_empty() {
+                // A limit alone keeps whatever order the earlier stage gave.
+                let TaskId { stage, index } = task.attempt.task;
+                key.extend([stage, index].into_iter().flat_map(usize::to_be_bytes));
+            }
+            task.progress.input.fetch_add(1, Relaxed);
+            visit(&key, document)
+        })
+    });
     scanning.map(drop)
 }
 

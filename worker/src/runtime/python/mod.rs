@@ -9,12 +9,12 @@ pub use pool::Pool;
 pub use process::Process;
 use shardmill_common::{
     Failure, FailureKind, Result,
-    datum::{self, Datum},
+    datum::{self, Datum, binary},
     job::{Combine, Python, PythonFunctions},
     json,
 };
 pub use wire::Groups;
-use wire::{binary, column, count, garbled, thaw};
+use wire::{column, count, garbled, thaw};
 
 use super::{Pairs, Pulse, program::Counters};
 

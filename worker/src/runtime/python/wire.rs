@@ -1,9 +1,9 @@
 //! Keys and values in the forms that `host.py` takes and gives.
 
-use bson::{RawArrayBuf, RawBinaryRef, RawBsonRef, RawDocument, spec::BinarySubtype};
+use bson::{RawArrayBuf, RawBsonRef, RawDocument};
 use shardmill_common::{
     Failure, Result,
-    datum::{self, Datum},
+    datum::{self, Datum, binary},
 };
 
 /// Keys, each with some or all of its values.
@@ -26,10 +26,6 @@ impl Groups {
     pub fn bytes(&self) -> usize {
         self.frozen.as_bytes().len()
     }
-}
-
-pub fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
-    RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes })
 }
 
 fn freeze(datum: Datum<'_>) -> Result<RawBsonRef<'_>> {
