@@ -230,15 +230,16 @@ fn a_worker_that_dies_in_a_late_stage_leaves_every_output_of_one_random_draw() {
     let toml = format!(
         r#"stage.draw.script = "function map() {{ emit(Math.floor(Math.random() * 400), 1); }} {SUM}"
            stage.draw.reducers = 8
-           stage.quick = {{ from = "draw", output = "${{db}}.quick" }}
-           stage.slow = {{ from = "draw", output = "${{db}}.slow", script = "function map() {{ {} emit(this._id, this.value); }}" }}"#,
-        busy(15)
+           stage.one = {{ from = "draw", output = "${{db}}.one" }}
+           stage.two = {{ from = "draw", output = "${{db}}.two", script = "function map() {{ emit(this._id, this.value); }}" }}"#
     );
-    let running = pipeline(&files, &db, &toml).from(&db.collection("in").in_halves(4000)).on(&deployed).start();
+    // Slow code could finish before staging is ready. A rate leaves work on both workers however late that is.
+    let job = pipeline(&files, &db, &toml).set("mongo.output.rate=80");
+    let running = job.from(&db.collection("in").in_halves(4000)).on(&deployed).start();
     let is_staging = |name: &String| name.starts_with("shardmill.staging") && db.collection(name).count(doc! {}) > 0;
     eventually("both outputs to be begun", || (db.names().into_iter().filter(is_staging).count() == 2).then_some(()));
     deployed.mill.workers[1].kill();
     assert!(running.wait().succeeded().count("retries") > 0);
-    let [quick, slow] = ["quick", "slow"].map(|name| totals(&db.collection(name).rows()));
-    assert_eq!((quick.values().sum::<f64>(), &quick), (4000.0, &slow));
+    let [one, two] = ["one", "two"].map(|name| totals(&db.collection(name).rows()));
+    assert_eq!((one.values().sum::<f64>(), &one), (4000.0, &two));
 }
