@@ -8,6 +8,12 @@ pub fn shortened(text: &str, limit: usize) -> String {
     }
 }
 
+/// The one of `known` that is spelt most like `word`, in any letter case, after the number of edits between them.
+pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<(usize, &'a str)> {
+    let word = shortened(word, 100).to_lowercase();
+    known.map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known)).min()
+}
+
 /// `1 split`, `2 splits`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -25,13 +25,10 @@ pub fn at(at: usize) -> impl Fn(String) -> Fault {
 
 /// `; did you mean …?`, if anything is near.
 pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let name = text::shortened(name, 100).to_lowercase();
-    let distances = known.map(|known| (strsim::damerau_levenshtein(&name, &known.to_lowercase()), known));
-    distances
-        .filter(|(distance, _)| *distance <= 2)
-        .min()
-        .map(|(_, it)| format!("; did you mean {it}?"))
-        .unwrap_or_default()
+    match text::nearest(name, known) {
+        Some((..=2, nearest)) => format!("; did you mean {nearest}?"),
+        _ => String::new(),
+    }
 }
 
 impl Fault {

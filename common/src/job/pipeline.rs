@@ -95,18 +95,16 @@ fn drafts(settings: &Settings) -> Result<BTreeMap<&str, Draft>> {
                 return Err(wrong("this applies to the whole job, so set it outside the stages"));
             }
             key if key.contains('.') => draft.settings.set(key, value).map_err(|it| it.during(parsed.stage))?,
-            word => return Err(wrong(&format!("unknown key; did you mean {}?", nearest(word, stages::short_names())))),
+            word => {
+                let (_, guess) = text::nearest(word, stages::short_names()).unwrap_or_default();
+                return Err(wrong(&format!("unknown key; did you mean {guess}?")));
+            }
         }
     }
     if drafts.len() > MAX_STAGES {
         return Err(Failure::settings(format!("a pipeline may have at most {MAX_STAGES} stages")));
     }
     Ok(drafts)
-}
-
-fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> &'a str {
-    let word = text::shortened(word, 100);
-    known.min_by_key(|known| strsim::damerau_levenshtein(&word, known)).unwrap_or_default()
 }
 
 /// Adds `name` to `order`, after all that it needs. `path` is the stages that are waiting for it.
@@ -123,7 +121,8 @@ fn visit<'a>(
         )));
     }
     let Some(draft) = drafts.get(name) else {
-        let (reader, guess) = (path.last().unwrap_or(&""), nearest(name, drafts.keys().copied()));
+        let reader = path.last().unwrap_or(&"");
+        let (_, guess) = text::nearest(name, drafts.keys().copied()).unwrap_or_default();
         return Err(Failure::settings(format!(
             "stage {reader}: there is no stage {}; did you mean {guess}? A collection or a file goes in input",
             text::without_login(name)

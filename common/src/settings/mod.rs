@@ -113,9 +113,8 @@ impl Settings {
 
 /// A misspelt filter would read everything, so a name that looks like one of ours must be one.
 fn refuse_if_misspelt(name: &str) -> Result<&str> {
-    let lower = text::shortened(name, 100).to_lowercase();
-    let distances = keys::ALL.iter().map(|key| (strsim::damerau_levenshtein(&lower, key.name), key.name));
-    let (distance, nearest) = distances.min().unwrap_or_default();
+    let (distance, nearest) = text::nearest(name, keys::ALL.iter().map(|key| key.name)).unwrap_or_default();
+    let lower = name.to_lowercase();
     if lower.starts_with("mongo.") || lower.starts_with("shardmill.") || distance <= 2 {
         let name = text::without_login(name);
         return Err(Failure::settings(format!("unknown setting {name}; did you mean {nearest}?")));
