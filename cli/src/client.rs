@@ -8,7 +8,6 @@ use std::{
 
 use shardmill_common::{
     Failure, FailureKind, Result,
-    job::Job,
     rpc::{self, Channel, MAX_MESSAGE_BYTES, Token, Trust},
 };
 use shardmill_connectors::FileAccess;
@@ -94,7 +93,7 @@ impl Client {
     }
 
     /// Starts a coordinator and one worker, which talk over loopback like any others.
-    pub async fn embedded(resources: Resources, python: Option<PathBuf>, job: Option<&Job>) -> Result<Self> {
+    pub async fn embedded(resources: Resources, python: Option<PathBuf>) -> Result<Self> {
         let (trust, listen) = (Trust::by_token(Token::random()?), (Ipv4Addr::LOCALHOST, 0).into());
         let config = shardmill_coordinator::Config {
             listen,
@@ -102,6 +101,7 @@ impl Client {
             trust: trust.clone(),
             files: FileAccess::Any,
             state: None,
+            is_embedded: true,
         };
         let coordinator = Coordinator::start(config).await?;
         let url = coordinator.address.to_string();
@@ -121,10 +121,6 @@ impl Client {
             functions: Functions::builtin(),
         })
         .await?;
-        if let Some(lacking) = job.and_then(|job| worker.registration.lacks(job)) {
-            let advice = "check the name, or submit to a --coordinator whose workers have it";
-            return Err(Failure::settings(format!("this binary lacks {lacking}")).advise(advice));
-        }
 
         let stop_worker = CancellationToken::new();
         let stop = stop_worker.clone().cancelled_owned();

@@ -11,7 +11,7 @@ use crate::{client::Client, report};
 /// Prints the address and the token, and runs until standard input has anything or ends.
 pub async fn serve(resources: Resources, python: PathBuf) -> Result<()> {
     let (mut interrupts, mut stdin) = (Interrupts::catch()?, tokio::io::stdin());
-    let client = Client::embedded(resources, Some(python), None).await?;
+    let client = Client::embedded(resources, Some(python)).await?;
     report::print_line(&client.credentials());
     tokio::select! {
         _ = stdin.read_u8() => {}

@@ -105,7 +105,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
 async fn coordinate(CoordinatorArgs { listen, http, state, file_root, security, .. }: CoordinatorArgs) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let (trust, files) = (security.trust()?, FileAccess::from_root(file_root.as_deref())?);
-    let mut coordinator = Coordinator::start(Config { listen, http, trust, files, state }).await?;
+    let mut coordinator = Coordinator::start(Config { listen, http, trust, files, state, is_embedded: false }).await?;
     tracing::info!(address = %coordinator.address, "listening");
     tokio::select! {
         failure = coordinator.failure() => return Err(failure),

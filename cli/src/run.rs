@@ -31,7 +31,7 @@ pub async fn prepare(args: &JobArgs) -> Result<Option<(Client, Settings, Job)>> 
     let python = job.parts().any(|part| matches!(part.code, Code::Python(_))).then(|| "python3".into());
     let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
     let client = if args.coordinator.iter().all(String::is_empty) {
-        Client::embedded(args.resources.clone(), python, Some(&job)).await?
+        Client::embedded(args.resources.clone(), python).await?
     } else if args.resources == from_variables {
         Client::remote(&args.coordinator, &args.tls.trust()?).await?
     } else {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use shardmill_common::{
-    Result,
+    Failure, Result,
     ids::{JobId, WorkerId},
     job::Job,
     protocol::{self, KeptMap, Registration},
@@ -50,6 +50,7 @@ pub struct Driver {
     /// Changes whenever a job ends.
     pub endings: watch::Sender<()>,
     pub retired: CancellationToken,
+    is_embedded: bool,
 }
 
 #[derive(Default)]
@@ -68,6 +69,7 @@ impl Driver {
         store: Option<(Store, u32)>,
         running: Vec<(JobId, Saved)>,
         history: Vec<Ended>,
+        is_embedded: bool,
     ) -> Self {
         let core = Core::new(store.as_ref().map_or(0, |(_, epoch)| *epoch), history);
         let driver = Self {
@@ -80,6 +82,7 @@ impl Driver {
             logs: Logs::default(),
             endings: watch::Sender::new(()),
             retired: CancellationToken::new(),
+            is_embedded,
         };
         if let Some((store, epoch)) = store {
             let (unpersisted, decisions) = mpsc::unbounded_channel();
@@ -140,7 +143,7 @@ impl Driver {
 
     /// Starts a job, unless it is a repeat of one that is running or has its result. Returns the id that users know it by.
     pub async fn submit(self, settings: Settings) -> Result<String> {
-        let (id, job) = (JobId::random(), Job::parse(&settings)?);
+        let (id, job) = (JobId::random(), self.job_of(&settings)?);
         let _turn = self.admission.lock().await;
         if let Some(name) = &job.name
             && let Some((earlier, fingerprint)) = self.view(|core, _| core.find(name))
@@ -157,6 +160,18 @@ impl Driver {
         let known_as = job.label(id);
         self.dispatch(Event::Submitted(id, Arc::new(job)));
         Ok(known_as)
+    }
+
+    /// Refuses a job that would wait for ever, for a worker that cannot come.
+    pub fn job_of(&self, settings: &Settings) -> Result<Job> {
+        let job = Job::parse(settings)?;
+        if self.is_embedded
+            && let Some(lacking) = self.view(|core, _| core.registrations()).iter().find_map(|it| it.lacks(&job))
+        {
+            let advice = "check the name, or submit to a coordinator whose workers have it";
+            return Err(Failure::settings(format!("this binary lacks {lacking}")).advise(advice));
+        }
+        Ok(job)
     }
 
     /// Whether a job makes a repeat of it needless.

@@ -59,7 +59,7 @@ impl Leadership {
         let term = async {
             let (running, history) = store.load(epoch).await?;
             info!(epoch, unfinished_jobs = running.len(), "leading");
-            let driver = Driver::start(connectors.clone(), Some((store.clone(), epoch)), running, history);
+            let driver = Driver::start(connectors.clone(), Some((store.clone(), epoch)), running, history, false);
             self.0.send_replace(Some(driver.clone()));
             driver.retired.cancelled().await;
             Ok(())

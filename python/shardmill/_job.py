@@ -126,8 +126,6 @@ def run(
     coordinator = os.environ.get("SHARDMILL_COORDINATOR") if coordinator is None else coordinator
     if coordinator and (slots or memory):
         raise SettingsError("slots and memory are for a job with no coordinator; give them to its workers instead")
-    if not coordinator and (settings or {}).get("shardmill.worker.label"):
-        raise SettingsError("shardmill.worker.label needs a coordinator, whose workers can have that label")
     inputs = [input] if isinstance(input, str | os.PathLike) else input or []
     functions = {"map": map, "reduce": reduce, "finalize": finalize, "setup": setup}
     own = {

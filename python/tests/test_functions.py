@@ -198,6 +198,12 @@ def test_what_a_worker_lacks_is_named(sandbox, run, numbers, monkeypatch):
         run(numbers, lambda it: [(lock.locked(), 1)])
 
 
+@pytest.mark.parametrize("setting", ["mongo.job.mapper", "shardmill.worker.label"])
+def test_with_no_coordinator_a_job_does_not_wait_for_another_worker(numbers, setting):
+    with pytest.raises(shardmill.SettingsError, match="lacks .*elsewhere"):
+        shardmill.run(numbers, settings={setting: "elsewhere"})
+
+
 def test_code_that_hangs_hoards_or_dies_fails_only_its_job(run, numbers):
     def hang(document):
         time.sleep(3600 * (document["n"] == 77))

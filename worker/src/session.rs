@@ -65,7 +65,7 @@ pub struct Config {
 
 pub struct Worker {
     /// Its host and address are filled in for each coordinator.
-    pub registration: Registration,
+    registration: Registration,
     coordinators: Vec<String>,
     trust: Trust,
     whereabouts: Whereabouts,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use shardmill_common::{
     Failure, datum,
     ids::JobId,
-    job::{Job, Rates},
+    job::Rates,
     json,
     rpc::STANDING_BY,
     settings::{Settings, keys},
@@ -86,7 +86,8 @@ impl Jobs for Leadership {
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
-        let (driver, job) = (self.driver()?, Job::parse(&Settings::from_pairs(request.into_inner().settings)?)?);
+        let driver = self.driver()?;
+        let job = driver.job_of(&Settings::from_pairs(request.into_inner().settings)?)?;
         let explaining = async move {
             let author = Author {
                 job: JobId::random(),

@@ -36,6 +36,8 @@ pub struct Config {
     pub files: FileAccess,
     /// The URI of the database that keeps jobs through a restart.
     pub state: Option<String>,
+    /// Its one worker is in the same process, and no other will come.
+    pub is_embedded: bool,
 }
 
 /// A running coordinator. Dropping it stops it.
@@ -47,7 +49,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub async fn start(Config { listen, http, trust, files, state }: Config) -> Result<Self> {
+    pub async fn start(Config { listen, http, trust, files, state, is_embedded }: Config) -> Result<Self> {
         let (Listener { mut server, incoming, address }, token) = (trust.listen(listen)?, trust.token.clone());
         let (connectors, leadership) = (Connectors { files, ..Connectors::default() }, Leadership::default());
         let mut tasks = JoinSet::new();
@@ -57,7 +59,7 @@ impl Coordinator {
         if let Some(uri) = state {
             tasks.spawn(leadership.clone().campaign(Store::open(&connectors.clients, &uri).await?, connectors));
         } else {
-            leadership.0.send_replace(Some(Driver::start(connectors, None, Vec::new(), Vec::new())));
+            leadership.0.send_replace(Some(Driver::start(connectors, None, Vec::new(), Vec::new(), is_embedded)));
         }
 
         let (reporter, health) = tonic_health::server::health_reporter();
