@@ -99,6 +99,23 @@ fn a_function_that_a_join_would_never_call_fails_it() {
 }
 
 #[test]
+fn a_side_with_a_misspelt_key_is_warned_of() {
+    let (db, files) = (Db::sharded(), Files::new());
+    shop(&db);
+    let python = format!("script_file={}", files.write("side.py", "def map(it):\n    yield it.get('nmber'), 1"));
+    let toml = "[stage.j]\njoin = 'inner'\nside.a.input = '${db}.orders'\nside.b.input = '${db}.customers'";
+    for is_broadcast in [true, false] {
+        let job = pipeline(&files, &db, toml).set(&format!("stage.j.side.b.broadcast={is_broadcast}"));
+        let warnings = |side, code: &str| job.clone().set(&format!("stage.j.side.{side}.{code}")).run().warnings();
+        assert_eq!(warnings("a", "key=customer"), "");
+        assert_mentions(&warnings("a", "key=custmer"), &["stage j: every key of side a is null"]);
+        for code in ["script=function map() { emit(this.nmber, 1); }", &python] {
+            assert_mentions(&warnings("b", code), &["every key of side b is null"]);
+        }
+    }
+}
+
+#[test]
 fn a_key_may_be_several_fields() {
     let (db, files) = (Db::standalone(), Files::new());
     let source = db.collection("in").insert([

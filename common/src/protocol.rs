@@ -247,6 +247,8 @@ pub struct Summary {
     pub checksum: i64,
     /// A chunk that it read may have left its shard, so the read was not certainly local.
     pub chunks_moved: bool,
+    /// How many of a map's pairs had null as their key.
+    pub null_keys: u64,
     pub skipped: Vec<Skipped>,
     /// What its programs counted, as `group.name` and amount.
     pub counters: Vec<(String, i64)>,

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use shardmill_common::{
+    job::Method,
     plan::Location,
-    protocol::{Locality, Skipped, Summary},
+    protocol::{Duty, Locality, Skipped, Summary},
     text,
 };
 use shardmill_proto::{
@@ -60,6 +61,7 @@ impl Run {
         let skipped = |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
         let counted = self.totals(|summary| &summary.warnings).into_iter();
         let counted = counted.map(|(warning, documents)| format!("{warning} ({documents} of the input)"));
+        let keyless = self.stages.iter().filter_map(|stage| self.keyless_side(stage));
         Receipt {
             job_id: self.job.label(self.id),
             state: match (self.brakes.is_paused, has_begun) {
@@ -88,9 +90,24 @@ impl Run {
             counters: self.totals(|summary| &summary.counters),
             phases: self.phases(now),
             seconds: seconds(now - self.submitted),
-            warnings: self.warnings.iter().cloned().chain(counted).collect(),
+            warnings: self.warnings.iter().cloned().chain(counted).chain(keyless).collect(),
             ..Receipt::default()
         }
+    }
+
+    /// Some null keys are usual in a join. Nothing but null suggests a misspelt field.
+    fn keyless_side(&self, stage: &Stage) -> Option<String> {
+        let node = &self.nodes[stage.node];
+        let (Method::Join(join), Duty::Side(side) | Duty::Probe(side, _)) = (&node.method, &stage.duty) else {
+            return None;
+        };
+        let summaries = || stage.tasks.iter().filter_map(|task| Some(&task.state().output()?.summary));
+        let has_only_nulls =
+            summaries().all(|it| it.null_keys == it.counts.emitted) && summaries().any(|it| it.null_keys > 0);
+        (stage.has_run() && has_only_nulls).then(|| {
+            let (stage, side) = (&node.name, &join.sides[*side].name);
+            format!("stage {stage}: every key of side {side} is null or missing, so it matches nothing; check the field's name")
+        })
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {

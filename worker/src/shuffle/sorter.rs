@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
+use bson::RawBsonRef;
 use shardmill_common::{Result, datum::Datum, key::Order};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -39,6 +40,8 @@ pub struct Sorter<'a> {
     pub limit: Option<u64>,
     /// For job code that is costly to call, in place of `combiner`.
     pub bulk_combiner: Option<BulkCombiner<'a>>,
+    /// How many of the pairs so far had null as their key.
+    pub null_keys: u64,
     table: Table,
     /// The file of spills, and each spill's partitions in it.
     spills: Option<(BlockWriter, Vec<Vec<Segment>>)>,
@@ -66,6 +69,7 @@ impl<'a> Sorter<'a> {
             cuts: None,
             limit: None,
             bulk_combiner: None,
+            null_keys: 0,
             table,
             spills: None,
             checksum: 0,
@@ -82,7 +86,9 @@ impl<'a> Sorter<'a> {
         let mut encoded = Vec::new();
         for (key, value) in pairs.iter() {
             encoded.clear();
-            self.order.encode(key.value()?, &mut encoded)?;
+            let decoded = key.value()?;
+            self.null_keys += u64::from(matches!(decoded, RawBsonRef::Null));
+            self.order.encode(decoded, &mut encoded)?;
             let hash = xxh3_64(&encoded);
             encoded.extend(self.side);
             self.insert(hash, &encoded, (key, value), runtime)?;

@@ -176,6 +176,7 @@ impl Task {
     /// Writes a map's output for the shuffle, and returns its checksum.
     fn finish_sorting(&self, sorter: Sorter, runtime: &mut dyn Runtime) -> Result<i64> {
         let output = self.workshop.scratch.output_of(self.attempt);
+        self.progress.null_keys.store(sorter.null_keys, Relaxed);
         let (checksum, heavy_keys) = sorter.finish(runtime, &output, || self.progress.pulse.beat())?;
         // A combiner's output is sorted second, and says less about the keys.
         self.progress.note(|insight| {

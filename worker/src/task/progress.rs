@@ -29,6 +29,7 @@ pub struct Progress {
     pub emitted: AtomicU64,
     pub output: AtomicU64,
     pub read_bytes: AtomicU64,
+    pub null_keys: AtomicU64,
     insight: Mutex<Insight>,
     pub outcome: OnceLock<Result<Outcome>>,
     started: Instant,
@@ -54,6 +55,7 @@ impl Progress {
             emitted: AtomicU64::new(0),
             output: AtomicU64::new(0),
             read_bytes: AtomicU64::new(0),
+            null_keys: AtomicU64::new(0),
             insight: Mutex::default(),
             outcome: OnceLock::new(),
             started: Instant::now(),
@@ -82,7 +84,8 @@ impl Progress {
     /// Of an attempt that has written its output.
     pub fn summary(&self, checksum: i64) -> Summary {
         let insight = Insight { read_bytes: self.read_bytes.load(Relaxed), ..self.note(std::mem::take) };
-        Summary { counts: self.counts(), checksum, insight: Some(Box::new(insight)), ..Summary::default() }
+        let null_keys = self.null_keys.load(Relaxed);
+        Summary { counts: self.counts(), checksum, null_keys, insight: Some(Box::new(insight)), ..Summary::default() }
     }
 
     pub fn pace(&self) -> Pace {
