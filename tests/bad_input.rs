@@ -27,7 +27,9 @@ fn wrong_settings_are_named() {
 fn a_script_that_is_no_job_is_refused() {
     let db = Db::standalone();
     let source = db.collection("in").sentences();
-    Job::script("function map() {\n emit(1, ;\n}").from(&source).fails(2, &["SyntaxError", "line 2"]);
+    Job::script("function map() {\n emit(1, ;\n}")
+        .from(&source)
+        .fails(2, &["SyntaxError", "line 2"]);
     Job::script("function mapper() {}")
         .from(&source)
         .to(&db.collection("out"), "merge")
@@ -38,8 +40,9 @@ fn a_script_that_is_no_job_is_refused() {
 #[test]
 fn an_unreachable_server_is_named_without_its_password() {
     let address = shardmill_sandbox::free_address("127.0.0.1").unwrap();
-    let outcome =
-        summing(WORDS).flag("--input", &format!("mongodb://user:sesame@{address}/a.b")).fails(1, &[&address, "check"]);
+    let outcome = summing(WORDS)
+        .flag("--input", &format!("mongodb://user:sesame@{address}/a.b"))
+        .fails(1, &[&address, "check"]);
     assert!(!format!("{}{}", outcome.stdout, outcome.stderr).contains("sesame"));
     shardmill(&["jobs", "--coordinator", &address]).failed(1, &[&address, "shardmill coordinator"]);
 }
@@ -60,19 +63,29 @@ fn a_password_in_the_wrong_place_is_not_shown() {
 #[test]
 fn an_exception_in_any_function_fails_the_job_once_and_leaves_nothing() {
     let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) =
-        (db.collection("in").in_halves(4000), db.collection("out").insert([doc! {"_id": "old", "value": 1}]));
+    let (source, target) = (
+        db.collection("in").in_halves(4000),
+        db.collection("out").insert([doc! {"_id": "old", "value": 1}]),
+    );
     let script = "function map() { if (settings.fail == 'map' && this.n == 3001) throw new Error('no price'); emit(this.n, 1); }
                   function reduce(n, v) { if (settings.fail == 'reduce' && n == 3001) null.price; return v[0]; }
                   function finalize(n, v) { if (settings.fail == 'finalize' && n == 3001) throw 'no price'; return v; }";
     for (function, line) in [("map", "line 1"), ("reduce", "line 2"), ("finalize", "line 3")] {
-        let job =
-            Job::script(script).set(SMALL_SPLITS).set(&format!("fail={function}")).from(&source).to(&target, "replace");
-        let outcome = job.on(&deployed).fails(1, &[&format!("{function} failed"), "price", "3001", line]);
+        let job = Job::script(script)
+            .set(SMALL_SPLITS)
+            .set(&format!("fail={function}"))
+            .from(&source)
+            .to(&target, "replace");
+        let outcome =
+            job.on(&deployed).fails(1, &[&format!("{function} failed"), "price", "3001", line]);
         assert_eq!(outcome.count("retries"), 0);
         assert_totals(&target.rows(), &[("old", 1)]);
-        assert_eq!((db.names(), deployed.spill_files().len()), (vec!["in".into(), "out".into()], 0));
+        assert_eq!(
+            (db.names(), deployed.spill_files().len()),
+            (vec!["in".into(), "out".into()], 0)
+        );
     }
-    let native = Job::copy().set("mongo.job.mapper=wordcount").query(&doc! {"_id": 5}).from(&source);
+    let native =
+        Job::copy().set("mongo.job.mapper=wordcount").query(&doc! {"_id": 5}).from(&source);
     native.on(&deployed).fails(1, &["_id 5", "wordcount.field"]);
 }

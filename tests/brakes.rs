@@ -26,12 +26,17 @@ fn a_rate_can_be_lifted_while_reading_and_while_publishing() {
     let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
     let (source, target) = (db.collection("in").in_halves(5000), db.collection("out").zeros(5000));
     let job = by_number().from(&source).to(&target, "merge").on(&deployed).flag("--id", "slow");
-    let running = job.set("mongo.input.rate=10").set("mongo.output.rate=800").set("mapreduce.task.timeout=5s").start();
+    let running = job
+        .set("mongo.input.rate=10")
+        .set("mongo.output.rate=800")
+        .set("mapreduce.task.timeout=5s")
+        .start();
     assert!(deployed.mapped(20)["input_documents"].as_u64() < Some(2500));
     assert_eq!(deployed.ask(&["rate", "slow", "--read", "0"])["output_rate"], 800);
     target.await_publishing();
     deployed.ask(&["rate", "slow", "--write", "1"]);
-    shardmill(&["pause", "slow", "--coordinator", &deployed.mill.url]).failed(1, &["is publishing"]);
+    shardmill(&["pause", "slow", "--coordinator", &deployed.mill.url])
+        .failed(1, &["is publishing"]);
     deployed.ask(&["rate", "slow", "--write", "0"]);
     running.wait().succeeded();
     assert_each_once(&target.rows(), 0..5000);
@@ -79,8 +84,11 @@ fn a_paused_job_holds_no_cursor_or_slot_and_stays_paused_under_the_next_leader()
 #[test]
 fn writes_back_off_while_a_secondary_lags() {
     let launcher = Launcher::new().unwrap();
-    let set = block_on(servers(&launcher).replica_set("lagging", &[Member::on(0), Member::on(1), Member::on(2)]));
-    let (db, mut deployed) = (Db::at(&set.members[0], "replicaSet=lagging"), Deployed::on(&[], &[]));
+    let set = block_on(
+        servers(&launcher).replica_set("lagging", &[Member::on(0), Member::on(1), Member::on(2)]),
+    );
+    let (db, mut deployed) =
+        (Db::at(&set.members[0], "replicaSet=lagging"), Deployed::on(&[], &[]));
     let (source, target) = (db.collection("in").numbered(40_000), db.collection("out"));
     let stall = |mode: &str| {
         let command = doc! {"configureFailPoint": "rsSyncApplyStop", "mode": mode};
@@ -95,10 +103,16 @@ fn writes_back_off_while_a_secondary_lags() {
         .flag("--id", "late")
         .start();
     let job = || deployed.ask(&["jobs"])[0].to_string();
-    eventually("the lag to be noticed", || job().contains(&format!("{} lagged", set.members[2])).then_some(()));
+    eventually("the lag to be noticed", || {
+        job().contains(&format!("{} lagged", set.members[2])).then_some(())
+    });
     deployed.add_worker(&host(0), &[]);
     let staged = || {
-        db.names().iter().filter(|it| it.contains("staging")).map(|it| db.collection(it).count(doc! {})).sum::<u64>()
+        db.names()
+            .iter()
+            .filter(|it| it.contains("staging"))
+            .map(|it| db.collection(it).count(doc! {}))
+            .sum::<u64>()
     };
     assert!(eventually("some writes", || Some(staged()).filter(|&count| count > 200)) < 10_000);
     assert_mentions(&deployed.ask(&["status", "late"]).to_string(), &["to catch up"]);
@@ -124,7 +138,9 @@ fn every_operation_carries_the_jobs_id() {
     // The profiler shows a statement of an update or delete without its command.
     let ours = doc! {"appName": "shardmill", "op": {"$nin": ["update", "remove", "killcursors"]}};
     let operations = db.collection("system.profile").find(ours);
-    let lacks_it = |entry: &&Document| entry.get_document("command").unwrap().get_str("comment").ok() != id.as_str();
+    let lacks_it = |entry: &&Document| {
+        entry.get_document("command").unwrap().get_str("comment").ok() != id.as_str()
+    };
     assert!(operations.len() > 10);
     assert_eq!(operations.iter().find(lacks_it), None);
 }

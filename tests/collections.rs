@@ -25,24 +25,32 @@ fn a_view_gives_what_one_cursor_over_it_gives() {
 fn a_time_series_is_cut_by_time() {
     let db = Db::sharded();
     let options = doc! {"timeseries": {"timeField": "at", "metaField": "sensor"}};
-    let measurements =
-        || (0..20_000).map(|n| doc! {"_id": n % 50, "at": DateTime::from_millis(n / 2 * 1000), "sensor": n % 10});
+    let measurements = || {
+        (0..20_000).map(
+            |n| doc! {"_id": n % 50, "at": DateTime::from_millis(n / 2 * 1000), "sensor": n % 10},
+        )
+    };
     let sharded = db.create("sharded", options.clone());
     db.admin(doc! {"shardCollection": sharded.namespace(), "key": {"sensor": "hashed"}});
     for source in [db.create("plain", options), sharded] {
-        let outcome = by_number().set("mongo.input.split_size=0.5").from(&source.fill(measurements())).run();
+        let outcome =
+            by_number().set("mongo.input.split_size=0.5").from(&source.fill(measurements())).run();
         assert_each_once(&outcome.rows(), 0..20_000);
         assert!(outcome.count("splits") >= 4, "{}", outcome.stderr);
     }
-    let view = db.create("view", doc! {"viewOn": "plain", "pipeline": [{"$match": {"n": {"$lt": 10}}}]});
+    let view =
+        db.create("view", doc! {"viewOn": "plain", "pipeline": [{"$match": {"n": {"$lt": 10}}}]});
     assert_each_once(&by_number().from(&view).run().rows(), 0..10);
 }
 
 #[test]
 fn capped_and_clustered_collections_are_split() {
     let clustered = doc! {"clusteredIndex": {"key": {"_id": 1}, "unique": true}};
-    let collated: Document =
-        clustered.clone().into_iter().chain(doc! {"collation": {"locale": "en", "strength": 2}}).collect();
+    let collated: Document = clustered
+        .clone()
+        .into_iter()
+        .chain(doc! {"collation": {"locale": "en", "strength": 2}})
+        .collect();
     let ids = || {
         (0..2000)
             .flat_map(|n| [n.into(), format!("{}{n}", ["a", "B"][n as usize % 2]).into()])
@@ -62,7 +70,9 @@ fn capped_and_clustered_collections_are_split() {
     }
     let db = Db::sharded();
     let source = db.create("in", clustered).in_halves(4000);
-    ROUTES.iter().for_each(|route| assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000));
+    ROUTES.iter().for_each(|route| {
+        assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000)
+    });
 }
 
 #[test]
@@ -72,7 +82,11 @@ fn an_unsharded_collection_is_read_beside_the_shard_that_it_was_moved_to() {
     let turn = take_turn();
     // Otherwise a move lasts five minutes.
     let at_once = doc! {"setParameter": 1, "reshardingMinimumOperationDurationMillis": 0};
-    connect_directly(&CLUSTER.config.members[0]).database("admin").run_command(at_once).run().unwrap();
+    connect_directly(&CLUSTER.config.members[0])
+        .database("admin")
+        .run_command(at_once)
+        .run()
+        .unwrap();
     db.admin(match db.is_at_least(8) {
         true => doc! {"moveCollection": source.namespace(), "toShard": "shard1"},
         false => doc! {"movePrimary": db.handle.name(), "to": "shard1"},
@@ -86,7 +100,11 @@ fn an_unsharded_collection_is_read_beside_the_shard_that_it_was_moved_to() {
 #[test]
 fn an_empty_collection_gives_an_empty_result() {
     for db in Db::on_every_deployment() {
-        let outcome = by_number().from(&db.create("in", doc! {})).to(&db.collection("out"), "merge").run();
-        assert_eq!((outcome.count("output_documents"), db.names()), (0, vec!["in".into(), "out".into()]));
+        let outcome =
+            by_number().from(&db.create("in", doc! {})).to(&db.collection("out"), "merge").run();
+        assert_eq!(
+            (outcome.count("output_documents"), db.names()),
+            (0, vec!["in".into(), "out".into()])
+        );
     }
 }

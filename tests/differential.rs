@@ -46,8 +46,12 @@ const EXPRESSIONS: &[&str] = &[
 ];
 
 fn assert_same(db: &Db, command: Document) {
-    let with_out =
-        |out: &str| doc! {"mapReduce": "in", "reduce": ADD, "out": out}.into_iter().chain(command.clone()).collect();
+    let with_out = |out: &str| {
+        doc! {"mapReduce": "in", "reduce": ADD, "out": out}
+            .into_iter()
+            .chain(command.clone())
+            .collect()
+    };
     db.run(with_out("theirs"));
     Files::new().command(db, &with_out("ours")).set(SMALL_SPLITS).run();
     let [ours, theirs] = ["ours", "theirs"].map(|name| db.collection(name).rows());
@@ -71,13 +75,18 @@ fn values_and_helpers() {
         "code": Bson::JavaScriptCode("function(n){return 2 * n}".into()),
     }]);
     for expressions in EXPRESSIONS {
-        assert_same(&db, doc! {"map": mapping(&format!("emit(this._id, [{expressions}]);")), "reduce": FIRST});
+        assert_same(
+            &db,
+            doc! {"map": mapping(&format!("emit(this._id, [{expressions}]);")), "reduce": FIRST},
+        );
     }
 }
 
 fn events(db: &Db) {
-    let (owners, words) =
-        ([(); 5].map(|()| ObjectId::new()), ["mill", "Mill", "MÜLL", "müll", "a-b", "ab", "x01", "x1"]);
+    let (owners, words) = (
+        [(); 5].map(|()| ObjectId::new()),
+        ["mill", "Mill", "MÜLL", "müll", "a-b", "ab", "x01", "x1"],
+    );
     let event = |n: usize| {
         doc! {
             "owner": owners[n % 5], "at": DateTime::from_millis(n as i64 * 3_600_000), "z": (n == 2999).then_some(7),
@@ -118,18 +127,37 @@ fn shapes_of_job() {
         ("emit(this.word, 1);", "return v.length", None),
         ("emit(this.long % 1500, this.long);", "return Array.sum(v)", None),
         ("emit(this.long, this.long);", "return Array.sum(v)", None),
-        ("this.tags.forEach(tag => emit(tag, {[this.n % 3]: 1}));", "return Object.assign({}, ...v)", None),
+        (
+            "this.tags.forEach(tag => emit(tag, {[this.n % 3]: 1}));",
+            "return Object.assign({}, ...v)",
+            None,
+        ),
         (
             "emit(this.n % 2 == 0, {all: [this.n % 9]});",
             "return {all: Array.unique(v.flatMap(it => it.all)).sort()}",
             None,
         ),
-        ("emit(this.owner.str, this.at);", "return new Date(Math.max(...v))", Some("return v.toISOString()")),
+        (
+            "emit(this.owner.str, this.at);",
+            "return new Date(Math.max(...v))",
+            Some("return v.toISOString()"),
+        ),
         ("for (var name in this) emit(name, 1);", "return Array.sum(v)", None),
-        ("var it = {n: 1}; emit(0, it); it.n = 5;", "return {n: Array.sum(v.map(it => it.n))}", None),
-        ("emit(this.n % 2 ? MinKey : {a: [1, null]}, 0.5);", "return Array.sum(v)", Some("return NumberLong(v)")),
+        (
+            "var it = {n: 1}; emit(0, it); it.n = 5;",
+            "return {n: Array.sum(v.map(it => it.n))}",
+            None,
+        ),
+        (
+            "emit(this.n % 2 ? MinKey : {a: [1, null]}, 0.5);",
+            "return Array.sum(v)",
+            Some("return NumberLong(v)"),
+        ),
     ] {
-        assert_same(&db, doc! {"map": mapping(map), "reduce": reducing(reduce), "finalize": finalize.map(reducing)});
+        assert_same(
+            &db,
+            doc! {"map": mapping(map), "reduce": reducing(reduce), "finalize": finalize.map(reducing)},
+        );
     }
 }
 
@@ -171,9 +199,16 @@ fn collations() {
     let groups = |command: Document| {
         let reduce = "function (key, v) { return {all: Array.unique(v.flatMap(it => it.all)).sort(), n: Array.sum(v.map(it => it.n))}; }";
         let map = mapping("emit({nested: [this.word]}, {all: [this.word], n: 1});");
-        let command: Document =
-            command.into_iter().chain(doc! {"map": map, "reduce": reduce, "out": {"inline": 1}}).collect();
-        let ours = Files::new().command(&db, &command).set(SMALL_SPLITS).set("mapreduce.job.reduces=3").run().rows();
+        let command: Document = command
+            .into_iter()
+            .chain(doc! {"map": map, "reduce": reduce, "out": {"inline": 1}})
+            .collect();
+        let ours = Files::new()
+            .command(&db, &command)
+            .set(SMALL_SPLITS)
+            .set("mapreduce.job.reduces=3")
+            .run()
+            .rows();
         let theirs: Vec<_> = db
             .run(command.clone())
             .get_array("results")
@@ -181,8 +216,9 @@ fn collations() {
             .iter()
             .map(|it| it.as_document().unwrap().clone())
             .collect();
-        let [ours, theirs] =
-            [ours, theirs].map(|rows| as_bytes(&rows.iter().map(|row| doc! {"": &row["value"]}).collect::<Vec<_>>()));
+        let [ours, theirs] = [ours, theirs].map(|rows| {
+            as_bytes(&rows.iter().map(|row| doc! {"": &row["value"]}).collect::<Vec<_>>())
+        });
         assert!(ours == theirs, "{command}");
         ours.len()
     };
@@ -191,13 +227,24 @@ fn collations() {
         (doc! {"locale": "en", "strength": 2}, 6),
         (doc! {"locale": "sv", "strength": 1}, 6),
         (doc! {"locale": "en_US", "strength": 1, "caseLevel": true}, 8),
-        (doc! {"locale": "de@collation=phonebook", "numericOrdering": true, "alternate": "shifted"}, 6),
+        (
+            doc! {"locale": "de@collation=phonebook", "numericOrdering": true, "alternate": "shifted"},
+            6,
+        ),
     ] {
         assert_eq!(groups(doc! {"mapReduce": "in", "collation": collation}), expected);
     }
     let caseless = doc! {"locale": "en", "strength": 2};
-    assert_eq!(groups(doc! {"mapReduce": "in", "collation": &caseless, "query": {"word": "MILL"}}), 1);
+    assert_eq!(
+        groups(doc! {"mapReduce": "in", "collation": &caseless, "query": {"word": "MILL"}}),
+        1
+    );
     db.create("collated", doc! {"collation": caseless}).insert(db.collection("in").rows());
     assert_eq!(groups(doc! {"mapReduce": "collated"}), 6);
-    assert_eq!(groups(doc! {"mapReduce": "collated", "collation": {"locale": "simple"}, "query": {"word": "mill"}}), 1);
+    assert_eq!(
+        groups(
+            doc! {"mapReduce": "collated", "collation": {"locale": "simple"}, "query": {"word": "mill"}}
+        ),
+        1
+    );
 }

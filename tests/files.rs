@@ -12,7 +12,8 @@ fn every_format_is_written_all_at_once_and_reads_back() {
     CLUSTER.hosts().iter().for_each(|host| deployed.add_worker(host, &root));
     let names = ["a.bson", "a.bson.gz", "a.csv", "a.json.gz", "a.tsv", "array", "plain"];
     for name in names {
-        let format = format!("mongo.job.output.format={}", if name == "array" { "json-array" } else { "" });
+        let format =
+            format!("mongo.job.output.format={}", if name == "array" { "json-array" } else { "" });
         Job::copy()
             .from(&source)
             .set(SMALL_SPLITS)
@@ -21,17 +22,32 @@ fn every_format_is_written_all_at_once_and_reads_back() {
             .on(&deployed)
             .run();
         let parts = files.list(name);
-        assert!(parts.len() > 2 && parts[0] == "_SUCCESS" && parts[1].starts_with("part-00000."), "{parts:?}");
-        assert_each_once(&by_number().flag("--input", &files.path(name)).on(&deployed).run().rows(), 0..2000);
+        assert!(
+            parts.len() > 2 && parts[0] == "_SUCCESS" && parts[1].starts_with("part-00000."),
+            "{parts:?}"
+        );
+        assert_each_once(
+            &by_number().flag("--input", &files.path(name)).on(&deployed).run().rows(),
+            0..2000,
+        );
     }
     let again = db.collection("again");
-    Job::copy().flag("--input", &files.path("*.bson/part-*")).to(&again, "insert").on(&deployed).run();
+    Job::copy()
+        .flag("--input", &files.path("*.bson/part-*"))
+        .to(&again, "insert")
+        .on(&deployed)
+        .run();
     assert!(as_bytes(&again.rows()) == as_bytes(&source.rows()));
 
-    let to = |path: &str| summing("emit(this.n, 1);").from(&source).flag("--output", path).on(&deployed);
+    let to =
+        |path: &str| summing("emit(this.n, 1);").from(&source).flag("--output", path).on(&deployed);
     to(&files.path("plain")).fails(2, &["exists already"]);
     to(&files.path("../outside")).fails(2, &["--file-root"]);
-    summing("null.x").from(&source).flag("--output", &files.path("failed")).on(&deployed).fails(1, &["unchanged"]);
+    summing("null.x")
+        .from(&source)
+        .flag("--output", &files.path("failed"))
+        .on(&deployed)
+        .fails(1, &["unchanged"]);
     by_number().flag("--input", &files.path("../*")).on(&deployed).fails(2, &["--file-root"]);
     to(&files.path("new/../../outside")).fails(2, &["--file-root"]);
     assert_eq!(files.list(""), names);
@@ -48,7 +64,10 @@ fn a_named_job_knows_its_own_folder() {
     job.clone().flag("--id", "once").run();
     assert_mentions(&job.clone().flag("--id", "once").run().warnings(), &["an earlier run"]);
     job.flag("--id", "other").fails(2, &["exists already"]);
-    assert_eq!(std::fs::read_to_string(files.path("out.txt/part-00000.txt")).unwrap(), "a\t2\nb\t1\n");
+    assert_eq!(
+        std::fs::read_to_string(files.path("out.txt/part-00000.txt")).unwrap(),
+        "a\t2\nb\t1\n"
+    );
 }
 
 #[test]
@@ -61,7 +80,8 @@ fn a_truncated_dump_fails_the_job_with_its_file_and_position() {
     let hadoop = by_number()
         .set("mongo.job.input.format=com.mongodb.hadoop.BSONFileInputFormat")
         .set("mongo.input.uri=mongodb://unused/a.b");
-    let reading = |name, bytes| hadoop.clone().set(&format!("mapred.input.dir={}", files.write(name, bytes)));
+    let reading =
+        |name, bytes| hadoop.clone().set(&format!("mapred.input.dir={}", files.write(name, bytes)));
     assert_each_once(&reading("whole", &dump[..]).run().rows(), 0..20_000);
     reading("cut", &dump[..dump.len() - 5]).fails(1, &["cut, byte 239988"]);
     reading("cut.gz", &gzipped[..gzipped.len() - 5]).fails(1, &["cut.gz, byte "]);
@@ -77,16 +97,19 @@ fn gridfs_files_are_read_by_line_by_delimiter_and_whole() {
         file.write_all(content.as_bytes()).unwrap();
         file.close().unwrap();
     }
-    let reading =
-        |job: Job| job.from(&db.collection("fs")).set("mongo.job.input.format=com.mongodb.hadoop.GridFSInputFormat");
-    let by_line =
-        reading(summing("emit(parseInt(this.line), +this.line.endsWith(' é'));")).query(&doc! {"filename": "lines"});
+    let reading = |job: Job| {
+        job.from(&db.collection("fs"))
+            .set("mongo.job.input.format=com.mongodb.hadoop.GridFSInputFormat")
+    };
+    let by_line = reading(summing("emit(parseInt(this.line), +this.line.endsWith(' é'));"))
+        .query(&doc! {"filename": "lines"});
     let outcome = by_line.clone().set("mongo.input.split_size=0.01").run();
     assert_each_once(&outcome.rows(), 0..20_000);
     assert!(outcome.count("splits") > 10);
 
     let counting = reading(summing("emit(this.filename, this.data ? this.data.length() : 1);"));
-    let whole = counting.clone().set("mongo.gridfs.whole_file=true").set("mongo.gridfs.delimiter.pattern=");
+    let whole =
+        counting.clone().set("mongo.gridfs.whole_file=true").set("mongo.gridfs.delimiter.pattern=");
     assert_totals(&whole.run().rows(), &[("lines", 1), ("other", 1)]);
     assert_totals(
         &counting.clone().set("mongo.gridfs.delimiter.pattern=[;é]").run().rows(),

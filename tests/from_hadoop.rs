@@ -5,8 +5,9 @@ use crate::support::*;
 const EXAMPLES: &str = "com.mongodb.hadoop.examples";
 
 fn xml(properties: &[(&str, &str)], more: &str) -> String {
-    let property =
-        |(name, value): &(&str, &str)| format!("<property><name> {name} </name><value>{value}</value></property>\r\n");
+    let property = |(name, value): &(&str, &str)| {
+        format!("<property><name> {name} </name><value>{value}</value></property>\r\n")
+    };
     let all: String = properties.iter().map(property).collect();
     format!(
         "\u{feff}\r\n<?xml version=\"1.0\"?>\r\n<configuration xmlns:xi=\"http://www.w3.org/2001/XInclude\">{all}{more}</configuration>"
@@ -20,8 +21,12 @@ fn files_and_flags_combine_as_in_hadoop() {
     let finals = "<property><name>a</name><value>site</value><final>true</final></property>\
                   <property name='b' value='site' final='true'/>";
     files.write("conf/more.xml", xml(&[("c", "included"), ("d", "included")], ""));
-    let includes = "<xi:include href='more.xml'/><xi:include href='absent.xml'><xi:fallback/></xi:include>";
-    let site = files.write("conf/site.xml", xml(&[("mongo.server", &db.uri())], &format!("{finals}{includes}")));
+    let includes =
+        "<xi:include href='more.xml'/><xi:include href='absent.xml'><xi:fallback/></xi:include>";
+    let site = files.write(
+        "conf/site.xml",
+        xml(&[("mongo.server", &db.uri())], &format!("{finals}{includes}")),
+    );
     let properties = [
         ("a", "job"),
         ("c", "<!-- blank -->"),
@@ -29,14 +34,18 @@ fn files_and_flags_combine_as_in_hadoop() {
         ("e", "${b}-${d}-${none}"),
         ("mongo.input.uri", "${mongo.server}.in"),
     ];
-    let job = map_only("const n = 0; emit(`${n}`, [...'abcde'].map((name) => settings[name]).join());");
+    let job =
+        map_only("const n = 0; emit(`${n}`, [...'abcde'].map((name) => settings[name]).join());");
     let outcome = job
         .set("b=flag")
         .set("n=5")
         .flag("-conf", &site)
         .flag("-conf", &files.write("job.xml", xml(&properties, "")))
         .run();
-    assert_eq!(outcome.rows(), [doc! {"_id": "0", "value": "site,flag,included,job,flag-job-${none}"}]);
+    assert_eq!(
+        outcome.rows(),
+        [doc! {"_id": "0", "value": "site,flag,included,job,flag-job-${none}"}]
+    );
     assert_mentions(&outcome.stderr, &["cannot change a"]);
 
     for (content, mentioning) in [
@@ -59,8 +68,14 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
     let words = words
         .set(&format!("mongo.job.reducer={EXAMPLES}.WordCountXMLConfig$IntSumReducer"))
         .set("mapred.job.name=Words");
-    let idle = ["mongo.input.key=_id", "mongo.splits.slaveok=true", "io.sort.mb=100", "mongo.job.partitioner="];
-    let outcome = idle.into_iter().fold(words.clone(), Job::set).set("mongo.job.verbose=true").run();
+    let idle = [
+        "mongo.input.key=_id",
+        "mongo.splits.slaveok=true",
+        "io.sort.mb=100",
+        "mongo.job.partitioner=",
+    ];
+    let outcome =
+        idle.into_iter().fold(words.clone(), Job::set).set("mongo.job.verbose=true").run();
     assert!(outcome.rows().contains(&doc! {"_id": "stone", "value": 3}));
     assert!(
         outcome.warnings().ends_with("io.sort.mb, mongo.input.key, mongo.splits.slaveok"),
@@ -68,13 +83,21 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
         outcome.warnings()
     );
     assert_mentions(&outcome.stderr, &["(Words) succeeded", ": reduce\n"]);
-    Job::copy().set("mapred.mapper.class=com.example.Mine").flag("--input", "a").fails(2, &["no JVM"]);
-    words.set("mongo.job.combiner=com.example.Mine").fails(2, &["com.example.Mine", "JavaScript", "streaming", "Rust"]);
+    Job::copy()
+        .set("mapred.mapper.class=com.example.Mine")
+        .flag("--input", "a")
+        .fails(2, &["no JVM"]);
+    words
+        .set("mongo.job.combiner=com.example.Mine")
+        .fails(2, &["com.example.Mine", "JavaScript", "streaming", "Rust"]);
 
     let day = |day: i64, rate: i32| doc! {"_id": bson::DateTime::from_millis(day * 86_400_000), "bc10Year": rate};
-    let (yields, target) = (db.collection("yields").insert([day(1, 2), day(2, 5)]), db.collection("out"));
+    let (yields, target) =
+        (db.collection("yields").insert([day(1, 2), day(2, 5)]), db.collection("out"));
     let treasury = |reducer: &str| {
-        let job = Job::copy().from(&yields).set(&format!("mongo.job.mapper={EXAMPLES}.treasury.TreasuryYieldMapper"));
+        let job = Job::copy()
+            .from(&yields)
+            .set(&format!("mongo.job.mapper={EXAMPLES}.treasury.TreasuryYieldMapper"));
         job.set(&format!("mongo.job.reducer={EXAMPLES}.{reducer}"))
     };
     assert_eq!(treasury("TreasuryYieldReducer").run().rows(), [doc! {"_id": 1970, "value": 3.5}]);
@@ -85,7 +108,12 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
     for _ in 0..2 {
         treasury("treasury.TreasuryYieldUpdateReducer").flag("-outputURI", &target.uri()).run();
     }
-    assert_eq!(target.count(doc! {"_id": 1970, "avg": 3.5, "numCalculations": 2, "calculatedAt": {"$size": 2}}), 1);
+    assert_eq!(
+        target.count(
+            doc! {"_id": 1970, "avg": 3.5, "numCalculations": 2, "calculatedAt": {"$size": 2}}
+        ),
+        1
+    );
 }
 
 #[test]
@@ -95,7 +123,9 @@ fn a_background_job_outlives_its_command() {
     let job = by_number().from(&source).to(&target, "merge").set("mongo.job.background=true");
     let id = job.clone().on(&deployed).run().json()["job_id"].as_str().unwrap().to_owned();
     deployed.add_worker(&host(0), &[]);
-    eventually("it to succeed", || (deployed.ask(&["status", &id])["state"] == "succeeded").then_some(()));
+    eventually("it to succeed", || {
+        (deployed.ask(&["status", &id])["state"] == "succeeded").then_some(())
+    });
     assert_each_once(&target.rows(), 0..10);
     assert_mentions(&job.run().stderr, &["foreground", "succeeded"]);
 }
@@ -104,12 +134,21 @@ fn a_background_job_outlives_its_command() {
 fn several_inputs_may_be_on_several_deployments_and_in_files() {
     let (sharded, alone, files) = (Db::sharded(), Db::standalone(), Files::new());
     let deployed = Deployed::on(&CLUSTER.hosts(), &[]);
-    let (low, high) =
-        (sharded.collection("in").in_halves(2000), alone.collection("in").insert((2000..2100).map(|n| doc! {"n": n})));
-    let listed = by_number().set(&format!("mongo.input.uri={},{}", high.uri(), low.uri())).on(&deployed).run();
+    let (low, high) = (
+        sharded.collection("in").in_halves(2000),
+        alone.collection("in").insert((2000..2100).map(|n| doc! {"n": n})),
+    );
+    let listed = by_number()
+        .set(&format!("mongo.input.uri={},{}", high.uri(), low.uri()))
+        .on(&deployed)
+        .run();
     assert_each_once(&listed.rows(), 0..2100);
     assert_each_once(
-        &by_number().from(&high).flag("--input", &files.write("a.json", "{\"n\": 2100}")).run().rows(),
+        &by_number()
+            .from(&high)
+            .flag("--input", &files.write("a.json", "{\"n\": 2100}"))
+            .run()
+            .rows(),
         2000..2101,
     );
 

@@ -8,20 +8,29 @@ use crate::support::*;
 fn a_worker_may_start_first_and_finds_its_own_host() {
     let (db, address) = (Db::standalone(), free_address("127.0.0.1").unwrap());
     let (absent, listen) = (free_address("127.0.0.1").unwrap(), free_address(&host(0)).unwrap());
-    let worker =
-        Running::start(BINARY, &["worker", "--coordinator", &format!("{absent},{address}"), "--listen", &listen]);
+    let worker = Running::start(
+        BINARY,
+        &["worker", "--coordinator", &format!("{absent},{address}"), "--listen", &listen],
+    );
     eventually("it to say so", || worker.stderr().contains(&format!("{address}: ")).then_some(()));
     shardmill(&["health", &listen]).failed(1, &["no coordinator"]);
 
     let _coordinator = Running::start(BINARY, &["coordinator", "--listen", &address]);
-    eventually("it to register", || (shardmill(&["health", &listen]).status == Some(0)).then_some(()));
-    summing(WORDS).from(&db.collection("in").sentences()).flag("--coordinator", &address).run().assert_all_local();
+    eventually("it to register", || {
+        (shardmill(&["health", &listen]).status == Some(0)).then_some(())
+    });
+    summing(WORDS)
+        .from(&db.collection("in").sentences())
+        .flag("--coordinator", &address)
+        .run()
+        .assert_all_local();
 }
 
 #[test]
 fn a_worker_that_joins_during_a_job_gets_its_share() {
     let (db, mut deployed) = (Db::sharded(), Deployed::on(&CLUSTER.hosts()[..1], &[]));
-    let running = slowly_by_number().from(&db.collection("in").in_halves(10_000)).on(&deployed).start();
+    let running =
+        slowly_by_number().from(&db.collection("in").in_halves(10_000)).on(&deployed).start();
     deployed.mapped(1);
     deployed.add_worker(CLUSTER.hosts()[1], &[]);
     assert_eq!(deployed.ask(&["workers"])[1]["busy_slots"], 1);
@@ -31,7 +40,8 @@ fn a_worker_that_joins_during_a_job_gets_its_share() {
 #[test]
 fn sigterm_drains_a_worker_and_no_work_is_redone() {
     let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let running = slowly_by_number().from(&db.collection("in").in_halves(8000)).on(&deployed).start();
+    let running =
+        slowly_by_number().from(&db.collection("in").in_halves(8000)).on(&deployed).start();
     deployed.mapped(2000);
     let draining = &deployed.mill.workers[1];
     signal(draining.id, "TERM");
@@ -50,7 +60,8 @@ fn sigterm_drains_a_worker_and_no_work_is_redone() {
 #[test]
 fn a_drain_ends_at_its_deadline() {
     let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &["--drain-wait", "200ms"]));
-    let _endless = summing("for (;;);").from(&db.collection("in").sentences()).on(&deployed).start();
+    let _endless =
+        summing("for (;;);").from(&db.collection("in").sentences()).on(&deployed).start();
     deployed.mapped(1);
     signal(deployed.mill.workers[0].id, "TERM");
     eventually("the worker to stop", || (!deployed.mill.workers[0].is_running()).then_some(()));
@@ -60,6 +71,9 @@ fn a_drain_ends_at_its_deadline() {
 #[test]
 fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        assert_mentions(&shardmill(&["completions", shell]).succeeded().stdout, &["drain-wait", "tls-ca"]);
+        assert_mentions(
+            &shardmill(&["completions", shell]).succeeded().stdout,
+            &["drain-wait", "tls-ca"],
+        );
     }
 }

@@ -9,41 +9,74 @@ use crate::support::*;
 /// Values are drawn from small pools, so that equal and nearly equal ones meet.
 fn value(random: &mut Rng, depth: u32) -> Bson {
     let text = |random: &mut Rng| {
-        (0..random.usize(..3)).map(|_| random.choice(['a', 'B', 'é', '\0']).unwrap()).collect::<String>()
+        (0..random.usize(..3))
+            .map(|_| random.choice(['a', 'B', 'é', '\0']).unwrap())
+            .collect::<String>()
     };
-    let near = random.choice([0, 1, 1 << 31, 1 << 53, 10_i64.pow(17), i64::MAX - 2]).unwrap() + random.i64(-2..=2);
+    let near = random.choice([0, 1, 1 << 31, 1 << 53, 10_i64.pow(17), i64::MAX - 2]).unwrap()
+        + random.i64(-2..=2);
     let whole = if random.bool() { near } else { -near };
     let decimal = |text: &str| Bson::from(text.parse::<Decimal128>().unwrap());
     match random.usize(..if depth == 0 { 16 } else { 20 }) {
         0 => (whole as i32).into(),
         1 => whole.into(),
         2 => (whole as f64).into(),
-        3 => decimal(&format!("{whole}{}", random.choice(["", ".0", ".5", "E-1", "E+400", "E-400"]).unwrap())),
+        3 => decimal(&format!(
+            "{whole}{}",
+            random.choice(["", ".0", ".5", "E-1", "E+400", "E-400"]).unwrap()
+        )),
         4 => random
-            .choice([0.1, -0.1, 0.5, -0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, f64::MAX, 5e-324])
+            .choice([
+                0.1,
+                -0.1,
+                0.5,
+                -0.0,
+                f64::NAN,
+                f64::INFINITY,
+                f64::NEG_INFINITY,
+                f64::MAX,
+                5e-324,
+            ])
             .unwrap()
             .into(),
-        5 => decimal(random.choice(["0.1", "-0.10", "0.5", "-0", "NaN", "Infinity", "-Infinity", "5E-324"]).unwrap()),
+        5 => decimal(
+            random
+                .choice(["0.1", "-0.10", "0.5", "-0", "NaN", "Infinity", "-Infinity", "5E-324"])
+                .unwrap(),
+        ),
         6 | 7 => text(random).into(),
         8 => Bson::Symbol(text(random)),
         9 => {
             let subtype = random
-                .choice([BinarySubtype::Generic, BinarySubtype::BinaryOld, BinarySubtype::UserDefined(200)])
+                .choice([
+                    BinarySubtype::Generic,
+                    BinarySubtype::BinaryOld,
+                    BinarySubtype::UserDefined(200),
+                ])
                 .unwrap();
             Binary { subtype, bytes: text(random).into_bytes() }.into()
         }
         10 => ObjectId::from_bytes([random.choice([0, 1, 255]).unwrap(); 12]).into(),
         11 => DateTime::from_millis(whole).into(),
         12 => Timestamp { time: whole as u32, increment: random.u32(1..3) }.into(),
-        13 => random.choice([Bson::MinKey, Bson::MaxKey, Bson::Null, true.into(), false.into()]).unwrap(),
+        13 => random
+            .choice([Bson::MinKey, Bson::MaxKey, Bson::Null, true.into(), false.into()])
+            .unwrap(),
         14 => {
-            let (pattern, options) = (text(random).replace('\0', ""), random.choice(["", "i"]).unwrap());
-            bson::Regex { pattern: pattern.try_into().unwrap(), options: options.try_into().unwrap() }.into()
+            let (pattern, options) =
+                (text(random).replace('\0', ""), random.choice(["", "i"]).unwrap());
+            bson::Regex {
+                pattern: pattern.try_into().unwrap(),
+                options: options.try_into().unwrap(),
+            }
+            .into()
         }
         15 => Bson::JavaScriptCode(text(random)),
         16 | 17 => (0..random.usize(..3)).map(|_| value(random, depth - 1)).collect(),
         _ => Bson::Document(
-            (0..random.usize(..3)).map(|_| (text(random).replace('\0', ""), value(random, depth - 1))).collect(),
+            (0..random.usize(..3))
+                .map(|_| (text(random).replace('\0', ""), value(random, depth - 1)))
+                .collect(),
         ),
     }
 }
@@ -61,16 +94,26 @@ fn the_encoding_sorts_and_groups_as_the_server_does() {
         let encoded = |id: &Bson| key::encoded_tuple(&keys[number(id) as usize]).unwrap();
 
         // A $sort after $group is no oracle: MongoDB 8.0 garbles some negative decimals there.
-        let sorted: Vec<_> = stored.handle.find(doc! {}).sort(doc! {"key": 1}).run().unwrap().flatten().collect();
+        let sorted: Vec<_> =
+            stored.handle.find(doc! {}).sort(doc! {"key": 1}).run().unwrap().flatten().collect();
         for [first, second] in sorted.array_windows() {
-            assert!(encoded(&first["_id"]) <= encoded(&second["_id"]), "seed {seed}: {first} precedes {second}");
+            assert!(
+                encoded(&first["_id"]) <= encoded(&second["_id"]),
+                "seed {seed}: {first} precedes {second}"
+            );
         }
         let mut distinct = std::collections::HashSet::new();
         let grouping = [doc! {"$group": {"_id": "$key", "ids": {"$push": "$_id"}}}];
         for group in stored.handle.aggregate(grouping).run().unwrap().map(Result::unwrap) {
             let members: Vec<_> = group.get_array("ids").unwrap().iter().map(encoded).collect();
-            assert!(members.iter().all(|member| *member == members[0]), "seed {seed}: {group} is one key");
-            assert!(distinct.insert(members[0].clone()), "seed {seed}: {group} is a key of its own");
+            assert!(
+                members.iter().all(|member| *member == members[0]),
+                "seed {seed}: {group} is one key"
+            );
+            assert!(
+                distinct.insert(members[0].clone()),
+                "seed {seed}: {group} is a key of its own"
+            );
         }
         assert_eq!(sorted.len(), keys.len());
     }

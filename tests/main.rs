@@ -1,6 +1,11 @@
 //! Real `shardmill` processes against real MongoDB. Run them with `make test`, which puts MongoDB on `PATH`.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a test fails by panicking"
+)]
 
 mod bad_input;
 mod brakes;

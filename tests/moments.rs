@@ -7,15 +7,19 @@ use crate::support::*;
 #[test]
 fn orphans_are_left_out() {
     let db = Db::sharded();
-    for (name, key, cuts) in
-        [("ranged", doc! {"n": 1}, vec![doc! {"n": 2400}]), ("hashed", doc! {"n": "hashed"}, vec![])]
-    {
+    for (name, key, cuts) in [
+        ("ranged", doc! {"n": 1}, vec![doc! {"n": 2400}]),
+        ("hashed", doc! {"n": "hashed"}, vec![]),
+    ] {
         let source = db.collection(name).shard(key, &cuts).numbered(4000);
-        let chunk = source.chunks().into_iter().find(|chunk| chunk["shard"] == "shard0".into()).unwrap();
+        let chunk =
+            source.chunks().into_iter().find(|chunk| chunk["shard"] == "shard0".into()).unwrap();
         source.move_chunk(chunk.get_document("min").unwrap(), "shard1", false);
         let donor = connect_directly(&CLUSTER.shards[0].members[0]).database(db.handle.name());
         assert!(donor.collection::<Document>(name).find_one(doc! {}).run().unwrap().is_some());
-        ROUTES.iter().for_each(|route| assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000));
+        ROUTES.iter().for_each(|route| {
+            assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000)
+        });
     }
 }
 
@@ -25,7 +29,9 @@ fn a_chunk_moves_and_is_cleaned_up_between_planning_and_reading() {
         let (db, mut deployed) = (Db::sharded(), Deployed::on(&[], &[]));
         let source = db.collection("in").in_halves(2000);
         let running = by_number().set(route).from(&source).on(&deployed).start();
-        eventually("the plan", || (deployed.ask(&["jobs"])[0]["splits"].as_u64() > Some(0)).then_some(()));
+        eventually("the plan", || {
+            (deployed.ask(&["jobs"])[0]["splits"].as_u64() > Some(0)).then_some(())
+        });
         source.move_chunk(&doc! {"_id": 1000}, "shard0", true);
         deployed.add_worker(CLUSTER.hosts()[1], &[]);
 
@@ -45,7 +51,9 @@ fn chunks_move_there_and_back_while_they_are_read() {
         let source = db.collection("in").in_halves(8000);
         let running = slowly_by_number().set(route).from(&source).on(&deployed).start();
         deployed.mapped(1);
-        ["shard0", "shard1"].iter().for_each(|shard| source.move_chunk(&doc! {"_id": 4000}, shard, true));
+        ["shard0", "shard1"]
+            .iter()
+            .for_each(|shard| source.move_chunk(&doc! {"_id": 4000}, shard, true));
         assert_each_once(&running.wait().succeeded().rows(), 0..8000);
     }
 }
@@ -73,10 +81,17 @@ fn an_input_that_is_dropped_or_replaced_fails_the_job() {
     ];
     let start = |source: &Collection| {
         let route = ROUTES[usize::from(source.handle.name() == "direct")];
-        by_number().set(route).from(source).to(&db.collection("out"), "replace").on(&deployed).start()
+        by_number()
+            .set(route)
+            .from(source)
+            .to(&db.collection("out"), "replace")
+            .on(&deployed)
+            .start()
     };
     let running: Vec<_> = sources.iter().map(start).collect();
-    let planned = || deployed.ask(&["jobs"]).as_array().unwrap().iter().filter(|job| job["splits"] != 0).count();
+    let planned = || {
+        deployed.ask(&["jobs"]).as_array().unwrap().iter().filter(|job| job["splits"] != 0).count()
+    };
     eventually("the plans", || (planned() == sources.len()).then_some(()));
     ["dropped", "direct", "replaced", "series"]
         .iter()
@@ -94,12 +109,15 @@ fn a_cursor_that_fails_is_retried_and_counted_once() {
     let source = db.collection("in").in_halves(4000);
     let fault = |code: i32| doc! {"failCommands": ["find"], "namespace": source.namespace(), "errorCode": code};
     for code in [43, 50, 189] {
-        let outcome = db.failing(&CLUSTER.routers, 1, fault(code), || by_number().from(&source).run());
+        let outcome =
+            db.failing(&CLUSTER.routers, 1, fault(code), || by_number().from(&source).run());
         assert_each_once(&outcome.rows(), 0..4000);
         assert_eq!((outcome.count("input_documents"), outcome.count("emitted")), (4000, 4000));
     }
     let twice = by_number().set("mapreduce.map.maxattempts=2").from(&source);
-    db.failing(&CLUSTER.routers, 1000, fault(50), || twice.fails(1, &["failed 2 times", "error 50"]));
+    db.failing(&CLUSTER.routers, 1000, fault(50), || {
+        twice.fails(1, &["failed 2 times", "error 50"])
+    });
 }
 
 fn total_balance(source: &Collection) -> Job {
@@ -154,9 +172,12 @@ fn a_snapshot_sees_no_transfer_by_halves() {
 #[test]
 fn a_snapshot_that_outlives_the_history_window_is_an_error() {
     let launcher = Launcher::new().unwrap();
-    let db = Db::at(&block_on(servers(&launcher).replica_set("brief", &[Member::on(0)])).members[0], "");
+    let db =
+        Db::at(&block_on(servers(&launcher).replica_set("brief", &[Member::on(0)])).members[0], "");
     db.admin(doc! {"setParameter": 1, "minSnapshotHistoryWindowInSeconds": 1});
     let source = db.collection("in").fill((0..20_000).map(|n| doc! {"_id": n, "balance": 100}));
     let job = total_balance(&source).flag("--slots", "1");
-    with_transfers(&source, 20_000, || job.fails(1, &["snapshot", "minSnapshotHistoryWindowInSeconds"]));
+    with_transfers(&source, 20_000, || {
+        job.fails(1, &["snapshot", "minSnapshotHistoryWindowInSeconds"])
+    });
 }

@@ -6,16 +6,21 @@ const PEOPLE: &str = "p = LOAD '$dir/people.txt' AS (name:chararray, town:charar
                       t = LOAD '$dir/towns.csv' USING PigStorage(',') AS (town, size:long);";
 
 fn script(files: &Files, db: &Db, text: &str) -> Job {
-    files.write("people.txt", "\u{feff}ann\tely\t30\r\nbob\tely\t\r\n\r\ncy\trye\t50\r\ndee\t\t20\r\nann\tely\t30\r\n");
+    files.write(
+        "people.txt",
+        "\u{feff}ann\tely\t30\r\nbob\tely\t\r\n\r\ncy\trye\t50\r\ndee\t\t20\r\nann\tely\t30\r\n",
+    );
     files.write("towns.csv", "ely,20\nwem,5\n,1\n");
-    let job = Job::file(files.write("job.pig", text)).flag("-param", &format!("dir={}", files.path("")));
+    let job =
+        Job::file(files.write("job.pig", text)).flag("-param", &format!("dir={}", files.path("")));
     job.flag("-param", &format!("db={}", db.uri()))
 }
 
 /// The values of each result, in the order given.
 fn dumped(job: Job) -> Vec<String> {
-    let line =
-        |row: &Document| row.values().map(|value| value.to_string().replace('"', "")).collect::<Vec<_>>().join(" ");
+    let line = |row: &Document| {
+        row.values().map(|value| value.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
+    };
     job.run().rows().iter().map(line).collect()
 }
 
@@ -58,8 +63,10 @@ fn relational_operators_follow_pigs_rules_for_nulls() {
 #[test]
 fn word_count_equals_the_servers_on_workers_beside_the_shards() {
     let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) = (db.collection("in").shard(doc! {"_id": "hashed"}, &[]).sentences(), db.collection("out"));
-    let job = Job::file(repository("examples/pig/wordcount.pig")).flag("-param", &format!("input={}", source.uri()));
+    let (source, target) =
+        (db.collection("in").shard(doc! {"_id": "hashed"}, &[]).sentences(), db.collection("out"));
+    let job = Job::file(repository("examples/pig/wordcount.pig"))
+        .flag("-param", &format!("input={}", source.uri()));
     job.flag("-p", &format!("output={}", target.uri())).on(&deployed).run().assert_all_local();
     let words = "[{$project: {w: {$split: ['$x', ' ']}}}, {$unwind: '$w'}, {$group: {_id: '$w', value: {$sum: 1}}}]";
     assert_eq!(totals(&target.rows()), totals(&aggregate(&source, words)));
@@ -80,8 +87,9 @@ fn pushing_down_changes_no_answer() {
         vec![7].into(),
         Bson::Decimal128("7.5".parse().unwrap()),
     ];
-    db.collection("in")
-        .insert((0..).zip(odd).map(|(n, v): (i32, Bson)| doc! {"_id": n, "v": v}).chain([doc! {"_id": 99}]));
+    db.collection("in").insert(
+        (0..).zip(odd).map(|(n, v): (i32, Bson)| doc! {"_id": n, "v": v}).chain([doc! {"_id": 99}]),
+    );
     let filters = [
         ("int", "v == 7"),
         ("long", "7 < v"),
@@ -106,7 +114,8 @@ fn pushing_down_changes_no_answer() {
 fn every_storer_writes_what_mongo_hadoop_would() {
     let (db, files) = (Db::sharded(), Files::new());
     let (id, at) = (bson::oid::ObjectId::new(), bson::DateTime::from_millis(5));
-    db.collection("in").insert([doc! {"_id": id, "at": at, "ok": true, "tags": ["x", "y"], "more": {"n": 1}}]);
+    db.collection("in")
+        .insert([doc! {"_id": id, "at": at, "ok": true, "tags": ["x", "y"], "more": {"n": 1}}]);
     db.collection("tally").insert([doc! {"_id": "k", "n": 10}]);
     let text = r#"
         REGISTER mongo-hadoop.jar
@@ -125,13 +134,20 @@ fn every_storer_writes_what_mongo_hadoop_would() {
         &["b: {id: bytearray,at: datetime,ok: boolean,tags: {(tag: bytearray)},more: map[]}"],
     );
     let tags = [doc! {"tag": "x"}, doc! {"tag": "y"}];
-    assert_eq!(db.collection("plain").count(doc! {"id": id, "at": at, "ok": true, "tags": &tags[..], "n": 1}), 1);
+    assert_eq!(
+        db.collection("plain")
+            .count(doc! {"id": id, "at": at, "ok": true, "tags": &tags[..], "n": 1}),
+        1
+    );
     assert_eq!(db.collection("plain").handle.list_index_names().run().unwrap(), ["_id_", "at_1"]);
     assert_eq!(
         db.collection("inserted").rows(),
         [doc! {"_id": id, "at": at, "ok": true, "tags": &tags[..], "more": {"n": 1}}]
     );
-    assert_eq!(db.collection("tally").rows(), [doc! {"_id": "k", "n": 11, "oks": [true], "tags": ["x", "y"]}]);
+    assert_eq!(
+        db.collection("tally").rows(),
+        [doc! {"_id": "k", "n": 11, "oks": [true], "tags": ["x", "y"]}]
+    );
     let line = std::fs::read_to_string(files.path("text/part-00000.txt")).unwrap();
     assert_eq!(line, format!("{id};1970-01-01T00:00:00.005Z;true;{{(x),(y)}};[n#1]\n"));
     let again = "a = LOAD '$dir/dump' USING BSONLoader; b = FOREACH a GENERATE $0#'_id', $0#'n', $0#'at'; DUMP b;";
@@ -157,8 +173,10 @@ fn a_value_that_is_loaded_as_null_is_counted_in_a_warning() {
     let (db, files) = (Db::standalone(), Files::new());
     db.collection("in").insert([doc! {"n": 1}, doc! {"n": "many"}, doc! {"n": null}, doc! {}]);
     files.write("days.txt", "1\t2020-01-02\n2\t02/01/2020\n3\t\n4,2020-01-02\n5\t2.1.2020\n");
-    let text =
-        "a = LOAD '$dir/days.txt' AS (id, day:datetime); b = LOAD '$db.in' USING MongoLoader('n:int'); DUMP a; DUMP b;";
+    let text = "a = LOAD '$dir/days.txt' AS (id, day:datetime); b = LOAD '$db.in' USING MongoLoader('n:int'); DUMP a; DUMP b;";
     let warnings = script(&files, &db, text).run().warnings();
-    assert_mentions(&warnings, &["use ToDate (2 of", "too few fields", "n where it is no int; check the schema (1 of"]);
+    assert_mentions(
+        &warnings,
+        &["use ToDate (2 of", "too few fields", "n where it is no int; check the schema (1 of"],
+    );
 }

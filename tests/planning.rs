@@ -36,9 +36,14 @@ fn the_nightly_job_over_a_hashed_collection_reads_little_more_than_its_night() {
     assert!(by_planning < 10_000, "{by_planning}");
     let (outcome, by_the_job) = examined(&db, || last_night.run());
     assert_each_once(&outcome.rows(), MILLION - 10_000..MILLION);
-    assert!(outcome.count("splits") >= 2 && (10_000..30_000).contains(&by_the_job), "{by_the_job}: {}", outcome.stderr);
+    assert!(
+        outcome.count("splits") >= 2 && (10_000..30_000).contains(&by_the_job),
+        "{by_the_job}: {}",
+        outcome.stderr
+    );
 
-    let (outcome, by_the_job) = examined(&db, || job(doc! {"at": {"$gte": minute(5000), "$lt": minute(6000)}}).run());
+    let (outcome, by_the_job) =
+        examined(&db, || job(doc! {"at": {"$gte": minute(5000), "$lt": minute(6000)}}).run());
     assert_each_once(&outcome.rows(), 5000..6000);
     assert!(outcome.count("splits") <= 5 && by_the_job < 4000, "{by_the_job}: {}", outcome.stderr);
 }
@@ -50,11 +55,13 @@ fn a_chunk_with_nearly_everything_is_subdivided_cheaply() {
         .collection("in")
         .shard(doc! {"_id": 1}, &[doc! {"_id": 950_000}])
         .insert((0..MILLION).map(|n| doc! {"_id": n, "n": n}));
-    let (plan, by_planning) = examined(&db, || by_number().set("mongo.input.split_size=1").from(&source).explain());
+    let (plan, by_planning) =
+        examined(&db, || by_number().set("mongo.input.split_size=1").from(&source).explain());
     assert!(by_planning < 10_000 && splits_in(&plan)[0] >= 8, "{by_planning}: {plan}");
 
-    let (outcome, by_the_job) =
-        examined(&db, || by_number().query(&doc! {"_id": {"$gte": 500, "$lt": 1500}}).from(&source).run());
+    let (outcome, by_the_job) = examined(&db, || {
+        by_number().query(&doc! {"_id": {"$gte": 500, "$lt": 1500}}).from(&source).run()
+    });
     assert_each_once(&outcome.rows(), 500..1500);
     assert!(outcome.count("splits") <= 5 && by_the_job < 4000, "{by_the_job}: {}", outcome.stderr);
 }
@@ -63,21 +70,35 @@ fn a_chunk_with_nearly_everything_is_subdivided_cheaply() {
 fn one_key_value_repeated_a_million_times() {
     let db = Db::sharded();
     let keys = (0..1000).chain(std::iter::repeat_n(500, MILLION as usize));
-    let source = db.collection("in").shard(doc! {"k": 1}, &[doc! {"k": 700}]).insert(keys.map(|k| doc! {"k": k}));
-    let job = summing("emit(this.k == 500 ? 'hot' : 'other', 1);").flag("--memory", "64MiB").from(&source);
+    let source = db
+        .collection("in")
+        .shard(doc! {"k": 1}, &[doc! {"k": 700}])
+        .insert(keys.map(|k| doc! {"k": k}));
+    let job = summing("emit(this.k == 500 ? 'hot' : 'other', 1);")
+        .flag("--memory", "64MiB")
+        .from(&source);
     assert_totals(&job.run().rows(), &[("hot", MILLION + 1), ("other", 999)]);
 }
 
 #[test]
 fn a_filter_whose_index_cannot_be_cut_is_still_read_exactly() {
     for db in [Db::standalone(), Db::sharded()] {
-        let documents = (0..3000).map(|n| doc! {"a": n % 100, "b": n % 70, "tags": [n % 90, n % 80]});
+        let documents =
+            (0..3000).map(|n| doc! {"a": n % 100, "b": n % 70, "tags": [n % 90, n % 80]});
         let mut source = db.collection("in").fill(documents);
         for field in ["a", "b", "tags"] {
             source = source.index(doc! {"key": {field: 1}});
         }
-        for filter in [doc! {"tags": 5}, doc! {"$or": [{"a": 1}, {"b": 2}]}, doc! {"a": {"$in": []}}, doc! {"_id": 1}] {
-            assert_each_once(&by_number().query(&filter).from(&source).run().rows(), source.numbers(filter));
+        for filter in [
+            doc! {"tags": 5},
+            doc! {"$or": [{"a": 1}, {"b": 2}]},
+            doc! {"a": {"$in": []}},
+            doc! {"_id": 1},
+        ] {
+            assert_each_once(
+                &by_number().query(&filter).from(&source).run().rows(),
+                source.numbers(filter),
+            );
         }
     }
 }

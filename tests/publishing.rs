@@ -7,7 +7,10 @@ fn jobs_that_reduce_into_one_target_take_turns() {
     for db in Db::on_every_deployment() {
         let target = db.collection("out").insert((0..2000).map(|n| doc! {"_id": n, "value": -2}));
         let job = by_number().from(&db.collection("in").numbered(2000)).to(&target, "reduce");
-        [(); 3].map(|()| job.start()).into_iter().for_each(|running| drop(running.wait().succeeded()));
+        [(); 3]
+            .map(|()| job.start())
+            .into_iter()
+            .for_each(|running| drop(running.wait().succeeded()));
         assert_each_once(&target.rows(), 0..2000);
         assert_eq!(db.names(), ["in", "out"]);
     }
@@ -18,13 +21,19 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
     std::thread::scope(|scope| {
         for db in [Db::standalone(), Db::sharded()] {
             scope.spawn(move || {
-                let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
-                let killed = by_number().set("mongo.output.batch.size=2").from(&source).to(&target, "reduce").start();
+                let (source, target) =
+                    (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
+                let killed = by_number()
+                    .set("mongo.output.batch.size=2")
+                    .from(&source)
+                    .to(&target, "reduce")
+                    .start();
                 target.await_publishing();
                 drop(killed);
                 assert!(target.count(doc! {"value": 0}) > 0);
 
-                let adding_nothing = summing("emit(this.n, 0);").from(&source).to(&target, "reduce");
+                let adding_nothing =
+                    summing("emit(this.n, 0);").from(&source).to(&target, "reduce");
                 adding_nothing
                     .clone()
                     .set("shardmill.lease.wait=0")
@@ -46,7 +55,8 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
 fn a_job_that_wakes_after_losing_its_lease_writes_nothing_more() {
     let db = Db::replica_set();
     let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
-    let frozen = by_number().set("mongo.output.batch.size=2").from(&source).to(&target, "merge").start();
+    let frozen =
+        by_number().set("mongo.output.batch.size=2").from(&source).to(&target, "merge").start();
     target.await_publishing();
     frozen.signal("STOP");
     summing("emit(this.n, 5);").from(&source).to(&target, "merge").run();
@@ -59,13 +69,19 @@ fn a_job_that_wakes_after_losing_its_lease_writes_nothing_more() {
 fn writes_that_are_applied_but_reported_failed_count_once() {
     let db = Db::sharded();
     let source = db.collection("in").numbered(2000);
-    for (command, mode) in
-        [("insert", "reduce"), ("commitTransaction", "reduce"), ("update", "reduce"), ("renameCollection", "replace")]
-    {
+    for (command, mode) in [
+        ("insert", "reduce"),
+        ("commitTransaction", "reduce"),
+        ("update", "reduce"),
+        ("renameCollection", "replace"),
+    ] {
         let target = db.collection(command).zeros(2000);
         let fault = doc! {"failCommands": [command], "appName": "faulty", "writeConcernError": {"code": 91, "errmsg": "shutting down"}};
-        let job = by_number().from(&source).flag("--output", &format!("{}?appName=faulty", target.uri()));
-        db.failing(&CLUSTER.routers, 3, fault, || job.set(&format!("mongo.output.mode={mode}")).run());
+        let job =
+            by_number().from(&source).flag("--output", &format!("{}?appName=faulty", target.uri()));
+        db.failing(&CLUSTER.routers, 3, fault, || {
+            job.set(&format!("mongo.output.mode={mode}")).run()
+        });
         assert_each_once(&target.rows(), 0..2000);
     }
 }
@@ -74,9 +90,10 @@ fn writes_that_are_applied_but_reported_failed_count_once() {
 fn a_refusal_part_way_is_reported_exactly_and_can_be_finished() {
     for db in [Db::standalone(), Db::replica_set()] {
         let source = db.collection("in").numbered(100);
-        let target = db
-            .collection("out")
-            .insert((0..100).map(|n| doc! {"_id": n, "box": if n == 55 { bson!("flat") } else { bson!({}) }}));
+        let target = db.collection("out").insert(
+            (0..100)
+                .map(|n| doc! {"_id": n, "box": if n == 55 { bson!("flat") } else { bson!({}) }}),
+        );
         let job = map_only("emit(this.n, {'box.full': true});")
             .set("mongo.output.batch.size=10")
             .from(&source)
@@ -101,7 +118,11 @@ fn the_write_concern_is_the_uris_or_else_majority() {
         db.examined(std::slice::from_ref(&server), || job.clone().flag("--output", &output).run());
         let ours = doc! {"appName": format!("w{}", option.len())};
         assert_eq!(
-            db.collection("system.profile").handle.distinct("command.writeConcern.w", ours).run().unwrap(),
+            db.collection("system.profile")
+                .handle
+                .distinct("command.writeConcern.w", ours)
+                .run()
+                .unwrap(),
             [expected]
         );
     }

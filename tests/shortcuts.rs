@@ -10,7 +10,12 @@ const MANY: i32 = 204_000;
 fn assert_as_plain(job: &Job) {
     let (short, plain) = (job.run(), job.clone().set(PLAIN).run());
     assert!(!plain.rows().is_empty());
-    assert!(as_bytes(&short.rows()) == as_bytes(&plain.rows()), "{:?}\n{:?}", short.rows(), plain.rows());
+    assert!(
+        as_bytes(&short.rows()) == as_bytes(&plain.rows()),
+        "{:?}\n{:?}",
+        short.rows(),
+        plain.rows()
+    );
     for count in ["input_documents", "emitted", "output_documents"] {
         assert_eq!(short.count(count), plain.count(count), "{count}");
     }
@@ -42,7 +47,10 @@ fn a_guess_at_the_fields_changes_no_result() {
 #[test]
 fn an_index_that_covers_the_guess_does_not_turn_missing_into_null() {
     let db = Db::standalone();
-    let source = db.collection("in").index(doc! {"key": {"a": 1, "_id": 1}}).fill([doc! {}, doc! {"a": null}]);
+    let source = db
+        .collection("in")
+        .index(doc! {"key": {"a": 1, "_id": 1}})
+        .fill([doc! {}, doc! {"a": null}]);
     let job = summing("emit(typeof this.a, 1);").set("mongo.input.split.split_key_pattern={a: 1}");
     assert_totals(&job.from(&source).run().rows(), &[("undefined", 1), ("object", 1)]);
 }
@@ -54,11 +62,16 @@ fn the_server_sends_only_the_guessed_fields() {
     let sent = |job: Job| {
         let since = bson::DateTime::now();
         db.examined(&[db.server.replace("mongodb://", "")], || job.from(&source).run());
-        let reads = db.collection("system.profile").find(doc! {"ts": {"$gte": since}, "ns": source.namespace()});
+        let reads = db
+            .collection("system.profile")
+            .find(doc! {"ts": {"$gte": since}, "ns": source.namespace()});
         reads.iter().map(|read| number(&read["responseLength"])).sum::<f64>()
     };
     assert!(4.0 * sent(by_number()) < sent(by_number().set(PLAIN)));
-    assert_mentions(&by_number().from(&source).explain(), &["reads only _id, n", "reduce is a sum"]);
+    assert_mentions(
+        &by_number().from(&source).explain(),
+        &["reads only _id, n", "reduce is a sum"],
+    );
 }
 
 #[test]
@@ -89,11 +102,15 @@ fn adding_fields_in_place_changes_no_sum() {
         emit('alike', {a: 1, b: this.n / 4}); emit('more', {c: 'x', a: 1, b: NumberLong(2)}); emit(this.n >> 1, {a: 1, b: 2});
         emit('turned', this.n % 5 ? {a: 1, b: 2} : {b: 3, a: 4}); emit('short', {a: 1}); emit('bare', 1);
     }";
-    for steps in
-        ["n.a += x.a; n.b += x.b;", "n.a += x.b; n.b += x.a;", "n.a += x.a; n.a += x.b;", "n.a += x.a; n.b += 1;"]
-    {
-        let reduce =
-            format!("function reduce(k, v) {{ var n = {{a: 0, b: 0}}; for (var x of v) {{ {steps} }} return n; }}");
+    for steps in [
+        "n.a += x.a; n.b += x.b;",
+        "n.a += x.b; n.b += x.a;",
+        "n.a += x.a; n.a += x.b;",
+        "n.a += x.a; n.b += 1;",
+    ] {
+        let reduce = format!(
+            "function reduce(k, v) {{ var n = {{a: 0, b: 0}}; for (var x of v) {{ {steps} }} return n; }}"
+        );
         assert_as_plain(&Job::script(&format!("{map} {reduce}")).from(&source));
     }
 }
@@ -101,7 +118,8 @@ fn adding_fields_in_place_changes_no_sum() {
 #[test]
 fn numbers_that_meet_text_are_not_added_first() {
     let db = Db::standalone();
-    let job = summing("if (this.n == 0) emit('k', 'a'); if (this.n > 2997) emit('k', 1);").set(SMALL_SPLITS);
+    let job = summing("if (this.n == 0) emit('k', 'a'); if (this.n > 2997) emit('k', 1);")
+        .set(SMALL_SPLITS);
     let rows = job.from(&db.collection("in").numbered(3000)).run().rows();
     // Values come in no promised order, but no order gives "a2".
     assert!(["a11", "1a1", "2a"].contains(&rows[0].get_str("value").unwrap()), "{rows:?}");
@@ -109,12 +127,16 @@ fn numbers_that_meet_text_are_not_added_first() {
 
 /// Checks a thousand sums that between them depend on every `n`, and returns whether the job scanned the collection.
 fn swept(source: &Collection, deployed: &Deployed, route: &str) -> bool {
-    let job = summing("emit(this.n % 1000, this.n + 1);").set(route).set("shardmill.locality.wait=unlimited");
+    let job = summing("emit(this.n % 1000, this.n + 1);")
+        .set(route)
+        .set("shardmill.locality.wait=unlimited");
     let since = bson::DateTime::now();
     let members: Vec<_> = CLUSTER.shards.iter().map(|shard| shard.members[0].clone()).collect();
     let (outcome, _) = source.db.examined(&members, || job.from(source).on(deployed).run());
-    let sums = doc! {"$group": {"_id": {"$mod": ["$n", 1000]}, "value": {"$sum": {"$add": ["$n", 1]}}}};
-    let expected: Vec<_> = source.handle.aggregate([sums]).run().unwrap().map(Result::unwrap).collect();
+    let sums =
+        doc! {"$group": {"_id": {"$mod": ["$n", 1000]}, "value": {"$sum": {"$add": ["$n", 1]}}}};
+    let expected: Vec<_> =
+        source.handle.aggregate([sums]).run().unwrap().map(Result::unwrap).collect();
     assert!(totals(&outcome.rows()) == totals(&expected), "{route}");
     outcome.assert_all_local();
     let scans = doc! {"ts": {"$gte": since}, "command.find": source.handle.name(), "command.hint": {"$exists": true}, "planSummary": "COLLSCAN"};
@@ -124,19 +146,37 @@ fn swept(source: &Collection, deployed: &Deployed, route: &str) -> bool {
 #[test]
 fn a_sweep_reads_keys_of_every_type_and_no_orphans() {
     let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let cuts = [MANY / 4, MANY / 2, MANY / 2 + 1000, MANY * 3 / 4].map(|cut| doc! {"k": cut, "n": 5});
-    for (name, key, cuts) in [("ranged", doc! {"k": 1, "n": 1}, &cuts[..]), ("hashed", doc! {"k": "hashed"}, &[])] {
-        let keys = (0..MANY).map(Bson::from).chain(odd_keys()).chain(["text".into(), Bson::Undefined]);
+    let cuts =
+        [MANY / 4, MANY / 2, MANY / 2 + 1000, MANY * 3 / 4].map(|cut| doc! {"k": cut, "n": 5});
+    for (name, key, cuts) in
+        [("ranged", doc! {"k": 1, "n": 1}, &cuts[..]), ("hashed", doc! {"k": "hashed"}, &[])]
+    {
+        let keys =
+            (0..MANY).map(Bson::from).chain(odd_keys()).chain(["text".into(), Bson::Undefined]);
         let keys = keys.filter(|key| *key != Bson::Undefined || name == "hashed");
         let documents = keys.map(|key| doc! {"k": key}).chain([doc! {}]).zip(0..);
         let source = db.collection(name).shard(key, cuts);
-        let source = source.insert(documents.map(|(document, n)| document.into_iter().chain(doc! {"n": n}).collect()));
-        let stray = |shard: usize| connect_directly(&CLUSTER.shards[shard].members[0]).database(db.handle.name());
+        let source = source.insert(
+            documents.map(|(document, n)| document.into_iter().chain(doc! {"n": n}).collect()),
+        );
+        let stray = |shard: usize| {
+            connect_directly(&CLUSTER.shards[shard].members[0]).database(db.handle.name())
+        };
         for (from, to) in [(0, 1), (1, 0)] {
-            let some = stray(from).collection::<Document>(name).find(doc! {"n": {"$mod": [100, from as i32]}}).run();
-            stray(to).collection::<Document>(name).insert_many(some.unwrap().map(Result::unwrap)).run().unwrap();
+            let some = stray(from)
+                .collection::<Document>(name)
+                .find(doc! {"n": {"$mod": [100, from as i32]}})
+                .run();
+            stray(to)
+                .collection::<Document>(name)
+                .insert_many(some.unwrap().map(Result::unwrap))
+                .run()
+                .unwrap();
         }
         assert!(ROUTES.iter().all(|route| swept(&source, &deployed, route)));
-        assert_mentions(&summing("").from(&source).explain(), &["suggestion: mongo.input.split.read_from_shards"]);
+        assert_mentions(
+            &summing("").from(&source).explain(),
+            &["suggestion: mongo.input.split.read_from_shards"],
+        );
     }
 }

@@ -20,7 +20,8 @@ fn a_shuffle_several_times_the_memory_stays_within_it() {
 
     let script = "function map() { for (var i = 0; i < 100; i++) emit((this.n + i) % 400, (this.n + ':' + i).padEnd(1000, this.pad)); }
                   function reduce(key, texts) { return texts.reduce((length, text) => length + text.length, 0); }";
-    let rows = Job::script(script).set("shardmill.combine=never").from(&source).on(&deployed).run().rows();
+    let rows =
+        Job::script(script).set("shardmill.combine=never").from(&source).on(&deployed).run().rows();
     assert!(rows.len() == 400 && totals(&rows).values().all(|&length| length == 1e6));
     assert!(peak_mib() < at_rest + 64, "{} MiB, from {at_rest}", peak_mib());
     assert_eq!(deployed.spill_files(), [""; 0].map(std::path::PathBuf::from));

@@ -35,8 +35,9 @@ pub fn shell(role: &str, script: &str, job: Job) -> Job {
 }
 
 fn is_running(pid_file: &str) -> bool {
-    let listed =
-        Command::new("ps").args(["-o", "stat=", "-p", std::fs::read_to_string(pid_file).unwrap().trim()]).output();
+    let listed = Command::new("ps")
+        .args(["-o", "stat=", "-p", std::fs::read_to_string(pid_file).unwrap().trim()])
+        .output();
     listed.unwrap().stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
 }
 
@@ -44,7 +45,9 @@ fn is_running(pid_file: &str) -> bool {
 fn bson_programs_are_shipped_and_run_on_workers_that_allow_it() {
     let (db, files, mut deployed) = (Db::sharded(), Files::new(), Deployed::on(&[&host(0)], &[]));
     let program = files.write("count.py", format!("#!/usr/bin/env python3{BSON_PROGRAM}"));
-    let job = Job::copy().flag("-inputURI", &db.collection("in").in_halves(9000).uri()).flag("-jobconf", SMALL_SPLITS);
+    let job = Job::copy()
+        .flag("-inputURI", &db.collection("in").in_halves(9000).uri())
+        .flag("-jobconf", SMALL_SPLITS);
     let job = job
         .flag("-mapper", &format!("{program} map"))
         .flag("-reducer", "python3 count.py reduce")
@@ -53,7 +56,9 @@ fn bson_programs_are_shipped_and_run_on_workers_that_allow_it() {
     job.fails(2, &["--allow-exec"]);
 
     deployed.add_worker(&host(1), &["--allow-exec"]);
-    for job in [job.clone(), job.flag("-combiner", "./count.py reduce").flag("-numReduceTasks", "2")] {
+    for job in
+        [job.clone(), job.flag("-combiner", "./count.py reduce").flag("-numReduceTasks", "2")]
+    {
         let outcome = job.run();
         assert_totals(&outcome.rows(), &[("null", 3000), ("1", 3000), ("2", 3000)]);
         assert_eq!(
@@ -66,11 +71,21 @@ fn bson_programs_are_shipped_and_run_on_workers_that_allow_it() {
 
 #[test]
 fn a_program_sees_the_settings_but_no_secret() {
-    let script =
-        r#"cat >/dev/null; echo "{\"all\": \"$colour_name|$A|$mongo_auth_uri|$SHARDMILL_TOKEN|$mapred_job_name\"}""#;
+    let script = r#"cat >/dev/null; echo "{\"all\": \"$colour_name|$A|$mongo_auth_uri|$SHARDMILL_TOKEN|$mapred_job_name\"}""#;
     let mapper = format!("sh -c {}", shlex::try_quote(script).unwrap());
     let (files, auth) = (Files::new(), "mongo.auth.uri=mongodb://u:sesame@host/a.b");
-    let arguments = ["run", "-mapper", &mapper, "-io", "json", "-cmdenv", "A=b 'c'", "-Dcolour.name=red", "-D", auth];
+    let arguments = [
+        "run",
+        "-mapper",
+        &mapper,
+        "-io",
+        "json",
+        "-cmdenv",
+        "A=b 'c'",
+        "-Dcolour.name=red",
+        "-D",
+        auth,
+    ];
     let mut command = Command::new(BINARY);
     command
         .args(arguments)
@@ -130,7 +145,9 @@ fn a_program_that_misbehaves_fails_with_its_last_words_and_leaves_no_process() {
 fn a_program_does_not_outlive_a_worker_that_is_killed() {
     let files = Files::new();
     let (pid, job) = (files.path("pid"), Job::copy().flag("--input", &files.write("a.txt", "a")));
-    let running = shell("-mapper", &format!("sleep 999 & echo $! >{pid}.new; mv {pid}.new {pid}; wait"), job).start();
+    let running =
+        shell("-mapper", &format!("sleep 999 & echo $! >{pid}.new; mv {pid}.new {pid}; wait"), job)
+            .start();
     eventually("the program to start", || std::fs::exists(&pid).unwrap().then_some(()));
     assert!(is_running(&pid));
     running.signal("KILL");

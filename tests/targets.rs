@@ -5,7 +5,10 @@ use bson::{Binary, Decimal128, Timestamp, spec::BinarySubtype};
 use crate::support::*;
 
 fn old_counts() -> [Document; 2] {
-    [doc! {"_id": "old", "value": 1}, doc! {"_id": "stone", "value": 10, "note": "kept by set alone"}]
+    [
+        doc! {"_id": "old", "value": 1},
+        doc! {"_id": "stone", "value": 10, "note": "kept by set alone"},
+    ]
 }
 
 fn every_mode(db: &Db, prepare: impl Fn(Collection) -> Collection) {
@@ -13,13 +16,19 @@ fn every_mode(db: &Db, prepare: impl Fn(Collection) -> Collection) {
     let target = |mode: &str| prepare(db.collection(mode)).insert(old_counts());
     let after = |mode: &str| {
         let outcome = job.clone().set("mongo.output.batch.size=3").to(&target(mode), mode).run();
-        assert_eq!((outcome.json()["published"].as_str(), outcome.count("published_documents")), (Some("all"), 4));
+        assert_eq!(
+            (outcome.json()["published"].as_str(), outcome.count("published_documents")),
+            (Some("all"), 4)
+        );
         assert_eq!(db.collection(mode).count(doc! {"note": {"$exists": true}}), 0);
         db.collection(mode).rows()
     };
     assert_totals(&after("replace"), &WORD_COUNTS);
     assert_totals(&after("merge"), &[&WORD_COUNTS[..], &[("old", 1)]].concat());
-    assert_totals(&after("reduce"), &[("mill", 1), ("and", 2), ("stone", 13), ("wheel", 1), ("old", 1)]);
+    assert_totals(
+        &after("reduce"),
+        &[("mill", 1), ("and", 2), ("stone", 13), ("wheel", 1), ("old", 1)],
+    );
 
     let inserted = target("insert");
     job.clone().to(&inserted, "insert").fails(1, &[r#""stone""#, "already has that _id"]);
@@ -28,10 +37,15 @@ fn every_mode(db: &Db, prepare: impl Fn(Collection) -> Collection) {
     assert_totals(&inserted.rows(), &[&WORD_COUNTS[..], &[("old", 1)]].concat());
 
     let changed = target("set");
-    let outcome =
-        map_only("emit(this.x, {length: this.x.length});").from(&db.collection("in")).to(&changed, "set").run();
+    let outcome = map_only("emit(this.x, {length: this.x.length});")
+        .from(&db.collection("in"))
+        .to(&changed, "set")
+        .run();
     assert_eq!(
-        (changed.count(doc! {}), changed.count(doc! {"value": 10, "note": {"$exists": true}, "length": 5})),
+        (
+            changed.count(doc! {}),
+            changed.count(doc! {"value": 10, "note": {"$exists": true}, "length": 5})
+        ),
         (2, 1)
     );
     assert_mentions(&outcome.warnings(), &["2 results were not set"]);
@@ -53,12 +67,21 @@ fn a_target_sharded_on_another_key_keeps_one_document_for_each_id() {
             "function map() {{ emit(this.n, {{region: {region}}}); }} function reduce(k, v) {{ return v.at(-1); }}"
         ))
     };
-    let target = db.collection("out").shard(doc! {"value.region": 1}, &[doc! {"value.region": "m"}]);
-    for (mode, region) in
-        [("insert", "east"), ("merge", "west"), ("merge", "west"), ("reduce", "east"), ("replace", "west")]
-    {
+    let target =
+        db.collection("out").shard(doc! {"value.region": 1}, &[doc! {"value.region": "m"}]);
+    for (mode, region) in [
+        ("insert", "east"),
+        ("merge", "west"),
+        ("merge", "west"),
+        ("reduce", "east"),
+        ("replace", "west"),
+    ] {
         script(&format!("'{region}'")).from(&source).to(&target, mode).run();
-        assert_eq!((target.count(doc! {}), target.count(doc! {"value.region": region})), (100, 100), "{mode}");
+        assert_eq!(
+            (target.count(doc! {}), target.count(doc! {"value.region": region})),
+            (100, 100),
+            "{mode}"
+        );
     }
     assert_eq!(
         target.chunks().iter().map(|chunk| chunk.get_str("shard").unwrap()).collect::<Vec<_>>(),
@@ -87,15 +110,23 @@ fn a_target_sharded_on_another_key_keeps_one_document_for_each_id() {
 #[test]
 fn replace_keeps_what_defines_the_target() {
     let db = Db::sharded();
-    let options = doc! {"validator": {"value": {"$gte": 0}}, "collation": {"locale": "en", "strength": 2}};
+    let options =
+        doc! {"validator": {"value": {"$gte": 0}}, "collation": {"locale": "en", "strength": 2}};
     let target = db.create("out", options).shard(doc! {"_id": "hashed"}, &[]).insert(old_counts());
     let target = target
         .index(doc! {"key": {"value": -1}})
         .index(doc! {"key": {"note": 1}, "sparse": true, "collation": {"locale": "simple"}});
     let definition = || {
-        let listed =
-            |command| db.handle.run_cursor_command(command).run().unwrap().map(Result::unwrap).collect::<Vec<_>>();
-        let options = listed(doc! {"listCollections": 1, "filter": {"name": "out"}})[0]["options"].clone();
+        let listed = |command| {
+            db.handle
+                .run_cursor_command(command)
+                .run()
+                .unwrap()
+                .map(Result::unwrap)
+                .collect::<Vec<_>>()
+        };
+        let options =
+            listed(doc! {"listCollections": 1, "filter": {"name": "out"}})[0]["options"].clone();
         let mut indexes = listed(doc! {"listIndexes": "out"});
         indexes.sort_by_key(|index| index["name"].to_string());
         (options, indexes, target.sharding()["key"].clone())
@@ -149,14 +180,19 @@ fn a_job_with_no_code_copies_every_type_byte_for_byte() {
         "symbol": Bson::Symbol("s".into()), "code": Bson::JavaScriptCode("1".into()), "pattern": bson::Regex { pattern: "(?#".try_into().unwrap(), options: "x".try_into().unwrap() },
     };
     for db in Db::on_every_deployment() {
-        let source = db
-            .collection("in")
-            .insert([document.clone(), doc! {"_id": {"x": 1}, "large": "x".repeat(16 * 1024 * 1024 - 100)}]);
+        let source = db.collection("in").insert([
+            document.clone(),
+            doc! {"_id": {"x": 1}, "large": "x".repeat(16 * 1024 * 1024 - 100)},
+        ]);
         let empty_stamp = doc! {"_id": 0, "stamp": Timestamp { time: 0, increment: 0 }};
         db.run(doc! {"insert": "in", "documents": [empty_stamp], "bypassEmptyTsReplacement": true});
         for target in [db.collection("new"), db.collection("there").insert([doc! {"_id": "all"}])] {
             Job::copy().from(&source).to(&target, "merge").run();
-            assert!(as_bytes(&target.rows()) == as_bytes(&source.rows()), "{:?}", target.find(doc! {"large": null}));
+            assert!(
+                as_bytes(&target.rows()) == as_bytes(&source.rows()),
+                "{:?}",
+                target.find(doc! {"large": null})
+            );
         }
     }
 }
@@ -166,7 +202,9 @@ fn a_result_that_the_target_cannot_take_is_named_and_changes_nothing() {
     for db in Db::on_every_deployment() {
         let source = db.collection("in").numbered(1500);
         let target = db.create("out", doc! {"validator": {"value.size": {"$not": {"$gt": 5000}}}});
-        let target = target.index(doc! {"key": {"value.code": 1}, "unique": true, "sparse": true, "name": "by_code"});
+        let target = target.index(
+            doc! {"key": {"value.code": 1}, "unique": true, "sparse": true, "name": "by_code"},
+        );
         let target = target.insert([
             doc! {"_id": "old", "value": {"code": "taken"}},
             doc! {"_id": 1, "value": {}},
@@ -178,17 +216,33 @@ fn a_result_that_the_target_cannot_take_is_named_and_changes_nothing() {
             (&["merge"], "emit({$gt: 1}, {})", &["$gt"]),
             (&["merge"], "emit('k'.repeat(9e6), 'v'.repeat(9e6))", &["kkk", "16 MiB"]),
             (&["merge", "replace"], "emit(7, {})", &["key 7", "same _id"]),
-            (&["merge", "replace"], "emit(1400, {size: 5001})", &["key 1400", "validation", "value.size"]),
+            (
+                &["merge", "replace"],
+                "emit(1400, {size: 5001})",
+                &["key 1400", "validation", "value.size"],
+            ),
             (&["merge", "replace"], "emit(1400, {code: 1})", &["by_code"]),
-            (&["merge"], "emit(1400, {code: ['free', 'taken']})", &["key 1400", "by_code", r#""old""#]),
+            (
+                &["merge"],
+                "emit(1400, {code: ['free', 'taken']})",
+                &["key 1400", "by_code", r#""old""#],
+            ),
             (&["set"], "emit(1400, {'value.size': 5001})", &["key 1400", "validator"]),
             (&["set"], "emit(1400, {'value.code': 'taken'})", &["key 1400", "by_code"]),
             (&["set"], "emit(1400, 5)", &["1400", "document of fields"]),
         ] {
             for mode in modes {
-                let job = map_only(&format!("if (this.n == 1400) {emit}; else emit(this.n, {{code: this.n}});"));
-                assert_eq!(job.from(&source).to(&target, mode).fails(1, mentioning).json()["published"], "none");
-                assert!(as_bytes(&target.rows()) == before && db.names() == ["in", "out"], "{mode}: {emit}");
+                let job = map_only(&format!(
+                    "if (this.n == 1400) {emit}; else emit(this.n, {{code: this.n}});"
+                ));
+                assert_eq!(
+                    job.from(&source).to(&target, mode).fails(1, mentioning).json()["published"],
+                    "none"
+                );
+                assert!(
+                    as_bytes(&target.rows()) == before && db.names() == ["in", "out"],
+                    "{mode}: {emit}"
+                );
             }
         }
     }

@@ -24,17 +24,31 @@ impl Realm {
 
     /// Runs `shardmill` with everything given through variables, and then `changes` to them.
     fn start(&self, words: &[&str], changes: &[(&str, &str)]) -> Running {
-        let (ca, [cert, key]) =
-            (self.authority.certificate(), ["own.crt", "own.key"].map(|it| self.authority.path(it)));
-        let usual = [("TOKEN", TOKEN), ("TLS_CA", &ca), ("TLS_CERT", &cert), ("TLS_KEY", &key), ("TLS_NAME", "mill")];
-        let variables = usual.iter().chain(changes).map(|(name, value)| (format!("SHARDMILL_{name}"), value));
+        let (ca, [cert, key]) = (
+            self.authority.certificate(),
+            ["own.crt", "own.key"].map(|it| self.authority.path(it)),
+        );
+        let usual = [
+            ("TOKEN", TOKEN),
+            ("TLS_CA", &ca),
+            ("TLS_CERT", &cert),
+            ("TLS_KEY", &key),
+            ("TLS_NAME", "mill"),
+        ];
+        let variables =
+            usual.iter().chain(changes).map(|(name, value)| (format!("SHARDMILL_{name}"), value));
         Running::spawn(Command::new(BINARY).args(words).envs(variables))
     }
 
     fn serve(&self, words: &[&str], host: &str) -> (Running, String) {
         let address = free_address(host).unwrap();
-        let server = self.start(words, &[("LISTEN", &address), ("TLS_REQUIRE_CLIENT_CERT", "yes"), ("SLOTS", "1")]);
-        eventually("it to serve", || (self.start(&["health", &address], &[]).wait().status == Some(0)).then_some(()));
+        let server = self.start(
+            words,
+            &[("LISTEN", &address), ("TLS_REQUIRE_CLIENT_CERT", "yes"), ("SLOTS", "1")],
+        );
+        eventually("it to serve", || {
+            (self.start(&["health", &address], &[]).wait().status == Some(0)).then_some(())
+        });
         (server, address)
     }
 }
@@ -43,22 +57,41 @@ impl Realm {
 fn a_job_runs_over_tls_and_the_shuffle_refuses_strangers_too() {
     let (db, realm) = (Db::sharded(), Realm::new());
     let (_coordinator, url) = realm.serve(&["coordinator"], "127.0.0.1");
-    let worker = |host: &&str| realm.serve(&["worker", "--coordinator", &url, "--host", host], host);
+    let worker =
+        |host: &&str| realm.serve(&["worker", "--coordinator", &url, "--host", host], host);
     let workers: Vec<_> = CLUSTER.hosts().iter().map(worker).collect();
     let script = format!("shardmill.script=function map() {{ emit(this.n, 1); }} {SUM}");
     let input = db.collection("in").in_halves(2000).uri();
-    let run = ["run", "--json", "--coordinator", &url, "--input", &input, "-D", &script, "-D", SMALL_SPLITS];
+    let run = [
+        "run",
+        "--json",
+        "--coordinator",
+        &url,
+        "--input",
+        &input,
+        "-D",
+        &script,
+        "-D",
+        SMALL_SPLITS,
+    ];
     assert_each_once(&realm.start(&run, &[("SLOTS", "3")]).wait().succeeded().rows(), 0..2000);
 
-    let (proto, [ca, cert, key]) =
-        (repository("proto"), ["authority.crt", "own.crt", "own.key"].map(|file| realm.authority.path(file)));
+    let (proto, [ca, cert, key]) = (
+        repository("proto"),
+        ["authority.crt", "own.crt", "own.key"].map(|file| realm.authority.path(file)),
+    );
     let fetch = |flags: &[&str]| {
-        let always = ["-import-path", proto.to_str().unwrap(), "-proto", "shardmill/v1/internal.proto"];
+        let always =
+            ["-import-path", proto.to_str().unwrap(), "-proto", "shardmill/v1/internal.proto"];
         let tls = ["-cacert", &ca, "-authority", "mill", "-connect-timeout", "3"];
-        Running::start("grpcurl", &[&always, &tls[..], flags, &[&workers[0].1, "shardmill.v1.Shuffle/Fetch"]].concat())
-            .wait()
+        Running::start(
+            "grpcurl",
+            &[&always, &tls[..], flags, &[&workers[0].1, "shardmill.v1.Shuffle/Fetch"]].concat(),
+        )
+        .wait()
     };
-    let (certificate, header) = (["-cert", &cert, "-key", &key], format!("authorization: Bearer {TOKEN}"));
+    let (certificate, header) =
+        (["-cert", &cert, "-key", &key], format!("authorization: Bearer {TOKEN}"));
     fetch(&[&certificate[..], &["-H", &header]].concat()).succeeded();
     assert_mentions(&fetch(&certificate).stderr, &["Unauthenticated"]);
     assert_ne!(fetch(&["-H", &header]).status, Some(0));
@@ -68,7 +101,8 @@ fn a_job_runs_over_tls_and_the_shuffle_refuses_strangers_too() {
 fn a_wrong_token_or_certificate_is_refused_with_what_to_check() {
     let (realm, stranger) = (Realm::new(), Realm::new());
     let (_coordinator, address) = realm.serve(&["coordinator"], "127.0.0.1");
-    let [ca, cert, key] = ["authority.crt", "own.crt", "own.key"].map(|file| stranger.authority.path(file));
+    let [ca, cert, key] =
+        ["authority.crt", "own.crt", "own.key"].map(|file| stranger.authority.path(file));
     for (changes, status, advice) in [
         (&[("TOKEN", "another")][..], 2, "token is missing or wrong"),
         (&[("TOKEN", "")], 2, "SHARDMILL_TOKEN"),
@@ -79,10 +113,16 @@ fn a_wrong_token_or_certificate_is_refused_with_what_to_check() {
         (&[("TLS_KEY", &key)], 2, "--tls-key"),
         (&[("TLS_CA", BINARY)], 2, "not a PEM file"),
     ] {
-        let outcome = realm.start(&["jobs", "--coordinator", &address], changes).wait().failed(status, &[advice]);
+        let outcome = realm
+            .start(&["jobs", "--coordinator", &address], changes)
+            .wait()
+            .failed(status, &[advice]);
         assert_eq!(outcome.stdout, "");
     }
-    realm.start(&["jobs", "--coordinator", &format!("http://{address}")], &[]).wait().failed(1, &["https://"]);
+    realm
+        .start(&["jobs", "--coordinator", &format!("http://{address}")], &[])
+        .wait()
+        .failed(1, &["https://"]);
     realm
         .start(&["worker", "--coordinator", &address], &[("TOKEN", "another")])
         .wait()
@@ -94,7 +134,10 @@ fn a_server_listens_beyond_loopback_only_with_both_a_token_and_tls() {
     let realm = Realm::new();
     for server in [&["coordinator"][..], &["worker", "--coordinator", "127.0.0.1:1"]] {
         for lacking in [&[("TOKEN", "")][..], &[("TLS_CERT", ""), ("TLS_KEY", "")]] {
-            realm.start(&[server, &["--listen", "0.0.0.0:0"]].concat(), lacking).wait().failed(2, &["--insecure"]);
+            realm
+                .start(&[server, &["--listen", "0.0.0.0:0"]].concat(), lacking)
+                .wait()
+                .failed(2, &["--insecure"]);
         }
     }
 }
@@ -105,8 +148,15 @@ fn an_oversized_request_and_another_protocol_version_are_refused() {
     let call = |method: &str, request: serde_json::Value| {
         let file = folder.path().join("request.json");
         std::fs::write(&file, request.to_string()).unwrap();
-        let (address, method) = (deployed.mill.url.trim_start_matches("http://"), format!("shardmill.v1.{method}"));
-        let words = ["-c", r#"grpcurl -plaintext -d @ "$1" "$2" < "$0""#, file.to_str().unwrap(), address, &method];
+        let (address, method) =
+            (deployed.mill.url.trim_start_matches("http://"), format!("shardmill.v1.{method}"));
+        let words = [
+            "-c",
+            r#"grpcurl -plaintext -d @ "$1" "$2" < "$0""#,
+            file.to_str().unwrap(),
+            address,
+            &method,
+        ];
         Running::start("sh", &words).wait().stderr
     };
     let large = serde_json::json!({"settings": {"padding": ".".repeat(5 << 20)}});
@@ -130,7 +180,8 @@ fn a_path_cannot_leave_the_file_root() {
     let mut deployed = Deployed::with(&flags);
     deployed.add_worker(&host(0), &flags);
 
-    let copy = |name: &str| Job::copy().flag("--input", root.join(name).to_str().unwrap()).on(&deployed);
+    let copy =
+        |name: &str| Job::copy().flag("--input", root.join(name).to_str().unwrap()).on(&deployed);
     assert_eq!(copy("inside.json").run().rows(), [doc! {"x": 1}]);
     for name in ["link.json", "../outside.json", "../absent.json"] {
         copy(name).fails(2, &["not a file or folder under --file-root"]);

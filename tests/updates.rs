@@ -6,7 +6,8 @@ use shardmill_worker::{Functions, Update};
 use crate::{streaming::shell, support::*};
 
 fn incrementing(db: &Db, count: i32) -> Job {
-    let job = map_only("emit(this.n, {modifiers: {$inc: {value: 1}}});").set("mongo.output.batch.size=10");
+    let job = map_only("emit(this.n, {modifiers: {$inc: {value: 1}}});")
+        .set("mongo.output.batch.size=10");
     job.from(&db.collection("in").numbered(count)).to(&db.collection("out"), "update")
 }
 
@@ -41,8 +42,13 @@ fn an_update_that_the_server_cannot_parse_leaves_the_target_untouched() {
         ("{modifiers: {$inc: {value: 1}}, options: {upsrt: true}}", "options"),
         ("5", "needs a document"),
     ] {
-        let job = map_only(&format!("emit(this.n, this.n < 49 ? {{modifiers: {{$inc: {{value: 1}}}}}} : {last});"));
-        job.set("mongo.output.batch.size=10").from(&source).to(&target, "update").fails(1, &[mentioning, "unchanged"]);
+        let job = map_only(&format!(
+            "emit(this.n, this.n < 49 ? {{modifiers: {{$inc: {{value: 1}}}}}} : {last});"
+        ));
+        job.set("mongo.output.batch.size=10")
+            .from(&source)
+            .to(&target, "update")
+            .fails(1, &[mentioning, "unchanged"]);
     }
     assert_eq!(target.count(doc! {"value": 0}), 50);
 }
@@ -59,16 +65,19 @@ fn a_commit_whose_reply_is_lost_is_not_repeated() {
 #[test]
 fn without_transactions_an_update_in_doubt_fails_the_job_and_any_repeat() {
     let db = Db::standalone();
-    let (target, job) = (db.collection("out").zeros(100), incrementing(&db, 100).flag("--id", "once"));
+    let (target, job) =
+        (db.collection("out").zeros(100), incrementing(&db, 100).flag("--id", "once"));
     let lost = doc! {"code": 91, "errmsg": "lost"};
     let fault = doc! {"failCommands": ["update"], "namespace": target.namespace(), "writeConcernError": lost};
-    let failed =
-        db.failing(&[db.server.trim_start_matches("mongodb://").into()], 1, fault, || job.fails(1, &["1 to 10 may"]));
+    let failed = db.failing(&[db.server.trim_start_matches("mongodb://").into()], 1, fault, || {
+        job.fails(1, &["1 to 10 may"])
+    });
     assert_eq!(failed.json()["published"], "partial");
     job.fails(1, &["not repeated"]);
     assert_eq!([0, 1].map(|value| target.count(doc! {"value": value})), [90, 10]);
 
-    let settle = doc! {"q": {"_id": "out"}, "u": {"$set": {"offset": 10}, "$unset": {"writing": 1}}};
+    let settle =
+        doc! {"q": {"_id": "out"}, "u": {"$set": {"offset": 10}, "$unset": {"writing": 1}}};
     db.run(doc! {"update": "shardmill.journal", "updates": [settle]});
     job.run();
     assert_each_once(&target.rows(), 0..100);
@@ -78,9 +87,11 @@ fn without_transactions_an_update_in_doubt_fails_the_job_and_any_repeat() {
 fn a_reducer_that_crashes_after_writing_its_updates_has_them_applied_once() {
     let (db, files) = (Db::sharded(), Files::new());
     let target = db.collection("out").shard(doc! {"_id": 1}, &[doc! {"_id": 50}]);
-    let as_updates = r#"sed 's/.*"n":\([0-9]*\).*/{"_id": {"_id": \1}, "modifiers": {"$inc": {"value": 1}}}/'"#;
+    let as_updates =
+        r#"sed 's/.*"n":\([0-9]*\).*/{"_id": {"_id": \1}, "modifiers": {"$inc": {"value": 1}}}/'"#;
     let script = format!("{as_updates}; ! mkdir {}", files.path("crashed"));
-    let job = shell("-reducer", &script, Job::copy().flag("-io", "json")).from(&db.collection("in").in_halves(100));
+    let job = shell("-reducer", &script, Job::copy().flag("-io", "json"))
+        .from(&db.collection("in").in_halves(100));
     assert_eq!(job.to(&target, "update").run().count("retries"), 1);
     assert_each_once(&target.rows(), 0..100);
 }

@@ -17,7 +17,10 @@ fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
     let job = summing("emit(Math.floor(Math.log2(this.n + 1)), 1);")
         .set(SMALL_SPLITS)
         .set("mapreduce.job.name=Orders by size");
-    let job = job.from(&db.collection("orders").in_halves(20_000)).to(&db.collection("sizes"), "merge").on(&deployed);
+    let job = job
+        .from(&db.collection("orders").in_halves(20_000))
+        .to(&db.collection("sizes"), "merge")
+        .on(&deployed);
     let running = job.clone().set("mongo.input.rate=20").start();
     let mut browser = Browser::open(&format!("http://{address}/"));
     browser.sees(&["Orders by size", "running", "shard1 has no worker", "1 of 1", " ago"]);
@@ -79,15 +82,19 @@ fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
     let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0)]));
     let markup = "<img src=x onerror=alert(1)><b>";
     let source = db.collection("in").insert([doc! {"_id": 7, "x": markup}]);
-    let job =
-        Job::script("function map() {\n  print(this.x);\n  throw new Error(this.x);\n}").from(&source).on(&deployed);
+    let job = Job::script("function map() {\n  print(this.x);\n  throw new Error(this.x);\n}")
+        .from(&source)
+        .on(&deployed);
     let job = job.set("other=mongodb://u:sesame@host/a?b=sesame").set("api_token=sesame");
-    let id =
-        job.set(&format!("mapreduce.job.name={markup}")).fails(1, &[]).json()["job_id"].as_str().unwrap().to_owned();
+    let id = job.set(&format!("mapreduce.job.name={markup}")).fails(1, &[]).json()["job_id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     assert!(!http(&address, &format!("GET /api/jobs/{id}"), &[], "").1.contains("sesame"));
 
     let mut browser = Browser::open(&format!("http://{address}/#/jobs/{id}"));
-    let text = browser.sees(&["failed", "line 3", &format!(r#"{{"_id":7,"x":"{markup}"}}"#), "Printed"]);
+    let text =
+        browser.sees(&["failed", "line 3", &format!(r#"{{"_id":7,"x":"{markup}"}}"#), "Printed"]);
     assert!(text.matches(markup).count() >= 4);
     assert_mentions(
         browser.evaluate("document.querySelector('mark').innerText").as_str().unwrap(),
@@ -103,7 +110,8 @@ fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
 #[test]
 fn a_pipeline_is_drawn_as_its_graph() {
     let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0)]));
-    let (orders, people) = (db.collection("orders").numbered(30), db.collection("people").numbered(20));
+    let (orders, people) =
+        (db.collection("orders").numbered(30), db.collection("people").numbered(20));
     let job = [
         "joined.join=left",
         "joined.sides=a,b",
@@ -117,21 +125,32 @@ fn a_pipeline_is_drawn_as_its_graph() {
     let job = job
         .set(&format!("stage.joined.side.a.input={}", orders.uri()))
         .set(&format!("stage.joined.side.b.input={}", people.uri()));
-    let id = job.set(&format!("stage.all.output={}", db.collection("out").uri())).on(&deployed).run().json()["job_id"]
+    let id = job
+        .set(&format!("stage.all.output={}", db.collection("out").uri()))
+        .on(&deployed)
+        .run()
+        .json()["job_id"]
         .clone();
     let mut browser = Browser::open(&format!("http://{address}/#/jobs/{}", id.as_str().unwrap()));
     browser.sees(&["Pipeline", "left join", "first 3", "top: reduce"]);
     browser.look("pipeline", "light");
-    assert_eq!(browser.evaluate("document.querySelectorAll('svg[aria-label*=reads] path').length"), 6);
+    assert_eq!(
+        browser.evaluate("document.querySelectorAll('svg[aria-label*=reads] path').length"),
+        6
+    );
 }
 
 #[test]
 fn thousands_of_tasks_make_a_page_of_bounded_size() {
     let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0), &host(1)]));
-    let job =
-        Job::copy().set("mongo.job.mapper=wordcount").set("mongo.job.reducer=sum").set("mapreduce.job.reduces=2000");
-    let id =
-        job.from(&db.collection("in").sentences()).on(&deployed).run().json()["job_id"].as_str().unwrap().to_owned();
+    let job = Job::copy()
+        .set("mongo.job.mapper=wordcount")
+        .set("mongo.job.reducer=sum")
+        .set("mapreduce.job.reduces=2000");
+    let id = job.from(&db.collection("in").sentences()).on(&deployed).run().json()["job_id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let mut browser = Browser::open(&format!("http://{address}/#/jobs/{id}"));
     browser.sees(&["2,000 of 2,000", "Skew"]);
     browser.look("many", "light");
@@ -140,11 +159,19 @@ fn thousands_of_tasks_make_a_page_of_bounded_size() {
 
 #[test]
 fn the_token_is_needed_and_no_other_site_gets_in() {
-    let (listen, address) = (free_address("127.0.0.1").unwrap(), free_address("127.0.0.1").unwrap());
-    let arguments = ["coordinator", "--listen", &listen, "--http", &address, "--log-format", "json"];
-    let coordinator = Running::spawn(Command::new(BINARY).args(arguments).env("SHARDMILL_TOKEN", "sesame"));
+    let (listen, address) =
+        (free_address("127.0.0.1").unwrap(), free_address("127.0.0.1").unwrap());
+    let arguments =
+        ["coordinator", "--listen", &listen, "--http", &address, "--log-format", "json"];
+    let coordinator =
+        Running::spawn(Command::new(BINARY).args(arguments).env("SHARDMILL_TOKEN", "sesame"));
     eventually("it to listen", || coordinator.stderr().contains("listening").then_some(()));
-    assert!(coordinator.stderr().lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+    assert!(
+        coordinator
+            .stderr()
+            .lines()
+            .all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok())
+    );
     let (token, pause) = ("Authorization: Bearer sesame", r#"{"action": "pause"}"#);
     for (request, headers, status) in [
         ("GET /healthz", &[][..], 200),
@@ -167,15 +194,21 @@ fn the_token_is_needed_and_no_other_site_gets_in() {
     browser.write("sesame");
     browser.press("Enter");
     browser.sees(&["No worker is connected"]);
-    shardmill(&["coordinator", "--listen", "127.0.0.1:0", "--http", "0.0.0.0:0"]).failed(2, &["--http", "--insecure"]);
+    shardmill(&["coordinator", "--listen", "127.0.0.1:0", "--http", "0.0.0.0:0"])
+        .failed(2, &["--http", "--insecure"]);
 }
 
 #[test]
 fn metrics_and_logs_tell_what_has_happened() {
-    let (db, (mut deployed, coordinator), worker) = (Db::standalone(), served(&[]), free_address("127.0.0.1").unwrap());
+    let (db, (mut deployed, coordinator), worker) =
+        (Db::standalone(), served(&[]), free_address("127.0.0.1").unwrap());
     deployed.add_worker(&host(0), &["--http", &worker, "--log-format", "json"]);
     let source = db.collection("in").numbered(100);
-    let told = summing("print('at', this.n); emit(0, 1);").from(&source).on(&deployed).flag("--id", "told").run();
+    let told = summing("print('at', this.n); emit(0, 1);")
+        .from(&source)
+        .on(&deployed)
+        .flag("--id", "told")
+        .run();
     summing("null.x").from(&source).on(&deployed).flag("--id", "wrong").fails(1, &[]);
     assert_eq!(
         deployed.ask(&["logs", "told"]),
@@ -195,8 +228,12 @@ fn metrics_and_logs_tell_what_has_happened() {
     );
     let log = std::fs::read_to_string(deployed.launcher.folder().join("worker-0.log")).unwrap();
     let failure: serde_json::Value =
-        serde_json::from_str(log.lines().find(|line| line.contains("attempt failed")).unwrap()).unwrap();
-    assert_eq!([&failure["span"]["job"], &failure["span"]["task"]], [&serde_json::json!("wrong"), &0.into()]);
+        serde_json::from_str(log.lines().find(|line| line.contains("attempt failed")).unwrap())
+            .unwrap();
+    assert_eq!(
+        [&failure["span"]["job"], &failure["span"]["task"]],
+        [&serde_json::json!("wrong"), &0.into()]
+    );
 
     assert_eq!(http(&worker, "GET /healthz", &[], "").0, 200);
     signal(deployed.mill.coordinator.id, "KILL");

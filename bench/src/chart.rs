@@ -23,8 +23,13 @@ pub fn svg(rows: &[Row]) -> String {
             if column == 0 {
                 shapes.push(format!(r#"<text x="8" y="{baseline}">{}</text>"#, contender.title()));
             }
-            shapes.push(format!(r#"<rect x="{x}" y="{top}" width="{width}" height="16" fill="{colour}"/>"#));
-            shapes.push(format!(r#"<text x="{}" y="{baseline}">{seconds:.1} s</text>"#, x + width + 4));
+            shapes.push(format!(
+                r#"<rect x="{x}" y="{top}" width="{width}" height="16" fill="{colour}"/>"#
+            ));
+            shapes.push(format!(
+                r#"<text x="{}" y="{baseline}">{seconds:.1} s</text>"#,
+                x + width + 4
+            ));
         }
     }
     let width = LABEL_WIDTH + panels.len() * PANEL_WIDTH;

@@ -48,7 +48,15 @@ impl Contender {
     }
 
     pub fn is_shardmill(self) -> bool {
-        matches!(self, Self::Js | Self::JsDirect | Self::Python | Self::Pig | Self::Native | Self::NativeDirect)
+        matches!(
+            self,
+            Self::Js
+                | Self::JsDirect
+                | Self::Python
+                | Self::Pig
+                | Self::Native
+                | Self::NativeDirect
+        )
     }
 }
 
@@ -81,30 +89,46 @@ pub async fn output_of(command: &mut Command) -> Result<String> {
 }
 
 async fn timed_by_itself(script: &str, workload: &Workload, arguments: &[String]) -> Result<f64> {
-    let printed = output_of(Command::new("python3").args(["-c", script, workload.name]).args(arguments)).await?;
+    let printed =
+        output_of(Command::new("python3").args(["-c", script, workload.name]).args(arguments))
+            .await?;
     printed.trim().parse().map_err(Failure::internal)
 }
 
 impl Arena {
     /// Returns the seconds taken. `answer` is what the floor inserts.
-    pub async fn run(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<f64> {
+    pub async fn run(
+        &self,
+        contender: Contender,
+        workload: &Workload,
+        answer: &[Document],
+    ) -> Result<f64> {
         let (collection, started) = (workload.dataset.name(), Instant::now());
         let script = || vec![format!("shardmill.script={}", workload.script())];
         let native = || {
             let (mapper, reducer) = workload.native;
-            let fields = format!("mongo.input.fields={}", Bson::from(workload.projection()).into_relaxed_extjson());
-            vec![format!("mongo.job.mapper={mapper}"), format!("mongo.job.reducer={reducer}"), fields]
+            let fields = format!(
+                "mongo.input.fields={}",
+                Bson::from(workload.projection()).into_relaxed_extjson()
+            );
+            vec![
+                format!("mongo.job.mapper={mapper}"),
+                format!("mongo.job.reducer={reducer}"),
+                fields,
+            ]
         };
         match contender {
             Contender::MapReduce => {
-                let mut command =
-                    doc! {"mapReduce": collection, "map": workload.map, "reduce": workload.reduce, "out": OUTPUT};
-                command.extend(workload.finalize.map(|finalize| ("finalize".to_owned(), finalize.into())));
+                let mut command = doc! {"mapReduce": collection, "map": workload.map, "reduce": workload.reduce, "out": OUTPUT};
+                command.extend(
+                    workload.finalize.map(|finalize| ("finalize".to_owned(), finalize.into())),
+                );
                 self.command(command).await
             }
             Contender::Aggregate => {
                 let pipeline = [workload.pipeline.clone(), vec![doc! {"$out": OUTPUT}]].concat();
-                self.command(doc! {"aggregate": collection, "pipeline": pipeline, "cursor": {}}).await
+                self.command(doc! {"aggregate": collection, "pipeline": pipeline, "cursor": {}})
+                    .await
             }
             Contender::Spark => {
                 let input = [collection.into(), workload.dataset.documents(self.scale).to_string()];
@@ -116,7 +140,10 @@ impl Arena {
                 return timed_by_itself(include_str!("../python.py"), workload, &arguments).await;
             }
             Contender::Pig => {
-                let places = [format!("input={}", self.uri(collection)), format!("output={}", self.uri(OUTPUT))];
+                let places = [
+                    format!("input={}", self.uri(collection)),
+                    format!("output={}", self.uri(OUTPUT)),
+                ];
                 self.run_file("job.pig", &workload.pig, "-p", &places).await
             }
             Contender::Floor => self.floor(workload, answer, false).await,
@@ -134,7 +161,13 @@ impl Arena {
     }
 
     /// Runs a job file, with `flag` before each of `values`.
-    pub async fn run_file(&self, name: &str, text: &str, flag: &str, values: &[String]) -> Result<()> {
+    pub async fn run_file(
+        &self,
+        name: &str,
+        text: &str,
+        flag: &str,
+        values: &[String],
+    ) -> Result<()> {
         let (path, mut command) = (self.folder.join(name), Command::new(&self.binary));
         std::fs::write(&path, text)?;
         command.args(["run", "--coordinator", &self.coordinator]).arg(path);
@@ -145,7 +178,12 @@ impl Arena {
         self.database.run_command(command).await.map(drop).map_err(Failure::refused)
     }
 
-    async fn shardmill(&self, collection: &str, mut settings: Vec<String>, direct: bool) -> Result<()> {
+    async fn shardmill(
+        &self,
+        collection: &str,
+        mut settings: Vec<String>,
+        direct: bool,
+    ) -> Result<()> {
         settings.push(format!("mongo.input.split.read_from_shards={direct}"));
         let mut command = Command::new(&self.binary);
         command.args([
@@ -168,8 +206,10 @@ impl Arena {
             if !direct {
                 find.extend(dataset.half(half, self.scale));
             }
-            let database = connect(if direct { &shards[half].members[0] } else { &routers[half] }).await?;
-            let mut batches = database.run_cursor_command(find).batch().await.map_err(Failure::refused)?;
+            let database =
+                connect(if direct { &shards[half].members[0] } else { &routers[half] }).await?;
+            let mut batches =
+                database.run_cursor_command(find).batch().await.map_err(Failure::refused)?;
             while batches.next().await.transpose().map_err(Failure::refused)?.is_some() {}
             Ok::<_, Failure>(())
         };

@@ -7,7 +7,8 @@ use shardmill_sandbox::{Servers, Sharded, sample};
 pub const DATABASE: &str = "bench";
 const VOCABULARY: usize = 50_000;
 const WORDS_PER_LINE: usize = 20;
-const TERMS: [&str; 8] = ["bc1Year", "bc2Year", "bc3Year", "bc5Year", "bc7Year", "bc10Year", "bc20Year", "bc30Year"];
+const TERMS: [&str; 8] =
+    ["bc1Year", "bc2Year", "bc3Year", "bc5Year", "bc7Year", "bc10Year", "bc20Year", "bc30Year"];
 const START_OF_1990_MS: i64 = 631_152_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,9 +48,25 @@ impl Dataset {
     pub async fn load(self, servers: &Servers<'_>, cluster: &Sharded, scale: f64) -> Result<()> {
         let (namespace, count) = (format!("{DATABASE}.{}", self.name()), self.documents(scale));
         match self {
-            Self::Text => sample::load_in_halves(servers, cluster, &namespace, (count / 2).into(), lines(count)).await,
+            Self::Text => {
+                sample::load_in_halves(
+                    servers,
+                    cluster,
+                    &namespace,
+                    (count / 2).into(),
+                    lines(count),
+                )
+                .await
+            }
             Self::Events => {
-                sample::load_in_halves(servers, cluster, &namespace, (count / 2).into(), events(count)).await
+                sample::load_in_halves(
+                    servers,
+                    cluster,
+                    &namespace,
+                    (count / 2).into(),
+                    events(count),
+                )
+                .await
             }
             Self::HashedEvents => {
                 let shard = doc! {"shardCollection": &namespace, "key": {"_id": "hashed"}};
@@ -83,7 +100,9 @@ fn events(count: i32) -> impl Iterator<Item = Document> {
         let at = DateTime::from_millis(START_OF_1990_MS + i64::from(id) * 300_000);
         let user = format!("u{}", random.i32(0..=count / 10));
         let mut event = doc! {"_id": id, "at": at, "user": user, "dayOfWeek": "TUESDAY"};
-        event.extend(TERMS.map(|term| (term.to_owned(), (f64::from(random.u32(100..900)) / 100.0).into())));
+        event.extend(
+            TERMS.map(|term| (term.to_owned(), (f64::from(random.u32(100..900)) / 100.0).into())),
+        );
         event
     })
 }

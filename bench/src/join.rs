@@ -34,14 +34,22 @@ pub async fn measure(scale: f64, runs: u32) -> Result<String> {
     let launcher = Launcher::new()?;
     let bench = Bench::start(&launcher, [Dataset::Events].into(), scale).await?;
     let (servers, arena) = (Servers::new(&launcher), &bench.arena);
-    let user =
-        |number| doc! {"_id": format!("u{number}"), "country": format!("c{}", number % 200), "name": "some name"};
+    let user = |number| doc! {"_id": format!("u{number}"), "country": format!("c{}", number % 200), "name": "some name"};
     let users = || (0..=Dataset::Events.documents(scale) / 10).map(user);
     sample::insert(&servers, &arena.cluster, &format!("{DATABASE}.unsharded"), users()).await?;
-    sample::load_in_halves(&servers, &arena.cluster, &format!("{DATABASE}.sharded"), "u2".into(), users()).await?;
+    sample::load_in_halves(
+        &servers,
+        &arena.cluster,
+        &format!("{DATABASE}.sharded"),
+        "u2".into(),
+        users(),
+    )
+    .await?;
 
-    let mut lines =
-        vec!["| Users | Run by | Seconds | Times as fast as `$lookup` |".into(), "|---|---|--:|--:|".to_owned()];
+    let mut lines = vec![
+        "| Users | Run by | Seconds | Times as fast as `$lookup` |".into(),
+        "|---|---|--:|--:|".to_owned(),
+    ];
     let mut answer: Option<Vec<Document>> = None;
     for users in ["unsharded", "sharded"] {
         let pipeline = [
@@ -50,8 +58,7 @@ pub async fn measure(scale: f64, runs: u32) -> Result<String> {
             doc! {"$group": {"_id": "$user.country", "value": {"$sum": "$bc10Year"}}},
             doc! {"$out": OUTPUT},
         ];
-        let command =
-            doc! {"aggregate": "events", "pipeline": &pipeline[..], "cursor": {}, "maxTimeMS": PATIENCE_SECONDS * 1000};
+        let command = doc! {"aggregate": "events", "pipeline": &pipeline[..], "cursor": {}, "maxTimeMS": PATIENCE_SECONDS * 1000};
         let started = Instant::now();
         let (outcome, lookup) = (arena.command(command).await, started.elapsed().as_secs_f64());
         let over = match outcome {
@@ -61,9 +68,13 @@ pub async fn measure(scale: f64, runs: u32) -> Result<String> {
         };
         answer = Some(bench.take_output().await?).filter(|rows| !rows.is_empty()).or(answer);
         lines.push(format!("| {users} | `$lookup` | {over}{lookup:.1} | |"));
-        for (title, name, text, flag) in [("JavaScript", "join.toml", TOML, "-D"), ("Pig", "join.pig", PIG, "-p")] {
-            let (values, mut times) =
-                ([format!("db={}", arena.uri("").trim_end_matches('.')), format!("users={users}")], Vec::new());
+        for (title, name, text, flag) in
+            [("JavaScript", "join.toml", TOML, "-D"), ("Pig", "join.pig", PIG, "-p")]
+        {
+            let (values, mut times) = (
+                [format!("db={}", arena.uri("").trim_end_matches('.')), format!("users={users}")],
+                Vec::new(),
+            );
             for _ in 0..runs {
                 let started = Instant::now();
                 arena.run_file(name, text, flag, &values).await?;
@@ -75,7 +86,10 @@ pub async fn measure(scale: f64, runs: u32) -> Result<String> {
             }
             times.sort_by(f64::total_cmp);
             let median = times[times.len() / 2];
-            lines.push(format!("| {users} | {title} | {median:.1} | {over}{:.1} |", lookup / median));
+            lines.push(format!(
+                "| {users} | {title} | {median:.1} | {over}{:.1} |",
+                lookup / median
+            ));
         }
     }
     Ok(lines.join("\n"))

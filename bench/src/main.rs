@@ -76,15 +76,24 @@ async fn bench(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut workloads = workloads::all();
-    if let Some(unknown) = args.jobs.iter().find(|name| workloads.iter().all(|workload| workload.name != *name)) {
+    if let Some(unknown) =
+        args.jobs.iter().find(|name| workloads.iter().all(|workload| workload.name != *name))
+    {
         return Err(Failure::settings(format!("there is no job named {unknown}; see --help")));
     }
-    workloads.retain(|workload| args.jobs.is_empty() || args.jobs.iter().any(|name| name == workload.name));
-    let usual = Contender::value_variants().iter().copied().filter(|contender| *contender != Contender::Spark);
+    workloads.retain(|workload| {
+        args.jobs.is_empty() || args.jobs.iter().any(|name| name == workload.name)
+    });
+    let usual = Contender::value_variants()
+        .iter()
+        .copied()
+        .filter(|contender| *contender != Contender::Spark);
     let contenders = if args.only.is_empty() { usual.collect() } else { args.only };
 
     let launcher = Launcher::new()?;
-    let bench = Bench::start(&launcher, workloads.iter().map(|it| it.dataset).collect(), args.scale).await?;
+    let bench =
+        Bench::start(&launcher, workloads.iter().map(|it| it.dataset).collect(), args.scale)
+            .await?;
     let mut rows = Vec::new();
     for workload in &workloads {
         // The first run also brings the collection into the cache.
@@ -97,7 +106,11 @@ async fn bench(args: Args) -> Result<ExitCode> {
                 runs.push(bench.measure(contender, workload, &answer).await?);
             }
         }
-        let row = |(&contender, runs)| Row { job: workload.name, contender, figures: Figures::median(runs) };
+        let row = |(&contender, runs)| Row {
+            job: workload.name,
+            contender,
+            figures: Figures::median(runs),
+        };
         rows.extend(contenders.iter().zip(runs).map(row));
     }
     println!("{}", report::tables(&rows));
@@ -128,22 +141,36 @@ impl Bench {
         let binary = own.with_file_name("shardmill");
         let mut mill = Mill::start(launcher, &binary, &[]).await?;
         // The hosts share this machine's cores.
-        let slots = std::thread::available_parallelism()?.get().div_ceil(cluster.routers.len()).to_string();
+        let slots =
+            std::thread::available_parallelism()?.get().div_ceil(cluster.routers.len()).to_string();
         for host in cluster.hosts() {
             mill.add_own_worker(launcher, &own, host, &["--slots", &slots, "--allow-exec"]).await?;
         }
         let database = contenders::connect(&cluster.routers[0]).await?;
         let workers = mill.workers.iter().map(|worker| worker.id).collect();
         Ok(Self {
-            arena: Arena { cluster, database, binary, coordinator: mill.url, folder: launcher.folder().into(), scale },
+            arena: Arena {
+                cluster,
+                database,
+                binary,
+                coordinator: mill.url,
+                folder: launcher.folder().into(),
+                scale,
+            },
             servers,
             workers,
         })
     }
 
-    async fn measure(&self, contender: Contender, workload: &Workload, answer: &[Document]) -> Result<Figures> {
+    async fn measure(
+        &self,
+        contender: Contender,
+        workload: &Workload,
+        answer: &[Document],
+    ) -> Result<Figures> {
         meter::forget_peaks(&self.workers);
-        let (servers, workers) = (meter::cpu_seconds(&self.servers), meter::cpu_seconds(&self.workers));
+        let (servers, workers) =
+            (meter::cpu_seconds(&self.servers), meter::cpu_seconds(&self.workers));
         let figures = Figures {
             seconds: self.arena.run(contender, workload, answer).await?,
             database_cpu_seconds: meter::cpu_seconds(&self.servers) - servers,
@@ -152,7 +179,11 @@ impl Bench {
         };
         eprintln!("{}, {}: {:.2} s", workload.name, contender.title(), figures.seconds);
         if !agree(&self.take_output().await?, answer) {
-            return Err(Failure::data(format!("{} gave a wrong result for {}", contender.title(), workload.name)));
+            return Err(Failure::data(format!(
+                "{} gave a wrong result for {}",
+                contender.title(),
+                workload.name
+            )));
         }
         Ok(figures)
     }
@@ -173,11 +204,21 @@ fn agree(ours: &[Document], theirs: &[Document]) -> bool {
         let entry = |row: &Document| {
             let (key, value) = (row.get("_id")?, row.get("value")?);
             let key = key.as_str().map_or_else(|| key.to_string(), Into::into);
-            Some((key, value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|it| it as f64))?))
+            Some((
+                key,
+                value
+                    .as_f64()
+                    .or(value.as_i32().map(f64::from))
+                    .or(value.as_i64().map(|it| it as f64))?,
+            ))
         };
         rows.iter().map(entry).collect::<Option<BTreeMap<_, _>>>()
     };
-    let is_close = |(a, b): ((String, f64), (String, f64))| a.0 == b.0 && (a.1 - b.1).abs() <= 1e-9 * b.1.abs();
+    let is_close = |(a, b): ((String, f64), (String, f64))| {
+        a.0 == b.0 && (a.1 - b.1).abs() <= 1e-9 * b.1.abs()
+    };
     let both = by_key(ours).zip(by_key(theirs));
-    both.is_some_and(|(a, b)| ours.len() == theirs.len() && a.len() == b.len() && a.into_iter().zip(b).all(is_close))
+    both.is_some_and(|(a, b)| {
+        ours.len() == theirs.len() && a.len() == b.len() && a.into_iter().zip(b).all(is_close)
+    })
 }

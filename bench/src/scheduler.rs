@@ -31,9 +31,12 @@ pub fn measure() -> Result<String> {
         ("mongo.job.reducer", "reduce"),
         ("mapreduce.job.reduces", "4"),
     ];
-    let job = Job::parse(&Settings::from_pairs(settings.map(|(name, value)| (name.into(), value.into())))?)?;
+    let job = Job::parse(&Settings::from_pairs(
+        settings.map(|(name, value)| (name.into(), value.into())),
+    )?)?;
     let joined = |number| Event::Joined(WorkerId(number as u64), registration(number), Vec::new());
-    let mut events: VecDeque<_> = (0..WORKERS).map(joined).chain([Event::Submitted(JOB, Arc::new(job))]).collect();
+    let mut events: VecDeque<_> =
+        (0..WORKERS).map(joined).chain([Event::Submitted(JOB, Arc::new(job))]).collect();
     let (mut core, plan, mut assignments) = (Core::default(), Arc::new(plan()), 0);
 
     let started = Instant::now();
@@ -48,7 +51,9 @@ pub fn measure() -> Result<String> {
         .receipt(Duration::ZERO, JOB)
         .is_none_or(|receipt| receipt.local_splits != SPLITS as u64 || !core.running().is_empty())
     {
-        return Err(Failure::data("the scheduler did not finish its job with every split read locally"));
+        return Err(Failure::data(
+            "the scheduler did not finish its job with every split read locally",
+        ));
     }
     Ok(format!(
         "{SPLITS} splits over {WORKERS} workers: {assignments} assignments in {seconds:.1} s, {:.0} a second, peak {:.0} MiB",
@@ -63,14 +68,19 @@ fn answer(effect: Effect, plan: &Arc<Plan>) -> Option<Event> {
         Effect::Persist(job, decision) => Some(Event::Persisted(job, decision)),
         Effect::Step(_, Step::Plan(..)) => step_ended(StepOutcome::Planned(plan.clone())),
         Effect::Step(_, Step::Verify { .. }) => step_ended(StepOutcome::Verified),
-        Effect::Step(_, Step::Publish { .. }) => step_ended(StepOutcome::Published { warnings: Vec::new() }),
+        Effect::Step(_, Step::Publish { .. }) => {
+            step_ended(StepOutcome::Published { warnings: Vec::new() })
+        }
         Effect::Step(_, Step::Close) => step_ended(StepOutcome::Closed { warnings: Vec::new() }),
         Effect::Send(worker, ToWorker::Start(assignment)) => {
             let is_copy = matches!(assignment.work, Work::Stage { .. });
-            let outcome = if is_copy { Outcome::Staged } else { Outcome::Wrote(Summary::default()) };
+            let outcome =
+                if is_copy { Outcome::Staged } else { Outcome::Wrote(Summary::default()) };
             Some(Event::Heard(worker, ToCoordinator::Finished(assignment.attempt, Ok(outcome))))
         }
-        Effect::Send(worker, ToWorker::Release(job)) => Some(Event::Heard(worker, ToCoordinator::Released(job))),
+        Effect::Send(worker, ToWorker::Release(job)) => {
+            Some(Event::Heard(worker, ToCoordinator::Released(job)))
+        }
         _ => None,
     }
 }
@@ -91,7 +101,12 @@ fn plan() -> Plan {
         obstacle: None,
         remote: Route::Uri,
     };
-    let split = |number| Split { location: number % WORKERS, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
+    let split = |number| Split {
+        location: number % WORKERS,
+        bytes: 1 << 30,
+        parts: Vec::new(),
+        chunks: Vec::new(),
+    };
     Plan {
         sweeps: Vec::new(),
         sources: vec![Source::Files],

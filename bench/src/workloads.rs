@@ -31,7 +31,8 @@ fn pig(schema: &str, pair: &str, aggregate: &str) -> String {
 }
 
 pub fn all() -> Vec<Workload> {
-    let years = |name, dataset| Workload {
+    let years = |name, dataset| {
+        Workload {
         name,
         dataset,
         map: "function () { emit(this.at.getUTCFullYear(), {days: 1, total: this.bc10Year}); }",
@@ -45,6 +46,7 @@ pub fn all() -> Vec<Workload> {
         pig: pig("at:datetime, bc10Year:double", "GetYear(at), bc10Year", "AVG(pairs.$1)"),
         native: ("rate_by_year", "mean"),
         fields: &["at", "bc10Year"],
+    }
     };
     let words = Workload {
         name: "words",
@@ -72,17 +74,27 @@ pub fn all() -> Vec<Workload> {
         native: ("rate_by_user", "sum"),
         fields: &["user", "bc10Year"],
     };
-    vec![words, years("years", Dataset::Events), users, years("years_hashed", Dataset::HashedEvents)]
+    vec![
+        words,
+        years("years", Dataset::Events),
+        users,
+        years("years_hashed", Dataset::HashedEvents),
+    ]
 }
 
 impl Workload {
     pub fn script(&self) -> String {
-        let finalize = self.finalize.map(|finalize| format!("var finalize = {finalize};")).unwrap_or_default();
+        let finalize =
+            self.finalize.map(|finalize| format!("var finalize = {finalize};")).unwrap_or_default();
         format!("var map = {};\nvar reduce = {};\n{finalize}", self.map, self.reduce)
     }
 
     pub fn projection(&self) -> Document {
-        self.fields.iter().map(|&field| (field.to_owned(), 1.into())).chain(doc! {"_id": 0}).collect()
+        self.fields
+            .iter()
+            .map(|&field| (field.to_owned(), 1.into()))
+            .chain(doc! {"_id": 0})
+            .collect()
     }
 }
 
@@ -91,7 +103,10 @@ pub fn functions() -> Functions {
     Functions::builtin()
         .mapper("rate_by_year", |event, out| {
             let seconds = event.get_datetime("at")?.timestamp_millis().div_euclid(1000);
-            out.emit(time::UtcDateTime::from_unix_timestamp(seconds)?.year(), event.get_f64("bc10Year")?);
+            out.emit(
+                time::UtcDateTime::from_unix_timestamp(seconds)?.year(),
+                event.get_f64("bc10Year")?,
+            );
             Ok(())
         })
         .mapper("rate_by_user", |event, out| {

@@ -219,8 +219,8 @@ fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
         };
         respelt.push(match word.to_str().unwrap_or_default() {
             "--" => return respelt.into_iter().chain([word]).chain(words).collect(),
-            flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files" | "-cmdenv" | "-io"
-            | "-param") => format!("-{flag}").into(),
+            flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files"
+            | "-cmdenv" | "-io" | "-param") => format!("-{flag}").into(),
             "-param_file" => "--param-file".into(),
             "-inputURI" => "--input".into(),
             "-outputURI" => "--output".into(),

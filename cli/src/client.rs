@@ -17,7 +17,9 @@ use shardmill_worker::{Functions, Resources, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
-use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(6);
 /// Longer than a standby needs to take over from a leader that has died.
@@ -42,20 +44,32 @@ fn jobs_at(url: &str, trust: &Trust) -> Result<JobsClient<Channel>> {
 }
 
 /// The answer to a first call to `url`, or what to check.
-async fn answer<T>(url: &str, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+async fn answer<T>(
+    url: &str,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T> {
     let answered = tokio::time::timeout(ANSWER_WAIT, call).await;
-    match answered.unwrap_or_else(|_| Err(Status::unavailable("the connection timed out"))).map_err(Failure::from) {
+    match answered
+        .unwrap_or_else(|_| Err(Status::unavailable("the connection timed out")))
+        .map_err(Failure::from)
+    {
         Ok(response) => Ok(response.into_inner()),
-        Err(failure) if failure.kind == FailureKind::Unavailable => Err(rpc::unanswered(url, failure)),
+        Err(failure) if failure.kind == FailureKind::Unavailable => {
+            Err(rpc::unanswered(url, failure))
+        }
         Err(failure) => Err(failure.during(url)),
     }
 }
 
 pub async fn check_health(url: &str, trust: &Trust) -> Result<()> {
-    let health = answer(url, HealthClient::new(trust.channel(url)?).check(HealthCheckRequest::default())).await?;
+    let health =
+        answer(url, HealthClient::new(trust.channel(url)?).check(HealthCheckRequest::default()))
+            .await?;
     match health.status() {
         ServingStatus::Serving => Ok(()),
-        _ => Err(Failure::unavailable(format!("{url} is a worker with no coordinator, or a standby coordinator"))),
+        _ => Err(Failure::unavailable(format!(
+            "{url} is a worker with no coordinator, or a standby coordinator"
+        ))),
     }
 }
 
@@ -68,7 +82,9 @@ async fn leader(urls: &[String], trust: &Trust, patience: Duration) -> Result<Jo
             let mut jobs = jobs_at(url, trust)?;
             match answer(url, jobs.list_workers(ListRequest {})).await {
                 Ok(_) => return Ok(jobs),
-                Err(failure) if failure.kind == FailureKind::Unavailable => problems.push(failure.message),
+                Err(failure) if failure.kind == FailureKind::Unavailable => {
+                    problems.push(failure.message)
+                }
                 Err(failure) => return Err(failure),
             }
         }
@@ -124,7 +140,8 @@ impl Client {
 
         let stop_worker = CancellationToken::new();
         let stop = stop_worker.clone().cancelled_owned();
-        let worker = tokio::spawn(async move { worker.run_until(&CancellationToken::new(), stop).await });
+        let worker =
+            tokio::spawn(async move { worker.run_until(&CancellationToken::new(), stop).await });
         let registered = async {
             while jobs.list_workers(ListRequest {}).await?.into_inner().workers.is_empty() {
                 tokio::time::sleep(Duration::from_millis(1)).await;

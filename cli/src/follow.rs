@@ -44,13 +44,18 @@ async fn watch(
 ) -> Result<()> {
     let request = JobRequest { job_id: job.job_id };
     let (patience, advice) = match job.durable {
-        true => {
-            (DURABLE_PATIENCE, "the job goes on once a coordinator with the same --state runs: see `shardmill status`")
+        true => (
+            DURABLE_PATIENCE,
+            "the job goes on once a coordinator with the same --state runs: see `shardmill status`",
+        ),
+        false => {
+            (PATIENCE, "it has no --state, so if it has stopped, the job was lost: submit it again")
         }
-        false => (PATIENCE, "it has no --state, so if it has stopped, the job was lost: submit it again"),
     };
     loop {
-        let Err(status) = watch_at(&mut client.jobs, &request, receipt, &mut progress, cancel).await else {
+        let Err(status) =
+            watch_at(&mut client.jobs, &request, receipt, &mut progress, cancel).await
+        else {
             return Ok(());
         };
         let failure = Failure::from(status);
@@ -58,7 +63,10 @@ async fn watch(
             return Err(failure.during("the job was lost"));
         }
         progress.say(&format!("lost contact with the coordinator ({failure}); looking for it"));
-        client.reconnect(patience).await.map_err(|failure| Failure::unavailable(format!("{failure}\n{advice}")))?;
+        client
+            .reconnect(patience)
+            .await
+            .map_err(|failure| Failure::unavailable(format!("{failure}\n{advice}")))?;
     }
 }
 
@@ -69,7 +77,8 @@ async fn watch_at(
     progress: &mut Progress,
     cancel: &CancellationToken,
 ) -> Result<(), Status> {
-    let (mut receipts, mut has_cancelled) = (jobs.watch(request.clone()).await?.into_inner(), false);
+    let (mut receipts, mut has_cancelled) =
+        (jobs.watch(request.clone()).await?.into_inner(), false);
     while !receipt.state().has_ended() {
         tokio::select! {
             next = receipts.message() => {

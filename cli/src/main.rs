@@ -36,8 +36,9 @@ fn main() -> ExitCode {
 }
 
 async fn execute(command: Command) -> Result<ExitCode> {
-    let connect =
-        async |query: &Query| Client::remote(&query.coordinator, &query.tls.trust()?).await.map(|client| client.jobs);
+    let connect = async |query: &Query| {
+        Client::remote(&query.coordinator, &query.tls.trust()?).await.map(|client| client.jobs)
+    };
     match command {
         Command::Run(args) => return run::run(args).await,
         Command::Verify(args) => return verify::run(args).await,
@@ -59,7 +60,8 @@ async fn execute(command: Command) -> Result<ExitCode> {
             report::print(query.json, &jobs[..], report::jobs);
         }
         Command::Workers(query) => {
-            let workers = connect(&query).await?.list_workers(ListRequest {}).await?.into_inner().workers;
+            let workers =
+                connect(&query).await?.list_workers(ListRequest {}).await?.into_inner().workers;
             report::print(query.json, &workers[..], report::workers);
         }
         Command::Status { id, query } => {
@@ -67,16 +69,20 @@ async fn execute(command: Command) -> Result<ExitCode> {
             report::print(query.json, &receipt, report::receipt);
         }
         Command::Pause { id, query } => {
-            let receipt = connect(&query).await?.pause(JobRequest { job_id: id }).await?.into_inner();
+            let receipt =
+                connect(&query).await?.pause(JobRequest { job_id: id }).await?.into_inner();
             report::print(query.json, &receipt, report::receipt);
         }
         Command::Resume { id, query } => {
-            let receipt = connect(&query).await?.resume(JobRequest { job_id: id }).await?.into_inner();
+            let receipt =
+                connect(&query).await?.resume(JobRequest { job_id: id }).await?.into_inner();
             report::print(query.json, &receipt, report::receipt);
         }
         Command::Rate { id, read, write, query } => {
-            let receipt =
-                connect(&query).await?.set_rates(RatesRequest { job_id: id, input: read, output: write }).await?;
+            let receipt = connect(&query)
+                .await?
+                .set_rates(RatesRequest { job_id: id, input: read, output: write })
+                .await?;
             report::print(query.json, &receipt.into_inner(), report::receipt);
         }
         Command::Logs { id, query } => {
@@ -102,10 +108,14 @@ async fn execute(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn coordinate(CoordinatorArgs { listen, http, state, file_root, security, .. }: CoordinatorArgs) -> Result<()> {
+async fn coordinate(
+    CoordinatorArgs { listen, http, state, file_root, security, .. }: CoordinatorArgs,
+) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let (trust, files) = (security.trust()?, FileAccess::from_root(file_root.as_deref())?);
-    let mut coordinator = Coordinator::start(Config { listen, http, trust, files, state, is_embedded: false }).await?;
+    let mut coordinator =
+        Coordinator::start(Config { listen, http, trust, files, state, is_embedded: false })
+            .await?;
     tracing::info!(address = %coordinator.address, "listening");
     tokio::select! {
         failure = coordinator.failure() => return Err(failure),

@@ -21,7 +21,14 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(is_verbose: bool, shows_log: bool) -> Self {
-        Self { area: MultiProgress::new(), bars: Vec::new(), waiting: None, is_verbose, shows_log, lines_seen: 0 }
+        Self {
+            area: MultiProgress::new(),
+            bars: Vec::new(),
+            waiting: None,
+            is_verbose,
+            shows_log,
+            lines_seen: 0,
+        }
     }
 
     pub fn show(&mut self, receipt: &Receipt) {
@@ -33,8 +40,11 @@ impl Progress {
                 let style = ProgressStyle::with_template("{prefix:>8} [{bar:30.cyan}] {msg}")
                     .unwrap_or_else(|_| ProgressStyle::default_bar());
                 self.bars.push(
-                    self.area
-                        .add(ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_prefix(name.clone())),
+                    self.area.add(
+                        ProgressBar::new(100)
+                            .with_style(style.progress_chars("=> "))
+                            .with_prefix(name.clone()),
+                    ),
                 );
             }
             let is_over = index + 1 < receipt.phases.len();

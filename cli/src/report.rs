@@ -24,7 +24,12 @@ pub fn print_line(line: &str) {
 pub fn receipt(receipt: &Receipt) -> String {
     let mut lines = Vec::new();
     if !receipt.job_id.is_empty() {
-        lines.push(format!("job {} {}, {:.2} s", called(receipt), receipt.state().word(), receipt.seconds));
+        lines.push(format!(
+            "job {} {}, {:.2} s",
+            called(receipt),
+            receipt.state().word(),
+            receipt.seconds
+        ));
     }
     let mut rows = Vec::new();
     let mut row = |label: &str, text: String| rows.push(vec![format!("  {label}"), text]);
@@ -33,10 +38,16 @@ pub fn receipt(receipt: &Receipt) -> String {
             [receipt.input_documents, receipt.emitted, receipt.output_documents].map(HumanCount);
         row("documents", format!("{read} in, {emitted} emitted, {written} out"));
         let share = (100 * receipt.local_splits).checked_div(receipt.splits).unwrap_or(100);
-        row("local", format!("{} of {} ({share}%)", receipt.local_splits, count(receipt.splits, "split")));
+        row(
+            "local",
+            format!("{} of {} ({share}%)", receipt.local_splits, count(receipt.splits, "split")),
+        );
         receipt.not_local.iter().for_each(|reason| row("not local", reason.clone()));
-        let phases: Vec<_> =
-            receipt.phases.iter().map(|phase| format!("{} {:.2} s", phase.name, phase.seconds)).collect();
+        let phases: Vec<_> = receipt
+            .phases
+            .iter()
+            .map(|phase| format!("{} {:.2} s", phase.name, phase.seconds))
+            .collect();
         row("time", phases.join(", "));
     }
     for (rate, verb) in [(receipt.input_rate, "read"), (receipt.output_rate, "written")] {
@@ -56,7 +67,10 @@ pub fn receipt(receipt: &Receipt) -> String {
             "target",
             match receipt.published() {
                 Published::All => format!("{output} has the result"),
-                Published::Partial => format!("{output} has at least {}", count(receipt.published_documents, "result")),
+                Published::Partial => format!(
+                    "{output} has at least {}",
+                    count(receipt.published_documents, "result")
+                ),
                 Published::None => format!("{output} is unchanged"),
             },
         );
@@ -83,7 +97,11 @@ pub fn explanation(plan: &Explanation) -> String {
         format!("splits  {}, cut {}", plan.splits, plan.method),
         match plan.estimated_documents {
             0 => format!("reads   about {}", ByteSize(plan.estimated_bytes)),
-            count => format!("reads   about {} in {} documents", ByteSize(plan.estimated_bytes), HumanCount(count)),
+            count => format!(
+                "reads   about {} in {} documents",
+                ByteSize(plan.estimated_bytes),
+                HumanCount(count)
+            ),
         },
         format!("output  {}", plan.output.replace('\n', "\n        ")),
         String::new(),
@@ -92,11 +110,17 @@ pub fn explanation(plan: &Explanation) -> String {
     let mut rows = vec![header("SHARD SPLITS SIZE HOST MONGOS WORKERS")];
     let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
     for group in &plan.groups {
-        let mut lead =
-            vec![or_dash(&group.shard), group.splits.to_string(), ByteSize(group.estimated_bytes).to_string()];
+        let mut lead = vec![
+            or_dash(&group.shard),
+            group.splits.to_string(),
+            ByteSize(group.estimated_bytes).to_string(),
+        ];
         for host in &group.hosts {
             let lead = std::mem::replace(&mut lead, vec![String::new(); 3]);
-            rows.push([lead, vec![host.host.clone(), or_dash(&host.mongos), host.workers.to_string()]].concat());
+            rows.push(
+                [lead, vec![host.host.clone(), or_dash(&host.mongos), host.workers.to_string()]]
+                    .concat(),
+            );
         }
         if let Some(reason) = &group.not_local {
             rows.push([lead, vec![format!("none: {reason}")]].concat());
@@ -121,17 +145,33 @@ fn stage(stage: &StageOutline) -> Vec<String> {
 
 pub fn jobs(jobs: &[Receipt]) -> String {
     let row = |job: &Receipt| {
-        let [read, written] = [job.input_documents, job.output_documents].map(|count| HumanCount(count).to_string());
-        vec![called(job), job.state().word(), read, written, format!("{:.1}", job.seconds), job.input.clone()]
+        let [read, written] =
+            [job.input_documents, job.output_documents].map(|count| HumanCount(count).to_string());
+        vec![
+            called(job),
+            job.state().word(),
+            read,
+            written,
+            format!("{:.1}", job.seconds),
+            job.input.clone(),
+        ]
     };
-    table([header("JOB STATE IN OUT SECONDS INPUT")].into_iter().chain(jobs.iter().map(row)).collect()).join("\n")
+    table(
+        [header("JOB STATE IN OUT SECONDS INPUT")]
+            .into_iter()
+            .chain(jobs.iter().map(row))
+            .collect(),
+    )
+    .join("\n")
 }
 
 pub fn workers(workers: &[WorkerStatus]) -> String {
     let row = |worker: &WorkerStatus| {
         let draining = if worker.draining { ", draining" } else { "" };
-        let (busy, memory) =
-            (format!("{} of {}{draining}", worker.busy_slots, worker.slots), ByteSize(worker.memory_bytes).to_string());
+        let (busy, memory) = (
+            format!("{} of {}{draining}", worker.busy_slots, worker.slots),
+            ByteSize(worker.memory_bytes).to_string(),
+        );
         let python = worker.python.clone().unwrap_or_default();
         vec![
             worker.worker_id.to_string(),
@@ -144,7 +184,10 @@ pub fn workers(workers: &[WorkerStatus]) -> String {
         ]
     };
     table(
-        [header("WORKER HOST ADDRESS BUSY MEMORY PYTHON LABELS")].into_iter().chain(workers.iter().map(row)).collect(),
+        [header("WORKER HOST ADDRESS BUSY MEMORY PYTHON LABELS")]
+            .into_iter()
+            .chain(workers.iter().map(row))
+            .collect(),
     )
     .join("\n")
 }
@@ -155,8 +198,12 @@ fn header(titles: &str) -> Vec<String> {
 
 /// Lines up columns. A row's last cell may be any length.
 fn table(rows: Vec<Vec<String>>) -> Vec<String> {
-    let width =
-        |column: usize| rows.iter().filter(|row| column + 1 < row.len()).map(|row| row[column].chars().count()).max();
+    let width = |column: usize| {
+        rows.iter()
+            .filter(|row| column + 1 < row.len())
+            .map(|row| row[column].chars().count())
+            .max()
+    };
     let widths: Vec<_> = (0..).map_while(width).chain([0]).collect();
     let line = |row: &Vec<String>| {
         row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect::<String>()

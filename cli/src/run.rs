@@ -28,7 +28,8 @@ pub async fn prepare(args: &JobArgs) -> Result<Option<(Client, Settings, Job)>> 
             shardmill_worker::check_syntax(name, source)?;
         }
     }
-    let python = job.parts().any(|part| matches!(part.code, Code::Python(_))).then(|| "python3".into());
+    let python =
+        job.parts().any(|part| matches!(part.code, Code::Python(_))).then(|| "python3".into());
     let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
     let client = if args.coordinator.iter().all(String::is_empty) {
         Client::embedded(args.resources.clone(), python).await?
@@ -45,7 +46,8 @@ pub async fn prepare(args: &JobArgs) -> Result<Option<(Client, Settings, Job)>> 
 
 pub async fn explain(args: JobArgs) -> Result<()> {
     let Some((mut client, settings, _)) = prepare(&args).await? else { return Ok(()) };
-    let explained = client.jobs.explain(ExplainRequest { settings: settings.into_pairs().collect() }).await;
+    let explained =
+        client.jobs.explain(ExplainRequest { settings: settings.into_pairs().collect() }).await;
     client.close().await;
     report::print(args.json, &explained?.into_inner(), report::explanation);
     Ok(())
@@ -67,7 +69,8 @@ pub async fn run(args: JobArgs) -> Result<ExitCode> {
     let output = receipt.output.clone().filter(|_| heard_the_end.is_ok());
     if let Err(failure) = heard_the_end {
         receipt.set_state(State::Failed);
-        (receipt.error_kind, receipt.error) = (Some(failure.kind.word().into()), Some(failure.message));
+        (receipt.error_kind, receipt.error) =
+            (Some(failure.kind.word().into()), Some(failure.message));
     }
     eprintln!("{}", report::receipt(&Receipt { output, ..receipt.clone() }));
     if args.json {
@@ -85,22 +88,36 @@ pub async fn submit(client: &mut Client, settings: Settings) -> Result<SubmitRes
 }
 
 /// Submits a job and keeps `receipt` up to date until it ends. Then prints its results, if they come here.
-async fn submit_and_print(client: &mut Client, settings: Settings, job: &Job, receipt: &mut Receipt) -> Result<()> {
-    let [is_background, is_verbose] = [keys::BACKGROUND, keys::VERBOSE].map(|key| settings.get(&key, values::boolean));
-    let (is_background, is_verbose, mut interrupts) = (is_background?, is_verbose?, Interrupts::catch()?);
+async fn submit_and_print(
+    client: &mut Client,
+    settings: Settings,
+    job: &Job,
+    receipt: &mut Receipt,
+) -> Result<()> {
+    let [is_background, is_verbose] =
+        [keys::BACKGROUND, keys::VERBOSE].map(|key| settings.get(&key, values::boolean));
+    let (is_background, is_verbose, mut interrupts) =
+        (is_background?, is_verbose?, Interrupts::catch()?);
     let submitted = submit(client, settings).await?;
     receipt.job_id.clone_from(&submitted.job_id);
     if is_background && client.is_embedded() {
-        eprintln!("warning: mongo.job.background needs a --coordinator, so the job runs in the foreground");
+        eprintln!(
+            "warning: mongo.job.background needs a --coordinator, so the job runs in the foreground"
+        );
     } else if is_background {
         *receipt = client.jobs.get(JobRequest { job_id: submitted.job_id }).await?.into_inner();
         return Ok(());
     }
     // A program's standard error is a log, where `print` is meant to be seen.
-    let progress = Progress::new(is_verbose, is_verbose || job.parts().all(|part| part.code.programs().is_none()));
+    let progress = Progress::new(
+        is_verbose,
+        is_verbose || job.parts().all(|part| part.code.programs().is_none()),
+    );
     if let Err(failure) = follow(client, submitted, receipt, progress, &mut interrupts).await {
         receipt.waiting = None;
-        if receipt.output.is_some() && receipt.phases.last().is_some_and(|phase| phase.name == "publish") {
+        if receipt.output.is_some()
+            && receipt.phases.last().is_some_and(|phase| phase.name == "publish")
+        {
             receipt.set_published(Published::Partial);
             return Err(failure.during("the target may have none, some or all of the result"));
         }
@@ -117,15 +134,24 @@ async fn submit_and_print(client: &mut Client, settings: Settings, job: &Job, re
     }
 }
 
-async fn print_results(jobs: &mut JobsClient<Channel>, job_id: String, release: bool) -> Result<()> {
-    let mut batches = jobs.results(ResultsRequest { job_id, release, ..ResultsRequest::default() }).await?.into_inner();
+async fn print_results(
+    jobs: &mut JobsClient<Channel>,
+    job_id: String,
+    release: bool,
+) -> Result<()> {
+    let mut batches = jobs
+        .results(ResultsRequest { job_id, release, ..ResultsRequest::default() })
+        .await?
+        .into_inner();
     let mut stdout = tokio::io::stdout();
     while let Some(batch) = batches.message().await? {
         let lines: String = batch.json.iter().flat_map(|line| [line, "\n"]).collect();
         match async { stdout.write_all(lines.as_bytes()).await.and(stdout.flush().await) }.await {
             // The reader has all that it wants, as with `head`.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-            written => written.map_err(|error| Failure::unavailable(format!("cannot write the results: {error}")))?,
+            written => written.map_err(|error| {
+                Failure::unavailable(format!("cannot write the results: {error}"))
+            })?,
         }
     }
     Ok(())

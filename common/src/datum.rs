@@ -59,8 +59,11 @@ impl<'a> Datum<'a> {
         match (*kind, self.0[4]) {
             (DOUBLE, DOUBLE) => add_double(self.payload(), sum),
             (INT32, INT32) => {
-                let (term, sum): ([u8; 4], &mut [u8; 4]) = (self.payload().try_into().ok()?, sum.try_into().ok()?);
-                i32::from_le_bytes(*sum).checked_add(i32::from_le_bytes(term)).map(|both| *sum = both.to_le_bytes())
+                let (term, sum): ([u8; 4], &mut [u8; 4]) =
+                    (self.payload().try_into().ok()?, sum.try_into().ok()?);
+                i32::from_le_bytes(*sum)
+                    .checked_add(i32::from_le_bytes(term))
+                    .map(|both| *sum = both.to_le_bytes())
             }
             _ => None,
         }
@@ -71,7 +74,11 @@ impl<'a> Datum<'a> {
         let (term, first) = (self.0, FRAME_BYTES - 1 + size_of::<i32>());
         // Where the type of each field lies, and its double. Two NULs follow the last.
         let field_at = |at: usize| {
-            let name = term.get(at..)?.iter().position(|&byte| byte == 0).filter(|_| term[at] == DOUBLE)?;
+            let name = term
+                .get(at..)?
+                .iter()
+                .position(|&byte| byte == 0)
+                .filter(|_| term[at] == DOUBLE)?;
             Some((at, at + name + 1))
         };
         let fields = || std::iter::successors(field_at(first), |(_, double)| field_at(double + 8));
@@ -79,15 +86,23 @@ impl<'a> Datum<'a> {
             && total.get(..first) == term.get(..first)
             && fields().last()?.1 + 8 + 2 == total.len()
             && fields().all(|(at, double)| term[at..double] == total[at..double]);
-        is_alike.then(|| fields().try_for_each(|(_, at)| add_double(&term[at..at + 8], &mut total[at..at + 8])))?
+        is_alike.then(|| {
+            fields().try_for_each(|(_, at)| add_double(&term[at..at + 8], &mut total[at..at + 8]))
+        })?
     }
 
     #[inline]
     pub fn value(self) -> Result<RawBsonRef<'a>> {
         let common = match (self.0[4], self.payload()) {
-            (DOUBLE, payload) => payload.try_into().ok().map(f64::from_le_bytes).map(RawBsonRef::Double),
-            (INT32, payload) => payload.try_into().ok().map(i32::from_le_bytes).map(RawBsonRef::Int32),
-            (STRING, [_, _, _, _, text @ .., 0]) => std::str::from_utf8(text).ok().map(RawBsonRef::String),
+            (DOUBLE, payload) => {
+                payload.try_into().ok().map(f64::from_le_bytes).map(RawBsonRef::Double)
+            }
+            (INT32, payload) => {
+                payload.try_into().ok().map(i32::from_le_bytes).map(RawBsonRef::Int32)
+            }
+            (STRING, [_, _, _, _, text @ .., 0]) => {
+                std::str::from_utf8(text).ok().map(RawBsonRef::String)
+            }
             _ => None,
         };
         common.map_or_else(|| self.parse(), Ok)
@@ -187,7 +202,12 @@ pub fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
 /// The value at a dotted path through subdocuments, or null.
 pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'a>> {
     path.split('.').try_fold(document.into(), |value: RawBsonRef, name| {
-        Ok(value.as_document().map(|parent| parent.get(name)).transpose()?.flatten().unwrap_or(RawBsonRef::Null))
+        Ok(value
+            .as_document()
+            .map(|parent| parent.get(name))
+            .transpose()?
+            .flatten()
+            .unwrap_or(RawBsonRef::Null))
     })
 }
 
@@ -217,7 +237,10 @@ pub fn find_simple<'a>(document: &'a RawDocument, name: &[u8]) -> Option<(usize,
                 match (kind, payload) {
                     (INT32, _) => RawBsonRef::Int32(i32::from_le_bytes(*payload.first_chunk()?)),
                     (DOUBLE, _) => RawBsonRef::Double(f64::from_le_bytes(*payload.first_chunk()?)),
-                    (DATE, _) => bson::DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?)).into(),
+                    (DATE, _) => {
+                        bson::DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?))
+                            .into()
+                    }
                     (STRING, [_, _, _, _, text @ .., 0]) => std::str::from_utf8(text).ok()?.into(),
                     _ => return None,
                 },
@@ -244,7 +267,9 @@ pub fn checked(bytes: &[u8]) -> Result<&RawDocument, String> {
                     RawDocument::from_bytes(array.as_bytes()).map_err(|it| it.to_string())?
                 }
                 Ok(_) => return Ok(()),
-                Err(_) => return element.value_utf8_lossy().map(drop).map_err(|error| error.to_string()),
+                Err(_) => {
+                    return element.value_utf8_lossy().map(drop).map_err(|error| error.to_string());
+                }
             };
             check(inner, depth + 1)
         })
@@ -296,7 +321,8 @@ mod tests {
             write(a.as_raw_bson_ref(), &mut total);
             write(b.as_raw_bson_ref(), &mut term);
             let term = Datum::first(&term).unwrap();
-            let is_added = term.add_to(&mut total).or_else(|| term.add_fields_to(&mut total)).is_some();
+            let is_added =
+                term.add_to(&mut total).or_else(|| term.add_fields_to(&mut total)).is_some();
             let total = RawBson::from(Datum::first(&total).unwrap().value().unwrap());
             assert!(is_added || total == a);
             is_added.then_some(total)
@@ -320,9 +346,16 @@ mod tests {
             "list": [1], "after": 1,
         };
         for (name, position) in [("a", 2), ("", 3), ("b", 4), ("c", 5)] {
-            assert_eq!(find_simple(&document, name.as_bytes()), Some((position, document.get(name).unwrap().unwrap())));
+            assert_eq!(
+                find_simple(&document, name.as_bytes()),
+                Some((position, document.get(name).unwrap().unwrap()))
+            );
         }
-        assert!(["ab", "after", "absent"].iter().all(|name| find_simple(&document, name.as_bytes()).is_none()));
+        assert!(
+            ["ab", "after", "absent"]
+                .iter()
+                .all(|name| find_simple(&document, name.as_bytes()).is_none())
+        );
     }
 
     #[test]

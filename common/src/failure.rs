@@ -82,7 +82,10 @@ impl Failure {
     }
 
     pub fn internal(message: impl Display) -> Self {
-        Self::new(FailureKind::Internal, format!("{message}; this is a fault in Shardmill, please report it"))
+        Self::new(
+            FailureKind::Internal,
+            format!("{message}; this is a fault in Shardmill, please report it"),
+        )
     }
 
     /// Puts what was being done in front of the message.

@@ -44,7 +44,8 @@ impl Host {
     }
 
     fn is_short_for(&self, full: &Self) -> bool {
-        full.name.split_once('.').is_some_and(|(first, _)| first == self.name) && full.name.parse::<IpAddr>().is_err()
+        full.name.split_once('.').is_some_and(|(first, _)| first == self.name)
+            && full.name.parse::<IpAddr>().is_err()
     }
 
     /// This host as another machine must see it, where loopback addresses mean that machine.
@@ -76,7 +77,10 @@ mod tests {
 
     #[test]
     fn a_short_name_matches_a_full_one_unless_their_addresses_differ() {
-        let at = |name, address: &str| Host { addresses: [address.parse().unwrap()].into(), ..Host::named(name) };
+        let at = |name, address: &str| Host {
+            addresses: [address.parse().unwrap()].into(),
+            ..Host::named(name)
+        };
         assert!(at("db1", "10.0.0.1").is(&Host::named("DB1.example.com.")));
         assert!(at("db1.example.com", "10.0.0.1").is(&at("db1", "127.0.1.1")));
         assert!(!at("mongo-0", "10.0.0.1").is(&at("mongo-0.other.svc", "10.0.0.2")));
@@ -86,7 +90,8 @@ mod tests {
 
     #[test]
     fn two_machines_that_give_their_own_name_one_loopback_address_stay_apart() {
-        let own = |name| Host { addresses: ["127.0.1.1".parse().unwrap()].into(), ..Host::named(name) };
+        let own =
+            |name| Host { addresses: ["127.0.1.1".parse().unwrap()].into(), ..Host::named(name) };
         assert!(!own("db2").seen_from_afar().is(&own("db1")));
     }
 }

@@ -34,9 +34,9 @@ impl FromStr for JobId {
     type Err = Failure;
 
     fn from_str(text: &str) -> Result<Self> {
-        u64::from_str_radix(text, 16)
-            .map(Self)
-            .map_err(|_| Failure::settings(format!("{text:?} is not a job id; `shardmill jobs` lists them")))
+        u64::from_str_radix(text, 16).map(Self).map_err(|_| {
+            Failure::settings(format!("{text:?} is not a job id; `shardmill jobs` lists them"))
+        })
     }
 }
 
@@ -60,13 +60,23 @@ pub struct AttemptId {
 
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}-{}-{}-{}", self.job, self.task.stage, self.task.index, self.epoch, self.number)
+        write!(
+            f,
+            "{}-{}-{}-{}-{}",
+            self.job, self.task.stage, self.task.index, self.epoch, self.number
+        )
     }
 }
 
 impl From<AttemptId> for proto::Attempt {
     fn from(AttemptId { job, task, epoch, number }: AttemptId) -> Self {
-        Self { job_id: job.to_string(), stage: task.stage as u32, task: task.index as u32, epoch, number }
+        Self {
+            job_id: job.to_string(),
+            stage: task.stage as u32,
+            task: task.index as u32,
+            epoch,
+            number,
+        }
     }
 }
 
@@ -75,7 +85,12 @@ impl TryFrom<&proto::Attempt> for AttemptId {
 
     fn try_from(attempt: &proto::Attempt) -> Result<Self> {
         let task = TaskId { stage: attempt.stage as usize, index: attempt.task as usize };
-        Ok(Self { job: attempt.job_id.parse()?, task, epoch: attempt.epoch, number: attempt.number })
+        Ok(Self {
+            job: attempt.job_id.parse()?,
+            task,
+            epoch: attempt.epoch,
+            number: attempt.number,
+        })
     }
 }
 

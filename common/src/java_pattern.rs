@@ -1,13 +1,14 @@
 //! Rewrites a Java pattern for `fancy_regex`, where the same spelling would mean something else.
 
 const POSIX_CLASSES: [&str; 13] = [
-    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit",
-    "Space",
+    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank",
+    "Cntrl", "XDigit", "Space",
 ];
 
 pub fn translated(java: &str) -> String {
     // Java's classes are ASCII unless this flag is given. Here, the flag would make repetition lazy.
-    let (mut rest, is_unicode) = java.strip_prefix("(?U)").map_or((java, false), |rest| (rest, true));
+    let (mut rest, is_unicode) =
+        java.strip_prefix("(?U)").map_or((java, false), |rest| (rest, true));
     let (mut out, mut depth) = (String::new(), 0);
     let plain = |letter: char| format!(r"\x{{{:x}}}", u32::from(letter));
     while let Some(letter) = take(&mut rest) {
@@ -20,7 +21,10 @@ pub fn translated(java: &str) -> String {
             (_, Some(escaped)) if !escaped.is_ascii_alphanumeric() => out += &plain(escaped),
             (_, Some(escaped)) => match class(escaped, &mut rest, is_unicode) {
                 Some(members) => {
-                    out += &format!("[{}{members}]", if escaped.is_ascii_uppercase() { "^" } else { "" });
+                    out += &format!(
+                        "[{}{members}]",
+                        if escaped.is_ascii_uppercase() { "^" } else { "" }
+                    );
                     // A class begins no range.
                     out.extend((depth > 0 && rest.starts_with('-')).then_some('\\'));
                 }
@@ -52,7 +56,10 @@ fn class(letter: char, rest: &mut &str, is_unicode: bool) -> Option<String> {
         'h' => r"\t\p{Zs}\x{180e}".into(),
         'v' => r"\n-\r\x{85}\x{2028}\x{2029}".into(),
         'p' if !is_unicode => {
-            let (name, after) = rest.strip_prefix('{')?.split_once('}').filter(|it| POSIX_CLASSES.contains(&it.0))?;
+            let (name, after) = rest
+                .strip_prefix('{')?
+                .split_once('}')
+                .filter(|it| POSIX_CLASSES.contains(&it.0))?;
             *rest = after;
             format!("[:{}:]", name.to_lowercase())
         }

@@ -35,12 +35,16 @@ impl Plan {
     /// Adds the plan of the job's next input.
     pub fn append(&mut self, mut next: Self) {
         next.locations.iter_mut().for_each(|location| location.input = self.sources.len());
-        next.splits.iter_mut().chain(&mut next.sweeps).for_each(|split| split.location += self.locations.len());
+        next.splits
+            .iter_mut()
+            .chain(&mut next.sweeps)
+            .for_each(|split| split.location += self.locations.len());
         if !self.sources.iter().any(|source| matches!(source, Source::Mongo(_))) {
             self.routers = next.routers;
         }
         if !self.method.contains(&next.method) {
-            self.method += &format!("{}{}", if self.method.is_empty() { "" } else { ", and " }, next.method);
+            self.method +=
+                &format!("{}{}", if self.method.is_empty() { "" } else { ", and " }, next.method);
         }
         self.sources.extend(next.sources);
         self.splits.extend(next.splits);
@@ -181,7 +185,13 @@ pub struct Location {
 impl Location {
     /// A location that no host is local to, and why.
     pub fn nowhere(obstacle: impl Into<String>) -> Self {
-        Self { input: 0, shard: None, places: Vec::new(), obstacle: Some(obstacle.into()), remote: Route::Uri }
+        Self {
+            input: 0,
+            shard: None,
+            places: Vec::new(),
+            obstacle: Some(obstacle.into()),
+            remote: Route::Uri,
+        }
     }
 }
 

@@ -10,16 +10,26 @@ use crate::{Failure, FailureKind, Result};
 
 /// Parses a command line, taking each absent `--some-flag` from `SHARDMILL_SOME_FLAG`. Exits if it is wrong.
 pub fn parse_arguments<T: Parser>(words: impl IntoIterator<Item = OsString>) -> T {
-    T::from_arg_matches(&with_variables(T::command()).get_matches_from(words)).unwrap_or_else(|error| error.exit())
+    T::from_arg_matches(&with_variables(T::command()).get_matches_from(words))
+        .unwrap_or_else(|error| error.exit())
 }
 
 fn with_variables(command: Command) -> Command {
     command.mut_subcommands(with_variables).mut_args(|flag| {
-        let variable = flag.get_long().map(|name| format!("SHARDMILL_{}", name.to_uppercase().replace('-', "_")));
+        let variable = flag
+            .get_long()
+            .map(|name| format!("SHARDMILL_{}", name.to_uppercase().replace('-', "_")));
         // An empty variable counts as unset. A value may hold a password, so help does not show it.
-        let Some(variable) = variable.filter(|name| std::env::var_os(name) != Some("".into())) else { return flag };
+        let Some(variable) = variable.filter(|name| std::env::var_os(name) != Some("".into()))
+        else {
+            return flag;
+        };
         let flag = flag.env(variable).hide_env_values(true);
-        if matches!(flag.get_action(), ArgAction::SetTrue) { flag.value_parser(FalseyValueParser::new()) } else { flag }
+        if matches!(flag.get_action(), ArgAction::SetTrue) {
+            flag.value_parser(FalseyValueParser::new())
+        } else {
+            flag
+        }
     })
 }
 
@@ -34,11 +44,17 @@ pub enum LogFormat {
 /// Runs `program` as the whole of `main`. Logs go to stderr, filtered by `SHARDMILL_LOG` or else `log_level`.
 ///
 /// Call it before starting any thread: it sets the time zone, which JavaScript dates take from the process.
-pub fn main(log_level: &str, log_format: LogFormat, program: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+pub fn main(
+    log_level: &str,
+    log_format: LogFormat,
+    program: impl Future<Output = Result<ExitCode>>,
+) -> ExitCode {
     // SAFETY: the caller has started no thread that could read the environment meanwhile.
     unsafe { std::env::set_var("TZ", "UTC0") };
     let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("SHARDMILL_LOG").unwrap_or_else(|_| EnvFilter::new(log_level)))
+        .with_env_filter(
+            EnvFilter::try_from_env("SHARDMILL_LOG").unwrap_or_else(|_| EnvFilter::new(log_level)),
+        )
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .with_writer(std::io::stderr);

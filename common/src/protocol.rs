@@ -97,7 +97,8 @@ impl Registration {
     fn lacks_for_part(&self, job: &Job) -> Option<String> {
         if let Code::Native { mapper, reducer } = &job.code {
             let missing = |role, name, known: &[String]| {
-                (!known.contains(name)).then(|| format!("the native {role} {name:?} (known: {})", known.join(", ")))
+                (!known.contains(name))
+                    .then(|| format!("the native {role} {name:?} (known: {})", known.join(", ")))
             };
             let lacking = missing("mapper", mapper, &self.mappers)
                 .or_else(|| missing("reducer", reducer.as_ref()?, &self.reducers));
@@ -119,9 +120,10 @@ impl Registration {
             _ if code.executes() && !self.runs_programs => Some("--allow-exec".into()),
             Code::Python(python) => match (python.version(), self.python.as_deref()) {
                 (_, None) => Some("a --python".into()),
-                (Some(needed), Some(own)) if needed != own => {
-                    Some(format!("Python {needed} as its --python ({} has Python {own})", self.host.name))
-                }
+                (Some(needed), Some(own)) if needed != own => Some(format!(
+                    "Python {needed} as its --python ({} has Python {own})",
+                    self.host.name
+                )),
                 _ => None,
             },
             _ => None,
@@ -337,6 +339,7 @@ pub fn from_frame<T: DeserializeOwned>(frame: &Frame) -> Result<T> {
             frame.protocol_version
         )));
     }
-    let envelope: Envelope<T> = bson::deserialize_from_slice(&frame.message).map_err(Failure::internal)?;
+    let envelope: Envelope<T> =
+        bson::deserialize_from_slice(&frame.message).map_err(Failure::internal)?;
     Ok(envelope.message)
 }

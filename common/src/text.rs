@@ -22,7 +22,9 @@ pub fn count(number: u64, noun: &str) -> String {
 /// Text that may be a mistyped or misplaced URI, without what may be its login.
 pub fn without_login(text: &str) -> String {
     match text.split_once(':').and_then(|(start, rest)| Some((start, rest.rsplit_once('@')?.1))) {
-        Some((start, after_login)) => format!("{start}:…@{}", after_login.split('?').next().unwrap_or_default()),
+        Some((start, after_login)) => {
+            format!("{start}:…@{}", after_login.split('?').next().unwrap_or_default())
+        }
         None => text.to_owned(),
     }
 }
@@ -35,8 +37,9 @@ pub fn without_secrets(text: &str) -> String {
         // A password may hold anything but `@`, and a URI does not span lines.
         let line = piece.lines().next().unwrap_or_default();
         let (login, rest) = line.rfind('@').map_or(("", piece), |at| ("…", &piece[at..]));
-        let (uri, after) =
-            rest.split_at(rest.find(|it: char| it.is_whitespace() || "\"'`".contains(it)).unwrap_or(rest.len()));
+        let (uri, after) = rest.split_at(
+            rest.find(|it: char| it.is_whitespace() || "\"'`".contains(it)).unwrap_or(rest.len()),
+        );
         let (place, options) = uri.split_once('?').map_or((uri, ""), |(place, _)| (place, "?…"));
         shown + &format!("://{login}{place}{options}{after}")
     })

@@ -38,27 +38,41 @@ impl Update {
 
     /// Reads `{modifiers, options: {upsert, multi, replace}}`.
     pub fn parse(query: RawBsonRef, value: &RawDocument) -> Result<Self> {
-        let wrong = |problem: &str| Failure::data(format!("the update {}: {problem}", json::brief(value.into())));
+        let wrong = |problem: &str| {
+            Failure::data(format!("the update {}: {problem}", json::brief(value.into())))
+        };
         let query = query.as_document().ok_or_else(|| wrong("its query must be a document"))?;
-        let modifiers = value.get_document("modifiers").map_err(|_| wrong("it needs a document of modifiers"))?;
+        let modifiers = value
+            .get_document("modifiers")
+            .map_err(|_| wrong("it needs a document of modifiers"))?;
         let mut update = Self::new(query.to_owned(), modifiers.to_owned());
         if let Some(options) = value.get("options")? {
-            for option in options.as_document().ok_or_else(|| wrong("its options must be a document"))? {
+            for option in
+                options.as_document().ok_or_else(|| wrong("its options must be a document"))?
+            {
                 match option.map(|(name, flag)| (name.as_str(), flag.as_bool()))? {
                     ("upsert", Some(flag)) => update.upsert = flag,
                     ("multi", Some(flag)) => update.multi = flag,
                     ("replace", Some(flag)) => update.replace = flag,
-                    _ => return Err(wrong("its options may be upsert, multi and replace, each true or false")),
+                    _ => {
+                        return Err(wrong(
+                            "its options may be upsert, multi and replace, each true or false",
+                        ));
+                    }
                 }
             }
         }
         // The server would take a document without operators for a replacement.
-        let is_operator = || modifiers.iter_elements().flatten().map(|field| field.key().as_str().starts_with('$'));
+        let is_operator = || {
+            modifiers.iter_elements().flatten().map(|field| field.key().as_str().starts_with('$'))
+        };
         match update.replace {
-            true if is_operator().any(|it| it) => Err(wrong("a replacement cannot hold an operator")),
-            false if modifiers.is_empty() || !is_operator().all(|it| it) => {
-                Err(wrong("its modifiers must be operators such as $set, unless it has the option replace"))
+            true if is_operator().any(|it| it) => {
+                Err(wrong("a replacement cannot hold an operator"))
             }
+            false if modifiers.is_empty() || !is_operator().all(|it| it) => Err(wrong(
+                "its modifiers must be operators such as $set, unless it has the option replace",
+            )),
             _ => Ok(update),
         }
     }

@@ -27,15 +27,25 @@ impl MongoUri {
             return Err("expected a URI that starts with mongodb:// or mongodb+srv://".into());
         }
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let (path, options) = rest.split_once('?').map_or((rest, None), |(path, options)| (path, Some(options)));
-        let (login, hosts) =
-            authority.rsplit_once('@').map_or((None, authority), |(login, hosts)| (Some(login), hosts));
+        let (path, options) =
+            rest.split_once('?').map_or((rest, None), |(path, options)| (path, Some(options)));
+        let (login, hosts) = authority
+            .rsplit_once('@')
+            .map_or((None, authority), |(login, hosts)| (Some(login), hosts));
         // After an unescaped `/`, `?` or `@` in a password, the rest of it would pass for a host or a name.
-        let hides_a_host = options.and_then(|all| all.split_once('@')).is_some_and(|(_, after)| after.contains('/'));
-        let option_names = options.into_iter().flat_map(|all| all.split('&')).filter_map(|one| one.split('=').next());
+        let hides_a_host = options
+            .and_then(|all| all.split_once('@'))
+            .is_some_and(|(_, after)| after.contains('/'));
+        let option_names = options
+            .into_iter()
+            .flat_map(|all| all.split('&'))
+            .filter_map(|one| one.split('=').next());
         let mut parts = [path, login.unwrap_or_default()].into_iter().chain(option_names);
         if hides_a_host || parts.any(|part| part.contains('@')) {
-            return Err("write @, / and ? in a user name, password or collection as %40, %2F and %3F".into());
+            return Err(
+                "write @, / and ? in a user name, password or collection as %40, %2F and %3F"
+                    .into(),
+            );
         }
         if hosts.is_empty() {
             return Err("the URI names no host".into());
@@ -56,7 +66,10 @@ impl MongoUri {
     pub fn parse_collection(text: &str) -> Result<Self, String> {
         let uri = Self::parse(text)?;
         if uri.database.is_empty() || uri.collection.is_empty() {
-            return Err(format!("name a collection, as in {}://{}/database.collection", uri.scheme, uri.hosts));
+            return Err(format!(
+                "name a collection, as in {}://{}/database.collection",
+                uri.scheme, uri.hosts
+            ));
         }
         if uri.namespace().contains("${") {
             return Err(format!("nothing defines the ${{…}} in {:?}", uri.namespace()));
@@ -70,13 +83,18 @@ impl MongoUri {
     /// The URI as a driver takes it, secrets included.
     pub fn for_driver(&self) -> String {
         let login = self.login.as_ref().map(|login| format!("{login}@")).unwrap_or_default();
-        let options = self.options.as_ref().map(|options| format!("?{options}")).unwrap_or_default();
+        let options =
+            self.options.as_ref().map(|options| format!("?{options}")).unwrap_or_default();
         format!("{}://{login}{}/{}{options}", self.scheme, self.hosts, self.database)
     }
 
     /// A certificate can be a login without a user name.
     pub fn has_login(&self) -> bool {
-        self.login.is_some() || self.options.as_ref().is_some_and(|all| all.to_lowercase().contains("authmechanism="))
+        self.login.is_some()
+            || self
+                .options
+                .as_ref()
+                .is_some_and(|all| all.to_lowercase().contains("authmechanism="))
     }
 
     pub fn hosts(&self) -> &str {
@@ -93,17 +111,26 @@ impl MongoUri {
             return self.clone();
         }
         let spares = spares.filter(|spare| self.hosts.split(',').all(|host| host != *spare));
-        Self { hosts: spares.fold(self.hosts.clone(), |hosts, spare| format!("{hosts},{spare}")), ..self.clone() }
+        Self {
+            hosts: spares.fold(self.hosts.clone(), |hosts, spare| format!("{hosts},{spare}")),
+            ..self.clone()
+        }
     }
 
     /// Another collection on the same hosts. The login is still checked against the first database.
     pub fn moved_to(&self, database: &str, collection: &str) -> Self {
-        let mut moved = Self { database: database.into(), collection: collection.into(), ..self.clone() };
+        let mut moved =
+            Self { database: database.into(), collection: collection.into(), ..self.clone() };
         let says_how = self.options.as_ref().map(|all| all.to_lowercase());
-        let says_how = says_how.is_some_and(|all| all.contains("authsource=") || all.contains("authmechanism="));
+        let says_how = says_how
+            .is_some_and(|all| all.contains("authsource=") || all.contains("authmechanism="));
         if self.login.is_some() && !says_how && database != self.database {
-            let source = format!("authSource={}", if self.database.is_empty() { "admin" } else { &self.database });
-            moved.options = Some(self.options.iter().cloned().chain([source]).collect::<Vec<_>>().join("&"));
+            let source = format!(
+                "authSource={}",
+                if self.database.is_empty() { "admin" } else { &self.database }
+            );
+            moved.options =
+                Some(self.options.iter().cloned().chain([source]).collect::<Vec<_>>().join("&"));
         }
         moved
     }
@@ -113,8 +140,8 @@ impl MongoUri {
         let login = self.login.as_ref().map(|login| format!("{login}@")).unwrap_or_default();
         let options: Vec<_> = self.options.iter().chain(options).map(String::as_str).collect();
         let (mark, options) = (if options.is_empty() { "" } else { "?" }, options.join("&"));
-        let [database, collection] =
-            [&self.database, &self.collection].map(|name| utf8_percent_encode(name, NON_ALPHANUMERIC));
+        let [database, collection] = [&self.database, &self.collection]
+            .map(|name| utf8_percent_encode(name, NON_ALPHANUMERIC));
         format!("{}://{login}{}/{database}.{collection}{mark}{options}", self.scheme, self.hosts)
     }
 
@@ -143,15 +170,23 @@ mod tests {
 
     #[test]
     fn the_path_is_cut_at_its_first_dot() {
-        let uri = MongoUri::parse_collection("mongodb://u:p@a:1,b:2/demo.yield_historical.in?w=2").unwrap();
-        assert_eq!((uri.database.as_str(), uri.collection.as_str()), ("demo", "yield_historical.in"));
+        let uri = MongoUri::parse_collection("mongodb://u:p@a:1,b:2/demo.yield_historical.in?w=2")
+            .unwrap();
+        assert_eq!(
+            (uri.database.as_str(), uri.collection.as_str()),
+            ("demo", "yield_historical.in")
+        );
         assert_eq!(uri.for_driver(), "mongodb://u:p@a:1,b:2/demo?w=2");
         assert_eq!(format!("{uri:?}"), "mongodb://a:1,b:2/demo.yield_historical.in");
     }
 
     #[test]
     fn a_collection_is_required() {
-        assert!(MongoUri::parse_collection("mongodb://host/demo").unwrap_err().contains("database.collection"));
+        assert!(
+            MongoUri::parse_collection("mongodb://host/demo")
+                .unwrap_err()
+                .contains("database.collection")
+        );
     }
 
     proptest! {

@@ -14,7 +14,9 @@ enum Bytes {
 impl Batch {
     pub fn documents(&self) -> Result<impl Iterator<Item = Result<&RawDocument>>> {
         let elements = self.array()?.into_iter();
-        Ok(elements.map(|element| element?.as_document().ok_or_else(|| Failure::data("expected a document"))))
+        Ok(elements.map(|element| {
+            element?.as_document().ok_or_else(|| Failure::data("expected a document"))
+        }))
     }
 
     pub fn bytes(&self) -> u64 {

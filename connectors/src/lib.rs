@@ -52,8 +52,10 @@ impl Connectors {
         }
         let mut inherited = Inherited { collation: job.collation.clone(), ..Inherited::default() };
         let has_javascript = job.parts().any(|part| matches!(part.code, Code::JavaScript { .. }));
-        if let (true, Some(input)) = (has_javascript, job.inputs.iter().find_map(Input::collection)) {
-            inherited.stored = mongo::stored_functions(&self.clients, input, &mut plan.warnings).await?;
+        if let (true, Some(input)) = (has_javascript, job.inputs.iter().find_map(Input::collection))
+        {
+            inherited.stored =
+                mongo::stored_functions(&self.clients, input, &mut plan.warnings).await?;
             if inherited.collation.is_none() && job.stages.is_empty() {
                 inherited.collation = shared_collation(&plan.sources)?;
             }
@@ -80,11 +82,15 @@ impl Connectors {
                 mongo::scan(&self.clients, input, source, &splits, route, &batches).await
             }
             (Input::GridFs(input), Source::Files) => {
-                mongo::gridfs::scan(&self.clients, input, &splits, &batches).await.map(|()| Scanned::default())
+                mongo::gridfs::scan(&self.clients, input, &splits, &batches)
+                    .await
+                    .map(|()| Scanned::default())
             }
             (Input::Files(_), Source::Files) => {
                 let files = self.files.clone();
-                blocking(move || file::scan(&files, &splits, &batches)).await.map(|()| Scanned::default())
+                blocking(move || file::scan(&files, &splits, &batches))
+                    .await
+                    .map(|()| Scanned::default())
             }
             _ => Err(Failure::internal("a plan was made for another kind of input")),
         }
@@ -99,11 +105,15 @@ fn shared_collation(sources: &[Source]) -> Result<Option<Document>> {
     });
     let (first, parse) = (own.next().flatten(), |it: Option<&Document>| it.map(Collation::parse));
     if own.any(|other| parse(other) != parse(first)) {
-        return Err(Failure::settings("the inputs have different collations; choose one in mongo.input.collation"));
+        return Err(Failure::settings(
+            "the inputs have different collations; choose one in mongo.input.collation",
+        ));
     }
     Ok(first.cloned())
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Failure::internal)?
 }

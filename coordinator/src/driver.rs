@@ -108,7 +108,12 @@ impl Driver {
         }
     }
 
-    async fn persist(self, store: Store, epoch: u32, mut decisions: mpsc::UnboundedReceiver<(JobId, Decision)>) {
+    async fn persist(
+        self,
+        store: Store,
+        epoch: u32,
+        mut decisions: mpsc::UnboundedReceiver<(JobId, Decision)>,
+    ) {
         while let Some((job, decision)) = decisions.recv().await {
             if let Err(failure) = store.persist(epoch, job, &decision).await {
                 warn!(%job, %failure, "a decision was not stored, so this term ends");
@@ -166,7 +171,8 @@ impl Driver {
     pub fn job_of(&self, settings: &Settings) -> Result<Job> {
         let job = Job::parse(settings)?;
         if self.is_embedded
-            && let Some(lacking) = self.view(|core, _| core.registrations()).iter().find_map(|it| it.lacks(&job))
+            && let Some(lacking) =
+                self.view(|core, _| core.registrations()).iter().find_map(|it| it.lacks(&job))
         {
             let advice = "check the name, or submit to a coordinator whose workers have it";
             return Err(Failure::settings(format!("this binary lacks {lacking}")).advise(advice));
@@ -177,7 +183,9 @@ impl Driver {
     /// Whether a job makes a repeat of it needless.
     fn stands(&self, job: JobId) -> bool {
         self.view(|core, now| core.receipt(now, job)).is_some_and(|receipt| match receipt.state() {
-            receipt::State::Succeeded => !receipt.has_results || self.results.published(job).is_some(),
+            receipt::State::Succeeded => {
+                !receipt.has_results || self.results.published(job).is_some()
+            }
             state => !state.has_ended(),
         })
     }
@@ -193,7 +201,12 @@ impl Driver {
         state.registrations += 1;
         let id = WorkerId(state.registrations);
         state.outboxes.extend((!self.retired.is_cancelled()).then_some((id, outbox)));
-        info!(worker = id.0, host = registration.host.name, slots = registration.slots, "worker joined");
+        info!(
+            worker = id.0,
+            host = registration.host.name,
+            slots = registration.slots,
+            "worker joined"
+        );
         self.run(&mut state, Event::Joined(id, registration, kept));
         (id, messages)
     }
@@ -223,8 +236,8 @@ impl Driver {
                 state.steps.entry(job).or_insert_with(|| Steps::start(job, self.clone())).push(step)
             }
             Effect::Send(worker, message) => {
-                let frame =
-                    protocol::to_frame(&message).inspect_err(|failure| error!(%failure, "cannot encode a message"));
+                let frame = protocol::to_frame(&message)
+                    .inspect_err(|failure| error!(%failure, "cannot encode a message"));
                 if state.outboxes.get(&worker)?.try_send(frame.map_err(Status::from)).is_err() {
                     return Some(Event::Left(worker));
                 }

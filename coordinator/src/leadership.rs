@@ -33,7 +33,9 @@ impl Leadership {
         let mut status = String::new();
         loop {
             let news = match store.try_to_lead().await {
-                Ok(Some(epoch)) => self.lead(&store, epoch, &connectors).await.map(|()| "no longer leading"),
+                Ok(Some(epoch)) => {
+                    self.lead(&store, epoch, &connectors).await.map(|()| "no longer leading")
+                }
                 Ok(None) => Ok("standing by"),
                 Err(failure) => Err(failure),
             };
@@ -42,7 +44,12 @@ impl Leadership {
                     info!("{news}");
                     status = news.into();
                 }
-                Err(failure) if !matches!(failure.kind, FailureKind::Unavailable | FailureKind::Unreachable) => {
+                Err(failure)
+                    if !matches!(
+                        failure.kind,
+                        FailureKind::Unavailable | FailureKind::Unreachable
+                    ) =>
+                {
                     return failure.during("--state");
                 }
                 Err(failure) if failure.message != status => {
@@ -59,7 +66,13 @@ impl Leadership {
         let term = async {
             let (running, history) = store.load(epoch).await?;
             info!(epoch, unfinished_jobs = running.len(), "leading");
-            let driver = Driver::start(connectors.clone(), Some((store.clone(), epoch)), running, history, false);
+            let driver = Driver::start(
+                connectors.clone(),
+                Some((store.clone(), epoch)),
+                running,
+                history,
+                false,
+            );
             self.0.send_replace(Some(driver.clone()));
             driver.retired.cancelled().await;
             Ok(())

@@ -40,7 +40,10 @@ impl Logs {
         });
         let log = &mut logs[position].1;
         (log.status, log.culprit) = (status.or(log.status.take()), log.culprit.take().or(culprit));
-        for line in lines.into_iter().chain((dropped > 0).then(|| format!("({dropped} lines came too fast to keep)"))) {
+        for line in lines
+            .into_iter()
+            .chain((dropped > 0).then(|| format!("({dropped} lines came too fast to keep)")))
+        {
             log.bytes += size(&line);
             log.lines.push_back(line);
         }
@@ -61,10 +64,18 @@ impl Logs {
             bytes += size(line);
             bytes <= REPLY_BYTES
         };
-        let mut lines: Vec<_> =
-            log.lines.iter().skip((start - log.forgotten) as usize).take_while(fits).cloned().collect();
+        let mut lines: Vec<_> = log
+            .lines
+            .iter()
+            .skip((start - log.forgotten) as usize)
+            .take_while(fits)
+            .cloned()
+            .collect();
         let next = start + lines.len() as u64;
-        lines.splice(..0, (start > from).then(|| format!("({} earlier lines are no longer kept)", start - from)));
+        lines.splice(
+            ..0,
+            (start > from).then(|| format!("({} earlier lines are no longer kept)", start - from)),
+        );
         LogLines { lines, next }
     }
 
@@ -76,7 +87,8 @@ impl Logs {
     /// Adds what only the log knows.
     pub fn annotate(&self, job: JobId, mut receipt: Receipt) -> Receipt {
         if let Some((_, log)) = self.lock().iter().find(|(id, _)| *id == job) {
-            (receipt.printed_lines, receipt.status) = (log.forgotten + log.lines.len() as u64, log.status.clone());
+            (receipt.printed_lines, receipt.status) =
+                (log.forgotten + log.lines.len() as u64, log.status.clone());
         }
         receipt
     }

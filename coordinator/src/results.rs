@@ -50,7 +50,8 @@ impl Extent {
 impl Results {
     pub fn expect(&self, job: JobId) -> Result<()> {
         let file = Arc::new(tempfile::tempfile()?);
-        self.lock().insert(job, Spool { file, length: 0, deliveries: HashMap::new(), published: None });
+        self.lock()
+            .insert(job, Spool { file, length: 0, deliveries: HashMap::new(), published: None });
         Ok(())
     }
 
@@ -58,9 +59,12 @@ impl Results {
     pub fn append(&self, attempt: AttemptId, documents: &[u8]) -> Result<()> {
         let extent = {
             let mut spools = self.lock();
-            let spool =
-                spools.get_mut(&attempt.job).filter(|spool| spool.published.is_none()).ok_or_else(Failure::stopped)?;
-            let extent = Extent { file: spool.file.clone(), offset: spool.length, length: documents.len() };
+            let spool = spools
+                .get_mut(&attempt.job)
+                .filter(|spool| spool.published.is_none())
+                .ok_or_else(Failure::stopped)?;
+            let extent =
+                Extent { file: spool.file.clone(), offset: spool.length, length: documents.len() };
             spool.length += documents.len() as u64;
             spool.deliveries.entry(attempt).or_default().push(extent.clone());
             extent
@@ -78,7 +82,14 @@ impl Results {
         let spools = self.lock();
         let spool = spools.get(&job)?;
         let (_, copies) = spool.published.as_ref()?;
-        Some(copies.iter().filter_map(|copy| spool.deliveries.get(copy)).flatten().cloned().collect())
+        Some(
+            copies
+                .iter()
+                .filter_map(|copy| spool.deliveries.get(copy))
+                .flatten()
+                .cloned()
+                .collect(),
+        )
     }
 
     pub fn discard(&self, job: JobId) {
@@ -95,7 +106,9 @@ impl Results {
         let mut published: Vec<_> = spools.values().filter_map(age).collect();
         published.sort_unstable_by(|a, b| b.cmp(a));
         let first_too_many = published.get(KEPT_JOBS).copied();
-        spools.retain(|_, spool| age(spool).is_none_or(|at| at.elapsed() < KEPT_FOR && Some(at) > first_too_many));
+        spools.retain(|_, spool| {
+            age(spool).is_none_or(|at| at.elapsed() < KEPT_FOR && Some(at) > first_too_many)
+        });
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<JobId, Spool>> {

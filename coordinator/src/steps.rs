@@ -42,7 +42,9 @@ impl Steps {
             targets: Targets::default(),
         };
         tokio::spawn(async move {
-            while let Some(step) = steps.recv().await.filter(|_| !runner.driver.retired.is_cancelled()) {
+            while let Some(step) =
+                steps.recv().await.filter(|_| !runner.driver.retired.is_cancelled())
+            {
                 let outcome = runner.run(step).await.unwrap_or_else(StepOutcome::Failed);
                 runner.driver.dispatch(Event::StepEnded(id, outcome));
             }
@@ -71,7 +73,8 @@ pub async fn plan(
         Some(plan) => plan,
         None => Arc::new(mongo::again_if_cut(|| connectors.plan(job)).await?),
     };
-    let targets = mongo::again_if_cut(|| Targets::open(connectors, job, &plan, author, earlier)).await?;
+    let targets =
+        mongo::again_if_cut(|| Targets::open(connectors, job, &plan, author, earlier)).await?;
     Ok((plan, targets))
 }
 
@@ -92,7 +95,9 @@ impl Runner {
     fn brake(&self) -> Brake {
         let (driver, id) = (self.driver.clone(), self.id);
         Brake(Some(Arc::new(move |wanted| match driver.admit(id, true, wanted) {
-            Some(admission) => (admission.documents, Duration::from_micros(admission.wait_microseconds)),
+            Some(admission) => {
+                (admission.documents, Duration::from_micros(admission.wait_microseconds))
+            }
             // This term has ended, and the next leader is waiting for the lease.
             None => (wanted, Duration::ZERO),
         })))
@@ -102,8 +107,10 @@ impl Runner {
         if let Step::Recall(job) | Step::Plan(job, _) = &step {
             self.job = Some(job.clone());
         }
-        let job = self.job.clone().ok_or_else(|| Failure::internal("a job began with the wrong step"))?;
-        let (results, term) = (&self.driver.results, self.driver.store.as_ref().map_or(0, |(_, epoch)| *epoch));
+        let job =
+            self.job.clone().ok_or_else(|| Failure::internal("a job began with the wrong step"))?;
+        let (results, term) =
+            (&self.driver.results, self.driver.store.as_ref().map_or(0, |(_, epoch)| *epoch));
         let author = Author {
             job: self.id,
             term,
@@ -114,8 +121,12 @@ impl Runner {
         };
         let connectors = self.driver.connectors.for_job(&job.label(self.id));
         Ok(match step {
-            Step::Recall(_) => match targets::recall(&connectors, &job, &author, &mut self.claims).await? {
-                Err(Partial { documents, failure }) => StepOutcome::PartlyPublished { documents, failure },
+            Step::Recall(_) => match targets::recall(&connectors, &job, &author, &mut self.claims)
+                .await?
+            {
+                Err(Partial { documents, failure }) => {
+                    StepOutcome::PartlyPublished { documents, failure }
+                }
                 Ok(earlier) => {
                     self.earlier = earlier;
                     match self.earlier.iter().flatten().collect::<Vec<_>>()[..] {
@@ -127,14 +138,28 @@ impl Runner {
             },
             Step::Plan(job, saved) => {
                 // Planning leaves nothing behind, so a cancelled job need not wait for it.
-                let (earlier, own, planned) = (self.earlier.clone(), connectors.clone(), job.clone());
-                let planning = tokio::spawn(async move { plan(&own, &author, &planned, saved, &earlier).await });
-                let planned = self.closing.run_until_cancelled(planning).await.ok_or_else(Failure::stopped)?;
+                let (earlier, own, planned) =
+                    (self.earlier.clone(), connectors.clone(), job.clone());
+                let planning =
+                    tokio::spawn(
+                        async move { plan(&own, &author, &planned, saved, &earlier).await },
+                    );
+                let planned = self
+                    .closing
+                    .run_until_cancelled(planning)
+                    .await
+                    .ok_or_else(Failure::stopped)?;
                 let (plan, targets) = planned.map_err(Failure::internal)??;
                 if job.has_results() {
                     results.expect(self.id)?;
                 }
-                tokio::spawn(watch_lag(self.driver.clone(), connectors, self.id, job, self.closing.clone()));
+                tokio::spawn(watch_lag(
+                    self.driver.clone(),
+                    connectors,
+                    self.id,
+                    job,
+                    self.closing.clone(),
+                ));
                 self.targets = targets;
                 StepOutcome::Planned(plan)
             }
@@ -143,15 +168,25 @@ impl Runner {
                 Some(published) => published_earlier(&job, &published)?,
                 None => StepOutcome::Leased,
             },
-            Step::Verify { documents } => self.targets.verify(&documents).await.map(|()| StepOutcome::Verified)?,
+            Step::Verify { documents } => {
+                self.targets.verify(&documents).await.map(|()| StepOutcome::Verified)?
+            }
             Step::Publish { receipt, staged } => {
-                let record =
-                    Published { fingerprint: job.fingerprint(), receipt: store::binary(receipt.encode_to_vec()) };
-                let sizes: Vec<_> = staged.iter().map(|(copies, documents)| (copies.len(), *documents)).collect();
+                let record = Published {
+                    fingerprint: job.fingerprint(),
+                    receipt: store::binary(receipt.encode_to_vec()),
+                };
+                let sizes: Vec<_> =
+                    staged.iter().map(|(copies, documents)| (copies.len(), *documents)).collect();
                 match self.targets.publish(&sizes, &record).await? {
-                    Some(Partial { documents, failure }) => StepOutcome::PartlyPublished { documents, failure },
+                    Some(Partial { documents, failure }) => {
+                        StepOutcome::PartlyPublished { documents, failure }
+                    }
                     None => {
-                        results.publish(self.id, staged.into_iter().flat_map(|(copies, _)| copies).collect());
+                        results.publish(
+                            self.id,
+                            staged.into_iter().flat_map(|(copies, _)| copies).collect(),
+                        );
                         StepOutcome::Published { warnings: self.targets.take_warnings() }
                     }
                 }
@@ -179,9 +214,12 @@ async fn watch_lag(
     const LOOK_EVERY: Duration = Duration::from_millis(500);
     let (max_lag, mut uris) = (job.max_lag?, Vec::<&MongoUri>::new());
     for target in job.lasts().filter_map(Job::target) {
-        uris.extend(uris.iter().all(|uri| uri.hosts() != target.uri.hosts()).then_some(&target.uri));
+        uris.extend(
+            uris.iter().all(|uri| uri.hosts() != target.uri.hosts()).then_some(&target.uri),
+        );
     }
-    let opening = uris.into_iter().map(|uri| LagWatch::open(connectors.clients.clone(), uri.clone()));
+    let opening =
+        uris.into_iter().map(|uri| LagWatch::open(connectors.clients.clone(), uri.clone()));
     let watches: Vec<_> = join_all(opening).await.into_iter().flatten().collect();
     watches.first()?;
     let (mut suspect, mut reported) = (None, None);

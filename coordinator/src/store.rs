@@ -17,7 +17,9 @@ use std::{sync::Arc, time::Duration};
 use bson::{Binary, DateTime, Document, doc, spec::BinarySubtype};
 use prost::Message;
 use serde::Deserialize;
-use shardmill_common::{Failure, MIB, Result, ids::JobId, job::Job, settings::Settings, uri::MongoUri};
+use shardmill_common::{
+    Failure, MIB, Result, ids::JobId, job::Job, settings::Settings, uri::MongoUri,
+};
 use shardmill_connectors::mongo::{Clients, Connection, Reader, number, retrying};
 use shardmill_proto::Receipt;
 
@@ -67,7 +69,8 @@ pub fn binary(bytes: Vec<u8>) -> Binary {
 }
 
 pub fn decode_receipt(stored: &Binary) -> Result<Receipt> {
-    Receipt::decode(&stored.bytes[..]).map_err(|error| Failure::data(format!("a stored receipt is corrupt: {error}")))
+    Receipt::decode(&stored.bytes[..])
+        .map_err(|error| Failure::data(format!("a stored receipt is corrupt: {error}")))
 }
 
 fn deposed() -> Failure {
@@ -77,7 +80,8 @@ fn deposed() -> Failure {
 impl Store {
     /// It does not wait for the server.
     pub async fn open(clients: &Clients, uri: &str) -> Result<Self> {
-        let mut uri = MongoUri::parse(uri).map_err(|problem| Failure::settings(problem).during("--state"))?;
+        let mut uri =
+            MongoUri::parse(uri).map_err(|problem| Failure::settings(problem).during("--state"))?;
         if !uri.collection.is_empty() {
             return Err(Failure::settings(
                 "--state names a database, as in mongodb://host/shardmill, and no collection",
@@ -96,8 +100,7 @@ impl Store {
     /// Takes the leader's lease if it is free, and returns the new epoch.
     pub async fn try_to_lead(&self) -> Result<Option<u32>> {
         let is_ours = doc! {"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]};
-        let is_free =
-            doc! {"$and": [is_ours, {"$or": [{"$lt": ["$expires", "$$NOW"]}, {"$eq": ["$holder", &self.holder]}]}]};
+        let is_free = doc! {"$and": [is_ours, {"$or": [{"$lt": ["$expires", "$$NOW"]}, {"$eq": ["$holder", &self.holder]}]}]};
         let term = doc! {
             "version": VERSION, "holder": &self.holder,
             "epoch": {"$add": [{"$ifNull": ["$epoch", 0]}, 1]}, "expires": {"$add": ["$$NOW", LEASE_MS]},
@@ -109,7 +112,9 @@ impl Store {
         let reply = self.connection.write(take_if_free).await?;
         let leader = reply.get_document("value")?;
         if number(leader, "version") != VERSION as u64 {
-            return Err(Failure::settings("a newer release of Shardmill wrote this store; use that release"));
+            return Err(Failure::settings(
+                "a newer release of Shardmill wrote this store; use that release",
+            ));
         }
         Ok((leader.get_str("holder")? == self.holder).then(|| number(leader, "epoch") as u32))
     }
@@ -131,10 +136,12 @@ impl Store {
 
     /// Takes over every unfinished job, and reads them and the latest receipts.
     pub async fn load(&self, epoch: u32) -> Result<(Vec<(JobId, Saved)>, Vec<Ended>)> {
-        let index = doc! {"createIndexes": JOBS, "indexes": [{"key": {"ended": 1}, "name": "ended"}]};
+        let index =
+            doc! {"createIndexes": JOBS, "indexes": [{"key": {"ended": 1}, "name": "ended"}]};
         retrying(|| self.connection.write(index.clone())).await?;
         let unfinished = doc! {"ended": null, "epoch": {"$lte": epoch}};
-        self.update(JOBS, doc! {"q": unfinished, "u": {"$set": {"epoch": epoch}}, "multi": true}).await?;
+        self.update(JOBS, doc! {"q": unfinished, "u": {"$set": {"epoch": epoch}}, "multi": true})
+            .await?;
 
         let mut running = Vec::new();
         for stored in self.find_jobs(doc! {"filter": {"ended": null, "epoch": epoch}}).await? {
@@ -146,9 +153,16 @@ impl Store {
         }
         let latest = doc! {"filter": {"ended": {"$ne": null}}, "sort": {"ended": -1}, "limit": KEPT_RECEIPTS as i64};
         let ended = |StoredJob { id, fingerprint, receipt, .. }| {
-            Ok(Ended { id: id.parse()?, fingerprint, receipt: decode_receipt(&receipt.unwrap_or(binary(Vec::new())))? })
+            Ok(Ended {
+                id: id.parse()?,
+                fingerprint,
+                receipt: decode_receipt(&receipt.unwrap_or(binary(Vec::new())))?,
+            })
         };
-        Ok((running, self.find_jobs(latest).await?.into_iter().rev().map(ended).collect::<Result<_>>()?))
+        Ok((
+            running,
+            self.find_jobs(latest).await?.into_iter().rev().map(ended).collect::<Result<_>>()?,
+        ))
     }
 
     async fn restore(&self, stored: &StoredJob) -> Result<Saved> {
@@ -157,9 +171,14 @@ impl Store {
             let mut bytes = Vec::new();
             for part in 0..parts {
                 let found = self
-                    .find(PLANS, doc! {"filter": {"_id": {"job": &stored.id, "epoch": epoch, "part": part}}})
+                    .find(
+                        PLANS,
+                        doc! {"filter": {"_id": {"job": &stored.id, "epoch": epoch, "part": part}}},
+                    )
                     .await?;
-                bytes.extend_from_slice(found.first().ok_or_else(deposed)?.get_binary_generic("bytes")?);
+                bytes.extend_from_slice(
+                    found.first().ok_or_else(deposed)?.get_binary_generic("bytes")?,
+                );
             }
             layout = Some(bson::deserialize_from_slice(&bytes)?);
         }
@@ -175,9 +194,9 @@ impl Store {
 
     pub async fn accept(&self, epoch: u32, id: JobId, job: &Job, settings: Settings) -> Result<()> {
         let own = doc! {"_id": id.to_string()};
-        let settings: Vec<_> = settings.into_pairs().map(|(name, value)| vec![name, value]).collect();
-        let fields =
-            doc! {"epoch": epoch, "submitted": DateTime::now(), "fingerprint": job.fingerprint(), "settings": settings};
+        let settings: Vec<_> =
+            settings.into_pairs().map(|(name, value)| vec![name, value]).collect();
+        let fields = doc! {"epoch": epoch, "submitted": DateTime::now(), "fingerprint": job.fingerprint(), "settings": settings};
         self.update(JOBS, doc! {"q": &own, "u": {"$setOnInsert": fields}, "upsert": true}).await?;
         // A leader that was elected before this write may have missed it.
         if !self.renew(epoch).await? {
@@ -192,7 +211,9 @@ impl Store {
     pub async fn persist(&self, epoch: u32, job: JobId, decision: &Decision) -> Result<()> {
         let job = job.to_string();
         let change = match decision {
-            Decision::LayOut(layout) => doc! {"$set": {"layout": self.write_layout(epoch, &job, layout).await?}},
+            Decision::LayOut(layout) => {
+                doc! {"$set": {"layout": self.write_layout(epoch, &job, layout).await?}}
+            }
             Decision::Uncombine(node) => doc! {"$addToSet": {"uncombined": *node as i64}},
             Decision::Brakes(brakes) => doc! {"$set": {"brakes": bson::serialize_to_bson(brakes)?}},
             Decision::Publish => doc! {"$set": {"publishing": true}},
@@ -216,7 +237,11 @@ impl Store {
         let (bytes, mut parts) = (bson::serialize_to_vec(layout).map_err(Failure::internal)?, 0);
         for part in bytes.chunks(PART_BYTES) {
             let id = doc! {"job": job, "epoch": epoch, "part": parts};
-            self.update(PLANS, doc! {"q": {"_id": id}, "u": {"bytes": binary(part.into())}, "upsert": true}).await?;
+            self.update(
+                PLANS,
+                doc! {"q": {"_id": id}, "u": {"bytes": binary(part.into())}, "upsert": true},
+            )
+            .await?;
             parts += 1;
         }
         Ok(doc! {"epoch": epoch, "parts": parts})
@@ -229,7 +254,11 @@ impl Store {
     }
 
     async fn find_jobs(&self, options: Document) -> Result<Vec<StoredJob>> {
-        self.find(JOBS, options).await?.into_iter().map(|job| Ok(bson::deserialize_from_document(job)?)).collect()
+        self.find(JOBS, options)
+            .await?
+            .into_iter()
+            .map(|job| Ok(bson::deserialize_from_document(job)?))
+            .collect()
     }
 
     async fn find(&self, collection: &str, options: Document) -> Result<Vec<Document>> {

@@ -27,7 +27,9 @@ pub async fn recall(
     claim: &mut Option<Claim>,
 ) -> Result<Recalled> {
     match output {
-        Output::Collection(output) => mongo::recall(&connectors.clients, output, &author, claim).await,
+        Output::Collection(output) => {
+            mongo::recall(&connectors.clients, output, &author, claim).await
+        }
         Output::Folder(output) => block_in_place(|| {
             Ok(Folder::open(&connectors.files, output, author)?
                 .published()
@@ -47,7 +49,11 @@ impl Target {
     ) -> Result<Self> {
         Ok(match output {
             Output::Collection(output) => {
-                let routers = plan.routers.iter().filter(|_| job.is_at_home(output.uri.hosts())).take(SPARE_ROUTERS);
+                let routers = plan
+                    .routers
+                    .iter()
+                    .filter(|_| job.is_at_home(output.uri.hosts()))
+                    .take(SPARE_ROUTERS);
                 let spares: Vec<_> = routers.map(|router| router.address.as_str()).collect();
                 Self::Collection(Box::new(
                     mongo::Target::open(&connectors.clients, output, author, plan, &spares).await?,
@@ -75,7 +81,11 @@ impl Target {
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {
-        if let Self::Collection(target) = self { std::mem::take(&mut target.warnings) } else { Vec::new() }
+        if let Self::Collection(target) = self {
+            std::mem::take(&mut target.warnings)
+        } else {
+            Vec::new()
+        }
     }
 
     pub async fn prepare(&mut self) -> Result<Depot> {
@@ -104,7 +114,9 @@ impl Target {
     pub async fn publish(&mut self, parts: usize, record: Published) -> Result<Option<Partial>> {
         match self {
             Self::Collection(target) => target.publish(record).await,
-            Self::Folder(folder) => block_in_place(|| folder.publish(parts, &record)).map(|()| None),
+            Self::Folder(folder) => {
+                block_in_place(|| folder.publish(parts, &record)).map(|()| None)
+            }
         }
     }
 

@@ -36,12 +36,15 @@ pub async fn recall(
     for (number, last) in job.lasts().enumerate() {
         let (mut claim, mut recalled) = (None, Ok(Recalled::Nothing));
         if let Some(output) = &last.output {
-            recalled = target::recall(connectors, output, author_of(number, author), &mut claim).await;
+            recalled =
+                target::recall(connectors, output, author_of(number, author), &mut claim).await;
         }
         claims.extend(claim);
         records.push(match recalled? {
             Recalled::Nothing => None,
-            Recalled::Published(published) => job.check_repeats(&published.fingerprint).map(|()| Some(published))?,
+            Recalled::Published(published) => {
+                job.check_repeats(&published.fingerprint).map(|()| Some(published))?
+            }
             Recalled::Partial(partial) => return Ok(Err(partial)),
         });
     }
@@ -62,30 +65,38 @@ impl Targets {
             sinks.push(match (earlier.get(number).cloned().flatten(), &last.output) {
                 (Some(published), _) => Sink::Done(published),
                 (None, None) => Sink::Client,
-                (None, Some(output)) => {
-                    Sink::Open(Target::open(connectors, job, output, plan, author_of(number, author)).await?)
-                }
+                (None, Some(output)) => Sink::Open(
+                    Target::open(connectors, job, output, plan, author_of(number, author)).await?,
+                ),
             });
         }
-        let folder = |sink: &Sink| if let Sink::Open(Target::Folder(it)) = sink { Some(it.path()) } else { None };
+        let folder = |sink: &Sink| {
+            if let Sink::Open(Target::Folder(it)) = sink { Some(it.path()) } else { None }
+        };
         let mut folders: Vec<_> = sinks.iter().filter_map(folder).collect();
         folders.sort();
         match folders.windows(2).find(|pair| pair[1].starts_with(&pair[0])) {
-            Some(pair) => {
-                Err(Failure::settings(format!("two stages write in {}; give each its own folder", pair[0].display())))
-            }
+            Some(pair) => Err(Failure::settings(format!(
+                "two stages write in {}; give each its own folder",
+                pair[0].display()
+            ))),
             None => Ok(Self(sinks)),
         }
     }
 
     fn open_ones(&mut self) -> impl Iterator<Item = (usize, &mut Target)> {
         let sinks = self.0.iter_mut().enumerate();
-        sinks.filter_map(|(number, sink)| if let Sink::Open(target) = sink { Some((number, target)) } else { None })
+        sinks.filter_map(
+            |(number, sink)| {
+                if let Sink::Open(target) = sink { Some((number, target)) } else { None }
+            },
+        )
     }
 
     pub fn describe(&self) -> String {
-        let describe =
-            |sink: &Sink| if let Sink::Open(it) = sink { it.describe() } else { "returned to the client".into() };
+        let describe = |sink: &Sink| {
+            if let Sink::Open(it) = sink { it.describe() } else { "returned to the client".into() }
+        };
         let mut lines: Vec<_> = self.0.iter().map(describe).collect();
         lines.dedup();
         lines.join("\n")
@@ -111,7 +122,9 @@ impl Targets {
     pub async fn lease(&mut self) -> Result<Option<Published>> {
         let mut sinks: Vec<_> = self.0.iter_mut().collect();
         // In order of name, so that two jobs cannot wait for each other.
-        sinks.sort_by_key(|sink| if let Sink::Open(Target::Collection(it)) = sink { Some(it.name()) } else { None });
+        sinks.sort_by_key(|sink| {
+            if let Sink::Open(Target::Collection(it)) = sink { Some(it.name()) } else { None }
+        });
         for sink in sinks {
             let Sink::Open(target) = sink else { continue };
             if let Some(published) = target.lease().await?
@@ -120,7 +133,9 @@ impl Targets {
                 needless.close().await;
             }
         }
-        let record = |sink: &Sink| if let Sink::Done(published) = sink { Some(published.clone()) } else { None };
+        let record = |sink: &Sink| {
+            if let Sink::Done(published) = sink { Some(published.clone()) } else { None }
+        };
         Ok(self.0.iter().map(record).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()))
     }
 
@@ -132,7 +147,11 @@ impl Targets {
     }
 
     /// For each output, `staged` has the number of its parts and of its documents. After an `Err`, none is touched.
-    pub async fn publish(&mut self, staged: &[(usize, u64)], record: &Published) -> Result<Option<Partial>> {
+    pub async fn publish(
+        &mut self,
+        staged: &[(usize, u64)],
+        record: &Published,
+    ) -> Result<Option<Partial>> {
         let (mut published, mut documents) = (Vec::new(), 0);
         for (number, target) in self.open_ones() {
             let partial = match target.publish(staged[number].0, record.clone()).await {
@@ -145,7 +164,11 @@ impl Targets {
                 Ok(Some(partial)) => partial,
                 Err(failure) => Partial { documents: 0, failure },
             };
-            let activity = format!("after publishing {}, publishing {}", published.join(" and "), target.name());
+            let activity = format!(
+                "after publishing {}, publishing {}",
+                published.join(" and "),
+                target.name()
+            );
             let failure = Failure::during(partial.failure, activity);
             return Ok(Some(Partial { documents: documents + partial.documents, failure }));
         }

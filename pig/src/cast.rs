@@ -12,7 +12,9 @@ use crate::{
 pub fn is_allowed(from: &Type, to: &Type) -> bool {
     match (from, to) {
         (Type::Null | Type::Bytes, _) | (_, Type::Bytes) => true,
-        (Type::Tuple(_), Type::Tuple(_)) | (Type::Bag(_), Type::Bag(_)) | (Type::Map(_), Type::Map(_)) => true,
+        (Type::Tuple(_), Type::Tuple(_))
+        | (Type::Bag(_), Type::Bag(_))
+        | (Type::Map(_), Type::Map(_)) => true,
         // An array that was loaded with no type is a tuple.
         (Type::Tuple(None), Type::Bag(_)) => true,
         _ => !from.is_complex() && !to.is_complex(),
@@ -34,12 +36,18 @@ pub fn cast(value: Value, to: &Type) -> Value {
         (bag @ Value::Bag(_), Type::Bag(None)) => bag,
         (Value::Tuple(items) | Value::Bag(items), Type::Bag(schema)) => {
             let tuples = Value::bag_of(items.iter().cloned());
-            Value::Bag(tuples.items().iter().map(|tuple| Value::Tuple(row(tuple.items(), schema).into())).collect())
+            Value::Bag(
+                tuples
+                    .items()
+                    .iter()
+                    .map(|tuple| Value::Tuple(row(tuple.items(), schema).into()))
+                    .collect(),
+            )
         }
         (map @ Value::Map(_), Type::Map(kind)) if kind.is_unknown() => map,
-        (Value::Map(entries), Type::Map(kind)) => {
-            Value::Map(entries.iter().map(|(name, value)| (name.clone(), cast(value.clone(), kind))).collect())
-        }
+        (Value::Map(entries), Type::Map(kind)) => Value::Map(
+            entries.iter().map(|(name, value)| (name.clone(), cast(value.clone(), kind))).collect(),
+        ),
         (Value::Boolean(flag), _) => number(flag.into(), u8::from(flag).into(), to),
         (value, _) => match (value.long(), value.double()) {
             (Some(whole), _) if *to == Type::Int => Value::Int(whole as i32),
@@ -82,7 +90,8 @@ pub fn parse_double(text: &str) -> Option<f64> {
 pub fn parse(text: &str, to: &Type) -> Value {
     let trimmed = text.trim();
     let whole = || {
-        let by_double = || parse_double(trimmed).filter(|it| it.abs() < i64::MAX as f64).map(|it| it as i64);
+        let by_double =
+            || parse_double(trimmed).filter(|it| it.abs() < i64::MAX as f64).map(|it| it as i64);
         trimmed.strip_suffix(['l', 'L']).unwrap_or(trimmed).parse::<i64>().ok().or_else(by_double)
     };
     let parsed = match to {
@@ -93,15 +102,19 @@ pub fn parse(text: &str, to: &Type) -> Value {
         Type::Float => parse_double(trimmed).map(|number| Value::Float(number as f32)),
         Type::Double => parse_double(trimmed).map(Value::Double),
         Type::Date => parse_date(trimmed).map(Value::from),
-        Type::Tuple(schema) => {
-            pieces(trimmed, '(', ')').map(|pieces| Value::Tuple(fields(pieces.into_iter(), schema).into()))
-        }
+        Type::Tuple(schema) => pieces(trimmed, '(', ')')
+            .map(|pieces| Value::Tuple(fields(pieces.into_iter(), schema).into())),
         Type::Bag(schema) => pieces(trimmed, '{', '}').and_then(|pieces| {
             let tuples = pieces.into_iter().map(|piece| parse(piece, &Type::Tuple(schema.clone())));
-            tuples.map(|tuple| (!tuple.is_null()).then_some(tuple)).collect::<Option<_>>().map(Value::Bag)
+            tuples
+                .map(|tuple| (!tuple.is_null()).then_some(tuple))
+                .collect::<Option<_>>()
+                .map(Value::Bag)
         }),
         Type::Map(kind) => pieces(trimmed, '[', ']').and_then(|pieces| {
-            let entry = |piece: &str| piece.split_once('#').map(|(name, value)| (name.into(), field(value, kind)));
+            let entry = |piece: &str| {
+                piece.split_once('#').map(|(name, value)| (name.into(), field(value, kind)))
+            };
             pieces.into_iter().map(entry).collect::<Option<_>>().map(Value::Map)
         }),
     };
@@ -115,7 +128,9 @@ fn field(text: &str, kind: &Type) -> Value {
 /// The fields of a line or a tuple, of which an empty one is null.
 pub fn fields<'a>(mut pieces: impl Iterator<Item = &'a str>, schema: &Schema) -> Vec<Value> {
     match schema {
-        Some(fields) => fields.iter().map(|it| field(pieces.next().unwrap_or_default(), &it.kind)).collect(),
+        Some(fields) => {
+            fields.iter().map(|it| field(pieces.next().unwrap_or_default(), &it.kind)).collect()
+        }
         None => pieces.map(|piece| field(piece, &Type::Bytes)).collect(),
     }
 }

@@ -97,9 +97,10 @@ impl Reader<'_> {
             b'l' => Value::Long(i64::from_le_bytes(self.take()?)),
             b'f' => Value::Float(f32::from_le_bytes(self.take()?)),
             b'd' => Value::Double(f64::from_le_bytes(self.take()?)),
-            b'@' => {
-                Value::Date(i64::from_le_bytes(self.take()?), FixedOffset::east_opt(i32::from_le_bytes(self.take()?))?)
-            }
+            b'@' => Value::Date(
+                i64::from_le_bytes(self.take()?),
+                FixedOffset::east_opt(i32::from_le_bytes(self.take()?))?,
+            ),
             b'"' => Value::Text(self.text()?),
             b'(' => Value::Tuple(self.many(Self::next)?.into()),
             b'{' => Value::Bag(self.many(Self::next)?.into()),
@@ -139,9 +140,10 @@ pub fn write_key(name: &str, value: &Value, out: &mut Vec<u8>) {
             tuples.sort_by(Value::compare);
             tuples
         }
-        Value::Map(entries) => {
-            sorted(entries).into_iter().flat_map(|(name, it)| [Value::Text(name.clone()), it.clone()]).collect()
-        }
+        Value::Map(entries) => sorted(entries)
+            .into_iter()
+            .flat_map(|(name, it)| [Value::Text(name.clone()), it.clone()])
+            .collect(),
         _ => return datum::write_field(name, scalar(value).unwrap_or(RawBsonRef::Null), out),
     };
     datum::write_header(ElementType::Array as u8, name, out);

@@ -113,7 +113,9 @@ impl Expression {
         }
         match self {
             Self::Outer(outer) if depth > 0 => outer.walk(depth - 1, visit),
-            Self::Apply(_, operands) => operands.iter_mut().for_each(|operand| operand.walk(depth, visit)),
+            Self::Apply(_, operands) => {
+                operands.iter_mut().for_each(|operand| operand.walk(depth, visit))
+            }
             Self::Nested(bag, step) => {
                 bag.walk(depth, visit);
                 step.expressions().into_iter().for_each(|inner| inner.walk(depth + 1, visit));
@@ -131,7 +133,9 @@ impl Expression {
             Self::Outer(outer) => outer.evaluate(scope.outer.unwrap_or(scope)),
             Self::Apply(operation, operands) => operation.apply(operands, scope),
             Self::Nested(bag, step) => match bag.evaluate(scope)? {
-                Value::Bag(tuples) => step.within(&tuples, scope).map(|tuples| Value::Bag(tuples.into())),
+                Value::Bag(tuples) => {
+                    step.within(&tuples, scope).map(|tuples| Value::Bag(tuples.into()))
+                }
                 _ => Ok(Value::Null),
             },
         }
@@ -141,19 +145,26 @@ impl Expression {
 impl Operation {
     fn apply(&self, operands: &[Expression], scope: &Scope) -> Result<Value> {
         let operand = |position: usize| operands[position].evaluate(scope);
-        let all = || operands.iter().map(|operand| operand.evaluate(scope)).collect::<Result<Vec<_>>>();
-        let field = |tuple: &Value, position: &usize| tuple.items().get(*position).cloned().unwrap_or_default();
+        let all =
+            || operands.iter().map(|operand| operand.evaluate(scope)).collect::<Result<Vec<_>>>();
+        let field = |tuple: &Value, position: &usize| {
+            tuple.items().get(*position).cloned().unwrap_or_default()
+        };
         Ok(match self {
             Self::Field(position) => field(&operand(0)?, position),
             Self::Project(positions) => {
-                let project = |tuple: &Value| Value::Tuple(positions.iter().map(|it| field(tuple, it)).collect());
+                let project = |tuple: &Value| {
+                    Value::Tuple(positions.iter().map(|it| field(tuple, it)).collect())
+                };
                 match operand(0)? {
                     Value::Bag(tuples) => Value::Bag(tuples.iter().map(project).collect()),
                     tuple @ Value::Tuple(_) => project(&tuple),
                     _ => Value::Null,
                 }
             }
-            Self::From(first) => Value::Tuple(operand(0)?.items().get(*first..).unwrap_or_default().into()),
+            Self::From(first) => {
+                Value::Tuple(operand(0)?.items().get(*first..).unwrap_or_default().into())
+            }
             Self::Only(name) => match operand(0)?.items() {
                 [only] => only.clone(),
                 rows => {
@@ -176,9 +187,12 @@ impl Operation {
                     value => [one(&value)?].into(),
                 })
             }
-            Self::Key(key) => {
-                operand(0)?.entries().iter().find(|(name, _)| **name == **key).map(|it| it.1.clone()).into()
-            }
+            Self::Key(key) => operand(0)?
+                .entries()
+                .iter()
+                .find(|(name, _)| **name == **key)
+                .map(|it| it.1.clone())
+                .into(),
             Self::Cast(kind) => cast::cast(operand(0)?, kind),
             Self::Arithmetic(sign) => arithmetic(*sign, &operand(0)?, &operand(1)?).into(),
             Self::Compare(holds) => match (operand(0)?, operand(1)?) {
@@ -186,10 +200,13 @@ impl Operation {
                 (a, b) => Value::Boolean(holds[(a.compare(&b) as isize + 1) as usize]),
             },
             Self::And | Self::Or => {
-                let (decisive, mut result) = (matches!(self, Self::Or), Value::Boolean(matches!(self, Self::And)));
+                let (decisive, mut result) =
+                    (matches!(self, Self::Or), Value::Boolean(matches!(self, Self::And)));
                 for operand in operands {
                     match operand.evaluate(scope)? {
-                        Value::Boolean(flag) if flag == decisive => return Ok(Value::Boolean(flag)),
+                        Value::Boolean(flag) if flag == decisive => {
+                            return Ok(Value::Boolean(flag));
+                        }
                         Value::Boolean(_) => {}
                         _ => result = Value::Null,
                     }
@@ -216,7 +233,9 @@ impl Operation {
                 for choice in &operands[1..] {
                     match (&subject, choice.evaluate(scope)?) {
                         (Value::Null, _) | (_, Value::Null) => result = Value::Null,
-                        (_, choice) if subject.compare(&choice).is_eq() => return Ok(Value::Boolean(true)),
+                        (_, choice) if subject.compare(&choice).is_eq() => {
+                            return Ok(Value::Boolean(true));
+                        }
                         _ => {}
                     }
                 }
@@ -242,9 +261,15 @@ impl Operation {
                     .zip(arguments)
                     .map(|(value, kind)| store::to_bson(&for_javascript(&value), kind, None));
                 let bson = bson.collect::<Result<Vec<_>>>()?;
-                let returned =
-                    scope.host.call(*library, name, &bson.iter().map(RawBson::as_raw_bson_ref).collect::<Vec<_>>());
-                load::returned(Datum::first(&returned.map_err(|failure| failure.during(name))?)?.value()?, result)?
+                let returned = scope.host.call(
+                    *library,
+                    name,
+                    &bson.iter().map(RawBson::as_raw_bson_ref).collect::<Vec<_>>(),
+                );
+                load::returned(
+                    Datum::first(&returned.map_err(|failure| failure.during(name))?)?.value()?,
+                    result,
+                )?
             }
             Self::Distinct | Self::Limit => {
                 let Value::Bag(tuples) = operand(0)? else { return Ok(Value::Null) };
@@ -264,10 +289,14 @@ impl Operation {
 /// A `long` goes as a plain number, unless that would round it.
 fn for_javascript(value: &Value) -> Value {
     match value {
-        Value::Long(number) if number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => Value::Double(*number as f64),
+        Value::Long(number) if number.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => {
+            Value::Double(*number as f64)
+        }
         Value::Tuple(fields) => Value::Tuple(fields.iter().map(for_javascript).collect()),
         Value::Bag(tuples) => Value::Bag(tuples.iter().map(for_javascript).collect()),
-        Value::Map(entries) => Value::Map(entries.iter().map(|(key, it)| (key.clone(), for_javascript(it))).collect()),
+        Value::Map(entries) => {
+            Value::Map(entries.iter().map(|(key, it)| (key.clone(), for_javascript(it))).collect())
+        }
         other => other.clone(),
     }
 }
@@ -278,10 +307,19 @@ fn arithmetic(sign: char, a: &Value, b: &Value) -> Option<Value> {
         return None;
     }
     if let Some((x, y)) = a.long().zip(b.long()) {
-        let operations =
-            [i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, i64::wrapping_div, i64::wrapping_rem];
+        let operations = [
+            i64::wrapping_add,
+            i64::wrapping_sub,
+            i64::wrapping_mul,
+            i64::wrapping_div,
+            i64::wrapping_rem,
+        ];
         let whole = operations["+-*/%".find(sign)?](x, y);
-        return Some(if let Value::Int(_) = a { Value::Int(whole as i32) } else { Value::Long(whole) });
+        return Some(if let Value::Int(_) = a {
+            Value::Int(whole as i32)
+        } else {
+            Value::Long(whole)
+        });
     }
     let (x, y) = a.double().zip(b.double())?;
     let double = match sign {
@@ -315,15 +353,25 @@ impl Step {
             Self::Filter(_) | Self::Order(_) => take(scope.row),
             Self::Beside(count, step) => {
                 let (row, scalars) = scope.row.split_at(scope.row.len().saturating_sub(*count));
-                step.run(&Scope { row, outer: Some(&Scope { row: scalars, ..*scope }), ..*scope }, take)
+                step.run(
+                    &Scope { row, outer: Some(&Scope { row: scalars, ..*scope }), ..*scope },
+                    take,
+                )
             }
             Self::Generate { locals: definitions, items } => {
                 let mut locals = Vec::new();
                 for definition in definitions {
                     locals.push(definition.evaluate(&Scope { locals: &locals, ..*scope })?);
                 }
-                let values = items.iter().map(|item| item.expression.evaluate(&Scope { locals: &locals, ..*scope }));
-                cross(items, &values.collect::<Result<Vec<_>>>()?, &mut Vec::with_capacity(items.len()), take)
+                let values = items
+                    .iter()
+                    .map(|item| item.expression.evaluate(&Scope { locals: &locals, ..*scope }));
+                cross(
+                    items,
+                    &values.collect::<Result<Vec<_>>>()?,
+                    &mut Vec::with_capacity(items.len()),
+                    take,
+                )
             }
         }
     }
@@ -331,14 +379,18 @@ impl Step {
     fn within(&self, tuples: &[Value], outer: &Scope) -> Result<Vec<Value>> {
         let scope = |row| Scope { row, locals: &[], outer: Some(outer), host: outer.host };
         if let Self::Order(keys) = self {
-            let keys_of = |row| keys.iter().map(|(key, _)| key.evaluate(&scope(row))).collect::<Result<Vec<_>>>();
-            let mut keyed =
-                tuples.iter().map(|tuple| Ok((keys_of(tuple.items())?, tuple))).collect::<Result<Vec<_>>>()?;
+            let keys_of = |row| {
+                keys.iter().map(|(key, _)| key.evaluate(&scope(row))).collect::<Result<Vec<_>>>()
+            };
+            let mut keyed = tuples
+                .iter()
+                .map(|tuple| Ok((keys_of(tuple.items())?, tuple)))
+                .collect::<Result<Vec<_>>>()?;
             keyed.sort_by(|(a, _), (b, _)| {
                 let orders = keys.iter().zip(a.iter().zip(b));
-                first_difference(
-                    orders.map(|((_, descends), (a, b))| if *descends { b.compare(a) } else { a.compare(b) }),
-                )
+                first_difference(orders.map(
+                    |((_, descends), (a, b))| if *descends { b.compare(a) } else { a.compare(b) },
+                ))
             });
             return Ok(keyed.into_iter().map(|(_, tuple)| tuple.clone()).collect());
         }
@@ -357,7 +409,9 @@ impl Step {
 fn cross(items: &[Item], values: &[Value], row: &mut Vec<Value>, take: Take) -> Result<()> {
     let plain = items.iter().take_while(|item| matches!(item.form, Form::Column)).count();
     row.extend_from_slice(&values[..plain]);
-    let Some(Item { form: Form::Flattened(width), .. }) = items.get(plain) else { return take(row) };
+    let Some(Item { form: Form::Flattened(width), .. }) = items.get(plain) else {
+        return take(row);
+    };
     let start = row.len();
     let mut with = |fields: &[Value]| {
         row.truncate(start);
@@ -367,7 +421,9 @@ fn cross(items: &[Item], values: &[Value], row: &mut Vec<Value>, take: Take) -> 
     };
     match &values[plain] {
         Value::Bag(tuples) => tuples.iter().try_for_each(|tuple| with(tuple.items())),
-        Value::Map(entries) => entries.iter().try_for_each(|(name, it)| with(&[Value::Text(name.clone()), it.clone()])),
+        Value::Map(entries) => {
+            entries.iter().try_for_each(|(name, it)| with(&[Value::Text(name.clone()), it.clone()]))
+        }
         Value::Tuple(fields) => with(fields),
         other => with(std::slice::from_ref(other)),
     }

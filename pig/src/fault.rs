@@ -34,15 +34,18 @@ pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Strin
 impl Fault {
     pub fn shown(&self, name: &str, script: &str) -> Failure {
         let (before, after) = script.split_at(script.floor_char_boundary(self.at));
-        let (number, start) = (before.matches('\n').count() + 1, before.rsplit('\n').next().unwrap_or_default());
+        let (number, start) =
+            (before.matches('\n').count() + 1, before.rsplit('\n').next().unwrap_or_default());
         let (column, rest) = (start.chars().count(), after.lines().next().unwrap_or_default());
         // The line may hold a password.
         let line = text::without_secrets(&[start, rest].concat());
-        let caret = line.chars().count().saturating_sub(text::without_secrets(rest).chars().count());
+        let caret =
+            line.chars().count().saturating_sub(text::without_secrets(rest).chars().count());
         let skipped = caret.saturating_sub(CONTEXT_CHARACTERS);
         let plain = line.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
         let line: String = plain.skip(skipped).take(2 * CONTEXT_CHARACTERS).collect();
-        let (message, indent) = (text::shortened(&text::without_secrets(&self.message), 1000), caret - skipped);
+        let (message, indent) =
+            (text::shortened(&text::without_secrets(&self.message), 1000), caret - skipped);
         Failure::settings(format!(
             "{name}, line {number}, column {}: {message}\n  {line}\n  {:indent$}^",
             column + 1,

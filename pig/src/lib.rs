@@ -54,21 +54,38 @@ pub struct Program {
 
 impl Program {
     /// `text` has had its parameters [`substitute`]d. `now` is what `CurrentTime` gives, in milliseconds.
-    pub fn compile(name: &str, text: &str, now: i64, read: &dyn Fn(&str) -> Result<String, String>) -> Result<Self> {
+    pub fn compile(
+        name: &str,
+        text: &str,
+        now: i64,
+        read: &dyn Fn(&str) -> Result<String, String>,
+    ) -> Result<Self> {
         let compiled = syntax::parse(text).and_then(|statements| {
             let script = Script::check(statements, now, read)?;
             let stages = Stages::cut(&script)?;
             let Script { libraries, descriptions, notes, settings, outputs, .. } = script;
             let has_dump = outputs.iter().any(|output| output.place.is_none());
-            let libraries = libraries.into_iter().map(|library| (library.path, library.source)).collect();
-            Ok(Self { libraries, descriptions, notes, settings, has_dump, text: text.into(), now, stages })
+            let libraries =
+                libraries.into_iter().map(|library| (library.path, library.source)).collect();
+            Ok(Self {
+                libraries,
+                descriptions,
+                notes,
+                settings,
+                has_dump,
+                text: text.into(),
+                now,
+                stages,
+            })
         });
         compiled.map_err(|fault| fault.shown(name, text))
     }
 
     /// On a worker.
     pub fn again(part: &PigPart) -> Result<Self> {
-        let read = |path: &str| part.files.get_str(path).map(Into::into).map_err(|_| "it was not sent".into());
+        let read = |path: &str| {
+            part.files.get_str(path).map(Into::into).map_err(|_| "it was not sent".into())
+        };
         Self::compile("the Pig script", &part.script, part.now, &read)
     }
 
@@ -79,17 +96,27 @@ impl Program {
     /// Makes the pipeline. A filter or a projection among `settings` applies to every collection that it loads.
     pub fn pipeline(&self, settings: &Settings) -> Result<Settings> {
         let mut pipeline = self.stages.settings(settings)?;
-        let files: Document = self.libraries.iter().map(|(path, source)| (path.clone(), source.into())).collect();
+        let files: Document =
+            self.libraries.iter().map(|(path, source)| (path.clone(), source.into())).collect();
         pipeline.set(keys::PIG.name, &self.text)?;
         pipeline.set(keys::PIG_FILES.name, json::exact(files))?;
         pipeline.set(keys::PIG_TIME.name, self.now.to_string())?;
         Ok(pipeline)
     }
 
-    pub fn machine<'a>(&'a self, part: &str, host: &'a dyn Host, memory_bytes: usize) -> Result<Machine<'a>> {
-        let number = part.strip_prefix(&format!("{PLAN_VERSION}/")).and_then(|number| number.parse::<usize>().ok());
+    pub fn machine<'a>(
+        &'a self,
+        part: &str,
+        host: &'a dyn Host,
+        memory_bytes: usize,
+    ) -> Result<Machine<'a>> {
+        let number = part
+            .strip_prefix(&format!("{PLAN_VERSION}/"))
+            .and_then(|number| number.parse::<usize>().ok());
         let part = number.and_then(|number| self.stages.parts.get(number));
-        let part = part.ok_or_else(|| Failure::settings("another release compiled this Pig script; run it again"))?;
+        let part = part.ok_or_else(|| {
+            Failure::settings("another release compiled this Pig script; run it again")
+        })?;
         Ok(Machine::new(part, host, memory_bytes))
     }
 }

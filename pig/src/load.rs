@@ -26,10 +26,13 @@ impl Loader {
     pub fn row(&self, document: &RawDocument) -> Result<Option<Vec<Value>>> {
         Ok(match self {
             Self::Lines { separator, schema } => {
-                let is_blank =
-                    |line: &&str| line.chars().all(|letter| letter.is_whitespace() && Some(letter) != *separator);
+                let is_blank = |line: &&str| {
+                    line.chars().all(|letter| letter.is_whitespace() && Some(letter) != *separator)
+                };
                 let line = Some(document.get_str("line")?).filter(|line| !is_blank(line));
-                line.map(|line| cast::fields(line.split(|letter| Some(letter) == *separator), schema))
+                line.map(|line| {
+                    cast::fields(line.split(|letter| Some(letter) == *separator), schema)
+                })
             }
             Self::Whole => Some(vec![untyped(document.into())?]),
             Self::Fields(fields) => Some(by_name(document, fields, typed)?),
@@ -40,7 +43,12 @@ impl Loader {
     pub fn misfit(&self, document: &RawDocument, column: usize) -> Option<Misfit> {
         match self {
             Self::Lines { separator, schema: Some(_) } => {
-                match document.get_str("line").ok()?.split(|letter| Some(letter) == *separator).nth(column) {
+                match document
+                    .get_str("line")
+                    .ok()?
+                    .split(|letter| Some(letter) == *separator)
+                    .nth(column)
+                {
                     Some(text) => (!text.trim().is_empty()).then_some(Misfit::Type),
                     None => Some(Misfit::Absent),
                 }
@@ -55,17 +63,25 @@ impl Loader {
 
     pub fn warning(&self, column: usize, misfit: Misfit) -> Option<String> {
         let (field, advice) = match self {
-            Self::Lines { schema, .. } => (schema.as_ref()?.get(column)?, "check the separator and the schema"),
+            Self::Lines { schema, .. } => {
+                (schema.as_ref()?.get(column)?, "check the separator and the schema")
+            }
             Self::Fields(fields) => (fields.get(column)?, "check the schema"),
             Self::Whole => return None,
         };
         let name = field.name.clone().unwrap_or(format!("${column}"));
         Some(match misfit {
-            Misfit::Absent => format!("LOAD gave null for {name} where the line has too few fields; {advice}"),
-            Misfit::Type if field.kind == Type::Date => {
-                format!("LOAD gave null for {name} where it is no datetime; load it as a chararray, and use ToDate")
+            Misfit::Absent => {
+                format!("LOAD gave null for {name} where the line has too few fields; {advice}")
             }
-            Misfit::Type => format!("LOAD gave null for {name} where it is no {}; {advice}", field.kind),
+            Misfit::Type if field.kind == Type::Date => {
+                format!(
+                    "LOAD gave null for {name} where it is no datetime; load it as a chararray, and use ToDate"
+                )
+            }
+            Misfit::Type => {
+                format!("LOAD gave null for {name} where it is no {}; {advice}", field.kind)
+            }
         })
     }
 }
@@ -79,7 +95,13 @@ pub enum Misfit {
 type Convert = fn(RawBsonRef, &Type) -> Result<Value>;
 
 fn by_name(document: &RawDocument, fields: &[Field], convert: Convert) -> Result<Vec<Value>> {
-    let column = |field: &Field| match field.name.as_ref().map(|name| document.get(name)).transpose()?.flatten() {
+    let column = |field: &Field| match field
+        .name
+        .as_ref()
+        .map(|name| document.get(name))
+        .transpose()?
+        .flatten()
+    {
         Some(value) => convert(value, &field.kind),
         None => Ok(Value::Null),
     };
@@ -96,10 +118,19 @@ fn untyped(value: RawBsonRef) -> Result<Value> {
         RawBsonRef::String(text) | RawBsonRef::Symbol(text) => text.into(),
         RawBsonRef::DateTime(date) => Value::Long(date.timestamp_millis()),
         RawBsonRef::ObjectId(id) => id.to_hex().into(),
-        RawBsonRef::Binary(binary) if binary.subtype == BinarySubtype::Uuid && binary.bytes.len() == 16 => {
-            binary.bytes.try_into().ok().map(|bytes| bson::Uuid::from_bytes(bytes).to_string()).into()
+        RawBsonRef::Binary(binary)
+            if binary.subtype == BinarySubtype::Uuid && binary.bytes.len() == 16 =>
+        {
+            binary
+                .bytes
+                .try_into()
+                .ok()
+                .map(|bytes| bson::Uuid::from_bytes(bytes).to_string())
+                .into()
         }
-        RawBsonRef::Array(array) => Value::Tuple(array.into_iter().map(|item| untyped(item?)).collect::<Result<_>>()?),
+        RawBsonRef::Array(array) => {
+            Value::Tuple(array.into_iter().map(|item| untyped(item?)).collect::<Result<_>>()?)
+        }
         RawBsonRef::Document(document) => entries(document, &Type::Bytes, typed)?,
         other => Value::Bson(Rc::new(other.into())),
     })
@@ -120,18 +151,24 @@ fn complex(value: RawBsonRef, kind: &Type, convert: Convert) -> Result<Value> {
         (RawBsonRef::Document(document), Type::Tuple(Some(fields))) => {
             Value::Tuple(by_name(document, fields, convert)?.into())
         }
-        (RawBsonRef::Document(document), Type::Tuple(None)) => {
-            Value::Tuple(untyped(document.into())?.entries().iter().map(|(_, value)| value.clone()).collect())
-        }
+        (RawBsonRef::Document(document), Type::Tuple(None)) => Value::Tuple(
+            untyped(document.into())?.entries().iter().map(|(_, value)| value.clone()).collect(),
+        ),
         (RawBsonRef::Array(_), Type::Tuple(_)) => cast::cast(untyped(value)?, kind),
         (RawBsonRef::Array(array), Type::Bag(schema)) => {
             let tuple = |item: RawBsonRef| match (item, schema.as_deref()) {
-                (RawBsonRef::Document(_), Some([only @ Field { kind: Type::Map(_), .. }])) => convert(item, &only.kind),
-                (RawBsonRef::Document(_) | RawBsonRef::Array(_), _) => convert(item, &Type::Tuple(schema.clone())),
+                (RawBsonRef::Document(_), Some([only @ Field { kind: Type::Map(_), .. }])) => {
+                    convert(item, &only.kind)
+                }
+                (RawBsonRef::Document(_) | RawBsonRef::Array(_), _) => {
+                    convert(item, &Type::Tuple(schema.clone()))
+                }
                 (_, Some([only])) => convert(item, &only.kind),
                 _ => untyped(item),
             };
-            Value::bag_of(array.into_iter().map(|item| tuple(item?)).collect::<Result<Vec<_>>>()?.into_iter())
+            Value::bag_of(
+                array.into_iter().map(|item| tuple(item?)).collect::<Result<Vec<_>>>()?.into_iter(),
+            )
         }
         _ => Value::Null,
     })
@@ -139,15 +176,21 @@ fn complex(value: RawBsonRef, kind: &Type, convert: Convert) -> Result<Value> {
 
 /// mongo-hadoop parsed a number's text again, so the double 19.0 is no `int`.
 fn typed(value: RawBsonRef, kind: &Type) -> Result<Value> {
-    let whole = || value.as_i32().map(i64::from).or(value.as_i64()).or_else(|| value.as_str()?.parse().ok());
+    let whole = || {
+        value.as_i32().map(i64::from).or(value.as_i64()).or_else(|| value.as_str()?.parse().ok())
+    };
     let double = || match value {
         RawBsonRef::Decimal128(number) => parse_double(&number.to_string()),
         RawBsonRef::String(text) => parse_double(text),
         _ => value.as_f64().or_else(|| whole().map(|number| number as f64)),
     };
     Ok(match (value, kind) {
-        (RawBsonRef::Null | RawBsonRef::Undefined, _) | (_, Type::Null | Type::Bytes) => untyped(value)?,
-        (RawBsonRef::DateTime(date), Type::Date | Type::Text) => cast::cast(Value::utc(date.timestamp_millis()), kind),
+        (RawBsonRef::Null | RawBsonRef::Undefined, _) | (_, Type::Null | Type::Bytes) => {
+            untyped(value)?
+        }
+        (RawBsonRef::DateTime(date), Type::Date | Type::Text) => {
+            cast::cast(Value::utc(date.timestamp_millis()), kind)
+        }
         (RawBsonRef::Document(_) | RawBsonRef::Array(_), Type::Text) => {
             Value::Bson(Rc::new(value.into())).to_string().into()
         }
@@ -165,8 +208,12 @@ fn typed(value: RawBsonRef, kind: &Type) -> Result<Value> {
 pub fn returned(value: RawBsonRef, kind: &Type) -> Result<Value> {
     match (value, kind) {
         _ if kind.is_complex() => complex(value, kind, returned),
-        (RawBsonRef::DateTime(date), _) => Ok(cast::cast(Value::utc(date.timestamp_millis()), kind)),
-        (RawBsonRef::Double(number), Type::Text) if number.fract() == 0.0 => Ok(number.to_string().into()),
+        (RawBsonRef::DateTime(date), _) => {
+            Ok(cast::cast(Value::utc(date.timestamp_millis()), kind))
+        }
+        (RawBsonRef::Double(number), Type::Text) if number.fract() == 0.0 => {
+            Ok(number.to_string().into())
+        }
         _ => Ok(cast::cast(untyped(value)?, kind)),
     }
 }

@@ -103,7 +103,19 @@ impl<'a> Machine<'a> {
     pub(crate) fn new(part: &'a Part, host: &'a dyn Host, memory_bytes: usize) -> Self {
         let (groups, tallies, key, buffers, misfits) = Default::default();
         let bags = vec![Vec::new(); if let Start::Bags(sides) = part.start { sides } else { 0 }];
-        Self { rows: 0, part, host, memory_bytes, held_bytes: 0, groups, tallies, key, bags, buffers, misfits }
+        Self {
+            rows: 0,
+            part,
+            host,
+            memory_bytes,
+            held_bytes: 0,
+            groups,
+            tallies,
+            key,
+            bags,
+            buffers,
+            misfits,
+        }
     }
 
     pub fn map(&mut self, document: &RawDocument, take: Take) -> Result<()> {
@@ -111,7 +123,9 @@ impl<'a> Machine<'a> {
             Start::Load(loader) => {
                 let row = loader.row(document)?;
                 let nulls = row.iter().flatten().enumerate().filter(|(_, value)| value.is_null());
-                for misfit in nulls.filter_map(|(column, _)| Some((column, loader.misfit(document, column)?))) {
+                for misfit in
+                    nulls.filter_map(|(column, _)| Some((column, loader.misfit(document, column)?)))
+                {
                     *self.misfits.entry(misfit).or_default() += 1;
                     if misfit.1 == Misfit::Absent {
                         break;
@@ -126,13 +140,18 @@ impl<'a> Machine<'a> {
                 for (field, width) in document.iter().skip(1).zip(widths) {
                     let (side, start) = (field?.1, row.len());
                     row.extend(
-                        (side != RawBsonRef::Null).then(|| reader(side)?.row()).transpose()?.unwrap_or_default(),
+                        (side != RawBsonRef::Null)
+                            .then(|| reader(side)?.row())
+                            .transpose()?
+                            .unwrap_or_default(),
                     );
                     width.iter().for_each(|width| row.resize(start + width, Value::Null));
                 }
                 Some(row)
             }
-            Start::Bags(_) | Start::Sums(_) => return Err(Failure::internal("a Pig reducer was asked to map")),
+            Start::Bags(_) | Start::Sums(_) => {
+                return Err(Failure::internal("a Pig reducer was asked to map"));
+            }
         };
         row.map_or(Ok(()), |row| self.run(&self.part.steps, &row, take))
     }
@@ -153,7 +172,8 @@ impl<'a> Machine<'a> {
         if let Start::Sums(sums) = &self.part.start {
             self.tallies.resize_with(sums.len(), Tally::default);
             let own = sums.iter().zip(&mut self.tallies).filter(|(sum, _)| sum.side == side);
-            own.zip(row.as_chunks().0).for_each(|((sum, tally), partial)| sum.aggregate.merge(tally, partial));
+            own.zip(row.as_chunks().0)
+                .for_each(|((sum, tally), partial)| sum.aggregate.merge(tally, partial));
             return Ok(());
         }
         self.held_bytes += value.as_bytes().len() + (row.len() + 1) * VALUE_BYTES;
@@ -169,7 +189,11 @@ impl<'a> Machine<'a> {
     pub fn reduce(&mut self, take: Take) -> Result<()> {
         let mut row = vec![std::mem::take(&mut self.key)];
         if let Start::Sums(sums) = &self.part.start {
-            row.extend(sums.iter().zip(self.tallies.drain(..)).map(|(sum, tally)| sum.aggregate.result(tally)));
+            row.extend(
+                sums.iter()
+                    .zip(self.tallies.drain(..))
+                    .map(|(sum, tally)| sum.aggregate.result(tally)),
+            );
         }
         row.extend(self.bags.iter_mut().map(|bag| Value::Bag(bag.drain(..).collect())));
         self.held_bytes = 0;
@@ -182,7 +206,8 @@ impl<'a> Machine<'a> {
         let tallies = std::mem::take(&mut self.tallies);
         self.held_bytes = 0;
         for (key, start) in std::mem::take(&mut self.groups) {
-            let partials: Vec<_> = tallies[start..start + sums.len()].iter().flat_map(Tally::partial).collect();
+            let partials: Vec<_> =
+                tallies[start..start + sums.len()].iter().flat_map(Tally::partial).collect();
             self.pair(&Reader(&key).value()?, true, &partials, take)?;
         }
         Ok(())
@@ -226,10 +251,15 @@ impl<'a> Machine<'a> {
             }
             End::Grouping(key) => self.pair(&key.evaluate(scope)?, true, scope.row, take),
             End::Summing(key, sums) => {
-                let (bytes, tallies, held_bytes) = (&mut self.buffers.0, &mut self.tallies, &mut self.held_bytes);
+                let (bytes, tallies, held_bytes) =
+                    (&mut self.buffers.0, &mut self.tallies, &mut self.held_bytes);
                 bytes.clear();
                 codec::write(&key.evaluate(scope)?, bytes);
-                let group = self.groups.entry(xxh3_64(bytes), |(own, _)| own[..] == bytes[..], |(own, _)| xxh3_64(own));
+                let group = self.groups.entry(
+                    xxh3_64(bytes),
+                    |(own, _)| own[..] == bytes[..],
+                    |(own, _)| xxh3_64(own),
+                );
                 let group = group.or_insert_with(|| {
                     *held_bytes += bytes.len() + (2 + 2 * sums.len()) * VALUE_BYTES;
                     tallies.resize_with(tallies.len() + sums.len(), Tally::default);

@@ -36,7 +36,8 @@ pub enum Spreads {
 }
 
 fn name(text: &str) -> Result<CString> {
-    CString::try_from(text).map_err(|_| Failure::job_code(format!("{text:?} cannot be the name of a field")))
+    CString::try_from(text)
+        .map_err(|_| Failure::job_code(format!("{text:?} cannot be the name of a field")))
 }
 
 fn label(field: &Field, position: usize) -> String {
@@ -46,7 +47,11 @@ fn label(field: &Field, position: usize) -> String {
 /// A tuple whose one field is named `unwrapped` is written as that field.
 pub fn to_bson(value: &Value, kind: &Type, unwrapped: Option<&str>) -> Result<RawBson> {
     let array = |items: &[Value], kind: &Type| {
-        items.iter().map(|item| to_bson(item, kind, unwrapped)).collect::<Result<RawArrayBuf>>().map(Into::into)
+        items
+            .iter()
+            .map(|item| to_bson(item, kind, unwrapped))
+            .collect::<Result<RawArrayBuf>>()
+            .map(Into::into)
     };
     let mut document = RawDocumentBuf::new();
     match (value, kind) {
@@ -55,17 +60,24 @@ pub fn to_bson(value: &Value, kind: &Type, unwrapped: Option<&str>) -> Result<Ra
                 return to_bson(value, &only.kind, unwrapped);
             }
             _ if fields.iter().any(|field| field.name.is_none()) => {
-                let items =
-                    values.iter().zip(fields.iter()).map(|(value, field)| to_bson(value, &field.kind, unwrapped));
+                let items = values
+                    .iter()
+                    .zip(fields.iter())
+                    .map(|(value, field)| to_bson(value, &field.kind, unwrapped));
                 return items.collect::<Result<RawArrayBuf>>().map(Into::into);
             }
             _ => {
                 for (position, (value, field)) in values.iter().zip(fields.iter()).enumerate() {
-                    document.append(name(&label(field, position))?, to_bson(value, &field.kind, unwrapped)?);
+                    document.append(
+                        name(&label(field, position))?,
+                        to_bson(value, &field.kind, unwrapped)?,
+                    );
                 }
             }
         },
-        (Value::Bag(tuples), Type::Bag(schema)) => return array(tuples, &Type::Tuple(schema.clone())),
+        (Value::Bag(tuples), Type::Bag(schema)) => {
+            return array(tuples, &Type::Tuple(schema.clone()));
+        }
         (Value::Tuple(items) | Value::Bag(items), _) => return array(items, &Type::Bytes),
         (Value::Map(entries), _) => {
             let kind = if let Type::Map(kind) = kind { kind } else { &Type::Bytes };
@@ -81,28 +93,51 @@ pub fn to_bson(value: &Value, kind: &Type, unwrapped: Option<&str>) -> Result<Ra
 impl Storer {
     pub fn document(&self, row: &[Value]) -> Result<RawDocumentBuf> {
         match self {
-            Self::Lines(separator) => Ok(rawdoc! {"line": joined(row, separator.encode_utf8(&mut [0; 4]))}),
+            Self::Lines(separator) => {
+                Ok(rawdoc! {"line": joined(row, separator.encode_utf8(&mut [0; 4]))})
+            }
             Self::Documents { schema, spreads, id } => match (schema, row) {
                 (Some(fields), _) => document(row, fields, *spreads, id.as_deref()),
-                (None, [Value::Map(_)]) => document(row, &[Field::unnamed(Type::Bytes)], Spreads::Maps, id.as_deref()),
+                (None, [Value::Map(_)]) => {
+                    document(row, &[Field::unnamed(Type::Bytes)], Spreads::Maps, id.as_deref())
+                }
                 (None, [_]) if *spreads == Spreads::MapsAndTuples => {
                     document(row, &[Field::named("value", Type::Bytes)], Spreads::Nothing, None)
                 }
-                (None, _) => document(row, &vec![Field::unnamed(Type::Bytes); row.len()], Spreads::Nothing, None),
+                (None, _) => document(
+                    row,
+                    &vec![Field::unnamed(Type::Bytes); row.len()],
+                    Spreads::Nothing,
+                    None,
+                ),
             },
             Self::Updates { fields, query, update, unwrapped, options } => {
-                let column = |name: &str| match types::position(fields, name).map_err(Failure::job_code)? {
-                    Some(at) => to_bson(row.get(at).unwrap_or(&Value::Null), &fields[at].kind, unwrapped.as_deref()),
-                    None => Err(Failure::job_code(types::no_such_field(&Some(fields[..].into()), name))),
+                let column = |name: &str| match types::position(fields, name)
+                    .map_err(Failure::job_code)?
+                {
+                    Some(at) => to_bson(
+                        row.get(at).unwrap_or(&Value::Null),
+                        &fields[at].kind,
+                        unwrapped.as_deref(),
+                    ),
+                    None => {
+                        Err(Failure::job_code(types::no_such_field(&Some(fields[..].into()), name)))
+                    }
                 };
-                let (query, update) = (filled(query, true, &column)?, filled(update, false, &column)?);
+                let (query, update) =
+                    (filled(query, true, &column)?, filled(update, false, &column)?);
                 Ok(rawdoc! {"_id": query, "modifiers": update, "options": options.clone()})
             }
         }
     }
 }
 
-fn document(row: &[Value], fields: &[Field], spreads: Spreads, id: Option<&str>) -> Result<RawDocumentBuf> {
+fn document(
+    row: &[Value],
+    fields: &[Field],
+    spreads: Spreads,
+    id: Option<&str>,
+) -> Result<RawDocumentBuf> {
     let mut all: Vec<(String, RawBson)> = Vec::new();
     for (position, (value, field)) in row.iter().zip(fields).enumerate() {
         let is_spread = match value {
@@ -111,17 +146,25 @@ fn document(row: &[Value], fields: &[Field], spreads: Spreads, id: Option<&str>)
         };
         match to_bson(value, &field.kind, None)? {
             RawBson::Document(inner) if is_spread => {
-                all.extend(inner.iter().flatten().map(|(name, value)| (name.as_str().into(), value.into())));
+                all.extend(
+                    inner
+                        .iter()
+                        .flatten()
+                        .map(|(name, value)| (name.as_str().into(), value.into())),
+                );
             }
             value => all.push((label(field, position), value)),
         }
     }
     let mut document = RawDocumentBuf::new();
-    let (mut seen, may_repeat) = (std::collections::HashSet::new(), spreads != Spreads::Nothing || id.is_some());
+    let (mut seen, may_repeat) =
+        (std::collections::HashSet::new(), spreads != Spreads::Nothing || id.is_some());
     for (label, value) in &all {
         let label = if Some(&**label) == id { "_id" } else { label };
         if may_repeat && !seen.insert(label) {
-            return Err(Failure::job_code(format!("the row would give its document two fields named {label}")));
+            return Err(Failure::job_code(format!(
+                "the row would give its document two fields named {label}"
+            )));
         }
         document.append(name(label)?, value.as_raw_bson_ref());
     }
@@ -129,7 +172,11 @@ fn document(row: &[Value], fields: &[Field], spreads: Spreads, id: Option<&str>)
 }
 
 /// A template with each `"$column"` replaced.
-fn filled(template: &Document, is_query: bool, column: &dyn Fn(&str) -> Result<RawBson>) -> Result<RawDocumentBuf> {
+fn filled(
+    template: &Document,
+    is_query: bool,
+    column: &dyn Fn(&str) -> Result<RawBson>,
+) -> Result<RawDocumentBuf> {
     let mut document = RawDocumentBuf::new();
     for (key, value) in template {
         let is_operator = key.starts_with('$');
@@ -147,13 +194,19 @@ fn filled(template: &Document, is_query: bool, column: &dyn Fn(&str) -> Result<R
     Ok(document)
 }
 
-fn filled_value(template: &Bson, is_query: bool, column: &dyn Fn(&str) -> Result<RawBson>) -> Result<RawBson> {
+fn filled_value(
+    template: &Bson,
+    is_query: bool,
+    column: &dyn Fn(&str) -> Result<RawBson>,
+) -> Result<RawBson> {
     Ok(match template {
         Bson::String(text) if text.starts_with('$') => column(&text[1..])?,
         Bson::Document(inner) => filled(inner, is_query, column)?.into(),
         Bson::Array(items) => {
             let item = |item| match (filled_value(item, is_query, column)?, item) {
-                (RawBson::Document(_) | RawBson::RegularExpression(_), Bson::String(column)) if is_query => {
+                (RawBson::Document(_) | RawBson::RegularExpression(_), Bson::String(column))
+                    if is_query =>
+                {
                     Err(Failure::job_code(format!(
                         "{column} holds a document or a pattern, which a query's array would take for a condition"
                     )))

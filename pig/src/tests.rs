@@ -13,7 +13,9 @@ impl Host for NoHost {
 }
 
 fn compile(script: &str) -> Result<Program> {
-    Program::compile("test.pig", &substitute("test.pig", script, &[])?, 0, &|_| Err("no files".into()))
+    Program::compile("test.pig", &substitute("test.pig", script, &[])?, 0, &|_| {
+        Err("no files".into())
+    })
 }
 
 fn job(script: &str) -> Job {
@@ -26,7 +28,8 @@ fn generated(items: &str) -> String {
         "a = LOAD 'in' USING PigStorage('|') AS (raw, i:int, d:double, s:chararray, none:int, t:(x:int, y), b:{{(v:int)}}, m:[]);
          b = FOREACH a GENERATE {items}; STORE b INTO 'out' USING PigStorage('|');"
     );
-    let (program, mut lines) = (compile(&script).unwrap_or_else(|failure| panic!("{failure}")), Vec::new());
+    let (program, mut lines) =
+        (compile(&script).unwrap_or_else(|failure| panic!("{failure}")), Vec::new());
     let mut take = |made: Made| {
         let Made::Document(document) = made else { unreachable!() };
         lines.push(document.get_str("line")?.to_owned());
@@ -44,17 +47,38 @@ fn expressions_follow_pigs_rules() {
             "i / 2, i % 4, -i, i + d, 2147483647 + i, i * 1L, i / 0, d / 0, 1e10, 1.1f",
             "3|3|-7|8.5|-2147483642|7|||1.0E10|1.1",
         ),
-        ("raw + 1, raw + 1.0, raw * raw, -raw, raw > 2, raw == '2.5'", "3|3.5|6.25|-2.5|false|true"),
-        ("none + 1, none > 1, none IS NULL, NOT none > 1, none > 1 OR true, none > 1 AND false", "||true||true|false"),
-        ("(none > 1 ? 1 : 2), (i > 1 ? 1 : 2.5), i IN (1, 7), i NOT IN (1, null), i eq 7", "|1.0|true||true"),
+        (
+            "raw + 1, raw + 1.0, raw * raw, -raw, raw > 2, raw == '2.5'",
+            "3|3.5|6.25|-2.5|false|true",
+        ),
+        (
+            "none + 1, none > 1, none IS NULL, NOT none > 1, none > 1 OR true, none > 1 AND false",
+            "||true||true|false",
+        ),
+        (
+            "(none > 1 ? 1 : 2), (i > 1 ? 1 : 2.5), i IN (1, 7), i NOT IN (1, null), i eq 7",
+            "|1.0|true||true",
+        ),
         ("CASE i WHEN 1 THEN 'a' WHEN 7 THEN 'b' END, CASE WHEN i < 0 THEN 1 ELSE 0 END", "b|0"),
-        ("(int) d, (int) s, (chararray) d, (long) '12L', (boolean) 'TRUE', (int) '3000000000'", "1||1.5|12|true|"),
-        ("t.x, t.$1, t.(y, x), b.v, m#'k' + 1, m#'absent', $1 .. $2", "1|two|(two,1)|{(3),(),(4)}|10||7|1.5"),
-        ("COUNT(b), COUNT_STAR(b), SUM(b.v), AVG(b), MIN(b), MAX(b), IsEmpty(b), SIZE(s)", "2|3|7|3.5|3|4|false|11"),
+        (
+            "(int) d, (int) s, (chararray) d, (long) '12L', (boolean) 'TRUE', (int) '3000000000'",
+            "1||1.5|12|true|",
+        ),
+        (
+            "t.x, t.$1, t.(y, x), b.v, m#'k' + 1, m#'absent', $1 .. $2",
+            "1|two|(two,1)|{(3),(),(4)}|10||7|1.5",
+        ),
+        (
+            "COUNT(b), COUNT_STAR(b), SUM(b.v), AVG(b), MIN(b), MAX(b), IsEmpty(b), SIZE(s)",
+            "2|3|7|3.5|3|4|false|11",
+        ),
         ("FLATTEN(t), FLATTEN(b), FLATTEN(m)", "1|two|3|k|9\n1|two||k|9\n1|two|4|k|9"),
         ("i, FLATTEN(TOKENIZE(''))", ""),
         ("FLATTEN(raw) AS n:int, FLATTEN(TOMAP('b', b, 'i', i)#'b')", "2|3\n2|\n2|4"),
-        ("(1, 'a'), {(1), (2)}, ['k'#i], TOMAP('a', 1, 'a', 2), TOP(1, 0, b)", "(1,a)|{(1),(2)}|[k#7]|[a#2]|{(4)}"),
+        (
+            "(1, 'a'), {(1), (2)}, ['k'#i], TOMAP('a', 1, 'a', 2), TOP(1, 0, b)",
+            "(1,a)|{(1),(2)}|[k#7]|[a#2]|{(4)}",
+        ),
         (
             "SUBSTRING(s, 1, 99), SUBSTRING(s, 20, 21), INDEXOF(s, 'o', 5), UPPER(s), CONCAT(s, null)",
             "éllo world||7|HÉLLO WORLD|",
@@ -71,8 +95,14 @@ fn expressions_follow_pigs_rules() {
             "GetHour(ToDate('2020-01-01T23:00+08:00')), ToDate('10 -0100', 'HH Z', '+02:00'), ToString(ToDate('7.25', 's.SS'), 's.S')",
             "23|1970-01-01T13:00:00.000+02:00|7.2",
         ),
-        ("STRSPLIT('a,,b,,', ','), STRSPLIT('a,b,c', ',', 2), TOKENIZE('a (b),c')", "(a,,b)|(a,b,c)|{(a),(b),(c)}"),
-        ("ROUND(-2.5), ROUND(d), ROUND_TO(2.675, 2), ROUND_TO(0.125, 2), ABS(-i), FLOOR(d)", "-2|2|2.68|0.12|7|1.0"),
+        (
+            "STRSPLIT('a,,b,,', ','), STRSPLIT('a,b,c', ',', 2), TOKENIZE('a (b),c')",
+            "(a,,b)|(a,b,c)|{(a),(b),(c)}",
+        ),
+        (
+            "ROUND(-2.5), ROUND(d), ROUND_TO(2.675, 2), ROUND_TO(0.125, 2), ABS(-i), FLOOR(d)",
+            "-2|2|2.68|0.12|7|1.0",
+        ),
         (
             "ToDate('2020-02-29T23:00-02:00'), GetYear(ToDate(0L)), ToString(ToDate('5/3/21', 'd/M/yy'), 'MMM dd')",
             "2020-02-29T23:00:00.000-02:00|1970|Mar 05",
@@ -90,10 +120,16 @@ fn expressions_follow_pigs_rules() {
 fn a_fault_has_its_line_column_and_source_but_no_password() {
     let script = "\n a = FILTER (LOAD 'mongodb://me:secret@h/d.c' USING MongoLoader('name')) BY nmae == 'x';";
     let message = compile(script).err().unwrap().message;
-    let [first, source, caret] = message.lines().collect::<Vec<_>>()[..] else { panic!("{message}") };
-    assert!(first.starts_with("test.pig, line 2, column 77") && first.ends_with("did you mean name?"), "{first}");
+    let [first, source, caret] = message.lines().collect::<Vec<_>>()[..] else {
+        panic!("{message}")
+    };
     assert!(
-        source.chars().skip(caret.len() - 1).collect::<String>().starts_with("nmae") && !message.contains("secret"),
+        first.starts_with("test.pig, line 2, column 77") && first.ends_with("did you mean name?"),
+        "{first}"
+    );
+    assert!(
+        source.chars().skip(caret.len() - 1).collect::<String>().starts_with("nmae")
+            && !message.contains("secret"),
         "{message}"
     );
 }
@@ -106,7 +142,10 @@ fn what_is_unsupported_or_too_deep_is_refused_by_name() {
         ("b = FOREACH a GENERATE com.example.Mine(x);", "com.example.Mine"),
         ("b = FOREACH a GENERATE a.x;", "is a relation"),
         ("b = FOREACH a GENERATE ToDate((chararray) x, 'yyyy', 'Europe/Paris');", "Europe/Paris"),
-        (r#"STORE a INTO 'mongodb://h/d.c' USING MongoUpdateStorage('{}', '{n: ["\$y"]}');"#, "no field y"),
+        (
+            r#"STORE a INTO 'mongodb://h/d.c' USING MongoUpdateStorage('{}', '{n: ["\$y"]}');"#,
+            "no field y",
+        ),
         ("b = LOAD 'x' USING AvroStorage;", "AvroStorage"),
         ("REGISTER 'f.py' USING jython AS f;", "jython"),
         ("DEFINE m(x) RETURNS y { };", "macro"),
@@ -119,27 +158,39 @@ fn what_is_unsupported_or_too_deep_is_refused_by_name() {
         (&doubling, "at most"),
     ] {
         let message = compile(&format!("a = LOAD 'in' AS (x:int);\n{rest}")).err().unwrap().message;
-        assert!(message.contains(word) && message.contains("line 2") && message.len() < 1000, "{message}");
+        assert!(
+            message.contains(word) && message.contains("line 2") && message.len() < 1000,
+            "{message}"
+        );
     }
 }
 
 #[test]
 fn parameters_are_filled_in_and_stay_text_in_strings() {
-    let script = "%default a 1\n%DECLARE b '$a-2'\n%default c 3\n$a '$b' ${c}x '$d' \\$a $0 -- $none";
+    let script =
+        "%default a 1\n%DECLARE b '$a-2'\n%default c 3\n$a '$b' ${c}x '$d' \\$a $0 -- $none";
     let given = [("c", "4"), ("d", "it's")].map(|(name, value)| (name.into(), value.into()));
     assert_eq!(substitute("", script, &given).unwrap(), "\n\n\n1 '1-2' 4x 'it\\'s' $a $0 -- $none");
-    assert_eq!(substitute("", "%declare a 'it\\'s \\\\' -- '\n'$a'", &[]).unwrap(), "\n'it\\'s \\\\'");
+    assert_eq!(
+        substitute("", "%declare a 'it\\'s \\\\' -- '\n'$a'", &[]).unwrap(),
+        "\n'it\\'s \\\\'"
+    );
 }
 
 #[test]
 fn steps_fuse_and_filters_and_fields_reach_the_server() {
-    let job = job("a = LOAD 'mongodb://h/d.c' USING MongoLoader('k:chararray, n:int, at:datetime, unused');
+    let job = job(
+        "a = LOAD 'mongodb://h/d.c' USING MongoLoader('k:chararray, n:int, at:datetime, unused');
          b = FILTER a BY at >= ToDate('2020-01-01') AND n + 1 > 2;
-         c = FOREACH (FILTER (GROUP b BY k) BY COUNT(b) > 1) GENERATE group, SUM(b.n); DUMP c;");
+         c = FOREACH (FILTER (GROUP b BY k) BY COUNT(b) > 1) GENERATE group, SUM(b.n); DUMP c;",
+    );
     let input = job.inputs[0].collection().unwrap();
     assert_eq!(job.stages.len(), 1);
     assert_eq!(input.fields.keys().collect::<Vec<_>>(), ["k", "n", "at", "_id"]);
-    assert_eq!(input.query, bson::doc! {"$and": [{"at": {"$gte": bson::DateTime::from_millis(1_577_836_800_000)}}]});
+    assert_eq!(
+        input.query,
+        bson::doc! {"$and": [{"at": {"$gte": bson::DateTime::from_millis(1_577_836_800_000)}}]}
+    );
 }
 
 const WORDS: &str = "a b x y group $0 $1 * .. . , ; = == < + - / ? : # ( ) ( ) { } [ ] 'k' 1 2.5 null AND NOT IS IN MATCHES AS BY \
@@ -152,8 +203,10 @@ fn any_value() -> impl Strategy<Value = Value> {
     let scalar = prop_oneof![
         any::<Option<i32>>().prop_map(|number| number.map(Value::Int).into()),
         any::<i64>().prop_map(Value::Long),
-        (any::<i64>(), -9..9)
-            .prop_map(|(at, hours)| Value::Date(at, chrono::FixedOffset::east_opt(hours * 3600).unwrap())),
+        (any::<i64>(), -9..9).prop_map(|(at, hours)| Value::Date(
+            at,
+            chrono::FixedOffset::east_opt(hours * 3600).unwrap()
+        )),
         any::<f32>().prop_map(Value::Float),
         any::<f64>().prop_map(Value::Double),
         "\\PC{0,3}".prop_map(Value::from),
@@ -162,15 +215,17 @@ fn any_value() -> impl Strategy<Value = Value> {
         (prop::collection::vec(inner, 0..3), 0..3).prop_map(|(items, kind)| match kind {
             0 => Value::Tuple(items.into()),
             1 => Value::bag_of(items.into_iter()),
-            _ => Value::Map(items.into_iter().map(|item| (item.to_string().into(), item)).collect()),
+            _ => {
+                Value::Map(items.into_iter().map(|item| (item.to_string().into(), item)).collect())
+            }
         })
     })
 }
 
 fn ends_well(script: &str) -> bool {
-    compile(script)
-        .err()
-        .is_none_or(|failure| failure.kind == FailureKind::Settings && failure.message.contains(", column "))
+    compile(script).err().is_none_or(|failure| {
+        failure.kind == FailureKind::Settings && failure.message.contains(", column ")
+    })
 }
 
 proptest! {

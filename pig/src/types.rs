@@ -54,7 +54,10 @@ impl Field {
 
     /// As `JOIN` and `FLATTEN` name it.
     pub fn within(&self, parent: Option<&str>) -> Self {
-        let name = self.name.as_ref().map(|name| parent.map_or(name.clone(), |parent| format!("{parent}::{name}")));
+        let name = self
+            .name
+            .as_ref()
+            .map(|name| parent.map_or(name.clone(), |parent| format!("{parent}::{name}")));
         Self { name, kind: self.kind.clone() }
     }
 
@@ -65,14 +68,17 @@ impl Field {
 
 /// A name may leave out its prefixes, as long as it then means one field.
 pub fn position(fields: &[Field], name: &str) -> Result<Option<usize>, String> {
-    let (suffix, names) =
-        (format!("::{name}"), || fields.iter().map(|field| field.name.as_deref().unwrap_or_default()));
+    let (suffix, names) = (format!("::{name}"), || {
+        fields.iter().map(|field| field.name.as_deref().unwrap_or_default())
+    });
     let mut found: Vec<_> = names().enumerate().filter(|(_, own)| *own == name).collect();
     if found.is_empty() {
         found = names().enumerate().filter(|(_, own)| own.ends_with(&suffix)).collect();
     }
     match found[..] {
-        [(_, first), (_, second), ..] => Err(format!("{name} could be {first} or {second}; say which")),
+        [(_, first), (_, second), ..] => {
+            Err(format!("{name} could be {first} or {second}; say which"))
+        }
         _ => Ok(found.first().map(|(position, _)| *position)),
     }
 }
@@ -89,8 +95,9 @@ pub fn no_such_field(schema: &Schema, name: &str) -> String {
 }
 
 pub fn list(fields: &[Field]) -> String {
-    let show =
-        |field: &Field| field.name.as_ref().map_or(field.kind.to_string(), |name| format!("{name}: {}", field.kind));
+    let show = |field: &Field| {
+        field.name.as_ref().map_or(field.kind.to_string(), |name| format!("{name}: {}", field.kind))
+    };
     fields.iter().map(show).collect::<Vec<_>>().join(",")
 }
 
@@ -118,20 +125,27 @@ impl Type {
             _ => Some(None),
         };
         match (self, other) {
-            (Self::Null, known) | (known, Self::Null) | (Self::Bytes, known) | (known, Self::Bytes) => {
-                Some(known.clone())
-            }
+            (Self::Null, known)
+            | (known, Self::Null)
+            | (Self::Bytes, known)
+            | (known, Self::Bytes) => Some(known.clone()),
             (Self::Tuple(a), Self::Tuple(b)) => of_both(a, b).map(Self::Tuple),
             (Self::Bag(a), Self::Bag(b)) => of_both(a, b).map(Self::Bag),
-            (Self::Map(a), Self::Map(b)) => Some(Self::Map(if a == b { a.clone() } else { Self::Bytes.into() })),
-            (a, b) if a.is_number() && b.is_number() => Some(if a.width() > b.width() { a } else { b }.clone()),
+            (Self::Map(a), Self::Map(b)) => {
+                Some(Self::Map(if a == b { a.clone() } else { Self::Bytes.into() }))
+            }
+            (a, b) if a.is_number() && b.is_number() => {
+                Some(if a.width() > b.width() { a } else { b }.clone())
+            }
             (a, b) => (a == b).then(|| a.clone()),
         }
     }
 
     /// Counts itself and its parts off `room`. A few statements could otherwise double a schema beyond any memory.
     pub fn fits(&self, room: &mut usize, depth: usize) -> bool {
-        let Some((left, depth)) = room.checked_sub(1).zip(depth.checked_sub(1)) else { return false };
+        let Some((left, depth)) = room.checked_sub(1).zip(depth.checked_sub(1)) else {
+            return false;
+        };
         *room = left;
         match self {
             Self::Tuple(Some(fields)) | Self::Bag(Some(fields)) => fields.iter().all(|field| {
@@ -158,9 +172,12 @@ impl fmt::Display for Type {
             Self::Bag(schema) => write!(f, "{{({})}}", list(schema.as_deref().unwrap_or_default())),
             Self::Map(value) if value.is_unknown() => f.write_str("map[]"),
             Self::Map(value) => write!(f, "map[{value}]"),
-            scalar => {
-                f.write_str(SCALARS.iter().find(|(_, kind)| kind == scalar).map_or("bytearray", |(word, _)| word))
-            }
+            scalar => f.write_str(
+                SCALARS
+                    .iter()
+                    .find(|(_, kind)| kind == scalar)
+                    .map_or("bytearray", |(word, _)| word),
+            ),
         }
     }
 }

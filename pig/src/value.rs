@@ -56,7 +56,15 @@ impl Value {
     pub fn bag_of(values: impl Iterator<Item = Self>) -> Self {
         Self::Bag(
             values
-                .map(|value| if let Self::Tuple(_) = value { value } else { Self::Tuple(Rc::new([value])) })
+                .map(
+                    |value| {
+                        if let Self::Tuple(_) = value {
+                            value
+                        } else {
+                            Self::Tuple(Rc::new([value]))
+                        }
+                    },
+                )
                 .collect(),
         )
     }
@@ -127,14 +135,15 @@ impl Value {
             _ if self.rank() != other.rank() => self.rank().cmp(&other.rank()),
             (Self::Text(a), Self::Text(b)) => a.cmp(b),
             (Self::Boolean(a), Self::Boolean(b)) => a.cmp(b),
-            (Self::Tuple(a), Self::Tuple(b)) | (Self::Bag(a), Self::Bag(b)) => {
-                a.len().cmp(&b.len()).then_with(|| first_difference(a.iter().zip(b.iter()).map(|(a, b)| a.compare(b))))
-            }
+            (Self::Tuple(a), Self::Tuple(b)) | (Self::Bag(a), Self::Bag(b)) => a
+                .len()
+                .cmp(&b.len())
+                .then_with(|| first_difference(a.iter().zip(b.iter()).map(|(a, b)| a.compare(b)))),
             (Self::Map(a), Self::Map(b)) => {
                 let entries = sorted(a).into_iter().zip(sorted(b));
-                a.len()
-                    .cmp(&b.len())
-                    .then_with(|| first_difference(entries.map(|(a, b)| a.0.cmp(&b.0).then(a.1.compare(&b.1)))))
+                a.len().cmp(&b.len()).then_with(|| {
+                    first_difference(entries.map(|(a, b)| a.0.cmp(&b.0).then(a.1.compare(&b.1))))
+                })
             }
             (Self::Bson(a), Self::Bson(b)) => {
                 key::encoded(a.as_raw_bson_ref()).ok().cmp(&key::encoded(b.as_raw_bson_ref()).ok())
@@ -163,10 +172,18 @@ pub fn joined(values: &[Value], separator: &str) -> String {
 }
 
 /// As Java writes it.
-fn fraction(f: &mut fmt::Formatter, number: f64, shortest: impl fmt::Debug + fmt::UpperExp) -> fmt::Result {
+fn fraction(
+    f: &mut fmt::Formatter,
+    number: f64,
+    shortest: impl fmt::Debug + fmt::UpperExp,
+) -> fmt::Result {
     match number {
-        _ if number.is_infinite() => f.write_str(if number < 0.0 { "-Infinity" } else { "Infinity" }),
-        _ if number.is_nan() || number == 0.0 || (1e-3..1e7).contains(&number.abs()) => write!(f, "{shortest:?}"),
+        _ if number.is_infinite() => {
+            f.write_str(if number < 0.0 { "-Infinity" } else { "Infinity" })
+        }
+        _ if number.is_nan() || number == 0.0 || (1e-3..1e7).contains(&number.abs()) => {
+            write!(f, "{shortest:?}")
+        }
         _ => match format!("{shortest:E}") {
             text if text.contains('.') => f.write_str(&text),
             text => f.write_str(&text.replace('E', ".0E")),
@@ -194,14 +211,19 @@ impl fmt::Display for Value {
                 write!(
                     f,
                     "[{}]",
-                    entries.iter().map(|(name, value)| format!("{name}#{value}")).collect::<Vec<_>>().join(",")
+                    entries
+                        .iter()
+                        .map(|(name, value)| format!("{name}#{value}"))
+                        .collect::<Vec<_>>()
+                        .join(",")
                 )
             }
             Self::Bson(value) => match &**value {
                 RawBson::ObjectId(id) => id.fmt(f),
                 RawBson::Decimal128(number) => number.fmt(f),
                 RawBson::Binary(binary) => String::from_utf8_lossy(&binary.bytes).fmt(f),
-                other => Bson::try_from(other.clone()).map_or(Ok(()), |value| value.into_relaxed_extjson().fmt(f)),
+                other => Bson::try_from(other.clone())
+                    .map_or(Ok(()), |value| value.into_relaxed_extjson().fmt(f)),
             },
         }
     }

@@ -28,7 +28,8 @@ pub fn free_address(host: &str) -> Result<String> {
     let free = std::iter::repeat_with(|| fastrand::u16(20_000..27_000))
         .take(100)
         .find(|&port| TcpListener::bind((host, port)).is_ok());
-    free.map(|port| format!("{host}:{port}")).ok_or_else(|| Failure::unavailable(format!("no port is free on {host}")))
+    free.map(|port| format!("{host}:{port}"))
+        .ok_or_else(|| Failure::unavailable(format!("no port is free on {host}")))
 }
 
 /// Two shells wait for their standard input to close, which happens even if this process is killed.
@@ -58,7 +59,8 @@ impl Launcher {
             shell.args(["-c", script, "sh"]).arg(folder.path()).process_group(0);
             shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
         };
-        let (killer, janitor) = (watch("read -r _; kill -KILL 0")?, watch(r#"read -r _ || sleep 1; rm -rf "$1""#)?);
+        let (killer, janitor) =
+            (watch("read -r _; kill -KILL 0")?, watch(r#"read -r _ || sleep 1; rm -rf "$1""#)?);
         Ok(Self { folder, killer, janitor, children: Mutex::default() })
     }
 
@@ -67,17 +69,30 @@ impl Launcher {
     }
 
     /// Starts a program, with its output going to `name.log`.
-    pub fn spawn(&self, name: &str, program: impl AsRef<OsStr>, arguments: &[impl AsRef<OsStr>]) -> Result<Process> {
+    pub fn spawn(
+        &self,
+        name: &str,
+        program: impl AsRef<OsStr>,
+        arguments: &[impl AsRef<OsStr>],
+    ) -> Result<Process> {
         let log = self.folder().join(format!("{name}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
         let mut command = Command::new(&program);
         command.args(arguments).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
         let child = self.adopt(&mut command).spawn();
-        let child = child
-            .map_err(|error| Failure::settings(format!("cannot start {}: {error}", program.as_ref().display())))?;
-        let (program, arguments) = (program.as_ref().into(), command.get_args().map(Into::into).collect());
-        let process =
-            Process { name: name.into(), id: child.id(), log, program, arguments, child: Arc::new(Mutex::new(child)) };
+        let child = child.map_err(|error| {
+            Failure::settings(format!("cannot start {}: {error}", program.as_ref().display()))
+        })?;
+        let (program, arguments) =
+            (program.as_ref().into(), command.get_args().map(Into::into).collect());
+        let process = Process {
+            name: name.into(),
+            id: child.id(),
+            log,
+            program,
+            arguments,
+            child: Arc::new(Mutex::new(child)),
+        };
         self.processes(|all| all.push(process.clone()));
         Ok(process)
     }
@@ -127,7 +142,10 @@ impl Process {
     }
 
     /// Repeats `attempt` until it succeeds. If this process ends first, the error has the end of its log.
-    pub async fn until<T, F: Future<Output = Result<T>>>(&self, mut attempt: impl FnMut() -> F) -> Result<T> {
+    pub async fn until<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T> {
         let started = Instant::now();
         loop {
             match attempt().await {
@@ -146,7 +164,9 @@ impl Process {
     }
 
     pub async fn until_listening(&self, address: &str) -> Result<()> {
-        self.until(|| async { tokio::net::TcpStream::connect(address).await.map(drop).map_err(Failure::unavailable) })
-            .await
+        self.until(|| async {
+            tokio::net::TcpStream::connect(address).await.map(drop).map_err(Failure::unavailable)
+        })
+        .await
     }
 }

@@ -17,14 +17,28 @@ impl Mill {
     /// Starts a coordinator from the `shardmill` at `binary`.
     pub async fn start(launcher: &Launcher, binary: &Path, flags: &[&str]) -> Result<Self> {
         let address = free_address("127.0.0.1")?;
-        let coordinator =
-            launcher.spawn("coordinator", binary, &[&["coordinator", "--listen", &address], flags].concat())?;
+        let coordinator = launcher.spawn(
+            "coordinator",
+            binary,
+            &[&["coordinator", "--listen", &address], flags].concat(),
+        )?;
         coordinator.until_listening(&address).await?;
-        Ok(Self { url: format!("http://{address}"), coordinator, workers: Vec::new(), binary: binary.into() })
+        Ok(Self {
+            url: format!("http://{address}"),
+            coordinator,
+            workers: Vec::new(),
+            binary: binary.into(),
+        })
     }
 
-    pub async fn add_worker(&mut self, launcher: &Launcher, host: &str, flags: &[&str]) -> Result<()> {
-        self.add_own_worker(launcher, &self.binary.clone(), host, &[&["worker"], flags].concat()).await
+    pub async fn add_worker(
+        &mut self,
+        launcher: &Launcher,
+        host: &str,
+        flags: &[&str],
+    ) -> Result<()> {
+        self.add_own_worker(launcher, &self.binary.clone(), host, &[&["worker"], flags].concat())
+            .await
     }
 
     /// Starts any program that takes a worker's flags, and waits until it has registered.
@@ -37,7 +51,16 @@ impl Mill {
     ) -> Result<()> {
         let name = format!("worker-{}", self.workers.len());
         let (listen, dir) = (format!("{host}:0"), launcher.folder().join(&name));
-        let own = ["--coordinator", &self.url, "--listen", &listen, "--host", host, "--dir", &dir.to_string_lossy()];
+        let own = [
+            "--coordinator",
+            &self.url,
+            "--listen",
+            &listen,
+            "--host",
+            host,
+            "--dir",
+            &dir.to_string_lossy(),
+        ];
         let worker = launcher.spawn(&name, program, &[flags, &own].concat())?;
         let has_registered = async || {
             let listed = tokio::process::Command::new(&self.binary)

@@ -68,10 +68,18 @@ impl<'a> Servers<'a> {
     }
 
     /// Runs a command on one server.
-    pub async fn command(&self, address: &str, database: &str, command: Document) -> Result<Document> {
+    pub async fn command(
+        &self,
+        address: &str,
+        database: &str,
+        command: Document,
+    ) -> Result<Document> {
         let options = format!("directConnection=true&{}", self.uri_options);
         self.clients
-            .command(&format!("mongodb://{address}/{database}?{}", options.trim_end_matches('&')), command)
+            .command(
+                &format!("mongodb://{address}/{database}?{}", options.trim_end_matches('&')),
+                command,
+            )
             .await
     }
 
@@ -90,61 +98,103 @@ impl<'a> Servers<'a> {
         let shard = async |(number, members): (usize, &Vec<Member>)| {
             self.replica_set_as(&format!("shard{number}"), members, Some("--shardsvr")).await
         };
-        let (config, sets) = try_join(config, try_join_all(shards.iter().enumerate().map(shard))).await?;
+        let (config, sets) =
+            try_join(config, try_join_all(shards.iter().enumerate().map(shard))).await?;
 
         let mut seen = std::collections::HashSet::new();
-        let hosts = shards.iter().flatten().map(|member| &member.host).filter(|host| seen.insert(*host));
+        let hosts =
+            shards.iter().flatten().map(|member| &member.host).filter(|host| seen.insert(*host));
         let arguments = ["--configdb".to_owned(), config.seed_list()];
-        let router = async |host: &String| self.start("mongos", &format!("mongos-{host}"), host, &arguments).await;
+        let router = async |host: &String| {
+            self.start("mongos", &format!("mongos-{host}"), host, &arguments).await
+        };
         let routers = try_join_all(hosts.map(router)).await?;
-        let (first, process) = routers.first().ok_or_else(|| Failure::settings("a cluster needs a shard"))?;
+        let (first, process) =
+            routers.first().ok_or_else(|| Failure::settings("a cluster needs a shard"))?;
         for set in &sets {
-            process.until(|| self.command(first, "admin", doc! {"addShard": set.seed_list()})).await?;
+            process
+                .until(|| self.command(first, "admin", doc! {"addShard": set.seed_list()}))
+                .await?;
         }
         // With auth on, this needs a user, and there is none yet.
         self.command(first, "admin", doc! {"balancerStop": 1}).await.ok();
-        Ok(Sharded { config, shards: sets, routers: routers.into_iter().map(|(address, _)| address).collect() })
+        Ok(Sharded {
+            config,
+            shards: sets,
+            routers: routers.into_iter().map(|(address, _)| address).collect(),
+        })
     }
 
-    async fn replica_set_as(&self, name: &str, members: &[Member], role: Option<&str>) -> Result<ReplicaSet> {
-        let arguments: Vec<_> = ["--replSet", name, "--oplogSize", "256"].into_iter().chain(role).collect();
+    async fn replica_set_as(
+        &self,
+        name: &str,
+        members: &[Member],
+        role: Option<&str>,
+    ) -> Result<ReplicaSet> {
+        let arguments: Vec<_> =
+            ["--replSet", name, "--oplogSize", "256"].into_iter().chain(role).collect();
         let start = async |(number, member): (usize, &Member)| {
             self.mongod(&format!("{name}-{number}"), &member.host, &arguments).await
         };
         let started = try_join_all(members.iter().enumerate().map(start)).await?;
         let entry = |(number, (member, (address, _))): (usize, (&Member, &(String, Process)))| {
-            let mut entry = doc! {"_id": number as i32, "host": address, "priority": i32::from(number == 0)};
+            let mut entry =
+                doc! {"_id": number as i32, "host": address, "priority": i32::from(number == 0)};
             entry.extend(member.options.clone());
             entry
         };
         let entries: Vec<_> = members.iter().zip(&started).enumerate().map(entry).collect();
-        let (primary, _) = started.first().ok_or_else(|| Failure::settings("a replica set needs a member"))?;
+        let (primary, _) =
+            started.first().ok_or_else(|| Failure::settings("a replica set needs a member"))?;
         // The election of a new set waits for this timeout.
-        let settings = doc! {"electionTimeoutMillis": if members.len() > 1 { 4000 } else { 10_000 }};
-        let config =
-            doc! {"_id": name, "configsvr": role == Some("--configsvr"), "members": entries, "settings": settings};
+        let settings =
+            doc! {"electionTimeoutMillis": if members.len() > 1 { 4000 } else { 10_000 }};
+        let config = doc! {"_id": name, "configsvr": role == Some("--configsvr"), "members": entries, "settings": settings};
         self.command(primary, "admin", doc! {"replSetInitiate": config}).await?;
         for (address, process) in &started {
             let role = if address == primary { "isWritablePrimary" } else { "secondary" };
-            let has_role = async || match self.command(address, "admin", doc! {"hello": 1}).await?.get_bool(role) {
+            let has_role = async || match self
+                .command(address, "admin", doc! {"hello": 1})
+                .await?
+                .get_bool(role)
+            {
                 Ok(true) => Ok(()),
                 _ => Err(Failure::unavailable(format!("{address} has not taken its role"))),
             };
             process.until(has_role).await?;
         }
-        Ok(ReplicaSet { name: name.into(), members: started.into_iter().map(|(address, _)| address).collect() })
+        Ok(ReplicaSet {
+            name: name.into(),
+            members: started.into_iter().map(|(address, _)| address).collect(),
+        })
     }
 
-    async fn mongod(&self, name: &str, host: &str, arguments: &[&str]) -> Result<(String, Process)> {
+    async fn mongod(
+        &self,
+        name: &str,
+        host: &str,
+        arguments: &[&str],
+    ) -> Result<(String, Process)> {
         let data = self.launcher.folder().join(name);
         std::fs::create_dir_all(&data)?;
         let (data, cache) = (data.to_string_lossy(), self.cache_gigabytes.to_string());
         let own = ["--dbpath", &data, "--wiredTigerCacheSizeGB", &cache];
-        self.start("mongod", name, host, &own.iter().chain(arguments).map(ToString::to_string).collect::<Vec<_>>())
-            .await
+        self.start(
+            "mongod",
+            name,
+            host,
+            &own.iter().chain(arguments).map(ToString::to_string).collect::<Vec<_>>(),
+        )
+        .await
     }
 
-    async fn start(&self, program: &str, name: &str, host: &str, arguments: &[String]) -> Result<(String, Process)> {
+    async fn start(
+        &self,
+        program: &str,
+        name: &str,
+        host: &str,
+        arguments: &[String],
+    ) -> Result<(String, Process)> {
         let address = free_address(host)?;
         let port = split_address(&address).1.unwrap_or_default();
         // Diagnostics would take half of an idle server's CPU.
@@ -157,11 +207,14 @@ impl<'a> Servers<'a> {
             "--setParameter",
             "diagnosticDataCollectionEnabled=false",
         ];
-        let arguments: Vec<_> =
-            common.into_iter().chain(arguments.iter().chain(&self.arguments).map(String::as_str)).collect();
+        let arguments: Vec<_> = common
+            .into_iter()
+            .chain(arguments.iter().chain(&self.arguments).map(String::as_str))
+            .collect();
         let process = self.launcher.spawn(name, program, &arguments);
-        let process =
-            process.map_err(|failure| failure.advise("put MongoDB on PATH, or let make fetch it: see the README"))?;
+        let process = process.map_err(|failure| {
+            failure.advise("put MongoDB on PATH, or let make fetch it: see the README")
+        })?;
         process.until_listening(&address).await?;
         Ok((address, process))
     }

@@ -26,7 +26,14 @@ pub async fn load(servers: &Servers<'_>, cluster: &Sharded) -> Result<()> {
     let trend = |day: i64| 8.5 - 5.0 * (day - DAYS.start) as f64 / (DAYS.end - DAYS.start) as f64;
     let yields = DAYS
         .map(|day| doc! {"_id": date(day), "bc10Year": (100.0 * (trend(day) + random.f64() - 0.5)).round() / 100.0});
-    load_in_halves(servers, cluster, "demo.yields", date(DAYS.start.midpoint(DAYS.end)).into(), yields).await?;
+    load_in_halves(
+        servers,
+        cluster,
+        "demo.yields",
+        date(DAYS.start.midpoint(DAYS.end)).into(),
+        yields,
+    )
+    .await?;
 
     for (name, documents) in small_collections() {
         insert(servers, cluster, &format!("demo.{name}"), documents.into_iter()).await?;
@@ -38,7 +45,13 @@ pub async fn load(servers: &Servers<'_>, cluster: &Sharded) -> Result<()> {
 pub fn small_collections() -> [(&'static str, Vec<Document>); 5] {
     let random = &mut fastrand::Rng::with_seed(2);
     let ([devices, logs], [files, chunks]) = (sensors(random), plays(random));
-    [("messages", messages(random)), ("devices", devices), ("logs", logs), ("fs.files", files), ("fs.chunks", chunks)]
+    [
+        ("messages", messages(random)),
+        ("devices", devices),
+        ("logs", logs),
+        ("fs.files", files),
+        ("fs.chunks", chunks),
+    ]
 }
 
 fn pick<'a>(random: &mut fastrand::Rng, choices: &[&'a str]) -> &'a str {
@@ -46,8 +59,9 @@ fn pick<'a>(random: &mut fastrand::Rng, choices: &[&'a str]) -> &'a str {
 }
 
 fn messages(random: &mut fastrand::Rng) -> Vec<Document> {
-    let desk =
-        |random: &mut fastrand::Rng| format!("{}@example.com", pick(random, &["audit", "legal", "press", "sales"]));
+    let desk = |random: &mut fastrand::Rng| {
+        format!("{}@example.com", pick(random, &["audit", "legal", "press", "sales"]))
+    };
     let message = |_| {
         let mut headers = doc! {"From": desk(random)};
         let recipients: Vec<_> = (0..random.usize(..4)).map(|_| desk(random)).collect();
@@ -62,7 +76,10 @@ fn messages(random: &mut fastrand::Rng) -> Vec<Document> {
 fn sensors(random: &mut fastrand::Rng) -> [Vec<Document>; 2] {
     let id = |number: u8| ObjectId::from_bytes([number; 12]);
     let device = |number| {
-        let (owner, kind) = (pick(random, &["north", "south", "west"]), pick(random, &["temp", "humidity", "sound"]));
+        let (owner, kind) = (
+            pick(random, &["north", "south", "west"]),
+            pick(random, &["temp", "humidity", "sound"]),
+        );
         doc! {"_id": id(number), "name": format!("sensor {number}"), "type": kind, "owner": owner}
     };
     let devices = (0..100).map(device).collect();
@@ -78,7 +95,13 @@ fn plays(random: &mut fastrand::Rng) -> [Vec<Document>; 2] {
         let sentence = |_| {
             let cry = pick(
                 random,
-                &["Away", "Peace", "Good morrow", "The wheel turns on and on", "I grind for thee all night"],
+                &[
+                    "Away",
+                    "Peace",
+                    "Good morrow",
+                    "The wheel turns on and on",
+                    "I grind for thee all night",
+                ],
             );
             [cry, pick(random, &["!", "?", "."]), pick(random, &[" ", "\n"])].concat()
         };
@@ -118,11 +141,18 @@ pub async fn insert(
     documents: impl Iterator<Item = Document>,
 ) -> Result<()> {
     const BATCH_DOCUMENTS: usize = 10_000;
-    let (router, (database, collection)) = (&cluster.routers[0], namespace.split_once('.').unwrap_or_default());
+    let (router, (database, collection)) =
+        (&cluster.routers[0], namespace.split_once('.').unwrap_or_default());
     let mut documents = documents.peekable();
     while documents.peek().is_some() {
         let batch: Vec<_> = documents.by_ref().take(BATCH_DOCUMENTS).collect();
-        servers.command(router, database, doc! {"insert": collection, "documents": batch, "ordered": false}).await?;
+        servers
+            .command(
+                router,
+                database,
+                doc! {"insert": collection, "documents": batch, "ordered": false},
+            )
+            .await?;
     }
     Ok(())
 }

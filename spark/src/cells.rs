@@ -16,7 +16,9 @@ pub fn whole(value: RawBsonRef) -> Option<i64> {
 }
 
 pub fn double(value: RawBsonRef) -> Option<f64> {
-    value.as_f64().or_else(|| whole(value).filter(|&number| number as f64 as i128 == number.into()).map(|it| it as f64))
+    value.as_f64().or_else(|| {
+        whole(value).filter(|&number| number as f64 as i128 == number.into()).map(|it| it as f64)
+    })
 }
 
 /// The number times ten to the power of `scale`. A double counts as the shortest digits that stand for it.
@@ -46,7 +48,8 @@ pub fn microseconds(value: RawBsonRef) -> Option<i64> {
 /// Of a date at midnight, UTC.
 pub fn days(value: RawBsonRef) -> Option<i32> {
     let milliseconds = value.as_datetime()?.timestamp_millis();
-    (milliseconds % DAY_MILLISECONDS == 0).then(|| (milliseconds / DAY_MILLISECONDS).try_into().ok())?
+    (milliseconds % DAY_MILLISECONDS == 0)
+        .then(|| (milliseconds / DAY_MILLISECONDS).try_into().ok())?
 }
 
 pub fn uuid(value: RawBsonRef) -> Option<String> {
@@ -59,8 +62,8 @@ pub fn text(value: RawBsonRef<'_>) -> Option<Cow<'_, str>> {
     match value {
         RawBsonRef::String(text) => Some(text.into()),
         RawBsonRef::ObjectId(id) => Some(id.to_hex().into()),
-        _ => {
-            uuid(value).or_else(|| Some(Bson::try_from(value).ok()?.into_relaxed_extjson().to_string())).map(Cow::from)
-        }
+        _ => uuid(value)
+            .or_else(|| Some(Bson::try_from(value).ok()?.into_relaxed_extjson().to_string()))
+            .map(Cow::from),
     }
 }

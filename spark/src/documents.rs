@@ -43,26 +43,40 @@ fn value(array: &dyn Array, kind: &Kind, row: usize) -> Result<Bson, String> {
         Kind::Float => array.as_primitive::<Float32Type>().value(row).into(),
         Kind::Double => array.as_primitive::<Float64Type>().value(row).into(),
         Kind::Decimal { scale, .. } => {
-            let number = format!("{}E{}", array.as_primitive::<Decimal128Type>().value(row), -i32::from(*scale));
-            Bson::Decimal128(number.parse().map_err(|_| format!("{number} has more than BSON's 34 digits"))?)
+            let number = format!(
+                "{}E{}",
+                array.as_primitive::<Decimal128Type>().value(row),
+                -i32::from(*scale)
+            );
+            Bson::Decimal128(
+                number.parse().map_err(|_| format!("{number} has more than BSON's 34 digits"))?,
+            )
         }
         Kind::String => text().into(),
         Kind::ObjectId => ObjectId::parse_str(text()).map_err(|_| wrong("an ObjectId"))?.into(),
         Kind::Uuid => Uuid::parse_str(text()).map_err(|_| wrong("a UUID"))?.into(),
         Kind::HiveObjectId => value(array.as_struct().column(0), &Kind::ObjectId, row)?,
-        Kind::Binary => {
-            Binary { subtype: BinarySubtype::Generic, bytes: array.as_binary::<i32>().value(row).into() }.into()
+        Kind::Binary => Binary {
+            subtype: BinarySubtype::Generic,
+            bytes: array.as_binary::<i32>().value(row).into(),
         }
-        Kind::Timestamp { .. } => {
-            DateTime::from_millis(array.as_primitive::<TimestampMicrosecondType>().value(row).div_euclid(1000)).into()
-        }
-        Kind::Date => {
-            DateTime::from_millis(i64::from(array.as_primitive::<Date32Type>().value(row)) * DAY_MILLISECONDS).into()
-        }
+        .into(),
+        Kind::Timestamp { .. } => DateTime::from_millis(
+            array.as_primitive::<TimestampMicrosecondType>().value(row).div_euclid(1000),
+        )
+        .into(),
+        Kind::Date => DateTime::from_millis(
+            i64::from(array.as_primitive::<Date32Type>().value(row)) * DAY_MILLISECONDS,
+        )
+        .into(),
         Kind::Struct(columns) => document(array.as_struct().columns(), columns, row)?.into(),
         Kind::Array(element) => {
             let elements = array.as_list::<i32>().value(row);
-            Bson::Array((0..elements.len()).map(|at| value(&elements, element, at)).collect::<Result<_, _>>()?)
+            Bson::Array(
+                (0..elements.len())
+                    .map(|at| value(&elements, element, at))
+                    .collect::<Result<_, _>>()?,
+            )
         }
         Kind::Map(kind) => {
             let entries = array.as_map().value(row);

@@ -58,7 +58,8 @@ pub fn projection(columns: &[Column]) -> Option<Document> {
     let id = ["_id".to_owned()];
     let paths = || columns.iter().map(|column| &column.path[..]).chain([&id[..]]);
     // The server refuses a path that lies within another.
-    let outermost = paths().filter(|path| !paths().any(|other| other.len() < path.len() && path.starts_with(other)));
+    let outermost = paths()
+        .filter(|path| !paths().any(|other| other.len() < path.len() && path.starts_with(other)));
     outermost.map(|path| Some((dotted(path)?, 1.into()))).collect()
 }
 
@@ -70,8 +71,12 @@ impl Pushdown<'_> {
 
     fn one(self, filter: &Filter) -> Option<Document> {
         match filter {
-            Filter::And { of } => Some(self.all(of)).filter(|all| !all.is_empty()).map(|all| doc! {"$and": all}),
-            Filter::Or { of } => Some(doc! {"$or": of.iter().map(|it| self.one(it)).collect::<Option<Vec<_>>>()?}),
+            Filter::And { of } => {
+                Some(self.all(of)).filter(|all| !all.is_empty()).map(|all| doc! {"$and": all})
+            }
+            Filter::Or { of } => {
+                Some(doc! {"$or": of.iter().map(|it| self.one(it)).collect::<Option<Vec<_>>>()?})
+            }
             Filter::Test { column, test, values } => {
                 let (kind, path) = schema::find(self.columns, column)?;
                 self.test(&dotted(&path)?, kind, *test, values)
@@ -86,7 +91,10 @@ impl Pushdown<'_> {
             Test::Present => return Some(doc! {field: {"$exists": true}}),
             Test::Null => return (!self.allows_misfits).then(|| doc! {field: {"$eq": Bson::Null}}),
             Test::In => {
-                let equal = values.iter().filter(|value| !value.is_null()).map(|value| equal_to(value, kind));
+                let equal = values
+                    .iter()
+                    .filter(|value| !value.is_null())
+                    .map(|value| equal_to(value, kind));
                 return Some(doc! {field: {"$in": equal.collect::<Option<Vec<_>>>()?.concat()}});
             }
             Test::Lt if !is_rounded => "$lt",
@@ -107,7 +115,9 @@ impl Pushdown<'_> {
             }
             (Kind::String, _) | (_, Test::Prefix) => None,
             // To Spark, NaN is the greatest number.
-            (Kind::Double, Test::Gt | Test::Gte) => Some(doc! {"$or": [{field: condition}, {field: f64::NAN}]}),
+            (Kind::Double, Test::Gt | Test::Gte) => {
+                Some(doc! {"$or": [{field: condition}, {field: f64::NAN}]})
+            }
             _ => Some(doc! {field: condition}),
         }
     }
@@ -125,10 +135,18 @@ fn literal(value: &Value, kind: &Kind) -> Option<Bson> {
         Kind::Boolean => value.as_bool().map(Into::into),
         Kind::Byte | Kind::Short | Kind::Int | Kind::Long => value.as_i64().map(Into::into),
         Kind::Double => value.as_f64().map(Into::into),
-        Kind::Timestamp { .. } | Kind::Date => Some(DateTime::from_millis(value.as_i64()?.div_euclid(1000)).into()),
+        Kind::Timestamp { .. } | Kind::Date => {
+            Some(DateTime::from_millis(value.as_i64()?.div_euclid(1000)).into())
+        }
         Kind::String => value.as_str().map(Into::into),
-        Kind::ObjectId => ObjectId::parse_str(value.as_str()?).ok().filter(|id| *value == id.to_hex()).map(Into::into),
-        Kind::Uuid => Uuid::parse_str(value.as_str()?).ok().filter(|id| *value == id.to_string()).map(Into::into),
+        Kind::ObjectId => ObjectId::parse_str(value.as_str()?)
+            .ok()
+            .filter(|id| *value == id.to_hex())
+            .map(Into::into),
+        Kind::Uuid => Uuid::parse_str(value.as_str()?)
+            .ok()
+            .filter(|id| *value == id.to_string())
+            .map(Into::into),
         _ => None,
     }
 }
@@ -140,9 +158,11 @@ fn equal_to(value: &Value, kind: &Kind) -> Option<Vec<Bson>> {
         equal.extend([Kind::ObjectId, Kind::Uuid].iter().filter_map(|kind| literal(value, kind)));
         match serde_json::from_str::<Value>(value.as_str()?) {
             Ok(Value::Array(_) | Value::Object(_)) => return None,
-            Ok(scalar) => {
-                equal.extend([Kind::Long, Kind::Double, Kind::Boolean].iter().find_map(|it| literal(&scalar, it)))
-            }
+            Ok(scalar) => equal.extend(
+                [Kind::Long, Kind::Double, Kind::Boolean]
+                    .iter()
+                    .find_map(|it| literal(&scalar, it)),
+            ),
             Err(_) => {}
         }
     }

@@ -26,10 +26,16 @@ impl IdType {
         for direction in [1, -1] {
             let pipeline = vec![doc! {"$sort": {"_id": direction}}, doc! {"$project": {"_id": 1}}];
             ends.push(
-                match database.first(&output.uri.collection, pipeline).await?.and_then(|mut it| it.remove("_id")) {
+                match database
+                    .first(&output.uri.collection, pipeline)
+                    .await?
+                    .and_then(|mut it| it.remove("_id"))
+                {
                     None | Some(Bson::String(_)) => Self::Text,
                     Some(Bson::ObjectId(_)) => Self::ObjectId,
-                    Some(Bson::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => Self::Uuid,
+                    Some(Bson::Binary(binary)) if binary.subtype == BinarySubtype::Uuid => {
+                        Self::Uuid
+                    }
                     Some(_) => Self::Other,
                 },
             );

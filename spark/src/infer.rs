@@ -50,7 +50,9 @@ impl Fields {
                 element = inner;
             }
             let metadata = match element {
-                Shape::Scalar(types) if matches!(types[..], ["objectId" | "uuid", ..]) => json!({BSON_TYPE: types[0]}),
+                Shape::Scalar(types) if matches!(types[..], ["objectId" | "uuid", ..]) => {
+                    json!({BSON_TYPE: types[0]})
+                }
                 _ => json!({}),
             };
             json!({"name": name, "type": shape.to_json(), "nullable": true, "metadata": metadata})
@@ -63,13 +65,19 @@ impl Shape {
     fn add(&mut self, value: RawBsonRef, depth: usize) {
         match (&mut *self, value) {
             (_, RawBsonRef::Null) => return,
-            (Self::Unknown, RawBsonRef::Document(_)) if depth < MAX_DEPTH => *self = Self::Struct(Fields::default()),
-            (Self::Unknown, RawBsonRef::Array(_)) if depth < MAX_DEPTH => *self = Self::Array(Box::default()),
+            (Self::Unknown, RawBsonRef::Document(_)) if depth < MAX_DEPTH => {
+                *self = Self::Struct(Fields::default())
+            }
+            (Self::Unknown, RawBsonRef::Array(_)) if depth < MAX_DEPTH => {
+                *self = Self::Array(Box::default())
+            }
             (Self::Unknown, _) => *self = Self::Scalar(types_for(value)),
             _ => {}
         }
         match (&mut *self, value) {
-            (Self::Struct(fields), RawBsonRef::Document(document)) if fields.shapes.len() <= MAX_FIELDS => {
+            (Self::Struct(fields), RawBsonRef::Document(document))
+                if fields.shapes.len() <= MAX_FIELDS =>
+            {
                 fields.add(document, depth + 1)
             }
             (Self::Array(element), RawBsonRef::Array(array)) => {
@@ -85,13 +93,18 @@ impl Shape {
 
     fn to_json(&self) -> Value {
         match self {
-            Self::Struct(fields) if (1..=MAX_FIELDS).contains(&fields.shapes.len()) => fields.to_json(),
+            Self::Struct(fields) if (1..=MAX_FIELDS).contains(&fields.shapes.len()) => {
+                fields.to_json()
+            }
             Self::Struct(fields) if fields.shapes.is_empty() => {
                 json!({"type": "map", "keyType": "string", "valueType": "string", "valueContainsNull": true})
             }
-            Self::Array(element) => json!({"type": "array", "elementType": element.to_json(), "containsNull": true}),
+            Self::Array(element) => {
+                json!({"type": "array", "elementType": element.to_json(), "containsNull": true})
+            }
             Self::Scalar(types) => {
-                (*types.iter().find(|it| !["objectId", "uuid"].contains(it)).unwrap_or(&"string")).into()
+                (*types.iter().find(|it| !["objectId", "uuid"].contains(it)).unwrap_or(&"string"))
+                    .into()
             }
             Self::Unknown | Self::Struct(_) => "string".into(),
         }

@@ -73,7 +73,9 @@ pub async fn serve() -> Result<()> {
     match request.step {
         Step::Infer => reply(&read::infer(&table).await?),
         Step::Plan { columns, filters } => read::plan(&table, &columns, &filters).await,
-        Step::Read { columns, partition, host } => read::partition(&table, &columns, &partition, &host).await,
+        Step::Read { columns, partition, host } => {
+            read::partition(&table, &columns, &partition, &host).await
+        }
         Step::Publish { overwrites } => write::publish(&table, overwrites).await,
         Step::Stage { ticket } => write::stage(&table, &ticket).await,
     }
@@ -89,11 +91,23 @@ struct Table {
 
 impl Table {
     fn new(mut options: BTreeMap<String, String>, schema: Value) -> Result<Self> {
-        let uri = options.remove(URI).ok_or_else(|| Failure::settings(format!("the table needs the option {URI}")))?;
+        let uri = options
+            .remove(URI)
+            .ok_or_else(|| Failure::settings(format!("the table needs the option {URI}")))?;
         let mut settings = Settings::from_pairs(options)?;
-        let paced = [keys::INPUT_RATE, keys::OUTPUT_RATE, keys::SAMPLE, keys::ID, keys::INPUT, keys::OUTPUT];
+        let paced = [
+            keys::INPUT_RATE,
+            keys::OUTPUT_RATE,
+            keys::SAMPLE,
+            keys::ID,
+            keys::INPUT,
+            keys::OUTPUT,
+        ];
         if let Some(key) = paced.iter().find(|key| settings.is_changed(key)) {
-            return Err(Failure::settings(format!("{} is for Shardmill's own jobs, not for Spark", key.name)));
+            return Err(Failure::settings(format!(
+                "{} is for Shardmill's own jobs, not for Spark",
+                key.name
+            )));
         }
         settings.set(keys::INPUT.name, uri)?;
         let job = Job::parse(&settings)?;
@@ -110,13 +124,17 @@ impl Table {
     }
 
     fn allows_misfits(&self) -> Result<bool> {
-        self.settings.get(&keys::SPARK_MISFITS, |text| values::one_of(text, &[("error", false), ("null", true)]))
+        self.settings.get(&keys::SPARK_MISFITS, |text| {
+            values::one_of(text, &[("error", false), ("null", true)])
+        })
     }
 }
 
 /// `None` once the JVM has hung up.
 fn read_line() -> Result<Option<String>> {
-    tokio::task::block_in_place(|| std::io::stdin().lines().next()).transpose().map_err(Failure::unavailable)
+    tokio::task::block_in_place(|| std::io::stdin().lines().next())
+        .transpose()
+        .map_err(Failure::unavailable)
 }
 
 fn reply(value: &Value) -> Result<()> {
@@ -129,5 +147,6 @@ fn pack(value: &impl Serialize) -> Result<String> {
 }
 
 fn unpack<T: DeserializeOwned>(text: &str) -> Result<T> {
-    bson::deserialize_from_slice(&BASE64_STANDARD.decode(text).map_err(Failure::internal)?).map_err(Failure::internal)
+    bson::deserialize_from_slice(&BASE64_STANDARD.decode(text).map_err(Failure::internal)?)
+        .map_err(Failure::internal)
 }

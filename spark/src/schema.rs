@@ -58,13 +58,17 @@ pub fn columns(schema: &Value, mapping: &Document) -> Result<Vec<Column>, String
     for (name, path) in mapping {
         let (names, path) = (cut(&name.to_lowercase()), cut(path.as_str().unwrap_or_default()));
         if path.iter().any(String::is_empty) || (names.len() > 1 && names.len() != path.len()) {
-            return Err(format!("mongo.columns.mapping: {name} needs a path, as deep as itself if it has dots"));
+            return Err(format!(
+                "mongo.columns.mapping: {name} needs a path, as deep as itself if it has dots"
+            ));
         }
         entries.push((names, path));
     }
     let columns = fields(schema, &[], &entries)?;
     match entries.iter().find(|(names, _)| find(&columns, names).is_none()) {
-        Some((names, _)) => Err(format!("mongo.columns.mapping: the table has no column {}", names.join("."))),
+        Some((names, _)) => {
+            Err(format!("mongo.columns.mapping: the table has no column {}", names.join(".")))
+        }
         None => Ok(columns),
     }
 }
@@ -80,7 +84,9 @@ pub fn find<'a>(columns: &'a [Column], names: &[String]) -> Option<(&'a Kind, Ve
     }
     match kind {
         _ if rest.is_empty() => Some((kind, column.path.clone())),
-        Kind::Struct(inner) => find(inner, rest).map(|(kind, path)| (kind, [column.path.clone(), path].concat())),
+        Kind::Struct(inner) => {
+            find(inner, rest).map(|(kind, path)| (kind, [column.path.clone(), path].concat()))
+        }
         _ => None,
     }
 }
@@ -90,15 +96,17 @@ fn fields(of: &Value, parents: &[String], mapping: &Mapping) -> Result<Vec<Colum
         let name = field["name"].as_str().unwrap_or_default();
         let names = [parents, &[name.to_lowercase()]].concat();
         // Mapping a struct's field maps the struct too.
-        let mut paths = mapping
-            .iter()
-            .filter(|(mapped, _)| mapped.starts_with(&names))
-            .map(|(mapped, path)| if mapped.len() == 1 { &path[..] } else { &path[parents.len()..names.len()] });
+        let mut paths = mapping.iter().filter(|(mapped, _)| mapped.starts_with(&names)).map(
+            |(mapped, path)| {
+                if mapped.len() == 1 { &path[..] } else { &path[parents.len()..names.len()] }
+            },
+        );
         let path = paths.next().map_or_else(|| vec![name.to_owned()], <[_]>::to_vec);
         if paths.any(|other| other != path) {
             return Err(format!("mongo.columns.mapping gives {} two paths", names.join(".")));
         }
-        let kind = marked(kind(&field["type"], &names, mapping)?, field["metadata"][BSON_TYPE].as_str());
+        let kind =
+            marked(kind(&field["type"], &names, mapping)?, field["metadata"][BSON_TYPE].as_str());
         Ok(Column { name: name.into(), path, kind })
     };
     of["fields"].as_array().into_iter().flatten().map(column).collect()
@@ -116,8 +124,12 @@ fn marked(kind: Kind, mark: Option<&str>) -> Kind {
 fn kind(of: &Value, names: &[String], mapping: &Mapping) -> Result<Kind, String> {
     let inner = |part: &str| kind(&of[part], names, mapping).map(Box::new);
     let word = of.as_str().or(of["type"].as_str()).unwrap_or_default();
-    let unsupported =
-        || format!("the column {} has the type {word}, which has no counterpart in BSON", names.join("."));
+    let unsupported = || {
+        format!(
+            "the column {} has the type {word}, which has no counterpart in BSON",
+            names.join(".")
+        )
+    };
     Ok(match word.split('(').next().unwrap_or_default() {
         "void" => Kind::Null,
         "boolean" => Kind::Boolean,
@@ -133,13 +145,20 @@ fn kind(of: &Value, names: &[String], mapping: &Mapping) -> Result<Kind, String>
         "timestamp_ntz" => Kind::Timestamp { has_zone: false },
         "date" => Kind::Date,
         "decimal" => {
-            let (precision, scale) = word.trim_matches(|it: char| !it.is_numeric()).split_once(',').unwrap_or_default();
-            let (precision, scale) = precision.parse().ok().zip(scale.parse().ok()).ok_or_else(unsupported)?;
+            let (precision, scale) =
+                word.trim_matches(|it: char| !it.is_numeric()).split_once(',').unwrap_or_default();
+            let (precision, scale) =
+                precision.parse().ok().zip(scale.parse().ok()).ok_or_else(unsupported)?;
             Kind::Decimal { precision, scale }
         }
         "array" => Kind::Array(inner("elementType")?),
         "map" if of["keyType"] == "string" => Kind::Map(inner("valueType")?),
-        "map" => return Err(format!("the column {} is a map, so its keys must be strings", names.join("."))),
+        "map" => {
+            return Err(format!(
+                "the column {} is a map, so its keys must be strings",
+                names.join(".")
+            ));
+        }
         "struct" => match fields(of, names, mapping)? {
             columns if columns == hive_object_id() => Kind::HiveObjectId,
             columns => Kind::Struct(columns),
@@ -150,7 +169,8 @@ fn kind(of: &Value, names: &[String], mapping: &Mapping) -> Result<Kind, String>
 }
 
 pub fn hive_object_id() -> Vec<Column> {
-    let column = |(name, kind): (&str, Kind)| Column { name: name.into(), path: vec![name.into()], kind };
+    let column =
+        |(name, kind): (&str, Kind)| Column { name: name.into(), path: vec![name.into()], kind };
     [("oid", Kind::String), ("bsontype", Kind::Int)].map(column).into()
 }
 
@@ -181,12 +201,15 @@ impl Kind {
             Self::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale),
             Self::String | Self::ObjectId | Self::Uuid => DataType::Utf8,
             Self::Binary => DataType::Binary,
-            Self::Timestamp { has_zone } => DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into())),
+            Self::Timestamp { has_zone } => {
+                DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into()))
+            }
             Self::Date => DataType::Date32,
             Self::Array(element) => DataType::List(element.arrow_field("element")),
-            Self::Map(value) => {
-                DataType::Map(Arc::new(Field::new_struct("entries", value.arrow_entry(), false)), false)
-            }
+            Self::Map(value) => DataType::Map(
+                Arc::new(Field::new_struct("entries", value.arrow_entry(), false)),
+                false,
+            ),
             Self::Struct(columns) => DataType::Struct(arrow_fields(columns)),
             Self::HiveObjectId => DataType::Struct(arrow_fields(&hive_object_id())),
         }

@@ -5,11 +5,13 @@ use crate::{arrow, cells, documents::document, infer::Fields, schema};
 
 /// Infers a schema, and takes the documents to Arrow and back.
 fn round_trip(documents: &[Document]) -> Vec<Document> {
-    let raw: Vec<_> = documents.iter().map(|document| RawDocumentBuf::try_from(document).unwrap()).collect();
+    let raw: Vec<_> =
+        documents.iter().map(|document| RawDocumentBuf::try_from(document).unwrap()).collect();
     let mut fields = Fields::default();
     raw.iter().for_each(|document| fields.add(document, 0));
     let columns = schema::columns(&fields.to_json(), &doc! {}).unwrap();
-    let batch = arrow::batch(&raw.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &columns, false).unwrap();
+    let batch =
+        arrow::batch(&raw.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &columns, false).unwrap();
     (0..batch.num_rows()).map(|row| document(batch.columns(), &columns, row).unwrap()).collect()
 }
 
@@ -24,7 +26,8 @@ fn any_document() -> impl Strategy<Value = Document> {
         any::<[u8; 12]>().prop_map(|bytes| ObjectId::from_bytes(bytes).into()),
         "[a-c]{0,2}".prop_map(Bson::from),
     ];
-    let fields = |value| prop::collection::vec(("[a-c]", value), 0..3).prop_map(Document::from_iter);
+    let fields =
+        |value| prop::collection::vec(("[a-c]", value), 0..3).prop_map(Document::from_iter);
     fields(
         scalar
             .prop_recursive(3, 12, 3, move |inner| {

@@ -46,24 +46,36 @@ fn output(table: &Table, overwrites: bool) -> Result<MongoOutput> {
     let mut settings = table.settings.clone();
     settings.set(keys::OUTPUT.name, table.settings.given(&keys::INPUT).unwrap_or_default())?;
     if overwrites || settings.given(&keys::OUTPUT_MODE).is_none() {
-        settings.set(keys::OUTPUT_MODE.name, if overwrites { Mode::Replace } else { Mode::Insert }.word())?;
+        settings.set(
+            keys::OUTPUT_MODE.name,
+            if overwrites { Mode::Replace } else { Mode::Insert }.word(),
+        )?;
     }
     if overwrites && settings.is_changed(&keys::QUERY) {
-        return Err(Failure::settings("overwriting would also drop the documents that mongo.input.query leaves out"));
+        return Err(Failure::settings(
+            "overwriting would also drop the documents that mongo.input.query leaves out",
+        ));
     }
     match Job::parse(&settings)?.target() {
         Some(output) if matches!(output.mode, Mode::Reduce | Mode::Update) => {
             Err(Failure::settings("from Spark, the mode is merge, replace, insert or set"))
         }
         Some(output) => Ok(output.clone()),
-        None => Err(Failure::settings("only a collection can be written; Spark writes files by itself")),
+        None => {
+            Err(Failure::settings("only a collection can be written; Spark writes files by itself"))
+        }
     }
 }
 
 /// Replies with a ticket, waits to be told how many documents were staged, and publishes. Hanging up abandons them.
 pub async fn publish(table: &Table, overwrites: bool) -> Result<()> {
-    let (columns, output, clients) = (table.columns()?, output(table, overwrites)?, &table.connectors.clients);
-    let ids = if columns.iter().any(is_text_id) { IdType::of(clients, &output).await? } else { IdType::Text };
+    let (columns, output, clients) =
+        (table.columns()?, output(table, overwrites)?, &table.connectors.clients);
+    let ids = if columns.iter().any(is_text_id) {
+        IdType::of(clients, &output).await?
+    } else {
+        IdType::Text
+    };
     ids.applied(columns, output.mode)?;
     let (job, stop) = (JobId::random(), CancellationToken::new());
     let author = Author { job, term: 0, name: None, output: 0, stop, brake: Brake::default() };
@@ -109,11 +121,14 @@ fn seal(columns: &[Column], mode: Mode) -> Result<(BufReader<File>, u64)> {
     let announcing = StreamWriter::try_new(std::io::stdout(), &Schema::new(arrow_fields(columns)));
     announcing.and_then(StreamWriter::into_inner).map_err(Failure::unavailable)?.flush()?;
     let (mut file, mut count) = (BufWriter::new(tempfile::tempfile()?), 0);
-    for batch in StreamReader::try_new(std::io::stdin().lock(), None).map_err(Failure::unavailable)? {
+    for batch in
+        StreamReader::try_new(std::io::stdin().lock(), None).map_err(Failure::unavailable)?
+    {
         let batch = batch.map_err(Failure::unavailable)?;
         for row in 0..batch.num_rows() {
             let fields = document(batch.columns(), columns, row);
-            let fields = fields.map_err(|problem| Failure::data(format!("cannot write the column {problem}")))?;
+            let fields = fields
+                .map_err(|problem| Failure::data(format!("cannot write the column {problem}")))?;
             file.write_all(staged(fields, mode)?.as_bytes())?;
             count += 1;
         }
@@ -129,14 +144,18 @@ fn staged(mut fields: Document, mode: Mode) -> Result<RawDocumentBuf> {
     let document = match (id, mode) {
         (None, Mode::Set) => return Err(Failure::data("mode set needs an _id in every row")),
         (Some(id), Mode::Set) => doc! {"_id": id, "value": fields},
-        (id, _) => {
-            [("_id".to_owned(), id.unwrap_or_else(|| ObjectId::new().into()))].into_iter().chain(fields).collect()
-        }
+        (id, _) => [("_id".to_owned(), id.unwrap_or_else(|| ObjectId::new().into()))]
+            .into_iter()
+            .chain(fields)
+            .collect(),
     };
     let raw = RawDocumentBuf::try_from(&document)?;
     raw.get("_id")?.map(mongo::check_id).transpose()?;
     if raw.as_bytes().len() > MAX_DOCUMENT_BYTES {
-        return Err(Failure::data(format!("{} is over BSON's limit of 16 MiB", json::identify(&raw))));
+        return Err(Failure::data(format!(
+            "{} is over BSON's limit of 16 MiB",
+            json::identify(&raw)
+        )));
     }
     Ok(raw)
 }

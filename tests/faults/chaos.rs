@@ -27,7 +27,12 @@ fn strike(random: &mut fastrand::Rng, mill: &Launcher, mongo: &Launcher) -> &'st
     let (number, freezes) = (random.usize(..2), random.usize(..4) == 0);
     let (launcher, name, restarted, frozen) = match random.usize(..8) {
         0..3 => (mill, format!("worker-{number}"), "workers killed", Some("workers frozen")),
-        3..6 => (mill, ["coordinator", "standby"][number].into(), "coordinators killed", Some("coordinators frozen")),
+        3..6 => (
+            mill,
+            ["coordinator", "standby"][number].into(),
+            "coordinators killed",
+            Some("coordinators frozen"),
+        ),
         6 => (mongo, format!("mongos-{}", host(number)), "routers killed", None),
         _ => (mongo, format!("shard{number}-0"), "shards killed", None),
     };
@@ -48,13 +53,15 @@ fn every_job_gives_the_servers_result() {
     let mongo = Launcher::new().unwrap();
     let cluster = block_on(servers(&mongo).sharded(&[vec![Member::on(0)], vec![Member::on(1)]]));
     let db = Db::at(&cluster.routers.join(","), "");
-    let (source, deployed) = (db.collection("in").in_halves(DOCUMENTS), Deployed::durable(&db, &cluster.hosts()));
+    let (source, deployed) =
+        (db.collection("in").in_halves(DOCUMENTS), Deployed::durable(&db, &cluster.hosts()));
     let mut tally: BTreeMap<&str, u32> = BTreeMap::new();
 
     for number in 0..variable("SHARDMILL_CHAOS_JOBS", 3) {
         let (map, mode) = (random.choice(MAPS).unwrap(), random.choice(MODES).unwrap());
         let filled = |name: &str| {
-            db.collection(&format!("{name}{number}")).insert((-50..50).map(|n| doc! {"_id": n, "value": 7.0}))
+            db.collection(&format!("{name}{number}"))
+                .insert((-50..50).map(|n| doc! {"_id": n, "value": 7.0}))
         };
         let (ours, theirs) = (filled("ours"), filled("theirs"));
         let before = as_bytes(&ours.rows());
@@ -94,7 +101,10 @@ fn every_job_gives_the_servers_result() {
             outcome = job.start().wait();
         }
         assert_eq!(outcome.succeeded().count("input_documents"), DOCUMENTS as u64, "job {number}");
-        assert!(totals(&ours.rows()) == totals(&theirs.rows()), "job {number}, in mode {mode}, differs: {map}");
+        assert!(
+            totals(&ours.rows()) == totals(&theirs.rows()),
+            "job {number}, in mode {mode}, differs: {map}"
+        );
         *tally.entry("jobs with the server's result").or_default() += 1;
         eprintln!("{tally:?}");
     }

@@ -7,7 +7,8 @@ fn bulky(collection: Collection) -> Collection {
 }
 
 fn reading_as_faulty(source: &Collection) -> Job {
-    summing("emit(this.n, Math.sign(this.bulk.length));").flag("--input", &format!("{}?appName=faulty", source.uri()))
+    summing("emit(this.n, Math.sign(this.bulk.length));")
+        .flag("--input", &format!("{}?appName=faulty", source.uri()))
 }
 
 #[test]
@@ -15,9 +16,12 @@ fn a_cursor_that_dies_part_way_counts_nothing_twice() {
     let db = Db::sharded();
     let job = reading_as_faulty(&bulky(db.collection("in")));
     // The cursor was killed, a time limit was imposed, the primary stepped down, and the connection was cut.
-    for mut fault in
-        [doc! {"errorCode": 43}, doc! {"errorCode": 50}, doc! {"errorCode": 189}, doc! {"closeConnection": true}]
-    {
+    for mut fault in [
+        doc! {"errorCode": 43},
+        doc! {"errorCode": 50},
+        doc! {"errorCode": 189},
+        doc! {"closeConnection": true},
+    ] {
         fault.extend(doc! {"failCommands": ["getMore"], "appName": "faulty"});
         let outcome = db.failing(&CLUSTER.routers, 1, fault, || job.run());
         assert_each_once(&outcome.rows(), 0..1500);
@@ -38,7 +42,9 @@ fn a_read_that_always_fails_ends_the_job_with_the_target_intact() {
     let db = Db::sharded();
     let job = reading_as_faulty(&bulky(db.collection("in"))).to(&db.collection("out"), "merge");
     let fault = doc! {"failCommands": ["getMore"], "appName": "faulty", "errorCode": 50};
-    db.failing(&CLUSTER.routers, 1000, fault, || job.fails(1, &["a task failed 4 times", "is unchanged"]));
+    db.failing(&CLUSTER.routers, 1000, fault, || {
+        job.fails(1, &["a task failed 4 times", "is unchanged"])
+    });
     assert_eq!(db.names(), ["in"]);
 }
 
@@ -64,7 +70,8 @@ fn an_election_while_publishing_applies_nothing_twice() {
     let set = block_on(servers(&launcher).replica_set("set", &[Member::on(0), electable]));
     let db = Db::at(&set.members.join(","), "replicaSet=set");
     let (source, target) = (db.collection("in").numbered(2000), db.collection("out").zeros(2000));
-    let running = by_number().set("mongo.output.batch.size=4").from(&source).to(&target, "reduce").start();
+    let running =
+        by_number().set("mongo.output.batch.size=4").from(&source).to(&target, "reduce").start();
     target.await_publishing();
     db.admin(doc! {"replSetStepDown": 600, "secondaryCatchUpPeriodSecs": 30});
     running.wait().succeeded();
@@ -81,7 +88,8 @@ fn a_cancel_stops_the_servers_work_too() {
         .from(&source)
         .start();
     let is_reading = || {
-        let operations = db.admin(doc! {"currentOp": 1, "command.find": "in", "ns": source.namespace()});
+        let operations =
+            db.admin(doc! {"currentOp": 1, "command.find": "in", "ns": source.namespace()});
         !operations.get_array("inprog").unwrap().is_empty()
     };
     eventually("the read to begin", || is_reading().then_some(()));

@@ -35,9 +35,12 @@ fn native_code_that_panics_or_never_returns_fails_only_its_job() {
             Ok(())
         });
     let (db, deployed) = (Db::standalone(), Deployed::on(&[], &[]));
-    let (_worker, source) = (deployed.add_native_worker(&host(0), functions), db.collection("in").numbered(10));
+    let (_worker, source) =
+        (deployed.add_native_worker(&host(0), functions), db.collection("in").numbered(10));
     for (mapper, problem) in [("panics", "it panicked"), ("hangs", "mapreduce.task.timeout")] {
-        let job = Job::copy().set(&format!("mongo.job.mapper={mapper}")).set("mapreduce.task.timeout=3000");
+        let job = Job::copy()
+            .set(&format!("mongo.job.mapper={mapper}"))
+            .set("mapreduce.task.timeout=3000");
         job.from(&source).on(&deployed).fails(1, &["_id 7", problem]);
     }
     assert_each_once(&by_number().from(&source).on(&deployed).run().rows(), 0..10);
@@ -52,9 +55,14 @@ fn on_request_failing_documents_are_skipped_whole_and_listed() {
     let outcome = job.clone().set("shardmill.max_failed_documents=3").run();
     assert_each_once(&outcome.rows(), (0..3000).filter(|n| n % 1000 != 5));
     let receipt = outcome.json();
-    let mut skipped: Vec<_> =
-        receipt["skipped"].as_array().unwrap().iter().map(|one| one["id"].as_str().unwrap()).collect();
+    let mut skipped: Vec<_> = receipt["skipped"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| one["id"].as_str().unwrap())
+        .collect();
     skipped.sort_unstable();
     assert_eq!(skipped, ["1005", "2005", "5"]);
-    job.set("shardmill.max_failed_documents=2").fails(1, &["bad", "more than shardmill.max_failed_documents"]);
+    job.set("shardmill.max_failed_documents=2")
+        .fails(1, &["bad", "more than shardmill.max_failed_documents"]);
 }

@@ -10,7 +10,10 @@ fn a_named_job_happens_once_however_often_and_wherever_it_is_submitted() {
     let (here, there) = (named(slowly_by_number()), named(slowly_by_number()).on(&deployed));
     for running in [&here, &there, &there, &here].map(Job::start) {
         let receipt = running.wait().succeeded().json();
-        assert_eq!((receipt["job_id"].as_str(), receipt["input_documents"].as_u64()), (Some("nightly"), Some(2000)));
+        assert_eq!(
+            (receipt["job_id"].as_str(), receipt["input_documents"].as_u64()),
+            (Some("nightly"), Some(2000))
+        );
     }
     assert_mentions(&here.run().warnings(), &["nothing was computed again"]);
     for other in [named(by_number()), named(by_number()).on(&deployed)] {
@@ -23,7 +26,11 @@ fn a_named_job_happens_once_however_often_and_wherever_it_is_submitted() {
 fn a_repeat_finishes_the_publishing_of_a_run_that_was_killed() {
     let db = Db::replica_set();
     let (source, target) = (db.collection("in").numbered(2000), db.collection("out").zeros(2000));
-    let job = by_number().set("mongo.output.batch.size=4").from(&source).to(&target, "reduce").flag("--id", "nightly");
+    let job = by_number()
+        .set("mongo.output.batch.size=4")
+        .from(&source)
+        .to(&target, "reduce")
+        .flag("--id", "nightly");
     let killed = job.start();
     target.await_publishing();
     drop(killed);
@@ -50,8 +57,14 @@ fn sigterm_cancels_a_job_and_a_repeat_then_runs_it() {
 fn the_staging_of_a_killed_run_is_swept_and_that_of_a_live_one_is_not() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(10);
-    let stagings = || db.names().into_iter().filter(|name| name.starts_with("shardmill.staging")).collect::<Vec<_>>();
-    let endless = map_only("for (;;) Date.now();").from(&source).to(&db.collection("never"), "merge");
+    let stagings = || {
+        db.names()
+            .into_iter()
+            .filter(|name| name.starts_with("shardmill.staging"))
+            .collect::<Vec<_>>()
+    };
+    let endless =
+        map_only("for (;;) Date.now();").from(&source).to(&db.collection("never"), "merge");
     let _live = endless.start();
     let of_the_live = eventually("its staging", || stagings().pop());
     let killed = endless.start();

@@ -31,12 +31,19 @@ impl Browser {
         command.args(["-c", start]).arg(profile.path()).env("TMPDIR", profile.path());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(child.stdout.take().unwrap());
-        let mut browser = Self { child, replies, session: None, calls: 0, errors: Vec::new(), _profile: profile };
-        let target = browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].take();
-        browser.session = Some(
-            browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))["sessionId"].take(),
-        );
-        ["Runtime.enable", "Log.enable"].into_iter().for_each(|method| drop(browser.call(method, json!({}))));
+        let mut browser =
+            Self { child, replies, session: None, calls: 0, errors: Vec::new(), _profile: profile };
+        let target =
+            browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].take();
+        browser.session =
+            Some(
+                browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))
+                    ["sessionId"]
+                    .take(),
+            );
+        ["Runtime.enable", "Log.enable"]
+            .into_iter()
+            .for_each(|method| drop(browser.call(method, json!({}))));
         browser.call("Page.navigate", json!({"url": url}));
         browser
     }
@@ -50,12 +57,15 @@ impl Browser {
             let mut bytes = Vec::new();
             self.replies.read_until(0, &mut bytes).unwrap();
             let mut message: Value =
-                serde_json::from_slice(bytes.strip_suffix(&[0]).expect("chromium on PATH")).unwrap();
+                serde_json::from_slice(bytes.strip_suffix(&[0]).expect("chromium on PATH"))
+                    .unwrap();
             if message["id"] == self.calls {
                 assert!(message["error"].is_null(), "{message}");
                 return message["result"].take();
             }
-            if message["method"] == "Runtime.exceptionThrown" || message["params"]["entry"]["source"] == "security" {
+            if message["method"] == "Runtime.exceptionThrown"
+                || message["params"]["entry"]["source"] == "security"
+            {
                 self.errors.push(message.to_string());
             }
         }
@@ -71,7 +81,11 @@ impl Browser {
     pub fn sees(&mut self, expected: &[&str]) -> String {
         eventually(&format!("the page to show {expected:?}"), || {
             let text = self.evaluate("document.body?.innerText").as_str()?.to_owned();
-            assert!(self.errors.is_empty() && !text.contains("No news"), "{text} {:?}", self.errors);
+            assert!(
+                self.errors.is_empty() && !text.contains("No news"),
+                "{text} {:?}",
+                self.errors
+            );
             expected.iter().all(|part| text.contains(part)).then_some(text)
         })
     }
@@ -90,7 +104,9 @@ impl Browser {
     #[track_caller]
     pub fn tab_to(&mut self, label: &str) {
         for _ in 0..40 {
-            if self.evaluate("document.activeElement.name || document.activeElement.innerText") == label {
+            if self.evaluate("document.activeElement.name || document.activeElement.innerText")
+                == label
+            {
                 return;
             }
             self.press("Tab");
@@ -109,8 +125,10 @@ impl Browser {
             json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
         );
         if let Ok(folder) = std::env::var("SHARDMILL_SCREENSHOTS") {
-            let picture = self.call("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
-            let bytes = bson::Binary::from_base64(picture["data"].as_str().unwrap(), None).unwrap().bytes;
+            let picture =
+                self.call("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
+            let bytes =
+                bson::Binary::from_base64(picture["data"].as_str().unwrap(), None).unwrap().bytes;
             std::fs::write(format!("{folder}/{name}-{scheme}.png"), bytes).unwrap();
         }
     }

@@ -10,8 +10,10 @@ impl Authority {
     pub fn new(folder: PathBuf) -> Self {
         fs::create_dir_all(&folder).unwrap();
         let authority = Self { folder };
-        authority
-            .request("authority", &["-subj", "/CN=test authority", "-addext", "basicConstraints=critical,CA:TRUE"]);
+        authority.request(
+            "authority",
+            &["-subj", "/CN=test authority", "-addext", "basicConstraints=critical,CA:TRUE"],
+        );
         authority
     }
 
@@ -21,15 +23,25 @@ impl Authority {
 
     /// Makes `name.crt`, `name.key` and `name.pem`, which holds both. Returns the path of the last.
     pub fn issue(&self, name: &str, subject: &str, addresses: &[String]) -> String {
-        let kind = |name: &String| if name.parse::<std::net::IpAddr>().is_ok() { "IP" } else { "DNS" };
-        let addresses: Vec<_> = addresses.iter().map(|address| format!("{}:{address}", kind(address))).collect();
-        let (names, issuer) =
-            (format!("subjectAltName={}", addresses.join(",")), ["-CA", "authority.crt", "-CAkey", "authority.key"]);
+        let kind =
+            |name: &String| if name.parse::<std::net::IpAddr>().is_ok() { "IP" } else { "DNS" };
+        let addresses: Vec<_> =
+            addresses.iter().map(|address| format!("{}:{address}", kind(address))).collect();
+        let (names, issuer) = (
+            format!("subjectAltName={}", addresses.join(",")),
+            ["-CA", "authority.crt", "-CAkey", "authority.key"],
+        );
         self.request(
             name,
-            &[&["-subj", subject, "-addext", &names, "-addext", "basicConstraints=CA:FALSE"], &issuer[..]].concat(),
+            &[
+                &["-subj", subject, "-addext", &names, "-addext", "basicConstraints=CA:FALSE"],
+                &issuer[..],
+            ]
+            .concat(),
         );
-        let both = ["crt", "key"].map(|part| fs::read(self.path(&format!("{name}.{part}"))).unwrap()).concat();
+        let both = ["crt", "key"]
+            .map(|part| fs::read(self.path(&format!("{name}.{part}"))).unwrap())
+            .concat();
         fs::write(self.path(&format!("{name}.pem")), both).unwrap();
         self.path(&format!("{name}.pem"))
     }

@@ -18,11 +18,14 @@ pub fn servers(launcher: &Launcher) -> Servers<'_> {
 }
 
 /// Two shards, each with a mongos on its host.
-pub static CLUSTER: LazyLock<Sharded> =
-    LazyLock::new(|| block_on(servers(&SHARED).sharded(&[vec![Member::on(0)], vec![Member::on(1)]])));
-static STANDALONE: LazyLock<String> = LazyLock::new(|| block_on(servers(&SHARED).standalone("standalone", &host(0))));
-static REPLICA_SET: LazyLock<String> =
-    LazyLock::new(|| block_on(servers(&SHARED).replica_set("set", &[Member::on(0)])).members.remove(0));
+pub static CLUSTER: LazyLock<Sharded> = LazyLock::new(|| {
+    block_on(servers(&SHARED).sharded(&[vec![Member::on(0)], vec![Member::on(1)]]))
+});
+static STANDALONE: LazyLock<String> =
+    LazyLock::new(|| block_on(servers(&SHARED).standalone("standalone", &host(0))));
+static REPLICA_SET: LazyLock<String> = LazyLock::new(|| {
+    block_on(servers(&SHARED).replica_set("set", &[Member::on(0)])).members.remove(0)
+});
 
 pub fn connect_directly(address: &str) -> Client {
     Client::with_uri_str(format!("mongodb://{address}/?directConnection=true")).unwrap()
@@ -45,10 +48,17 @@ pub struct Db {
 
 impl Db {
     pub fn at(server: &str, options: &str) -> Self {
-        let (server, options) =
-            (format!("mongodb://{server}"), if options.is_empty() { String::new() } else { format!("?{options}") });
+        let (server, options) = (
+            format!("mongodb://{server}"),
+            if options.is_empty() { String::new() } else { format!("?{options}") },
+        );
         let client = Client::with_uri_str(format!("{server}/{options}")).unwrap();
-        let db = Self { handle: client.database(&format!("test_{:08x}", fastrand::u32(..))), client, server, options };
+        let db = Self {
+            handle: client.database(&format!("test_{:08x}", fastrand::u32(..))),
+            client,
+            server,
+            options,
+        };
         if db.admin(doc! {"hello": 1}).contains_key("msg") {
             db.admin(doc! {"enableSharding": db.handle.name(), "primaryShard": "shard0"});
         }
@@ -76,7 +86,8 @@ impl Db {
     }
 
     pub fn is_at_least(&self, major: i32) -> bool {
-        self.admin(doc! {"buildInfo": 1}).get_array("versionArray").unwrap()[0].as_i32() >= Some(major)
+        self.admin(doc! {"buildInfo": 1}).get_array("versionArray").unwrap()[0].as_i32()
+            >= Some(major)
     }
 
     #[track_caller]
@@ -101,7 +112,8 @@ impl Db {
     /// Every collection but the journal, which may stay if it is empty.
     pub fn names(&self) -> Vec<String> {
         let mut names = self.handle.list_collection_names().run().unwrap();
-        names.retain(|name| name != "shardmill.journal" || self.collection(name).count(doc! {}) > 0);
+        names
+            .retain(|name| name != "shardmill.journal" || self.collection(name).count(doc! {}) > 0);
         names.sort();
         names
     }
@@ -111,12 +123,22 @@ impl Db {
     }
 
     /// Runs `work` while the next `times` matching commands on each of `servers` meet the fault in `data`.
-    pub fn failing<T>(&self, servers: &[String], times: i32, data: Document, work: impl FnOnce() -> T) -> T {
+    pub fn failing<T>(
+        &self,
+        servers: &[String],
+        times: i32,
+        data: Document,
+        work: impl FnOnce() -> T,
+    ) -> T {
         let _turn = take_turn();
         let configure = |mode: Bson| {
             let command = doc! {"configureFailPoint": "failCommand", "mode": mode, "data": &data};
             let reply = |server: &String| {
-                connect_directly(server).database("admin").run_command(command.clone()).run().unwrap()
+                connect_directly(server)
+                    .database("admin")
+                    .run_command(command.clone())
+                    .run()
+                    .unwrap()
             };
             servers.iter().map(|server| number(&reply(server)["count"])).sum::<f64>()
         };
@@ -128,11 +150,16 @@ impl Db {
 
     /// Runs `work`, and returns for each of `members` how many documents of this database it examined meanwhile.
     pub fn examined<T>(&self, members: &[String], work: impl FnOnce() -> T) -> (T, Vec<u64>) {
-        let databases: Vec<_> =
-            members.iter().map(|member| connect_directly(member).database(self.handle.name())).collect();
+        let databases: Vec<_> = members
+            .iter()
+            .map(|member| connect_directly(member).database(self.handle.name()))
+            .collect();
         let since = bson::DateTime::now();
-        let profile =
-            |level: i32| databases.iter().for_each(|db| drop(db.run_command(doc! {"profile": level}).run().unwrap()));
+        let profile = |level: i32| {
+            databases
+                .iter()
+                .for_each(|db| drop(db.run_command(doc! {"profile": level}).run().unwrap()))
+        };
         profile(2);
         let result = work();
         profile(0);
@@ -168,15 +195,19 @@ impl Collection<'_> {
     /// Shards it, cuts it at `cuts`, and moves every second chunk to the second shard.
     pub fn shard(self, key: Document, cuts: &[Document]) -> Self {
         self.db.admin(doc! {"shardCollection": self.namespace(), "key": key, "collation": {"locale": "simple"}});
-        cuts.iter().for_each(|cut| drop(self.db.admin(doc! {"split": self.namespace(), "middle": cut})));
+        cuts.iter()
+            .for_each(|cut| drop(self.db.admin(doc! {"split": self.namespace(), "middle": cut})));
         cuts.iter().step_by(2).for_each(|cut| self.move_chunk(cut, "shard1", true));
         self
     }
 
     /// Moves the chunk that starts at `min`. Unless it is cleaned up, the donor keeps its copy as orphans.
     pub fn move_chunk(&self, min: &Document, to: &str, clean_up: bool) {
-        let chunk =
-            self.chunks().into_iter().find(|chunk| chunk.get_document("min").ok() == Some(min)).expect("that chunk");
+        let chunk = self
+            .chunks()
+            .into_iter()
+            .find(|chunk| chunk.get_document("min").ok() == Some(min))
+            .expect("that chunk");
         let _turn = take_turn();
         self.db.admin(
             doc! {"moveChunk": self.namespace(), "bounds": [min, &chunk["max"]], "to": to, "_waitForDelete": clean_up},
@@ -186,7 +217,11 @@ impl Collection<'_> {
     /// Its entry in `config.collections`.
     pub fn sharding(&self) -> Document {
         let collections = self.db.client.database("config").collection("collections");
-        collections.find_one(doc! {"_id": self.namespace()}).run().unwrap().expect("a sharded collection")
+        collections
+            .find_one(doc! {"_id": self.namespace()})
+            .run()
+            .unwrap()
+            .expect("a sharded collection")
     }
 
     pub fn chunks(&self) -> Vec<Document> {
@@ -201,7 +236,9 @@ impl Collection<'_> {
     }
 
     pub fn index(self, mut specification: Document) -> Self {
-        specification.entry("name").or_insert_with(|| format!("index_{}", fastrand::u16(..)).into());
+        specification
+            .entry("name")
+            .or_insert_with(|| format!("index_{}", fastrand::u16(..)).into());
         self.db.run(doc! {"createIndexes": self.handle.name(), "indexes": [specification]});
         self
     }
@@ -215,10 +252,9 @@ impl Collection<'_> {
     pub fn fill(self, documents: impl IntoIterator<Item = Document>) -> Self {
         let pad = ".".repeat(200);
         self.insert(
-            documents
-                .into_iter()
-                .zip(0..)
-                .map(|(document, n)| document.into_iter().chain(doc! {"n": n, "pad": &pad}).collect()),
+            documents.into_iter().zip(0..).map(|(document, n)| {
+                document.into_iter().chain(doc! {"n": n, "pad": &pad}).collect()
+            }),
         )
     }
 

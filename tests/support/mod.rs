@@ -26,7 +26,8 @@ pub const DIRECT: &str = "mongo.input.split.read_from_shards=true";
 pub const ROUTES: [&str; 2] = ["mongo.input.split.read_from_shards=false", DIRECT];
 
 pub fn block_on<T>(work: impl Future<Output = shardmill_common::Result<T>>) -> T {
-    static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
     RUNTIME.block_on(work).unwrap_or_else(|failure| panic!("{failure}"))
 }
 
@@ -86,29 +87,43 @@ pub fn slowly_by_number() -> Job {
 }
 
 pub fn number(value: &Bson) -> f64 {
-    value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|long| long as f64)).expect("a number")
+    value
+        .as_f64()
+        .or(value.as_i32().map(f64::from))
+        .or(value.as_i64().map(|long| long as f64))
+        .expect("a number")
 }
 
 /// Numeric results by their key, written as text.
 pub fn totals(rows: &[Document]) -> BTreeMap<String, f64> {
     let text = |key: &Bson| key.as_str().map_or_else(|| key.to_string(), Into::into);
-    let totals: BTreeMap<_, _> = rows.iter().map(|row| (text(&row["_id"]), number(&row["value"]))).collect();
+    let totals: BTreeMap<_, _> =
+        rows.iter().map(|row| (text(&row["_id"]), number(&row["value"]))).collect();
     assert_eq!(totals.len(), rows.len(), "a key appears twice");
     totals
 }
 
 #[track_caller]
 pub fn assert_totals(rows: &[Document], expected: &[(&str, i32)]) {
-    assert_eq!(totals(rows), expected.iter().map(|&(key, total)| (key.to_owned(), f64::from(total))).collect());
+    assert_eq!(
+        totals(rows),
+        expected.iter().map(|&(key, total)| (key.to_owned(), f64::from(total))).collect()
+    );
 }
 
 /// That [`by_number`] saw exactly these numbers, each once.
 #[track_caller]
 pub fn assert_each_once(rows: &[Document], expected: impl IntoIterator<Item = i32>) {
     let mut seen = totals(rows);
-    let wrong: Vec<_> = expected.into_iter().filter(|n| seen.remove(&n.to_string()) != Some(1.0)).collect();
+    let wrong: Vec<_> =
+        expected.into_iter().filter(|n| seen.remove(&n.to_string()) != Some(1.0)).collect();
     let first = |count| wrong.iter().take(count).collect::<Vec<_>>();
-    assert!(wrong.is_empty(), "{} documents were not seen exactly once, such as {:?}", wrong.len(), first(5));
+    assert!(
+        wrong.is_empty(),
+        "{} documents were not seen exactly once, such as {:?}",
+        wrong.len(),
+        first(5)
+    );
     assert!(
         seen.is_empty(),
         "{} documents should not have been seen, such as {:?}",
@@ -132,6 +147,7 @@ pub fn assert_mentions(text: &str, expected: &[&str]) {
 /// What the server makes of a pipeline in relaxed JSON.
 pub fn aggregate(source: &Collection, pipeline: &str) -> Vec<Document> {
     let stages = shardmill_common::json::parse_value(pipeline).unwrap();
-    let stages = stages.as_array().unwrap().iter().map(|stage| stage.as_document().unwrap().clone());
+    let stages =
+        stages.as_array().unwrap().iter().map(|stage| stage.as_document().unwrap().clone());
     source.handle.aggregate(stages).run().unwrap().map(Result::unwrap).collect()
 }

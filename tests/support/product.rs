@@ -60,7 +60,10 @@ impl Job {
     }
 
     pub fn query(self, filter: &Document) -> Self {
-        self.set(&format!("mongo.input.query={}", bson::Bson::from(filter).into_canonical_extjson()))
+        self.set(&format!(
+            "mongo.input.query={}",
+            bson::Bson::from(filter).into_canonical_extjson()
+        ))
     }
 
     pub fn from(self, input: &Collection) -> Self {
@@ -76,7 +79,10 @@ impl Job {
     }
 
     fn launch(&self, words: &[&str]) -> Running {
-        Running::start(BINARY, &words.iter().copied().chain(self.0.iter().map(String::as_str)).collect::<Vec<_>>())
+        Running::start(
+            BINARY,
+            &words.iter().copied().chain(self.0.iter().map(String::as_str)).collect::<Vec<_>>(),
+        )
     }
 
     pub fn start(&self) -> Running {
@@ -126,14 +132,16 @@ impl Files {
     /// The names in one of its folders, sorted.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
 
     /// A `mapReduce` command, as a job on `db`.
     pub fn command(&self, db: &Db, command: &Document) -> Job {
-        Job::file(self.write("job.json", shardmill_common::json::exact(command))).flag("--input", &db.uri())
+        Job::file(self.write("job.json", shardmill_common::json::exact(command)))
+            .flag("--input", &db.uri())
     }
 }
 
@@ -150,9 +158,16 @@ impl Running {
 
     pub fn spawn(command: &mut Command) -> Self {
         let folder = TempDir::new().unwrap();
-        let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(folder.path().join(name)).unwrap());
-        command.current_dir(&folder).env("TMPDIR", folder.path()).env_remove("SHARDMILL_COORDINATOR");
-        Self { child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(), folder }
+        let [stdout, stderr] =
+            ["stdout", "stderr"].map(|name| File::create(folder.path().join(name)).unwrap());
+        command
+            .current_dir(&folder)
+            .env("TMPDIR", folder.path())
+            .env_remove("SHARDMILL_COORDINATOR");
+        Self {
+            child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(),
+            folder,
+        }
     }
 
     pub fn signal(&self, name: &str) {
@@ -183,7 +198,13 @@ impl Drop for Running {
 }
 
 pub fn signal(process: u32, name: &str) {
-    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{name} {process}")])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 pub struct Outcome {
@@ -216,13 +237,22 @@ impl Outcome {
     }
 
     pub fn warnings(&self) -> String {
-        self.json()["warnings"].as_array().unwrap().iter().map(|warning| warning.as_str().unwrap()).collect()
+        self.json()["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|warning| warning.as_str().unwrap())
+            .collect()
     }
 
     /// The documents in its output.
     pub fn rows(&self) -> Vec<Document> {
         let lines = self.stdout.lines().filter(|line| !line.starts_with(r#"{"job_id""#));
-        lines.map(|line| shardmill_common::json::to_document(serde_json::from_str(line).unwrap()).unwrap()).collect()
+        lines
+            .map(|line| {
+                shardmill_common::json::to_document(serde_json::from_str(line).unwrap()).unwrap()
+            })
+            .collect()
     }
 
     #[track_caller]
@@ -265,7 +295,10 @@ impl Deployed {
         let mut deployed = Self::with(&["--state", &state]);
         deployed.ask(&["jobs"]);
         let address = free_address("127.0.0.1").unwrap();
-        deployed.launcher.spawn("standby", BINARY, &["coordinator", "--listen", &address, "--state", &state]).unwrap();
+        deployed
+            .launcher
+            .spawn("standby", BINARY, &["coordinator", "--listen", &address, "--state", &state])
+            .unwrap();
         deployed.mill.url += &format!(",http://{address}");
         hosts.iter().for_each(|host| deployed.add_worker(host, &[]));
         deployed
@@ -279,7 +312,11 @@ impl Deployed {
             http: None,
             advertise: None,
             host: Some(host.into()),
-            resources: Resources { dir: Some(self.launcher.folder().join("native")), slots: Some(1), memory: None },
+            resources: Resources {
+                dir: Some(self.launcher.folder().join("native")),
+                slots: Some(1),
+                memory: None,
+            },
             allow_exec: false,
             python: None,
             labels: Vec::new(),
@@ -300,19 +337,27 @@ impl Deployed {
     }
 
     pub fn ask(&self, words: &[&str]) -> Value {
-        shardmill(&[words, &["--json", "--coordinator", &self.mill.url]].concat()).succeeded().json()
+        shardmill(&[words, &["--json", "--coordinator", &self.mill.url]].concat())
+            .succeeded()
+            .json()
     }
 
     /// The receipt of the running job, once it has mapped this many documents.
     pub fn mapped(&self, documents: u64) -> Value {
-        let is_there = |job: &&Value| job["state"] == "running" && job["input_documents"].as_u64() >= Some(documents);
-        eventually("the job to get going", || self.ask(&["jobs"]).as_array().unwrap().iter().find(is_there).cloned())
+        let is_there = |job: &&Value| {
+            job["state"] == "running" && job["input_documents"].as_u64() >= Some(documents)
+        };
+        eventually("the job to get going", || {
+            self.ask(&["jobs"]).as_array().unwrap().iter().find(is_there).cloned()
+        })
     }
 
     /// The files that the workers hold.
     pub fn spill_files(&self) -> Vec<PathBuf> {
-        let inside = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        let folders = self.mill.workers.iter().map(|worker| self.launcher.folder().join(&worker.name));
+        let inside =
+            |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let folders =
+            self.mill.workers.iter().map(|worker| self.launcher.folder().join(&worker.name));
         folders.flat_map(inside).flat_map(inside).collect()
     }
 }

@@ -55,14 +55,19 @@ impl Executor {
     /// Maps go on, since the next coordinator can take them over. It would have no use for the rest.
     pub fn disconnect(&mut self) {
         self.alone_since = Instant::now();
-        self.attempts.values().filter(|held| held.terms.is_none()).for_each(|held| held.progress.stop.cancel());
+        self.attempts
+            .values()
+            .filter(|held| held.terms.is_none())
+            .for_each(|held| held.progress.stop.cancel());
     }
 
     /// The maps to offer to a coordinator. Those that it would not learn of, and so never delete, are stopped.
     pub fn kept_maps(&mut self) -> Vec<KeptMap> {
         let offer = |(&attempt, held): (&AttemptId, &Held)| {
             let summary = match held.progress.outcome.get() {
-                _ if held.progress.stop.is_cancelled() || self.alone_since.elapsed() > KEPT_FOR => Err(()),
+                _ if held.progress.stop.is_cancelled() || self.alone_since.elapsed() > KEPT_FOR => {
+                    Err(())
+                }
                 None => Ok(None),
                 Some(Ok(Outcome::Wrote(summary))) => Ok(Some(summary.clone())),
                 Some(_) => Err(()),
@@ -81,7 +86,11 @@ impl Executor {
                 self.attempts.get(&attempt).into_iter().for_each(|held| held.progress.stop.cancel())
             }
             ToWorker::Release(job) => {
-                let of_job = self.attempts.extract_if(|attempt, _| attempt.job == job).map(|(_, held)| held).collect();
+                let of_job = self
+                    .attempts
+                    .extract_if(|attempt, _| attempt.job == job)
+                    .map(|(_, held)| held)
+                    .collect();
                 let (outbox, workshop) = (self.outbox.clone(), self.workshop.clone());
                 tokio::spawn(async move {
                     stop(of_job).await;
@@ -95,8 +104,11 @@ impl Executor {
     pub fn heartbeat(&mut self) -> ToCoordinator {
         self.workshop.python.iter().for_each(Pool::expire);
         self.attempts.retain(|_, held| !held.life.is_finished());
-        let running = self.attempts.iter().filter(|(_, held)| held.progress.outcome.get().is_none());
-        ToCoordinator::Heartbeat(running.map(|(attempt, held)| (*attempt, held.progress.pace())).collect())
+        let running =
+            self.attempts.iter().filter(|(_, held)| held.progress.outcome.get().is_none());
+        ToCoordinator::Heartbeat(
+            running.map(|(attempt, held)| (*attempt, held.progress.pace())).collect(),
+        )
     }
 
     pub async fn stop_everything(self) {
@@ -112,7 +124,13 @@ impl Executor {
         let (progress, outbox) = (Arc::new(Progress::new()), self.outbox.clone());
         let terms = if let Work::Map { terms, .. } = &work { Some(terms.clone()) } else { None };
         let TaskId { stage, index } = attempt.task;
-        let span = info_span!("attempt", job = job.label(attempt.job), stage, task = index, attempt = attempt.number);
+        let span = info_span!(
+            "attempt",
+            job = job.label(attempt.job),
+            stage,
+            task = index,
+            attempt = attempt.number
+        );
         let task = Task {
             attempt,
             job,
@@ -146,7 +164,10 @@ impl Executor {
             };
             count.fetch_add(1, Relaxed);
             task.progress.outcome.set(outcome.clone()).ok();
-            task.progress.stop.run_until_cancelled(outbox.send(ToCoordinator::Finished(attempt, outcome))).await;
+            task.progress
+                .stop
+                .run_until_cancelled(outbox.send(ToCoordinator::Finished(attempt, outcome)))
+                .await;
             task.progress.stop.cancelled().await;
             tokio::fs::remove_file(task.workshop.scratch.output_of(attempt)).await.ok();
         };
@@ -156,7 +177,11 @@ impl Executor {
 }
 
 /// Awaits `work`, and meanwhile tells the coordinator what its job code says.
-async fn passing_on_remarks<T>(task: &Task, outbox: &mpsc::Sender<ToCoordinator>, work: impl Future<Output = T>) -> T {
+async fn passing_on_remarks<T>(
+    task: &Task,
+    outbox: &mpsc::Sender<ToCoordinator>,
+    work: impl Future<Output = T>,
+) -> T {
     let has_ended = CancellationToken::new();
     let working = async {
         let _ending = has_ended.drop_guard_ref();
@@ -165,7 +190,8 @@ async fn passing_on_remarks<T>(task: &Task, outbox: &mpsc::Sender<ToCoordinator>
     let passing_on = async {
         let mut goes_on = true;
         while goes_on {
-            goes_on = has_ended.run_until_cancelled(tokio::time::sleep(REMARKS_EVERY)).await.is_some();
+            goes_on =
+                has_ended.run_until_cancelled(tokio::time::sleep(REMARKS_EVERY)).await.is_some();
             if let Some(remarks) = task.progress.pulse.voice.take() {
                 remarks.lines.iter().for_each(|text| info!(target: "print", text));
                 let sending = outbox.send(ToCoordinator::Said(task.attempt.job, remarks));

@@ -31,7 +31,9 @@ impl Scratch {
             sweep(&parent)?;
             // It takes its name only once it is locked, or another worker could sweep it in between.
             let (new, folder) = (
-                tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(&parent)?,
+                tempfile::Builder::new()
+                    .permissions(Permissions::from_mode(0o700))
+                    .tempdir_in(&parent)?,
                 parent.join(format!("{PREFIX}{}", JobId::random())),
             );
             let lock = File::open(&new)?;

@@ -98,7 +98,8 @@ impl Worker {
             functions,
         } = config;
         coordinators.iter().chain(&advertise).try_for_each(|url| trust.endpoint(url).map(drop))?;
-        let (budget, scratch) = (Budget::new(&resources)?, Arc::new(Scratch::create(resources.dir.as_deref())?));
+        let (budget, scratch) =
+            (Budget::new(&resources)?, Arc::new(Scratch::create(resources.dir.as_deref())?));
         let python = match python.filter(|_| allow_exec) {
             Some(usual) if usual == Path::new(USUAL_PYTHON) => Pool::new(&usual).await.ok(),
             Some(named) => Some(Pool::new(&named).await?),
@@ -123,9 +124,12 @@ impl Worker {
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_service_status("", ServingStatus::NotServing).await;
         let shuffle = trust.token.guard(ShuffleServer::new(ShuffleService(scratch.clone())));
-        let serving = server.add_service(health_service).add_service(shuffle).serve_with_incoming(incoming);
+        let serving =
+            server.add_service(health_service).add_service(shuffle).serve_with_incoming(incoming);
         let mut server = JoinSet::new();
-        server.spawn(async move { serving.await.unwrap_or_else(|error| warn!(%error, "the shuffle server stopped")) });
+        server.spawn(async move {
+            serving.await.unwrap_or_else(|error| warn!(%error, "the shuffle server stopped"))
+        });
         let workshop = Arc::new(Workshop {
             connectors: Connectors { files, ..Connectors::default() },
             peers: Peers::new(trust.clone()),
@@ -146,12 +150,24 @@ impl Worker {
             });
         }
         let whereabouts = Whereabouts { listening: address, advertise, host };
-        Ok(Self { registration, coordinators, trust, whereabouts, workshop, health, _server: server })
+        Ok(Self {
+            registration,
+            coordinators,
+            trust,
+            whereabouts,
+            workshop,
+            health,
+            _server: server,
+        })
     }
 
     /// Works for whichever coordinator answers, until `stop` or the end of a `drain`.
     /// It fails only if a coordinator turns it away.
-    pub async fn run_until(self, drain: &CancellationToken, stop: impl Future<Output = ()>) -> Result<()> {
+    pub async fn run_until(
+        self,
+        drain: &CancellationToken,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
         let mut executor = Executor::new(self.workshop.clone());
         let ended = tokio::select! {
             ended = self.work(&mut executor, drain) => ended,
@@ -162,7 +178,8 @@ impl Worker {
     }
 
     async fn work(&self, executor: &mut Executor, drain: &CancellationToken) -> Result<()> {
-        let (mut delay, mut complaints) = (FIRST_RETRY, vec![String::new(); self.coordinators.len()]);
+        let (mut delay, mut complaints) =
+            (FIRST_RETRY, vec![String::new(); self.coordinators.len()]);
         loop {
             for (url, complaint) in self.coordinators.iter().zip(&mut complaints) {
                 let parting = self.attend(url, executor, drain).await;
@@ -177,7 +194,9 @@ impl Worker {
                         (delay, *complaint) = (FIRST_RETRY, String::new());
                     }
                     Err(failure) if failure.kind == FailureKind::Settings => {
-                        return Err(failure.during(format_args!("the coordinator at {url} turned this worker away")));
+                        return Err(failure.during(format_args!(
+                            "the coordinator at {url} turned this worker away"
+                        )));
                     }
                     Err(failure) if failure.message != *complaint => {
                         complaint.clone_from(&failure.message);
@@ -197,24 +216,36 @@ impl Worker {
     async fn report_health(&self, is_connected: bool) {
         self.workshop.tally.is_connected.store(is_connected, Relaxed);
         self.health
-            .set_service_status("", if is_connected { ServingStatus::Serving } else { ServingStatus::NotServing })
+            .set_service_status(
+                "",
+                if is_connected { ServingStatus::Serving } else { ServingStatus::NotServing },
+            )
             .await;
     }
 
     /// Registers, and then follows orders until the stream ends.
-    async fn attend(&self, url: &str, executor: &mut Executor, drain: &CancellationToken) -> Result<Parting> {
+    async fn attend(
+        &self,
+        url: &str,
+        executor: &mut Executor,
+        drain: &CancellationToken,
+    ) -> Result<Parting> {
         let host = self.whereabouts.host().await;
         let address = self.whereabouts.address(&host, self.trust.endpoint(url)?.uri()).await;
         let mut is_draining = drain.is_cancelled();
         let registration = Registration { host, address, is_draining, ..self.registration.clone() };
 
-        let mut client = WorkersClient::new(self.trust.channel(url)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = WorkersClient::new(self.trust.channel(url)?)
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let (outbox, reports) = mpsc::channel(OUTBOX_MESSAGES);
-        let first = tokio_stream::once(ToCoordinator::Register(registration.clone(), executor.kept_maps()));
-        let encode = |message| protocol::to_frame(&message).inspect_err(|failure| warn!(%failure)).ok();
+        let first =
+            tokio_stream::once(ToCoordinator::Register(registration.clone(), executor.kept_maps()));
+        let encode =
+            |message| protocol::to_frame(&message).inspect_err(|failure| warn!(%failure)).ok();
         let attaching = client.attach(first.chain(ReceiverStream::new(reports)).map_while(encode));
         let answer = tokio::time::timeout(ANSWER_WAIT, attaching).await;
-        let mut orders = answer.map_err(|_| Failure::unavailable("the connection timed out"))??.into_inner();
+        let mut orders =
+            answer.map_err(|_| Failure::unavailable("the connection timed out"))??.into_inner();
         let Registration { host, address, slots, .. } = registration;
         info!(coordinator = url, host = host.name, address, slots, "registered");
         self.report_health(true).await;

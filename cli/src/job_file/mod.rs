@@ -43,7 +43,12 @@ struct Definition {
 impl Definition {
     fn new(name: &str, value: impl Into<String>) -> Self {
         let (prefix, key) = stages::split(keys::current_name(name));
-        Self { name: format!("{prefix}{key}"), value: value.into(), folder: PathBuf::new(), expands: false }
+        Self {
+            name: format!("{prefix}{key}"),
+            value: value.into(),
+            folder: PathBuf::new(),
+            expands: false,
+        }
     }
 }
 
@@ -61,7 +66,9 @@ pub fn settings(args: &JobArgs) -> Result<Option<Settings>> {
     streaming::ship_files(&args.streaming, &mut settings)?;
     let Some(program) = files.pig else { return Ok(Some(settings)) };
     if [keys::INPUT, keys::OUTPUT].iter().any(|key| settings.given(key).is_some()) {
-        return Err(Failure::settings("a Pig script says what to LOAD and STORE; pass places to it with -param"));
+        return Err(Failure::settings(
+            "a Pig script says what to LOAD and STORE; pass places to it with -param",
+        ));
     }
     let Some(pipeline) = pig::pipeline(&program, &settings)? else { return Ok(None) };
     let mut anchored = Settings::default();
@@ -101,28 +108,34 @@ impl Files {
             "py" => self.add(Definition::new(keys::SCRIPT_FILE.name, name), path),
             "pig" => {
                 let program = pig::compile(&name, path, &text, &args.pig)?;
-                program.settings.iter().for_each(|(name, value)| self.add(Definition::new(name, value), path));
+                program
+                    .settings
+                    .iter()
+                    .for_each(|(name, value)| self.add(Definition::new(name, value), path));
                 self.pig = Some(program);
             }
             "json" => {
                 let advice = "a .json job is one mapReduce command; name data with --input";
-                let document = json::parse_relaxed(&text).map_err(|it| within(Failure::settings(it)).advise(advice))?;
+                let document = json::parse_relaxed(&text)
+                    .map_err(|it| within(Failure::settings(it)).advise(advice))?;
                 self.command = Some(Command { name, document, origin: String::new() });
             }
             "toml" => {
                 for (name, value) in toml::pairs(&text).map_err(within)? {
                     let folder = path.parent().unwrap_or(Path::new("")).into();
-                    let expands =
-                        stages::parse(&name).is_some_and(|it| [keys::INPUT.name, keys::OUTPUT.name].contains(&it.key));
+                    let expands = stages::parse(&name)
+                        .is_some_and(|it| [keys::INPUT.name, keys::OUTPUT.name].contains(&it.key));
                     self.add(Definition { folder, expands, ..Definition::new(&name, value) }, path);
                 }
             }
             _ => {
                 self.has_xml = true;
-                for xml::Property { name, value, is_final } in xml::properties(path, &text).map_err(within)? {
-                    value
-                        .into_iter()
-                        .for_each(|it| self.add(Definition { expands: true, ..Definition::new(&name, it) }, path));
+                for xml::Property { name, value, is_final } in
+                    xml::properties(path, &text).map_err(within)?
+                {
+                    value.into_iter().for_each(|it| {
+                        self.add(Definition { expands: true, ..Definition::new(&name, it) }, path)
+                    });
                     self.finals.extend(is_final.then(|| keys::current_name(&name).to_owned()));
                 }
             }
@@ -132,7 +145,11 @@ impl Files {
 
     fn add(&mut self, definition: Definition, path: &Path) {
         if self.finals.contains(&definition.name) {
-            eprintln!("warning: {} cannot change {}, which is final", path.display(), definition.name);
+            eprintln!(
+                "warning: {} cannot change {}, which is final",
+                path.display(),
+                definition.name
+            );
         } else {
             self.definitions.push(definition);
         }
@@ -143,8 +160,9 @@ fn flags(args: &JobArgs, expands: bool) -> Result<Vec<Definition>> {
     // `-io` comes first, so that `-D` can change one pipe.
     let mut definitions = streaming::pipes(&args.streaming);
     for pair in &args.define {
-        let (name, value) =
-            pair.split_once('=').ok_or_else(|| Failure::settings("-D takes key=value, with no space around the ="))?;
+        let (name, value) = pair
+            .split_once('=')
+            .ok_or_else(|| Failure::settings("-D takes key=value, with no space around the ="))?;
         // JavaScript has a `${…}` of its own.
         let expands = expands && name.trim() != keys::SCRIPT.name;
         definitions.push(Definition { expands, ..Definition::new(name, value) });
@@ -157,30 +175,47 @@ fn flags(args: &JobArgs, expands: bool) -> Result<Vec<Definition>> {
         ]);
     }
     if let Some(output) = &args.output {
-        definitions.extend([Definition::new(keys::OUTPUT.name, output), Definition::new(keys::OUTPUT_DIR.name, "")]);
+        definitions.extend([
+            Definition::new(keys::OUTPUT.name, output),
+            Definition::new(keys::OUTPUT_DIR.name, ""),
+        ]);
     }
-    definitions.extend(args.sample.map(|documents| Definition::new(keys::SAMPLE.name, documents.to_string())));
+    definitions.extend(
+        args.sample.map(|documents| Definition::new(keys::SAMPLE.name, documents.to_string())),
+    );
     definitions.extend(args.id.iter().map(|id| Definition::new(keys::ID.name, id)));
     Ok(definitions)
 }
 
 /// The settings that the last definition of each key gives.
 fn resolve<'a>(definitions: impl Iterator<Item = &'a Definition> + Clone) -> Result<Settings> {
-    let last: HashMap<_, _> = definitions.clone().map(|definition| (definition.name.as_str(), definition)).collect();
-    let variables: HashSet<_> =
-        definitions.clone().filter(|it| it.expands).flat_map(|it| variables::names(&it.value)).collect();
+    let last: HashMap<_, _> =
+        definitions.clone().map(|definition| (definition.name.as_str(), definition)).collect();
+    let variables: HashSet<_> = definitions
+        .clone()
+        .filter(|it| it.expands)
+        .flat_map(|it| variables::names(&it.value))
+        .collect();
     let mut settings = Settings::default();
-    for definition in definitions.filter(|&definition| std::ptr::eq(last[definition.name.as_str()], definition)) {
+    for definition in
+        definitions.filter(|&definition| std::ptr::eq(last[definition.name.as_str()], definition))
+    {
         let Definition { name, value, folder, expands } = definition;
-        let look_up = |name: &str| last.get(keys::current_name(name)).map(|definition| definition.value.as_str());
+        let look_up = |name: &str| {
+            last.get(keys::current_name(name)).map(|definition| definition.value.as_str())
+        };
         let value = match expands.then(|| variables::expand(value, look_up)) {
             Some(Ok(expanded)) if stages::parse(name).is_some() && expanded.contains("${") => {
                 let unknown = variables::names(&expanded).next().unwrap_or_default();
-                return Err(Failure::settings(format!("{name}: ${{{unknown}}} has no value; give -D {unknown}=…")));
+                return Err(Failure::settings(format!(
+                    "{name}: ${{{unknown}}} has no value; give -D {unknown}=…"
+                )));
             }
             Some(Ok(expanded)) => expanded,
             // Hadoop complains only of a key that is read.
-            Some(Err(failure)) if keys::find(stages::split(name).1).is_some() => return Err(failure.during(name)),
+            Some(Err(failure)) if keys::find(stages::split(name).1).is_some() => {
+                return Err(failure.during(name));
+            }
             _ => value.clone(),
         };
         // A variable may have a name that would otherwise be taken for a misspelt key, such as `mongo.host`.
@@ -203,15 +238,19 @@ fn set(settings: &mut Settings, name: &str, value: &str, folder: &Path) -> Resul
             std::path::absolute(&path).unwrap_or(path).to_string_lossy().into_owned()
         }
     };
-    let all_anchored =
-        |list: &str, separator| places(list).into_iter().map(anchored).collect::<Vec<_>>().join(separator);
+    let all_anchored = |list: &str, separator| {
+        places(list).into_iter().map(anchored).collect::<Vec<_>>().join(separator)
+    };
     let (prefix, key) = stages::split(name);
     if key == keys::SCRIPT_FILE.name && !value.trim().is_empty() {
         let path = folder.join(value.trim());
-        let is_python = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"));
+        let is_python =
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"));
         let source = read_text(&path).map_err(|failure| failure.during(path.display()))?;
-        settings
-            .set(&format!("{prefix}{}", if is_python { keys::PYTHON_SOURCE } else { keys::SCRIPT }.name), source)?;
+        settings.set(
+            &format!("{prefix}{}", if is_python { keys::PYTHON_SOURCE } else { keys::SCRIPT }.name),
+            source,
+        )?;
         settings.set(name, path.to_string_lossy())
     } else if key == keys::INPUT_DIR.name {
         settings.set(name, all_anchored(&one_path_a_line(value), ","))
@@ -225,15 +264,23 @@ fn set(settings: &mut Settings, name: &str, value: &str, folder: &Path) -> Resul
 fn read_text(path: &Path) -> Result<String> {
     let file = File::open(path).map_err(Failure::settings)?.take(MAX_FILE_BYTES + 1);
     let mut text = String::new();
-    let read =
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file).read_to_string(&mut text);
-    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES) || text.len() as u64 > MAX_FILE_BYTES {
-        return Err(Failure::settings(format!("a job's file may hold at most {} MiB", MAX_FILE_BYTES / MIB as u64)));
+    let read = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(file)
+        .read_to_string(&mut text);
+    if path.metadata().is_ok_and(|metadata| metadata.len() > MAX_FILE_BYTES)
+        || text.len() as u64 > MAX_FILE_BYTES
+    {
+        return Err(Failure::settings(format!(
+            "a job's file may hold at most {} MiB",
+            MAX_FILE_BYTES / MIB as u64
+        )));
     }
     read.map(|_| text).map_err(|error| match error.kind() {
-        ErrorKind::InvalidData => {
-            Failure::settings("it is not UTF-8, or UTF-16 with a byte-order mark; save it as one of those")
-        }
+        ErrorKind::InvalidData => Failure::settings(
+            "it is not UTF-8, or UTF-16 with a byte-order mark; save it as one of those",
+        ),
         _ => Failure::settings(error),
     })
 }

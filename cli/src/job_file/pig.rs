@@ -13,10 +13,15 @@ pub fn compile(name: &str, path: &Path, text: &str, args: &PigArgs) -> Result<Pr
     let read = |file: &str| {
         let beside = path.with_file_name(file);
         let source = read_text(if Path::new(file).exists() { Path::new(file) } else { &beside });
-        let checked = source.and_then(|source| shardmill_worker::check_syntax(file, &source).map(|()| source));
+        let checked = source
+            .and_then(|source| shardmill_worker::check_syntax(file, &source).map(|()| source));
         checked.map_err(|failure| failure.message)
     };
-    let text = shardmill_pig::substitute(name, &text.replace("\r\n", "\n").replace('\r', "\n"), &parameters(args)?)?;
+    let text = shardmill_pig::substitute(
+        name,
+        &text.replace("\r\n", "\n").replace('\r', "\n"),
+        &parameters(args)?,
+    )?;
     let program = Program::compile(name, &text, bson::DateTime::now().timestamp_millis(), &read)?;
     program.notes.iter().for_each(|note| eprintln!("note: {}", report::harmless(note)));
     for description in &program.descriptions {
@@ -31,7 +36,9 @@ pub fn pipeline(program: &Program, settings: &Settings) -> Result<Option<Setting
     match (program.has_stages(), program.descriptions.is_empty()) {
         (true, _) => program.pipeline(settings).map(Some),
         (false, false) => Ok(None),
-        (false, true) => Err(Failure::settings("the script has no STORE, DUMP or DESCRIBE, so there is nothing to do")),
+        (false, true) => Err(Failure::settings(
+            "the script has no STORE, DUMP or DESCRIBE, so there is nothing to do",
+        )),
     }
 }
 
@@ -41,7 +48,10 @@ fn parameters(args: &PigArgs) -> Result<Vec<(String, String)>> {
     for path in &args.param_file {
         let within = |failure: Failure| failure.during(path.display());
         let text = read_text(path).map_err(within)?;
-        let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let lines = text
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with('#'));
         parameters.extend(lines.map(parameter).collect::<Result<Vec<_>>>().map_err(within)?);
     }
     parameters.extend(args.param.iter().map(|pair| parameter(pair)).collect::<Result<Vec<_>>>()?);
@@ -49,7 +59,9 @@ fn parameters(args: &PigArgs) -> Result<Vec<(String, String)>> {
 }
 
 fn parameter(pair: &str) -> Result<(String, String)> {
-    let (name, value) = pair.split_once('=').ok_or_else(|| Failure::settings("a parameter is written name=value"))?;
+    let (name, value) = pair
+        .split_once('=')
+        .ok_or_else(|| Failure::settings("a parameter is written name=value"))?;
     let unquoted = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
     Ok((name.trim().into(), unquoted('\'').or(unquoted('"')).unwrap_or(value.trim()).into()))
 }

@@ -21,7 +21,10 @@ const MAX_SHIPPED_FILES: usize = 2000;
 
 pub fn pipes(args: &StreamingArgs) -> Vec<Definition> {
     let pipes = [keys::MAP_INPUT, keys::MAP_OUTPUT, keys::REDUCE_INPUT, keys::REDUCE_OUTPUT];
-    args.io.iter().flat_map(|io| pipes.iter().map(move |pipe| Definition::new(pipe.name, io))).collect()
+    args.io
+        .iter()
+        .flat_map(|io| pipes.iter().map(move |pipe| Definition::new(pipe.name, io)))
+        .collect()
 }
 
 pub fn commands(args: &StreamingArgs) -> Vec<Definition> {
@@ -32,7 +35,10 @@ pub fn commands(args: &StreamingArgs) -> Vec<Definition> {
         (keys::STREAM_REDUCER, &args.reducer),
         (keys::INPUT_DIR, &inputs),
     ];
-    given.into_iter().filter_map(|(key, value)| Some(Definition::new(key.name, value.as_ref()?))).collect()
+    given
+        .into_iter()
+        .filter_map(|(key, value)| Some(Definition::new(key.name, value.as_ref()?)))
+        .collect()
 }
 
 /// Adds the files and the variables that flags name to those of the settings.
@@ -45,7 +51,8 @@ pub fn ship_files(args: &StreamingArgs, settings: &mut Settings) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
     }
-    let (mut files, mut room) = (settings.get(&keys::FILES, json::parse_relaxed)?, MAX_SHIPPED_BYTES);
+    let (mut files, mut room) =
+        (settings.get(&keys::FILES, json::parse_relaxed)?, MAX_SHIPPED_BYTES);
     for path in &paths {
         add(&mut files, &without_alias(path), &name_of(path), &mut room)
             .map_err(|it| Failure::settings(format!("-file {}: {it}", path.display())))?;
@@ -53,11 +60,13 @@ pub fn ship_files(args: &StreamingArgs, settings: &mut Settings) -> Result<()> {
     settings.set(keys::FILES.name, json::exact(files))?;
 
     // A command may name a file by its path here, and must find it by its name there.
-    let shipped_name =
-        |word: String| paths.iter().find(|path| ***path == *Path::new(&word)).map_or(word, |path| name_of(path));
+    let shipped_name = |word: String| {
+        paths.iter().find(|path| ***path == *Path::new(&word)).map_or(word, |path| name_of(path))
+    };
     for key in [keys::STREAM_MAPPER, keys::STREAM_COMBINER, keys::STREAM_REDUCER] {
         if let Some(words) = settings.given(&key).and_then(shlex::split) {
-            settings.set(key.name, quoted(&words.into_iter().map(shipped_name).collect::<Vec<_>>())?)?;
+            settings
+                .set(key.name, quoted(&words.into_iter().map(shipped_name).collect::<Vec<_>>())?)?;
         }
     }
     Ok(())
@@ -69,7 +78,10 @@ fn quoted(words: &[String]) -> Result<String> {
 
 /// Hadoop's `path#name` ships a file under another name.
 fn without_alias(path: &Path) -> PathBuf {
-    path.to_string_lossy().rsplit_once('#').filter(|_| !path.exists()).map_or(path.into(), |(real, _)| real.into())
+    path.to_string_lossy()
+        .rsplit_once('#')
+        .filter(|_| !path.exists())
+        .map_or(path.into(), |(real, _)| real.into())
 }
 
 fn name_of(path: &Path) -> String {
@@ -79,9 +91,12 @@ fn name_of(path: &Path) -> String {
 
 fn add(files: &mut Document, path: &Path, name: &str, room: &mut usize) -> std::io::Result<()> {
     if path.is_dir() {
-        let mut entries = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+        let mut entries =
+            path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
         entries.sort();
-        return entries.iter().try_for_each(|entry| add(files, entry, &format!("{name}/{}", name_of(entry)), room));
+        return entries
+            .iter()
+            .try_for_each(|entry| add(files, entry, &format!("{name}/{}", name_of(entry)), room));
     }
     let mut bytes = Vec::new();
     File::open(path)?.take(*room as u64 + 1).read_to_end(&mut bytes)?;
@@ -92,7 +107,9 @@ fn add(files: &mut Document, path: &Path, name: &str, room: &mut usize) -> std::
     })?;
     let content = Binary { subtype: BinarySubtype::Generic, bytes };
     match files.insert(name, content.clone()) {
-        Some(other) if other != content.into() => Err(std::io::Error::other("another file has the same name")),
+        Some(other) if other != content.into() => {
+            Err(std::io::Error::other("another file has the same name"))
+        }
         _ => Ok(()),
     }
 }

@@ -9,8 +9,11 @@ use toml::{Table, Value};
 pub fn pairs(text: &str) -> Result<Vec<(String, String)>> {
     // The parser's own message quotes the line, which may hold a password.
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
-        let line =
-            error.span().and_then(|span| text.get(..span.start)).map_or(0, |before| before.matches('\n').count()) + 1;
+        let line = error
+            .span()
+            .and_then(|span| text.get(..span.start))
+            .map_or(0, |before| before.matches('\n').count())
+            + 1;
         Failure::settings(format!("line {line}: {}", error.message()))
     })?;
     let mut pairs = Vec::new();
@@ -28,16 +31,29 @@ fn flatten(prefix: &str, table: Table, pairs: &mut Vec<(String, String)>) {
             Value::Table(table) if keys::find(key).is_none() && !is_structure => {
                 // Settings have no order, and the sides of a join do.
                 if !stage.is_empty() && key == "side" {
-                    pairs.insert(0, (format!("{name}s"), table.keys().cloned().collect::<Vec<_>>().join(",")));
+                    pairs.insert(
+                        0,
+                        (format!("{name}s"), table.keys().cloned().collect::<Vec<_>>().join(",")),
+                    );
                 }
                 flatten(&format!("{name}."), table, pairs)
             }
             Value::String(text) => pairs.push((name, text)),
-            Value::Array(list) if key == keys::MONGOS_HOSTS.name && list.iter().all(Value::is_str) => {
-                pairs.push((name, list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")));
+            Value::Array(list)
+                if key == keys::MONGOS_HOSTS.name && list.iter().all(Value::is_str) =>
+            {
+                pairs.push((
+                    name,
+                    list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
+                ));
             }
-            Value::Array(list) if (key == keys::INPUT.name || is_structure) && list.iter().all(Value::is_str) => {
-                pairs.push((name, list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")));
+            Value::Array(list)
+                if (key == keys::INPUT.name || is_structure) && list.iter().all(Value::is_str) =>
+            {
+                pairs.push((
+                    name,
+                    list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n"),
+                ));
             }
             Value::Datetime(date) => pairs.push((name, date.to_string())),
             other => pairs.push((name, to_json(other).to_string())),
@@ -53,9 +69,13 @@ fn to_json(value: Value) -> serde_json::Value {
             let time = if date.time.is_none() { "T00:00:00" } else { "" };
             json!({"$date": format!("{date}{time}{}", if date.offset.is_none() { "Z" } else { "" })})
         }
-        Value::Float(number) if !number.is_finite() => bson::Bson::Double(number).into_canonical_extjson(),
+        Value::Float(number) if !number.is_finite() => {
+            bson::Bson::Double(number).into_canonical_extjson()
+        }
         Value::Array(list) => list.into_iter().map(to_json).collect(),
-        Value::Table(table) => table.into_iter().map(|(name, value)| (name, to_json(value))).collect(),
+        Value::Table(table) => {
+            table.into_iter().map(|(name, value)| (name, to_json(value))).collect()
+        }
         scalar => json!(scalar),
     }
 }

@@ -59,27 +59,40 @@ impl Reader {
 
     fn include(&mut self, path: &Path, node: Node) -> Result<()> {
         let target = node.attribute("href").ok_or_else(|| unexpected(node, "one with an href"))?;
-        let included = path.parent().unwrap_or(path).join(target.strip_prefix("file://").unwrap_or(target));
+        let included =
+            path.parent().unwrap_or(path).join(target.strip_prefix("file://").unwrap_or(target));
         self.includes += 1;
         if self.includes > MAX_INCLUDES {
             return Err(Failure::settings(format!(
                 "there are over {MAX_INCLUDES} includes; does a file include itself?"
             )));
         }
-        match node.children().find(|child| name_of(*child) == "fallback").filter(|_| !included.exists()) {
+        match node
+            .children()
+            .find(|child| name_of(*child) == "fallback")
+            .filter(|_| !included.exists())
+        {
             Some(fallback) => self.children(path, fallback),
-            None => read_text(&included)
-                .and_then(|text| self.file(&included, &text))
-                .map_err(|failure| if failure.message.starts_with(target) { failure } else { failure.during(target) }),
+            None => read_text(&included).and_then(|text| self.file(&included, &text)).map_err(
+                |failure| {
+                    if failure.message.starts_with(target) {
+                        failure
+                    } else {
+                        failure.during(target)
+                    }
+                },
+            ),
         }
     }
 }
 
 fn property(node: Node) -> Result<Property> {
     let attribute = |name| node.attribute(name).map(String::from);
-    let (mut name, mut value, mut is_final) = (attribute("name"), attribute("value"), attribute("final"));
+    let (mut name, mut value, mut is_final) =
+        (attribute("name"), attribute("value"), attribute("final"));
     for child in node.children().filter(Node::is_element) {
-        let text: String = child.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
+        let text: String =
+            child.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
         let field = match (name_of(child).as_str(), child.first_element_child()) {
             ("description" | "source" | "tag", _) => continue,
             (_, Some(inner)) => return Err(unexpected(inner, "text, with &lt; for <")),
@@ -105,7 +118,10 @@ fn name_of(node: Node) -> String {
 /// Hadoop would pass over a misspelt element, and with it a filter.
 fn unexpected(node: Node, expected: &str) -> Failure {
     let line = node.document().text_pos_at(node.range().start).row;
-    Failure::settings(format!("line {line}: found <{}>, expected {expected}", node.tag_name().name()))
+    Failure::settings(format!(
+        "line {line}: found <{}>, expected {expected}",
+        node.tag_name().name()
+    ))
 }
 
 /// The parser recurses.
@@ -117,8 +133,10 @@ fn refuse_deep_nesting(text: &str) -> Result<()> {
         }
         _ => 0,
     };
-    let mut depths =
-        text.split('<').skip(1).scan(0, |depth, tag| Some(0.max(*depth + step(tag))).inspect(|it| *depth = *it));
+    let mut depths = text
+        .split('<')
+        .skip(1)
+        .scan(0, |depth, tag| Some(0.max(*depth + step(tag))).inspect(|it| *depth = *it));
     match depths.any(|depth| depth > MAX_DEPTH) {
         true => Err(Failure::settings(format!("nested more than {MAX_DEPTH} levels deep"))),
         false => Ok(()),

@@ -25,7 +25,9 @@ pub struct Difference {
 }
 
 pub fn encoded_key(result: &Document, order: &Order) -> Result<Vec<u8>> {
-    order.encoded(RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?.as_raw_bson_ref())
+    order.encoded(
+        RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?.as_raw_bson_ref(),
+    )
 }
 
 pub fn compare(theirs: &[Document], ours: &[Document], order: &Order) -> Result<Comparison> {
@@ -43,7 +45,9 @@ pub fn compare(theirs: &[Document], ours: &[Document], order: &Order) -> Result<
             values => {
                 let [map_reduce, shardmill] =
                     values.map(|value| value.map(|value| shortened(&json::exact(value), 500)));
-                let key = json::brief_owned(results[0].or(results[1]).and_then(|result| result.get("_id")));
+                let key = json::brief_owned(
+                    results[0].or(results[1]).and_then(|result| result.get("_id")),
+                );
                 comparison.differences.push(Difference { key, map_reduce, shardmill });
             }
         }
@@ -57,7 +61,9 @@ fn agree(a: &Bson, b: &Bson, tolerance: f64) -> bool {
             (a - b).abs() <= tolerance * a.abs().max(b.abs())
         }
         (Bson::Double(a), Bson::Double(b)) => a == b || (a.is_nan() && b.is_nan()),
-        (Bson::Array(a), Bson::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| agree(a, b, tolerance)),
+        (Bson::Array(a), Bson::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| agree(a, b, tolerance))
+        }
         (Bson::Document(a), Bson::Document(b)) => {
             a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| agree(a, b, tolerance))
         }

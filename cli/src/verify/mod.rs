@@ -52,7 +52,8 @@ struct Side {
 impl Side {
     async fn of(running: impl Future<Output = Result<Vec<Document>>>) -> Self {
         let (started, outcome) = (Instant::now(), running.await);
-        let (seconds, error) = (started.elapsed().as_secs_f64(), outcome.as_ref().err().map(ToString::to_string));
+        let (seconds, error) =
+            (started.elapsed().as_secs_f64(), outcome.as_ref().err().map(ToString::to_string));
         let documents = outcome.unwrap_or_default();
         Self { seconds, results: documents.len(), error, documents }
     }
@@ -61,7 +62,9 @@ impl Side {
 pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
     // The sample is chosen here, so that both engines get the same one.
     let sample = args.sample.take().unwrap_or(USUAL_SAMPLE);
-    let Some((mut client, settings, job)) = run::prepare(&args).await? else { return Ok(ExitCode::SUCCESS) };
+    let Some((mut client, settings, job)) = run::prepare(&args).await? else {
+        return Ok(ExitCode::SUCCESS);
+    };
     let verdict = verify(&mut client, settings, &job, sample).await;
     client.close().await;
     let verdict = verdict?;
@@ -69,7 +72,12 @@ pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
     Ok(if verdict.same { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn verify(client: &mut Client, mut settings: Settings, job: &Job, sample: u64) -> Result<Verdict> {
+async fn verify(
+    client: &mut Client,
+    mut settings: Settings,
+    job: &Job,
+    sample: u64,
+) -> Result<Verdict> {
     let (connectors, (input, ..)) = (Connectors::default(), comparable(job)?);
     let ids = oracle::sample(&connectors.clients, input, sample).await?;
     let (documents, query) = (ids.len(), doc! {"$and": [&input.query, {"_id": {"$in": ids}}]});
@@ -78,13 +86,17 @@ async fn verify(client: &mut Client, mut settings: Settings, job: &Job, sample: 
         return Err(Failure::data("the job reads no document, so there is nothing to compare"));
     }
     settings.set(keys::QUERY.name, json::exact(query))?;
-    for key in [keys::SKIP, keys::LIMIT, keys::OUTPUT, keys::OUTPUT_DIR, keys::OUTPUT_SHAPE, keys::ID] {
+    for key in
+        [keys::SKIP, keys::LIMIT, keys::OUTPUT, keys::OUTPUT_DIR, keys::OUTPUT_SHAPE, keys::ID]
+    {
         settings.set(key.name, "")?;
     }
 
-    let ([mut map_reduce, mut shardmill], mut folded) = (on_both(client, &connectors, &settings).await?, 0);
+    let ([mut map_reduce, mut shardmill], mut folded) =
+        (on_both(client, &connectors, &settings).await?, 0);
     if let Some(target) = job.target().filter(|target| target.mode == Mode::Reduce) {
-        let keys = shardmill.documents.iter().filter_map(|result| result.get("_id").cloned()).collect();
+        let keys =
+            shardmill.documents.iter().filter_map(|result| result.get("_id").cloned()).collect();
         let stored = oracle::stored(&connectors.clients, target, keys).await?;
         folded = stored.len();
         if folded > 0 {
@@ -95,14 +107,21 @@ async fn verify(client: &mut Client, mut settings: Settings, job: &Job, sample: 
         }
     }
     let check_key = |result: &Document| {
-        mongo::check_id(RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?.as_raw_bson_ref())
+        mongo::check_id(
+            RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?.as_raw_bson_ref(),
+        )
     };
-    if let Some(Err(failure)) = job.target().map(|_| shardmill.documents.iter().try_for_each(check_key)) {
+    if let Some(Err(failure)) =
+        job.target().map(|_| shardmill.documents.iter().try_for_each(check_key))
+    {
         shardmill.error = Some(failure.message);
     }
     let have_run = map_reduce.error.is_none() && shardmill.error.is_none();
-    let Comparison { mut differences, rounded } =
-        if have_run { compare(&map_reduce.documents, &shardmill.documents, &order)? } else { Comparison::default() };
+    let Comparison { mut differences, rounded } = if have_run {
+        compare(&map_reduce.documents, &shardmill.documents, &order)?
+    } else {
+        Comparison::default()
+    };
     let different = differences.len();
     differences.truncate(SHOWN_DIFFERENCES);
     Ok(Verdict {
@@ -136,14 +155,22 @@ fn functions_of(source: &str) -> String {
     format!("(function () {{ {source}\n; return typeof $job === 'object' ? $job : {{{all}}}; }})()")
 }
 
-async fn on_both(client: &mut Client, connectors: &Connectors, settings: &Settings) -> Result<[Side; 2]> {
+async fn on_both(
+    client: &mut Client,
+    connectors: &Connectors,
+    settings: &Settings,
+) -> Result<[Side; 2]> {
     let job = Job::parse(settings)?;
     let (input, source, scope) = comparable(&job)?;
     // The server takes three functions, so each brings the whole script, and the first to run loads it.
     let function = |body: &str| {
-        format!("function (key, it) {{ shardmillLoaded = shardmillLoaded || {}; {body} }}", functions_of(source))
+        format!(
+            "function (key, it) {{ shardmillLoaded = shardmillLoaded || {}; {body} }}",
+            functions_of(source)
+        )
     };
-    let mut globals = doc! {"shardmillLoaded": null, "settings": bson::serialize_to_document(&job.parameters)?};
+    let mut globals =
+        doc! {"shardmillLoaded": null, "settings": bson::serialize_to_document(&job.parameters)?};
     globals.extend(scope.clone());
     let code = doc! {
         "map": function("(0, shardmillLoaded.map).call(this);"),
@@ -162,11 +189,18 @@ async fn results(client: &mut Client, settings: Settings) -> Result<Vec<Document
     if receipt.state() != State::Succeeded {
         return Err(Failure::job_code(receipt.error.unwrap_or("it was cancelled".into())));
     }
-    let request = ResultsRequest { job_id: receipt.job_id, format: Format::Bson.into(), release: true };
-    let (mut batches, mut documents) = (client.jobs.results(request).await?.into_inner(), Vec::new());
+    let request =
+        ResultsRequest { job_id: receipt.job_id, format: Format::Bson.into(), release: true };
+    let (mut batches, mut documents) =
+        (client.jobs.results(request).await?.into_inner(), Vec::new());
     while let Some(batch) = batches.message().await? {
-        documents
-            .extend(batch.bson.iter().map(|bytes| Document::from_reader(&bytes[..])).collect::<Result<Vec<_>, _>>()?);
+        documents.extend(
+            batch
+                .bson
+                .iter()
+                .map(|bytes| Document::from_reader(&bytes[..]))
+                .collect::<Result<Vec<_>, _>>()?,
+        );
     }
     Ok(documents)
 }
@@ -176,7 +210,9 @@ fn under_own_keys(stored: Vec<Document>, results: &[Document], order: &Order) ->
     let keys = results.iter().map(|result| Ok((encoded_key(result, order)?, result.get("_id"))));
     let keys = keys.collect::<Result<HashMap<_, _>>>()?;
     let respell = |it: &Document| {
-        Ok(doc! {"key": keys.get(&encoded_key(it, order)?).copied().flatten(), "value": it.get("value")})
+        Ok(
+            doc! {"key": keys.get(&encoded_key(it, order)?).copied().flatten(), "value": it.get("value")},
+        )
     };
     Ok(stored.iter().map(respell).collect::<Result<Vec<_>>>()?.into())
 }
@@ -198,7 +234,9 @@ fn fold_in(settings: &mut Settings, job: &Job, stored: &Bson) -> Result<()> {
     settings.set(keys::SCRIPT.name, script)?;
     settings.set(
         keys::SCOPE.name,
-        json::exact(scope.clone().into_iter().chain(doc! {"shardmillStored": stored}).collect::<Document>()),
+        json::exact(
+            scope.clone().into_iter().chain(doc! {"shardmillStored": stored}).collect::<Document>(),
+        ),
     )
 }
 
@@ -212,18 +250,23 @@ fn describe(verdict: &Verdict) -> String {
         side("mapReduce", &verdict.map_reduce),
         side("shardmill", &verdict.shardmill),
     ];
-    lines.extend(
-        (verdict.folded > 0).then(|| format!("folded     {}, in memory", count(verdict.folded as u64, "stored value"))),
-    );
+    lines.extend((verdict.folded > 0).then(|| {
+        format!("folded     {}, in memory", count(verdict.folded as u64, "stored value"))
+    }));
     for Difference { key, map_reduce, shardmill } in &verdict.differences {
-        let [theirs, ours] = [map_reduce, shardmill].map(|value| value.as_deref().unwrap_or("no result"));
+        let [theirs, ours] =
+            [map_reduce, shardmill].map(|value| value.as_deref().unwrap_or("no result"));
         lines.push(format!("\nkey {key}\n  mapReduce  {theirs}\n  shardmill  {ours}"));
     }
     lines.push(match (verdict.same, verdict.different, verdict.rounded) {
         (true, _, 0) => "\nThe results are the same.".into(),
-        (true, _, rounded) => format!("\nThe results are the same, but for the last digits of doubles in {rounded}."),
+        (true, _, rounded) => {
+            format!("\nThe results are the same, but for the last digits of doubles in {rounded}.")
+        }
         (false, 0, _) => "\nThe results could not be compared.".into(),
-        (false, different, _) => format!("\nThe results differ for {}.", count(different as u64, "key")),
+        (false, different, _) => {
+            format!("\nThe results differ for {}.", count(different as u64, "key"))
+        }
     });
     report::harmless(&lines.join("\n"))
 }

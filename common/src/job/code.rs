@@ -42,11 +42,15 @@ pub struct PigPart {
 impl Code {
     pub(super) fn parse(settings: &Settings) -> Result<Self> {
         let pig = |part| {
-            let (script, files) = (settings.given(&keys::PIG).unwrap_or_default().into(), &keys::PIG_FILES);
+            let (script, files) =
+                (settings.given(&keys::PIG).unwrap_or_default().into(), &keys::PIG_FILES);
             let now = settings.get(&keys::PIG_TIME, values::count)? as i64;
-            settings.get(files, json::parse_relaxed).map(|files| Self::Pig(PigPart { script, files, part, now }))
+            settings
+                .get(files, json::parse_relaxed)
+                .map(|files| Self::Pig(PigPart { script, files, part, now }))
         };
-        let (python, pig) = (Python::parse(settings)?, settings.optional(&keys::PIG_PART, values::text)?.map(pig));
+        let (python, pig) =
+            (Python::parse(settings)?, settings.optional(&keys::PIG_PART, values::text)?.map(pig));
         let rest = settings.filtered(|name| python.is_none() || name != keys::SCRIPT_FILE.name);
         match (python, pig, Self::parse_other(&rest)?) {
             (None, None, code) => Ok(code),
@@ -59,19 +63,43 @@ impl Code {
     fn parse_other(settings: &Settings) -> Result<Self> {
         let file = settings.optional(&keys::SCRIPT_FILE, values::text)?;
         let native = |key| settings.optional(key, |name| hadoop::function(name, settings));
-        let (mapper, reducer, _) = (native(&keys::MAPPER)?, native(&keys::REDUCER)?, native(&keys::COMBINER)?);
-        let problem = match (settings.given(&keys::SCRIPT), file, mapper, reducer, Programs::parse(settings)?) {
+        let (mapper, reducer, _) =
+            (native(&keys::MAPPER)?, native(&keys::REDUCER)?, native(&keys::COMBINER)?);
+        let problem = match (
+            settings.given(&keys::SCRIPT),
+            file,
+            mapper,
+            reducer,
+            Programs::parse(settings)?,
+        ) {
             (None, None, None, None, None) => return Ok(Self::Copy),
-            (None, None, None, None, Some(programs)) => return Ok(Self::Programs(Box::new(programs))),
-            (None, None, Some(mapper), reducer, None) => return Ok(Self::Native { mapper, reducer }),
+            (None, None, None, None, Some(programs)) => {
+                return Ok(Self::Programs(Box::new(programs)));
+            }
+            (None, None, Some(mapper), reducer, None) => {
+                return Ok(Self::Native { mapper, reducer });
+            }
             (Some(source), file, None, None, None) => {
-                let (name, scope) = (file.unwrap_or("script".into()), settings.get(&keys::SCOPE, json::parse_relaxed)?);
+                let (name, scope) = (
+                    file.unwrap_or("script".into()),
+                    settings.get(&keys::SCOPE, json::parse_relaxed)?,
+                );
                 return Ok(Self::JavaScript { name, source: source.into(), scope });
             }
-            (.., Some(_)) => "the job has both streaming programs and a script or native function; keep one".into(),
-            (None, Some(file), ..) => format!("the script {file} is empty, or was not sent in shardmill.script"),
-            (None, None, None, Some(_), _) => "mongo.job.reducer is set, so mongo.job.mapper must be too".into(),
-            (Some(_), ..) => "the job has both a script and a native mongo.job.mapper or reducer; keep one".into(),
+            (.., Some(_)) => {
+                "the job has both streaming programs and a script or native function; keep one"
+                    .into()
+            }
+            (None, Some(file), ..) => {
+                format!("the script {file} is empty, or was not sent in shardmill.script")
+            }
+            (None, None, None, Some(_), _) => {
+                "mongo.job.reducer is set, so mongo.job.mapper must be too".into()
+            }
+            (Some(_), ..) => {
+                "the job has both a script and a native mongo.job.mapper or reducer; keep one"
+                    .into()
+            }
         };
         Err(Failure::settings(problem))
     }
@@ -82,7 +110,9 @@ impl Code {
             Self::Copy => Some(false),
             Self::Native { reducer, .. } => Some(reducer.is_some()),
             Self::Programs(programs) => Some(programs.reducer.is_some()),
-            Self::Python(Python { functions: PythonFunctions::Pickled { has_reduce, .. }, .. }) => Some(*has_reduce),
+            Self::Python(Python {
+                functions: PythonFunctions::Pickled { has_reduce, .. }, ..
+            }) => Some(*has_reduce),
             Self::Pig(_) => Some(true),
             Self::JavaScript { .. } | Self::Python(_) => None,
         }
@@ -116,7 +146,14 @@ impl Code {
     pub(super) fn makes_updates(&self, reducers: Option<u64>) -> bool {
         let reduces = reducers != Some(0);
         match self.programs() {
-            Some(programs) => programs.reducer.as_ref().filter(|_| reduces).unwrap_or(&programs.mapper).writes_updates,
+            Some(programs) => {
+                programs
+                    .reducer
+                    .as_ref()
+                    .filter(|_| reduces)
+                    .unwrap_or(&programs.mapper)
+                    .writes_updates
+            }
             None => reduces && self.native_reducer() == Some(hadoop::TREASURY_UPDATE),
         }
     }
@@ -133,7 +170,9 @@ impl Code {
             Self::Native { mapper, reducer } => doc! {"mapper": mapper, "reducer": reducer},
             Self::Programs(programs) => programs.identity(),
             Self::Python(python) => doc! {"python": python.hash() as i64},
-            Self::Pig(pig) => doc! {"pig": text::without_secrets(&pig.script), "files": &pig.files, "part": &pig.part},
+            Self::Pig(pig) => {
+                doc! {"pig": text::without_secrets(&pig.script), "files": &pig.files, "part": &pig.part}
+            }
         }
     }
 }

@@ -43,7 +43,8 @@ impl Format {
     /// Whether a name says that its file is compressed in a way that Shardmill cannot read or write.
     pub fn is_otherwise_compressed(path: &Path) -> bool {
         const OTHERS: [&str; 7] = ["bz2", "deflate", "lz4", "snappy", "xz", "zip", "zst"];
-        path.extension().is_some_and(|own| OTHERS.iter().any(|other| own.eq_ignore_ascii_case(other)))
+        path.extension()
+            .is_some_and(|own| OTHERS.iter().any(|other| own.eq_ignore_ascii_case(other)))
     }
 
     pub fn extension(self) -> &'static str {

@@ -92,7 +92,8 @@ impl Node {
 
     /// Its part of a job's fingerprint.
     pub(super) fn identity(&self) -> Document {
-        let from = |feed: &Feed| if let Origin::Node(node) = feed.origin { node as i64 } else { -1 };
+        let from =
+            |feed: &Feed| if let Origin::Node(node) = feed.origin { node as i64 } else { -1 };
         doc! {
             "name": &self.name,
             "jobs": self.jobs().map(|job| job.fingerprint()).collect::<Vec<_>>(),
@@ -109,16 +110,21 @@ impl Node {
             Method::Union => words.extend((self.feeds.len() > 1).then(|| "union".into())),
             Method::Join(join) => words.push(format!("{} join", join.word())),
             Method::Sort(Sort { fields, limit }) => {
-                let order = fields.iter().map(|(path, descends)| (path.clone(), if *descends { -1 } else { 1 }.into()));
-                words.extend(
-                    (!fields.is_empty()).then(|| format!("sort {}", json::brief_owned(Document::from_iter(order)))),
-                );
+                let order = fields
+                    .iter()
+                    .map(|(path, descends)| (path.clone(), if *descends { -1 } else { 1 }.into()));
+                words
+                    .extend((!fields.is_empty()).then(|| {
+                        format!("sort {}", json::brief_owned(Document::from_iter(order)))
+                    }));
                 words.extend(limit.map(|limit| format!("first {limit}")));
             }
         }
         let coded = self.jobs().find(|job| !matches!(job.code, Code::Copy));
         words.extend(
-            coded.filter(|_| words.is_empty() || !matches!(self.job.code, Code::Copy)).map(|it| it.code.word()),
+            coded
+                .filter(|_| words.is_empty() || !matches!(self.job.code, Code::Copy))
+                .map(|it| it.code.word()),
         );
         if words.is_empty() { "copy".into() } else { words.join(", ") }
     }
@@ -155,12 +161,22 @@ impl Job {
             for feed in &node.feeds {
                 match &feed.origin {
                     Origin::Node(earlier) => from.push(name(earlier)),
-                    Origin::Inputs(range) => inputs.extend(self.inputs[range.clone()].iter().map(ToString::to_string)),
+                    Origin::Inputs(range) => {
+                        inputs.extend(self.inputs[range.clone()].iter().map(ToString::to_string))
+                    }
                 }
             }
             let output = node.job.output.as_ref().map_or("the client".into(), ToString::to_string);
-            let (lookups, output) = (node.lookups.iter().map(name).collect(), node.is_last.then_some(output));
-            StageOutline { name: node.name.clone(), work: node.work(), from, inputs, lookups, output }
+            let (lookups, output) =
+                (node.lookups.iter().map(name).collect(), node.is_last.then_some(output));
+            StageOutline {
+                name: node.name.clone(),
+                work: node.work(),
+                from,
+                inputs,
+                lookups,
+                output,
+            }
         };
         self.stages.iter().map(outline).collect()
     }

@@ -49,8 +49,11 @@ pub fn store(name: &str) -> Result<Store, String> {
 
 /// The native function that a name stands for.
 pub fn function(name: &str, settings: &Settings) -> Result<String, String> {
-    let gives_doubles = settings.given(&keys::OUTPUT_VALUE_CLASS).is_some_and(|class| class.contains("DoubleWritable"));
-    let is_stock = name.starts_with(EXAMPLES) || name.starts_with("org.apache.hadoop.mapreduce.lib.reduce.");
+    let gives_doubles = settings
+        .given(&keys::OUTPUT_VALUE_CLASS)
+        .is_some_and(|class| class.contains("DoubleWritable"));
+    let is_stock =
+        name.starts_with(EXAMPLES) || name.starts_with("org.apache.hadoop.mapreduce.lib.reduce.");
     let builtin = match simple_name(name) {
         _ if !is_class(name) => name,
         _ if !is_stock => return Err(cannot_run(name)),
@@ -67,11 +70,17 @@ pub fn function(name: &str, settings: &Settings) -> Result<String, String> {
 }
 
 pub fn only_bson_files(class: &str) -> Result<bool, String> {
-    if simple_name(class) == "BSONPathFilter" { Ok(true) } else { Err(format!("{class} cannot run here; use a glob")) }
+    if simple_name(class) == "BSONPathFilter" {
+        Ok(true)
+    } else {
+        Err(format!("{class} cannot run here; use a glob"))
+    }
 }
 
 pub fn is_single_splitter(settings: &Settings) -> bool {
-    settings.given(&keys::SPLITTER).is_some_and(|class| simple_name(class.trim()) == "SingleMongoSplitter")
+    settings
+        .given(&keys::SPLITTER)
+        .is_some_and(|class| simple_name(class.trim()) == "SingleMongoSplitter")
 }
 
 /// A warning that lists the settings that have no effect.
@@ -83,12 +92,19 @@ pub fn ignored(settings: &Settings, inputs: &[Input], output: Option<&Output>) -
     idle.extend(inputs.iter().all(|input| input.uri().is_some()).then_some(keys::INPUT_DIR.name));
     idle.extend((!matches!(output, Some(Output::Folder(_)))).then_some(keys::OUTPUT_DIR.name));
     match is_listed {
-        true => idle.extend(Input::NARROWING.iter().filter(|key| settings.is_changed(key)).map(|key| key.name)),
+        true => idle.extend(
+            Input::NARROWING.iter().filter(|key| settings.is_changed(key)).map(|key| key.name),
+        ),
         false => idle.push(keys::MULTI_INPUT.name),
     }
     let given = settings.iter().filter(|(_, value)| !value.trim().is_empty()).map(|(name, _)| name);
-    let names: Vec<_> = given.filter(|name| keys::is_ignored(name) || idle.contains(name)).collect();
-    let more = if names.len() > LISTED { format!(" and {} more", names.len() - LISTED) } else { String::new() };
+    let names: Vec<_> =
+        given.filter(|name| keys::is_ignored(name) || idle.contains(name)).collect();
+    let more = if names.len() > LISTED {
+        format!(" and {} more", names.len() - LISTED)
+    } else {
+        String::new()
+    };
     let listed = names[..names.len().min(LISTED)].join(", ");
     (!names.is_empty()).then(|| format!("ignored, as they have no meaning here: {listed}{more}"))
 }

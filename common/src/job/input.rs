@@ -83,11 +83,14 @@ pub struct FileInput {
 
 /// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's name.
 pub fn is_uri(place: &str) -> bool {
-    let has_login =
-        place.split_once('@').is_some_and(|(login, _)| login.contains(':') && !login.starts_with(['/', '.']));
+    let has_login = place
+        .split_once('@')
+        .is_some_and(|(login, _)| login.contains(':') && !login.starts_with(['/', '.']));
     has_login
         || (place.contains("://") && !place.trim().starts_with("file://"))
-        || ["mongodb:", "mongodb+srv:"].iter().any(|scheme| place.trim().to_lowercase().starts_with(scheme))
+        || ["mongodb:", "mongodb+srv:"]
+            .iter()
+            .any(|scheme| place.trim().to_lowercase().starts_with(scheme))
 }
 
 /// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas too.
@@ -97,14 +100,21 @@ pub fn places(list: &str) -> Vec<&str> {
         let lower = line.to_ascii_lowercase();
         let starts = lower.rmatch_indices("mongodb").map(|(at, _)| at);
         let mut of_line = Vec::new();
-        for at in starts.filter(|&at| ["mongodb://", "mongodb+srv://"].iter().any(|it| lower[at..].starts_with(it))) {
+        for at in starts.filter(|&at| {
+            ["mongodb://", "mongodb+srv://"].iter().any(|it| lower[at..].starts_with(it))
+        }) {
             of_line.push(&line[at..]);
             line = &line[..at];
         }
         places.extend([line].into_iter().chain(of_line.into_iter().rev()));
     }
-    let trimmed = places.into_iter().map(|place| place.trim_matches(|end: char| end == ',' || end.is_whitespace()));
-    trimmed.map(|place| place.strip_prefix("file://").unwrap_or(place)).filter(|place| !place.is_empty()).collect()
+    let trimmed = places
+        .into_iter()
+        .map(|place| place.trim_matches(|end: char| end == ',' || end.is_whitespace()));
+    trimmed
+        .map(|place| place.strip_prefix("file://").unwrap_or(place))
+        .filter(|place| !place.is_empty())
+        .collect()
 }
 
 /// Cuts Hadoop's list of paths at its commas, other than those in a glob's braces.
@@ -118,24 +128,37 @@ pub fn one_path_a_line(list: &str) -> String {
 }
 
 fn split_bytes(settings: &Settings) -> Result<Option<u64>> {
-    let is_split = settings.get(&keys::CREATE_SPLITS, values::boolean)? && !hadoop::is_single_splitter(settings);
+    let is_split = settings.get(&keys::CREATE_SPLITS, values::boolean)?
+        && !hadoop::is_single_splitter(settings);
     Ok(is_split.then_some(settings.get(&keys::SPLIT_SIZE, values::megabytes)?))
 }
 
 /// Ignoring one of `keys` would map documents that the user meant to leave out.
-fn refuse<'a>(settings: &Settings, keys: impl IntoIterator<Item = &'a Key>, input: &str) -> Result<()> {
+fn refuse<'a>(
+    settings: &Settings,
+    keys: impl IntoIterator<Item = &'a Key>,
+    input: &str,
+) -> Result<()> {
     match keys.into_iter().find(|key| settings.is_changed(key)) {
-        Some(key) => {
-            Err(Failure::settings(format!("{} applies only to a collection, and the input is {input}", key.name)))
-        }
+        Some(key) => Err(Failure::settings(format!(
+            "{} applies only to a collection, and the input is {input}",
+            key.name
+        ))),
         None => Ok(()),
     }
 }
 
 impl Input {
     /// The settings that choose what is read of a collection.
-    pub const NARROWING: [Key; 7] =
-        [keys::QUERY, keys::FIELDS, keys::SORT, keys::SKIP, keys::LIMIT, keys::SPLIT_MIN, keys::SPLIT_MAX];
+    pub const NARROWING: [Key; 7] = [
+        keys::QUERY,
+        keys::FIELDS,
+        keys::SORT,
+        keys::SKIP,
+        keys::LIMIT,
+        keys::SPLIT_MIN,
+        keys::SPLIT_MAX,
+    ];
 
     pub(super) fn are_listed_in_json(settings: &Settings) -> bool {
         settings.given(&keys::INPUT).is_none() && settings.given(&keys::MULTI_INPUT).is_some()
@@ -143,18 +166,24 @@ impl Input {
 
     pub(super) fn parse_all(settings: &Settings) -> Result<Vec<Self>> {
         let inputs = match Self::are_listed_in_json(settings) {
-            true => Self::parse_listed(settings).map_err(|failure| failure.during(keys::MULTI_INPUT.name))?,
+            true => Self::parse_listed(settings)
+                .map_err(|failure| failure.during(keys::MULTI_INPUT.name))?,
             false => Self::parse(settings)?,
         };
         if inputs.is_empty() || inputs.len() > MAX_INPUTS {
-            return Err(Failure::settings(format!("a job needs 1 to {MAX_INPUTS} inputs, not {}", inputs.len())));
+            return Err(Failure::settings(format!(
+                "a job needs 1 to {MAX_INPUTS} inputs, not {}",
+                inputs.len()
+            )));
         }
         Ok(inputs)
     }
 
     fn parse_listed(job: &Settings) -> Result<Vec<Self>> {
-        let expected = || Failure::settings("expected an array of documents, each with a mongo.input.uri");
-        let list = json::parse_value(job.given(&keys::MULTI_INPUT).unwrap_or_default()).map_err(Failure::settings)?;
+        let expected =
+            || Failure::settings("expected an array of documents, each with a mongo.input.uri");
+        let list = json::parse_value(job.given(&keys::MULTI_INPUT).unwrap_or_default())
+            .map_err(Failure::settings)?;
         let mut inputs = Vec::new();
         for element in list.as_array().ok_or_else(expected)?.iter().take(MAX_INPUTS + 1) {
             let mut own = Settings::default();
@@ -177,13 +206,19 @@ impl Input {
     fn parse(settings: &Settings) -> Result<Vec<Self>> {
         let store = settings.optional(&keys::INPUT_FORMAT, hadoop::store)?;
         let list = match (settings.given(&keys::INPUT_DIR), settings.given(&keys::INPUT), store) {
-            (Some(paths), _, Some(Store::Files(_))) | (Some(paths), None, None) => one_path_a_line(paths),
+            (Some(paths), _, Some(Store::Files(_))) | (Some(paths), None, None) => {
+                one_path_a_line(paths)
+            }
             _ => settings.get(&keys::INPUT, values::text)?,
         };
         let parse = |place| match (is_uri(place), store) {
-            (true, Some(Store::GridFs)) => Ok(Self::GridFs(Box::new(GridFsInput::parse(settings, place)?))),
+            (true, Some(Store::GridFs)) => {
+                Ok(Self::GridFs(Box::new(GridFsInput::parse(settings, place)?)))
+            }
             (true, _) => Ok(Self::Mongo(Box::new(MongoInput::parse(settings, place)?))),
-            (false, Some(Store::Files(format))) => FileInput::parse(settings, place, Some(format)).map(Self::Files),
+            (false, Some(Store::Files(format))) => {
+                FileInput::parse(settings, place, Some(format)).map(Self::Files)
+            }
             (false, _) => FileInput::parse(settings, place, None).map(Self::Files),
         };
         places(&list).into_iter().take(MAX_INPUTS + 1).map(parse).collect()
@@ -264,8 +299,11 @@ impl MongoInput {
             routers: settings.optional(&keys::MONGOS_HOSTS, values::addresses)?.unwrap_or_default(),
             read_chunks: settings.get(&keys::READ_CHUNKS, values::boolean)?,
             direct: settings.get(&keys::READ_FROM_SHARDS, values::boolean)?,
-            may_sweep: settings.get(&keys::SHORTCUTS, values::boolean)? && settings.given(&keys::SPLIT_SIZE).is_none(),
-            split_key: settings.optional(&keys::SPLIT_KEY, json::parse_relaxed)?.filter(|key| !key.is_empty()),
+            may_sweep: settings.get(&keys::SHORTCUTS, values::boolean)?
+                && settings.given(&keys::SPLIT_SIZE).is_none(),
+            split_key: settings
+                .optional(&keys::SPLIT_KEY, json::parse_relaxed)?
+                .filter(|key| !key.is_empty()),
             split_min: document(&keys::SPLIT_MIN)?,
             split_max: document(&keys::SPLIT_MAX)?,
         })
@@ -284,7 +322,11 @@ impl MongoInput {
 
 impl GridFsInput {
     fn parse(settings: &Settings, uri: &str) -> Result<Self> {
-        refuse(settings, &[keys::SPLIT_MIN, keys::SPLIT_MAX, keys::CONSISTENCY], "a GridFS bucket")?;
+        refuse(
+            settings,
+            &[keys::SPLIT_MIN, keys::SPLIT_MAX, keys::CONSISTENCY],
+            "a GridFS bucket",
+        )?;
         let records = match settings.verbatim(&keys::DELIMITER) {
             _ if settings.get(&keys::READ_BINARY, values::boolean)? => Records::Bytes,
             None | Some(r"(\n|\r\n)" | r"\r?\n") => Records::Lines,
@@ -305,8 +347,12 @@ impl FileInput {
         Ok(Self {
             path: path.into(),
             format,
-            only_bson: settings.optional(&keys::PATH_FILTER, hadoop::only_bson_files)?.unwrap_or(false),
-            split_bytes: split_bytes(settings)?.filter(|_| is_split).map(|bytes| bytes.min(most).max(least).max(1)),
+            only_bson: settings
+                .optional(&keys::PATH_FILTER, hadoop::only_bson_files)?
+                .unwrap_or(false),
+            split_bytes: split_bytes(settings)?
+                .filter(|_| is_split)
+                .map(|bytes| bytes.min(most).max(least).max(1)),
         })
     }
 }

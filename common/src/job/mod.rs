@@ -16,7 +16,9 @@ use bson::{Bson, Document, doc};
 pub use code::{Code, PigPart};
 pub use format::Format;
 pub use graph::{Feed, Join, Method, Node, Origin, Side, Sort};
-pub use input::{FileInput, GridFsInput, Input, MongoInput, Records, is_uri, one_path_a_line, places};
+pub use input::{
+    FileInput, GridFsInput, Input, MongoInput, Records, is_uri, one_path_a_line, places,
+};
 pub use output::{FolderOutput, Mode, MongoOutput, Output, Shape};
 pub use pipeline::KEYED;
 pub use programs::{Framing, Program, Programs};
@@ -116,20 +118,23 @@ impl Job {
 
     fn with_inputs(settings: &Settings, mut inputs: Vec<Input>) -> Result<Self> {
         let code = Code::parse(settings)?;
-        let reducers = settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
+        let reducers =
+            settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
         // A program that was written for Hadoop may count on seeing every key.
         let reducers = reducers.or(code.programs().map(|_| 1));
         let output = Output::parse(settings, code.makes_updates(reducers))?;
         let combine = [Combine::Auto, Combine::Always, Combine::Never].map(|it| (it.word(), it));
         let attempts = |text: &str| values::count_in(text, 1, 1000);
         let shape = Shape::parse(settings, &code)?;
-        let folds = matches!(&output, Some(Output::Collection(target)) if target.mode == Mode::Reduce);
+        let folds =
+            matches!(&output, Some(Output::Collection(target)) if target.mode == Mode::Reduce);
         if folds && (shape == Shape::Fields || code.programs().is_some()) {
             return Err(Failure::settings(
                 "mongo.output.mode=reduce needs results of the form {_id, value}, from JavaScript, Python or Rust; use update",
             ));
         }
-        let sample = settings.optional(&keys::SAMPLE, |text| values::count_in(text, 1, 1_000_000))?;
+        let sample =
+            settings.optional(&keys::SAMPLE, |text| values::count_in(text, 1, 1_000_000))?;
         if let Some(documents) = sample {
             inputs.iter_mut().for_each(|input| input.narrow_to(documents));
         }
@@ -137,7 +142,8 @@ impl Job {
         Ok(Self {
             name: settings.optional(&keys::ID, values::job_name)?.filter(|_| sample.is_none()),
             rates: Rates { input: rate(&keys::INPUT_RATE)?, output: rate(&keys::OUTPUT_RATE)? },
-            readers_per_shard: settings.get(&keys::READERS, |text| values::count_in(text, 1, 100_000))?,
+            readers_per_shard: settings
+                .get(&keys::READERS, |text| values::count_in(text, 1, 100_000))?,
             max_lag: settings.get(&keys::MAX_LAG, values::duration)?,
             sample,
             shown: settings.shown(),
@@ -150,7 +156,8 @@ impl Job {
             map_attempts: settings.get(&keys::MAP_ATTEMPTS, attempts)?,
             reduce_attempts: settings.get(&keys::REDUCE_ATTEMPTS, attempts)?,
             task_timeout: settings.get(&keys::TASK_TIMEOUT, values::timeout)?,
-            max_failed_documents: settings.get(&keys::MAX_FAILED, |text| values::count_in(text, 0, 1000))?,
+            max_failed_documents: settings
+                .get(&keys::MAX_FAILED, |text| values::count_in(text, 0, 1000))?,
             speculates_maps: settings.get(&keys::SPECULATE_MAPS, values::boolean)?,
             speculates_reduces: settings.get(&keys::SPECULATE_REDUCES, values::boolean)?,
             locality_wait: settings.get(&keys::LOCALITY_WAIT, values::duration)?,
@@ -188,12 +195,16 @@ impl Job {
     }
 
     pub fn uses_files(&self) -> bool {
-        matches!(self.output, Some(Output::Folder(_))) || self.inputs.iter().any(|input| input.uri().is_none())
+        matches!(self.output, Some(Output::Folder(_)))
+            || self.inputs.iter().any(|input| input.uri().is_none())
     }
 
     /// Whether `hosts` are those of the first collection read, whose routers are the ones that a plan lists.
     pub fn is_at_home(&self, hosts: &str) -> bool {
-        self.inputs.iter().find_map(Input::collection).is_some_and(|input| input.uri.hosts() == hosts)
+        self.inputs
+            .iter()
+            .find_map(Input::collection)
+            .is_some_and(|input| input.uri.hosts() == hosts)
     }
 
     /// The inputs, without logins or options.
@@ -203,7 +214,9 @@ impl Job {
 
     /// The only fields of `input` that map is likely to read, if the job names none itself and they can be guessed.
     pub fn likely_fields(&self, input: &Input) -> Option<Vec<String>> {
-        let (Input::Mongo(input), Code::JavaScript { source, .. }) = (input, &self.code) else { return None };
+        let (Input::Mongo(input), Code::JavaScript { source, .. }) = (input, &self.code) else {
+            return None;
+        };
         (self.shortcuts && input.fields.is_empty()).then(|| script::likely_fields(source))?
     }
 
@@ -215,9 +228,12 @@ impl Job {
             several => several.iter().map(Input::identity).collect(),
         };
         let output = self.output.as_ref().map(Output::identity);
-        let parameters: Vec<_> = self.parameters.iter().flat_map(|(name, value)| [name, value]).collect();
+        let parameters: Vec<_> =
+            self.parameters.iter().flat_map(|(name, value)| [name, value]).collect();
         let mut all = doc! {"input": input, "code": self.code.identity(), "output": output, "parameters": parameters};
-        all.extend(self.collation.iter().map(|collation| ("collation".to_owned(), collation.into())));
+        all.extend(
+            self.collation.iter().map(|collation| ("collation".to_owned(), collation.into())),
+        );
         all.extend((self.shape == Shape::Fields).then(|| ("shape".to_owned(), "fields".into())));
         let stages: Vec<_> = self.stages.iter().map(Node::identity).collect();
         all.extend((!stages.is_empty()).then(|| ("stages".to_owned(), stages.into())));
@@ -227,9 +243,11 @@ impl Job {
     /// Refuses to pass this job off as a repeat of an earlier one that had its name, unless it is one.
     pub fn check_repeats(&self, earlier_fingerprint: &str) -> Result<()> {
         match &self.name {
-            Some(name) if self.fingerprint() != earlier_fingerprint => Err(Failure::settings(format!(
-                "the id {name:?} belongs to a job with other input, code or output; give this one its own"
-            ))),
+            Some(name) if self.fingerprint() != earlier_fingerprint => {
+                Err(Failure::settings(format!(
+                    "the id {name:?} belongs to a job with other input, code or output; give this one its own"
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -263,18 +281,26 @@ mod tests {
     #[test]
     fn a_fingerprint_ignores_logins_and_tuning_and_is_the_same_in_every_release() {
         let fingerprint = |uri: &str, key: &str, value: &str| {
-            let pairs = [("mongo.input.uri", uri), ("shardmill.script", "function map() {}"), (key, value)];
-            let settings = Settings::from_pairs(pairs.map(|(name, value)| (name.into(), value.into())));
+            let pairs =
+                [("mongo.input.uri", uri), ("shardmill.script", "function map() {}"), (key, value)];
+            let settings =
+                Settings::from_pairs(pairs.map(|(name, value)| (name.into(), value.into())));
             Job::parse(&settings.unwrap()).unwrap().fingerprint()
         };
         let stored = "00ddeca36820f6cb";
         assert_eq!(fingerprint("mongodb://host/a.b", "mongo.input.split_size", "1"), stored);
-        assert_eq!(fingerprint("mongodb://user:secret@other/a.b", "shardmill.combine", "never"), stored);
+        assert_eq!(
+            fingerprint("mongodb://user:secret@other/a.b", "shardmill.combine", "never"),
+            stored
+        );
         assert_ne!(fingerprint("mongodb://host/a.b", "mongo.input.query", "{n: 1}"), stored);
     }
 
     #[test]
     fn a_filter_on_a_file_is_refused_rather_than_ignored() {
-        assert!(problem(&[("mongo.input.uri", "a.json"), ("mongo.input.query", "{n: 1}")]).contains("is a file"));
+        assert!(
+            problem(&[("mongo.input.uri", "a.json"), ("mongo.input.query", "{n: 1}")])
+                .contains("is a file")
+        );
     }
 }

@@ -66,18 +66,25 @@ pub enum Shape {
 
 impl Output {
     pub(super) fn parse(settings: &Settings, makes_updates: bool) -> Result<Option<Self>> {
-        let modes = [Mode::Merge, Mode::Replace, Mode::Insert, Mode::Reduce, Mode::Set, Mode::Update];
-        let mode = settings.get(&keys::OUTPUT_MODE, |text| values::one_of(text, &modes.map(|it| (it.word(), it))))?;
+        let modes =
+            [Mode::Merge, Mode::Replace, Mode::Insert, Mode::Reduce, Mode::Set, Mode::Update];
+        let mode = settings.get(&keys::OUTPUT_MODE, |text| {
+            values::one_of(text, &modes.map(|it| (it.word(), it)))
+        })?;
         let mode_is_named = settings.given(&keys::OUTPUT_MODE).is_some();
         if makes_updates && mode_is_named && mode != Mode::Update {
-            return Err(Failure::settings("the job makes updates, so mongo.output.mode must be update, or not set"));
+            return Err(Failure::settings(
+                "the job makes updates, so mongo.output.mode must be update, or not set",
+            ));
         }
         let mode = if makes_updates { Mode::Update } else { mode };
-        let batch_documents = settings.get(&keys::OUTPUT_BATCH, |text| values::count_in(text, 1, 100_000))? as usize;
+        let batch_documents =
+            settings.get(&keys::OUTPUT_BATCH, |text| values::count_in(text, 1, 100_000))? as usize;
         let lease_wait = settings.get(&keys::LEASE_WAIT, values::duration)?;
 
         let store = settings.optional(&keys::OUTPUT_FORMAT, hadoop::store)?;
-        let place = match (settings.given(&keys::OUTPUT_DIR), settings.given(&keys::OUTPUT), store) {
+        let place = match (settings.given(&keys::OUTPUT_DIR), settings.given(&keys::OUTPUT), store)
+        {
             (Some(path), _, Some(Store::Files(_))) | (Some(path), None, None) => path,
             (_, Some(place), _) => place,
             (_, None, _) => return Ok(None),
@@ -87,10 +94,12 @@ impl Output {
         }
         if !is_uri(place) {
             let format = if let Some(Store::Files(format)) = store { Some(format) } else { None };
-            return FolderOutput::parse(place, format, mode).map(|folder| Some(Self::Folder(folder)));
+            return FolderOutput::parse(place, format, mode)
+                .map(|folder| Some(Self::Folder(folder)));
         }
         Ok(Some(Self::Collection(MongoOutput {
-            uri: one_collection(place).map_err(|problem| Failure::settings(problem).during(keys::OUTPUT.name))?,
+            uri: one_collection(place)
+                .map_err(|problem| Failure::settings(problem).during(keys::OUTPUT.name))?,
             mode,
             mode_is_named: mode_is_named || makes_updates,
             batch_documents,
@@ -113,19 +122,24 @@ impl Output {
 fn indexes(text: &str) -> Result<Vec<Document>, String> {
     let index = |index: &bson::Bson| {
         let mut index = index.as_document()?.clone();
-        let parts =
-            index.get_document("key").ok()?.iter().map(|(field, kind)| format!("{field}_{kind}").replace('"', ""));
+        let parts = index
+            .get_document("key")
+            .ok()?
+            .iter()
+            .map(|(field, kind)| format!("{field}_{kind}").replace('"', ""));
         let usual_name = parts.collect::<Vec<_>>().join("_");
         index.entry("name").or_insert(usual_name.into());
         Some(index)
     };
-    let indexes = json::parse_value(text)?.as_array().and_then(|all| all.iter().map(index).collect());
+    let indexes =
+        json::parse_value(text)?.as_array().and_then(|all| all.iter().map(index).collect());
     indexes.ok_or_else(|| "expected an array such as [{key: {a: 1}, unique: true}]".into())
 }
 
 /// mongo-hadoop took several URIs for several routers to one collection.
 fn one_collection(list: &str) -> Result<MongoUri, String> {
-    let uris = places(list).into_iter().map(MongoUri::parse_collection).collect::<Result<Vec<_>, _>>()?;
+    let uris =
+        places(list).into_iter().map(MongoUri::parse_collection).collect::<Result<Vec<_>, _>>()?;
     match uris.split_first() {
         Some((first, rest)) if rest.iter().all(|uri| uri.namespace() == first.namespace()) => {
             Ok(first.with_spare_hosts(rest.iter().map(MongoUri::hosts)))
@@ -147,23 +161,33 @@ impl FolderOutput {
     fn parse(place: &str, format: Option<Format>, mode: Mode) -> Result<Self> {
         if matches!(mode, Mode::Reduce | Mode::Set | Mode::Update) {
             let mode = mode.word();
-            return Err(Failure::settings(format!("mode {mode} needs a collection, and the output is a folder")));
+            return Err(Failure::settings(format!(
+                "mode {mode} needs a collection, and the output is a folder"
+            )));
         }
-        let [path] = places(place)[..] else { return Err(Failure::settings("a job has one output")) };
+        let [path] = places(place)[..] else {
+            return Err(Failure::settings("a job has one output"));
+        };
         if Format::is_otherwise_compressed(path.as_ref()) {
             return Err(Failure::settings(format!(
                 "{path}: gzip, as .gz, is the only compression that can be written"
             )));
         }
         let (suggested, is_gzipped) = Format::of_name(path.as_ref());
-        Ok(Self { path: path.into(), format: format.or(suggested).unwrap_or(Format::Json), is_gzipped })
+        Ok(Self {
+            path: path.into(),
+            format: format.or(suggested).unwrap_or(Format::Json),
+            is_gzipped,
+        })
     }
 }
 
 impl Shape {
     pub(super) fn parse(settings: &Settings, code: &Code) -> Result<Self> {
         let shapes = [("value", Self::Value), ("fields", Self::Fields)];
-        if code.native_reducer() == Some(hadoop::TREASURY_SUMMARY) && settings.given(&keys::OUTPUT_SHAPE).is_none() {
+        if code.native_reducer() == Some(hadoop::TREASURY_SUMMARY)
+            && settings.given(&keys::OUTPUT_SHAPE).is_none()
+        {
             return Ok(Self::Fields);
         }
         settings.get(&keys::OUTPUT_SHAPE, |text| values::one_of(text, &shapes))

@@ -56,17 +56,28 @@ fn pipe(text: &str) -> Result<(Framing, bool), String> {
     let updates = (Framing::Bson, true);
     values::one_of(
         text,
-        &[("bson", bson), ("mongodb", bson), ("mongo", bson), ("json", json), ("mongoUpdate", updates)],
+        &[
+            ("bson", bson),
+            ("mongodb", bson),
+            ("mongo", bson),
+            ("json", json),
+            ("mongoUpdate", updates),
+        ],
     )
 }
 
 fn words(text: &str) -> Result<Vec<String>, String> {
-    shlex::split(text).filter(|_| !text.contains('\0')).ok_or_else(|| "a quote is not closed".into())
+    shlex::split(text)
+        .filter(|_| !text.contains('\0'))
+        .ok_or_else(|| "a quote is not closed".into())
 }
 
 fn variables(text: &str) -> Result<Vec<(String, String)>, String> {
     let pair = |word: String| {
-        let (name, value) = word.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=value")?;
+        let (name, value) = word
+            .split_once('=')
+            .filter(|(name, _)| !name.is_empty())
+            .ok_or("expected NAME=value")?;
         Ok((name.into(), value.into()))
     };
     words(text)?.into_iter().map(pair).collect()
@@ -74,11 +85,16 @@ fn variables(text: &str) -> Result<Vec<(String, String)>, String> {
 
 fn files(text: &str) -> Result<Vec<(String, Binary)>, String> {
     let file = |(name, content): (String, Bson)| {
-        let stays_inside = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+        let stays_inside =
+            Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
         match content {
-            _ if !stays_inside || name.is_empty() => Err(format!("{name:?} is not a name inside the working folder")),
+            _ if !stays_inside || name.is_empty() => {
+                Err(format!("{name:?} is not a name inside the working folder"))
+            }
             Bson::Binary(bytes) => Ok((name, bytes)),
-            Bson::String(text) => Ok((name, Binary { subtype: BinarySubtype::Generic, bytes: text.into() })),
+            Bson::String(text) => {
+                Ok((name, Binary { subtype: BinarySubtype::Generic, bytes: text.into() }))
+            }
             _ => Err(format!("{name} must be text or binary")),
         }
     };
@@ -88,16 +104,21 @@ fn files(text: &str) -> Result<Vec<(String, Binary)>, String> {
 /// Each setting under all of its names. A program may well print its environment, so URIs lose their logins.
 fn exported(settings: &Settings) -> Vec<(String, String)> {
     let mut variables = Vec::new();
-    for (name, value) in settings.iter().filter(|(name, _)| ![keys::FILES.name, keys::MULTI_INPUT.name].contains(name))
+    for (name, value) in settings
+        .iter()
+        .filter(|(name, _)| ![keys::FILES.name, keys::MULTI_INPUT.name].contains(name))
     {
-        let shown = |uri| MongoUri::parse(uri).map_or_else(|_| text::without_login(uri), |uri| uri.to_string());
+        let shown = |uri| {
+            MongoUri::parse(uri).map_or_else(|_| text::without_login(uri), |uri| uri.to_string())
+        };
         let value = match name.ends_with(".uri") && is_uri(value) {
             true => places(value).into_iter().map(shown).collect::<Vec<_>>().join(" "),
             false => value.into(),
         };
         if value.len() <= MAX_EXPORTED_BYTES && !value.contains('\0') {
             let names = keys::find(name).map_or(&[][..], |key| key.old_names).iter().chain([&name]);
-            let plain = |name: &&str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+            let plain =
+                |name: &&str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
             variables.extend(names.map(|name| (plain(name), value.clone())));
         }
     }
@@ -107,13 +128,17 @@ fn exported(settings: &Settings) -> Vec<(String, String)> {
 impl Programs {
     /// `None` if the job names no program.
     pub(super) fn parse(settings: &Settings) -> Result<Option<Self>> {
-        let is_identity = |name: &str| name == "NONE" || hadoop::simple_name(name).starts_with("Identity");
+        let is_identity =
+            |name: &str| name == "NONE" || hadoop::simple_name(name).starts_with("Identity");
         let command = |key: &Key| {
             let parse = |text: &str| if is_identity(text) { Ok(Vec::new()) } else { words(text) };
             Ok::<_, Failure>(settings.optional(key, parse)?.filter(|words| !words.is_empty()))
         };
-        let (mapper, combiner, reducer) =
-            (command(&keys::STREAM_MAPPER)?, command(&keys::STREAM_COMBINER)?, command(&keys::STREAM_REDUCER)?);
+        let (mapper, combiner, reducer) = (
+            command(&keys::STREAM_MAPPER)?,
+            command(&keys::STREAM_COMBINER)?,
+            command(&keys::STREAM_REDUCER)?,
+        );
         if mapper.is_none() && combiner.is_none() && reducer.is_none() {
             return Ok(None);
         }
@@ -121,7 +146,8 @@ impl Programs {
             return Err(Failure::settings("the job has a -combiner, so it needs a -reducer too"));
         }
         let program = |role: &str, words, input: &Key, output: &Key| {
-            let ((reads, _), (writes, writes_updates)) = (settings.get(input, pipe)?, settings.get(output, pipe)?);
+            let ((reads, _), (writes, writes_updates)) =
+                (settings.get(input, pipe)?, settings.get(output, pipe)?);
             Ok::<_, Failure>(Program { role: role.into(), words, reads, writes, writes_updates })
         };
         Ok(Some(Self {
@@ -129,8 +155,12 @@ impl Programs {
                 Some(words) => program("mapper", words, &keys::MAP_INPUT, &keys::MAP_OUTPUT)?,
                 None => program("mapper", vec!["cat".into()], &keys::MAP_INPUT, &keys::MAP_INPUT)?,
             },
-            combiner: combiner.map(|it| program("combiner", it, &keys::REDUCE_INPUT, &keys::MAP_OUTPUT)).transpose()?,
-            reducer: reducer.map(|it| program("reducer", it, &keys::REDUCE_INPUT, &keys::REDUCE_OUTPUT)).transpose()?,
+            combiner: combiner
+                .map(|it| program("combiner", it, &keys::REDUCE_INPUT, &keys::MAP_OUTPUT))
+                .transpose()?,
+            reducer: reducer
+                .map(|it| program("reducer", it, &keys::REDUCE_INPUT, &keys::REDUCE_OUTPUT))
+                .transpose()?,
             files: settings.get(&keys::FILES, files)?,
             exported: exported(settings),
             environment: settings.optional(&keys::ENVIRONMENT, variables)?.unwrap_or_default(),

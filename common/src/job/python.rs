@@ -32,22 +32,30 @@ pub enum Functions {
 impl Python {
     pub(super) fn parse(settings: &Settings) -> Result<Option<Self>> {
         let pickle = |text: &str| {
-            Binary::from_base64(text, BinarySubtype::Generic).map_err(|_| "expected a pickle in base64".to_owned())
+            Binary::from_base64(text, BinarySubtype::Generic)
+                .map_err(|_| "expected a pickle in base64".to_owned())
         };
-        let functions = match (settings.optional(&keys::PYTHON, pickle)?, settings.given(&keys::PYTHON_SOURCE)) {
-            (None, None) => return Ok(None),
-            (Some(pickle), None) => Functions::Pickled {
-                pickle,
-                version: settings.get(&keys::PYTHON_VERSION, values::job_name)?,
-                has_reduce: settings.get(&keys::PYTHON_REDUCES, values::boolean)?,
-            },
-            (None, Some(source)) => {
-                let name = settings.optional(&keys::SCRIPT_FILE, values::text)?.unwrap_or("job.py".into());
-                Functions::Module { name, source: source.into() }
-            }
-            (Some(_), Some(_)) => return Err(Failure::settings("the job has Python both pickled and as source")),
-        };
-        let batch_documents = settings.optional(&keys::PYTHON_BATCH, |text| values::count_in(text, 1, 1_000_000))?;
+        let functions =
+            match (settings.optional(&keys::PYTHON, pickle)?, settings.given(&keys::PYTHON_SOURCE))
+            {
+                (None, None) => return Ok(None),
+                (Some(pickle), None) => Functions::Pickled {
+                    pickle,
+                    version: settings.get(&keys::PYTHON_VERSION, values::job_name)?,
+                    has_reduce: settings.get(&keys::PYTHON_REDUCES, values::boolean)?,
+                },
+                (None, Some(source)) => {
+                    let name = settings
+                        .optional(&keys::SCRIPT_FILE, values::text)?
+                        .unwrap_or("job.py".into());
+                    Functions::Module { name, source: source.into() }
+                }
+                (Some(_), Some(_)) => {
+                    return Err(Failure::settings("the job has Python both pickled and as source"));
+                }
+            };
+        let batch_documents =
+            settings.optional(&keys::PYTHON_BATCH, |text| values::count_in(text, 1, 1_000_000))?;
         Ok(Some(Self { functions, batch_documents }))
     }
 

@@ -16,7 +16,8 @@ pub fn to_document(value: Value) -> Result<Document, String> {
 }
 
 pub fn to_raw_document(value: Value) -> Result<RawDocumentBuf, String> {
-    let document = RawDocumentBuf::try_from(to_document(value)?).map_err(|error| error.to_string())?;
+    let document =
+        RawDocumentBuf::try_from(to_document(value)?).map_err(|error| error.to_string())?;
     if document.as_bytes().len() > MAX_DOCUMENT_BYTES {
         return Err("the document is larger than BSON's limit of 16 MiB".into());
     }
@@ -32,29 +33,40 @@ fn only_a_document(value: Bson) -> Result<Document, String> {
 
 fn to_bson(mut value: Value) -> Result<Bson, String> {
     modernise(&mut value)?;
-    Bson::try_from(value).map_err(|error| format!("not valid Extended JSON: {}", error.message.unwrap_or_default()))
+    Bson::try_from(value)
+        .map_err(|error| format!("not valid Extended JSON: {}", error.message.unwrap_or_default()))
 }
 
 /// Rewrites the forms that older tools wrote, and that the `bson` crate does not read.
 fn modernise(value: &mut Value) -> Result<(), String> {
     match value {
         Value::Array(elements) => elements.iter_mut().try_for_each(modernise)?,
-        Value::Object(fields) => match (fields.get("$date"), fields.get("$binary"), fields.get("$type")) {
-            (Some(Value::String(date)), ..) => fields["$date"] = date_milliseconds(date)?.into(),
-            (_, Some(Value::String(base64)), Some(Value::String(subtype))) if fields.len() == 2 => {
-                *value = json!({"$binary": {"base64": base64, "subType": format!("{subtype:0>2}")}});
-            }
-            _ => match (fields.get("$regex"), fields.get("$options")) {
-                (Some(Value::String(pattern)), Some(Value::String(options))) if fields.len() == 2 => {
-                    *value = json!({"$regularExpression": {"pattern": pattern, "options": options}});
+        Value::Object(fields) => {
+            match (fields.get("$date"), fields.get("$binary"), fields.get("$type")) {
+                (Some(Value::String(date)), ..) => {
+                    fields["$date"] = date_milliseconds(date)?.into()
                 }
-                // There, those two are operators, and a regular expression would be refused.
-                _ => fields
-                    .iter_mut()
-                    .filter(|(name, it)| *name != "$elemMatch" || !it["$regex"].is_string())
-                    .try_for_each(|(_, it)| modernise(it))?,
-            },
-        },
+                (_, Some(Value::String(base64)), Some(Value::String(subtype)))
+                    if fields.len() == 2 =>
+                {
+                    *value =
+                        json!({"$binary": {"base64": base64, "subType": format!("{subtype:0>2}")}});
+                }
+                _ => match (fields.get("$regex"), fields.get("$options")) {
+                    (Some(Value::String(pattern)), Some(Value::String(options)))
+                        if fields.len() == 2 =>
+                    {
+                        *value =
+                            json!({"$regularExpression": {"pattern": pattern, "options": options}});
+                    }
+                    // There, those two are operators, and a regular expression would be refused.
+                    _ => fields
+                        .iter_mut()
+                        .filter(|(name, it)| *name != "$elemMatch" || !it["$regex"].is_string())
+                        .try_for_each(|(_, it)| modernise(it))?,
+                },
+            }
+        }
         _ => {}
     }
     Ok(())
@@ -67,16 +79,25 @@ fn date_milliseconds(text: &str) -> Result<i64, String> {
         let (day, time) = upper.split_once(['T', ' ']).unwrap_or((&upper, ""));
         let (time, zone) = time.split_at(time.find(['Z', '+', '-']).unwrap_or(time.len()));
         let (time, fraction) = time.trim().split_once('.').unwrap_or((time.trim(), "0"));
-        let (day, time, offset) = (day.replace('-', ""), time.replace(':', ""), zone.replace(['Z', '+', '-', ':'], ""));
-        let is_whole = day.len() == 8 && [0, 2, 4, 6].contains(&time.len()) && [0, 2, 4].contains(&offset.len());
-        let digits = Some(format!("{day}{time:0<6}{offset:0<4}")).filter(|digits| is_whole && digits.is_ascii())?;
+        let (day, time, offset) =
+            (day.replace('-', ""), time.replace(':', ""), zone.replace(['Z', '+', '-', ':'], ""));
+        let is_whole = day.len() == 8
+            && [0, 2, 4, 6].contains(&time.len())
+            && [0, 2, 4].contains(&offset.len());
+        let digits = Some(format!("{day}{time:0<6}{offset:0<4}"))
+            .filter(|digits| is_whole && digits.is_ascii())?;
         let [month, day, hour, minute, second, hours, minutes] =
             [4, 6, 8, 10, 12, 14, 16].map(|at| &digits[at..at + 2]);
         let (year, sign) = (&digits[..4], if zone.starts_with('-') { '-' } else { '+' });
-        Some(format!("{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction}{sign}{hours}:{minutes}"))
+        Some(format!(
+            "{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction}{sign}{hours}:{minutes}"
+        ))
     };
-    let date = DateTime::parse_rfc3339_str(text).ok().or_else(|| DateTime::parse_rfc3339_str(in_full()?).ok());
-    let expected = || format!("{:?} is not a date such as 2020-02-29T12:00:00Z", text::shortened(text, 100));
+    let date = DateTime::parse_rfc3339_str(text)
+        .ok()
+        .or_else(|| DateTime::parse_rfc3339_str(in_full()?).ok());
+    let expected =
+        || format!("{:?} is not a date such as 2020-02-29T12:00:00Z", text::shortened(text, 100));
     date.map(DateTime::timestamp_millis).ok_or_else(expected)
 }
 
@@ -87,7 +108,10 @@ pub fn parse_relaxed(source: &str) -> Result<Document, String> {
 
 /// Parses JSON in which names need no quotes, strings may have single ones, and values may be spelt as in the shell.
 pub fn parse_value(source: &str) -> Result<Bson, String> {
-    to_bson(json5::from_str(&shell::to_json5(source)?).map_err(|error| format!("not valid JSON: {error}"))?)
+    to_bson(
+        json5::from_str(&shell::to_json5(source)?)
+            .map_err(|error| format!("not valid JSON: {error}"))?,
+    )
 }
 
 /// Text that [`parse_value`] turns into the same value, with the same types.
@@ -127,7 +151,9 @@ mod tests {
 
     #[test]
     fn settings_may_be_relaxed_and_keep_their_order() {
-        let parsed = parse_relaxed("{z: 'x', _id: {$gt: {$date: 631238400000}}, n: 9007199254740993}").unwrap();
+        let parsed =
+            parse_relaxed("{z: 'x', _id: {$gt: {$date: 631238400000}}, n: 9007199254740993}")
+                .unwrap();
         let after = DateTime::from_millis(631_238_400_000);
         assert_eq!(parsed, doc! {"z": "x", "_id": {"$gt": after}, "n": 9_007_199_254_740_993_i64});
         assert_eq!(parsed.keys().collect::<Vec<_>>(), ["z", "_id", "n"]);
@@ -140,18 +166,37 @@ mod tests {
             ("ISODate('1970-01-02')", "{$date: 86400000}"),
             ("new Date('1970-01-02 01:00+0100')", "new Date(86400000)"),
             ("{$date: '19700101T230000.000-01'}", "{$date: 86400000}"),
-            ("[NumberLong(5), NumberInt('5'), -Infinity]", "[{$numberLong: '5'}, 5, {$numberDouble: '-Infinity'}]"),
-            ("[NumberDecimal('0.10'), MinKey, MaxKey()]", "[{$numberDecimal: '0.10'}, {$minKey: 1}, {$maxKey: 1}]"),
+            (
+                "[NumberLong(5), NumberInt('5'), -Infinity]",
+                "[{$numberLong: '5'}, 5, {$numberDouble: '-Infinity'}]",
+            ),
+            (
+                "[NumberDecimal('0.10'), MinKey, MaxKey()]",
+                "[{$numberDecimal: '0.10'}, {$minKey: 1}, {$maxKey: 1}]",
+            ),
             ("{$in: [{$regex: '^a', $options: 'mi'}]}", "{$in: [/^a/im]}"),
             ("Timestamp(1, 2)", "{$timestamp: {t: 1, i: 2}}"),
             ("BinData(0, 'YQ==')", "{$binary: {base64: 'YQ==', subType: '00'}}"),
             ("{$binary: 'YQ==', $type: '0'}", "BinData(0, 'YQ==')"),
-            (r"/^a[/]\/'{/mi /* / */", r#"{$regularExpression: {pattern: "^a[/]\\/'{", options: 'im'}}"#),
-            ("{MinKey: 'ISODate(1) /a/', Date : 1} // x", r#"{"MinKey": "ISODate(1) /a/", "Date": 1}"#),
+            (
+                r"/^a[/]\/'{/mi /* / */",
+                r#"{$regularExpression: {pattern: "^a[/]\\/'{", options: 'im'}}"#,
+            ),
+            (
+                "{MinKey: 'ISODate(1) /a/', Date : 1} // x",
+                r#"{"MinKey": "ISODate(1) /a/", "Date": 1}"#,
+            ),
         ] {
             assert_eq!(parse_value(shell).unwrap(), parse_value(extended).unwrap(), "{shell}");
         }
-        for wrong in ["ISODate('02/03/2020')", "ISODate('2020-02-30')", "ObjectId()", "ISODate()", "/a", "f(1)"] {
+        for wrong in [
+            "ISODate('02/03/2020')",
+            "ISODate('2020-02-30')",
+            "ObjectId()",
+            "ISODate()",
+            "/a",
+            "f(1)",
+        ] {
             assert!(parse_value(wrong).is_err(), "{wrong}");
         }
     }

@@ -15,12 +15,15 @@ pub fn to_json5(mut source: &str) -> Result<String, String> {
             '/' if source.starts_with("//") => {
                 (source.find(['\n', '\r', '\u{2028}', '\u{2029}']).unwrap_or(source.len()), None)
             }
-            '/' if source.starts_with("/*") => (source[2..].find("*/").map_or(source.len(), |at| at + 4), None),
+            '/' if source.starts_with("/*") => {
+                (source[2..].find("*/").map_or(source.len(), |at| at + 4), None)
+            }
             '/' => regex(source)?,
             _ if is_in_word(first) => word(source)?,
             _ => (first.len_utf8(), None),
         };
-        depth = (depth + u32::from("{[".contains(first))).saturating_sub("}]".contains(first).into());
+        depth =
+            (depth + u32::from("{[".contains(first))).saturating_sub("}]".contains(first).into());
         if depth > MAX_DEPTH {
             return Err(format!("nested more than {MAX_DEPTH} levels deep"));
         }
@@ -58,7 +61,8 @@ fn closing(source: &str, mark: char) -> Option<usize> {
 }
 
 fn regex(source: &str) -> Result<Piece, String> {
-    let end = closing(source, '/').ok_or("not valid JSON: a regular expression has no closing /")?;
+    let end =
+        closing(source, '/').ok_or("not valid JSON: a regular expression has no closing /")?;
     let flags = word_at(&source[end + 1..]);
     let mut options: Vec<_> = flags.chars().filter(|flag| *flag != 'g').collect();
     options.sort_unstable();
@@ -68,20 +72,28 @@ fn regex(source: &str) -> Result<Piece, String> {
 
 fn word(source: &str) -> Result<Piece, String> {
     let after_new = source.strip_prefix("new").filter(|rest| rest.starts_with(char::is_whitespace));
-    let start = after_new.map(str::trim_start).filter(|rest| rest.starts_with(is_in_word)).unwrap_or(source);
+    let start = after_new
+        .map(str::trim_start)
+        .filter(|rest| rest.starts_with(is_in_word))
+        .unwrap_or(source);
     let name = word_at(start);
     let (end, rest) = (source.len() - start.len() + name.len(), start[name.len()..].trim_start());
     if !rest.starts_with('(') {
         return Ok((end, construct(name, &[]).filter(|_| !rest.starts_with(':'))));
     }
-    let inside = rest[1..].split_once(')').map(|(inside, _)| inside).filter(|inside| !inside.contains(['[', '{']));
+    let inside = rest[1..]
+        .split_once(')')
+        .map(|(inside, _)| inside)
+        .filter(|inside| !inside.contains(['[', '{']));
     let call = inside.and_then(|inside| {
         let arguments: Vec<Value> = json5::from_str(&format!("[{inside}]")).ok()?;
         Some((source.len() - rest.len() + inside.len() + 2, Some(construct(name, &arguments)?)))
     });
     call.ok_or_else(|| {
         let name = text::shortened(name, 50);
-        format!("{name}(…) is not a constant such as ObjectId(\"…\"), ISODate(\"…\") or NumberLong(5)")
+        format!(
+            "{name}(…) is not a constant such as ObjectId(\"…\"), ISODate(\"…\") or NumberLong(5)"
+        )
     })
 }
 

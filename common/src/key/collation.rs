@@ -25,7 +25,9 @@ impl Collation {
     /// `None` is the simple collation.
     pub fn parse(collation: &Document) -> Result<Option<Self>, String> {
         const ORDERING: [&str; 4] = ["caseFirst", "backwards", "normalization", "version"];
-        let name = collation.get_str("locale").map_err(|_| "a collation needs a locale, such as \"en\"")?;
+        let name = collation
+            .get_str("locale")
+            .map_err(|_| "a collation needs a locale, such as \"en\"")?;
         if name == "simple" {
             return Ok(None);
         }
@@ -39,29 +41,40 @@ impl Collation {
                 "caseLevel" => values::boolean(&text).map(|it| case_level = it),
                 "numericOrdering" => values::boolean(&text).map(|it| numeric = it),
                 "alternate" => {
-                    values::one_of(&text, &[("non-ignorable", false), ("shifted", true)]).map(|it| is_shifted = it)
+                    values::one_of(&text, &[("non-ignorable", false), ("shifted", true)])
+                        .map(|it| is_shifted = it)
                 }
-                "maxVariable" => {
-                    values::one_of(&text, &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)])
-                        .map(|it| last = it)
-                }
+                "maxVariable" => values::one_of(
+                    &text,
+                    &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)],
+                )
+                .map(|it| last = it),
                 other if other == "locale" || ORDERING.contains(&other) => Ok(()),
                 _ => Err("a collation has no such field".into()),
             };
             parsed.map_err(|problem| format!("{field}: {problem}"))?;
         }
-        Ok(Some(Self { locale: locale(name)?, strength, case_level, numeric, ignorable: is_shifted.then_some(last) }))
+        Ok(Some(Self {
+            locale: locale(name)?,
+            strength,
+            case_level,
+            numeric,
+            ignorable: is_shifted.then_some(last),
+        }))
     }
 
     pub(super) fn collator(&self) -> Result<CollatorBorrowed<'static>, String> {
-        let (mut preferences, mut options) = (CollatorPreferences::from(&self.locale), CollatorOptions::default());
+        let (mut preferences, mut options) =
+            (CollatorPreferences::from(&self.locale), CollatorOptions::default());
         preferences.numeric_ordering = self.numeric.then_some(CollationNumericOrdering::True);
         options.strength = Some(self.strength);
         options.case_level = self.case_level.then_some(CaseLevel::On);
         options.max_variable = self.ignorable;
-        options.alternate_handling =
-            Some(self.ignorable.map_or(AlternateHandling::NonIgnorable, |_| AlternateHandling::Shifted));
-        CollatorBorrowed::try_new(preferences, options).map_err(|error| format!("the locale {}: {error}", self.locale))
+        options.alternate_handling = Some(
+            self.ignorable.map_or(AlternateHandling::NonIgnorable, |_| AlternateHandling::Shifted),
+        );
+        CollatorBorrowed::try_new(preferences, options)
+            .map_err(|error| format!("the locale {}: {error}", self.locale))
     }
 }
 
@@ -76,6 +89,9 @@ const STRENGTHS: [(&str, Strength); 5] = [
 /// Turns ICU's `de_AT@collation=phonebook` into the standard `de-AT-u-co-phonebk`.
 fn locale(name: &str) -> Result<Locale, String> {
     let tag = name.replace('_', "-").replace("@collation=", "-u-co-");
-    let tag = tag.replace("phonebook", "phonebk").replace("traditional", "trad").replace("dictionary", "dict");
+    let tag = tag
+        .replace("phonebook", "phonebk")
+        .replace("traditional", "trad")
+        .replace("dictionary", "dict");
     tag.replace("gb2312han", "gb2312").parse().map_err(|_| format!("{name:?} is not a locale"))
 }

@@ -30,8 +30,11 @@ pub struct Order(Option<CollatorBorrowed<'static>>);
 
 impl Order {
     pub fn new(collation: Option<&Document>) -> Result<Self> {
-        let parsed = collation.map(Collation::parse).transpose().map_err(Failure::settings)?.flatten();
-        Ok(Self(parsed.map(|collation| collation.collator()).transpose().map_err(Failure::settings)?))
+        let parsed =
+            collation.map(Collation::parse).transpose().map_err(Failure::settings)?.flatten();
+        Ok(Self(
+            parsed.map(|collation| collation.collator()).transpose().map_err(Failure::settings)?,
+        ))
     }
 
     /// Appends the encoding of `value` to `out`.
@@ -118,7 +121,9 @@ fn encode_body(order: &Order, value: RawBsonRef, out: &mut Vec<u8>) -> Result<()
         }
         ObjectId(id) => out.extend_from_slice(&id.bytes()),
         Boolean(flag) => out.push(flag.into()),
-        DateTime(date) => out.extend_from_slice(&(date.timestamp_millis() ^ i64::MIN).to_be_bytes()),
+        DateTime(date) => {
+            out.extend_from_slice(&(date.timestamp_millis() ^ i64::MIN).to_be_bytes())
+        }
         Timestamp(stamp) => {
             out.extend_from_slice(&stamp.time.to_be_bytes());
             out.extend_from_slice(&stamp.increment.to_be_bytes());
@@ -192,13 +197,21 @@ mod tests {
         assert!(key(9007199254740992.0) < key((1_i64 << 53) + 1));
         assert!(key(decimal("0.1")) < key(0.1));
         assert!(key(i64::MAX) < key(i64::MAX as f64));
-        assert!(key(f64::MAX) < key(decimal("1E+400")) && key(decimal("1E+400")) < key(f64::INFINITY));
+        assert!(
+            key(f64::MAX) < key(decimal("1E+400")) && key(decimal("1E+400")) < key(f64::INFINITY)
+        );
         assert!(key(decimal("-1E-400")) < key(0) && key(0) < key(decimal("1E-400")));
     }
 
     #[test]
     fn documents_compare_by_type_then_name_then_value() {
-        let ascending = [bson!({}), bson!({"b": 9}), bson!({"a": "x"}), bson!({"a": "x", "b": 1}), bson!({"b": ""})];
+        let ascending = [
+            bson!({}),
+            bson!({"b": 9}),
+            bson!({"a": "x"}),
+            bson!({"a": "x", "b": 1}),
+            bson!({"b": ""}),
+        ];
         assert!(ascending.map(key).is_sorted_by(|a, b| a < b));
     }
 

@@ -75,7 +75,8 @@ impl Magnitude {
         }
         let mut digits = [b'0'; DIGITS];
         digits.iter_mut().zip(significant.bytes()).for_each(|(slot, digit)| *slot = digit);
-        let exponent = exponent.parse::<i32>().ok()? + significant.len() as i32 - fraction.len() as i32;
+        let exponent =
+            exponent.parse::<i32>().ok()? + significant.len() as i32 - fraction.len() as i32;
         Some(Self { exponent, digits })
     }
 }

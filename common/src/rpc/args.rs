@@ -39,12 +39,18 @@ pub struct ServerArgs {
 impl ClientArgs {
     pub fn trust(&self) -> Result<Trust> {
         let identity = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((certificate, key)) => Some(Identity::from_pem(read("cert", certificate)?, read("key", key)?)),
+            Some((certificate, key)) => {
+                Some(Identity::from_pem(read("cert", certificate)?, read("key", key)?))
+            }
             None => None,
         };
         Ok(Trust {
             identity,
-            authority: self.tls_ca.as_ref().map(|path| read("ca", path).map(Certificate::from_pem)).transpose()?,
+            authority: self
+                .tls_ca
+                .as_ref()
+                .map(|path| read("ca", path).map(Certificate::from_pem))
+                .transpose()?,
             server_name: self.tls_name.clone(),
             ..Trust::by_token(Token::from_environment()?)
         })
@@ -53,13 +59,19 @@ impl ClientArgs {
 
 impl ServerArgs {
     pub fn trust(&self) -> Result<Trust> {
-        Ok(Trust { checks_clients: self.tls_require_client_cert, is_insecure: self.insecure, ..self.client.trust()? })
+        Ok(Trust {
+            checks_clients: self.tls_require_client_cert,
+            is_insecure: self.insecure,
+            ..self.client.trust()?
+        })
     }
 }
 
 fn read(part: &str, path: &Path) -> Result<String> {
     let problem = match std::fs::read_to_string(path) {
-        Ok(text) if text.contains("-----BEGIN ") => return Ok(text.trim_start_matches('\u{feff}').into()),
+        Ok(text) if text.contains("-----BEGIN ") => {
+            return Ok(text.trim_start_matches('\u{feff}').into());
+        }
         Err(error) if error.kind() != std::io::ErrorKind::InvalidData => error.to_string(),
         _ => "it is not a PEM file".into(),
     };

@@ -11,7 +11,10 @@ pub use args::{ClientArgs, ServerArgs};
 pub use token::Token;
 use tonic::{
     service::interceptor::InterceptedService,
-    transport::{self, Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig, server::TcpIncoming},
+    transport::{
+        self, Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig,
+        server::TcpIncoming,
+    },
 };
 
 use crate::{Failure, MIB, Result, text};
@@ -60,12 +63,20 @@ impl Trust {
     pub fn endpoint(&self, url: &str) -> Result<Endpoint> {
         let (url, has_tls) = (url.trim(), self.authority.is_some() || self.identity.is_some());
         let scheme = if has_tls { "https" } else { "http" };
-        let parsed = Endpoint::from_shared(if url.contains("://") { url.into() } else { format!("{scheme}://{url}") });
-        let is_usable = |endpoint: &Endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https"));
-        let endpoint = parsed.ok().filter(is_usable).filter(|_| !url.contains('@')).ok_or_else(|| {
-            let url = text::without_login(url);
-            Failure::settings(format!("expected an address such as {scheme}://host:7070, found {url:?}"))
-        })?;
+        let parsed = Endpoint::from_shared(if url.contains("://") {
+            url.into()
+        } else {
+            format!("{scheme}://{url}")
+        });
+        let is_usable =
+            |endpoint: &Endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https"));
+        let endpoint =
+            parsed.ok().filter(is_usable).filter(|_| !url.contains('@')).ok_or_else(|| {
+                let url = text::without_login(url);
+                Failure::settings(format!(
+                    "expected an address such as {scheme}://host:7070, found {url:?}"
+                ))
+            })?;
         let endpoint = endpoint
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_EVERY)
@@ -98,16 +109,22 @@ impl Trust {
                  set SHARDMILL_TOKEN, --tls-cert and --tls-key or, on a network that you trust, pass --insecure"
             )));
         }
-        let mut server =
-            Server::builder().http2_keepalive_interval(Some(PING_EVERY)).http2_keepalive_timeout(Some(PING_TIMEOUT));
+        let mut server = Server::builder()
+            .http2_keepalive_interval(Some(PING_EVERY))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT));
         if let Some(identity) = &self.identity {
-            let mut tls = ServerTlsConfig::new().identity(identity.clone()).timeout(CONNECT_TIMEOUT);
+            let mut tls =
+                ServerTlsConfig::new().identity(identity.clone()).timeout(CONNECT_TIMEOUT);
             if let Some(authority) = self.authority.as_ref().filter(|_| self.checks_clients) {
                 tls = tls.client_ca_root(authority.clone());
             }
             server = server.tls_config(tls).map_err(unusable_tls)?;
         }
-        let refused = |error| Failure::settings(format!("cannot listen on {address}: {error}; choose another address"));
+        let refused = |error| {
+            Failure::settings(format!(
+                "cannot listen on {address}: {error}; choose another address"
+            ))
+        };
         let incoming = TcpIncoming::bind(address).map_err(refused)?.with_nodelay(Some(true));
         Ok(Listener { server, address: incoming.local_addr().map_err(refused)?, incoming })
     }
@@ -115,13 +132,18 @@ impl Trust {
 
 fn unusable_tls(error: transport::Error) -> Failure {
     let cause = error.source().unwrap_or(&error);
-    Failure::settings(format!("TLS cannot be set up: {cause}; check --tls-cert, --tls-key, --tls-ca and --tls-name"))
+    Failure::settings(format!(
+        "TLS cannot be set up: {cause}; check --tls-cert, --tls-key, --tls-ca and --tls-name"
+    ))
 }
 
 /// What to check when `url` gave `failure` instead of an answer.
 pub fn unanswered(url: &str, failure: Failure) -> Failure {
     let cause = failure.message.to_lowercase();
-    let advice = if ["refused", "lookup", "unreachable", "no route", "timed out"].iter().any(|it| cause.contains(it)) {
+    let advice = if ["refused", "lookup", "unreachable", "no route", "timed out"]
+        .iter()
+        .any(|it| cause.contains(it))
+    {
         "check the address, and that `shardmill coordinator` or `worker` is running there"
     } else if cause.contains("peer certificate") {
         "give the authority that signed its certificate in --tls-ca, and the name on it in --tls-name"

@@ -15,7 +15,9 @@ impl From<Failure> for Status {
             | FailureKind::NotCombinable
             | FailureKind::Data
             | FailureKind::Refused => Code::FailedPrecondition,
-            FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk => Code::Unavailable,
+            FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk => {
+                Code::Unavailable
+            }
             FailureKind::Inexact | FailureKind::Displaced => Code::Aborted,
             FailureKind::LostOutput(_) => Code::DataLoss,
             FailureKind::Stopped => Code::Cancelled,
@@ -28,7 +30,9 @@ impl From<Failure> for Status {
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         match status.code() {
-            Code::InvalidArgument | Code::Unauthenticated | Code::OutOfRange => Self::settings(status.message()),
+            Code::InvalidArgument | Code::Unauthenticated | Code::OutOfRange => {
+                Self::settings(status.message())
+            }
             Code::FailedPrecondition | Code::NotFound => Self::refused(status.message()),
             // A transport's own message says only that it failed.
             _ => match std::iter::successors(status.source(), |&error| error.source()).last() {

@@ -69,10 +69,13 @@ pub struct Check(Token);
 
 impl Interceptor for Check {
     fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        let given = request.metadata().get("authorization").map_or(&[][..], |header| header.as_bytes());
+        let given =
+            request.metadata().get("authorization").map_or(&[][..], |header| header.as_bytes());
         match self.0.admits(given) {
             true => Ok(request),
-            false => Err(Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}"))),
+            false => Err(Status::unauthenticated(format!(
+                "the token is missing or wrong; set {TOKEN_VARIABLE}"
+            ))),
         }
     }
 }

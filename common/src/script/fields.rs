@@ -19,7 +19,8 @@ pub fn likely_fields(source: &str) -> Option<Vec<String>> {
             _ => None,
         })
         .collect();
-    let names = direct.unwrap_or(tokens).into_iter().filter(|name| is_name(name) && !name.contains('$'));
+    let names =
+        direct.unwrap_or(tokens).into_iter().filter(|name| is_name(name) && !name.contains('$'));
     let names: BTreeSet<_> = names.chain(["_id"]).collect();
     (names.len() <= MAX_FIELDS).then(|| names.into_iter().map(Into::into).collect())
 }
@@ -34,6 +35,9 @@ mod tests {
         assert_eq!(guess("emit(this.at.getDay(), this . b[0]) // this[c]"), "_id at b");
         assert_eq!(guess("f(this, 'k', 5, $x)"), "_id f k this");
         assert_eq!(guess("this.hasOwnProperty('k')"), "_id hasOwnProperty k this");
-        assert_eq!(likely_fields(&(0..300).map(|n| format!("this.f{n};")).collect::<String>()), None);
+        assert_eq!(
+            likely_fields(&(0..300).map(|n| format!("this.f{n};")).collect::<String>()),
+            None
+        );
     }
 }

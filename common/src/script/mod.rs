@@ -41,7 +41,9 @@ pub fn starts_as_function(source: &str) -> bool {
     head.peek() == Some(&"function") || {
         let parameters = head.take_while(|token| *token != ">").collect::<Vec<_>>();
         let is_parameter = |token: &&str| is_name(token) || [",", ")", "."].contains(token);
-        parameters.split_last().is_some_and(|(last, rest)| *last == "=" && rest.iter().all(is_parameter))
+        parameters
+            .split_last()
+            .is_some_and(|(last, rest)| *last == "=" && rest.iter().all(is_parameter))
     }
 }
 

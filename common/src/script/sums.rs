@@ -47,14 +47,19 @@ pub fn has_sum(script: &str) -> bool {
         ["reduce", "=", ..] => Some(&tokens[at + 2..]),
         _ => None,
     });
-    definitions.next_back().and_then(|rest| Parser { rest, ..Parser::default() }.function()).is_some()
+    definitions
+        .next_back()
+        .and_then(|rest| Parser { rest, ..Parser::default() }.function())
+        .is_some()
 }
 
 /// A semicolon after `)` may be a loop's whole body, so that one stays unless it ends a block or precedes `return`.
 fn significant(source: &str) -> Vec<&str> {
     let tokens = tokens(source);
     let is_empty_body = |at: usize| {
-        at > 0 && tokens[at - 1] == ")" && tokens.get(at + 1).is_some_and(|next| !["}", "return"].contains(next))
+        at > 0
+            && tokens[at - 1] == ")"
+            && tokens.get(at + 1).is_some_and(|next| !["}", "return"].contains(next))
     };
     let kept = tokens.iter().enumerate().filter(|&(at, token)| *token != ";" || is_empty_body(at));
     kept.map(|(_, &token)| if ["let", "const"].contains(&token) { "var" } else { token }).collect()
@@ -143,18 +148,26 @@ impl<'a> Parser<'a> {
     }
 
     fn bind(&mut self, letter: &'static str, name: &'a str) -> Option<()> {
-        let is_new = is_name(name) && name != "Array" && self.variables.iter().all(|(_, taken)| *taken != name);
-        (is_new && self.variables.len() < 2 * MAX_FIELDS).then(|| self.variables.push((letter, name)))
+        let is_new = is_name(name)
+            && name != "Array"
+            && self.variables.iter().all(|(_, taken)| *taken != name);
+        (is_new && self.variables.len() < 2 * MAX_FIELDS)
+            .then(|| self.variables.push((letter, name)))
     }
 
     /// Moves past `pattern`, if the tokens begin with it.
     fn take(&mut self, pattern: &'static str) -> Option<()> {
         let (pattern, bound) = (tokens(pattern), self.variables.len());
         let (found, rest) = self.rest.split_at_checked(pattern.len())?;
-        let fits = |(&wanted, &found): (&&'static str, &&'a str)| match self.variables.iter().find(|it| it.0 == wanted)
+        let fits = |(&wanted, &found): (&&'static str, &&'a str)| match self
+            .variables
+            .iter()
+            .find(|it| it.0 == wanted)
         {
             Some(&(_, name)) => name == found,
-            None if matches!(wanted.as_bytes(), [b'A'..=b'Z']) => self.bind(wanted, found).is_some(),
+            None if matches!(wanted.as_bytes(), [b'A'..=b'Z']) => {
+                self.bind(wanted, found).is_some()
+            }
             None => wanted == found,
         };
         if pattern.iter().zip(found).all(fits) {
@@ -183,15 +196,28 @@ mod tests {
         for (function, fields) in [
             ("function (key, values) { return Array.sum(values); }", ""),
             ("(_, all) => all.reduce((a, b) => a + b, 0)", ""),
-            ("function f(k, v) { let n = 0; // so far\n for (let i = 0; i < v.length; i++) n += v[i]; return n; }", ""),
+            (
+                "function f(k, v) { let n = 0; // so far\n for (let i = 0; i < v.length; i++) n += v[i]; return n; }",
+                "",
+            ),
             (
                 "(k, v) => { var n = {a: 0, b: 0}; v.forEach(function (x) { n.a += x.a; n.b += x.b; }); return n; }",
                 "a b",
             ),
-            ("(k, v) => { let a = 0, n = 0; for (const x of v) { a += x.a; n += x.b } return {a, b: n} }", "a b"),
-            ("(k, v) => { var n = {a: 0}; for (var i in v) { var x = v[i]; n.a += x.a; } return n; }", "a"),
+            (
+                "(k, v) => { let a = 0, n = 0; for (const x of v) { a += x.a; n += x.b } return {a, b: n} }",
+                "a b",
+            ),
+            (
+                "(k, v) => { var n = {a: 0}; for (var i in v) { var x = v[i]; n.a += x.a; } return n; }",
+                "a",
+            ),
         ] {
-            assert_eq!(summed_fields(function).map(|found| found.join(" ")).as_deref(), Some(fields), "{function}");
+            assert_eq!(
+                summed_fields(function).map(|found| found.join(" ")).as_deref(),
+                Some(fields),
+                "{function}"
+            );
         }
         assert!(has_sum("function map() {} var reduce = (k, v) => Array.sum(v);"));
     }

@@ -211,8 +211,14 @@ keys! {
 
 /// Keys of mongo-hadoop that are accepted and change nothing, with the reason.
 pub const IGNORED: &[(&[&str], &str)] = &[
-    (&["mongo.input.key", "mongo.input.lazy_bson"], "Map is given the whole document, which is decoded as it is read."),
-    (&["mongo.input.split.allow_read_from_secondaries", "mongo.splits.slaveok"], "The URI's `readPreference` decides."),
+    (
+        &["mongo.input.key", "mongo.input.lazy_bson"],
+        "Map is given the whole document, which is decoded as it is read.",
+    ),
+    (
+        &["mongo.input.split.allow_read_from_secondaries", "mongo.splits.slaveok"],
+        "The URI's `readPreference` decides.",
+    ),
     (
         &[
             "mongo.input.split.use_range_queries",
@@ -230,11 +236,15 @@ pub const IGNORED: &[(&[&str], &str)] = &[
         &["mongo.job.output.key", "mongo.job.mapper.output.key", "mongo.job.mapper.output.value"],
         "Keys and values are BSON, and carry their types.",
     ),
-    (&["mongo.job.partitioner", "mongo.job.sort_comparator"], "mongo-hadoop did not apply them either."),
+    (
+        &["mongo.job.partitioner", "mongo.job.sort_comparator"],
+        "mongo-hadoop did not apply them either.",
+    ),
 ];
 
 /// Hadoop has hundreds of keys, which a site's files bring along.
-const HADOOP_PREFIXES: [&str; 8] = ["mapred.", "mapreduce.", "yarn.", "hadoop.", "dfs.", "fs.", "io.", "stream."];
+const HADOOP_PREFIXES: [&str; 8] =
+    ["mapred.", "mapreduce.", "yarn.", "hadoop.", "dfs.", "fs.", "io.", "stream."];
 
 /// Whether this is a key of Hadoop or mongo-hadoop that has no meaning here.
 pub fn is_ignored(name: &str) -> bool {
@@ -263,7 +273,11 @@ pub fn markdown_table() -> String {
     for (names, reason) in IGNORED {
         table += &format!("| `{}` | {reason} |\n", names.join("`, `"));
     }
-    table + &format!("| Any other key that starts with `{}` | It configures Hadoop. |\n", HADOOP_PREFIXES.join("`, `"))
+    table
+        + &format!(
+            "| Any other key that starts with `{}` | It configures Hadoop. |\n",
+            HADOOP_PREFIXES.join("`, `")
+        )
 }
 
 #[cfg(test)]
@@ -271,6 +285,9 @@ mod tests {
     #[test]
     fn the_reference_page_holds_this_table() {
         let table = super::markdown_table();
-        assert!(include_str!("../../../docs/settings.md").contains(&table), "put this in docs/settings.md:\n{table}");
+        assert!(
+            include_str!("../../../docs/settings.md").contains(&table),
+            "put this in docs/settings.md:\n{table}"
+        );
     }
 }

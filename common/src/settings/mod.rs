@@ -35,7 +35,9 @@ impl Settings {
         for (name, value) in pairs {
             let earlier = keys::find(name.trim()).and_then(|key| settings.given(key));
             if earlier.is_some_and(|earlier| earlier != value) {
-                return Err(Failure::settings(format!("{name} is also set under another of its names; keep one")));
+                return Err(Failure::settings(format!(
+                    "{name} is also set under another of its names; keep one"
+                )));
             }
             settings.set(&name, value)?;
         }
@@ -43,7 +45,12 @@ impl Settings {
     }
 
     pub fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
-        Self(self.iter().filter(|(name, _)| is_kept(name)).map(|(name, value)| (name.into(), value.into())).collect())
+        Self(
+            self.iter()
+                .filter(|(name, _)| is_kept(name))
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 
     pub fn overridden_by(mut self, other: &Self) -> Self {
@@ -67,7 +74,8 @@ impl Settings {
 
     /// Whether the user gave something other than the default.
     pub fn is_changed(&self, key: &Key) -> bool {
-        self.given(key).is_some_and(|text| Some(&*text.replace(char::is_whitespace, "")) != key.default)
+        self.given(key)
+            .is_some_and(|text| Some(&*text.replace(char::is_whitespace, "")) != key.default)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -75,7 +83,11 @@ impl Settings {
     }
 
     /// The parsed value or default of a key that may have neither.
-    pub fn optional<T>(&self, key: &Key, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        key: &Key,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
         let text = self.given(key).or(key.default);
         let parsed = text.map(|text| parse(text.trim())).transpose();
         parsed.map_err(|problem| Failure::settings(problem).during(key.name))
@@ -89,20 +101,31 @@ impl Settings {
     /// For people other than the job's owner to see.
     pub fn shown(&self) -> Vec<(String, String)> {
         const MAX_SETTINGS: usize = 200;
-        const SECRET_WORDS: [&str; 6] = ["password", "passwd", "secret", "token", "credential", "key"];
+        const SECRET_WORDS: [&str; 6] =
+            ["password", "passwd", "secret", "token", "credential", "key"];
         let show = |(name, value): (&str, &str)| {
             let (_, key) = stages::split(name);
             let is_secret = match keys::find(key) {
-                Some(_) => [keys::FILES.name, keys::ENVIRONMENT.name, keys::PYTHON.name].contains(&key),
+                Some(_) => {
+                    [keys::FILES.name, keys::ENVIRONMENT.name, keys::PYTHON.name].contains(&key)
+                }
                 None if stages::STRUCTURE.contains(&key) => false,
                 None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
             };
-            let most = if [keys::SCRIPT.name, keys::PIG.name].contains(&key) { 50_000 } else { 1000 };
-            let value =
-                if is_secret { "(hidden)".into() } else { text::shortened(&text::without_secrets(value), most) };
+            let most =
+                if [keys::SCRIPT.name, keys::PIG.name].contains(&key) { 50_000 } else { 1000 };
+            let value = if is_secret {
+                "(hidden)".into()
+            } else {
+                text::shortened(&text::without_secrets(value), most)
+            };
             (text::shortened(name, 200), value)
         };
-        self.iter().filter(|(_, value)| !value.trim().is_empty()).take(MAX_SETTINGS).map(show).collect()
+        self.iter()
+            .filter(|(_, value)| !value.trim().is_empty())
+            .take(MAX_SETTINGS)
+            .map(show)
+            .collect()
     }
 
     /// The keys that mean nothing to Shardmill, which job code may read.
@@ -113,7 +136,8 @@ impl Settings {
 
 /// A misspelt filter would read everything, so a name that looks like one of ours must be one.
 fn refuse_if_misspelt(name: &str) -> Result<&str> {
-    let (distance, nearest) = text::nearest(name, keys::ALL.iter().map(|key| key.name)).unwrap_or_default();
+    let (distance, nearest) =
+        text::nearest(name, keys::ALL.iter().map(|key| key.name)).unwrap_or_default();
     let lower = name.to_lowercase();
     if lower.starts_with("mongo.") || lower.starts_with("shardmill.") || distance <= 2 {
         let name = text::without_login(name);
@@ -128,7 +152,9 @@ mod tests {
 
     #[test]
     fn a_misspelt_key_is_refused_with_the_nearest() {
-        for name in ["mongo.input.querry", "Mongo.Input.Query", "mogno.input.query", "mongodb.input.query"] {
+        for name in
+            ["mongo.input.querry", "Mongo.Input.Query", "mogno.input.query", "mongodb.input.query"]
+        {
             let failure = Settings::default().set(name, "{}").unwrap_err();
             assert!(failure.message.ends_with("did you mean mongo.input.query?"), "{failure}");
         }
@@ -146,6 +172,8 @@ mod tests {
     #[test]
     fn two_names_for_one_key_must_agree_where_neither_comes_later() {
         let pairs = [("mapred.reduce.tasks", "3"), ("mapreduce.job.reduces", "4")];
-        assert!(Settings::from_pairs(pairs.map(|(name, value)| (name.into(), value.into()))).is_err());
+        assert!(
+            Settings::from_pairs(pairs.map(|(name, value)| (name.into(), value.into()))).is_err()
+        );
     }
 }

@@ -5,7 +5,8 @@ use super::{Key, keys};
 pub const PREFIX: &str = "stage.";
 
 /// The keys that say how a stage is connected, and that no other job has.
-pub const STRUCTURE: [&str; 8] = ["from", "lookup", "sides", "join", "key", "broadcast", "sort", "limit"];
+pub const STRUCTURE: [&str; 8] =
+    ["from", "lookup", "sides", "join", "key", "broadcast", "sort", "limit"];
 
 const SHORT_NAMES: [(&str, Key); 10] = [
     ("input", keys::INPUT),
@@ -36,7 +37,12 @@ pub fn parse(name: &str) -> Option<Parsed<'_>> {
         None => (None, rest),
     };
     let full = SHORT_NAMES.iter().find(|(short, _)| *short == key).map(|(_, full)| full.name);
-    Some(Parsed { stage, side, key: full.unwrap_or(keys::current_name(key)), prefix: &name[..name.len() - key.len()] })
+    Some(Parsed {
+        stage,
+        side,
+        key: full.unwrap_or(keys::current_name(key)),
+        prefix: &name[..name.len() - key.len()],
+    })
 }
 
 /// What comes before the key in `name`, if it is a stage's, and the key.

@@ -40,7 +40,9 @@ pub fn count_in(text: &str, least: u64, most: u64) -> Parsed<u64> {
 pub fn megabytes(text: &str) -> Parsed<u64> {
     let megabytes = text.parse::<f64>().ok().filter(|size| *size > 0.0 && *size <= 1e9);
     let bytes = megabytes.map(|size| (size * MIB as f64).ceil() as u64);
-    bytes.ok_or_else(|| format!("expected a number of megabytes above 0, such as 8 or 0.5, found {text:?}"))
+    bytes.ok_or_else(|| {
+        format!("expected a number of megabytes above 0, such as 8 or 0.5, found {text:?}")
+    })
 }
 
 /// A duration, where `None` is without end. A bare number other than 0 is refused: Hadoop would
@@ -50,20 +52,28 @@ pub fn duration(text: &str) -> Parsed<Option<Duration>> {
     if text.eq_ignore_ascii_case("unlimited") {
         return Ok(None);
     }
-    let parsed = humantime::parse_duration(text).map(|duration| Some(duration).filter(|length| *length < YEAR));
-    parsed.map_err(|_| format!("expected a duration with its unit, such as 3s or 500ms, or unlimited; found {text:?}"))
+    let parsed = humantime::parse_duration(text)
+        .map(|duration| Some(duration).filter(|length| *length < YEAR));
+    parsed.map_err(|_| {
+        format!(
+            "expected a duration with its unit, such as 3s or 500ms, or unlimited; found {text:?}"
+        )
+    })
 }
 
 /// A limit that Hadoop gives in bare milliseconds, where 0 is none.
 pub fn timeout(text: &str) -> Parsed<Option<Duration>> {
     let is_bare = text.bytes().all(|byte| byte.is_ascii_digit());
-    Ok(duration(&if is_bare { format!("{text}ms") } else { text.into() })?.filter(|limit| !limit.is_zero()))
+    Ok(duration(&if is_bare { format!("{text}ms") } else { text.into() })?
+        .filter(|limit| !limit.is_zero()))
 }
 
 pub fn job_name(text: &str) -> Parsed<String> {
     const MAX_BYTES: usize = 200;
     let is_plain = text.len() <= MAX_BYTES && !text.contains(char::is_control);
-    is_plain.then(|| text.into()).ok_or_else(|| format!("expected one line of at most {MAX_BYTES} bytes"))
+    is_plain
+        .then(|| text.into())
+        .ok_or_else(|| format!("expected one line of at most {MAX_BYTES} bytes"))
 }
 
 /// As MongoDB takes it. `{}` is none.
@@ -80,7 +90,11 @@ pub fn addresses(text: &str) -> Parsed<Vec<String>> {
     }
     let text = text.to_lowercase().replace("mongodb://", " ");
     let words = text.split(|letter: char| letter == ',' || letter.is_whitespace());
-    words.map(|word| word.trim_end_matches('/')).filter(|word| !word.is_empty()).map(address).collect()
+    words
+        .map(|word| word.trim_end_matches('/'))
+        .filter(|word| !word.is_empty())
+        .map(address)
+        .collect()
 }
 
 fn address(word: &str) -> Parsed<String> {
@@ -97,9 +111,13 @@ mod tests {
 
     #[test]
     fn routers_may_be_listed_in_any_of_the_known_ways() {
-        for list in
-            ["a:1 b", "a:1,b", "mongodb://a:1,mongodb://B:27017/", " a:1 ,\n mongodb://b", "mongodb://a:1mongodb://b"]
-        {
+        for list in [
+            "a:1 b",
+            "a:1,b",
+            "mongodb://a:1,mongodb://B:27017/",
+            " a:1 ,\n mongodb://b",
+            "mongodb://a:1mongodb://b",
+        ] {
             assert_eq!(addresses(list).unwrap(), ["a:1", "b:27017"], "{list}");
         }
         assert_eq!(addresses("[::1] [::2]:5").unwrap(), ["[::1]:27017", "[::2]:5"]);
@@ -112,7 +130,10 @@ mod tests {
         assert_eq!(duration("0"), Ok(Some(Duration::ZERO)));
         assert_eq!(duration("Unlimited"), Ok(None));
         assert!(duration("3000").is_err());
-        assert_eq!([timeout("2000"), timeout("2s"), timeout("0")], [duration("2s"), duration("2s"), Ok(None)]);
+        assert_eq!(
+            [timeout("2000"), timeout("2s"), timeout("0")],
+            [duration("2s"), duration("2s"), Ok(None)]
+        );
     }
 
     #[test]

@@ -34,7 +34,9 @@ impl FileAccess {
 
     /// The same, for a folder whose last names may be yet to be made.
     pub(super) fn resolve_new(&self, path: &Path) -> Result<PathBuf> {
-        let is_new = |path: &Path| path.file_name().is_some() && self.anchor(path).symlink_metadata().is_err();
+        let is_new = |path: &Path| {
+            path.file_name().is_some() && self.anchor(path).symlink_metadata().is_err()
+        };
         let existing = path.ancestors().find(|ancestor| !is_new(ancestor)).unwrap_or(path);
         let mut real = self.resolve_as(existing, path)?;
         real.extend(path.components().skip(existing.components().count()));
@@ -49,15 +51,28 @@ impl FileAccess {
                 "cannot use {shown}: start the coordinator and its workers with a --file-root that holds it"
             ))),
             Self::Any => path.canonicalize().map_err(|error| {
-                let error = if path.exists() { "a pipe cannot be read twice".into() } else { error.to_string() };
-                Failure::settings(format!("cannot use {}: {error}; give a path or a mongodb:// URI", path.display()))
+                let error = if path.exists() {
+                    "a pipe cannot be read twice".into()
+                } else {
+                    error.to_string()
+                };
+                Failure::settings(format!(
+                    "cannot use {}: {error}; give a path or a mongodb:// URI",
+                    path.display()
+                ))
             }),
             // One message for both cases, so that it does not reveal what exists outside the root.
-            Self::Under(root) => {
-                root.join(path).canonicalize().ok().filter(|real| real.starts_with(root)).ok_or_else(|| {
-                    Failure::settings(format!("{shown} is not a file or folder under --file-root {}", root.display()))
-                })
-            }
+            Self::Under(root) => root
+                .join(path)
+                .canonicalize()
+                .ok()
+                .filter(|real| real.starts_with(root))
+                .ok_or_else(|| {
+                    Failure::settings(format!(
+                        "{shown} is not a file or folder under --file-root {}",
+                        root.display()
+                    ))
+                }),
         }
     }
 }

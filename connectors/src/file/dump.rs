@@ -24,7 +24,8 @@ pub fn cuts(mut file: BufReader<File>, step: u64) -> Vec<u64> {
 }
 
 pub fn read(mut content: impl BufRead, sink: &mut Sink) -> Result<(), Fault> {
-    let cut_short = || Fault::Malformed("the file ends inside a document, so it has been cut short".into());
+    let cut_short =
+        || Fault::Malformed("the file ends inside a document, so it has been cut short".into());
     let mut bytes = Vec::new();
     while !content.fill_buf()?.is_empty() {
         bytes.clear();
@@ -36,7 +37,10 @@ pub fn read(mut content: impl BufRead, sink: &mut Sink) -> Result<(), Fault> {
         if content.by_ref().take(length as u64 - 4).read_to_end(&mut bytes)? + 4 < length {
             return Err(cut_short());
         }
-        sink.push(datum::checked(&bytes).map_err(|problem| format!("the document is malformed: {problem}"))?)?;
+        sink.push(
+            datum::checked(&bytes)
+                .map_err(|problem| format!("the document is malformed: {problem}"))?,
+        )?;
         sink.offset += length as u64;
     }
     Ok(())

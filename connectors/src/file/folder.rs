@@ -35,11 +35,21 @@ pub struct Folder {
 impl Folder {
     pub fn open(access: &FileAccess, output: &FolderOutput, author: Author) -> Result<Self> {
         let (Some(parent), Some(name)) = (output.path.parent(), output.path.file_name()) else {
-            return Err(Failure::settings(format!("{} is no name for a new folder", output.path.display())));
+            return Err(Failure::settings(format!(
+                "{} is no name for a new folder",
+                output.path.display()
+            )));
         };
-        let parent =
-            access.resolve_new(parent).map_err(|failure| failure.during("the folder that is to hold the output"))?;
-        Ok(Self { output: output.clone(), parent, name: name.to_string_lossy().into(), author, staging: None })
+        let parent = access
+            .resolve_new(parent)
+            .map_err(|failure| failure.during("the folder that is to hold the output"))?;
+        Ok(Self {
+            output: output.clone(),
+            parent,
+            name: name.to_string_lossy().into(),
+            author,
+            staging: None,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -47,7 +57,11 @@ impl Folder {
     }
 
     pub fn describe(&self) -> String {
-        format!("{}: a new folder of {} files", self.path().display(), self.output.format.extension())
+        format!(
+            "{}: a new folder of {} files",
+            self.path().display(),
+            self.output.format.extension()
+        )
     }
 
     /// Nothing is ever overwritten.
@@ -64,9 +78,12 @@ impl Folder {
 
     /// What an earlier run of this job left, if it made the folder.
     pub fn published(&self) -> Option<Published> {
-        let text = io::read_to_string(File::open(self.path().join(SUCCESS)).ok()?.take(4 * MIB as u64)).ok()?;
+        let text =
+            io::read_to_string(File::open(self.path().join(SUCCESS)).ok()?.take(4 * MIB as u64))
+                .ok()?;
         let record = json::parse_relaxed(&text).ok()?;
-        let is_own = record.get_i32("version").ok()? == VERSION && record.get_str("run").ok()? == self.author.run();
+        let is_own = record.get_i32("version").ok()? == VERSION
+            && record.get_str("run").ok()? == self.author.run();
         bson::deserialize_from_bson(record.get("published").filter(|_| is_own)?.clone()).ok()
     }
 
@@ -83,7 +100,11 @@ impl Folder {
     }
 
     pub fn publish(&mut self, parts: usize, published: &Published) -> Result<()> {
-        let staged = self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?.join(PARTS);
+        let staged = self
+            .staging
+            .as_ref()
+            .ok_or_else(|| Failure::internal("nothing was staged"))?
+            .join(PARTS);
         self.check_is_free()?;
         let found = staged.read_dir().map_err(|error| self.failed(error))?.count();
         if found != parts {
@@ -92,9 +113,9 @@ impl Folder {
                 staged.display()
             )));
         }
+        let record = doc! {"version": VERSION, "run": self.author.run(), "published": bson::serialize_to_bson(published)?};
         let record =
-            doc! {"version": VERSION, "run": self.author.run(), "published": bson::serialize_to_bson(published)?};
-        let record = if self.author.may_run_again() { json::exact(record) + "\n" } else { String::new() };
+            if self.author.may_run_again() { json::exact(record) + "\n" } else { String::new() };
         let finish = || {
             let mut success = File::create(staged.join(SUCCESS))?;
             success.write_all(record.as_bytes())?;
@@ -105,9 +126,11 @@ impl Folder {
         finish().map_err(|error| self.failed(error))?;
         // The name is taken now, so the staging of any other job for it, dead or alive, is of no use.
         let is_staging = |path: &Path| {
-            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&self.staging_prefix()))
+            path.file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(&self.staging_prefix()))
         };
-        for path in self.parent.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for path in self.parent.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+        {
             is_staging(&path).then(|| fs::remove_dir_all(path));
         }
         Ok(())
@@ -115,7 +138,9 @@ impl Folder {
 
     pub fn discard_staging(&mut self) {
         // A part that a worker has just begun can make one try fail.
-        self.staging.take().map(|staging| fs::remove_dir_all(&staging).or_else(|_| fs::remove_dir_all(&staging)));
+        self.staging
+            .take()
+            .map(|staging| fs::remove_dir_all(&staging).or_else(|_| fs::remove_dir_all(&staging)));
     }
 
     fn failed(&self, error: io::Error) -> Failure {

@@ -40,29 +40,42 @@ pub fn cuts_in_array(mut file: BufReader<File>, step: u64, mark_bytes: usize) ->
     let mut documents = Documents::new(file, false, mark_bytes as u64);
     let mut cuts = Vec::new();
     while let Ok(Some(place)) = documents.next() {
-        let is_due = place == Place::AfterComma && documents.start - cuts.last().unwrap_or(&0) >= step;
+        let is_due =
+            place == Place::AfterComma && documents.start - cuts.last().unwrap_or(&0) >= step;
         cuts.extend(is_due.then_some(documents.start));
     }
     cuts
 }
 
 /// The pair says whether the split starts, and whether it ends, between two elements of an array.
-pub fn read(content: impl BufRead, (starts_inside, ends_inside): (bool, bool), sink: &mut Sink) -> Result<(), Fault> {
+pub fn read(
+    content: impl BufRead,
+    (starts_inside, ends_inside): (bool, bool),
+    sink: &mut Sink,
+) -> Result<(), Fault> {
     let mut documents = Documents::new(content, starts_inside, 0);
     while documents.next().inspect_err(|_| sink.offset = documents.start)?.is_some() {
         sink.offset = documents.start;
         let value = serde_json::from_slice(&documents.text).map_err(|error| {
-            let line =
-                documents.text.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let line = documents
+                .text
+                .split(|&byte| byte == b'\n')
+                .nth(error.line().saturating_sub(1))
+                .unwrap_or_default();
             let from_there = &line[error.column().saturating_sub(1).min(line.len())..];
-            let (problem, near) = (error.to_string(), shortened(&String::from_utf8_lossy(from_there), 20));
+            let (problem, near) =
+                (error.to_string(), shortened(&String::from_utf8_lossy(from_there), 20));
             let problem = problem.split(" at line").next().unwrap_or_default();
-            format!("the document that starts here is not valid JSON in UTF-8: {problem}, at {near:?}")
+            format!(
+                "the document that starts here is not valid JSON in UTF-8: {problem}, at {near:?}"
+            )
         })?;
         sink.push(&json::to_raw_document(value)?)?;
     }
     if documents.place != if ends_inside { Place::AfterComma } else { Place::Outside } {
-        return Err(Fault::Malformed("the array has no closing ], so the file has been cut short".into()));
+        return Err(Fault::Malformed(
+            "the array has no closing ], so the file has been cut short".into(),
+        ));
     }
     Ok(())
 }
@@ -107,11 +120,21 @@ impl<R: BufRead> Documents<R> {
                     return self.take_document().map(|()| Some(place));
                 }
                 (AfterComma, b']') => {
-                    return Err(Fault::Malformed("the array has a comma after its last element".into()));
+                    return Err(Fault::Malformed(
+                        "the array has a comma after its last element".into(),
+                    ));
                 }
                 (place, other) => {
-                    let expected = if place == AfterElement { "a comma or ]" } else { "a JSON document in braces" };
-                    return Err(format!("expected {expected}, found \"{}\"", [other].escape_ascii()).into());
+                    let expected = if place == AfterElement {
+                        "a comma or ]"
+                    } else {
+                        "a JSON document in braces"
+                    };
+                    return Err(format!(
+                        "expected {expected}, found \"{}\"",
+                        [other].escape_ascii()
+                    )
+                    .into());
                 }
             };
             self.content.consume(1);
@@ -142,10 +165,16 @@ impl<R: BufRead> Documents<R> {
             self.content.consume(length);
             self.offset += length as u64;
             if self.text.len() > MAX_TEXT_BYTES {
-                return Err(format!("the document does not close within {} MiB", MAX_TEXT_BYTES / MIB).into());
+                return Err(format!(
+                    "the document does not close within {} MiB",
+                    MAX_TEXT_BYTES / MIB
+                )
+                .into());
             }
             if length == 0 {
-                return Err(Fault::Malformed("the document never closes: it lacks a }, or has been cut short".into()));
+                return Err(Fault::Malformed(
+                    "the document never closes: it lacks a }, or has been cut short".into(),
+                ));
             }
             if end.is_some() {
                 return Ok(());

@@ -22,22 +22,30 @@ pub struct Found {
 
 pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
     let (given, anchored) = (&input.path, access.anchor(&input.path));
-    let refuse = |problem: &dyn std::fmt::Display| Failure::settings(format!("{}: {problem}", given.display()));
-    let is_pattern =
-        |part: &Path| part.to_string_lossy().contains(['*', '?', '[', '{']) && access.resolve(part).is_err();
+    let refuse = |problem: &dyn std::fmt::Display| {
+        Failure::settings(format!("{}: {problem}", given.display()))
+    };
+    let is_pattern = |part: &Path| {
+        part.to_string_lossy().contains(['*', '?', '[', '{']) && access.resolve(part).is_err()
+    };
     let mut pending = vec![anchored.clone()];
     if is_pattern(&anchored) {
-        let fixed = anchored.ancestors().find(|folder| !is_pattern(folder)).unwrap_or(Path::new(""));
+        let fixed =
+            anchored.ancestors().find(|folder| !is_pattern(folder)).unwrap_or(Path::new(""));
         let folder = glob::Pattern::escape(&access.resolve_as(fixed, given)?.to_string_lossy());
         let rest = anchored.strip_prefix(fixed).unwrap_or(&anchored);
-        let patterns =
-            alternatives(&rest.to_string_lossy()).ok_or_else(|| refuse(&"its braces make too many patterns"))?;
-        if patterns.iter().any(|pattern| pattern.starts_with('/') || pattern.split('/').any(|part| part == "..")) {
+        let patterns = alternatives(&rest.to_string_lossy())
+            .ok_or_else(|| refuse(&"its braces make too many patterns"))?;
+        if patterns
+            .iter()
+            .any(|pattern| pattern.starts_with('/') || pattern.split('/').any(|part| part == ".."))
+        {
             return Err(refuse(&"a glob cannot have .. after a wildcard"));
         }
         pending.clear();
         for pattern in patterns {
-            let matches = glob::glob(&format!("{folder}/{pattern}")).map_err(|error| refuse(&error))?;
+            let matches =
+                glob::glob(&format!("{folder}/{pattern}")).map_err(|error| refuse(&error))?;
             for found in matches.take((MAX_FILES + 1).saturating_sub(pending.len())) {
                 pending.push(found.map_err(|error| refuse(error.error()))?);
             }
@@ -56,7 +64,10 @@ pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
         // A link may lead back to a folder above it.
         } else if folders.insert(path.clone()) {
             for entry in path.read_dir().map_err(|error| refuse(&error))?.take(MAX_FILES + 1) {
-                pending.extend(Some(entry.map_err(|error| refuse(&error))?.path()).filter(|name| is_data(name)));
+                pending.extend(
+                    Some(entry.map_err(|error| refuse(&error))?.path())
+                        .filter(|name| is_data(name)),
+                );
             }
         }
         if found.len() + pending.len() > MAX_FILES {
@@ -67,7 +78,9 @@ pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
         found.retain(|file| !describes_a_dump(&file.name));
     }
     if found.is_empty() {
-        return Err(refuse(&"there is no file to read; names that start with . or _ are passed over"));
+        return Err(refuse(
+            &"there is no file to read; names that start with . or _ are passed over",
+        ));
     }
     found.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(found)
@@ -77,18 +90,23 @@ pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
 fn alternatives(pattern: &str) -> Option<Vec<String>> {
     const MAX_PATTERNS: usize = 1000;
     let (mut patterns, mut rest) = (vec![String::new()], pattern);
-    while let Some((before, (choices, after))) = rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?))) {
-        let longer =
-            patterns.iter().flat_map(|start| choices.split(',').map(move |choice| format!("{start}{before}{choice}")));
+    while let Some((before, (choices, after))) =
+        rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?)))
+    {
+        let longer = patterns.iter().flat_map(|start| {
+            choices.split(',').map(move |choice| format!("{start}{before}{choice}"))
+        });
         (patterns, rest) = (longer.take(MAX_PATTERNS + 1).collect(), after);
     }
-    (patterns.len() <= MAX_PATTERNS).then(|| patterns.into_iter().map(|start| start + rest).collect())
+    (patterns.len() <= MAX_PATTERNS)
+        .then(|| patterns.into_iter().map(|start| start + rest).collect())
 }
 
 /// Hadoop keeps `_SUCCESS` and checksums beside its data, but a collection may be called `_User`.
 fn is_data(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    !name.starts_with('.') && (!name.starts_with('_') || Format::of_name(path).0 == Some(Format::Bson))
+    !name.starts_with('.')
+        && (!name.starts_with('_') || Format::of_name(path).0 == Some(Format::Bson))
 }
 
 /// Whether `mongodump` writes a file of this name beside the documents.

@@ -77,19 +77,25 @@ struct Sink<'a> {
 impl Sink<'_> {
     fn push(&mut self, document: &RawDocument) -> Result<(), Fault> {
         if document.as_bytes().len() > shardmill_common::MAX_DOCUMENT_BYTES + BUFFER_BYTES {
-            return Err(Fault::Malformed("the record is larger than BSON's limit of 16 MiB".into()));
+            return Err(Fault::Malformed(
+                "the record is larger than BSON's limit of 16 MiB".into(),
+            ));
         }
         self.batch.push(document);
         if self.batch.as_bytes().len() >= BATCH_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<(), Fault> {
-        self.batches.blocking_send(std::mem::take(&mut self.batch).into()).map_err(|_| Fault::Stopped)
+        self.batches
+            .blocking_send(std::mem::take(&mut self.batch).into())
+            .map_err(|_| Fault::Stopped)
     }
 }
 
 pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
-    let unreadable = |found: &Found, error| Failure::settings(format!("cannot read {}: {error}", found.name.display()));
+    let unreadable = |found: &Found, error| {
+        Failure::settings(format!("cannot read {}: {error}", found.name.display()))
+    };
     let found = list::list(access, input)?;
     let describe = |found| describe(found, input.format).map_err(|error| unreadable(found, error));
     let files = found.iter().map(describe).collect::<Result<Vec<_>>>()?;
@@ -100,8 +106,9 @@ pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
     for (file, found) in files.iter().zip(&found) {
         let cuts = cuts(file, step).map_err(|error| unreadable(found, error))?;
         let bounds = [0].iter().chain(&cuts).zip(cuts.iter().chain([&file.bytes]));
-        splits
-            .extend(bounds.map(|(&start, &end)| Split::of(Part::File { file: file.clone(), start, end }, end - start)));
+        splits.extend(bounds.map(|(&start, &end)| {
+            Split::of(Part::File { file: file.clone(), start, end }, end - start)
+        }));
         formats.extend(Some(file.format.extension()).filter(|format| !formats.contains(format)));
     }
     Ok(Plan {
@@ -123,13 +130,24 @@ fn describe(Found { name, path }: &Found, format: Option<Format>) -> io::Result<
         return Err(io::Error::other("it is not a regular file"));
     }
     if Format::is_otherwise_compressed(name) {
-        return Err(io::Error::other("gzip is the only compression that can be read; decompress it first"));
+        return Err(io::Error::other(
+            "gzip is the only compression that can be read; decompress it first",
+        ));
     }
     let (suggested, is_gzipped) = Format::of_name(name);
     let (format, bytes, modified) = (format.or(suggested), metadata.len(), metadata.modified()?);
-    let mut file = DataFile { path: path.clone(), format: format.unwrap_or(Format::Text), is_gzipped, bytes, modified };
+    let mut file = DataFile {
+        path: path.clone(),
+        format: format.unwrap_or(Format::Text),
+        is_gzipped,
+        bytes,
+        modified,
+    };
     if matches!(format, None | Some(Format::Json | Format::JsonArray)) {
-        let first = open(&file, 0, bytes)?.bytes().map_while(Result::ok).find(|byte| !byte.is_ascii_whitespace());
+        let first = open(&file, 0, bytes)?
+            .bytes()
+            .map_while(Result::ok)
+            .find(|byte| !byte.is_ascii_whitespace());
         file.format = match first {
             Some(b'[') => Format::JsonArray,
             Some(b'{') => Format::Json,
@@ -151,8 +169,12 @@ fn cuts(file: &DataFile, step: u64) -> io::Result<Vec<u64>> {
         (_, Some((encoding, _))) if !encoding.is_ascii_compatible() => Vec::new(),
         (Format::Text, _) => text::cuts(raw, step, file.bytes)?,
         (Format::Json, _) => json::cuts_between_lines(raw, step)?,
-        (Format::JsonArray, mark) => json::cuts_in_array(raw, step, mark.map_or(0, |(_, length)| length)),
-        (Format::Csv | Format::Tsv, mark) => table::cuts(raw, step, mark.map_or(0, |(_, length)| length), file.format),
+        (Format::JsonArray, mark) => {
+            json::cuts_in_array(raw, step, mark.map_or(0, |(_, length)| length))
+        }
+        (Format::Csv | Format::Tsv, mark) => {
+            table::cuts(raw, step, mark.map_or(0, |(_, length)| length), file.format)
+        }
     };
     cuts.retain(|&cut| cut < file.bytes);
     Ok(cuts)
@@ -167,7 +189,9 @@ fn open(file: &DataFile, start: u64, end: u64) -> io::Result<BufReader<Box<dyn R
         content = Box::new(MultiGzDecoder::new(content));
     }
     if file.format != Format::Bson && start == 0 {
-        content = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content));
+        content = Box::new(
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(content),
+        );
     }
     Ok(BufReader::with_capacity(BUFFER_BYTES, content))
 }
@@ -177,11 +201,13 @@ pub fn scan(access: &FileAccess, splits: &[Split], batches: &mpsc::Sender<Batch>
         let Part::File { file, start, end } = part else {
             return Err(Failure::internal("a file was planned as a collection"));
         };
-        let (path, mut sink) = (file.path.display(), Sink { batch: RawArrayBuf::new(), batches, offset: 0 });
+        let (path, mut sink) =
+            (file.path.display(), Sink { batch: RawArrayBuf::new(), batches, offset: 0 });
         access.resolve(&file.path)?;
         let read = read(file, *start, *end, &mut sink).and_then(|()| sink.flush());
         // A changed file explains a parse error too, so it is reported first.
-        let now = file.path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
+        let now =
+            file.path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?)));
         if now.ok() != Some((file.bytes, file.modified)) {
             return Err(Failure::data(format!(
                 "{path} changed during the job, or differs between hosts; run the job again"
@@ -215,11 +241,18 @@ fn read(file: &DataFile, start: u64, end: u64, sink: &mut Sink) -> Result<(), Fa
 /// Where a user would look for the record at `offset` in the split from `start`.
 fn position(file: &DataFile, start: u64, offset: u64) -> String {
     if file.format == Format::Bson {
-        return format!("byte {}{}", start + offset, if file.is_gzipped { " once decompressed" } else { "" });
+        return format!(
+            "byte {}{}",
+            start + offset,
+            if file.is_gzipped { " once decompressed" } else { "" }
+        );
     }
-    let bytes =
-        |start, end| open(file, start, end).into_iter().flat_map(|content| content.bytes().map_while(Result::ok));
-    let in_split = bytes(start, file.bytes).zip(0..).take_while(|&(byte, at)| at < offset || b"\r\n".contains(&byte));
+    let bytes = |start, end| {
+        open(file, start, end).into_iter().flat_map(|content| content.bytes().map_while(Result::ok))
+    };
+    let in_split = bytes(start, file.bytes)
+        .zip(0..)
+        .take_while(|&(byte, at)| at < offset || b"\r\n".contains(&byte));
     let before = bytes(0, start).chain(in_split.map(|(byte, _)| byte));
     format!("line {}", 1 + before.filter(|&byte| byte == b'\n').count())
 }

@@ -24,7 +24,12 @@ pub fn cuts(mut file: impl BufRead, step: u64, mark_bytes: usize, format: Format
 }
 
 /// `beginning` is the start of the file, unless `content` is.
-pub fn read(beginning: Option<impl Read>, content: impl Read, format: Format, sink: &mut Sink) -> Result<(), Fault> {
+pub fn read(
+    beginning: Option<impl Read>,
+    content: impl Read,
+    format: Format,
+    sink: &mut Sink,
+) -> Result<(), Fault> {
     let mut rows = Rows::new(content, format);
     let (header, width) = match beginning {
         Some(beginning) => Rows::new(beginning, format).header()?,
@@ -35,9 +40,10 @@ pub fn read(beginning: Option<impl Read>, content: impl Read, format: Format, si
         sink.offset = rows.start;
         if rows.row.len() < width || rows.row.iter().skip(width).any(|cell| !cell.is_empty()) {
             let cells = rows.row.len();
-            return Err(
-                format!("the row has {cells} cells, and the header, which must come first, names {width}").into()
-            );
+            return Err(format!(
+                "the row has {cells} cells, and the header, which must come first, names {width}"
+            )
+            .into());
         }
         bytes.clear();
         header.write(&rows.row, &mut bytes)?;
@@ -66,16 +72,22 @@ impl<R: Read> Rows<R> {
         loop {
             self.start = self.reader.position().byte();
             self.reader.get_mut().set_limit(MAX_TEXT_BYTES as u64);
-            let is_row = self.reader.read_byte_record(&mut self.row).map_err(|error| match error.into_kind() {
-                csv::ErrorKind::Io(error) => Fault::from(error),
-                other => Fault::Malformed(format!("{other:?}")),
-            })?;
+            let is_row =
+                self.reader.read_byte_record(&mut self.row).map_err(|error| {
+                    match error.into_kind() {
+                        csv::ErrorKind::Io(error) => Fault::from(error),
+                        other => Fault::Malformed(format!("{other:?}")),
+                    }
+                })?;
             let cells = self.row.as_slice();
             if self.reader.get_ref().limit() == 0 {
-                return Err(format!("the row does not end within {} MiB", MAX_TEXT_BYTES / MIB).into());
+                return Err(
+                    format!("the row does not end within {} MiB", MAX_TEXT_BYTES / MIB).into()
+                );
             }
             // A spreadsheet saves a blank line as separators. One cell that is empty was in quotes, and so is meant.
-            let is_blank = cells.trim_ascii().is_empty() && (self.row.len() > 1 || !cells.is_empty());
+            let is_blank =
+                cells.trim_ascii().is_empty() && (self.row.len() > 1 || !cells.is_empty());
             if !is_row || !is_blank {
                 return Ok(is_row);
             }
@@ -89,11 +101,17 @@ impl<R: Read> Rows<R> {
             return Ok((fields, 0));
         }
         let first = utf8(&self.row[0])?;
-        if first.to_lowercase().starts_with("sep=") || (self.row.len() == 1 && first.contains([';', '\t', ',', '|'])) {
+        if first.to_lowercase().starts_with("sep=")
+            || (self.row.len() == 1 && first.contains([';', '\t', ',', '|']))
+        {
             let first = shortened(first, 80);
-            return Err(format!("the header is {first:?}; the separator must be a comma in CSV, a tab in TSV").into());
+            return Err(format!(
+                "the header is {first:?}; the separator must be a comma in CSV, a tab in TSV"
+            )
+            .into());
         }
-        let mut names = self.row.iter().map(|name| utf8(name).map(str::trim)).collect::<Result<Vec<_>, _>>()?;
+        let mut names =
+            self.row.iter().map(|name| utf8(name).map(str::trim)).collect::<Result<Vec<_>, _>>()?;
         names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
         let all: HashSet<_> = names.iter().copied().collect();
         for (column, &name) in names.iter().enumerate() {
@@ -102,9 +120,10 @@ impl<R: Read> Rows<R> {
             let stays_flat = path.contains(&"") || outer.any(|outer| all.contains(outer));
             if !fields.add(if stays_flat { std::slice::from_ref(&name) } else { &path }, column) {
                 let name = shortened(name, 80);
-                return Err(
-                    format!("the first line must be a header whose names differ, but has {name:?} twice").into()
-                );
+                return Err(format!(
+                    "the first line must be a header whose names differ, but has {name:?} twice"
+                )
+                .into());
             }
         }
         Ok((fields, names.len()))
@@ -173,7 +192,11 @@ impl Fields {
         let position = *self.by_name.entry(name.into()).or_insert(self.in_order.len());
         let is_new = position == self.in_order.len();
         if is_new {
-            let field = if rest.is_empty() { Field::Column(column) } else { Field::Document(Self::default()) };
+            let field = if rest.is_empty() {
+                Field::Column(column)
+            } else {
+                Field::Document(Self::default())
+            };
             self.in_order.push((name.into(), field));
         }
         match &mut self.in_order[position].1 {
@@ -185,7 +208,9 @@ impl Fields {
     fn write(&self, row: &ByteRecord, out: &mut Vec<u8>) -> Result<(), String> {
         datum::write_document(out, |out| {
             self.in_order.iter().try_for_each(|(name, field)| match field {
-                Field::Column(column) => utf8(&row[*column]).map(|cell| datum::write_field(name, cell.into(), out)),
+                Field::Column(column) => {
+                    utf8(&row[*column]).map(|cell| datum::write_field(name, cell.into(), out))
+                }
                 Field::Document(inner) => {
                     datum::write_header(bson::spec::ElementType::EmbeddedDocument as u8, name, out);
                     inner.write(row, out)

@@ -25,7 +25,8 @@ fn written(format: Format, documents: &[Document]) -> Vec<u8> {
     let (raw, mut out): (Vec<_>, _) =
         (documents.iter().map(|it| RawDocumentBuf::try_from(it).unwrap()).collect(), vec![]);
     let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(Failure::from);
-    part::write(format, &|visit| raw.iter().try_for_each(|document| visit(document)), &mut put).unwrap();
+    part::write(format, &|visit| raw.iter().try_for_each(|document| visit(document)), &mut put)
+        .unwrap();
     out
 }
 
@@ -40,16 +41,26 @@ fn every_spelling_of_a_date_is_the_same_date() {
     let lines = r#"{"at": {"$date": 631238400000}}
         {"at": {"$date": {"$numberLong": "631238400000"}}}
         {"at": {"$date": "1990-01-02T01:00:00.000+0100"}}"#;
-    assert_eq!(read("a.json", lines, 9).unwrap(), vec![doc! {"at": DateTime::from_millis(631_238_400_000)}; 3]);
+    assert_eq!(
+        read("a.json", lines, 9).unwrap(),
+        vec![doc! {"at": DateTime::from_millis(631_238_400_000)}; 3]
+    );
 }
 
 #[test]
 fn utf16_reads_as_utf8_does() {
-    for (name, text) in
-        [("a.json", "{\"line\": \"Ċ\"}\r\n{\"line\": \"2\"}"), ("a.CSV", "line\nĊ\n2"), ("a", "Ċ\r2\r\n")]
-    {
-        let content: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(read(name, content, 4).unwrap(), [doc! {"line": "Ċ"}, doc! {"line": "2"}], "{name}");
+    for (name, text) in [
+        ("a.json", "{\"line\": \"Ċ\"}\r\n{\"line\": \"2\"}"),
+        ("a.CSV", "line\nĊ\n2"),
+        ("a", "Ċ\r2\r\n"),
+    ] {
+        let content: Vec<u8> =
+            format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(
+            read(name, content, 4).unwrap(),
+            [doc! {"line": "Ċ"}, doc! {"line": "2"}],
+            "{name}"
+        );
     }
 }
 
@@ -66,7 +77,9 @@ fn an_error_gives_its_line_in_the_whole_file() {
         ("a.txt", "a\n\nb\n", b"\xe9", "\nc"),
     ] {
         for split_bytes in [2, 1000] {
-            let failure = read(name, [before.as_bytes(), bad, after.as_bytes()].concat(), split_bytes).unwrap_err();
+            let failure =
+                read(name, [before.as_bytes(), bad, after.as_bytes()].concat(), split_bytes)
+                    .unwrap_err();
             assert!(failure.message.contains(&format!("{name}, line 4: ")), "{failure}");
         }
     }
@@ -84,16 +97,22 @@ fn a_file_that_is_cut_short_anywhere_inside_a_document_is_an_error() {
     let documents = [doc! {"a": "x}", "b": [{"c": 1}]}, doc! {"a": "y"}];
     let (bson, array) = (written(Format::Bson, &documents), written(Format::JsonArray, &documents));
     let between = documents[0].to_vec().unwrap().len();
-    for (name, content) in [("a.bson", &bson[..]), ("a.json", array.trim_ascii()), ("a.bson.gz", &gzipped(&bson))] {
+    for (name, content) in
+        [("a.bson", &bson[..]), ("a.json", array.trim_ascii()), ("a.bson.gz", &gzipped(&bson))]
+    {
         for length in (1..content.len()).filter(|&length| (name, length) != ("a.bson", between)) {
-            assert!(read(name, &content[..length], 5).unwrap_err().message.contains(name), "{name} {length}");
+            assert!(
+                read(name, &content[..length], 5).unwrap_err().message.contains(name),
+                "{name} {length}"
+            );
         }
     }
 }
 
 #[test]
 fn a_cell_cannot_become_a_formula() {
-    let row = doc! {"=a": "=1+1", "b": {"c": -2.0, "d": "-3"}, "e": "@x", "f": Bson::Null, "g": [1, "x"]};
+    let row =
+        doc! {"=a": "=1+1", "b": {"c": -2.0, "d": "-3"}, "e": "@x", "f": Bson::Null, "g": [1, "x"]};
     let table = String::from_utf8(written(Format::Csv, &[row, doc! {"h": 0.5}])).unwrap();
     assert_eq!(table, "'=a,b.c,b.d,e,f,g,h\n'=1+1,-2,-3,'@x,,\"[1,\"\"x\"\"]\",\n,,,,,,0.5\n");
 }
@@ -103,7 +122,9 @@ fn folders_and_globs_pass_over_what_is_not_data() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("db")).unwrap();
     std::os::unix::fs::symlink("..", folder.path().join("db/up")).unwrap();
-    for name in ["a.bson", "db/b.bson", "db/b.metadata.json", "prelude.json", "_SUCCESS", ".a.bson.splits"] {
+    for name in
+        ["a.bson", "db/b.bson", "db/b.metadata.json", "prelude.json", "_SUCCESS", ".a.bson.splits"]
+    {
         std::fs::write(folder.path().join(name), doc! {"name": name}.to_vec().unwrap()).unwrap();
     }
     let found = |path: &str| read_all(folder.path().join(path), 99).map(|(documents, _)| documents);
@@ -141,7 +162,8 @@ proptest! {
 fn every_plain_format_is_cut() {
     let documents: Vec<_> = (0..100).map(|n| doc! {"n": format!("{n:020}")}).collect();
     for format in [Format::Bson, Format::Json, Format::JsonArray, Format::Csv, Format::Text] {
-        let file = tempfile::NamedTempFile::with_suffix(format!("x.{}", format.extension())).unwrap();
+        let file =
+            tempfile::NamedTempFile::with_suffix(format!("x.{}", format.extension())).unwrap();
         std::fs::write(&file, written(format, &documents)).unwrap();
         assert!(read_all(file.path().into(), 200).unwrap().1 >= 10, "{format:?}");
     }

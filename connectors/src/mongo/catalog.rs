@@ -45,9 +45,9 @@ pub async fn describe(connection: &Connection, name: &str) -> DbResult<Option<Co
     let options = entry.get_document("options")?.clone();
     let kind = match entry.get_str("type")? {
         "view" => Kind::View { on: options.get_str("viewOn")?.into() },
-        "timeseries" => {
-            Kind::TimeSeries { time_field: options.get_document("timeseries")?.get_str("timeField")?.into() }
-        }
+        "timeseries" => Kind::TimeSeries {
+            time_field: options.get_document("timeseries")?.get_str("timeField")?.into(),
+        },
         _ => Kind::Plain,
     };
     let uuid = entry.get_document("info")?.get("uuid").and_then(as_binary);
@@ -62,8 +62,10 @@ pub fn as_binary(value: &Bson) -> Option<Binary> {
 pub async fn describe_input(connection: &Connection, name: &str) -> DbResult<Collection> {
     let missing = || {
         let (namespace, server) = (connection.namespace(name), &connection.server);
-        Failure::settings(format!("the collection {namespace} does not exist on {server}; check mongo.input.uri"))
-            .into()
+        Failure::settings(format!(
+            "the collection {namespace} does not exist on {server}; check mongo.input.uri"
+        ))
+        .into()
     };
     describe(connection, name).await?.ok_or_else(missing)
 }
@@ -101,7 +103,8 @@ pub async fn shares(reader: &Reader, name: &str) -> DbResult<Vec<Share>> {
         doc! {"$collStats": {"storageStats": {}}},
         doc! {"$project": {"shard": 1, "count": "$storageStats.count", "size": "$storageStats.size"}},
     ];
-    let rows = reader.all(doc! {"aggregate": name, "pipeline": &pipeline[..], "cursor": {}}).await?;
+    let rows =
+        reader.all(doc! {"aggregate": name, "pipeline": &pipeline[..], "cursor": {}}).await?;
     let share = |row: &Document| Share {
         shard: row.get_str("shard").ok().map(Into::into),
         documents: number(row, "count"),

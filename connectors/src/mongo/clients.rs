@@ -73,10 +73,17 @@ impl Clients {
         self.connect(&input.uri, Login::for_reading(input, &Route::Uri), &Route::Uri).await
     }
 
-    pub(super) async fn connect(&self, uri: &MongoUri, login: Login<'_>, route: &Route) -> Result<Connection> {
+    pub(super) async fn connect(
+        &self,
+        uri: &MongoUri,
+        login: Login<'_>,
+        route: &Route,
+    ) -> Result<Connection> {
         let (replica_set, addresses) = match route {
             Route::Uri | Route::Primary => (None, &[][..]),
-            Route::Router { address, .. } | Route::Member { address } => (None, std::slice::from_ref(address)),
+            Route::Router { address, .. } | Route::Member { address } => {
+                (None, std::slice::from_ref(address))
+            }
             Route::Shard { replica_set, addresses } => (replica_set.as_deref(), &addresses[..]),
         };
         let credentials = match login {
@@ -89,7 +96,8 @@ impl Clients {
             return Ok(Connection { comment: self.comment.clone(), ..open.clone() });
         }
 
-        let server = if addresses.is_empty() { uri.hosts().to_owned() } else { addresses.join(",") };
+        let server =
+            if addresses.is_empty() { uri.hosts().to_owned() } else { addresses.join(",") };
         let client = open(uri, credentials, replica_set, addresses).await;
         let (client, options) = client.map_err(|error| DbError::from_driver(&error, &server))?;
         let connection = Connection::new(&client, &options, &uri.database, server);

@@ -39,7 +39,10 @@ impl Connection {
     pub fn new(client: &Client, options: &ClientOptions, database: &str, server: String) -> Self {
         let mut write_concern = options.write_concern.clone().unwrap_or_default();
         write_concern.w = write_concern.w.or(WriteConcern::majority().w);
-        let read_concern = options.read_concern.as_ref().and_then(|concern| bson::serialize_to_document(concern).ok());
+        let read_concern = options
+            .read_concern
+            .as_ref()
+            .and_then(|concern| bson::serialize_to_document(concern).ok());
         Self {
             database: client.database(if database.is_empty() { "admin" } else { database }),
             server,
@@ -49,7 +52,8 @@ impl Connection {
                 Some(SelectionCriteria::ReadPreference(preference)) => preference.clone(),
                 _ => ReadPreference::Primary,
             },
-            read_level: read_concern.and_then(|concern| concern.get_str("level").ok().map(Into::into)),
+            read_level: read_concern
+                .and_then(|concern| concern.get_str("level").ok().map(Into::into)),
             write_concern,
             comment: None,
         }
@@ -83,21 +87,37 @@ impl Connection {
 
     /// Asks about the deployment, of the primary if there is one.
     pub async fn ask(&self, command: Document) -> DbResult<Document> {
-        self.classed(self.database.run_command(self.commented(command)).selection_criteria(primary_preferred()).await)
+        self.classed(
+            self.database
+                .run_command(self.commented(command))
+                .selection_criteria(primary_preferred())
+                .await,
+        )
     }
 
     /// Like [`Self::ask`], for a command that answers with a short cursor.
     pub async fn ask_all(&self, command: Document) -> DbResult<Vec<Document>> {
-        let cursor =
-            self.database.run_cursor_command(self.commented(command)).selection_criteria(primary_preferred()).await;
+        let cursor = self
+            .database
+            .run_cursor_command(self.commented(command))
+            .selection_criteria(primary_preferred())
+            .await;
         self.classed(self.classed(cursor)?.try_collect().await)
     }
 
     /// The first result of a pipeline, from the primary.
-    pub async fn first(&self, collection: &str, mut pipeline: Vec<Document>) -> DbResult<Option<Document>> {
+    pub async fn first(
+        &self,
+        collection: &str,
+        mut pipeline: Vec<Document>,
+    ) -> DbResult<Option<Document>> {
         pipeline.push(doc! {"$limit": 1});
         let command = doc! {"aggregate": collection, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
-        self.classed(self.classed(self.database.run_cursor_command(self.commented(command)).await)?.try_next().await)
+        self.classed(
+            self.classed(self.database.run_cursor_command(self.commented(command)).await)?
+                .try_next()
+                .await,
+        )
     }
 
     /// Runs a command that changes something, and fails if any part of it did.
@@ -113,7 +133,9 @@ impl Connection {
         mut command: RawDocumentBuf,
         transaction: Option<&mut ClientSession>,
     ) -> DbResult<Document> {
-        self.comment.iter().for_each(|comment| command.append(bson::raw::cstr!("comment"), comment.as_str()));
+        self.comment
+            .iter()
+            .for_each(|comment| command.append(bson::raw::cstr!("comment"), comment.as_str()));
         let reply = match transaction {
             Some(session) => self.database.run_raw_command(command).session(session).await,
             None => {
@@ -137,16 +159,20 @@ impl Connection {
         if hello.get_i32("maxWireVersion")? < OLDEST_WIRE_VERSION {
             let build = self.ask(doc! {"buildInfo": 1}).await?;
             let (server, version) = (&self.server, build.get_str("version")?);
-            return Err(
-                Failure::refused(format!("{server} runs MongoDB {version}; Shardmill needs 6.0 or later")).into()
-            );
+            return Err(Failure::refused(format!(
+                "{server} runs MongoDB {version}; Shardmill needs 6.0 or later"
+            ))
+            .into());
         }
-        let listed = ["hosts", "passives"].into_iter().filter_map(|list| hello.get_array(list).ok()).flatten();
+        let listed = ["hosts", "passives"]
+            .into_iter()
+            .filter_map(|list| hello.get_array(list).ok())
+            .flatten();
         Ok(match hello.get_str("msg") {
             Ok("isdbgrid") => Deployment::Sharded,
-            _ if hello.contains_key("setName") => {
-                Deployment::ReplicaSet { members: listed.filter_map(|host| host.as_str().map(Into::into)).collect() }
-            }
+            _ if hello.contains_key("setName") => Deployment::ReplicaSet {
+                members: listed.filter_map(|host| host.as_str().map(Into::into)).collect(),
+            },
             _ => Deployment::Standalone,
         })
     }
@@ -162,7 +188,11 @@ fn primary_preferred() -> SelectionCriteria {
 
 /// The statements of a write that failed, by their index in it.
 pub fn write_errors(reply: &Document) -> impl Iterator<Item = (usize, DbError)> {
-    let errors = reply.get_array("writeErrors").into_iter().flatten().filter_map(|error| error.as_document());
+    let errors = reply
+        .get_array("writeErrors")
+        .into_iter()
+        .flatten()
+        .filter_map(|error| error.as_document());
     errors.map(|error| (number(error, "index") as usize, server_error(error)))
 }
 
@@ -170,7 +200,8 @@ fn server_error(error: &Document) -> DbError {
     let message = error.get_str("errmsg").unwrap_or("the write failed");
     // A validator's reasons are in `errInfo`, and its message says only that it failed.
     let details = error.get_document("errInfo").and_then(|info| info.get_document("details"));
-    let message = details.map_or_else(|_| message.to_owned(), |details| format!("{message}: {details}"));
+    let message =
+        details.map_or_else(|_| message.to_owned(), |details| format!("{message}: {details}"));
     DbError::from_server(number(error, "code") as i32, &message)
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use mongodb::error::{Error, ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT};
+use mongodb::error::{
+    Error, ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT,
+};
 use shardmill_common::{Failure, FailureKind};
 
 pub const UNAUTHORIZED: i32 = 13;
@@ -36,9 +38,13 @@ pub struct DbError {
 
 impl DbError {
     pub fn from_server(code: i32, message: &str) -> Self {
-        let kind = if PASSING.contains(&code) { FailureKind::Unavailable } else { FailureKind::Refused };
+        let kind =
+            if PASSING.contains(&code) { FailureKind::Unavailable } else { FailureKind::Refused };
         let message = shardmill_common::text::shortened(message, 600);
-        Self { code: Some(code), failure: Failure::new(kind, format!("{message} (MongoDB error {code})")) }
+        Self {
+            code: Some(code),
+            failure: Failure::new(kind, format!("{message} (MongoDB error {code})")),
+        }
     }
 
     /// `server` is where the request went.
@@ -60,7 +66,8 @@ impl DbError {
             kind @ ErrorKind::IncompatibleServer { .. } => Failure::refused(format!("{server}: {kind}")).into(),
             kind => Failure::unavailable(format!("MongoDB at {server}: {kind}")).into(),
         };
-        if error.contains_label(TRANSIENT_TRANSACTION_ERROR) || error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
+        if error.contains_label(TRANSIENT_TRANSACTION_ERROR)
+            || error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
         {
             classed.failure.kind = FailureKind::Unavailable;
         }
@@ -94,7 +101,10 @@ impl From<Failure> for DbError {
 
 impl From<bson::error::Error> for DbError {
     fn from(error: bson::error::Error) -> Self {
-        Failure::refused(format!("MongoDB's reply has a shape that Shardmill does not know: {error}")).into()
+        Failure::refused(format!(
+            "MongoDB's reply has a shape that Shardmill does not know: {error}"
+        ))
+        .into()
     }
 }
 
@@ -133,7 +143,9 @@ impl Backoff {
 }
 
 /// Repeats a request that is safe to repeat, while it fails for a passing cause.
-pub async fn retrying<T, F: Future<Output = DbResult<T>>>(mut request: impl FnMut() -> F) -> DbResult<T> {
+pub async fn retrying<T, F: Future<Output = DbResult<T>>>(
+    mut request: impl FnMut() -> F,
+) -> DbResult<T> {
     let mut backoff = Backoff::default();
     loop {
         match request().await {

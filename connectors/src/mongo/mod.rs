@@ -18,8 +18,8 @@ pub use clients::Clients;
 pub use connection::{Connection, number};
 pub use error::{DbError, DbResult, again_if_cut, retrying};
 pub use output::{
-    Author, Brake, Claim, LagWatch, Partial, Published, Recalled, Stager, Target, check_id, recall, stored_values,
-    write_staged_update,
+    Author, Brake, Claim, LagWatch, Partial, Published, Recalled, Stager, Target, check_id, recall,
+    stored_values, write_staged_update,
 };
 pub(crate) use plan::plan;
 pub use reader::Reader;

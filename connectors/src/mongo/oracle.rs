@@ -21,23 +21,34 @@ pub async fn sample(clients: &Clients, input: &MongoInput, size: u64) -> Result<
             "skip": input.skip as i64, "limit": limit as i64,
         }
     };
-    command.extend(input.collation.iter().map(|collation| ("collation".to_owned(), collation.into())));
+    command
+        .extend(input.collation.iter().map(|collation| ("collation".to_owned(), collation.into())));
     let found = Reader::preferred(&clients.for_reading(input).await?).await?.all(command).await?;
     Ok(found.into_iter().filter_map(|mut document| document.remove("_id")).collect())
 }
 
 /// Runs `mapReduce` inline over the input, with the functions and scope in `code`.
-pub async fn map_reduce(clients: &Clients, input: &MongoInput, code: Document) -> Result<Vec<Document>> {
-    let mut command = doc! {"mapReduce": &input.uri.collection, "query": &input.query, "out": {"inline": 1}};
+pub async fn map_reduce(
+    clients: &Clients,
+    input: &MongoInput,
+    code: Document,
+) -> Result<Vec<Document>> {
+    let mut command =
+        doc! {"mapReduce": &input.uri.collection, "query": &input.query, "out": {"inline": 1}};
     command.extend(code);
     command.extend((!input.sort.is_empty()).then(|| ("sort".to_owned(), (&input.sort).into())));
-    command.extend(input.collation.iter().map(|collation| ("collation".to_owned(), collation.into())));
+    command
+        .extend(input.collation.iter().map(|collation| ("collation".to_owned(), collation.into())));
     let reply = clients.for_reading(input).await?.ask(command).await?;
     Ok(reply.get_array("results")?.iter().filter_map(Bson::as_document).cloned().collect())
 }
 
 /// The `{_id, value}` that the target holds for any of `keys`.
-pub async fn stored(clients: &Clients, target: &MongoOutput, keys: Vec<Bson>) -> Result<Vec<Document>> {
+pub async fn stored(
+    clients: &Clients,
+    target: &MongoOutput,
+    keys: Vec<Bson>,
+) -> Result<Vec<Document>> {
     let find = doc! {"find": &target.uri.collection, "filter": {"_id": {"$in": keys}}, "projection": {"value": 1}};
     Ok(Reader::primary(&clients.database(&target.uri).await?).all(find).await?)
 }

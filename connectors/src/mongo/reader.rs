@@ -51,11 +51,16 @@ impl Reader {
     /// Reads from the members that the connection's URI prefers.
     pub async fn preferred(connection: &Connection) -> DbResult<Self> {
         let preference = connection.read_preference.clone();
-        let is_mongos = preference != ReadPreference::Primary && connection.deployment().await? == Deployment::Sharded;
+        let is_mongos = preference != ReadPreference::Primary
+            && connection.deployment().await? == Deployment::Sharded;
         Ok(Self { preference, is_mongos, ..Self::primary(connection) })
     }
 
-    pub async fn open(&self, mut command: Document, batch_documents: Option<u32>) -> DbResult<Cursor<'_>> {
+    pub async fn open(
+        &self,
+        mut command: Document,
+        batch_documents: Option<u32>,
+    ) -> DbResult<Cursor<'_>> {
         let connection = &self.connection;
         let mut session = connection.session().await?;
         if let Some(time) = &self.cluster_time {
@@ -68,9 +73,14 @@ impl Reader {
             .selection_criteria(self.select(&mut command)?)
             .batch_size(batch_documents)
             .build();
-        let opening = connection.database.run_cursor_command(connection.commented(command)).with_options(options);
+        let opening = connection
+            .database
+            .run_cursor_command(connection.commented(command))
+            .with_options(options);
         let id = session.id().clone();
-        let batches = self.unless_abandoned(id, async { opening.session(&mut session).batch().await }).await?;
+        let batches = self
+            .unless_abandoned(id, async { opening.session(&mut session).batch().await })
+            .await?;
         Ok(Cursor { reader: self, batches, session })
     }
 
@@ -106,9 +116,12 @@ impl Reader {
     }
 
     pub async fn explain(&self, find: Document) -> DbResult<Document> {
-        let mut explain = self.connection.commented(doc! {"explain": find, "verbosity": "queryPlanner"});
+        let mut explain =
+            self.connection.commented(doc! {"explain": find, "verbosity": "queryPlanner"});
         let criteria = self.select(&mut explain)?;
-        self.connection.classed(self.connection.database.run_command(explain).selection_criteria(criteria).await)
+        self.connection.classed(
+            self.connection.database.run_command(explain).selection_criteria(criteria).await,
+        )
     }
 
     /// Gives the read preference to whoever chooses the member: the driver, or mongos.

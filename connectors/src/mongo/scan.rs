@@ -54,16 +54,25 @@ pub async fn scan(
     };
     read.map_err(|error| explain_failure(error, input, is_direct))?;
 
-    let stayed = chunks_stayed(clients, input, source, splits, if is_direct { &Route::Uri } else { route }).await;
+    let stayed =
+        chunks_stayed(clients, input, source, splits, if is_direct { &Route::Uri } else { route })
+            .await;
     match stayed {
-        Ok(false) if is_direct => Err(Failure::new(FailureKind::Inexact, "a chunk moved during a direct read")),
+        Ok(false) if is_direct => {
+            Err(Failure::new(FailureKind::Inexact, "a chunk moved during a direct read"))
+        }
         Err(error) if is_direct => Err(error.into()),
         stayed => Ok(Scanned { chunks_moved: !stayed.unwrap_or(false) }),
     }
 }
 
 /// Sends one cursor's documents. Until the first has gone, a failure can be retried here without counting any twice.
-async fn read(reader: &Reader, find: &Document, batch_documents: u32, batches: &mpsc::Sender<Batch>) -> DbResult<()> {
+async fn read(
+    reader: &Reader,
+    find: &Document,
+    batch_documents: u32,
+    batches: &mpsc::Sender<Batch>,
+) -> DbResult<()> {
     let mut backoff = Backoff::brief();
     let mut cursor = loop {
         match reader.open(find.clone(), Some(batch_documents)).await {
@@ -78,14 +87,22 @@ async fn read(reader: &Reader, find: &Document, batch_documents: u32, batches: &
     Ok(())
 }
 
-fn reader(connection: Connection, input: &MongoInput, source: &MongoSource, route: &Route) -> DbResult<Reader> {
+fn reader(
+    connection: Connection,
+    input: &MongoInput,
+    source: &MongoSource,
+    route: &Route,
+) -> DbResult<Reader> {
     let preference = match route {
         Route::Primary => ReadPreference::Primary,
         Route::Router { pin: Some(pin), .. } => bson::deserialize_from_document(pin.clone())?,
         _ => connection.read_preference.clone(),
     };
-    let mut concern =
-        connection.read_level.iter().map(|level| ("level".to_owned(), level.into())).collect::<Document>();
+    let mut concern = connection
+        .read_level
+        .iter()
+        .map(|level| ("level".to_owned(), level.into()))
+        .collect::<Document>();
     let is_mongos = source.behind_mongos && !matches!(route, Route::Shard { .. });
     if let Some(time) = &source.cluster_time {
         let time = time.get_timestamp("clusterTime")?;
@@ -99,11 +116,17 @@ fn reader(connection: Connection, input: &MongoInput, source: &MongoSource, rout
             concern.insert("afterClusterTime", time);
         }
     }
-    let cluster_time = source.cluster_time.clone().map(bson::deserialize_from_document).transpose()?;
+    let cluster_time =
+        source.cluster_time.clone().map(bson::deserialize_from_document).transpose()?;
     Ok(Reader { preference, is_mongos, concern, cluster_time, ..Reader::primary(&connection) })
 }
 
-fn find_command(input: &MongoInput, source: &MongoSource, part: &Part, is_direct: bool) -> Result<Document> {
+fn find_command(
+    input: &MongoInput,
+    source: &MongoSource,
+    part: &Part,
+    is_direct: bool,
+) -> Result<Document> {
     let mut find = doc! {"find": &input.uri.collection, "batchSize": source.batch_documents};
     let narrowing = match part {
         Part::Range { bounds, guard } => {
@@ -151,7 +174,9 @@ async fn chunks_stayed(
 ) -> DbResult<bool> {
     let mut chunks: Vec<_> = splits.iter().flat_map(|split| &split.chunks).collect();
     chunks.dedup();
-    let (Some(placement), Some(first)) = (&source.placement, chunks.first()) else { return Ok(true) };
+    let (Some(placement), Some(first)) = (&source.placement, chunks.first()) else {
+        return Ok(true);
+    };
     let Some(cluster) = Cluster::open_for(clients, input, route).await? else { return Ok(false) };
     let bounds: Vec<_> = chunks.iter().map(|chunk| &chunk.bounds).collect();
     cluster.stayed(&input.uri.namespace(), placement, &first.shard, &bounds).await
@@ -168,13 +193,18 @@ fn explain_failure(error: DbError, input: &MongoInput, is_direct: bool) -> Failu
         ));
     }
     if error.is(&SNAPSHOT_GONE) {
-        return Failure::new(FailureKind::Inexact, "a secondary could not hold a snapshot for the whole of a split");
+        return Failure::new(
+            FailureKind::Inexact,
+            "a secondary could not hold a snapshot for the whole of a split",
+        );
     }
     if is_direct && (is_gone || error.is_denial()) {
         return Failure::new(FailureKind::Inexact, "a shard refused a direct read");
     }
     if is_gone {
-        return Failure::data(format!("{namespace} was dropped, renamed or moved during the job; run the job again"));
+        return Failure::data(format!(
+            "{namespace} was dropped, renamed or moved during the job; run the job again"
+        ));
     }
     error.failure.during(format_args!("reading {namespace}"))
 }

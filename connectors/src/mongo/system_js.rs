@@ -8,7 +8,11 @@ use super::{clients::Clients, reader::Reader};
 /// Every assignment carries them.
 const MAX_BYTES: usize = 2 * MIB;
 
-pub async fn stored_functions(clients: &Clients, input: &MongoInput, warnings: &mut Vec<String>) -> Result<Document> {
+pub async fn stored_functions(
+    clients: &Clients,
+    input: &MongoInput,
+    warnings: &mut Vec<String>,
+) -> Result<Document> {
     let reader = Reader::preferred(&clients.for_reading(input).await?).await?;
     let mut cursor = match reader.open(doc! {"find": "system.js"}, None).await {
         // A role that grants single collections is common, and a job that needs a function names it when it fails.
@@ -19,12 +23,18 @@ pub async fn stored_functions(clients: &Clients, input: &MongoInput, warnings: &
     while let Some(batch) = cursor.next().await? {
         for entry in batch.documents()? {
             let entry = entry?;
-            let name = entry.get_str("_id").ok().and_then(|name| <&bson::raw::CStr>::try_from(name).ok());
-            name.zip(entry.get("value")?).into_iter().for_each(|(name, value)| stored.append(name, value));
+            let name =
+                entry.get_str("_id").ok().and_then(|name| <&bson::raw::CStr>::try_from(name).ok());
+            name.zip(entry.get("value")?)
+                .into_iter()
+                .for_each(|(name, value)| stored.append(name, value));
             bytes += entry.as_bytes().len();
         }
         if bytes > MAX_BYTES {
-            warnings.push(format!("system.js holds over {} MiB, so none of it was loaded", MAX_BYTES / MIB));
+            warnings.push(format!(
+                "system.js holds over {} MiB, so none of it was loaded",
+                MAX_BYTES / MIB
+            ));
             return Ok(Document::new());
         }
     }

@@ -18,10 +18,16 @@ impl Run {
         let Some(task) = self.task(id.task).filter(|_| self.needs_workers()) else { return false };
         let stage = &self.stages[id.task.stage];
         // What a map was given of other stages is not known, and may since have been made differently.
-        let fits = stage.reads_splits() && stage.needs().next().is_none() && terms.shuffle == self.shuffle_of(stage);
+        let fits = stage.reads_splits()
+            && stage.needs().next().is_none()
+            && terms.shuffle == self.shuffle_of(stage);
         let is_wanted = match (task.state(), &summary) {
             // Another output than the one that was consumed would undo finished work.
-            (_, Some(summary)) if task.consumed.is_some_and(|consumed| consumed != summary.checksum) => false,
+            (_, Some(summary))
+                if task.consumed.is_some_and(|consumed| consumed != summary.checksum) =>
+            {
+                false
+            }
             (_, None) if self.brakes.is_paused => false,
             (State::Waiting, _) | (State::Lost(_), Some(_)) => true,
             _ => false,
@@ -32,8 +38,15 @@ impl Run {
         self.holders.insert(worker);
         turn.pool.get(worker).into_iter().for_each(|known| self.chronicle.meet(worker, known));
         let (route, locality) = (terms.route, terms.locality);
-        let attempt =
-            Attempt { id, worker, route, locality, started: turn.now, pace: Pace::default(), marks: Marks::default() };
+        let attempt = Attempt {
+            id,
+            worker,
+            route,
+            locality,
+            started: turn.now,
+            pace: Pace::default(),
+            marks: Marks::default(),
+        };
         match summary {
             Some(summary) => self.accept(&attempt, summary, turn),
             None => drop(self.change(id.task, State::Running(Box::new(attempt)), turn)),

@@ -53,8 +53,8 @@ impl Pacer {
             return (0, LONGEST_PROMISE / 2);
         }
         let documents = wanted.min(rate.div_ceil(PARTS_A_SECOND));
-        self.free_at =
-            self.free_at.max(now.saturating_sub(CREDIT)) + Duration::from_nanos(documents * 1_000_000_000 / rate);
+        self.free_at = self.free_at.max(now.saturating_sub(CREDIT))
+            + Duration::from_nanos(documents * 1_000_000_000 / rate);
         (documents, self.free_at.saturating_sub(now))
     }
 }
@@ -66,8 +66,13 @@ impl Run {
         const MAX_UNPERSISTED: u32 = 16;
         match order {
             _ if matches!(self.phase, Phase::Closing { .. }) => Some("has ended"),
-            _ if self.unpersisted >= MAX_UNPERSISTED => Some("is waiting for the state store; try again"),
-            Order::Pause if self.is_publishing() || self.timeline.iter().any(|(phase, _)| *phase == "publish") => {
+            _ if self.unpersisted >= MAX_UNPERSISTED => {
+                Some("is waiting for the state store; try again")
+            }
+            Order::Pause
+                if self.is_publishing()
+                    || self.timeline.iter().any(|(phase, _)| *phase == "publish") =>
+            {
                 Some("is publishing, and cannot be paused; lower its output rate instead")
             }
             _ => None,
@@ -82,7 +87,10 @@ impl Run {
         match order {
             Order::Pause | Order::Resume => *is_paused = matches!(order, Order::Pause),
             Order::Rates { input, output } => {
-                *rates = Rates { input: input.unwrap_or(rates.input), output: output.unwrap_or(rates.output) };
+                *rates = Rates {
+                    input: input.unwrap_or(rates.input),
+                    output: output.unwrap_or(rates.output),
+                };
             }
         }
         self.persist(Decision::Brakes(self.brakes), turn);
@@ -106,7 +114,9 @@ impl Run {
 
     pub fn note_lag(&mut self, member: Option<String>) {
         if let Some(member) = &member {
-            self.warn(format!("writes were slowed while {member} lagged by more than shardmill.output.max_lag"));
+            self.warn(format!(
+                "writes were slowed while {member} lagged by more than shardmill.output.max_lag"
+            ));
         }
         self.lagging = member;
     }
@@ -115,7 +125,9 @@ impl Run {
     pub fn admit(&mut self, now: Duration, is_output: bool, wanted: u64) -> Admission {
         let rate = match (is_output, self.brakes.rates) {
             (false, rates) => rates.input,
-            (true, Rates { output, .. }) if self.lagging.is_none() || (1..RATE_WHILE_LAGGING).contains(&output) => {
+            (true, Rates { output, .. })
+                if self.lagging.is_none() || (1..RATE_WHILE_LAGGING).contains(&output) =>
+            {
                 output
             }
             (true, _) => RATE_WHILE_LAGGING,

@@ -77,9 +77,11 @@ impl Chronicle {
         origin: Duration,
         now: Duration,
     ) {
-        let is_remote = work == "map" && ![Locality::Local, Locality::NoPlace].contains(&attempt.locality);
+        let is_remote =
+            work == "map" && ![Locality::Local, Locality::NoPlace].contains(&attempt.locality);
         let look = Look { worker: attempt.worker.0, work, state, is_remote, marks: attempt.marks };
-        let [start, end] = [attempt.started, now].map(|time| time.saturating_sub(origin).as_millis() as f64 / 1000.0);
+        let [start, end] = [attempt.started, now]
+            .map(|time| time.saturating_sub(origin).as_millis() as f64 / 1000.0);
         match self.latest_bar.get(&look).filter(|_| self.bars.len() >= MAX_BARS) {
             Some(&latest) => {
                 let bar = &mut self.bars[latest];
@@ -94,7 +96,11 @@ impl Chronicle {
 
     pub fn add_flow(&mut self, from: Node, to: Node, bytes: u64) {
         let is_between_workers = matches!((from, to), (Node::Worker(_), Node::Worker(_)));
-        if bytes > 0 && (!is_between_workers || self.flows.len() < MAX_FLOWS || self.flows.contains_key(&(from, to))) {
+        if bytes > 0
+            && (!is_between_workers
+                || self.flows.len() < MAX_FLOWS
+                || self.flows.contains_key(&(from, to)))
+        {
             *self.flows.entry((from, to)).or_default() += bytes;
         }
     }
@@ -110,7 +116,10 @@ impl Chronicle {
             }
         }
         if !insight.fetched_bytes.is_empty() {
-            self.reducer_bytes.insert(attempt.id.task, insight.fetched_bytes.iter().map(|(_, bytes)| bytes).sum());
+            self.reducer_bytes.insert(
+                attempt.id.task,
+                insight.fetched_bytes.iter().map(|(_, bytes)| bytes).sum(),
+            );
         }
         if is_first {
             self.preview.extend(insight.preview.into_iter().take(PREVIEWED - self.preview.len()));

@@ -61,7 +61,9 @@ impl StageKind {
 impl Run {
     pub fn detail(&self, now: Duration) -> Detail {
         let mut chronicle = self.chronicle.clone();
-        for (stage, task) in self.stages.iter().flat_map(|stage| stage.tasks.iter().map(move |task| (stage, task))) {
+        for (stage, task) in
+            self.stages.iter().flat_map(|stage| stage.tasks.iter().map(move |task| (stage, task)))
+        {
             let (work, attempt) = match task.state() {
                 State::Running(attempt) => (stage.kind.word(), attempt),
                 State::Copying(_, copy) => ("stage", copy),
@@ -75,11 +77,18 @@ impl Run {
                     self.submitted,
                     now,
                 );
-                chronicle.add_flow(Node::Source(task.queue), Node::Worker(attempt.worker.0), attempt.pace.read_bytes);
+                chronicle.add_flow(
+                    Node::Source(task.queue),
+                    Node::Worker(attempt.worker.0),
+                    attempt.pace.read_bytes,
+                );
             }
         }
         let source = |location: &Location| Source {
-            name: location.shard.clone().unwrap_or_else(|| self.job.inputs[location.input].to_string()),
+            name: location
+                .shard
+                .clone()
+                .unwrap_or_else(|| self.job.inputs[location.input].to_string()),
             hosts: location.places.iter().map(|place| place.host.name.clone()).collect(),
         };
         let latest = chronicle.reducer_bytes.keys().last().map(|task| task.stage);

@@ -51,7 +51,13 @@ struct Size {
 
 impl Layout {
     /// `reduces` says, for each node, whether its tasks must bring each key's values together.
-    pub fn choose(plan: Arc<Plan>, job: &Job, nodes: &[Node], reduces: &[bool], slots: u64) -> Self {
+    pub fn choose(
+        plan: Arc<Plan>,
+        job: &Job,
+        nodes: &[Node],
+        reduces: &[bool],
+        slots: u64,
+    ) -> Self {
         let (mut layouts, mut sizes) = (Vec::new(), Vec::<Size>::new());
         for (node, &reduces) in nodes.iter().zip(reduces) {
             let (reads, feeds): (Vec<_>, Vec<_>) = (node.feeds.iter())
@@ -59,22 +65,32 @@ impl Layout {
                     Origin::Node(earlier) => (Reads::default(), sizes[*earlier]),
                     Origin::Inputs(inputs) => {
                         let reads = Reads::choose(&plan, inputs, reduces, job, slots);
-                        let bytes = reads.maps.iter().flatten().map(|&split| plan.splits[split].bytes).sum();
+                        let bytes = reads
+                            .maps
+                            .iter()
+                            .flatten()
+                            .map(|&split| plan.splits[split].bytes)
+                            .sum();
                         let size = Size { bytes, tasks: reads.maps.len() as u64 };
                         (reads, size)
                     }
                 })
                 .unzip();
-            let (bytes, maps) =
-                feeds.iter().fold((0, 0), |(bytes, maps), it| (it.bytes.saturating_add(bytes), maps + it.tasks));
-            let by_size = if job.sample.is_some() { 1 } else { bytes.div_ceil(INPUT_BYTES_PER_REDUCER) };
+            let (bytes, maps) = feeds.iter().fold((0, 0), |(bytes, maps), it| {
+                (it.bytes.saturating_add(bytes), maps + it.tasks)
+            });
+            let by_size =
+                if job.sample.is_some() { 1 } else { bytes.div_ceil(INPUT_BYTES_PER_REDUCER) };
             let reducers = match node.method {
                 Method::Sort(Sort { limit: Some(_), .. }) => 1,
-                _ => node.job.reducers.unwrap_or(slots.min(maps).max(by_size)).clamp(1, MAX_REDUCERS),
+                _ => {
+                    node.job.reducers.unwrap_or(slots.min(maps).max(by_size)).clamp(1, MAX_REDUCERS)
+                }
             };
             let broadcast = broadcast_side(node, &feeds);
             let reducers = (reduces && broadcast.is_none()).then_some(reducers as u32);
-            let tasks = broadcast.map_or(reducers.map_or(maps, u64::from), |small| feeds[1 - small].tasks);
+            let tasks =
+                broadcast.map_or(reducers.map_or(maps, u64::from), |small| feeds[1 - small].tasks);
             sizes.push(Size { bytes, tasks });
             layouts.push(NodeLayout { reads, reducers, broadcast });
         }
@@ -88,31 +104,45 @@ fn broadcast_side(node: &Node, sizes: &[Size]) -> Option<usize> {
     let possible = || (0..sizes.len()).filter(|&side| join.can_broadcast(side));
     let pays = |&side: &usize| {
         let (small, large) = (sizes[side], sizes[1 - side]);
-        join.sides[side].is_broadcast.is_none() && small.bytes.saturating_mul(large.tasks) < large.bytes / 2
+        join.sides[side].is_broadcast.is_none()
+            && small.bytes.saturating_mul(large.tasks) < large.bytes / 2
     };
-    possible().find(|&side| join.sides[side].is_broadcast == Some(true)).or_else(|| possible().find(pays))
+    possible()
+        .find(|&side| join.sides[side].is_broadcast == Some(true))
+        .or_else(|| possible().find(pays))
 }
 
 impl Reads {
     fn choose(plan: &Plan, inputs: &Range<usize>, reduces: bool, job: &Job, slots: u64) -> Self {
         let input_of = |split: &Split| plan.locations[split.location].input;
-        let splits: Vec<_> =
-            (0..plan.splits.len()).filter(|&it| inputs.contains(&input_of(&plan.splits[it]))).collect();
+        let splits: Vec<_> = (0..plan.splits.len())
+            .filter(|&it| inputs.contains(&input_of(&plan.splits[it])))
+            .collect();
         let having = |is_so: &dyn Fn(&Split) -> bool| -> Vec<_> {
             splits.iter().copied().filter(|&split| is_so(&plan.splits[split])).collect()
         };
-        let sweeps: Vec<_> = plan.sweeps.iter().filter(|sweep| inputs.contains(&input_of(sweep))).collect();
+        let sweeps: Vec<_> =
+            plan.sweeps.iter().filter(|sweep| inputs.contains(&input_of(sweep))).collect();
         // A sweep feeds one slot, so it must leave none idle. A job that only maps writes while later tasks read.
         if reduces && slots <= sweeps.len() as u64 {
-            let maps = sweeps.iter().map(|sweep| having(&|split| split.location == sweep.location)).collect();
+            let maps = sweeps
+                .iter()
+                .map(|sweep| having(&|split| split.location == sweep.location))
+                .collect();
             return Self { maps, sweeps: true };
         }
         let maps = if job.sample.is_some() {
             // Each task stops at the sample's size, so each input gets only one.
-            let first = |input| having(&|split| input_of(split) == input).into_iter().take(MAX_TASK_SPLITS).collect();
+            let first = |input| {
+                having(&|split| input_of(split) == input)
+                    .into_iter()
+                    .take(MAX_TASK_SPLITS)
+                    .collect()
+            };
             inputs.clone().map(first).filter(|splits: &Vec<_>| !splits.is_empty()).collect()
         } else {
-            let locations = plan.locations.iter().filter(|location| inputs.contains(&location.input)).count();
+            let locations =
+                plan.locations.iter().filter(|location| inputs.contains(&location.input)).count();
             map_tasks(plan, &splits, slots.max(locations as u64))
         };
         Self { maps, sweeps: false }
@@ -129,7 +159,9 @@ fn map_tasks(plan: &Plan, splits: &[usize], slots: u64) -> Vec<Vec<usize>> {
     for &index in splits {
         let split = &plan.splits[index];
         match &mut filling[split.location] {
-            Some((task, size)) if *size + split.bytes / 2 < task_bytes && tasks[*task].len() < MAX_TASK_SPLITS => {
+            Some((task, size))
+                if *size + split.bytes / 2 < task_bytes && tasks[*task].len() < MAX_TASK_SPLITS =>
+            {
                 tasks[*task].push(index);
                 *size += split.bytes;
             }

@@ -197,12 +197,15 @@ impl Core {
     }
 
     pub fn receipt(&self, now: Duration, job: JobId) -> Option<Receipt> {
-        let ended = || self.history.iter().rfind(|ended| ended.id == job).map(|ended| ended.receipt.clone());
+        let ended = || {
+            self.history.iter().rfind(|ended| ended.id == job).map(|ended| ended.receipt.clone())
+        };
         self.runs.get(&job).map(|run| run.receipt(now, &self.pool)).or_else(ended)
     }
 
     pub fn detail(&self, now: Duration, job: JobId) -> Option<Detail> {
-        let ended = || self.details.iter().find(|(id, _)| *id == job).map(|(_, detail)| detail.clone());
+        let ended =
+            || self.details.iter().find(|(id, _)| *id == job).map(|(_, detail)| detail.clone());
         self.runs.get(&job).map(|run| run.detail(now)).or_else(ended)
     }
 
@@ -212,7 +215,13 @@ impl Core {
     }
 
     /// `None` if there is no such job.
-    pub fn admit(&mut self, now: Duration, job: JobId, is_output: bool, wanted: u64) -> Option<Admission> {
+    pub fn admit(
+        &mut self,
+        now: Duration,
+        job: JobId,
+        is_output: bool,
+        wanted: u64,
+    ) -> Option<Admission> {
         Some(self.runs.get_mut(&job)?.admit(now, is_output, wanted))
     }
 
@@ -220,8 +229,11 @@ impl Core {
     pub fn receipts(&self, now: Duration, latest: usize) -> Vec<Receipt> {
         let mut running: Vec<_> = self.runs.values().collect();
         running.sort_by_key(|run| run.submitted);
-        let ended =
-            self.history.iter().skip(self.history.len().saturating_sub(latest)).map(|ended| ended.receipt.clone());
+        let ended = self
+            .history
+            .iter()
+            .skip(self.history.len().saturating_sub(latest))
+            .map(|ended| ended.receipt.clone());
         ended.chain(running.into_iter().map(|run| run.receipt(now, &self.pool))).collect()
     }
 
@@ -237,7 +249,12 @@ fn with_run(runs: &mut BTreeMap<JobId, Run>, job: JobId, act: impl FnOnce(&mut R
     }
 }
 
-fn hear(worker: WorkerId, message: ToCoordinator, runs: &mut BTreeMap<JobId, Run>, turn: &mut Turn) {
+fn hear(
+    worker: WorkerId,
+    message: ToCoordinator,
+    runs: &mut BTreeMap<JobId, Run>,
+    turn: &mut Turn,
+) {
     if !turn.pool.heard_from(worker, turn.now) {
         return;
     }
@@ -272,7 +289,8 @@ fn lose(worker: WorkerId, runs: &mut BTreeMap<JobId, Run>, turn: &mut Turn) {
 fn fill_slots(runs: &mut BTreeMap<JobId, Run>, turn: &mut Turn) {
     let mut wanting: Vec<_> = runs.values_mut().collect();
     while turn.pool.has_free_slot() {
-        let neediest = wanting.iter().enumerate().min_by_key(|(_, run)| (run.slots_held, run.submitted));
+        let neediest =
+            wanting.iter().enumerate().min_by_key(|(_, run)| (run.slots_held, run.submitted));
         let Some((position, _)) = neediest else { break };
         if !wanting[position].start_a_task(turn) {
             wanting.swap_remove(position);

@@ -39,18 +39,23 @@ pub struct LonelyShard {
 impl Core {
     pub fn workers(&self, now: Duration) -> Vec<WorkerStatus> {
         let beside = |host: &Host| {
-            let shards = self.shards.iter().filter(|(_, hosts)| hosts.iter().any(|other| other.is(host)));
+            let shards =
+                self.shards.iter().filter(|(_, hosts)| hosts.iter().any(|other| other.is(host)));
             shards.map(|(shard, _)| shard.clone()).collect()
         };
         self.pool
             .iter()
-            .map(|(id, it)| WorkerStatus { shards: beside(&it.registration.host), ..it.status(id, now) })
+            .map(|(id, it)| WorkerStatus {
+                shards: beside(&it.registration.host),
+                ..it.status(id, now)
+            })
             .collect()
     }
 
     /// Of the shards that jobs have read, those that have no worker beside them.
     pub fn lonely_shards(&self) -> Vec<LonelyShard> {
-        let has_worker = |host: &Host| self.pool.iter().any(|(_, worker)| worker.registration.host.is(host));
+        let has_worker =
+            |host: &Host| self.pool.iter().any(|(_, worker)| worker.registration.host.is(host));
         let lonely = self.shards.iter().filter(|(_, hosts)| !hosts.iter().any(has_worker));
         let describe = |(shard, hosts): (&String, &Vec<Host>)| LonelyShard {
             shard: shard.clone(),

@@ -21,14 +21,24 @@ const LOOKAHEAD: usize = 256;
 impl Run {
     /// Notes what a worker can do for this job.
     pub fn consider_worker(&mut self, id: WorkerId, pool: &Pool) {
-        let is_usable = |worker: &&Registration| !worker.is_draining && worker.lacks(&self.job).is_none();
-        let Some(worker) = pool.get(id).filter(is_usable).filter(|_| !self.suspects.is_aside(id)) else { return };
+        let is_usable =
+            |worker: &&Registration| !worker.is_draining && worker.lacks(&self.job).is_none();
+        let Some(worker) = pool.get(id).filter(is_usable).filter(|_| !self.suspects.is_aside(id))
+        else {
+            return;
+        };
         let mut routers = self.plan.iter().flat_map(|plan| &plan.routers);
-        self.capable.insert(id, routers.find(|router| router.host.is(&worker.host)).map(|it| it.address.clone()));
+        self.capable.insert(
+            id,
+            routers.find(|router| router.host.is(&worker.host)).map(|it| it.address.clone()),
+        );
         let Some(plan) = &self.plan else { return };
-        for stage in self.stages.iter_mut().filter(|stage| matches!(stage.kind, StageKind::Map { .. })) {
-            let is_local =
-                |&queue: &usize| plan.locations[queue].places.iter().any(|place| place.host.is(&worker.host));
+        for stage in
+            self.stages.iter_mut().filter(|stage| matches!(stage.kind, StageKind::Map { .. }))
+        {
+            let is_local = |&queue: &usize| {
+                plan.locations[queue].places.iter().any(|place| place.host.is(&worker.host))
+            };
             stage.set_local_queues(id, (0..plan.locations.len()).filter(is_local).collect());
         }
     }
@@ -81,13 +91,22 @@ impl Run {
     }
 
     /// The least busy of the workers that could start one of this job's tasks now, and are `suitable`.
-    pub fn free_worker(&self, pool: &Pool, suitable: impl Fn(WorkerId) -> bool) -> Option<WorkerId> {
-        pool.least_busy_first().find(|&worker| self.capable.contains_key(&worker) && suitable(worker))
+    pub fn free_worker(
+        &self,
+        pool: &Pool,
+        suitable: impl Fn(WorkerId) -> bool,
+    ) -> Option<WorkerId> {
+        pool.least_busy_first()
+            .find(|&worker| self.capable.contains_key(&worker) && suitable(worker))
     }
 
     /// The worker that has what a relay task reads, if any has.
     pub fn holder_for(&self, task: &Task) -> Option<WorkerId> {
-        if let State::Done(output) = self.task(task.upstream?)?.state() { Some(output.worker) } else { None }
+        if let State::Done(output) = self.task(task.upstream?)?.state() {
+            Some(output.worker)
+        } else {
+            None
+        }
     }
 
     fn choose_task(&mut self, stage: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
@@ -102,15 +121,22 @@ impl Run {
     fn choose_relay(&mut self, number: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
         let stage = &self.stages[number];
         let waiting = stage.queues[0].waiting.iter().take(LOOKAHEAD);
-        let ready: Vec<_> = waiting.filter_map(|&index| Some((index, self.holder_for(&stage.tasks[index])?))).collect();
+        let ready: Vec<_> = waiting
+            .filter_map(|&index| Some((index, self.holder_for(&stage.tasks[index])?)))
+            .collect();
         let is_capable = |holder| self.capable.contains_key(holder);
-        if let Some(&local) = ready.iter().find(|(_, holder)| is_capable(holder) && turn.pool.is_free(*holder)) {
+        if let Some(&local) =
+            ready.iter().find(|(_, holder)| is_capable(holder) && turn.pool.is_free(*holder))
+        {
             return Some(local);
         }
-        let (&(index, holder), worker) = ready.first().zip(self.free_worker(turn.pool, |_| true))?;
+        let (&(index, holder), worker) =
+            ready.first().zip(self.free_worker(turn.pool, |_| true))?;
         let is_stranded = !is_capable(&holder);
-        let waited = turn.now - *self.stages[number].queues[0].refusing_since.get_or_insert(turn.now);
-        (is_stranded || self.job.locality_wait.is_some_and(|wait| waited >= wait)).then_some((index, worker))
+        let waited =
+            turn.now - *self.stages[number].queues[0].refusing_since.get_or_insert(turn.now);
+        (is_stranded || self.job.locality_wait.is_some_and(|wait| waited >= wait))
+            .then_some((index, worker))
     }
 
     /// A queue and the worker for its first task: a local one if possible, else any once the wait is over.

@@ -28,7 +28,10 @@ pub struct Worker {
 
 impl Pool {
     pub fn add(&mut self, id: WorkerId, registration: Registration, now: Duration) {
-        self.workers.insert(id, Worker { busy_slots: 0, registration, last_heard: now, usage: Usage::default() });
+        self.workers.insert(
+            id,
+            Worker { busy_slots: 0, registration, last_heard: now, usage: Usage::default() },
+        );
         self.change_busy_slots(id, 0);
     }
 
@@ -61,11 +64,17 @@ impl Pool {
     }
 
     pub fn drain(&mut self, id: WorkerId) {
-        self.workers.get_mut(&id).into_iter().for_each(|worker| worker.registration.is_draining = true);
+        self.workers
+            .get_mut(&id)
+            .into_iter()
+            .for_each(|worker| worker.registration.is_draining = true);
     }
 
     pub fn draining(&self) -> Vec<WorkerId> {
-        self.iter().filter(|(_, worker)| worker.registration.is_draining).map(|(id, _)| id).collect()
+        self.iter()
+            .filter(|(_, worker)| worker.registration.is_draining)
+            .map(|(id, _)| id)
+            .collect()
     }
 
     pub fn is_free(&self, id: WorkerId) -> bool {
@@ -97,8 +106,18 @@ impl Worker {
     }
 
     pub fn status(&self, id: WorkerId, now: Duration) -> WorkerStatus {
-        let Registration { host, address, slots, memory_bytes, mappers, reducers, is_draining, python, labels, .. } =
-            self.registration.clone();
+        let Registration {
+            host,
+            address,
+            slots,
+            memory_bytes,
+            mappers,
+            reducers,
+            is_draining,
+            python,
+            labels,
+            ..
+        } = self.registration.clone();
         WorkerStatus {
             worker_id: id.0,
             host: host.name,
@@ -111,7 +130,8 @@ impl Worker {
             draining: is_draining,
             resident_bytes: self.usage.resident_bytes,
             disk_bytes: self.usage.disk_bytes,
-            seconds_since_heartbeat: now.saturating_sub(self.last_heard).as_millis() as f64 / 1000.0,
+            seconds_since_heartbeat: now.saturating_sub(self.last_heard).as_millis() as f64
+                / 1000.0,
             shards: Vec::new(),
             python,
             labels,

@@ -48,7 +48,9 @@ impl Run {
                     self.stages[id.task.stage].note_duration(turn.now - attempt.started);
                     self.accept(&attempt, summary, turn);
                 }
-                Ok(Outcome::Staged) => self.fail(Failure::internal("a task was staged without a grant"), turn),
+                Ok(Outcome::Staged) => {
+                    self.fail(Failure::internal("a task was staged without a grant"), turn)
+                }
                 Err(failure) => {
                     self.change(id.task, State::Waiting, turn);
                     self.recover(&attempt, failure, turn);
@@ -66,16 +68,27 @@ impl Run {
     }
 
     pub fn accept(&mut self, attempt: &Attempt, mut summary: Summary, turn: &mut Turn) {
-        if let Some(insight) = summary.insight.as_mut().filter(|_| !self.stages[attempt.id.task.stage].is_last) {
+        if let Some(insight) =
+            summary.insight.as_mut().filter(|_| !self.stages[attempt.id.task.stage].is_last)
+        {
             (insight.sealed_bytes, insight.preview) = (0, Vec::new());
         }
         let task = self.task_mut(attempt.id.task);
         let (location, is_first) = (task.queue, !std::mem::replace(&mut task.was_accepted, true));
-        summary.insight.take().into_iter().for_each(|it| self.chronicle.absorb(attempt, location, *it, is_first));
-        let (id, checksum, has_skipped) = (attempt.id.task, summary.checksum, !summary.skipped.is_empty());
+        summary
+            .insight
+            .take()
+            .into_iter()
+            .for_each(|it| self.chronicle.absorb(attempt, location, *it, is_first));
+        let (id, checksum, has_skipped) =
+            (attempt.id.task, summary.checksum, !summary.skipped.is_empty());
         let has_moved = summary.chunks_moved && attempt.locality == Locality::Local;
         let locality = if has_moved { Locality::ChunkMoved } else { attempt.locality };
-        self.change(id, State::Done(Output { attempt: attempt.id, worker: attempt.worker, summary, locality }), turn);
+        self.change(
+            id,
+            State::Done(Output { attempt: attempt.id, worker: attempt.worker, summary, locality }),
+            turn,
+        );
         let differs = self.task_mut(id).consumed.is_some_and(|consumed| consumed != checksum);
         if !self.stages[id.stage].is_last {
             self.task_mut(id).consumed = Some(checksum);
@@ -84,7 +97,9 @@ impl Run {
             self.rerun_from(Some(id), |_| false, turn);
         }
         let allowed = self.job.max_failed_documents;
-        if let Some(one_too_many) = has_skipped.then(|| self.skipped().nth(allowed as usize)).flatten() {
+        if let Some(one_too_many) =
+            has_skipped.then(|| self.skipped().nth(allowed as usize)).flatten()
+        {
             self.fail(one_too_many.beyond(allowed), turn);
         }
     }
@@ -116,7 +131,9 @@ impl Run {
             }
             (FailureKind::LostOutput(lost), _) => self.output_unreadable(**lost, &failure, turn),
             (FailureKind::Displaced, _) => self.displaced(failure, turn),
-            (FailureKind::NotCombinable, _) if self.combine_of(&self.stages[id.stage]) == Combine::Auto => {
+            (FailureKind::NotCombinable, _)
+                if self.combine_of(&self.stages[id.stage]) == Combine::Auto =>
+            {
                 self.warn(format!(
                     "{failure}, so the job ran again without combining; shardmill.combine=never skips the first try"
                 ));
@@ -125,7 +142,11 @@ impl Run {
             _ => {
                 let stage = &self.nodes[self.stages[id.stage].node].name;
                 return self.fail(
-                    if stage.is_empty() { failure } else { failure.during(format_args!("stage {stage}")) },
+                    if stage.is_empty() {
+                        failure
+                    } else {
+                        failure.during(format_args!("stage {stage}"))
+                    },
                     turn,
                 );
             }
@@ -139,7 +160,10 @@ impl Run {
         self.task_mut(id).failures += 1;
         let failures = self.task_mut(id).failures;
         if failures >= allowed {
-            return self.fail(failure.during(format_args!("a task failed {failures} times, last with")), turn);
+            return self.fail(
+                failure.during(format_args!("a task failed {failures} times, last with")),
+                turn,
+            );
         }
         // An election fails all of a worker's tasks once, which says nothing about the worker.
         if failures > 1 {
@@ -149,14 +173,19 @@ impl Run {
             // A sealed file is copied only by its own worker, so it has to be made again elsewhere.
             self.rerun(id, turn);
         }
-        self.stages[id.stage].rest(id.index, turn.now + (FIRST_REST * (1 << (failures - 1).min(16))).min(LONGEST_REST));
+        self.stages[id.stage].rest(
+            id.index,
+            turn.now + (FIRST_REST * (1 << (failures - 1).min(16))).min(LONGEST_REST),
+        );
     }
 
     fn count_loss(&mut self, id: TaskId, cause: &str, turn: &mut Turn) {
         self.task_mut(id).losses += 1;
         if self.task_mut(id).losses >= MAX_LOSSES {
             self.fail(
-                Failure::unavailable(format!("a task's work was lost {MAX_LOSSES} times, last because {cause}")),
+                Failure::unavailable(format!(
+                    "a task's work was lost {MAX_LOSSES} times, last because {cause}"
+                )),
                 turn,
             );
         }
@@ -193,7 +222,8 @@ impl Run {
 
     /// Whether the loss of `worker` could cost this job any work.
     pub fn needs(&self, worker: WorkerId) -> bool {
-        self.holders.contains(&worker) && self.task_ids().into_iter().any(|id| self.depends_on(id, worker))
+        self.holders.contains(&worker)
+            && self.task_ids().into_iter().any(|id| self.depends_on(id, worker))
     }
 
     fn depends_on(&self, id: TaskId, worker: WorkerId) -> bool {
@@ -209,7 +239,9 @@ impl Run {
 
     fn lose_output(&mut self, id: TaskId, cause: &str, turn: &mut Turn) {
         match self.task_mut(id).state().output().cloned() {
-            Some(output) if !self.stages[id.stage].is_last => drop(self.change(id, State::Lost(output), turn)),
+            Some(output) if !self.stages[id.stage].is_last => {
+                drop(self.change(id, State::Lost(output), turn))
+            }
             _ => self.rerun(id, turn),
         }
         self.count_loss(id, cause, turn);
@@ -222,11 +254,17 @@ impl Run {
             if !stage.has_waiting_task() {
                 continue;
             }
-            let lost = |stage: usize| self.stages[stage].lost().iter().map(move |&index| TaskId { stage, index });
+            let lost = |stage: usize| {
+                self.stages[stage].lost().iter().map(move |&index| TaskId { stage, index })
+            };
             let mut needed: Vec<_> = stage.needs().flat_map(lost).collect();
-            if matches!(stage.kind, StageKind::Relay { .. }) && self.stages.iter().any(|it| !it.lost().is_empty()) {
-                let upstream = stage.queues[0].waiting.iter().filter_map(|&index| stage.tasks[index].upstream);
-                needed.extend(upstream.filter(|id| self.stages[id.stage].lost().contains(&id.index)));
+            if matches!(stage.kind, StageKind::Relay { .. })
+                && self.stages.iter().any(|it| !it.lost().is_empty())
+            {
+                let upstream =
+                    stage.queues[0].waiting.iter().filter_map(|&index| stage.tasks[index].upstream);
+                needed
+                    .extend(upstream.filter(|id| self.stages[id.stage].lost().contains(&id.index)));
             }
             for id in needed {
                 self.rerun(id, turn);
@@ -250,13 +288,19 @@ impl Run {
     }
 
     /// Reruns the tasks that `is_spoilt`, and all that were built on those or on the one that has `changed`.
-    fn rerun_from(&mut self, changed: Option<TaskId>, is_spoilt: impl Fn(&Stage) -> bool, turn: &mut Turn) {
+    fn rerun_from(
+        &mut self,
+        changed: Option<TaskId>,
+        is_spoilt: impl Fn(&Stage) -> bool,
+        turn: &mut Turn,
+    ) {
         self.chronicle.preview.clear();
         let mut tasks: BTreeSet<_> = changed.into_iter().collect();
         let mut stages: BTreeSet<_> = changed.iter().map(|id| id.stage).collect();
         for number in 0..self.stages.len() {
             let stage = &self.stages[number];
-            let (is_last, is_all) = (stage.is_last, is_spoilt(stage) || stage.needs().any(|it| stages.contains(&it)));
+            let (is_last, is_all) =
+                (stage.is_last, is_spoilt(stage) || stage.needs().any(|it| stages.contains(&it)));
             for id in self.tasks_of(number) {
                 let task = self.task_mut(id);
                 if is_all || task.upstream.is_some_and(|upstream| tasks.contains(&upstream)) {
@@ -285,7 +329,11 @@ impl Run {
             return self.fail(failure, turn);
         }
         self.warn(format!("the result was staged again: {failure}"));
-        self.rerun_from(None, |stage| stage.is_last && stage.job.mode() == Some(Mode::Reduce), turn);
+        self.rerun_from(
+            None,
+            |stage| stage.is_last && stage.job.mode() == Some(Mode::Reduce),
+            turn,
+        );
         self.phase = Phase::Working;
         self.staging.forget();
         self.lease.forget();
@@ -294,10 +342,17 @@ impl Run {
     /// Empties staging, and stages again every output that is still wanted.
     fn restart_staging(&mut self, turn: &mut Turn) {
         let mut was_used = false;
-        for id in self.task_ids().into_iter().filter(|id| self.stages[id.stage].is_last).collect::<Vec<_>>() {
+        for id in self
+            .task_ids()
+            .into_iter()
+            .filter(|id| self.stages[id.stage].is_last)
+            .collect::<Vec<_>>()
+        {
             was_used |= self.task_mut(id).consumed.take().is_some();
             match self.task_mut(id).state().clone() {
-                State::Staged(output, _) if turn.pool.get(output.worker).is_none() => self.rerun(id, turn),
+                State::Staged(output, _) if turn.pool.get(output.worker).is_none() => {
+                    self.rerun(id, turn)
+                }
                 State::Staged(output, _) => drop(self.change(id, State::Done(output), turn)),
                 State::Copying(output, copy) => {
                     turn.send(output.worker, ToWorker::Abort(copy.id));

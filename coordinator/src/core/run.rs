@@ -188,7 +188,9 @@ impl Run {
 
     /// Adds a stage, of so many tasks, for each node whose code must be loaded to learn whether it reduces.
     fn add_inspections(&mut self, tasks: usize) {
-        for (number, node) in self.nodes.iter().enumerate().filter(|(_, node)| node.job.code.has_reduce().is_none()) {
+        for (number, node) in
+            self.nodes.iter().enumerate().filter(|(_, node)| node.job.code.has_reduce().is_none())
+        {
             let tasks = (0..tasks).map(|_| Task::default()).collect();
             self.stages.push(Stage::new(StageKind::Inspect, number, node.job.clone(), tasks, 1));
         }
@@ -208,7 +210,9 @@ impl Run {
         self.unpersisted -= 1;
         match (decision, &self.phase) {
             (Decision::Publish, Phase::Publishing) => {
-                let copy = |task: &Task| if let State::Staged(_, copy) = task.state() { Some(*copy) } else { None };
+                let copy = |task: &Task| {
+                    if let State::Staged(_, copy) = task.state() { Some(*copy) } else { None }
+                };
                 let copies = self.outputs().map(|tasks| tasks.filter_map(copy).collect());
                 let staged = copies.zip(self.documents_by_output()).collect();
                 let receipt = Box::new(self.final_receipt(&Ending::Succeeded, turn.now));
@@ -239,7 +243,9 @@ impl Run {
                 self.phase = Phase::Planning;
                 self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
             }
-            (StepOutcome::PublishedEarlier(receipt), _) => self.end(Ending::PublishedEarlier(receipt), turn),
+            (StepOutcome::PublishedEarlier(receipt), _) => {
+                self.end(Ending::PublishedEarlier(receipt), turn)
+            }
             (StepOutcome::Planned(plan), _) => {
                 self.warnings.extend_from_slice(&plan.warnings);
                 (self.plan, self.phase) = (Some(plan), Phase::Working);
@@ -315,17 +321,23 @@ impl Run {
 
     /// Makes the map and reduce stages, once it is known what they run and how many slots there are.
     fn lay_out(&mut self, turn: &mut Turn) {
-        let (Some(plan), Some(has_reduce)) = (&self.plan, self.has_reduce.iter().copied().collect::<Option<Vec<_>>>())
+        let (Some(plan), Some(has_reduce)) =
+            (&self.plan, self.has_reduce.iter().copied().collect::<Option<Vec<_>>>())
         else {
             return self.refuse_if_nobody_consents(turn);
         };
-        let reduces = self.nodes.iter().zip(has_reduce).map(|(node, has_reduce)| reduces(node, has_reduce));
+        let reduces =
+            self.nodes.iter().zip(has_reduce).map(|(node, has_reduce)| reduces(node, has_reduce));
         let reduces = match reduces.collect::<Result<Vec<_>, _>>() {
             Ok(reduces) => reduces,
             Err(failure) => return self.end(Ending::Failed(failure), turn),
         };
         let workers: Vec<_> = self.capable.keys().copied().collect();
-        let slots = workers.iter().filter_map(|id| turn.pool.get(*id)).map(|worker| u64::from(worker.slots)).sum();
+        let slots = workers
+            .iter()
+            .filter_map(|id| turn.pool.get(*id))
+            .map(|worker| u64::from(worker.slots))
+            .sum();
         if slots == 0 {
             return self.refuse_if_nobody_consents(turn);
         }
@@ -338,12 +350,22 @@ impl Run {
     }
 
     fn refuse_if_nobody_consents(&mut self, turn: &mut Turn) {
-        let meant = turn.pool.iter().map(|(_, worker)| &worker.registration).filter(|it| it.is_meant_for(&self.job));
+        let meant = turn
+            .pool
+            .iter()
+            .map(|(_, worker)| &worker.registration)
+            .filter(|it| it.is_meant_for(&self.job));
         // It is the least only if every one of them lacks something.
-        let lacking =
-            || meant.map(|it| self.job.parts().find_map(|part| it.lacks_to_execute(&part.code))).min().flatten();
+        let lacking = || {
+            meant
+                .map(|it| self.job.parts().find_map(|part| it.lacks_to_execute(&part.code)))
+                .min()
+                .flatten()
+        };
         if let Some(lacking) = (turn.now >= self.submitted + CONSENT_WAIT).then(lacking).flatten() {
-            let failure = Failure::settings(format!("the job's code needs a worker with {lacking}, and there is none"));
+            let failure = Failure::settings(format!(
+                "the job's code needs a worker with {lacking}, and there is none"
+            ));
             self.end(Ending::Failed(failure), turn);
         }
     }
@@ -359,10 +381,13 @@ impl Run {
         let ending = match (ending, &self.phase) {
             (_, Phase::Closing { .. }) => return,
             (Ending::Failed(failure), Phase::Recalling { was_publishing: true }) => {
-                let failure = failure.during("the last coordinator may have published some or all of the result");
+                let failure = failure
+                    .during("the last coordinator may have published some or all of the result");
                 Ending::PartlyPublished { documents: 0, failure }
             }
-            (Ending::Failed(failure), _) if self.is_completing => Ending::PartlyPublished { documents: 0, failure },
+            (Ending::Failed(failure), _) if self.is_completing => {
+                Ending::PartlyPublished { documents: 0, failure }
+            }
             (ending, _) => ending,
         };
         for stage in 0..self.stages.len() {
@@ -399,17 +424,24 @@ impl Run {
     }
 
     pub fn combine_of(&self, stage: &Stage) -> Combine {
-        if stage.may_combine && !self.uncombined.contains(&stage.node) { stage.job.combine } else { Combine::Never }
+        if stage.may_combine && !self.uncombined.contains(&stage.node) {
+            stage.job.combine
+        } else {
+            Combine::Never
+        }
     }
 
     /// The stages that work on what others have made.
     pub fn later_stages(&self) -> impl Iterator<Item = &Stage> {
-        self.stages.iter().filter(|stage| matches!(stage.kind, StageKind::Relay { .. } | StageKind::Reduce))
+        self.stages
+            .iter()
+            .filter(|stage| matches!(stage.kind, StageKind::Relay { .. } | StageKind::Reduce))
     }
 
     /// The tasks that make each output, in order.
     fn outputs(&self) -> impl Iterator<Item = impl Iterator<Item = &Task>> {
-        let makers = |node| self.stages.iter().filter(move |stage| stage.is_last && stage.node == node);
+        let makers =
+            |node| self.stages.iter().filter(move |stage| stage.is_last && stage.node == node);
         (0..self.nodes.len())
             .filter(|&node| self.nodes[node].is_last)
             .map(move |node| makers(node).flat_map(|it| &it.tasks))
@@ -431,8 +463,12 @@ impl Run {
         let stage = &mut self.stages[task.stage];
         let old = stage.set(task.index, state);
         let ended = match (&old, stage.tasks[task.index].state()) {
-            (State::Running(attempt), new) => Some((attempt, stage.kind.word(), matches!(new, State::Done(_)))),
-            (State::Copying(_, copy), new) => Some((copy, "stage", matches!(new, State::Staged(..)))),
+            (State::Running(attempt), new) => {
+                Some((attempt, stage.kind.word(), matches!(new, State::Done(_))))
+            }
+            (State::Copying(_, copy), new) => {
+                Some((copy, "stage", matches!(new, State::Staged(..))))
+            }
             _ => None,
         };
         if let Some((attempt, work, is_done)) = ended {

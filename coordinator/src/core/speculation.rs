@@ -32,7 +32,9 @@ impl Stage {
         }
         let mut durations: Vec<_> = self.durations.iter().copied().collect();
         durations.sort_unstable();
-        durations.get(durations.len() / 2).map(|median| (*median * SLOWNESS).max(SHORTEST_STRAGGLER))
+        durations
+            .get(durations.len() / 2)
+            .map(|median| (*median * SLOWNESS).max(SHORTEST_STRAGGLER))
     }
 }
 
@@ -79,7 +81,9 @@ impl Run {
         let is_local = stage.is_local(worker, queue);
         if slow.pace.waits_on_database {
             let hosts = turn.pool.get(worker).zip(turn.pool.get(slow.worker));
-            return is_local && stage.is_local(slow.worker, queue) && hosts.is_some_and(|(a, b)| !a.host.is(&b.host));
+            return is_local
+                && stage.is_local(slow.worker, queue)
+                && hosts.is_some_and(|(a, b)| !a.host.is(&b.host));
         }
         let must_stay = self.job.locality_wait.is_none() && stage.queues[queue].local_workers > 0;
         worker != slow.worker && (is_local || !must_stay)
@@ -88,7 +92,13 @@ impl Run {
     pub fn drop_backup(&mut self, id: TaskId, turn: &mut Turn) {
         if let Some(backup) = self.stages[id.stage].tasks[id.index].backup.take() {
             self.hold_slot(backup.worker, -1, turn);
-            self.chronicle.add_bar(&backup, self.stages[id.stage].kind.word(), "unfinished", self.submitted, turn.now);
+            self.chronicle.add_bar(
+                &backup,
+                self.stages[id.stage].kind.word(),
+                "unfinished",
+                self.submitted,
+                turn.now,
+            );
             turn.send(backup.worker, ToWorker::Abort(backup.id));
         }
     }

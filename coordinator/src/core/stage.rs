@@ -141,9 +141,10 @@ impl State {
     pub fn output(&self) -> Option<&Output> {
         match self {
             Self::Waiting | Self::Running(_) => None,
-            Self::Done(output) | Self::Lost(output) | Self::Copying(output, _) | Self::Staged(output, _) => {
-                Some(output)
-            }
+            Self::Done(output)
+            | Self::Lost(output)
+            | Self::Copying(output, _)
+            | Self::Staged(output, _) => Some(output),
         }
     }
 }
@@ -184,9 +185,18 @@ impl Task {
 }
 
 impl Stage {
-    pub fn new(kind: StageKind, node: usize, job: Arc<Job>, tasks: Vec<Task>, queue_count: usize) -> Self {
+    pub fn new(
+        kind: StageKind,
+        node: usize,
+        job: Arc<Job>,
+        tasks: Vec<Task>,
+        queue_count: usize,
+    ) -> Self {
         let mut queues: Vec<_> = (0..queue_count).map(|_| Queue::default()).collect();
-        tasks.iter().enumerate().for_each(|(index, task)| queues[task.queue].waiting.extend([index]));
+        tasks
+            .iter()
+            .enumerate()
+            .for_each(|(index, task)| queues[task.queue].waiting.extend([index]));
         Self {
             kind,
             node,
@@ -261,9 +271,11 @@ impl Stage {
         let task = &mut self.tasks[index];
         let old = std::mem::replace(&mut task.state, state);
         for (state, is_entered) in [(&old, false), (&task.state, true)] {
-            let list =
-                |tasks: &mut BTreeSet<usize>| if is_entered { tasks.insert(index) } else { tasks.remove(&index) };
-            let count = |count: &mut usize| *count = if is_entered { *count + 1 } else { *count - 1 };
+            let list = |tasks: &mut BTreeSet<usize>| {
+                if is_entered { tasks.insert(index) } else { tasks.remove(&index) }
+            };
+            let count =
+                |count: &mut usize| *count = if is_entered { *count + 1 } else { *count - 1 };
             match (state, self.is_last) {
                 (State::Waiting, _) => {
                     list(&mut self.queues[task.queue].waiting);

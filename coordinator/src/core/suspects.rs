@@ -25,9 +25,12 @@ impl Suspects {
     }
 
     pub fn is_closed(&self, worker: WorkerId, route: &Route) -> bool {
-        let leads_there =
-            |closed: &Route| closed == route || (route.router().is_some() && closed.router() == route.router());
-        self.closed.get(&worker).is_some_and(|routes| routes.iter().any(|(closed, _)| leads_there(closed)))
+        let leads_there = |closed: &Route| {
+            closed == route || (route.router().is_some() && closed.router() == route.router())
+        };
+        self.closed
+            .get(&worker)
+            .is_some_and(|routes| routes.iter().any(|(closed, _)| leads_there(closed)))
     }
 
     /// Notes that a worker cannot reach MongoDB by a route.
@@ -50,7 +53,8 @@ impl Run {
     /// Returns whether the job now does without `worker`. It never does without its last one.
     pub fn set_aside(&mut self, worker: WorkerId, failure: &Failure, turn: &Turn) -> bool {
         if self.capable.len() > 1 && self.capable.contains_key(&worker) {
-            let host = turn.pool.get(worker).map(|worker| worker.host.name.as_str()).unwrap_or_default();
+            let host =
+                turn.pool.get(worker).map(|worker| worker.host.name.as_str()).unwrap_or_default();
             let warning = format!("the worker on {host} was set aside for a while");
             if !self.warnings.iter().any(|earlier| earlier.starts_with(&warning)) {
                 self.warnings.push(format!("{warning}: {failure}"));
@@ -65,7 +69,9 @@ impl Run {
     pub fn give_second_chances(&mut self, turn: &Turn) {
         let Suspects { aside, closed, .. } = &mut self.suspects;
         closed.values_mut().for_each(|routes| routes.retain(|(_, until)| turn.now < *until));
-        let due: Vec<_> = aside.extract_if(.., |_, until| *until <= turn.now || self.capable.is_empty()).collect();
+        let due: Vec<_> = aside
+            .extract_if(.., |_, until| *until <= turn.now || self.capable.is_empty())
+            .collect();
         due.into_iter().for_each(|(worker, _)| self.consider_worker(worker, turn.pool));
     }
 }

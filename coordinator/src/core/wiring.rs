@@ -37,10 +37,14 @@ impl Wiring<'_> {
     /// Returns the stages that make its results.
     fn add_node(&mut self, nodes: &[Node], number: usize, layout: &NodeLayout) -> Vec<usize> {
         let node = &nodes[number];
-        let lookups: Vec<_> =
-            node.lookups.iter().map(|&it| (nodes[it].name.clone(), self.results[it].clone())).collect();
+        let lookups: Vec<_> = node
+            .lookups
+            .iter()
+            .map(|&it| (nodes[it].name.clone(), self.results[it].clone()))
+            .collect();
         let map = |wiring: &mut Self, feed: usize, partitions, duty, inputs: Vec<usize>| {
-            let mut stage = wiring.map_stage(number, &node.feeds[feed], &layout.reads[feed], partitions);
+            let mut stage =
+                wiring.map_stage(number, &node.feeds[feed], &layout.reads[feed], partitions);
             (stage.duty, stage.inputs, stage.lookups) = (duty, inputs, lookups.clone());
             stage.may_combine = node.method == Method::Plain;
             wiring.push(stage)
@@ -49,31 +53,45 @@ impl Wiring<'_> {
         let (maps, duty) = match (&node.method, layout.broadcast) {
             (Method::Join(join), Some(small)) => {
                 let sent = map(self, small, Some(1), Duty::Side(small), Vec::new());
-                return vec![map(self, 1 - small, None, Duty::Probe(1 - small, join.clone()), vec![sent])];
+                return vec![map(
+                    self,
+                    1 - small,
+                    None,
+                    Duty::Probe(1 - small, join.clone()),
+                    vec![sent],
+                )];
             }
             (Method::Join(join), None) => {
-                let sides = feeds.map(|side| map(self, side, partitions, Duty::Side(side), Vec::new()));
+                let sides =
+                    feeds.map(|side| map(self, side, partitions, Duty::Side(side), Vec::new()));
                 (sides.collect(), Duty::Join(join.clone()))
             }
             (Method::Sort(sort), _) => {
                 let tasks: usize = node.feeds.iter().map(|feed| self.upstream_of(feed).len()).sum();
                 let mut samples = Vec::new();
                 if let Some(partitions @ 2..) = partitions {
-                    let keys = (SAMPLES_PER_PARTITION * partitions as usize).div_ceil(tasks.max(1)).min(10_000);
-                    let sample = |feed| map(self, feed, None, Duty::Sample(sort.clone(), keys), Vec::new());
+                    let keys = (SAMPLES_PER_PARTITION * partitions as usize)
+                        .div_ceil(tasks.max(1))
+                        .min(10_000);
+                    let sample =
+                        |feed| map(self, feed, None, Duty::Sample(sort.clone(), keys), Vec::new());
                     samples = feeds.clone().map(sample).collect();
                 }
-                let maps = feeds.map(|feed| map(self, feed, partitions, Duty::Sort(sort.clone()), samples.clone()));
+                let maps = feeds.map(|feed| {
+                    map(self, feed, partitions, Duty::Sort(sort.clone()), samples.clone())
+                });
                 (maps.collect(), Duty::Sort(sort.clone()))
             }
-            (Method::Plain | Method::Union, _) => {
-                (feeds.map(|feed| map(self, feed, partitions, Duty::Plain, Vec::new())).collect(), Duty::Plain)
-            }
+            (Method::Plain | Method::Union, _) => (
+                feeds.map(|feed| map(self, feed, partitions, Duty::Plain, Vec::new())).collect(),
+                Duty::Plain,
+            ),
         };
         let Some(partitions) = partitions else { return maps };
         let tasks = (0..partitions).map(|_| Task::default()).collect();
         let mut reduce = Stage::new(StageKind::Reduce, number, node.job.clone(), tasks, 1);
-        (reduce.duty, reduce.inputs, reduce.may_combine) = (duty, maps, node.method == Method::Plain);
+        (reduce.duty, reduce.inputs, reduce.may_combine) =
+            (duty, maps, node.method == Method::Plain);
         vec![self.push(reduce)]
     }
 
@@ -82,8 +100,10 @@ impl Wiring<'_> {
             let tasks = self.upstream_of(feed).into_iter().map(Task::after).collect();
             return Stage::new(StageKind::Relay { partitions }, node, feed.job.clone(), tasks, 1);
         };
-        let location = |splits: &[usize]| splits.first().map_or(0, |&split| self.plan.splits[split].location);
-        let tasks = reads.maps.iter().map(|splits| Task::new(location(splits), splits.clone())).collect();
+        let location =
+            |splits: &[usize]| splits.first().map_or(0, |&split| self.plan.splits[split].location);
+        let tasks =
+            reads.maps.iter().map(|splits| Task::new(location(splits), splits.clone())).collect();
         let kind = StageKind::Map { partitions, sweeps: reads.sweeps, first_input: inputs.start };
         Stage::new(kind, node, feed.job.clone(), tasks, self.plan.locations.len())
     }
@@ -91,7 +111,9 @@ impl Wiring<'_> {
     /// The tasks whose results a feed is, in order.
     fn upstream_of(&self, feed: &Feed) -> Vec<TaskId> {
         let Origin::Node(node) = feed.origin else { return Vec::new() };
-        let tasks = |&stage: &usize| (0..self.stages[stage].tasks.len()).map(move |index| TaskId { stage, index });
+        let tasks = |&stage: &usize| {
+            (0..self.stages[stage].tasks.len()).map(move |index| TaskId { stage, index })
+        };
         self.results[node].iter().flat_map(tasks).collect()
     }
 

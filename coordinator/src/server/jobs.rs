@@ -12,9 +12,9 @@ use shardmill_common::{
 };
 use shardmill_connectors::mongo::{Author, Brake};
 use shardmill_proto::{
-    ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse, LogLines, LogsRequest,
-    RatesRequest, Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs,
-    results_request::Format,
+    ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse,
+    LogLines, LogsRequest, RatesRequest, Receipt, ResultBatch, ResultsRequest, SubmitRequest,
+    SubmitResponse, jobs_server::Jobs, results_request::Format,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -35,31 +35,41 @@ type Stream<T> = ReceiverStream<Result<T, Status>>;
 impl Leadership {
     pub(super) fn find(&self, name: &str) -> Result<(Driver, JobId), Status> {
         let driver = self.driver()?;
-        let (job, _) = driver.view(|core, _| core.find(name)).ok_or_else(|| driver.unknown(name))?;
+        let (job, _) =
+            driver.view(|core, _| core.find(name)).ok_or_else(|| driver.unknown(name))?;
         Ok((driver, job))
     }
 
     fn order(&self, name: &str, order: Order) -> Reply<Receipt> {
         let (driver, job) = self.find(name)?;
-        driver.order(job, order).map_err(|objection| Status::failed_precondition(format!("job {name} {objection}")))?;
+        driver
+            .order(job, order)
+            .map_err(|objection| Status::failed_precondition(format!("job {name} {objection}")))?;
         driver.receipt(job).map(Response::new)
     }
 }
 
 impl Driver {
     pub(super) fn receipt(&self, job: JobId) -> Result<Receipt, Status> {
-        let receipt = self.view(|core, now| core.receipt(now, job)).ok_or_else(|| self.unknown(&job.to_string()))?;
+        let receipt = self
+            .view(|core, now| core.receipt(now, job))
+            .ok_or_else(|| self.unknown(&job.to_string()))?;
         Ok(self.logs.annotate(job, receipt))
     }
 
     fn unknown(&self, name: &str) -> Status {
-        let missing = format!("there is no job {} among those that `shardmill jobs` lists", text::shortened(name, 200));
+        let missing = format!(
+            "there is no job {} among those that `shardmill jobs` lists",
+            text::shortened(name, 200)
+        );
         match self.store {
             _ if self.retired.is_cancelled() => Status::unavailable(STANDING_BY),
-            Some(_) => Status::not_found(format!("{missing}, which are the latest {KEPT_RECEIPTS}")),
-            None => {
-                Status::not_found(format!("{missing}; without --state, a job is lost when its coordinator restarts"))
+            Some(_) => {
+                Status::not_found(format!("{missing}, which are the latest {KEPT_RECEIPTS}"))
             }
+            None => Status::not_found(format!(
+                "{missing}; without --state, a job is lost when its coordinator restarts"
+            )),
         }
     }
 }
@@ -82,7 +92,10 @@ impl Jobs for Leadership {
         if !id.is_empty() {
             settings.set(keys::ID.name, id)?;
         }
-        Ok(Response::new(SubmitResponse { job_id: detached(driver.submit(settings)).await?, durable }))
+        Ok(Response::new(SubmitResponse {
+            job_id: detached(driver.submit(settings)).await?,
+            durable,
+        }))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
@@ -97,8 +110,14 @@ impl Jobs for Leadership {
                 stop: driver.retired.clone(),
                 brake: Brake::default(),
             };
-            let (plan, targets) =
-                steps::plan(&driver.connectors.for_job("shardmill explain"), &author, &job, None, &[]).await?;
+            let (plan, targets) = steps::plan(
+                &driver.connectors.for_job("shardmill explain"),
+                &author,
+                &job,
+                None,
+                &[],
+            )
+            .await?;
             Ok(explain(&job, &plan, targets, &driver.view(|core, _| core.registrations())))
         };
         Ok(Response::new(detached(explaining).await?))
@@ -126,7 +145,9 @@ impl Jobs for Leadership {
     }
 
     async fn list(&self, _: Request<ListRequest>) -> Reply<ListResponse> {
-        Ok(Response::new(ListResponse { jobs: self.driver()?.view(|core, now| core.receipts(now, KEPT_RECEIPTS)) }))
+        Ok(Response::new(ListResponse {
+            jobs: self.driver()?.view(|core, now| core.receipts(now, KEPT_RECEIPTS)),
+        }))
     }
 
     async fn cancel(&self, request: Request<JobRequest>) -> Reply<Receipt> {
@@ -152,7 +173,10 @@ impl Jobs for Leadership {
     async fn set_rates(&self, request: Request<RatesRequest>) -> Reply<Receipt> {
         let RatesRequest { job_id, input, output } = request.into_inner();
         if input.max(output) > Some(Rates::MAX) {
-            return Err(Status::invalid_argument(format!("a rate may be at most {}; 0 is no limit", Rates::MAX)));
+            return Err(Status::invalid_argument(format!(
+                "a rate may be at most {}; 0 is no limit",
+                Rates::MAX
+            )));
         }
         self.order(&job_id, Order::Rates { input, output })
     }
@@ -173,7 +197,11 @@ impl Jobs for Leadership {
             for extent in extents {
                 let format = request.format();
                 let batch = tokio::task::spawn_blocking(move || read_batch(&extent, format)).await;
-                if sender.send(batch.map_err(Failure::internal).flatten().map_err(Status::from)).await.is_err() {
+                if sender
+                    .send(batch.map_err(Failure::internal).flatten().map_err(Status::from))
+                    .await
+                    .is_err()
+                {
                     return;
                 }
             }
@@ -191,7 +219,9 @@ impl Jobs for Leadership {
     }
 
     async fn list_workers(&self, _: Request<ListRequest>) -> Reply<ListWorkersResponse> {
-        Ok(Response::new(ListWorkersResponse { workers: self.driver()?.view(|core, now| core.workers(now)) }))
+        Ok(Response::new(ListWorkersResponse {
+            workers: self.driver()?.view(|core, now| core.workers(now)),
+        }))
     }
 }
 

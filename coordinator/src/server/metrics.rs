@@ -15,19 +15,35 @@ pub async fn metrics(State(leadership): State<Leadership>) -> Metrics {
         "Whether this coordinator leads. One that does not has no other metric.",
         driver.is_ok().into(),
     );
-    driver.into_iter().for_each(|driver| driver.view(|core, now| describe(core, now, &mut metrics)));
+    driver
+        .into_iter()
+        .for_each(|driver| driver.view(|core, now| describe(core, now, &mut metrics)));
     metrics
 }
 
 fn describe(core: &Core, now: Duration, metrics: &mut Metrics) {
     use receipt::State::*;
     let (running, workers, totals) = (core.receipts(now, 0), core.workers(now), &core.totals);
-    let in_state =
-        |state: receipt::State| (state.word(), running.iter().filter(|job| job.state() == state).count() as u64);
-    metrics.add_by("jobs", "state", "Jobs that have not ended.", [Queued, Running, Paused].map(in_state));
-    let ended = |state: receipt::State| (state.word(), totals.by_state.get(&state.word()).copied().unwrap_or(0));
-    metrics.add_by("jobs_ended_total", "state", "Jobs that have ended.", [Succeeded, Failed, Cancelled].map(ended));
-    let over_workers = |count: fn(&WorkerStatus) -> u32| workers.iter().map(count).map(u64::from).sum();
+    let in_state = |state: receipt::State| {
+        (state.word(), running.iter().filter(|job| job.state() == state).count() as u64)
+    };
+    metrics.add_by(
+        "jobs",
+        "state",
+        "Jobs that have not ended.",
+        [Queued, Running, Paused].map(in_state),
+    );
+    let ended = |state: receipt::State| {
+        (state.word(), totals.by_state.get(&state.word()).copied().unwrap_or(0))
+    };
+    metrics.add_by(
+        "jobs_ended_total",
+        "state",
+        "Jobs that have ended.",
+        [Succeeded, Failed, Cancelled].map(ended),
+    );
+    let over_workers =
+        |count: fn(&WorkerStatus) -> u32| workers.iter().map(count).map(u64::from).sum();
     for (name, help, value) in [
         (
             "jobs_waiting",
@@ -39,10 +55,18 @@ fn describe(core: &Core, now: Duration, metrics: &mut Metrics) {
             "Documents mapped by jobs that have not ended.",
             running.iter().map(|it| it.input_documents).sum(),
         ),
-        ("input_documents_total", "Documents mapped by jobs that have ended.", totals.input_documents),
+        (
+            "input_documents_total",
+            "Documents mapped by jobs that have ended.",
+            totals.input_documents,
+        ),
         ("published_documents_total", "Results published.", totals.published_documents),
         ("splits_total", "Splits read by jobs that have ended.", totals.splits),
-        ("local_splits_total", "Those of them that were read on their own host.", totals.local_splits),
+        (
+            "local_splits_total",
+            "Those of them that were read on their own host.",
+            totals.local_splits,
+        ),
         ("retries_total", "Tasks repeated by jobs that have ended.", totals.retries),
         ("workers", "Connected workers.", workers.len() as u64),
         ("slots", "Their slots.", over_workers(|worker| worker.slots)),

@@ -49,17 +49,31 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub async fn start(Config { listen, http, trust, files, state, is_embedded }: Config) -> Result<Self> {
-        let (Listener { mut server, incoming, address }, token) = (trust.listen(listen)?, trust.token.clone());
-        let (connectors, leadership) = (Connectors { files, ..Connectors::default() }, Leadership::default());
+    pub async fn start(
+        Config { listen, http, trust, files, state, is_embedded }: Config,
+    ) -> Result<Self> {
+        let (Listener { mut server, incoming, address }, token) =
+            (trust.listen(listen)?, trust.token.clone());
+        let (connectors, leadership) =
+            (Connectors { files, ..Connectors::default() }, Leadership::default());
         let mut tasks = JoinSet::new();
         if let Some(address) = http {
             tasks.spawn(rpc::http::serve(&trust, address, web::routes(leadership.clone()))?);
         }
         if let Some(uri) = state {
-            tasks.spawn(leadership.clone().campaign(Store::open(&connectors.clients, &uri).await?, connectors));
+            tasks.spawn(
+                leadership
+                    .clone()
+                    .campaign(Store::open(&connectors.clients, &uri).await?, connectors),
+            );
         } else {
-            leadership.0.send_replace(Some(Driver::start(connectors, None, Vec::new(), Vec::new(), is_embedded)));
+            leadership.0.send_replace(Some(Driver::start(
+                connectors,
+                None,
+                Vec::new(),
+                Vec::new(),
+                is_embedded,
+            )));
         }
 
         let (reporter, health) = tonic_health::server::health_reporter();
@@ -73,10 +87,12 @@ impl Coordinator {
             .add_service(health)
             .add_service(token.guard(reflection().build_v1().map_err(Failure::internal)?))
             .add_service(token.guard(reflection().build_v1alpha().map_err(Failure::internal)?))
-            .add_service(token.guard(JobsServer::new(leadership.clone()).max_decoding_message_size(MAX_REQUEST_BYTES)))
-            .add_service(
-                token.guard(WorkersServer::new(leadership.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)),
-            );
+            .add_service(token.guard(
+                JobsServer::new(leadership.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
+            ))
+            .add_service(token.guard(
+                WorkersServer::new(leadership.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            ));
 
         tasks.spawn(async move {
             let stopped = server.serve_with_incoming(incoming).await;
@@ -108,10 +124,12 @@ impl Coordinator {
     /// Either way, it first lets those that are publishing finish.
     pub async fn stop(mut self) {
         let Ok(driver) = self.leadership.driver() else { return };
-        let is_busy = |&job: &_| driver.store.is_none() || driver.view(|core, _| core.is_publishing(job));
+        let is_busy =
+            |&job: &_| driver.store.is_none() || driver.view(|core, _| core.is_publishing(job));
         let wind_up = async {
             loop {
-                let busy: Vec<_> = driver.view(|core, _| core.running()).into_iter().filter(is_busy).collect();
+                let busy: Vec<_> =
+                    driver.view(|core, _| core.running()).into_iter().filter(is_busy).collect();
                 if busy.is_empty() {
                     break;
                 }
@@ -136,7 +154,11 @@ impl Drop for Coordinator {
 }
 
 async fn report_health(reporter: &HealthReporter, leadership: &Leadership) {
-    let status = if leadership.driver().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+    let status = if leadership.driver().is_ok() {
+        ServingStatus::Serving
+    } else {
+        ServingStatus::NotServing
+    };
     for service in ["", shardmill_proto::jobs_server::SERVICE_NAME] {
         reporter.set_service_status(service, status).await;
     }

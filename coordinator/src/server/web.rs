@@ -45,7 +45,11 @@ pub fn routes(leadership: Leadership) -> Router {
 }
 
 async fn asset(Path(name): Path<String>) -> Response {
-    let kind = if name.ends_with(".css") { "text/css; charset=utf-8" } else { "text/javascript; charset=utf-8" };
+    let kind = if name.ends_with(".css") {
+        "text/css; charset=utf-8"
+    } else {
+        "text/javascript; charset=utf-8"
+    };
     let found = ASSETS.iter().find(|(own, _)| *own == name);
     found.map_or(StatusCode::NOT_FOUND.into_response(), |(_, content)| {
         ([(CONTENT_TYPE, kind)], *content).into_response()
@@ -54,7 +58,9 @@ async fn asset(Path(name): Path<String>) -> Response {
 
 fn reply(answer: Result<Value, Status>) -> Response {
     let refusal = match answer {
-        Ok(value) => return ([(CONTENT_TYPE, "application/json")], value.to_string()).into_response(),
+        Ok(value) => {
+            return ([(CONTENT_TYPE, "application/json")], value.to_string()).into_response();
+        }
         Err(refusal) => refusal,
     };
     let status = match refusal.code() {
@@ -67,10 +73,15 @@ fn reply(answer: Result<Value, Status>) -> Response {
 }
 
 fn overview(leadership: &Leadership) -> Result<Value, Status> {
-    let (jobs, workers, lonely) = leadership
-        .driver()?
-        .view(|core, now| (core.receipts(now, LISTED_JOBS), core.workers(now), core.lonely_shards()));
-    let brief = |job| Receipt { not_local: Vec::new(), skipped: Vec::new(), counters: Default::default(), ..job };
+    let (jobs, workers, lonely) = leadership.driver()?.view(|core, now| {
+        (core.receipts(now, LISTED_JOBS), core.workers(now), core.lonely_shards())
+    });
+    let brief = |job| Receipt {
+        not_local: Vec::new(),
+        skipped: Vec::new(),
+        counters: Default::default(),
+        ..job
+    };
     Ok(
         json!({"jobs": jobs.into_iter().rev().map(brief).collect::<Vec<_>>(), "workers": workers, "lonely_shards": lonely}),
     )
@@ -95,7 +106,9 @@ enum Command {
 
 async fn command(leadership: Leadership, job_id: String, body: Bytes) -> Result<Value, Status> {
     let job = Request::new(JobRequest { job_id: job_id.clone() });
-    let receipt = match serde_json::from_slice(&body).map_err(|error| Status::invalid_argument(error.to_string()))? {
+    let receipt = match serde_json::from_slice(&body)
+        .map_err(|error| Status::invalid_argument(error.to_string()))?
+    {
         Command::Cancel => leadership.cancel(job).await,
         Command::Pause => leadership.pause(job).await,
         Command::Resume => leadership.resume(job).await,

@@ -7,7 +7,9 @@ use shardmill_common::{
     ids::AttemptId,
     protocol::{self, ToCoordinator},
 };
-use shardmill_proto::{Admission, AdmitRequest, Delivered, Delivery, Frame, workers_server::Workers};
+use shardmill_proto::{
+    Admission, AdmitRequest, Delivered, Delivery, Frame, workers_server::Workers,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -19,14 +21,22 @@ const REGISTRATION_WAIT: Duration = Duration::from_secs(10);
 impl Workers for Leadership {
     type AttachStream = ReceiverStream<Result<Frame, Status>>;
 
-    async fn attach(&self, request: Request<Streaming<Frame>>) -> Result<Response<Self::AttachStream>, Status> {
+    async fn attach(
+        &self,
+        request: Request<Streaming<Frame>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
         let driver = self.driver()?;
-        let (own, peer) = (request.local_addr().map(|it| it.ip()), request.remote_addr().map(|it| it.ip()));
-        let is_on_this_machine = own == peer || peer.is_some_and(|peer| peer.to_canonical().is_loopback());
+        let (own, peer) =
+            (request.local_addr().map(|it| it.ip()), request.remote_addr().map(|it| it.ip()));
+        let is_on_this_machine =
+            own == peer || peer.is_some_and(|peer| peer.to_canonical().is_loopback());
         let mut frames = request.into_inner();
         let unregistered = || Status::invalid_argument("a worker must register first");
-        let first = tokio::time::timeout(REGISTRATION_WAIT, frames.message()).await.map_err(|_| unregistered())??;
-        let ToCoordinator::Register(mut registration, kept) = protocol::from_frame(&first.ok_or_else(unregistered)?)?
+        let first = tokio::time::timeout(REGISTRATION_WAIT, frames.message())
+            .await
+            .map_err(|_| unregistered())??;
+        let ToCoordinator::Register(mut registration, kept) =
+            protocol::from_frame(&first.ok_or_else(unregistered)?)?
         else {
             return Err(unregistered());
         };
@@ -52,15 +62,22 @@ impl Workers for Leadership {
 
     async fn admit(&self, request: Request<AdmitRequest>) -> Result<Response<Admission>, Status> {
         let AdmitRequest { attempt, is_output, documents } = request.into_inner();
-        let admission =
-            self.driver()?.admit(AttemptId::try_from(&attempt.unwrap_or_default())?.job, is_output, documents);
+        let admission = self.driver()?.admit(
+            AttemptId::try_from(&attempt.unwrap_or_default())?.job,
+            is_output,
+            documents,
+        );
         admission.map(Response::new).ok_or_else(|| Status::not_found("the job has ended"))
     }
 
-    async fn deliver(&self, request: Request<Streaming<Delivery>>) -> Result<Response<Delivered>, Status> {
+    async fn deliver(
+        &self,
+        request: Request<Streaming<Delivery>>,
+    ) -> Result<Response<Delivered>, Status> {
         let (mut deliveries, mut bytes) = (request.into_inner(), 0);
         while let Some(Delivery { attempt, documents }) = deliveries.message().await? {
-            let (attempt, results) = (AttemptId::try_from(&attempt.unwrap_or_default())?, self.driver()?.results);
+            let (attempt, results) =
+                (AttemptId::try_from(&attempt.unwrap_or_default())?, self.driver()?.results);
             bytes += documents.len() as u64;
             tokio::task::spawn_blocking(move || results.append(attempt, &documents))
                 .await

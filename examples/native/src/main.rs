@@ -22,5 +22,7 @@ fn longest(_initial: RawBsonRef, words: &mut Values) -> Result<RawBson, JobError
 
 fn main() -> ExitCode {
     // The longest of the longest is the longest, so this reducer may also run on the map side.
-    shardmill_worker::main(Functions::builtin().mapper("by_initial", by_initial).combining_reducer("longest", longest))
+    shardmill_worker::main(
+        Functions::builtin().mapper("by_initial", by_initial).combining_reducer("longest", longest),
+    )
 }

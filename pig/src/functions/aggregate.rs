@@ -46,7 +46,9 @@ impl Aggregate {
     /// With the type of its result, if it can take a bag whose first field has this type.
     pub fn new(kind: Kind, of: &Type) -> Option<(Self, Type)> {
         let result = match (kind, of) {
-            (Kind::Count | Kind::CountAll, _) => return Some((Self { kind, is_untyped: false }, Type::Long)),
+            (Kind::Count | Kind::CountAll, _) => {
+                return Some((Self { kind, is_untyped: false }, Type::Long));
+            }
             (_, Type::Null | Type::Bytes) => Type::Double,
             (Kind::Sum, Type::Int | Type::Long) => Type::Long,
             (Kind::Sum | Kind::Mean, _) => of.is_number().then_some(Type::Double)?,
@@ -57,16 +59,24 @@ impl Aggregate {
 
     pub fn of(self, bag: &Value) -> Value {
         let mut tally = Tally::default();
-        bag.items().iter().for_each(|tuple| self.add(&mut tally, tuple.items().first().unwrap_or(&Value::Null)));
+        bag.items()
+            .iter()
+            .for_each(|tuple| self.add(&mut tally, tuple.items().first().unwrap_or(&Value::Null)));
         if bag.is_null() { Value::Null } else { self.result(tally) }
     }
 
     #[inline]
     pub fn add(self, tally: &mut Tally, value: &Value) {
         match self.kind {
-            Kind::Count | Kind::CountAll => tally.count += i64::from(self.kind == Kind::CountAll || !value.is_null()),
+            Kind::Count | Kind::CountAll => {
+                tally.count += i64::from(self.kind == Kind::CountAll || !value.is_null())
+            }
             _ => {
-                let value = if self.is_untyped { cast(value.clone(), &Type::Double) } else { value.clone() };
+                let value = if self.is_untyped {
+                    cast(value.clone(), &Type::Double)
+                } else {
+                    value.clone()
+                };
                 self.merge(tally, &[Value::Long((!value.is_null()).into()), value]);
             }
         }
@@ -81,8 +91,12 @@ impl Aggregate {
             Kind::Greatest if is_first || value.compare(total).is_gt() => *total = value.clone(),
             Kind::Sum | Kind::Mean => {
                 *total = match value.long().filter(|_| self.kind == Kind::Sum) {
-                    Some(whole) => Value::Long(whole.wrapping_add(total.long().unwrap_or_default())),
-                    None => Value::Double(value.double().unwrap_or_default() + total.double().unwrap_or_default()),
+                    Some(whole) => {
+                        Value::Long(whole.wrapping_add(total.long().unwrap_or_default()))
+                    }
+                    None => Value::Double(
+                        value.double().unwrap_or_default() + total.double().unwrap_or_default(),
+                    ),
                 }
             }
             _ => {}

@@ -12,7 +12,9 @@ pub const ALL: &[Function] = &[
     function("TOTUPLE", "|a*", "", |all| Ok(Value::Tuple(all.into())))
         .taking_null()
         .giving(|all| Type::Tuple(Some(all.into()))),
-    function("TOBAG", "|a*", "", |all| Ok(Value::bag_of(all.iter().cloned()))).taking_null().giving(bag_of),
+    function("TOBAG", "|a*", "", |all| Ok(Value::bag_of(all.iter().cloned())))
+        .taking_null()
+        .giving(bag_of),
     function("TOMAP", "|a*", "", to_map)
         .taking_null()
         .giving(|all| Type::Map(same(all.iter().skip(1).step_by(2)).into())),
@@ -20,15 +22,20 @@ pub const ALL: &[Function] = &[
         Ok(Value::bag_of(it[0].entries().iter().map(|it| Value::Text(it.0.clone()))))
     }),
     function("VALUELIST", "m", "{(value)}", |it| {
-        Ok(Value::Bag(it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into())).collect()))
+        Ok(Value::Bag(
+            it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into())).collect(),
+        ))
     }),
     function("BagToTuple", "b", "()", |it| Ok(Value::Tuple(fields(&it[0]).into()))),
     function("BagToString", "b|s", "chararray", |it| {
         Ok(joined(&fields(&it[0]), it.get(1).map_or("_", Value::text)).into())
     }),
-    function("SUBTRACT", "bb", "", |it| Ok(Value::Bag(without(&it[0], &it[1]).into()))).giving(|it| it[0].kind.clone()),
-    function("DIFF", "bb", "", |it| Ok(Value::Bag([without(&it[0], &it[1]), without(&it[1], &it[0])].concat().into())))
+    function("SUBTRACT", "bb", "", |it| Ok(Value::Bag(without(&it[0], &it[1]).into())))
         .giving(|it| it[0].kind.clone()),
+    function("DIFF", "bb", "", |it| {
+        Ok(Value::Bag([without(&it[0], &it[1]), without(&it[1], &it[0])].concat().into()))
+    })
+    .giving(|it| it[0].kind.clone()),
     function("TOP", "iib", "", top).giving(|it| it[2].kind.clone()),
 ];
 
@@ -57,7 +64,9 @@ fn bag_of(arguments: &[Field]) -> Type {
 
 fn to_map(arguments: &[Value]) -> Outcome {
     let flat = if let [bag @ Value::Bag(_)] = arguments { fields(bag) } else { arguments.into() };
-    let (pairs, []) = flat.as_chunks() else { return Err("it takes keys and values, in turn".into()) };
+    let (pairs, []) = flat.as_chunks() else {
+        return Err("it takes keys and values, in turn".into());
+    };
     let mut seen = std::collections::HashSet::new();
     // A later value replaces an earlier one.
     let entries = pairs.iter().rev().map(|[key, value]| (key.to_string().into(), value.clone()));
@@ -73,12 +82,18 @@ fn fields(bag: &Value) -> Vec<Value> {
 fn without(bag: &Value, other: &Value) -> Vec<Value> {
     let mut other = other.items().to_vec();
     other.sort_by(Value::compare);
-    bag.items().iter().filter(|tuple| other.binary_search_by(|it| it.compare(tuple)).is_err()).cloned().collect()
+    bag.items()
+        .iter()
+        .filter(|tuple| other.binary_search_by(|it| it.compare(tuple)).is_err())
+        .cloned()
+        .collect()
 }
 
 fn top(arguments: &[Value]) -> Outcome {
     let mut tuples = arguments[2].items().to_vec();
-    let key = |tuple: &Value| tuple.items().get(long(&arguments[1]) as usize).cloned().unwrap_or_default();
+    let key = |tuple: &Value| {
+        tuple.items().get(long(&arguments[1]) as usize).cloned().unwrap_or_default()
+    };
     tuples.sort_by(|a, b| key(b).compare(&key(a)));
     tuples.truncate(long(&arguments[0]).max(0) as usize);
     Ok(Value::Bag(tuples.into()))

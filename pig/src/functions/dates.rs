@@ -23,7 +23,9 @@ macro_rules! part {
 
 macro_rules! between {
     ($name:literal, $unit:expr) => {
-        function($name, "tt", "long", |it| Ok(Value::Long(long(&it[0]).saturating_sub(long(&it[1])) / $unit)))
+        function($name, "tt", "long", |it| {
+            Ok(Value::Long(long(&it[0]).saturating_sub(long(&it[1])) / $unit))
+        })
     };
 }
 
@@ -52,7 +54,9 @@ pub const ALL: &[Function] = &[
     between!("DaysBetween", DAY),
     between!("WeeksBetween", (7 * DAY)),
     function("MonthsBetween", "tt", "long", |it| months_between(it).map(Value::Long)),
-    function("YearsBetween", "tt", "long", |it| months_between(it).map(|months| Value::Long(months / 12))),
+    function("YearsBetween", "tt", "long", |it| {
+        months_between(it).map(|months| Value::Long(months / 12))
+    }),
 ];
 
 fn date(value: &Value) -> Result<Date, String> {
@@ -63,11 +67,17 @@ fn date(value: &Value) -> Result<Date, String> {
 fn parse_as(text: &str, format: &str, zone: FixedOffset) -> Option<Date> {
     let mut parsed = Parsed::new();
     format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
-    let year =
-        parsed.year().or(parsed.year_mod_100().map(|it| if it < 69 { 2000 + it } else { 1900 + it })).unwrap_or(1970);
+    let year = parsed
+        .year()
+        .or(parsed.year_mod_100().map(|it| if it < 69 { 2000 + it } else { 1900 + it }))
+        .unwrap_or(1970);
     let day = match parsed.ordinal() {
         Some(ordinal) => chrono::NaiveDate::from_yo_opt(year, ordinal),
-        None => chrono::NaiveDate::from_ymd_opt(year, parsed.month().unwrap_or(1), parsed.day().unwrap_or(1)),
+        None => chrono::NaiveDate::from_ymd_opt(
+            year,
+            parsed.month().unwrap_or(1),
+            parsed.day().unwrap_or(1),
+        ),
     };
     let hour = 12 * parsed.hour_div_12().unwrap_or(0) + parsed.hour_mod_12().unwrap_or(0);
     let time = day?.and_hms_nano_opt(
@@ -81,17 +91,23 @@ fn parse_as(text: &str, format: &str, zone: FixedOffset) -> Option<Date> {
 
 /// ISO 8601, of which the end may be left out.
 pub fn parse(text: &str) -> Option<Date> {
-    const FORMATS: [&str; 6] = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H", "%Y-%m", "%Y"];
+    const FORMATS: [&str; 6] =
+        ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H", "%Y-%m", "%Y"];
     let text = text.replacen(' ', "T", 1);
     // With fewer, 01-02-03 would be taken for a day in the year 1.
     text.get(..4)?.parse::<u32>().ok()?;
-    let with_zone = |format: &str| format.contains('T').then(|| parse_as(&text, &format!("{format}%#z"), Utc.fix()))?;
-    FORMATS.iter().find_map(|format| parse_as(&text, format, Utc.fix()).or_else(|| with_zone(format)))
+    let with_zone = |format: &str| {
+        format.contains('T').then(|| parse_as(&text, &format!("{format}%#z"), Utc.fix()))?
+    };
+    FORMATS
+        .iter()
+        .find_map(|format| parse_as(&text, format, Utc.fix()).or_else(|| with_zone(format)))
 }
 
 /// `fraction` gives what stands for so many digits of a second's fraction.
 pub fn strftime(joda: &str, fraction: impl Fn(usize) -> String) -> Result<String, String> {
-    let (mut format, letters, mut is_quoted) = (String::new(), joda.chars().collect::<Vec<_>>(), false);
+    let (mut format, letters, mut is_quoted) =
+        (String::new(), joda.chars().collect::<Vec<_>>(), false);
     for run in letters.chunk_by(|a, b| a == b) {
         let plain = || run.iter().collect::<String>().replace('%', "%%");
         format += &match (run[0], run.len()) {
@@ -101,7 +117,10 @@ pub fn strftime(joda: &str, fraction: impl Fn(usize) -> String) -> Result<String
             }
             (letter, _) if is_quoted || !letter.is_ascii_alphabetic() => plain(),
             (letter @ ('M' | 'd' | 'H' | 'h' | 'm' | 's' | 'w'), count @ 1..=2) => {
-                let code = "mdHIMSV".chars().nth("MdHhmsw".find(letter).unwrap_or_default()).unwrap_or_default();
+                let code = "mdHIMSV"
+                    .chars()
+                    .nth("MdHhmsw".find(letter).unwrap_or_default())
+                    .unwrap_or_default();
                 format!("%{}{code}", if count == 1 { "-" } else { "" })
             }
             ('S', digits) => fraction(digits),
@@ -128,32 +147,43 @@ pub fn strftime(joda: &str, fraction: impl Fn(usize) -> String) -> Result<String
 
 pub fn zone(name: &str) -> Result<FixedOffset, String> {
     let offset = if ["UTC", "GMT", "Z"].contains(&name) { "+00:00" } else { name };
-    offset.parse().map_err(|_| format!("the zone {name} is not supported; use an offset such as +08:00"))
+    offset
+        .parse()
+        .map_err(|_| format!("the zone {name} is not supported; use an offset such as +08:00"))
 }
 
 /// As in Pig, ISO text keeps its own zone, and what has a format is moved to the given one.
 fn to_date(arguments: &[Value]) -> Outcome {
-    let (text, zone) = (arguments[0].to_string(), zone(arguments.get(2).map_or("UTC", Value::text))?);
+    let (text, zone) =
+        (arguments[0].to_string(), zone(arguments.get(2).map_or("UTC", Value::text))?);
     match (&arguments[0], arguments.get(1)) {
         (_, Some(joda)) => {
             let format = strftime(joda.text(), |digits| format!("%{digits}f"))?;
-            let lenient = [("%z", "%#z"), ("%:z", "%#z"), (".%1f", "%.f"), (".%2f", "%.f"), (".%3f", "%.f")];
-            let format = lenient.iter().fold(format, |format, (strict, loose)| format.replace(strict, loose));
+            let lenient =
+                [("%z", "%#z"), ("%:z", "%#z"), (".%1f", "%.f"), (".%2f", "%.f"), (".%3f", "%.f")];
+            let format = lenient
+                .iter()
+                .fold(format, |format, (strict, loose)| format.replace(strict, loose));
             let date = parse_as(&text, &format, zone).map(|date| date.with_timezone(&zone).into());
             date.ok_or_else(|| format!("{text:?} is not a date in the format {joda}"))
         }
-        (value, None) => value
-            .long()
-            .map(Value::utc)
-            .or_else(|| parse(text.trim()).map(Value::from))
-            .ok_or_else(|| format!("{text:?} is not an ISO date; give its format, or cast milliseconds to long")),
+        (value, None) => {
+            value.long().map(Value::utc).or_else(|| parse(text.trim()).map(Value::from)).ok_or_else(
+                || {
+                    format!(
+                        "{text:?} is not an ISO date; give its format, or cast milliseconds to long"
+                    )
+                },
+            )
+        }
     }
 }
 
 fn to_string(arguments: &[Value]) -> Outcome {
     let Some(joda) = arguments.get(1) else { return Ok(arguments[0].to_string().into()) };
     let date = date(&arguments[0])?;
-    let fraction = |digits| format!("{:0<digits$.digits$}", format!("{:03}", date.timestamp_subsec_millis()));
+    let fraction =
+        |digits| format!("{:0<digits$.digits$}", format!("{:03}", date.timestamp_subsec_millis()));
     Ok(date.format(&strftime(joda.text(), fraction)?).to_string().into())
 }
 
@@ -167,16 +197,23 @@ fn shifted(arguments: &[Value], sign: i64) -> Outcome {
     let (start, text) = (date(&arguments[0])?, arguments[1].text());
     let shift = || {
         let (mut months, mut milliseconds, mut is_time) = (0.0, 0.0, false);
-        for piece in text.strip_prefix('P')?.split_inclusive(|letter: char| letter.is_ascii_alphabetic()) {
+        for piece in
+            text.strip_prefix('P')?.split_inclusive(|letter: char| letter.is_ascii_alphabetic())
+        {
             let (digits, unit) = piece.split_at_checked(piece.len() - 1)?;
             let amount = || digits.parse::<f64>().ok().map(|amount| amount * sign as f64);
             match (unit, is_time) {
                 ("T", false) => is_time = true,
                 ("Y" | "M", false) => months += amount()? * if unit == "Y" { 12.0 } else { 1.0 },
-                _ => milliseconds += amount()? * [7 * DAY, DAY, HOUR, MINUTE, SECOND]["WDHMS".find(unit)?] as f64,
+                _ => {
+                    milliseconds +=
+                        amount()? * [7 * DAY, DAY, HOUR, MINUTE, SECOND]["WDHMS".find(unit)?] as f64
+                }
             }
         }
-        plus_months(start, months as i64)?.timestamp_millis().checked_add(milliseconds.round() as i64)
+        plus_months(start, months as i64)?
+            .timestamp_millis()
+            .checked_add(milliseconds.round() as i64)
     };
     shift()
         .map(|end| Value::Date(end, *start.offset()))
@@ -186,7 +223,9 @@ fn shifted(arguments: &[Value], sign: i64) -> Outcome {
 fn months_between(arguments: &[Value]) -> Result<i64, String> {
     let (end, start) = (date(&arguments[0])?, date(&arguments[1])?);
     let end = end.with_timezone(start.offset());
-    let months = i64::from(end.year() - start.year()) * 12 + i64::from(end.month()) - i64::from(start.month());
-    let overshoots = plus_months(start, months).is_some_and(|reached| reached.cmp(&end) == months.cmp(&0));
+    let months = i64::from(end.year() - start.year()) * 12 + i64::from(end.month())
+        - i64::from(start.month());
+    let overshoots =
+        plus_months(start, months).is_some_and(|reached| reached.cmp(&end) == months.cmp(&0));
     Ok(months - if overshoots { months.signum() } else { 0 })
 }

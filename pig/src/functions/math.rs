@@ -33,7 +33,8 @@ pub const ALL: &[Function] = &[
     function("POW", "dd", "double", |it| Ok(Value::Double(double(&it[0]).powf(double(&it[1]))))),
     function("RANDOM", "", "double", |_| Ok(Value::Double(fastrand::f64()))),
     function("ABS", "n", "", absolute).giving(|it| it[0].kind.clone()),
-    function("ROUND", "n", "", round).giving(|it| if it[0].kind == Type::Float { Type::Int } else { Type::Long }),
+    function("ROUND", "n", "", round)
+        .giving(|it| if it[0].kind == Type::Float { Type::Int } else { Type::Long }),
     function("ROUND_TO", "ni", "", round_to).giving(fraction_like),
 ];
 
@@ -62,13 +63,17 @@ fn round(arguments: &[Value]) -> Outcome {
 
 /// Of the number's shortest decimal digits, with a half going to the even one.
 fn round_to(arguments: &[Value]) -> Outcome {
-    let (digits, is_float) = (long(&arguments[1]).clamp(-300, 300), matches!(arguments[0], Value::Float(_)));
+    let (digits, is_float) =
+        (long(&arguments[1]).clamp(-300, 300), matches!(arguments[0], Value::Float(_)));
     let shifted = |text: String, by: i64| {
         let (mantissa, exponent) = text.split_once('E').unwrap_or((&text, "0"));
-        format!("{mantissa}E{}", exponent.parse::<i64>().ok()? + by).parse::<f64>().ok().filter(|it| it.is_finite())
+        format!("{mantissa}E{}", exponent.parse::<i64>().ok()? + by)
+            .parse::<f64>()
+            .ok()
+            .filter(|it| it.is_finite())
     };
-    let rounded =
-        shifted(arguments[0].to_string(), digits).and_then(|it| shifted(it.round_ties_even().to_string(), -digits));
+    let rounded = shifted(arguments[0].to_string(), digits)
+        .and_then(|it| shifted(it.round_ties_even().to_string(), -digits));
     Ok(cast(
         Value::Double(rounded.unwrap_or(double(&arguments[0]))),
         if is_float { &Type::Float } else { &Type::Double },

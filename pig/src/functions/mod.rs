@@ -65,7 +65,9 @@ impl Function {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
-    [text::ALL, math::ALL, dates::ALL, collections::ALL, mongo::ALL, tutorial::ALL].into_iter().flatten()
+    [text::ALL, math::ALL, dates::ALL, collections::ALL, mongo::ALL, tutorial::ALL]
+        .into_iter()
+        .flatten()
 }
 
 pub fn find(name: &str) -> Option<&'static Function> {

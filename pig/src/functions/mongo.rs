@@ -12,7 +12,9 @@ pub const ALL: &[Function] = &[
     function("ObjectIdToSeconds", "a", "int", |it| {
         Ok(Value::Int((object_id(&it[0])?.timestamp().timestamp_millis() / 1000) as i32))
     }),
-    function("ToBinary", "a", "bytearray", |it| bson(Binary { subtype: BinarySubtype::Generic, bytes: bytes(&it[0]) })),
+    function("ToBinary", "a", "bytearray", |it| {
+        bson(Binary { subtype: BinarySubtype::Generic, bytes: bytes(&it[0]) })
+    }),
     function("ToDBRef", "m", "bytearray", reference),
     function("GenMinKey", "", "bytearray", |_| bson(RawBson::MinKey)),
     function("GenMaxKey", "", "bytearray", |_| bson(RawBson::MaxKey)),
@@ -28,7 +30,11 @@ fn bytes(value: &Value) -> Vec<u8> {
 }
 
 fn object_id(value: &Value) -> Result<ObjectId, String> {
-    let of_bytes = bytes(value).try_into().ok().filter(|_| matches!(value, Value::Bson(_))).map(ObjectId::from_bytes);
+    let of_bytes = bytes(value)
+        .try_into()
+        .ok()
+        .filter(|_| matches!(value, Value::Bson(_)))
+        .map(ObjectId::from_bytes);
     of_bytes
         .or_else(|| value.to_string().parse().ok())
         .ok_or_else(|| format!("{:?} is not an ObjectId", value.to_string()))

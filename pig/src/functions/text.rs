@@ -19,14 +19,22 @@ pub const ALL: &[Function] = &[
     function("TRIM", "s", "chararray", |it| Ok(trim(it[0].text()).into())),
     function("LTRIM", "s", "chararray", |it| Ok(it[0].text().trim_start_matches(' ').into())),
     function("RTRIM", "s", "chararray", |it| Ok(it[0].text().trim_end_matches(' ').into())),
-    function("STARTSWITH", "ss", "boolean", |it| Ok(Value::Boolean(it[0].text().starts_with(it[1].text())))),
-    function("ENDSWITH", "ss", "boolean", |it| Ok(Value::Boolean(it[0].text().ends_with(it[1].text())))),
+    function("STARTSWITH", "ss", "boolean", |it| {
+        Ok(Value::Boolean(it[0].text().starts_with(it[1].text())))
+    }),
+    function("ENDSWITH", "ss", "boolean", |it| {
+        Ok(Value::Boolean(it[0].text().ends_with(it[1].text())))
+    }),
     function("EqualsIgnoreCase", "ss", "boolean", |it| {
         Ok(Value::Boolean(it[0].text().to_lowercase() == it[1].text().to_lowercase()))
     }),
-    function("SUBSTRING", "sii", "chararray", |it| Ok(substring(it[0].text(), long(&it[1]), long(&it[2])).into())),
+    function("SUBSTRING", "sii", "chararray", |it| {
+        Ok(substring(it[0].text(), long(&it[1]), long(&it[2])).into())
+    }),
     function("INDEXOF", "ss|i", "int", index_of),
-    function("LAST_INDEX_OF", "ss", "int", |it| Ok(position(it[0].text(), it[0].text().rfind(it[1].text())))),
+    function("LAST_INDEX_OF", "ss", "int", |it| {
+        Ok(position(it[0].text(), it[0].text().rfind(it[1].text())))
+    }),
     function("TOKENIZE", "s|s", "{(token:chararray)}", tokenize),
     function("MATCHES", "sr", "boolean", |it| {
         with_pattern(it[1].text(), true, |all| all.is_match(it[0].text()).map(Value::Boolean))
@@ -46,18 +54,25 @@ thread_local! {
     static PATTERNS: RefCell<[HashMap<String, Rc<Regex>>; 2]> = RefCell::default();
 }
 
-pub fn with_pattern(pattern: &str, is_whole: bool, work: impl FnOnce(&Regex) -> fancy_regex::Result<Value>) -> Outcome {
+pub fn with_pattern(
+    pattern: &str,
+    is_whole: bool,
+    work: impl FnOnce(&Regex) -> fancy_regex::Result<Value>,
+) -> Outcome {
     let compiled = PATTERNS.with_borrow_mut(|both| {
         let kept = &mut both[usize::from(is_whole)];
         if let Some(compiled) = kept.get(pattern) {
             return Ok(compiled.clone());
         }
         let ours = java_pattern::translated(pattern);
-        let compiled = Rc::new(Regex::new(&if is_whole { format!(r"\A(?:{ours})\z") } else { ours })?);
+        let compiled =
+            Rc::new(Regex::new(&if is_whole { format!(r"\A(?:{ours})\z") } else { ours })?);
         (kept.len() >= KEPT_PATTERNS).then(|| kept.clear());
         Ok(kept.entry(pattern.into()).or_insert(compiled).clone())
     });
-    compiled.and_then(|compiled| work(&compiled)).map_err(|error| format!("the pattern {pattern:?}: {error}"))
+    compiled
+        .and_then(|compiled| work(&compiled))
+        .map_err(|error| format!("the pattern {pattern:?}: {error}"))
 }
 
 /// As Java does it.
@@ -75,7 +90,10 @@ fn offset(text: &str, characters: usize) -> Option<usize> {
 }
 
 pub fn substring(text: &str, start: i64, end: i64) -> Option<&str> {
-    text.get(offset(text, start.try_into().ok()?)?..offset(text, end.try_into().ok()?).unwrap_or(text.len()))
+    text.get(
+        offset(text, start.try_into().ok()?)?
+            ..offset(text, end.try_into().ok()?).unwrap_or(text.len()),
+    )
 }
 
 fn position(text: &str, found: Option<usize>) -> Value {
@@ -84,14 +102,16 @@ fn position(text: &str, found: Option<usize>) -> Value {
 
 fn index_of(arguments: &[Value]) -> Outcome {
     let text = arguments[0].text();
-    let start = offset(text, arguments.get(2).map_or(0, long).max(0) as usize).unwrap_or(text.len());
+    let start =
+        offset(text, arguments.get(2).map_or(0, long).max(0) as usize).unwrap_or(text.len());
     Ok(position(text, text[start..].find(arguments[1].text()).map(|at| start + at)))
 }
 
 fn tokenize(arguments: &[Value]) -> Outcome {
     let text = arguments[0].text();
-    let bag =
-        |tokens: &mut dyn Iterator<Item = &str>| Value::bag_of(tokens.filter(|it| !it.is_empty()).map(Into::into));
+    let bag = |tokens: &mut dyn Iterator<Item = &str>| {
+        Value::bag_of(tokens.filter(|it| !it.is_empty()).map(Into::into))
+    };
     Ok(match arguments.get(1) {
         Some(separators) => bag(&mut text.split(|letter| separators.text().contains(letter))),
         None => bag(&mut text.split([' ', '"', ',', '(', ')', '*'])),
@@ -102,8 +122,13 @@ fn tokenize(arguments: &[Value]) -> Outcome {
 fn expanded(replacement: &str, groups: &Captures<str>) -> String {
     let (mut text, mut letters) = (String::new(), replacement.chars().peekable());
     while let Some(letter) = letters.next() {
-        match (letter, letters.next_if(|next| letter == '\\' || (letter == '$' && next.is_ascii_digit()))) {
-            ('$', Some(digit)) => text.extend(groups.get(digit as usize - '0' as usize).map(|it| it.as_str())),
+        match (
+            letter,
+            letters.next_if(|next| letter == '\\' || (letter == '$' && next.is_ascii_digit())),
+        ) {
+            ('$', Some(digit)) => {
+                text.extend(groups.get(digit as usize - '0' as usize).map(|it| it.as_str()))
+            }
             (_, escaped) => text.push(escaped.unwrap_or(letter)),
         }
     }
@@ -112,13 +137,17 @@ fn expanded(replacement: &str, groups: &Captures<str>) -> String {
 
 fn replace(arguments: &[Value]) -> Outcome {
     let by = |groups: &Captures<str>| expanded(arguments[2].text(), groups);
-    with_pattern(arguments[1].text(), false, |pattern| Ok((*pattern.try_replacen(arguments[0].text(), 0, by)?).into()))
+    with_pattern(arguments[1].text(), false, |pattern| {
+        Ok((*pattern.try_replacen(arguments[0].text(), 0, by)?).into())
+    })
 }
 
 fn extract(arguments: &[Value]) -> Outcome {
     with_pattern(arguments[1].text(), false, |pattern| {
         let groups = pattern.captures(arguments[0].text())?;
-        Ok(groups.and_then(|groups| Some(groups.get(long(&arguments[2]).try_into().ok()?)?.as_str())).into())
+        Ok(groups
+            .and_then(|groups| Some(groups.get(long(&arguments[2]).try_into().ok()?)?.as_str()))
+            .into())
     })
 }
 

@@ -18,15 +18,28 @@ impl Names<'_> {
         let name = match self.script.definitions.get(name) {
             Some(defined) if defined.arguments.is_empty() => &defined.name.text,
             Some(_) => {
-                return fault(place, format!("{name} is defined with arguments, which only loaders and storers take"));
+                return fault(
+                    place,
+                    format!(
+                        "{name} is defined with arguments, which only loaders and storers take"
+                    ),
+                );
             }
             None => name,
         };
         for (library, registered) in self.script.libraries.iter().enumerate() {
             if let Some((name, result)) = registered.find(name).map_err(at(place))? {
                 let kinds = arguments.iter().map(|argument| argument.kind().clone()).collect();
-                let script = Operation::Script { library, name, arguments: kinds, result: result.kind.clone() };
-                return Ok(Typed { field: result, ..Typed::apply(script, arguments, Type::Null).map_err(at(place))? });
+                let script = Operation::Script {
+                    library,
+                    name,
+                    arguments: kinds,
+                    result: result.kind.clone(),
+                };
+                return Ok(Typed {
+                    field: result,
+                    ..Typed::apply(script, arguments, Type::Null).map_err(at(place))?
+                });
             }
         }
         let simple = simple_name(name).unwrap_or(name);
@@ -36,27 +49,37 @@ impl Names<'_> {
             let wrong = |found: &Type| {
                 fault(
                     place,
-                    format!("{name} takes a bag, such as GROUP makes, of values that it can use; found {found}"),
+                    format!(
+                        "{name} takes a bag, such as GROUP makes, of values that it can use; found {found}"
+                    ),
                 )
             };
-            let Ok([bag]) = <[_; 1]>::try_from(arguments) else { return fault(place, format!("{name} takes one bag")) };
+            let Ok([bag]) = <[_; 1]>::try_from(arguments) else {
+                return fault(place, format!("{name} takes one bag"));
+            };
             let bag = if bag.kind().is_unknown() { bag.cast(&Type::Bag(None)) } else { bag };
             let Type::Bag(schema) = bag.kind() else { return wrong(bag.kind()) };
-            let first = schema.as_deref().and_then(<[_]>::first).map_or(&Type::Bytes, |field| &field.kind);
-            let is_ambiguous = !name.starts_with("COUNT") && schema.as_ref().is_some_and(|fields| fields.len() > 1);
-            let Some((aggregate, result)) = Aggregate::new(kind, first).filter(|_| !is_ambiguous) else {
+            let first =
+                schema.as_deref().and_then(<[_]>::first).map_or(&Type::Bytes, |field| &field.kind);
+            let is_ambiguous = !name.starts_with("COUNT")
+                && schema.as_ref().is_some_and(|fields| fields.len() > 1);
+            let Some((aggregate, result)) = Aggregate::new(kind, first).filter(|_| !is_ambiguous)
+            else {
                 return wrong(bag.kind());
             };
-            return Typed::apply(Operation::Aggregate(aggregate), vec![bag], result).map_err(at(place));
+            return Typed::apply(Operation::Aggregate(aggregate), vec![bag], result)
+                .map_err(at(place));
         }
         // As counts, these need not keep a group's rows.
         if is_of_a_bag && (is("SIZE") || is("IsEmpty")) {
-            let size = Typed::apply(Operation::Aggregate(Aggregate::SIZE), arguments, Type::Long).map_err(at(place))?;
+            let size = Typed::apply(Operation::Aggregate(Aggregate::SIZE), arguments, Type::Long)
+                .map_err(at(place))?;
             if is("SIZE") {
                 return Ok(size);
             }
             let operands = vec![size, Typed::constant(Value::Long(0))];
-            return Typed::apply(Operation::Compare([false, true, false]), operands, Type::Boolean).map_err(at(place));
+            return Typed::apply(Operation::Compare([false, true, false]), operands, Type::Boolean)
+                .map_err(at(place));
         }
         if is("CurrentTime") && arguments.is_empty() {
             return Ok(Typed::constant(Value::utc(self.script.now)));
@@ -64,9 +87,11 @@ impl Names<'_> {
         match functions::find(simple) {
             Some(function) => built_in(function, arguments, place),
             None => {
-                let known = functions::all().map(|it| it.name).chain(Aggregate::NAMES.map(|it| it.0));
+                let known =
+                    functions::all().map(|it| it.name).chain(Aggregate::NAMES.map(|it| it.0));
                 let advice = Some(suggestion(simple, known)).filter(|advice| !advice.is_empty());
-                let advice = advice.unwrap_or("; Java cannot run here, so write it in JavaScript".into());
+                let advice =
+                    advice.unwrap_or("; Java cannot run here, so write it in JavaScript".into());
                 fault(place, format!("the function {name} is not supported{advice}"))
             }
         }
@@ -85,7 +110,10 @@ fn built_in(function: &'static Function, arguments: Vec<Typed>, place: usize) ->
         } else {
             String::new()
         };
-        return fault(place, format!("{name} takes {least}{most} arguments, not {}", arguments.len()));
+        return fault(
+            place,
+            format!("{name} takes {least}{most} arguments, not {}", arguments.len()),
+        );
     }
     let check = |(position, argument): (usize, Typed)| {
         let letter = letters[position.min(letters.len() - 1)];
@@ -112,7 +140,9 @@ fn built_in(function: &'static Function, arguments: Vec<Typed>, place: usize) ->
     let arguments = arguments.into_iter().enumerate().map(check).collect::<Checked<Vec<_>>>()?;
     let kind = match function.result {
         Gives::Always(text) => syntax::parse_type(text)?,
-        Gives::ByArguments(kind) => kind(&arguments.iter().map(|it| it.field.clone()).collect::<Vec<Field>>()),
+        Gives::ByArguments(kind) => {
+            kind(&arguments.iter().map(|it| it.field.clone()).collect::<Vec<Field>>())
+        }
     };
     Typed::apply(Operation::Call(function), arguments, kind).map_err(at(place))
 }

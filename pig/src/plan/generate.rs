@@ -15,47 +15,71 @@ use crate::{
 const MAX_FLATTENED: usize = 64;
 
 impl Names<'_> {
-    pub fn foreach(&self, block: &[(Name, Nested)], generated: &[Generated]) -> Checked<(Step, Schema)> {
+    pub fn foreach(
+        &self,
+        block: &[(Name, Nested)],
+        generated: &[Generated],
+    ) -> Checked<(Step, Schema)> {
         let (mut locals, mut fields) = (Vec::new(), Vec::new());
         for (alias, nested) in block {
             let typed = Names { locals: &fields, ..*self }.nested(nested)?;
             locals.push(typed.expression);
             fields.push(Field::named(&alias.text, typed.field.kind));
         }
-        let (names, mut items, mut columns) = (Names { locals: &fields, ..*self }, Vec::new(), Some(Vec::new()));
+        let (names, mut items, mut columns) =
+            (Names { locals: &fields, ..*self }, Vec::new(), Some(Vec::new()));
         for Generated { term, is_flattened, fields: given } in generated {
             let values = names.several(term)?;
             let is_range = matches!(term.kind, Kind::Range(..));
             let spread: Vec<_> = match given {
                 Some(given) if is_range && self.schema.is_some() && given.len() != values.len() => {
-                    return fault(term.at, format!("this is {} fields, and AS names {}", values.len(), given.len()));
+                    return fault(
+                        term.at,
+                        format!("this is {} fields, and AS names {}", values.len(), given.len()),
+                    );
                 }
-                Some(given) if is_range && self.schema.is_some() => given.chunks(1).map(Some).collect(),
+                Some(given) if is_range && self.schema.is_some() => {
+                    given.chunks(1).map(Some).collect()
+                }
                 _ => vec![given.as_deref(); values.len()],
             };
             for (mut value, given) in values.into_iter().zip(spread) {
                 // `FLATTEN(bag.x)` gives `bag::x`.
-                if let (true, Kind::Fields, Type::Bag(_)) = (is_flattened, &term.kind, value.kind()) {
-                    value.field.name =
-                        if let Kind::Name(bag) = &term.operands[0].kind { Some(bag.clone()) } else { None };
+                if let (true, Kind::Fields, Type::Bag(_)) = (is_flattened, &term.kind, value.kind())
+                {
+                    value.field.name = if let Kind::Name(bag) = &term.operands[0].kind {
+                        Some(bag.clone())
+                    } else {
+                        None
+                    };
                 }
-                let is_flattened = *is_flattened || (is_range && !matches!(value.expression, Expression::Column(_)));
-                let (item, made) =
-                    if is_flattened { flattened(value, given, term.at)? } else { column(value, given, term.at)? };
+                let is_flattened = *is_flattened
+                    || (is_range && !matches!(value.expression, Expression::Column(_)));
+                let (item, made) = if is_flattened {
+                    flattened(value, given, term.at)?
+                } else {
+                    column(value, given, term.at)?
+                };
                 items.push(item);
-                columns = columns.zip(made).map(|(mut columns, made)| (columns.extend(made), columns).1);
+                columns =
+                    columns.zip(made).map(|(mut columns, made)| (columns.extend(made), columns).1);
             }
-            if items.iter().filter(|item| matches!(item.form, Form::Flattened(_))).count() > MAX_FLATTENED {
-                return fault(term.at, format!("one GENERATE may flatten at most {MAX_FLATTENED} values"));
+            if items.iter().filter(|item| matches!(item.form, Form::Flattened(_))).count()
+                > MAX_FLATTENED
+            {
+                return fault(
+                    term.at,
+                    format!("one GENERATE may flatten at most {MAX_FLATTENED} values"),
+                );
             }
             if is_range {
                 check_size(&Type::Tuple(columns.clone().map(Into::into)), term.at)?;
             }
         }
         let mut seen = HashSet::new();
-        let named = generated
-            .iter()
-            .flat_map(|it| it.fields.iter().flatten().filter_map(|field| Some((it.term.at, field.name.as_ref()?))));
+        let named = generated.iter().flat_map(|it| {
+            it.fields.iter().flatten().filter_map(|field| Some((it.term.at, field.name.as_ref()?)))
+        });
         if let Some((place, name)) = named.into_iter().find(|(_, name)| !seen.insert(*name)) {
             return fault(place, format!("two fields are named {name}"));
         }
@@ -81,11 +105,18 @@ impl Names<'_> {
             (value, _) => value.expect(&Type::Bag(None), term.at)?,
         };
         let schema = if let Type::Bag(schema) = bag.kind() { schema.clone() } else { None };
-        let (inner, same) = (Names { schema: &schema, locals: &[], outer: Some(self), ..*self }, bag.kind().clone());
+        let (inner, same) = (
+            Names { schema: &schema, locals: &[], outer: Some(self), ..*self },
+            bag.kind().clone(),
+        );
         let (step, kind) = match nested {
-            Nested::Filter(_, condition) => (Step::Filter(inner.condition(condition)?.expression), same),
+            Nested::Filter(_, condition) => {
+                (Step::Filter(inner.condition(condition)?.expression), same)
+            }
             Nested::Order(_, keys) => (Step::Order(inner.sort_keys(keys)?), same),
-            Nested::Foreach(_, items) => inner.foreach(&[], items).map(|(step, schema)| (step, Type::Bag(schema)))?,
+            Nested::Foreach(_, items) => {
+                inner.foreach(&[], items).map(|(step, schema)| (step, Type::Bag(schema)))?
+            }
             Nested::Limit(_, count) => {
                 let count = self.check(count)?.expect(&Type::Long, count.at)?;
                 return Typed::apply(Operation::Limit, vec![bag, count], same).map_err(at(term.at));
@@ -118,37 +149,61 @@ pub fn renamed(own: &Field, given: &Field, place: usize) -> Checked<Field> {
     Ok(Field { name: given.name.clone().or(own.name.clone()), kind })
 }
 
-fn column(value: Typed, given: Option<&[Field]>, place: usize) -> Checked<(Item, Option<Vec<Field>>)> {
+fn column(
+    value: Typed,
+    given: Option<&[Field]>,
+    place: usize,
+) -> Checked<(Item, Option<Vec<Field>>)> {
     let field = match given {
         None => value.field.clone(),
         Some([given]) => renamed(&value.field, given, place)?,
-        Some(several) => renamed(&value.field, &Field::unnamed(Type::Tuple(Some(several.into()))), place)?,
+        Some(several) => {
+            renamed(&value.field, &Field::unnamed(Type::Tuple(Some(several.into()))), place)?
+        }
     };
-    Ok((Item { expression: value.cast(&field.kind).expression, form: Form::Column }, Some(vec![field])))
+    Ok((
+        Item { expression: value.cast(&field.kind).expression, form: Form::Column },
+        Some(vec![field]),
+    ))
 }
 
-fn flattened(value: Typed, given: Option<&[Field]>, place: usize) -> Checked<(Item, Option<Vec<Field>>)> {
+fn flattened(
+    value: Typed,
+    given: Option<&[Field]>,
+    place: usize,
+) -> Checked<(Item, Option<Vec<Field>>)> {
     let own: Schema = match value.kind() {
         Type::Tuple(schema) | Type::Bag(schema) => schema.clone(),
-        Type::Map(kind) => Some([Field::named("key", Type::Text), Field::named("value", Type::clone(kind))].into()),
+        Type::Map(kind) => {
+            Some([Field::named("key", Type::Text), Field::named("value", Type::clone(kind))].into())
+        }
         Type::Bytes if given.is_some_and(|given| given.len() > 1) => None,
         Type::Bytes => {
-            let field =
-                given.and_then(<[_]>::first).map_or(Ok(value.field.clone()), |it| renamed(&value.field, it, place))?;
-            let expression = Expression::of(Operation::OneColumn(field.kind.clone()), [value.expression]);
+            let field = given
+                .and_then(<[_]>::first)
+                .map_or(Ok(value.field.clone()), |it| renamed(&value.field, it, place))?;
+            let expression =
+                Expression::of(Operation::OneColumn(field.kind.clone()), [value.expression]);
             return Ok((Item { expression, form: Form::Flattened(Some(1)) }, Some(vec![field])));
         }
         _ => return column(value, given, place),
     };
-    let own =
-        own.map(|fields| fields.iter().map(|field| field.within(value.field.name.as_deref())).collect::<Vec<_>>());
+    let own = own.map(|fields| {
+        fields.iter().map(|field| field.within(value.field.name.as_deref())).collect::<Vec<_>>()
+    });
     let fields = match (&own, given) {
         (Some(own), Some(given)) if own.len() != given.len() => {
-            return fault(place, format!("this flattens to {} fields, and AS names {}", own.len(), given.len()));
+            return fault(
+                place,
+                format!("this flattens to {} fields, and AS names {}", own.len(), given.len()),
+            );
         }
-        (Some(own), Some(given)) => {
-            Some(own.iter().zip(given).map(|(own, given)| renamed(own, given, place)).collect::<Checked<_>>()?)
-        }
+        (Some(own), Some(given)) => Some(
+            own.iter()
+                .zip(given)
+                .map(|(own, given)| renamed(own, given, place))
+                .collect::<Checked<_>>()?,
+        ),
         (_, given) => given.map(Vec::from).or(own.clone()),
     };
     let kinds = |fields: &Option<Vec<Field>>| {
@@ -161,5 +216,8 @@ fn flattened(value: Typed, given: Option<&[Field]>, place: usize) -> Checked<(It
         (Type::Map(_), Some(fields)) => value.cast(&Type::Map(fields[1].kind.clone().into())),
         _ => value.cast(&Type::Tuple(schema)),
     };
-    Ok((Item { expression: value.expression, form: Form::Flattened(fields.as_ref().map(Vec::len)) }, fields))
+    Ok((
+        Item { expression: value.expression, form: Form::Flattened(fields.as_ref().map(Vec::len)) },
+        fields,
+    ))
 }

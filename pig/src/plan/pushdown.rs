@@ -51,7 +51,8 @@ pub fn sums(steps: &[Step]) -> Option<(Vec<Step>, Vec<Sum>)> {
 
 /// The columns that are used of a loader's rows, and the keys that are looked up in them. `None` is all.
 fn used(steps: &[Step], end: &End) -> Option<BTreeSet<(usize, Option<String>)>> {
-    let (mut steps, mut end, mut used, mut is_all) = (steps.to_vec(), end.clone(), BTreeSet::new(), false);
+    let (mut steps, mut end, mut used, mut is_all) =
+        (steps.to_vec(), end.clone(), BTreeSet::new(), false);
     let (mut expressions, reach_the_end) = on_first_rows(&mut steps);
     match &mut end {
         End::Summing(key, sums) if reach_the_end => {
@@ -67,7 +68,9 @@ fn used(steps: &[Step], end: &End) -> Option<BTreeSet<(usize, Option<String>)>> 
     }
     let mut note = |expression: &mut Expression| {
         match expression {
-            Expression::Apply(Operation::Key(key), of) if let [Expression::Column(column)] = of[..] => {
+            Expression::Apply(Operation::Key(key), of)
+                if let [Expression::Column(column)] = of[..] =>
+            {
                 used.insert((column, Some(key.clone())));
                 return false;
             }
@@ -92,7 +95,9 @@ pub fn prune(loader: &mut Loader, steps: &[Step], end: &End) -> Option<Document>
         Loader::Lines { .. } => return None,
         Loader::Whole => used?.into_iter().map(|(_, key)| key).collect::<Option<_>>()?,
         Loader::Fields(fields) => {
-            let is_used = |column| used.as_ref().is_none_or(|used| used.iter().any(|(own, _)| *own == column));
+            let is_used = |column| {
+                used.as_ref().is_none_or(|used| used.iter().any(|(own, _)| *own == column))
+            };
             fields
                 .iter_mut()
                 .enumerate()
@@ -102,13 +107,18 @@ pub fn prune(loader: &mut Loader, steps: &[Step], end: &End) -> Option<Document>
         }
     };
     // `_id` stays, since errors name a document by it.
-    names.into_iter().chain(["_id".into()]).map(|name| is_plain(&name).then(|| (name, 1.into()))).collect()
+    names
+        .into_iter()
+        .chain(["_id".into()])
+        .map(|name| is_plain(&name).then(|| (name, 1.into())))
+        .collect()
 }
 
 /// What MongoDB can check of the filters that come straight after a loader.
 pub fn conditions(loader: &Loader, steps: &[Step]) -> Vec<Document> {
-    let filters =
-        steps.iter().map_while(|step| if let Step::Filter(condition) = step { Some(condition) } else { None });
+    let filters = steps
+        .iter()
+        .map_while(|step| if let Step::Filter(condition) = step { Some(condition) } else { None });
     filters.filter_map(|filter| condition(loader, filter)).collect()
 }
 
@@ -116,7 +126,9 @@ pub fn conditions(loader: &Loader, steps: &[Step]) -> Vec<Document> {
 fn field(loader: &Loader, expression: &Expression) -> Option<(String, Type)> {
     let found = match (expression, loader) {
         (Expression::Column(column), Loader::Fields(fields)) => fields.get(*column)?.clone(),
-        (Expression::Apply(Operation::Key(key), of), Loader::Whole) if matches!(of[..], [Expression::Column(0)]) => {
+        (Expression::Apply(Operation::Key(key), of), Loader::Whole)
+            if matches!(of[..], [Expression::Column(0)]) =>
+        {
             Field::named(key, Type::Bytes)
         }
         // A cast to a narrower number or from text changes what is equal, unless it is to text.
@@ -134,19 +146,22 @@ fn field(loader: &Loader, expression: &Expression) -> Option<(String, Type)> {
 fn condition(loader: &Loader, expression: &Expression) -> Option<Document> {
     let Expression::Apply(operation, operands) = expression else { return None };
     let each = || operands.iter().map(|operand| condition(loader, operand));
-    let constant =
-        |operand: &Expression| if let Expression::Constant(value) = operand { Some(value.clone()) } else { None };
+    let constant = |operand: &Expression| {
+        if let Expression::Constant(value) = operand { Some(value.clone()) } else { None }
+    };
     match (operation, &operands[..]) {
-        (Operation::And, _) => {
-            Some(each().flatten().collect::<Vec<_>>()).filter(|all| !all.is_empty()).map(|all| doc! {"$and": all})
-        }
+        (Operation::And, _) => Some(each().flatten().collect::<Vec<_>>())
+            .filter(|all| !all.is_empty())
+            .map(|all| doc! {"$and": all}),
         (Operation::Or, [_, ..]) => Some(doc! {"$or": each().collect::<Option<Vec<_>>>()?}),
         (Operation::Not, [Expression::Apply(Operation::IsNull, of)]) => {
             Some(doc! {field(loader, &of[0])?.0: {"$exists": true}})
         }
-        (Operation::In, [subject, choices @ ..]) => {
-            compared(field(loader, subject)?, "$in", &choices.iter().map(constant).collect::<Option<Vec<_>>>()?)
-        }
+        (Operation::In, [subject, choices @ ..]) => compared(
+            field(loader, subject)?,
+            "$in",
+            &choices.iter().map(constant).collect::<Option<Vec<_>>>()?,
+        ),
         (Operation::Compare([less, equal, greater]), [a, b]) => {
             let (subject, value, holds) = match constant(b) {
                 Some(value) => (a, value, [*less, *equal, *greater]),
@@ -189,7 +204,9 @@ fn compared((name, kind): (String, Type), operator: &str, values: &[Value]) -> O
                 | (Type::Date, Value::Date(..))
         ),
     };
-    let values = values.iter().map(|value| Bson::try_from(codec::scalar(value).filter(|_| is_fit(value))?).ok());
+    let values = values
+        .iter()
+        .map(|value| Bson::try_from(codec::scalar(value).filter(|_| is_fit(value))?).ok());
     let values = values.collect::<Option<Vec<_>>>()?;
     let test = doc! {&name: {operator: if operator == "$in" { values.into() } else { values.first()?.clone() }}};
     let parsed = |types: &[&str]| doc! {&name: {"$type": types}};
@@ -205,7 +222,10 @@ fn compared((name, kind): (String, Type), operator: &str, values: &[Value]) -> O
 
 /// Whether no number, id, date or document is written this way.
 fn is_only_text(text: &str) -> bool {
-    let is_hex = text.len() >= 24 && text.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-');
+    let is_hex =
+        text.len() >= 24 && text.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-');
     let is_word = ["true", "false", "NaN", "Infinity"].contains(&text);
-    !(is_hex || is_word || text.starts_with(|first: char| first.is_ascii_digit() || "+-([{".contains(first)))
+    !(is_hex
+        || is_word
+        || text.starts_with(|first: char| first.is_ascii_digit() || "+-([{".contains(first)))
 }

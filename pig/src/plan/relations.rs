@@ -48,7 +48,9 @@ impl Node {
         match self {
             Self::Load(_) => Vec::new(),
             Self::Step(input, _) | Self::Sort { input, .. } => vec![*input],
-            Self::Group(sides) | Self::Join { sides, .. } => sides.iter().map(|(input, _)| *input).collect(),
+            Self::Group(sides) | Self::Join { sides, .. } => {
+                sides.iter().map(|(input, _)| *input).collect()
+            }
             Self::Union(inputs) => inputs.clone(),
         }
     }
@@ -67,7 +69,13 @@ type Sides = (Vec<(usize, Expression)>, Vec<String>, Type);
 
 impl Script {
     pub fn names(&self, relation: usize) -> Names<'_> {
-        Names { script: self, schema: &self.relations[relation].schema, locals: &[], outer: None, scalars: None }
+        Names {
+            script: self,
+            schema: &self.relations[relation].schema,
+            locals: &[],
+            outer: None,
+            scalars: None,
+        }
     }
 
     pub fn add(&mut self, label: &str, at: usize, node: Node, schema: Schema) -> Checked<usize> {
@@ -78,12 +86,16 @@ impl Script {
 
     pub fn relation(&mut self, relation: &syntax::Relation, label: &str) -> Checked<usize> {
         let (at, first) = (relation.at, self.relations.len());
-        let input = |script: &mut Self, input: &Input| script.input(input, label).map(|(number, _)| number);
-        let like =
-            |script: &mut Self, input: usize, node| script.add(label, at, node, script.relations[input].schema.clone());
+        let input =
+            |script: &mut Self, input: &Input| script.input(input, label).map(|(number, _)| number);
+        let like = |script: &mut Self, input: usize, node| {
+            script.add(label, at, node, script.relations[input].schema.clone())
+        };
         let number = match &relation.operator {
             Operator::Alias(alias) => self.find(alias)?,
-            Operator::Load { place, using, schema } => self.load(label, place, using.as_ref(), schema)?,
+            Operator::Load { place, using, schema } => {
+                self.load(label, place, using.as_ref(), schema)?
+            }
             Operator::Filter(from, condition) => {
                 let from = input(self, from)?;
                 self.step(label, at, from, |names| {
@@ -93,12 +105,17 @@ impl Script {
             Operator::Sample(from, share) => {
                 let from = input(self, from)?;
                 let (names, less) = (self.names(from), Operation::Compare([true, false, false]));
-                let operands =
-                    [names.call("RANDOM", Vec::new(), at)?, names.check(share)?.expect(&Type::Double, share.at)?];
+                let operands = [
+                    names.call("RANDOM", Vec::new(), at)?,
+                    names.check(share)?.expect(&Type::Double, share.at)?,
+                ];
                 like(
                     self,
                     from,
-                    Node::Step(from, Step::Filter(Expression::of(less, operands.map(|it| it.expression)))),
+                    Node::Step(
+                        from,
+                        Step::Filter(Expression::of(less, operands.map(|it| it.expression))),
+                    ),
                 )?
             }
             Operator::Foreach { input: from, block, items, .. } => {
@@ -106,16 +123,28 @@ impl Script {
                 self.step(label, at, from, |names| names.foreach(block, items))?
             }
             Operator::Group(sides) => self.group(label, at, sides)?,
-            Operator::Join { sides, kind, is_replicated } => self.join(label, at, sides, kind, *is_replicated)?,
+            Operator::Join { sides, kind, is_replicated } => {
+                self.join(label, at, sides, kind, *is_replicated)?
+            }
             Operator::Distinct(from) => {
                 let from = input(self, from)?;
-                let groups = self.add(label, at, Node::Group(vec![(from, Expression::Row)]), None)?;
-                let items = vec![Item { expression: Expression::Column(0), form: Form::Flattened(None) }];
+                let groups =
+                    self.add(label, at, Node::Group(vec![(from, Expression::Row)]), None)?;
+                let items =
+                    vec![Item { expression: Expression::Column(0), form: Form::Flattened(None) }];
                 like(self, from, Node::Step(groups, Step::Generate { locals: Vec::new(), items }))?
             }
             Operator::Order(from, keys) => {
                 let from = input(self, from)?;
-                like(self, from, Node::Sort { input: from, keys: self.names(from).sort_keys(keys)?, limit: None })?
+                like(
+                    self,
+                    from,
+                    Node::Sort {
+                        input: from,
+                        keys: self.names(from).sort_keys(keys)?,
+                        limit: None,
+                    },
+                )?
             }
             Operator::Limit(from, count) => {
                 let from = input(self, from)?;
@@ -137,7 +166,9 @@ impl Script {
                 self.union(label, at, inputs, *by_name)?
             }
         };
-        self.relations[first..].iter_mut().for_each(|made| made.reducers = made.reducers.or(relation.parallel));
+        self.relations[first..]
+            .iter_mut()
+            .for_each(|made| made.reducers = made.reducers.or(relation.parallel));
         Ok(number)
     }
 
@@ -154,27 +185,38 @@ impl Script {
             inputs.push(input);
             aliases.push(alias);
         }
-        let width = |key: &Typed| if let Type::Tuple(Some(fields)) = key.kind() { Some(fields.len()) } else { None };
+        let width = |key: &Typed| {
+            if let Type::Tuple(Some(fields)) = key.kind() { Some(fields.len()) } else { None }
+        };
         if keys.iter().any(|key| width(key) != width(&keys[0])) {
             return fault(at, "every side needs the same number of keys");
         }
         let (keys, kind) = unify(keys, at)?;
-        Ok((inputs.into_iter().zip(keys.into_iter().map(|key| key.expression)).collect(), aliases, kind))
+        Ok((
+            inputs.into_iter().zip(keys.into_iter().map(|key| key.expression)).collect(),
+            aliases,
+            kind,
+        ))
     }
 
     fn group(&mut self, label: &str, at: usize, keyed: &[Keyed]) -> Checked<usize> {
         let (sides, aliases, key) = self.sides(at, keyed)?;
-        let bags = sides
-            .iter()
-            .zip(&aliases)
-            .map(|((input, _), alias)| Field::named(alias, Type::Bag(self.relations[*input].schema.clone())));
+        let bags = sides.iter().zip(&aliases).map(|((input, _), alias)| {
+            Field::named(alias, Type::Bag(self.relations[*input].schema.clone()))
+        });
         let schema: Schema = Some([Field::named("group", key)].into_iter().chain(bags).collect());
         let mut number = self.add(label, at, Node::Group(sides), schema.clone())?;
         for (side, _) in keyed.iter().enumerate().filter(|(_, side)| side.is_inner) {
-            let size = Expression::of(Operation::Aggregate(Aggregate::SIZE), [Expression::Column(side + 1)]);
-            let has_rows =
-                Expression::of(Operation::Compare([false, false, true]), [size, Expression::Constant(Value::Long(0))]);
-            number = self.add(label, at, Node::Step(number, Step::Filter(has_rows)), schema.clone())?;
+            let size = Expression::of(
+                Operation::Aggregate(Aggregate::SIZE),
+                [Expression::Column(side + 1)],
+            );
+            let has_rows = Expression::of(
+                Operation::Compare([false, false, true]),
+                [size, Expression::Constant(Value::Long(0))],
+            );
+            number =
+                self.add(label, at, Node::Step(number, Step::Filter(has_rows)), schema.clone())?;
         }
         Ok(number)
     }
@@ -189,24 +231,52 @@ impl Script {
     ) -> Checked<usize> {
         let (sides, aliases, _) = self.sides(at, keyed)?;
         let of_side = |((input, _), alias): (&(usize, _), &String)| {
-            Some(self.relations[*input].schema.as_ref()?.iter().map(|field| field.within(Some(alias))).collect())
+            Some(
+                self.relations[*input]
+                    .schema
+                    .as_ref()?
+                    .iter()
+                    .map(|field| field.within(Some(alias)))
+                    .collect(),
+            )
         };
         let schema: Option<Vec<Vec<_>>> = sides.iter().zip(&aliases).map(of_side).collect();
         if sides.len() < 2 || (kind != "inner" && sides.len() > 2) {
             return fault(at, "a join takes two or more relations, and an outer one exactly two");
         }
         let is_padded = [["right", "full"].contains(&kind), ["left", "full"].contains(&kind)];
-        if let Some(side) = (0..2).find(|&side| is_padded[side] && self.relations[sides[side].0].schema.is_none()) {
-            return fault(at, format!("this join may put nulls for {}, so that needs a schema", aliases[side]));
+        if let Some(side) =
+            (0..2).find(|&side| is_padded[side] && self.relations[sides[side].0].schema.is_none())
+        {
+            return fault(
+                at,
+                format!("this join may put nulls for {}, so that needs a schema", aliases[side]),
+            );
         }
-        self.add(label, at, Node::Join { sides, kind, is_replicated }, schema.map(|sides| sides.concat().into()))
+        self.add(
+            label,
+            at,
+            Node::Join { sides, kind, is_replicated },
+            schema.map(|sides| sides.concat().into()),
+        )
     }
 
-    fn union(&mut self, label: &str, at: usize, inputs: Vec<usize>, by_name: bool) -> Checked<usize> {
+    fn union(
+        &mut self,
+        label: &str,
+        at: usize,
+        inputs: Vec<usize>,
+        by_name: bool,
+    ) -> Checked<usize> {
         let schemas: Option<Vec<Rc<[Field]>>> =
             inputs.iter().map(|&input| self.relations[input].schema.clone()).collect();
         let schemas = match schemas {
-            Some(all) if by_name && all.iter().all(|fields| fields.iter().all(|field| field.name.is_some())) => all,
+            Some(all)
+                if by_name
+                    && all.iter().all(|fields| fields.iter().all(|field| field.name.is_some())) =>
+            {
+                all
+            }
             _ if by_name => return fault(at, "UNION ONSCHEMA needs a name for every field"),
             Some(all) if all.iter().all(|fields| fields.len() == all[0].len()) => all,
             _ => return self.add(label, at, Node::Union(inputs), None),
@@ -217,14 +287,23 @@ impl Script {
             for (position, field) in fields.iter().enumerate() {
                 let name = field.name.as_deref().unwrap_or_default();
                 let is_short_form = |other: &Field| other.name.as_deref() == field.short_name();
-                let found =
-                    || types::position(&merged, name).ok().flatten().or_else(|| merged.iter().position(is_short_form));
+                let found = || {
+                    types::position(&merged, name)
+                        .ok()
+                        .flatten()
+                        .or_else(|| merged.iter().position(is_short_form))
+                };
                 let place = if by_name { found().unwrap_or(merged.len()) } else { position };
                 merged.extend((place == merged.len()).then(|| field.clone()));
-                let Some(common) = types::common_fields(&merged[place..=place], std::slice::from_ref(field)) else {
+                let Some(common) =
+                    types::common_fields(&merged[place..=place], std::slice::from_ref(field))
+                else {
                     return fault(
                         at,
-                        format!("{} and {} cannot share a column; cast one", merged[place].kind, field.kind),
+                        format!(
+                            "{} and {} cannot share a column; cast one",
+                            merged[place].kind, field.kind
+                        ),
                     );
                 };
                 merged[place] = common[0].clone();
@@ -234,10 +313,15 @@ impl Script {
         }
         let (schema, mut aligned): (Schema, _) = (Some(merged[..].into()), Vec::new());
         for ((input, fields), own) in inputs.into_iter().zip(&schemas).zip(places) {
-            let value = |(place, wanted): (usize, &Field)| match own.iter().position(|it| *it == place) {
-                Some(at) => Typed::new(Expression::Column(at), fields[at].kind.clone()).cast(&wanted.kind).expression,
-                None => Expression::Constant(Value::Null),
-            };
+            let value =
+                |(place, wanted): (usize, &Field)| match own.iter().position(|it| *it == place) {
+                    Some(at) => {
+                        Typed::new(Expression::Column(at), fields[at].kind.clone())
+                            .cast(&wanted.kind)
+                            .expression
+                    }
+                    None => Expression::Constant(Value::Null),
+                };
             aligned.push(self.add(
                 label,
                 at,

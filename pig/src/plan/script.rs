@@ -38,23 +38,37 @@ pub struct Library {
 
 /// `None` for a class that is not one of Pig's or mongo-hadoop's.
 pub fn simple_name(name: &str) -> Option<&str> {
-    let is_known =
-        !name.contains('.') || name.starts_with("udf.") || PACKAGES.iter().any(|package| name.starts_with(package));
+    let is_known = !name.contains('.')
+        || name.starts_with("udf.")
+        || PACKAGES.iter().any(|package| name.starts_with(package));
     name.rsplit('.').next().filter(|_| is_known)
 }
 
 impl Library {
     /// The function's own name, and what its `outputSchema` says that it returns.
     pub fn find(&self, name: &str) -> Result<Option<(String, Field)>, String> {
-        let prefix = self.namespace.as_ref().map(|namespace| format!("{namespace}.")).unwrap_or_default();
-        let Some(name) = name.strip_prefix(&prefix).filter(|name| !name.contains(['.', ':'])) else { return Ok(None) };
+        let prefix =
+            self.namespace.as_ref().map(|namespace| format!("{namespace}.")).unwrap_or_default();
+        let Some(name) = name.strip_prefix(&prefix).filter(|name| !name.contains(['.', ':']))
+        else {
+            return Ok(None);
+        };
         let search = |pattern: String| {
             // A comment that begins a line is matched too, so that nothing in it is.
-            let either = fancy_regex::Regex::new(&format!(r"(?m)^\s*(?://.*|/\*(?s:.*?)\*/)|{pattern}")).ok()?;
-            either.captures_iter(&self.source).flatten().find_map(|found| Some(found.get(1)?.as_str().to_owned()))
+            let either =
+                fancy_regex::Regex::new(&format!(r"(?m)^\s*(?://.*|/\*(?s:.*?)\*/)|{pattern}"))
+                    .ok()?;
+            either
+                .captures_iter(&self.source)
+                .flatten()
+                .find_map(|found| Some(found.get(1)?.as_str().to_owned()))
         };
         if search(format!(r"\b(function|var|let|const)\s+{name}\b")).is_none() {
-            return if prefix.is_empty() { Ok(None) } else { Err(format!("{} defines no function {name}", self.path)) };
+            return if prefix.is_empty() {
+                Ok(None)
+            } else {
+                Err(format!("{} defines no function {name}", self.path))
+            };
         }
         let schema = search(format!(r#"\b{name}\.outputSchema\s*=\s*["']([^"']*)["']"#));
         let result = match schema.map(|schema| syntax::parse_fields(&schema)).transpose()? {
@@ -67,7 +81,11 @@ impl Library {
 }
 
 impl Script {
-    pub fn check(statements: Vec<Statement>, now: i64, read: &dyn Fn(&str) -> Result<String, String>) -> Checked<Self> {
+    pub fn check(
+        statements: Vec<Statement>,
+        now: i64,
+        read: &dyn Fn(&str) -> Result<String, String>,
+    ) -> Checked<Self> {
         let mut script = Self { now, ..Self::default() };
         for statement in statements {
             match statement {
@@ -75,7 +93,9 @@ impl Script {
                     let number = script.relation(&relation, &alias.text)?;
                     script.aliases.insert(alias.text, number);
                 }
-                Statement::Split { input, branches, takes_nulls } => script.split(&input, &branches, takes_nulls)?,
+                Statement::Split { input, branches, takes_nulls } => {
+                    script.split(&input, &branches, takes_nulls)?
+                }
                 Statement::Store { input, place, using } => {
                     let (relation, _) = script.input(&input, "stored")?;
                     script.store(relation, &place, using.as_ref())?;
@@ -86,15 +106,23 @@ impl Script {
                 }
                 Statement::Describe(alias) => {
                     let schema = script.relations[script.find(&alias)?].schema.as_deref();
-                    let known = schema.map(|fields| format!("{}: {{{}}}", alias.text, types::list(fields)));
-                    script.descriptions.push(known.unwrap_or(format!("Schema for {} unknown.", alias.text)));
+                    let known =
+                        schema.map(|fields| format!("{}: {{{}}}", alias.text, types::list(fields)));
+                    script
+                        .descriptions
+                        .push(known.unwrap_or(format!("Schema for {} unknown.", alias.text)));
                 }
-                Statement::Define(alias, function) => drop(script.definitions.insert(alias.text, function)),
-                Statement::Register { path, script: language } => script.register(path, language, read)?,
+                Statement::Define(alias, function) => {
+                    drop(script.definitions.insert(alias.text, function))
+                }
+                Statement::Register { path, script: language } => {
+                    script.register(path, language, read)?
+                }
                 Statement::Set(name, value) => script.set(name, value)?,
-                Statement::Remove(path) => script
-                    .notes
-                    .push(format!("rmf deletes nothing here; remove {} yourself if it is in the way", path.text)),
+                Statement::Remove(path) => script.notes.push(format!(
+                    "rmf deletes nothing here; remove {} yourself if it is in the way",
+                    path.text
+                )),
             }
         }
         Ok(script)
@@ -102,10 +130,10 @@ impl Script {
 
     pub fn find(&self, alias: &Name) -> Checked<usize> {
         let advice = || suggestion(&alias.text, self.aliases.keys().map(String::as_str));
-        self.aliases
-            .get(&alias.text)
-            .copied()
-            .map_or_else(|| fault(alias.at, format!("there is no relation {}{}", alias.text, advice())), Ok)
+        self.aliases.get(&alias.text).copied().map_or_else(
+            || fault(alias.at, format!("there is no relation {}{}", alias.text, advice())),
+            Ok,
+        )
     }
 
     /// The relation, and the alias that it goes by. `label` is for one that is written in place.
@@ -116,19 +144,35 @@ impl Script {
         }
     }
 
-    fn split(&mut self, input: &Input, branches: &[(Name, Option<Term>)], takes_nulls: bool) -> Checked<()> {
+    fn split(
+        &mut self,
+        input: &Input,
+        branches: &[(Name, Option<Term>)],
+        takes_nulls: bool,
+    ) -> Checked<()> {
         let (input, _) = self.input(input, "split")?;
         for (alias, term) in branches {
             let number = self.step(&alias.text, alias.at, input, |names| {
                 let check = |term: &Term| names.condition(term).map(|it| it.expression);
                 let otherwise = || {
-                    let others = branches.iter().flat_map(|(_, term)| term).map(check).collect::<Checked<Vec<_>>>()?;
+                    let others = branches
+                        .iter()
+                        .flat_map(|(_, term)| term)
+                        .map(check)
+                        .collect::<Checked<Vec<_>>>()?;
                     let any = Expression::of(Operation::Or, others);
-                    let is_null = takes_nulls.then(|| Expression::of(Operation::IsNull, [any.clone()]));
-                    let reasons: Vec<_> = is_null.into_iter().chain([Expression::of(Operation::Not, [any])]).collect();
+                    let is_null =
+                        takes_nulls.then(|| Expression::of(Operation::IsNull, [any.clone()]));
+                    let reasons: Vec<_> = is_null
+                        .into_iter()
+                        .chain([Expression::of(Operation::Not, [any])])
+                        .collect();
                     Ok(Expression::of(Operation::Or, reasons))
                 };
-                Ok((Step::Filter(term.as_ref().map_or_else(otherwise, check)?), names.schema.clone()))
+                Ok((
+                    Step::Filter(term.as_ref().map_or_else(otherwise, check)?),
+                    names.schema.clone(),
+                ))
             })?;
             self.aliases.insert(alias.text.clone(), number);
         }
@@ -141,9 +185,11 @@ impl Script {
         using: Option<(Name, Option<String>)>,
         read: &dyn Fn(&str) -> Result<String, String>,
     ) -> Checked<()> {
-        let lower = using.as_ref().map_or(&path.text, |(language, _)| &language.text).to_lowercase();
+        let lower =
+            using.as_ref().map_or(&path.text, |(language, _)| &language.text).to_lowercase();
         if ["javascript", "jsscriptengine", ".js"].iter().any(|ending| lower.ends_with(ending)) {
-            let source = read(&path.text).map_err(|problem| at(path.at)(format!("{}: {problem}", path.text)))?;
+            let source = read(&path.text)
+                .map_err(|problem| at(path.at)(format!("{}: {problem}", path.text)))?;
             self.libraries.push(Library {
                 path: path.text,
                 source,
@@ -152,11 +198,16 @@ impl Script {
         } else if let Some((language, _)) = using {
             return fault(
                 language.at,
-                format!("functions in {} are not supported; write them in JavaScript", language.text),
+                format!(
+                    "functions in {} are not supported; write them in JavaScript",
+                    language.text
+                ),
             );
         } else {
-            self.notes
-                .push(format!("{} is not loaded: no Java runs here, and the usual functions are built in", path.text));
+            self.notes.push(format!(
+                "{} is not loaded: no Java runs here, and the usual functions are built in",
+                path.text
+            ));
         }
         Ok(())
     }

@@ -87,10 +87,17 @@ impl Stages {
         }
         let mut flows: Vec<Vec<Flow>> = Vec::new();
         for (number, relation) in script.relations.iter().enumerate() {
-            let mut take =
-                |input: usize| if uses[input] > 1 { flows[input].clone() } else { std::mem::take(&mut flows[input]) };
-            let mut own = if uses[number] > 0 { stages.flows(script, number, &mut take) } else { Vec::new() };
-            if uses[number] > 1 && !matches!(&own[..], [Flow { origin: Origin::Stage(..), steps }] if steps.is_empty())
+            let mut take = |input: usize| {
+                if uses[input] > 1 {
+                    flows[input].clone()
+                } else {
+                    std::mem::take(&mut flows[input])
+                }
+            };
+            let mut own =
+                if uses[number] > 0 { stages.flows(script, number, &mut take) } else { Vec::new() };
+            if uses[number] > 1
+                && !matches!(&own[..], [Flow { origin: Origin::Stage(..), steps }] if steps.is_empty())
             {
                 own = stages.made(&relation.label, own);
             }
@@ -99,13 +106,16 @@ impl Stages {
             {
                 return fault(
                     relation.at,
-                    format!("a script may need at most {MAX_STAGES} stages, of {MAX_SIDES} inputs each"),
+                    format!(
+                        "a script may need at most {MAX_STAGES} stages, of {MAX_SIDES} inputs each"
+                    ),
                 );
             }
             flows.push(own);
         }
         for output in &script.outputs {
-            let (label, end) = (&script.relations[output.relation].label, End::Store(output.storer.clone()));
+            let (label, end) =
+                (&script.relations[output.relation].label, End::Store(output.storer.clone()));
             let number = stages.write(label, flows[output.relation].clone(), end);
             let place = output.place.iter().map(|place| (keys::OUTPUT.name, place.text.clone()));
             stages.stages[number].settings.extend(place.chain(output.settings.clone()));
@@ -113,7 +123,12 @@ impl Stages {
         Ok(stages)
     }
 
-    fn flows(&mut self, script: &Script, number: usize, take: &mut dyn FnMut(usize) -> Vec<Flow>) -> Vec<Flow> {
+    fn flows(
+        &mut self,
+        script: &Script,
+        number: usize,
+        take: &mut dyn FnMut(usize) -> Vec<Flow>,
+    ) -> Vec<Flow> {
         let relation = &script.relations[number];
         let (label, label_of) = (&relation.label, |input: usize| &script.relations[input].label);
         match &relation.node {
@@ -128,9 +143,14 @@ impl Stages {
                 let side = |(input, key): &(usize, Expression)| {
                     (self.mappable(label_of(*input), take(*input), keyed.len() > 1), key.clone())
                 };
-                let is_one_group = keyed.iter().all(|(_, key)| matches!(key, Expression::Constant(_)));
+                let is_one_group =
+                    keyed.iter().all(|(_, key)| matches!(key, Expression::Constant(_)));
                 let reducers = is_one_group.then_some(1).or(relation.reducers);
-                flow(Origin::Group { label: label.clone(), sides: keyed.iter().map(side).collect(), reducers })
+                flow(Origin::Group {
+                    label: label.clone(),
+                    sides: keyed.iter().map(side).collect(),
+                    reducers,
+                })
             }
             Node::Join { sides: keyed, kind, is_replicated } => {
                 let mut sides = Vec::new();
@@ -139,12 +159,20 @@ impl Stages {
                         sides.push(self.side(flow, End::Joining(key.clone())));
                     }
                 }
-                if let ([_, second], true) = (&mut sides[..], *is_replicated && ["inner", "left"].contains(kind)) {
+                if let ([_, second], true) =
+                    (&mut sides[..], *is_replicated && ["inner", "left"].contains(kind))
+                {
                     second.settings.push(("broadcast", "true".into()));
                 }
-                let settings = [vec![("join", (*kind).into())], reducers(relation.reducers)].concat();
-                let widths = keyed.iter().map(|(input, _)| script.relations[*input].schema.as_ref().map(|it| it.len()));
-                flow(Origin::Stage(self.push(label, settings, None, sides), Start::Joined(widths.collect())))
+                let settings =
+                    [vec![("join", (*kind).into())], reducers(relation.reducers)].concat();
+                let widths = keyed
+                    .iter()
+                    .map(|(input, _)| script.relations[*input].schema.as_ref().map(|it| it.len()));
+                flow(Origin::Stage(
+                    self.push(label, settings, None, sides),
+                    Start::Joined(widths.collect()),
+                ))
             }
             Node::Sort { input, keys, limit } => {
                 let end = End::Rows {
@@ -152,13 +180,15 @@ impl Stages {
                     limit: limit.filter(|_| keys.is_empty()),
                 };
                 let rows = self.write(label_of(*input), take(*input), end);
-                let order = keys
-                    .iter()
-                    .enumerate()
-                    .map(|(at, (_, descends))| (at.to_string(), if *descends { -1 } else { 1 }.into()));
+                let order = keys.iter().enumerate().map(|(at, (_, descends))| {
+                    (at.to_string(), if *descends { -1 } else { 1 }.into())
+                });
                 let mut settings = vec![("sort", json::exact(Document::from_iter(order)))];
                 settings.extend(
-                    limit.map(|limit| ("limit", limit.to_string())).into_iter().chain(reducers(relation.reducers)),
+                    limit
+                        .map(|limit| ("limit", limit.to_string()))
+                        .into_iter()
+                        .chain(reducers(relation.reducers)),
                 );
                 flow(Origin::Stage(self.push(label, settings, Some(rows), Vec::new()), Start::Rows))
             }
@@ -175,26 +205,40 @@ impl Stages {
         if must_be_one && flows.len() > 1 {
             return self.made(label, flows);
         }
-        let one =
-            |flow: Flow| if let Origin::Group { .. } = flow.origin { self.made(label, vec![flow]) } else { vec![flow] };
+        let one = |flow: Flow| {
+            if let Origin::Group { .. } = flow.origin {
+                self.made(label, vec![flow])
+            } else {
+                vec![flow]
+            }
+        };
         flows.into_iter().flat_map(one).collect()
     }
 
     /// Adds the stage that ends these flows so.
     fn write(&mut self, label: &str, flows: Vec<Flow>, end: End) -> usize {
-        let [Flow { origin: Origin::Group { label, sides: keyed, reducers: count }, steps }] = &flows[..] else {
-            let sides =
-                self.mappable(label, flows, false).into_iter().map(|flow| self.side(flow, end.clone())).collect();
+        let [Flow { origin: Origin::Group { label, sides: keyed, reducers: count }, steps }] =
+            &flows[..]
+        else {
+            let sides = self
+                .mappable(label, flows, false)
+                .into_iter()
+                .map(|flow| self.side(flow, end.clone()))
+                .collect();
             return self.push(label, Vec::new(), None, sides);
         };
         let (summed, mut sides) = (pushdown::sums(steps), Vec::new());
         for (number, (flows, key)) in keyed.iter().enumerate() {
-            let own = summed.as_ref().map(|(_, sums)| sums.iter().filter(|sum| sum.side == number).cloned().collect());
+            let own = summed
+                .as_ref()
+                .map(|(_, sums)| sums.iter().filter(|sum| sum.side == number).cloned().collect());
             let end = own.map_or(End::Grouping(key.clone()), |own| End::Summing(key.clone(), own));
             sides.extend(flows.iter().map(|flow| self.side(flow.clone(), end.clone())));
         }
-        let (steps, start) =
-            summed.map_or((steps.clone(), Start::Bags(keyed.len())), |(steps, sums)| (steps, Start::Sums(sums)));
+        let (steps, start) = summed
+            .map_or((steps.clone(), Start::Bags(keyed.len())), |(steps, sums)| {
+                (steps, Start::Sums(sums))
+            });
         let mut settings = [self.part(Part { start, steps, end }), reducers(*count)].concat();
         settings.extend((keyed.len() > 1).then(|| ("join", "full".into())));
         self.push(label, settings, None, sides)
@@ -206,9 +250,15 @@ impl Stages {
             Origin::Load(Load { place, format, mut loader }) => {
                 side.settings.push((keys::INPUT.name, place));
                 side.settings.extend(format.map(|format| (keys::INPUT_FORMAT.name, format.into())));
-                let (conditions, projection) =
-                    (pushdown::conditions(&loader, &steps), pushdown::prune(&mut loader, &steps, &end));
-                let limit = if let (End::Rows { limit, .. }, []) = (&end, &steps[..]) { *limit } else { None };
+                let (conditions, projection) = (
+                    pushdown::conditions(&loader, &steps),
+                    pushdown::prune(&mut loader, &steps, &end),
+                );
+                let limit = if let (End::Rows { limit, .. }, []) = (&end, &steps[..]) {
+                    *limit
+                } else {
+                    None
+                };
                 side.pushed = format.is_none().then_some(Pushed { conditions, projection, limit });
                 Start::Load(loader)
             }
@@ -228,14 +278,21 @@ impl Stages {
         vec![(keys::PIG_PART.name, format!("{PLAN_VERSION}/{}", self.parts.len() - 1))]
     }
 
-    fn push(&mut self, label: &str, settings: Pairs, from: Option<usize>, sides: Vec<Side>) -> usize {
+    fn push(
+        &mut self,
+        label: &str,
+        settings: Pairs,
+        from: Option<usize>,
+        sides: Vec<Side>,
+    ) -> usize {
         self.stages.push(Stage { label: label.replace(':', "_"), settings, from, sides });
         self.stages.len() - 1
     }
 
     pub fn settings(&self, given: &Settings) -> Result<Settings> {
         let is_narrowing = |name: &str| Input::NARROWING.iter().any(|key| key.name == name);
-        let reads_a_collection = self.stages.iter().flat_map(|stage| &stage.sides).any(|side| side.pushed.is_some());
+        let reads_a_collection =
+            self.stages.iter().flat_map(|stage| &stage.sides).any(|side| side.pushed.is_some());
         let mut settings = given.filtered(|name| !(reads_a_collection && is_narrowing(name)));
         if given.given(&keys::OUTPUT_MODE).is_none() {
             settings.set(keys::OUTPUT_MODE.name, "insert")?;
@@ -246,15 +303,19 @@ impl Stages {
         for (number, stage) in self.stages.iter().enumerate() {
             let mut set = |prefix: &str, pairs: &Pairs, from: Option<usize>| {
                 let from = from.map(|from| ("from", name(from)));
-                pairs
-                    .iter()
-                    .chain(&from)
-                    .try_for_each(|(key, value)| settings.set(&format!("stage.{}.{prefix}{key}", name(number)), value))
+                pairs.iter().chain(&from).try_for_each(|(key, value)| {
+                    settings.set(&format!("stage.{}.{prefix}{key}", name(number)), value)
+                })
             };
             let names: Vec<_> = (0..stage.sides.len()).map(|side| format!("s{side}")).collect();
-            set("", &[stage.settings.clone(), vec![("sides", names.join(","))]].concat(), stage.from)?;
+            set(
+                "",
+                &[stage.settings.clone(), vec![("sides", names.join(","))]].concat(),
+                stage.from,
+            )?;
             for (side, name) in stage.sides.iter().zip(names) {
-                let narrowing = side.pushed.as_ref().map(|pushed| pushed.settings(given)).transpose()?;
+                let narrowing =
+                    side.pushed.as_ref().map(|pushed| pushed.settings(given)).transpose()?;
                 set(
                     &format!("side.{name}."),
                     &[side.settings.clone(), narrowing.unwrap_or_default()].concat(),
@@ -269,11 +330,15 @@ impl Stages {
 impl Pushed {
     /// Nothing can go before the user's own projection or limit.
     fn settings(&self, given: &Settings) -> Result<Pairs> {
-        let mut pairs: Pairs =
-            Input::NARROWING.iter().filter_map(|key| Some((key.name, given.given(key)?.into()))).collect();
-        let is_free = [keys::FIELDS, keys::SKIP, keys::LIMIT].iter().all(|key| !given.is_changed(key));
+        let mut pairs: Pairs = Input::NARROWING
+            .iter()
+            .filter_map(|key| Some((key.name, given.given(key)?.into())))
+            .collect();
+        let is_free =
+            [keys::FIELDS, keys::SKIP, keys::LIMIT].iter().all(|key| !given.is_changed(key));
         if is_free && given.get(&keys::SHORTCUTS, shardmill_common::settings::values::boolean)? {
-            let own = Some(given.get(&keys::QUERY, json::parse_relaxed)?).filter(|own| !own.is_empty());
+            let own =
+                Some(given.get(&keys::QUERY, json::parse_relaxed)?).filter(|own| !own.is_empty());
             let all: Vec<_> = own.iter().chain(&self.conditions).collect();
             let query = if let [only] = all[..] {
                 only.clone()
@@ -281,7 +346,11 @@ impl Pushed {
                 doc! {"$and": &all}
             };
             pairs.extend((!all.is_empty()).then(|| (keys::QUERY.name, json::exact(query))));
-            pairs.extend(self.projection.iter().map(|projection| (keys::FIELDS.name, json::exact(projection))));
+            pairs.extend(
+                self.projection
+                    .iter()
+                    .map(|projection| (keys::FIELDS.name, json::exact(projection))),
+            );
             pairs.extend(self.limit.map(|limit| (keys::LIMIT.name, limit.max(1).to_string())));
         }
         Ok(pairs)

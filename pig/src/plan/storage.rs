@@ -41,11 +41,14 @@ pub struct Output {
 }
 
 fn separator(arguments: &[&str]) -> Result<char, String> {
-    if let Some(options) = arguments.get(1).filter(|options| **options != "-noschema" && !options.is_empty()) {
+    if let Some(options) =
+        arguments.get(1).filter(|options| **options != "-noschema" && !options.is_empty())
+    {
         return Err(format!("the option {options} of PigStorage is not supported"));
     }
     let text = arguments.first().copied().unwrap_or("\t");
-    let code = |digits, radix| u8::from_str_radix(digits, radix).ok().filter(u8::is_ascii).map(char::from);
+    let code =
+        |digits, radix| u8::from_str_radix(digits, radix).ok().filter(u8::is_ascii).map(char::from);
     let found = match text.split_at_checked(2) {
         Some((r"\t", "")) => Some('\t'),
         Some((r"\x", digits)) => code(digits, 16),
@@ -66,7 +69,11 @@ fn overlap(a: &str, b: &str) -> bool {
 
 impl Script {
     /// Its name in lower case, its arguments, and its place. Only `Mongo…` ones take a collection.
-    fn storage<'a>(&'a self, using: Option<&'a Using>, place: &Name) -> Checked<(String, Vec<&'a str>, usize)> {
+    fn storage<'a>(
+        &'a self,
+        using: Option<&'a Using>,
+        place: &Name,
+    ) -> Checked<(String, Vec<&'a str>, usize)> {
         let position = using.map_or(place.at, |using| using.name.at);
         let using = using.map(|using| self.definitions.get(&using.name.text).unwrap_or(using));
         let full = using.map_or("PigStorage", |using| &using.name.text);
@@ -84,35 +91,61 @@ impl Script {
         if !known.contains(&&*name) {
             return fault(
                 position,
-                format!("{full} is not supported; use PigStorage, or one of mongo-hadoop's loaders and storers"),
+                format!(
+                    "{full} is not supported; use PigStorage, or one of mongo-hadoop's loaders and storers"
+                ),
             );
         }
         if is_uri(&place.text) != name.starts_with("mongo") || place.text.trim().is_empty() {
-            let wanted =
-                if name.starts_with("mongo") { "mongodb://host/database.collection" } else { "a path on this machine" };
+            let wanted = if name.starts_with("mongo") {
+                "mongodb://host/database.collection"
+            } else {
+                "a path on this machine"
+            };
             return fault(
                 place.at,
-                format!("{full} takes {wanted}; a collection needs USING MongoLoader or MongoStorage"),
+                format!(
+                    "{full} takes {wanted}; a collection needs USING MongoLoader or MongoStorage"
+                ),
             );
         }
         if is_uri(&place.text) {
             MongoUri::parse_collection(&place.text).map_err(at(place.at))?;
         }
-        if self.outputs.iter().flat_map(|output| &output.place).any(|stored| overlap(&place.text, &stored.text)) {
+        if self
+            .outputs
+            .iter()
+            .flat_map(|output| &output.place)
+            .any(|stored| overlap(&place.text, &stored.text))
+        {
             return fault(
                 place.at,
                 "an earlier STORE writes this, and none is published until the script ends; use a second script, or its relation in place of a LOAD",
             );
         }
-        Ok((name, using.iter().flat_map(|using| &using.arguments).map(String::as_str).collect(), position))
+        Ok((
+            name,
+            using.iter().flat_map(|using| &using.arguments).map(String::as_str).collect(),
+            position,
+        ))
     }
 
-    pub fn load(&mut self, label: &str, place: &Name, using: Option<&Using>, given: &Schema) -> Checked<usize> {
+    pub fn load(
+        &mut self,
+        label: &str,
+        place: &Name,
+        using: Option<&Using>,
+        given: &Schema,
+    ) -> Checked<usize> {
         let (name, arguments, position) = self.storage(using, place)?;
-        let argument = |number: usize| arguments.get(number).copied().filter(|text| !text.trim().is_empty());
+        let argument =
+            |number: usize| arguments.get(number).copied().filter(|text| !text.trim().is_empty());
         let by_name = |schema: Option<&str>, id: Option<&str>| {
             let Some(schema) = schema else {
-                return Ok((Loader::Whole, Some([Field::named("document", Type::Map(Type::Bytes.into()))].into())));
+                return Ok((
+                    Loader::Whole,
+                    Some([Field::named("document", Type::Map(Type::Bytes.into()))].into()),
+                ));
             };
             let fields = parse_fields(schema).map_err(at(position))?;
             let stored = |field: &Field| {
@@ -124,16 +157,26 @@ impl Script {
             };
             Checked::Ok((Loader::Fields(fields.iter().map(stored).collect()), Some(fields.into())))
         };
-        let lines = |separator, schema: Schema| (Loader::Lines { separator, schema: schema.clone() }, schema);
+        let lines = |separator, schema: Schema| {
+            (Loader::Lines { separator, schema: schema.clone() }, schema)
+        };
         let ((loader, own), format) = match &*name {
-            "pigstorage" => (lines(Some(separator(&arguments).map_err(at(position))?), given.clone()), Some("text")),
+            "pigstorage" => (
+                lines(Some(separator(&arguments).map_err(at(position))?), given.clone()),
+                Some("text"),
+            ),
             "textloader" => (lines(None, given.clone()), Some("text")),
             "mongoloader" => (by_name(argument(0), argument(1))?, None),
             "bsonloader" => (by_name(argument(1), argument(0))?, Some("bson")),
             _ => return fault(position, "this is for STORE, not for LOAD"),
         };
         let path = if format.is_some() { one_path_a_line(&place.text) } else { place.text.clone() };
-        let number = self.add(label, place.at, Node::Load(Load { place: path, format, loader }), own.clone())?;
+        let number = self.add(
+            label,
+            place.at,
+            Node::Load(Load { place: path, format, loader }),
+            own.clone(),
+        )?;
         let (Some(own), Some(given)) = (own, given) else { return Ok(number) };
         if own.len() != given.len() {
             return fault(
@@ -189,22 +232,29 @@ impl Script {
     pub fn store(&mut self, relation: usize, place: &Name, using: Option<&Using>) -> Checked<()> {
         let (name, arguments, position) = self.storage(using, place)?;
         let mut settings = Vec::new();
-        let storer =
-            storer(&name, &arguments, &self.relations[relation].schema, &mut settings).map_err(at(position))?;
-        settings.extend(matches!(storer, Storer::Updates { .. }).then(|| (keys::OUTPUT_MODE.name, "update".into())));
+        let storer = storer(&name, &arguments, &self.relations[relation].schema, &mut settings)
+            .map_err(at(position))?;
+        settings.extend(
+            matches!(storer, Storer::Updates { .. })
+                .then(|| (keys::OUTPUT_MODE.name, "update".into())),
+        );
         self.outputs.push(Output { relation, place: Some(place.clone()), storer, settings });
         Ok(())
     }
 }
 
 fn named(schema: &Schema, spreads: Spreads) -> Result<&[Field], String> {
-    let fields = schema.as_deref().ok_or("this needs a relation with a schema; name its fields with AS")?;
+    let fields =
+        schema.as_deref().ok_or("this needs a relation with a schema; name its fields with AS")?;
     let is_spread = |field: &Field| match field.kind {
         Type::Map(_) => spreads != Spreads::Nothing,
         _ => spreads == Spreads::MapsAndTuples && matches!(field.kind, Type::Tuple(_)),
     };
     for (position, field) in fields.iter().enumerate().filter(|(_, field)| !is_spread(field)) {
-        let name = field.name.as_ref().ok_or(format!("the field ${position} has no name; give it one with AS"))?;
+        let name = field
+            .name
+            .as_ref()
+            .ok_or(format!("the field ${position} has no name; give it one with AS"))?;
         types::position(fields, name)?;
     }
     Ok(fields)
@@ -216,21 +266,32 @@ fn storer(
     schema: &Schema,
     settings: &mut Vec<(&'static str, String)>,
 ) -> Result<Storer, String> {
-    let argument = |number: usize| arguments.get(number).map(|text| text.trim()).filter(|text| !text.is_empty());
+    let argument = |number: usize| {
+        arguments.get(number).map(|text| text.trim()).filter(|text| !text.is_empty())
+    };
     let documents = |spreads, id: Option<&str>| {
         // A row that is one map is the document, even for a storer that keeps other maps nested.
-        let is_document = matches!(schema.as_deref(), None | Some([Field { kind: Type::Map(_), name: None }]));
-        let is_loaded =
-            matches!(schema.as_deref(), Some([Field { kind: Type::Map(_), name: Some(name) }]) if name == "document");
+        let is_document =
+            matches!(schema.as_deref(), None | Some([Field { kind: Type::Map(_), name: None }]));
+        let is_loaded = matches!(schema.as_deref(), Some([Field { kind: Type::Map(_), name: Some(name) }]) if name == "document");
         if is_document || is_loaded {
             return Ok(Storer::Documents { schema: None, spreads, id: id.map(Into::into) });
         }
         let fields = named(schema, spreads)?;
-        let full =
-            id.map(|id| types::position(fields, id)).transpose()?.flatten().and_then(|at| fields[at].name.clone());
+        let full = id
+            .map(|id| types::position(fields, id))
+            .transpose()?
+            .flatten()
+            .and_then(|at| fields[at].name.clone());
         match (id, full) {
-            (Some(id), None) if spreads == Spreads::Nothing => Err(types::no_such_field(schema, id)),
-            (id, full) => Ok(Storer::Documents { schema: schema.clone(), spreads, id: full.or(id.map(Into::into)) }),
+            (Some(id), None) if spreads == Spreads::Nothing => {
+                Err(types::no_such_field(schema, id))
+            }
+            (id, full) => Ok(Storer::Documents {
+                schema: schema.clone(),
+                spreads,
+                id: full.or(id.map(Into::into)),
+            }),
         }
     };
     match name {
@@ -247,28 +308,43 @@ fn storer(
             let (fields, mut storer, mut indexes) =
                 (named(schema, Spreads::Maps)?, documents(Spreads::Maps, None)?, Vec::new());
             for option in (0..arguments.len()).filter_map(argument) {
-                match option.split_once('[').map(|(word, list)| (word.trim(), list.trim_end_matches(']'))) {
-                    Some((word @ ("update" | "multi"), list)) => storer = upsert(fields, list, word == "multi")?,
+                match option
+                    .split_once('[')
+                    .map(|(word, list)| (word.trim(), list.trim_end_matches(']')))
+                {
+                    Some((word @ ("update" | "multi"), list)) => {
+                        storer = upsert(fields, list, word == "multi")?
+                    }
                     _ => indexes.push(index(option)?),
                 }
             }
-            settings.extend((!indexes.is_empty()).then(|| (keys::INDEXES.name, json::exact(indexes))));
+            settings
+                .extend((!indexes.is_empty()).then(|| (keys::INDEXES.name, json::exact(indexes))));
             Ok(storer)
         }
         "mongoupdatestorage" => {
-            let template =
-                |number| json::parse_relaxed(argument(number).ok_or("MongoUpdateStorage takes a query and an update")?);
-            let own = || {
-                schema
-                    .as_deref()
-                    .map(Vec::from)
-                    .ok_or("this needs a schema, in the relation or as the third argument".to_owned())
+            let template = |number| {
+                json::parse_relaxed(
+                    argument(number).ok_or("MongoUpdateStorage takes a query and an update")?,
+                )
             };
-            let options = RawDocumentBuf::try_from(&json::parse_relaxed(argument(4).unwrap_or("{}"))?)
-                .map_err(|it| it.to_string())?;
-            let (fields, unwrapped) = (argument(2).map_or_else(own, parse_fields)?, argument(3).map(Into::into));
-            let storer =
-                Storer::Updates { fields, query: template(0)?, update: template(1)?.into(), unwrapped, options };
+            let own = || {
+                schema.as_deref().map(Vec::from).ok_or(
+                    "this needs a schema, in the relation or as the third argument".to_owned(),
+                )
+            };
+            let options =
+                RawDocumentBuf::try_from(&json::parse_relaxed(argument(4).unwrap_or("{}"))?)
+                    .map_err(|it| it.to_string())?;
+            let (fields, unwrapped) =
+                (argument(2).map_or_else(own, parse_fields)?, argument(3).map(Into::into));
+            let storer = Storer::Updates {
+                fields,
+                query: template(0)?,
+                update: template(1)?.into(),
+                unwrapped,
+                options,
+            };
             // A row of nulls shows whether every field that the templates name is there.
             storer.document(&[]).map_err(|failure| failure.message)?;
             Ok(storer)
@@ -280,7 +356,8 @@ fn storer(
 /// Sets the other fields on the documents that have a row's values for those in `list`.
 fn upsert(fields: &[Field], list: &str, is_multi: bool) -> Result<Storer, String> {
     let find = |name: &str| {
-        types::position(fields, name.trim())?.ok_or_else(|| types::no_such_field(&Some(fields.into()), name.trim()))
+        types::position(fields, name.trim())?
+            .ok_or_else(|| types::no_such_field(&Some(fields.into()), name.trim()))
     };
     let keys = list.split(',').map(find).collect::<Result<Vec<_>, String>>()?;
     let template = |is_key: bool| -> Document {
@@ -292,13 +369,22 @@ fn upsert(fields: &[Field], list: &str, is_multi: bool) -> Result<Storer, String
         names.map(|name| (name.clone(), format!("${name}").into())).collect()
     };
     let (query, update) = (template(true), doc! {"$set": template(false)}.into());
-    Ok(Storer::Updates { fields: fields.into(), query, update, unwrapped: None, options: rawdoc! {"multi": is_multi} })
+    Ok(Storer::Updates {
+        fields: fields.into(),
+        query,
+        update,
+        unwrapped: None,
+        options: rawdoc! {"multi": is_multi},
+    })
 }
 
 /// `{a: 1, b: -1}, {unique: true}`.
 fn index(text: &str) -> Result<Document, String> {
-    let wrong =
-        || format!("expected an index such as '{{a: 1}}, {{unique: true}}', or 'update [a, b]', found {text:?}");
+    let wrong = || {
+        format!(
+            "expected an index such as '{{a: 1}}, {{unique: true}}', or 'update [a, b]', found {text:?}"
+        )
+    };
     let parts = json::parse_value(&format!("[{text}]")).map_err(|_| wrong())?;
     let (key, options) = match parts.as_array().map(Vec::as_slice) {
         Some([Bson::Document(key)]) => (key, &Document::new()),
@@ -308,7 +394,9 @@ fn index(text: &str) -> Result<Document, String> {
     if options.get_bool("dropDups").unwrap_or(false) {
         return Err("dropDups is not supported, by MongoDB either".into());
     }
-    let kept =
-        options.clone().into_iter().filter(|(name, value)| name != "background" && *value != Bson::Boolean(false));
+    let kept = options
+        .clone()
+        .into_iter()
+        .filter(|(name, value)| name != "background" && *value != Bson::Boolean(false));
     Ok(doc! {"key": key}.into_iter().chain(kept).collect())
 }

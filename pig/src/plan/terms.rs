@@ -44,7 +44,12 @@ impl Host for NoHost {
 pub fn check_size(kind: &Type, at: usize) -> Checked<()> {
     match kind.fits(&mut { MAX_TYPE_PARTS }, MAX_TYPE_DEPTH) {
         true => Ok(()),
-        false => fault(at, format!("a schema may have at most {MAX_TYPE_PARTS} fields, nested {MAX_TYPE_DEPTH} deep")),
+        false => fault(
+            at,
+            format!(
+                "a schema may have at most {MAX_TYPE_PARTS} fields, nested {MAX_TYPE_DEPTH} deep"
+            ),
+        ),
     }
 }
 
@@ -70,11 +75,16 @@ impl Typed {
     /// What has only constants for operands is worked out now, so that a filter can be pushed down.
     pub fn apply(operation: Operation, operands: Vec<Self>, kind: Type) -> Result<Self, String> {
         let is_known = |operand: &Self| matches!(operand.expression, Expression::Constant(_));
-        let is_pure =
-            !operands.is_empty() && !matches!(operation, Operation::Script { .. }) && operands.iter().all(is_known);
-        let expression = Expression::Apply(operation, operands.into_iter().map(|operand| operand.expression).collect());
-        let worked_out =
-            is_pure.then(|| expression.evaluate(&Scope { row: &[], locals: &[], outer: None, host: &NoHost }));
+        let is_pure = !operands.is_empty()
+            && !matches!(operation, Operation::Script { .. })
+            && operands.iter().all(is_known);
+        let expression = Expression::Apply(
+            operation,
+            operands.into_iter().map(|operand| operand.expression).collect(),
+        );
+        let worked_out = is_pure.then(|| {
+            expression.evaluate(&Scope { row: &[], locals: &[], outer: None, host: &NoHost })
+        });
         let value = worked_out.transpose().map_err(|failure| failure.message)?;
         Ok(Self::new(value.map_or(expression, Expression::Constant), kind))
     }
@@ -107,9 +117,10 @@ pub fn unify(all: Vec<Typed>, place: usize) -> Checked<(Vec<Typed>, Type)> {
     let meet = |common: Type, next: &Typed| {
         let has_bag = [&common, next.kind()].iter().any(|kind| matches!(kind, Type::Bag(_)));
         let advice = if has_bag { "FLATTEN the bag, or aggregate it" } else { "cast one" };
-        common
-            .common(next.kind())
-            .map_or_else(|| fault(place, format!("{common} and {} do not go together; {advice}", next.kind())), Ok)
+        common.common(next.kind()).map_or_else(
+            || fault(place, format!("{common} and {} do not go together; {advice}", next.kind())),
+            Ok,
+        )
     };
     let common = all.iter().try_fold(Type::Null, meet)?;
     Ok((all.into_iter().map(|one| one.cast(&common)).collect(), common))
@@ -117,10 +128,10 @@ pub fn unify(all: Vec<Typed>, place: usize) -> Checked<(Vec<Typed>, Type)> {
 
 fn field_at(schema: &Schema, position: usize, place: usize) -> Checked<Field> {
     let Some(fields) = schema else { return Ok(Field::unnamed(Type::Bytes)) };
-    fields
-        .get(position)
-        .cloned()
-        .map_or_else(|| fault(place, format!("there is no ${position} in ({})", types::list(fields))), Ok)
+    fields.get(position).cloned().map_or_else(
+        || fault(place, format!("there is no ${position} in ({})", types::list(fields))),
+        Ok,
+    )
 }
 
 fn position_in(schema: &Schema, term: &Term) -> Checked<usize> {
@@ -139,20 +150,31 @@ impl Names<'_> {
     }
 
     fn column(&self, position: usize, place: usize) -> Checked<Typed> {
-        Ok(Typed { expression: Expression::Column(position), field: field_at(self.schema, position, place)? })
+        Ok(Typed {
+            expression: Expression::Column(position),
+            field: field_at(self.schema, position, place)?,
+        })
     }
 
     /// A term, or each column of a range.
     pub fn several(&self, term: &Term) -> Checked<Vec<Typed>> {
-        let Kind::Range(has_first, has_last) = term.kind else { return Ok(vec![self.check(term)?]) };
-        let bound = |bound: Option<&Term>| bound.map(|bound| position_in(self.schema, bound)).transpose();
+        let Kind::Range(has_first, has_last) = term.kind else {
+            return Ok(vec![self.check(term)?]);
+        };
+        let bound =
+            |bound: Option<&Term>| bound.map(|bound| position_in(self.schema, bound)).transpose();
         let first = bound(term.operands.first().filter(|_| has_first))?.unwrap_or(0);
         let last = bound(term.operands.last().filter(|_| has_last))?;
         match last.map(|last| last + 1).or(self.schema.as_ref().map(|fields| fields.len())) {
-            Some(end) if first < end => (first..end).map(|position| self.column(position, term.at)).collect(),
+            Some(end) if first < end => {
+                (first..end).map(|position| self.column(position, term.at)).collect()
+            }
             Some(_) => fault(term.at, "this range has no fields"),
             None if first == 0 => Ok(vec![Typed::new(Expression::Row, Type::Tuple(None))]),
-            None => Ok(vec![Typed::new(Expression::of(Operation::From(first), [Expression::Row]), Type::Tuple(None))]),
+            None => Ok(vec![Typed::new(
+                Expression::of(Operation::From(first), [Expression::Row]),
+                Type::Tuple(None),
+            )]),
         }
     }
 
@@ -168,15 +190,26 @@ impl Names<'_> {
     }
 
     pub fn named(&self, name: &str) -> Result<Option<Typed>, String> {
-        if let Some(local) = self.locals.iter().rposition(|local| local.name.as_deref() == Some(name)) {
-            return Ok(Some(Typed { expression: Expression::Local(local), field: self.locals[local].clone() }));
+        if let Some(local) =
+            self.locals.iter().rposition(|local| local.name.as_deref() == Some(name))
+        {
+            return Ok(Some(Typed {
+                expression: Expression::Local(local),
+                field: self.locals[local].clone(),
+            }));
         }
         let fields = self.schema.as_deref().unwrap_or_default();
         if let Some(position) = types::position(fields, name)? {
-            return Ok(Some(Typed { expression: Expression::Column(position), field: fields[position].clone() }));
+            return Ok(Some(Typed {
+                expression: Expression::Column(position),
+                field: fields[position].clone(),
+            }));
         }
         let outer = self.outer.map(|outer| outer.named(name)).transpose()?.flatten();
-        Ok(outer.map(|outer| Typed { expression: Expression::Outer(Box::new(outer.expression)), ..outer }))
+        Ok(outer.map(|outer| Typed {
+            expression: Expression::Outer(Box::new(outer.expression)),
+            ..outer
+        }))
     }
 
     pub fn check(&self, term: &Term) -> Checked<Typed> {
@@ -197,12 +230,15 @@ impl Names<'_> {
                 None => return fault(place, types::no_such_field(self.schema, name)),
             },
             Kind::Range(..) => return fault(place, "expected one value, found several fields"),
-            Kind::Fields => {
-                fields(self.scalar(&term.operands[0])?.map_or_else(first, Ok)?, &term.operands[1..], place)?
-            }
+            Kind::Fields => fields(
+                self.scalar(&term.operands[0])?.map_or_else(first, Ok)?,
+                &term.operands[1..],
+                place,
+            )?,
             Kind::Key(key) => {
                 let map = first()?.expect(&Type::Map(Type::Bytes.into()), place)?;
-                let kind = if let Type::Map(kind) = map.kind() { Type::clone(kind) } else { Type::Bytes };
+                let kind =
+                    if let Type::Map(kind) = map.kind() { Type::clone(kind) } else { Type::Bytes };
                 Typed::apply(Operation::Key(key.clone()), vec![map], kind).map_err(at(place))?
             }
             Kind::Cast(to) => match first()? {
@@ -220,8 +256,9 @@ impl Names<'_> {
         let values = |terms: &mut dyn Iterator<Item = &Term>| {
             unify(terms.map(|it| self.check(it)).collect::<Checked<_>>()?, place)
         };
-        let conditions =
-            |terms: &mut dyn Iterator<Item = &Term>| terms.map(|it| self.condition(it)).collect::<Checked<Vec<_>>>();
+        let conditions = |terms: &mut dyn Iterator<Item = &Term>| {
+            terms.map(|it| self.condition(it)).collect::<Checked<Vec<_>>>()
+        };
         let (operation, operands, kind) = match sign {
             "and" => (Operation::And, conditions(&mut terms.iter())?, Type::Boolean),
             "or" => (Operation::Or, conditions(&mut terms.iter())?, Type::Boolean),
@@ -229,7 +266,8 @@ impl Names<'_> {
             "null" => (Operation::IsNull, self.all(terms)?, Type::Boolean),
             "in" => (Operation::In, values(&mut terms.iter())?.0, Type::Boolean),
             "==" | "!=" | "<" | "<=" | ">" | ">=" => {
-                let holds = ['<', '=', '>'].map(|order| if sign == "!=" { order != '=' } else { sign.contains(order) });
+                let holds = ['<', '=', '>']
+                    .map(|order| if sign == "!=" { order != '=' } else { sign.contains(order) });
                 (Operation::Compare(holds), values(&mut terms.iter())?.0, Type::Boolean)
             }
             "?" => {
@@ -238,9 +276,17 @@ impl Names<'_> {
             }
             "when" | "case" => {
                 let (has_subject, last) = (sign == "case", terms.len() - 1);
-                let is_test = |at: usize| at < last && (at < has_subject.into() || at % 2 == usize::from(has_subject));
-                let those = |wanted: bool| (0..=last).filter(move |&at| is_test(at) == wanted).map(|at| &terms[at]);
-                let tests = if has_subject { values(&mut those(true))?.0 } else { conditions(&mut those(true))? };
+                let is_test = |at: usize| {
+                    at < last && (at < has_subject.into() || at % 2 == usize::from(has_subject))
+                };
+                let those = |wanted: bool| {
+                    (0..=last).filter(move |&at| is_test(at) == wanted).map(|at| &terms[at])
+                };
+                let tests = if has_subject {
+                    values(&mut those(true))?.0
+                } else {
+                    conditions(&mut those(true))?
+                };
                 let (results, kind) = values(&mut those(false))?;
                 let mut both = [results.into_iter(), tests.into_iter()];
                 (
@@ -252,16 +298,22 @@ impl Names<'_> {
             _ => {
                 let operands = self.all(terms)?;
                 // Where no other operand says what a `bytearray` is, it is a double.
-                let (operands, kind) =
-                    match operands[0].kind().is_unknown() && (sign == "negate" || operands[1].kind().is_unknown()) {
-                        true => (operands, Type::Double),
-                        false => unify(operands, place)?,
-                    };
+                let (operands, kind) = match operands[0].kind().is_unknown()
+                    && (sign == "negate" || operands[1].kind().is_unknown())
+                {
+                    true => (operands, Type::Double),
+                    false => unify(operands, place)?,
+                };
                 if !kind.is_number() {
                     return fault(place, format!("arithmetic needs numbers, not {kind}"));
                 }
-                let sign = if sign == "negate" { '*' } else { sign.chars().next().unwrap_or_default() };
-                (Operation::Arithmetic(sign), operands.into_iter().map(|it| it.cast(&kind)).collect(), kind)
+                let sign =
+                    if sign == "negate" { '*' } else { sign.chars().next().unwrap_or_default() };
+                (
+                    Operation::Arithmetic(sign),
+                    operands.into_iter().map(|it| it.cast(&kind)).collect(),
+                    kind,
+                )
             }
         };
         Typed::apply(operation, operands, kind).map_err(at(place))
@@ -272,15 +324,25 @@ impl Names<'_> {
 fn fields(of: Typed, wanted: &[Term], place: usize) -> Checked<Typed> {
     let of = if of.kind().is_unknown() { of.cast(&Type::Tuple(None)) } else { of };
     let (Type::Tuple(schema) | Type::Bag(schema)) = of.kind().clone() else {
-        return fault(place, format!("{} has no fields; a map's values are reached with #'key'", of.kind()));
+        return fault(
+            place,
+            format!("{} has no fields; a map's values are reached with #'key'", of.kind()),
+        );
     };
-    let positions = wanted.iter().map(|term| position_in(&schema, term)).collect::<Checked<Vec<_>>>()?;
-    let fields = positions.iter().map(|&position| field_at(&schema, position, place)).collect::<Checked<Vec<_>>>()?;
+    let positions =
+        wanted.iter().map(|term| position_in(&schema, term)).collect::<Checked<Vec<_>>>()?;
+    let fields = positions
+        .iter()
+        .map(|&position| field_at(&schema, position, place))
+        .collect::<Checked<Vec<_>>>()?;
     let name = if let [only] = &fields[..] { only.name.clone() } else { of.field.name.clone() };
     let (operation, kind) = match (of.kind(), &positions[..]) {
         (Type::Tuple(_), &[only]) => (Operation::Field(only), fields[0].kind.clone()),
         (Type::Tuple(_), _) => (Operation::Project(positions), Type::Tuple(Some(fields.into()))),
         _ => (Operation::Project(positions), Type::Bag(Some(fields.into()))),
     };
-    Ok(Typed { expression: Expression::of(operation, [of.expression]), field: Field { name, kind } })
+    Ok(Typed {
+        expression: Expression::of(operation, [of.expression]),
+        field: Field { name, kind },
+    })
 }

@@ -22,8 +22,10 @@ fn term(at: usize, kind: Kind, operands: Vec<Term>) -> Checked<Term> {
 impl Parser<'_> {
     pub fn expression(&mut self) -> Checked<Term> {
         self.nested(|parser| {
-            let (condition, at) =
-                (parser.connected("or", |parser| parser.connected("and", Self::negation))?, parser.at);
+            let (condition, at) = (
+                parser.connected("or", |parser| parser.connected("and", Self::negation))?,
+                parser.at,
+            );
             if !parser.eat("?")? {
                 return Ok(condition);
             }
@@ -49,12 +51,20 @@ impl Parser<'_> {
         term(at, Kind::Range(first.is_some(), has_last), first.into_iter().chain(last).collect())
     }
 
-    fn connected(&mut self, word: &'static str, operand: fn(&mut Self) -> Checked<Term>) -> Checked<Term> {
+    fn connected(
+        &mut self,
+        word: &'static str,
+        operand: fn(&mut Self) -> Checked<Term>,
+    ) -> Checked<Term> {
         let (mut operands, at) = (vec![operand(self)?], self.at);
         while self.eat(word)? {
             operands.push(operand(self)?);
         }
-        if operands.len() == 1 { Ok(operands.remove(0)) } else { term(at, Kind::Sign(word), operands) }
+        if operands.len() == 1 {
+            Ok(operands.remove(0))
+        } else {
+            term(at, Kind::Sign(word), operands)
+        }
     }
 
     fn negation(&mut self) -> Checked<Term> {
@@ -67,10 +77,14 @@ impl Parser<'_> {
     }
 
     fn comparison(&mut self) -> Checked<Term> {
-        let sum = |parser: &mut Self| parser.chain(&["+", "-"], |parser| parser.chain(&["*", "/", "%"], Self::unary));
+        let sum = |parser: &mut Self| {
+            parser.chain(&["+", "-"], |parser| parser.chain(&["*", "/", "%"], Self::unary))
+        };
         let (left, at) = (sum(self)?, self.at);
         let in_words = COMPARISONS_IN_WORDS.iter().zip(COMPARISONS).find(|(word, _)| self.is(word));
-        if let Some(sign) = in_words.map(|(_, sign)| sign).or(COMPARISONS.into_iter().find(|sign| self.is(sign))) {
+        if let Some(sign) =
+            in_words.map(|(_, sign)| sign).or(COMPARISONS.into_iter().find(|sign| self.is(sign)))
+        {
             self.advance()?;
             return term(at, Kind::Sign(sign), vec![left, sum(self)?]);
         }
@@ -90,13 +104,21 @@ impl Parser<'_> {
             Some("matches") => term(at, Kind::Call("MATCHES".into()), vec![left, sum(self)?]),
             Some(_) => {
                 self.expect("(")?;
-                term(at, Kind::Sign("in"), [left].into_iter().chain(self.list_until(")", Self::expression)?).collect())
+                term(
+                    at,
+                    Kind::Sign("in"),
+                    [left].into_iter().chain(self.list_until(")", Self::expression)?).collect(),
+                )
             }
         }?;
         if is_negated { term(at, Kind::Sign("not"), vec![test]) } else { Ok(test) }
     }
 
-    fn chain(&mut self, signs: &[&'static str], operand: fn(&mut Self) -> Checked<Term>) -> Checked<Term> {
+    fn chain(
+        &mut self,
+        signs: &[&'static str],
+        operand: fn(&mut Self) -> Checked<Term>,
+    ) -> Checked<Term> {
         let mut left = operand(self)?;
         while let (at, Some(sign)) = (self.at, self.eat_any(signs)?) {
             left = term(at, Kind::Sign(sign), vec![left, operand(self)?])?;
@@ -124,8 +146,11 @@ impl Parser<'_> {
             value = match sign {
                 "#" => term(at, Kind::Key(self.string()?.text), vec![value])?,
                 _ => {
-                    let fields =
-                        if self.eat("(")? { self.list_until(")", Self::column)? } else { vec![self.column()?] };
+                    let fields = if self.eat("(")? {
+                        self.list_until(")", Self::column)?
+                    } else {
+                        vec![self.column()?]
+                    };
                     term(at, Kind::Fields, [value].into_iter().chain(fields).collect())?
                 }
             };
@@ -148,7 +173,9 @@ impl Parser<'_> {
         let constant = |value| term(at, Kind::Constant(value), Vec::new());
         match self.eat_any(&["(", "{", "[", "null", "true", "false", "case"])? {
             Some("(") => match self.list_until(")", Self::columns)? {
-                mut only if only.len() == 1 && !matches!(only[0].kind, Kind::Range(..)) => Ok(only.remove(0)),
+                mut only if only.len() == 1 && !matches!(only[0].kind, Kind::Range(..)) => {
+                    Ok(only.remove(0))
+                }
                 fields => term(at, call("TOTUPLE"), fields),
             },
             Some("{") => term(at, call("TOBAG"), self.list_until("}", Self::columns)?),
@@ -184,7 +211,8 @@ impl Parser<'_> {
 
     /// Its operands are the subject if it has one, each test and its value, and the value for the rest.
     fn case(&mut self, at: usize) -> Checked<Term> {
-        let mut operands = Vec::from_iter((!self.is("when")).then(|| self.expression()).transpose()?);
+        let mut operands =
+            Vec::from_iter((!self.is("when")).then(|| self.expression()).transpose()?);
         let sign = if operands.is_empty() { "when" } else { "case" };
         self.expect("when")?;
         loop {

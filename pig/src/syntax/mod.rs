@@ -21,8 +21,10 @@ pub fn parse(text: &str) -> Checked<Vec<Statement>> {
 
 /// A list of fields in a string, such as a loader takes, with or without its brackets.
 pub fn parse_fields(text: &str) -> Result<Vec<Field>, String> {
-    let inner = text.trim().strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
-    let parsed = Parser::new(inner).and_then(|mut parser| parser.whole(|parser| parser.list(Parser::field)));
+    let inner =
+        text.trim().strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
+    let parsed =
+        Parser::new(inner).and_then(|mut parser| parser.whole(|parser| parser.list(Parser::field)));
     parsed.map_err(|fault| format!("in the schema {text:?}: {}", fault.message))
 }
 

@@ -9,7 +9,8 @@ use crate::fault::{Checked, fault};
 const MAX_BYTES: usize = 2 * MIB;
 
 pub fn substitute(name: &str, script: &str, given: &[(String, String)]) -> Result<String> {
-    expand(script, 0, &mut given.iter().cloned().collect(), true).map_err(|fault| fault.shown(name, script))
+    expand(script, 0, &mut given.iter().cloned().collect(), true)
+        .map_err(|fault| fault.shown(name, script))
 }
 
 fn word_length(text: &str) -> usize {
@@ -17,15 +18,23 @@ fn word_length(text: &str) -> usize {
 }
 
 /// `start` is where `text` lies in the script.
-fn expand(text: &str, start: usize, values: &mut HashMap<String, String>, is_script: bool) -> Checked<String> {
+fn expand(
+    text: &str,
+    start: usize,
+    values: &mut HashMap<String, String>,
+    is_script: bool,
+) -> Checked<String> {
     let (mut out, mut rest, mut is_quoted) = (String::new(), text, false);
     while let Some(letter) = rest.chars().next() {
         let (at, is_code) = (start + text.len() - rest.len(), is_script && !is_quoted);
         let line = || &rest[..rest.find('\n').unwrap_or(rest.len())];
-        let starts_line = || out.chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace);
+        let starts_line =
+            || out.chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace);
         let length = match letter {
             '-' if is_code && rest.starts_with("--") => line().len(),
-            '/' if is_code && rest.starts_with("/*") => rest[2..].find("*/").map_or(rest.len(), |end| end + 4),
+            '/' if is_code && rest.starts_with("/*") => {
+                rest[2..].find("*/").map_or(rest.len(), |end| end + 4)
+            }
             '%' if is_code && rest[1..].starts_with(['d', 'D']) && starts_line() => {
                 declare(line(), at, values)?;
                 rest = &rest[line().len()..];
@@ -45,7 +54,9 @@ fn expand(text: &str, start: usize, values: &mut HashMap<String, String>, is_scr
                 let Some(value) = values.get(name) else {
                     return fault(
                         at,
-                        format!("the parameter {name} has no value; give -param {name}=…, or write \\$ for a plain $"),
+                        format!(
+                            "the parameter {name} has no value; give -param {name}=…, or write \\$ for a plain $"
+                        ),
                     );
                 };
                 // Inside a string, a value stays text.
@@ -86,11 +97,16 @@ fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Check
     let (directive, rest) = line[1..].split_at(word_length(&line[1..]));
     let (name, value) = rest.trim_start().split_at(word_length(rest.trim_start()));
     let (value, overrides) = (value.trim(), directive.eq_ignore_ascii_case("declare"));
-    if name.is_empty() || value.is_empty() || !(overrides || directive.eq_ignore_ascii_case("default")) {
+    if name.is_empty()
+        || value.is_empty()
+        || !(overrides || directive.eq_ignore_ascii_case("default"))
+    {
         return fault(at, "expected %declare or %default, a name and a value");
     }
     let value = match value.chars().next() {
-        Some('`') => return fault(at, "a command as a parameter's value is not supported; run it in -param"),
+        Some('`') => {
+            return fault(at, "a command as a parameter's value is not supported; run it in -param");
+        }
         Some(quote @ ('\'' | '"')) => {
             let mut is_escaped = false;
             let is_end = |letter| {

@@ -38,7 +38,9 @@ impl<'a> Parser<'a> {
 
     /// The token after the next.
     pub fn second(&self) -> Token<'a> {
-        skip(self.text, self.end).and_then(|at| token(self.text, at)).map_or(Token::End, |(token, _)| token)
+        skip(self.text, self.end)
+            .and_then(|at| token(self.text, at))
+            .map_or(Token::End, |(token, _)| token)
     }
 
     /// Passes over the next token, and takes the path after it, which needs no quotes.
@@ -47,8 +49,10 @@ impl<'a> Parser<'a> {
         if self.text[at..].starts_with('\'') {
             return self.advance().and_then(|_| self.string());
         }
-        let text =
-            self.text[at..].split(|letter: char| letter.is_whitespace() || letter == ';').next().unwrap_or_default();
+        let text = self.text[at..]
+            .split(|letter: char| letter.is_whitespace() || letter == ';')
+            .next()
+            .unwrap_or_default();
         self.end = at + text.len();
         self.advance().map(|_| Name { at, text: text.into() })
     }
@@ -63,7 +67,11 @@ impl<'a> Parser<'a> {
     }
 
     pub fn eat_any(&mut self, choices: &[&'static str]) -> Checked<Option<&'static str>> {
-        choices.iter().find(|choice| self.is(choice)).map(|choice| self.advance().map(|_| *choice)).transpose()
+        choices
+            .iter()
+            .find(|choice| self.is(choice))
+            .map(|choice| self.advance().map(|_| *choice))
+            .transpose()
     }
 
     pub fn expect(&mut self, wanted: &str) -> Checked<()> {
@@ -80,7 +88,9 @@ impl<'a> Parser<'a> {
     }
 
     pub fn name(&mut self) -> Checked<Name> {
-        let (Token::Word(text), at) = (self.next.clone(), self.at) else { return self.expected("a name") };
+        let (Token::Word(text), at) = (self.next.clone(), self.at) else {
+            return self.expected("a name");
+        };
         self.advance().map(|_| Name { at, text: text.into() })
     }
 
@@ -118,7 +128,11 @@ impl<'a> Parser<'a> {
     }
 
     /// Any number, up to a closing bracket.
-    pub fn list_until<T>(&mut self, close: &str, one: impl FnMut(&mut Self) -> Checked<T>) -> Checked<Vec<T>> {
+    pub fn list_until<T>(
+        &mut self,
+        close: &str,
+        one: impl FnMut(&mut Self) -> Checked<T>,
+    ) -> Checked<Vec<T>> {
         let all = if self.is(close) { Vec::new() } else { self.nested(|parser| parser.list(one))? };
         self.expect(close).map(|()| all)
     }
@@ -136,7 +150,9 @@ impl<'a> Parser<'a> {
 
     pub fn field(&mut self) -> Checked<Field> {
         // A field may be called `long`, but `long` alone is a type.
-        if !matches!(self.next, Token::Word(_)) || (self.is_at_type() && self.second() != Token::Sign(":")) {
+        if !matches!(self.next, Token::Word(_))
+            || (self.is_at_type() && self.second() != Token::Sign(":"))
+        {
             return self.kind().map(Field::unnamed);
         }
         let name = self.name()?.text;
@@ -145,7 +161,9 @@ impl<'a> Parser<'a> {
 
     /// After its opening bracket.
     pub fn schema(&mut self) -> Checked<Schema> {
-        Ok(Some(self.list_until(")", Self::field)?).filter(|fields| !fields.is_empty()).map(Into::into))
+        Ok(Some(self.list_until(")", Self::field)?)
+            .filter(|fields| !fields.is_empty())
+            .map(Into::into))
     }
 
     pub fn kind(&mut self) -> Checked<Type> {
@@ -169,7 +187,10 @@ impl<'a> Parser<'a> {
             _ => match self.next {
                 Token::Word(word) => fault(
                     at,
-                    format!("the type {word} is not supported{}", suggestion(word, SCALARS.iter().map(|it| it.0))),
+                    format!(
+                        "the type {word} is not supported{}",
+                        suggestion(word, SCALARS.iter().map(|it| it.0))
+                    ),
                 ),
                 _ => self.expected("a type"),
             },

@@ -1,8 +1,8 @@
 //! The grammar of statements.
 
 use super::{
-    Generated, Input, Keyed, Kind, Name, Nested, Operator, Relation, Statement, Term, Using, parser::Parser,
-    tokens::Token,
+    Generated, Input, Keyed, Kind, Name, Nested, Operator, Relation, Statement, Term, Using,
+    parser::Parser, tokens::Token,
 };
 use crate::{
     fault::{Checked, fault, suggestion},
@@ -10,8 +10,10 @@ use crate::{
 };
 
 const MAX_STATEMENTS: usize = 2000;
-const OPERATORS: [&str; 12] =
-    ["load", "filter", "foreach", "group", "cogroup", "join", "cross", "distinct", "order", "limit", "sample", "union"];
+const OPERATORS: [&str; 12] = [
+    "load", "filter", "foreach", "group", "cogroup", "join", "cross", "distinct", "order", "limit",
+    "sample", "union",
+];
 const UNSUPPORTED: [&str; 22] = [
     "rank",
     "cube",
@@ -42,14 +44,18 @@ impl Parser<'_> {
         let mut statements = Vec::new();
         while self.next != Token::End {
             if statements.len() == MAX_STATEMENTS {
-                return fault(self.at, format!("a script may have at most {MAX_STATEMENTS} statements"));
+                return fault(
+                    self.at,
+                    format!("a script may have at most {MAX_STATEMENTS} statements"),
+                );
             }
             if !self.eat(";")? {
                 let statement = self.statement()?;
                 let needs_no_end = match &statement {
-                    Statement::Assign(_, Relation { operator: Operator::Foreach { has_braces, .. }, .. }) => {
-                        *has_braces
-                    }
+                    Statement::Assign(
+                        _,
+                        Relation { operator: Operator::Foreach { has_braces, .. }, .. },
+                    ) => *has_braces,
                     Statement::Assign(..)
                     | Statement::Split { .. }
                     | Statement::Store { .. }
@@ -67,7 +73,9 @@ impl Parser<'_> {
 
     fn refuse_unsupported(&self) -> Checked<()> {
         let found = UNSUPPORTED.iter().find(|word| self.is(word));
-        found.map_or(Ok(()), |word| fault(self.at, format!("{} is not supported", word.to_uppercase())))
+        found.map_or(Ok(()), |word| {
+            fault(self.at, format!("{} is not supported", word.to_uppercase()))
+        })
     }
 
     fn statement(&mut self) -> Checked<Statement> {
@@ -82,8 +90,10 @@ impl Parser<'_> {
         if self.is("register") {
             let (path, mut script) = (self.path()?, None);
             if self.eat("using")? {
-                script =
-                    Some((self.dotted_name()?, self.eat("as")?.then(|| self.name()).transpose()?.map(|it| it.text)));
+                script = Some((
+                    self.dotted_name()?,
+                    self.eat("as")?.then(|| self.name()).transpose()?.map(|it| it.text),
+                ));
             }
             return Ok(Statement::Register { path, script });
         }
@@ -98,7 +108,9 @@ impl Parser<'_> {
             Some("describe") => Statement::Describe(self.name()?),
             Some("split") => self.split()?,
             Some("define") => match self.name()? {
-                _ if self.is("(") => return fault(self.at, "a macro is not supported; write its statements out"),
+                _ if self.is("(") => {
+                    return fault(self.at, "a macro is not supported; write its statements out");
+                }
                 alias => Statement::Define(alias, self.function()?),
             },
             Some(_) => {
@@ -130,7 +142,8 @@ impl Parser<'_> {
 
     fn function(&mut self) -> Checked<Using> {
         let name = self.dotted_name()?;
-        let arguments = if self.eat("(")? { self.list_until(")", Self::string)? } else { Vec::new() };
+        let arguments =
+            if self.eat("(")? { self.list_until(")", Self::string)? } else { Vec::new() };
         Ok(Using { name, arguments: arguments.into_iter().map(|argument| argument.text).collect() })
     }
 
@@ -167,18 +180,28 @@ impl Parser<'_> {
                 Operator::Join { sides, kind, is_replicated: self.hint()? == "replicated" }
             }
             Some("cross") => {
-                let side = |parser: &mut Self| Ok(Keyed { input: parser.input()?, keys: Vec::new(), is_inner: true });
+                let side = |parser: &mut Self| {
+                    Ok(Keyed { input: parser.input()?, keys: Vec::new(), is_inner: true })
+                };
                 Operator::Join { sides: self.list(side)?, kind: "inner", is_replicated: false }
             }
             Some("distinct") => Operator::Distinct(self.input()?),
             Some("order") => Operator::Order(self.input()?, self.by(Self::directed)?),
             Some("limit") => Operator::Limit(self.input()?, self.expression()?),
             Some("sample") => Operator::Sample(self.input()?, self.expression()?),
-            Some(_) => Operator::Union { by_name: self.eat("onschema")?, inputs: self.list(Self::input)? },
+            Some(_) => {
+                Operator::Union { by_name: self.eat("onschema")?, inputs: self.list(Self::input)? }
+            }
             None => match self.name()? {
                 alias if self.is(";") || self.next == Token::End => Operator::Alias(alias),
                 Name { at, text } => {
-                    return fault(at, format!("{text} is not supported{}", suggestion(&text, OPERATORS.into_iter())));
+                    return fault(
+                        at,
+                        format!(
+                            "{text} is not supported{}",
+                            suggestion(&text, OPERATORS.into_iter())
+                        ),
+                    );
                 }
             },
         };
@@ -224,7 +247,9 @@ impl Parser<'_> {
     }
 
     fn directed(&mut self) -> Checked<Vec<(Term, bool)>> {
-        self.list(|parser| Ok((parser.columns()?, parser.eat_any(&["asc", "desc"])? == Some("desc"))))
+        self.list(|parser| {
+            Ok((parser.columns()?, parser.eat_any(&["asc", "desc"])? == Some("desc")))
+        })
     }
 
     fn foreach(&mut self) -> Checked<Operator> {
@@ -262,7 +287,11 @@ impl Parser<'_> {
         self.list(|parser| {
             let is_flattened = parser.second() == Token::Sign("(") && parser.eat("flatten")?;
             let term = if is_flattened { parser.expression()? } else { parser.columns()? };
-            Ok(Generated { term, is_flattened, fields: parser.eat("as")?.then(|| parser.fields()).transpose()? })
+            Ok(Generated {
+                term,
+                is_flattened,
+                fields: parser.eat("as")?.then(|| parser.fields()).transpose()?,
+            })
         })
     }
 }

@@ -6,8 +6,8 @@ use crate::{
 };
 
 const SIGNS: [&str; 25] = [
-    "==", "!=", "<=", ">=", "..", "<", ">", "=", "+", "-", "*", "/", "%", "(", ")", "{", "}", "[", "]", ",", ";", ":",
-    "?", "#", ".",
+    "==", "!=", "<=", ">=", "..", "<", ">", "=", "+", "-", "*", "/", "%", "(", ")", "{", "}", "[",
+    "]", ",", ";", ":", "?", "#", ".",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +26,9 @@ pub fn skip(text: &str, mut at: usize) -> Checked<usize> {
         at = text.len() - rest.len();
         at += match rest.get(..2) {
             Some("--") => rest.find('\n').unwrap_or(rest.len()),
-            Some("/*") => rest[2..].find("*/").map_or(fault(at, "this comment has no end"), |end| Ok(end + 4))?,
+            Some("/*") => rest[2..]
+                .find("*/")
+                .map_or(fault(at, "this comment has no end"), |end| Ok(end + 4))?,
             _ => return Ok(at),
         };
     }
@@ -41,16 +43,17 @@ pub fn token(text: &str, at: usize) -> Checked<(Token<'_>, usize)> {
         Some('\'') => string(rest, at),
         Some('$') if is_digit(1) => {
             let length = 1 + digits(&rest[1..]);
-            rest[1..length]
-                .parse::<u16>()
-                .map_or(fault(at, "no row has so many fields"), |it| Ok((Token::Position(it.into()), length)))
+            rest[1..length].parse::<u16>().map_or(fault(at, "no row has so many fields"), |it| {
+                Ok((Token::Position(it.into()), length))
+            })
         }
         Some(first) if is_digit(0) || (first == '.' && is_digit(1)) => number(rest, at),
         Some(first) if first.is_alphabetic() || first == '_' => {
             let mut length = 0;
             loop {
-                length +=
-                    rest[length..].find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(rest.len() - length);
+                length += rest[length..]
+                    .find(|it: char| !it.is_alphanumeric() && it != '_')
+                    .unwrap_or(rest.len() - length);
                 match rest[length..].starts_with("::") {
                     true => length += 2,
                     false => return Ok((Token::Word(&rest[..length]), length)),
@@ -60,7 +63,9 @@ pub fn token(text: &str, at: usize) -> Checked<(Token<'_>, usize)> {
         Some(quote @ ('"' | '‘' | '’' | '“' | '”')) => {
             fault(at, format!("a string takes plain single quotes ('), not {quote}"))
         }
-        Some('`') => fault(at, "running a command is not supported; use a streaming stage in a pipeline"),
+        Some('`') => {
+            fault(at, "running a command is not supported; use a streaming stage in a pipeline")
+        }
         Some(other) => match SIGNS.iter().find(|sign| rest.starts_with(**sign)) {
             Some(sign) => Ok((Token::Sign(sign), sign.len())),
             None => fault(at, format!("{other:?} has no meaning here")),
@@ -78,14 +83,17 @@ fn number(text: &str, at: usize) -> Checked<(Token<'static>, usize)> {
     if text[length..].starts_with('.') && !text[length..].starts_with("..") {
         length += 1 + digits(&text[length + 1..]);
     }
-    if let Some(exponent) = text[length..].strip_prefix(['e', 'E']).map(|it| it.strip_prefix(['+', '-']).unwrap_or(it))
+    if let Some(exponent) =
+        text[length..].strip_prefix(['e', 'E']).map(|it| it.strip_prefix(['+', '-']).unwrap_or(it))
     {
         length = text.len() - exponent.len() + digits(exponent);
     }
     let suffix = text[length..].bytes().take_while(u8::is_ascii_alphanumeric).count();
     let number = &text[..length];
     let value = match &*text[length..length + suffix].to_ascii_lowercase() {
-        "" if length == whole => number.parse().map(Value::Int).or(number.parse().map(Value::Long)).ok(),
+        "" if length == whole => {
+            number.parse().map(Value::Int).or(number.parse().map(Value::Long)).ok()
+        }
         "l" => number.parse().ok().map(Value::Long),
         "f" => number.parse().ok().map(Value::Float),
         "" | "d" => number.parse().ok().map(Value::Double),
@@ -100,13 +108,18 @@ fn string(text: &str, at: usize) -> Checked<(Token<'static>, usize)> {
     let (mut value, mut letters) = (String::new(), text[1..].chars());
     while let Some(letter) = letters.next().filter(|letter| *letter != '\n') {
         match (letter, (letter == '\\').then(|| letters.next()).flatten()) {
-            ('\'', _) => return Ok((Token::Constant(value.into()), text.len() - letters.as_str().len())),
+            ('\'', _) => {
+                return Ok((Token::Constant(value.into()), text.len() - letters.as_str().len()));
+            }
             (_, None) => value.push(letter),
             (_, Some('u')) => {
                 let code = u32::from_str_radix(&letters.by_ref().take(4).collect::<String>(), 16)
                     .ok()
                     .and_then(char::from_u32);
-                value.push(code.map_or(fault(at, "in this string, \\u needs the four hex digits of a character"), Ok)?);
+                value.push(code.map_or(
+                    fault(at, "in this string, \\u needs the four hex digits of a character"),
+                    Ok,
+                )?);
             }
             (_, Some(escaped)) => match "tnrbf'\\".find(escaped) {
                 Some(which) => value.extend("\t\n\r\u{8}\u{c}'\\".chars().nth(which)),

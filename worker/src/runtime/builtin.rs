@@ -26,9 +26,9 @@ impl Functions {
 /// Emits 1 for each word of the field `x`, or of the field that the setting `wordcount.field` names.
 fn words(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
     let field = out.setting("wordcount.field").unwrap_or("x");
-    let text = document
-        .get_str(field)
-        .map_err(|_| format!("it has no text in {field}; wordcount.field names the field to read"))?;
+    let text = document.get_str(field).map_err(|_| {
+        format!("it has no text in {field}; wordcount.field names the field to read")
+    })?;
     text.split_ascii_whitespace().for_each(|word| out.emit(word, 1));
     Ok(())
 }
@@ -41,7 +41,8 @@ fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
         out.emit(datum::at_path(document, paths)?, document);
         return Ok(());
     }
-    let parts = paths.lines().map(|path| datum::at_path(document, path)).collect::<Result<Vec<_>, _>>()?;
+    let parts =
+        paths.lines().map(|path| datum::at_path(document, path)).collect::<Result<Vec<_>, _>>()?;
     match parts.contains(&RawBsonRef::Null) {
         true => out.emit(RawBsonRef::Null, document),
         false => out.emit(RawArrayBuf::from_iter(parts), document),
@@ -51,8 +52,9 @@ fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
 
 /// Emits a day's ten-year Treasury yield under its year.
 fn yields(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
-    let day =
-        time::UtcDateTime::from_unix_timestamp(document.get_datetime("_id")?.timestamp_millis().div_euclid(1000))?;
+    let day = time::UtcDateTime::from_unix_timestamp(
+        document.get_datetime("_id")?.timestamp_millis().div_euclid(1000),
+    )?;
     out.emit(day.year(), as_double(document.get("bc10Year")?.ok_or("it has no bc10Year")?)?);
     Ok(())
 }
@@ -75,7 +77,9 @@ fn sum(_key: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
 }
 
 fn totals(values: &mut Values) -> Result<(f64, f64), JobError> {
-    values.try_fold((0.0, 0.0), |(count, sum), value| Ok((count + 1.0, sum + as_double(value.as_raw_bson_ref())?)))
+    values.try_fold((0.0, 0.0), |(count, sum), value| {
+        Ok((count + 1.0, sum + as_double(value.as_raw_bson_ref())?))
+    })
 }
 
 fn summary(values: &mut Values) -> Result<RawDocumentBuf, JobError> {
@@ -84,8 +88,7 @@ fn summary(values: &mut Values) -> Result<RawDocumentBuf, JobError> {
 }
 
 fn summary_as_update(year: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
-    let modifiers =
-        rawdoc! {"$set": summary(values)?, "$push": {"calculatedAt": DateTime::now()}, "$inc": {"numCalculations": 1}};
+    let modifiers = rawdoc! {"$set": summary(values)?, "$push": {"calculatedAt": DateTime::now()}, "$inc": {"numCalculations": 1}};
     Ok(Update::new(rawdoc! {"_id": RawBson::from(year)}, modifiers).into())
 }
 
@@ -94,6 +97,10 @@ fn as_double(value: RawBsonRef) -> Result<f64, JobError> {
         RawBsonRef::Double(number) => Ok(number),
         RawBsonRef::Int32(number) => Ok(number.into()),
         RawBsonRef::Int64(number) => Ok(number as f64),
-        other => Err(format!("expected an int, long or double, found {}", shardmill_common::json::brief(other)).into()),
+        other => Err(format!(
+            "expected an int, long or double, found {}",
+            shardmill_common::json::brief(other)
+        )
+        .into()),
     }
 }

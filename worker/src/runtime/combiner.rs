@@ -34,19 +34,26 @@ impl Combiner {
     }
 
     /// Reduces values that are, or will be, only part of a key's. `test` asks for the test if one is due at all.
-    pub fn combine(self, runtime: &mut dyn Runtime, key: Datum, values: &[u8], test: bool) -> Result<Vec<u8>> {
+    pub fn combine(
+        self,
+        runtime: &mut dyn Runtime,
+        key: Datum,
+        values: &[u8],
+        test: bool,
+    ) -> Result<Vec<u8>> {
         let is_sum = self.adds.is_some() && Datum::all(values).all(|value| runtime.is_term(value));
         let mut reduce = |parts: &[&[u8]]| runtime.reduce(key, &mut Parts(parts.iter()));
         if !self.is_on_trial || is_sum {
             return reduce(&[values]);
         }
-        let problem =
-            match reduce(&[values]).and_then(|whole| Ok((!test || passes(&mut reduce, values, &whole)?, whole))) {
-                Ok((true, whole)) => return Ok(whole),
-                Ok((false, _)) => "gives another result",
-                Err(failure) if failure.kind == FailureKind::JobCode => "throws",
-                Err(failure) => return Err(failure),
-            };
+        let problem = match reduce(&[values])
+            .and_then(|whole| Ok((!test || passes(&mut reduce, values, &whole)?, whole)))
+        {
+            Ok((true, whole)) => return Ok(whole),
+            Ok((false, _)) => "gives another result",
+            Err(failure) if failure.kind == FailureKind::JobCode => "throws",
+            Err(failure) => return Err(failure),
+        };
         Err(Failure::new(
             FailureKind::NotCombinable,
             format!("reduce {problem} when it takes the values of the key {key} in parts"),
@@ -70,8 +77,14 @@ impl Combiner {
             gathered.extend_from_slice(chunk);
         }
         // `"a" + 1 + 1` is not `"a" + 2`.
-        let has = |is_term: bool| Datum::all(&gathered).any(|value| runtime.is_term(value) == is_term);
-        if self.is_on_trial && self.adds.is_some() && values.had_partials() && has(false) && has(true) {
+        let has =
+            |is_term: bool| Datum::all(&gathered).any(|value| runtime.is_term(value) == is_term);
+        if self.is_on_trial
+            && self.adds.is_some()
+            && values.had_partials()
+            && has(false)
+            && has(true)
+        {
             let problem = format!("reduce adds numbers to other values under the key {key}");
             return Err(Failure::new(FailureKind::NotCombinable, problem));
         }
@@ -93,7 +106,11 @@ impl ValueStream for Parts<'_> {
 }
 
 /// Whether `reduce`, which gave `whole` for `values`, gives the same when it takes them in parts.
-fn passes(reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>, values: &[u8], whole: &[u8]) -> Result<bool> {
+fn passes(
+    reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>,
+    values: &[u8],
+    whole: &[u8],
+) -> Result<bool> {
     let same = |a: &[u8], b: &[u8]| -> Result<bool> {
         if a == b {
             return Ok(true);
@@ -103,7 +120,8 @@ fn passes(reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>, values: &[u8], w
     };
     // One that turns numbers into a verdict may agree with itself on every small part, and still not on the whole.
     let kind = |value: Datum| value.value().map(key::rank).ok();
-    let keeps_its_type = Datum::all(values).any(|value| kind(value) == Datum::first(whole).ok().and_then(kind));
+    let keeps_its_type =
+        Datum::all(values).any(|value| kind(value) == Datum::first(whole).ok().and_then(kind));
     if !keeps_its_type || !same(whole, &reduce(&[whole])?)? {
         return Ok(false);
     }
@@ -125,8 +143,9 @@ fn passes(reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>, values: &[u8], w
             return Ok(false);
         }
     }
-    let (few, many) =
-        values.split_at(Datum::all(values).take(count.div_ceil(3)).map(|value| value.as_bytes().len()).sum());
+    let (few, many) = values.split_at(
+        Datum::all(values).take(count.div_ceil(3)).map(|value| value.as_bytes().len()).sum(),
+    );
     let (few, many) = (reduce(&[few])?, reduce(&[many])?);
     same(whole, &reduce(&[&few, &many])?)
 }
@@ -135,18 +154,28 @@ fn passes(reduce: &mut impl FnMut(&[&[u8]]) -> Result<Vec<u8>>, values: &[u8], w
 fn agree(a: RawBsonRef, b: RawBsonRef, terms: &[RawBsonRef]) -> bool {
     match (a, b) {
         (RawBsonRef::Double(a), RawBsonRef::Double(b)) => {
-            let size_of_terms: f64 = terms.iter().filter_map(|term| term.as_f64()).map(f64::abs).sum();
+            let size_of_terms: f64 =
+                terms.iter().filter_map(|term| term.as_f64()).map(f64::abs).sum();
             let allowed = (TOLERANCE * a.abs().max(b.abs())).max(CANCELLATION * size_of_terms);
-            a == b || (a.is_nan() && b.is_nan()) || (allowed.is_finite() && (a - b).abs() <= allowed)
+            a == b
+                || (a.is_nan() && b.is_nan())
+                || (allowed.is_finite() && (a - b).abs() <= allowed)
         }
-        (RawBsonRef::Document(_), RawBsonRef::Document(_)) | (RawBsonRef::Array(_), RawBsonRef::Array(_)) => {
+        (RawBsonRef::Document(_), RawBsonRef::Document(_))
+        | (RawBsonRef::Array(_), RawBsonRef::Array(_)) => {
             let (a, b) = (fields(a), fields(b));
-            let agree_on = |((name, a), (other_name, b)): (&(&str, RawBsonRef), &(&str, RawBsonRef))| {
-                let terms = || {
-                    terms.iter().flat_map(|term| fields(*term)).filter(|(term, _)| term == name).map(|(_, term)| term)
+            let agree_on =
+                |((name, a), (other_name, b)): (&(&str, RawBsonRef), &(&str, RawBsonRef))| {
+                    let terms = || {
+                        terms
+                            .iter()
+                            .flat_map(|term| fields(*term))
+                            .filter(|(term, _)| term == name)
+                            .map(|(_, term)| term)
+                    };
+                    name == other_name
+                        && (agree(*a, *b, &[]) || agree(*a, *b, &terms().collect::<Vec<_>>()))
                 };
-                name == other_name && (agree(*a, *b, &[]) || agree(*a, *b, &terms().collect::<Vec<_>>()))
-            };
             a.len() == b.len() && a.iter().zip(&b).all(agree_on)
         }
         _ => a == b,
@@ -159,7 +188,10 @@ fn fields(value: RawBsonRef<'_>) -> Vec<(&str, RawBsonRef<'_>)> {
         RawBsonRef::Array(array) => array.iter_elements(),
         _ => return Vec::new(),
     };
-    elements.flatten().filter_map(|element| Some((element.key().as_str(), element.value().ok()?))).collect()
+    elements
+        .flatten()
+        .filter_map(|element| Some((element.key().as_str(), element.value().ok()?)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -171,10 +203,17 @@ mod tests {
     use crate::runtime::js::tests::load;
 
     fn verdict(body: &str, values: bson::RawBson) -> Result<()> {
-        let mut runtime = load(&format!("function map() {{}} function reduce(key, v) {{ {body} }}"))?;
+        let mut runtime =
+            load(&format!("function map() {{}} function reduce(key, v) {{ {body} }}"))?;
         let mut data = Vec::new();
-        values.as_array().unwrap().into_iter().for_each(|value| datum::write(value.unwrap(), &mut data));
-        Combiner { is_on_trial: true, adds: None }.combine(&mut runtime, Datum::first(&data)?, &data, true).map(drop)
+        values
+            .as_array()
+            .unwrap()
+            .into_iter()
+            .for_each(|value| datum::write(value.unwrap(), &mut data));
+        Combiner { is_on_trial: true, adds: None }
+            .combine(&mut runtime, Datum::first(&data)?, &data, true)
+            .map(drop)
     }
 
     #[test]
@@ -197,7 +236,9 @@ mod tests {
 
     #[test]
     fn sound_reducers_pass_despite_rounding() {
-        for body in ["return Array.sum(v)", "return Math.max(...v)", "return v[0]", "return v.join()"] {
+        for body in
+            ["return Array.sum(v)", "return Math.max(...v)", "return v[0]", "return v.join()"]
+        {
             let values = if body.contains("join") {
                 rawbson!(["a", "b", "c"])
             } else {

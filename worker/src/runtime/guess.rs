@@ -23,7 +23,8 @@ impl Guess {
 
     pub fn projection(&self) -> Document {
         let may_be_missing = self.names.iter().any(|name| name != "_id");
-        let names = self.names.iter().map(String::as_str).chain(may_be_missing.then_some(IN_NO_INDEX));
+        let names =
+            self.names.iter().map(String::as_str).chain(may_be_missing.then_some(IN_NO_INDEX));
         names.map(|name| (name.to_owned(), 1.into())).collect()
     }
 

@@ -31,22 +31,33 @@ impl Lookups {
     }
 
     pub fn begin(&mut self, name: &str) {
-        self.tables.push(Table { name: name.into(), documents: Vec::new(), starts: HashMap::new() });
+        self.tables.push(Table {
+            name: name.into(),
+            documents: Vec::new(),
+            starts: HashMap::new(),
+        });
     }
 
     /// Adds to the table that was begun last.
     pub fn add(&mut self, document: &RawDocument) -> Result<()> {
         let Some(Table { name, documents, starts }) = self.tables.last_mut() else { return Ok(()) };
         let unfit = |problem| Failure::data(format!("{name} cannot be looked up: {problem}"));
-        let id = document.get("_id")?.ok_or_else(|| unfit(format!("{} has no _id", json::identify(document))))?;
+        let id = document
+            .get("_id")?
+            .ok_or_else(|| unfit(format!("{} has no _id", json::identify(document))))?;
         let encoded = self.order.encoded(id)?;
         self.bytes += ENTRY_BYTES + encoded.len() + document.as_bytes().len();
         if self.bytes > self.limit_bytes {
             let limit = ByteSize(self.limit_bytes as u64);
-            return Err(unfit(format!("it takes over {limit}; raise the worker's --memory, or use a join")));
+            return Err(unfit(format!(
+                "it takes over {limit}; raise the worker's --memory, or use a join"
+            )));
         }
         if starts.insert(encoded, documents.len()).is_some() {
-            return Err(unfit(format!("two of its results have the _id {}; use a join", json::brief(id))));
+            return Err(unfit(format!(
+                "two of its results have the _id {}; use a join",
+                json::brief(id)
+            )));
         }
         documents.extend_from_slice(document.as_bytes());
         Ok(())
@@ -54,7 +65,8 @@ impl Lookups {
 
     pub fn get(&self, name: &str, id: RawBsonRef) -> Result<Option<&RawDocument>> {
         let table = self.tables.iter().find(|table| table.name == name);
-        let table = table.ok_or_else(|| Failure::job_code(format!("{name:?} is not in the stage's lookup")))?;
+        let table = table
+            .ok_or_else(|| Failure::job_code(format!("{name:?} is not in the stage's lookup")))?;
         let start = table.starts.get(&self.order.encoded(id)?);
         start.and_then(|&start| datum::documents(&table.documents[start..]).next()).transpose()
     }

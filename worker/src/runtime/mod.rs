@@ -94,7 +94,9 @@ pub fn load(
         Code::Native { mapper, reducer } => {
             Ok(Box::new(functions.load(mapper, reducer.as_deref(), &job.parameters)?))
         }
-        Code::Copy | Code::Programs(_) | Code::Python(_) | Code::Pig(_) => Ok(Box::new(NoFunctions)),
+        Code::Copy | Code::Programs(_) | Code::Python(_) | Code::Pig(_) => {
+            Ok(Box::new(NoFunctions))
+        }
     }
 }
 
@@ -154,7 +156,9 @@ impl Pairs {
     /// Adds the key and the value that `write` appends, or neither if it fails.
     pub fn push<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
         let length = self.bytes.len();
-        write(&mut self.bytes).map(|()| self.count += 1).inspect_err(|_| self.bytes.truncate(length))
+        write(&mut self.bytes)
+            .map(|()| self.count += 1)
+            .inspect_err(|_| self.bytes.truncate(length))
     }
 
     pub fn add(&mut self, key: Datum, value: Datum) {
@@ -176,8 +180,9 @@ impl Pairs {
     #[inline]
     pub fn overflow(&self) -> Option<String> {
         let limit = || bytesize::ByteSize(self.limit_bytes as u64);
-        (self.bytes.len() > self.limit_bytes)
-            .then(|| format!("one document emitted more than {}; raise the worker's --memory", limit()))
+        (self.bytes.len() > self.limit_bytes).then(|| {
+            format!("one document emitted more than {}; raise the worker's --memory", limit())
+        })
     }
 
     pub fn is_full(&self) -> bool {

@@ -89,10 +89,14 @@ impl Functions {
         reducer: Option<&str>,
         settings: &BTreeMap<String, String>,
     ) -> Result<Native> {
-        let unknown = |name| Failure::internal(format!("this worker was given a job for {name:?}, which it lacks"));
+        let unknown = |name| {
+            Failure::internal(format!("this worker was given a job for {name:?}, which it lacks"))
+        };
         Ok(Native {
             mapper: self.mappers.get(mapper).ok_or_else(|| unknown(mapper))?.clone(),
-            reducer: reducer.map(|name| self.reducers.get(name).cloned().ok_or_else(|| unknown(name))).transpose()?,
+            reducer: reducer
+                .map(|name| self.reducers.get(name).cloned().ok_or_else(|| unknown(name)))
+                .transpose()?,
             settings: settings.clone(),
             tables: Rc::default(),
         })
@@ -120,7 +124,11 @@ impl<'a> Emitter<'a> {
     }
 
     /// The result with this `_id`, of a stage that is in this stage's `lookup`.
-    pub fn lookup(&self, stage: &str, id: impl BindRawBsonRef) -> Result<Option<&'a RawDocument>, JobError> {
+    pub fn lookup(
+        &self,
+        stage: &str,
+        id: impl BindRawBsonRef,
+    ) -> Result<Option<&'a RawDocument>, JobError> {
         Ok(id.bind(|id| self.tables.get(stage, id))?)
     }
 
@@ -143,8 +151,11 @@ impl Iterator for Values<'_> {
 
     fn next(&mut self) -> Option<RawBson> {
         while self.chunk.len() == 0 && self.failure.is_none() {
-            let decode =
-                |chunk| Datum::all(chunk).map(|value| value.value().map(RawBson::from)).collect::<Result<Vec<_>>>();
+            let decode = |chunk| {
+                Datum::all(chunk)
+                    .map(|value| value.value().map(RawBson::from))
+                    .collect::<Result<Vec<_>>>()
+            };
             match self.stream.next_chunk().transpose()?.and_then(decode) {
                 Ok(values) => self.chunk = values.into_iter(),
                 Err(failure) => self.failure = Some(failure),
@@ -164,8 +175,15 @@ pub struct Native {
 impl Runtime for Native {
     fn abilities(&self) -> Abilities {
         let nature = self.reducer.as_ref().map_or(Nature::Unknown, |(_, nature)| *nature);
-        let (combines, adds) = (Some(nature != Nature::Unknown), (nature == Nature::Adds).then_some(Terms::Numbers));
-        Abilities { has_reduce: self.reducer.is_some(), streams: true, reverses: false, combines, adds }
+        let (combines, adds) =
+            (Some(nature != Nature::Unknown), (nature == Nature::Adds).then_some(Terms::Numbers));
+        Abilities {
+            has_reduce: self.reducer.is_some(),
+            streams: true,
+            reverses: false,
+            combines,
+            adds,
+        }
     }
 
     fn offer(&mut self, tables: Rc<Lookups>) -> Result<()> {
@@ -174,13 +192,18 @@ impl Runtime for Native {
     }
 
     fn map(&mut self, documents: Documents, pairs: &mut Pairs) -> Result<()> {
-        let mut emitter = Emitter { pairs, settings: &self.settings, tables: &self.tables, overflow: None };
+        let mut emitter =
+            Emitter { pairs, settings: &self.settings, tables: &self.tables, overflow: None };
         while !emitter.pairs.is_full()
             && let Some(document) = documents.next().transpose()?
         {
-            let problem = guarded(|| (self.mapper)(document, &mut emitter)).err().or(emitter.overflow.take());
+            let problem =
+                guarded(|| (self.mapper)(document, &mut emitter)).err().or(emitter.overflow.take());
             if let Some(problem) = problem {
-                return Err(Failure::job_code(format!("map failed on {}: {problem}", json::identify(document))));
+                return Err(Failure::job_code(format!(
+                    "map failed on {}: {problem}",
+                    json::identify(document)
+                )));
             }
             emitter.pairs.commit();
         }
@@ -188,13 +211,17 @@ impl Runtime for Native {
     }
 
     fn reduce(&mut self, key: Datum, stream: &mut dyn ValueStream) -> Result<Vec<u8>> {
-        let (reduce, _) =
-            self.reducer.as_ref().ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
-        let (parsed_key, mut values) = (key.value()?, Values { stream, chunk: Vec::new().into_iter(), failure: None });
+        let (reduce, _) = self
+            .reducer
+            .as_ref()
+            .ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
+        let (parsed_key, mut values) =
+            (key.value()?, Values { stream, chunk: Vec::new().into_iter(), failure: None });
         let reduced = guarded(|| reduce(parsed_key, &mut values));
         values.failure.map_or(Ok(()), Err)?;
-        let reduced =
-            reduced.map_err(|problem| Failure::job_code(format!("reduce failed on the key {key}: {problem}")))?;
+        let reduced = reduced.map_err(|problem| {
+            Failure::job_code(format!("reduce failed on the key {key}: {problem}"))
+        })?;
         let mut out = Vec::new();
         datum::write(reduced.as_raw_bson_ref(), &mut out);
         Ok(out)
@@ -206,7 +233,10 @@ fn guarded<T>(call: impl FnOnce() -> Result<T, JobError>) -> Result<T, String> {
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(panic) => {
-            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            let message = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
             Err(format!("it panicked: {}", message.unwrap_or("no message")))
         }
     }

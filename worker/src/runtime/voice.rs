@@ -28,7 +28,8 @@ impl Voice {
     }
 
     pub fn blame(&self, document: &RawDocument) {
-        self.lock().0.culprit = json::line(document).ok().map(|line| shortened(&line, MAX_LINE_CHARACTERS));
+        self.lock().0.culprit =
+            json::line(document).ok().map(|line| shortened(&line, MAX_LINE_CHARACTERS));
     }
 
     pub fn take(&self) -> Option<Remarks> {

@@ -65,7 +65,8 @@ fn read_entry(path: &Path, partition: u32) -> io::Result<[u64; 3]> {
     let (mut file, mut entry) = (File::open(path)?, [0; ENTRY_BYTES]);
     file.seek(SeekFrom::End(-(ENTRY_BYTES as i64) * (i64::from(partition) + 1)))?;
     file.read_exact(&mut entry)?;
-    let [start, end, largest, checksum] = std::array::from_fn(|word| u64::from_le_bytes(entry.as_chunks().0[word]));
+    let [start, end, largest, checksum] =
+        std::array::from_fn(|word| u64::from_le_bytes(entry.as_chunks().0[word]));
     if checksum != xxh3_64_with_seed(&entry[..ENTRY_BYTES - 8], partition.into()) {
         return Err(io::Error::other("its index is corrupt"));
     }
@@ -107,9 +108,12 @@ impl BlockWriter {
     /// Writes the index of `partitions`, and gives the file its lasting name.
     pub fn finish(mut self, partitions: &[Segment], path: &Path) -> Result<()> {
         let mut footer = Vec::new();
-        for (partition, Segment { range, largest_block, .. }) in partitions.iter().enumerate().rev() {
+        for (partition, Segment { range, largest_block, .. }) in partitions.iter().enumerate().rev()
+        {
             let entry = [range.start, range.end, *largest_block].map(u64::to_le_bytes).concat();
-            footer.extend(entry.iter().chain(&xxh3_64_with_seed(&entry, partition as u64).to_le_bytes()));
+            footer.extend(
+                entry.iter().chain(&xxh3_64_with_seed(&entry, partition as u64).to_le_bytes()),
+            );
         }
         self.file.write_all(&footer)?;
         self.file.persist(path).map_err(|error| error.error)?;
@@ -138,7 +142,11 @@ pub struct BlockReader {
 
 impl BlockReader {
     pub fn open(segment: Segment) -> Result<Self> {
-        Ok(Self { file: BufReader::new(segment.open()?), remaining: segment.range.end - segment.range.start, segment })
+        Ok(Self {
+            file: BufReader::new(segment.open()?),
+            remaining: segment.range.end - segment.range.start,
+            segment,
+        })
     }
 
     /// Replaces `block` with the next one. Returns false at the end of the segment.
@@ -157,7 +165,10 @@ impl BlockReader {
         let (stored_length, length, checksum) =
             (header as u32 as usize, (header >> 32) as u32 as usize, (header >> 64) as u64);
         // Checked before allocating, since a corrupt length could ask for gigabytes.
-        self.remaining = self.remaining.checked_sub((HEADER_BYTES + stored_length) as u64).ok_or_else(corrupt)?;
+        self.remaining = self
+            .remaining
+            .checked_sub((HEADER_BYTES + stored_length) as u64)
+            .ok_or_else(corrupt)?;
         if length as u64 > self.segment.largest_block
             || stored_length > lz4_flex::block::get_maximum_output_size(length)
         {
@@ -166,8 +177,8 @@ impl BlockReader {
         let mut stored = vec![0; stored_length];
         self.file.read_exact(&mut stored)?;
         block.resize(length, 0);
-        let is_sound =
-            xxh3_64(&stored) == checksum && lz4_flex::decompress_into(&stored, block).is_ok_and(|got| got == length);
+        let is_sound = xxh3_64(&stored) == checksum
+            && lz4_flex::decompress_into(&stored, block).is_ok_and(|got| got == length);
         if is_sound { Ok(()) } else { Err(corrupt()) }
     }
 }

@@ -44,7 +44,8 @@ impl Merger {
         memory_bytes: usize,
         check_stop: impl Fn() -> Result<()>,
     ) -> Result<Self> {
-        let mut segments: VecDeque<_> = segments.into_iter().filter(|segment| !segment.range.is_empty()).collect();
+        let mut segments: VecDeque<_> =
+            segments.into_iter().filter(|segment| !segment.range.is_empty()).collect();
         let mut passes = None;
         loop {
             let mut bytes = 0;
@@ -70,8 +71,13 @@ impl Merger {
     fn over(segments: impl IntoIterator<Item = Segment>) -> Result<Self> {
         let mut runs = BinaryHeap::new();
         for (order, segment) in segments.into_iter().enumerate() {
-            let mut run =
-                Run { order, reader: BlockReader::open(segment)?, block: Vec::new(), record: 0..0, encoded: 0..0 };
+            let mut run = Run {
+                order,
+                reader: BlockReader::open(segment)?,
+                block: Vec::new(),
+                record: 0..0,
+                encoded: 0..0,
+            };
             if run.advance()? {
                 runs.push(run);
             }
@@ -95,7 +101,11 @@ impl Merger {
     }
 
     /// Writes everything as one segment.
-    pub fn write_to(mut self, writer: &mut BlockWriter, check_stop: impl Fn() -> Result<()>) -> Result<Segment> {
+    pub fn write_to(
+        mut self,
+        writer: &mut BlockWriter,
+        check_stop: impl Fn() -> Result<()>,
+    ) -> Result<Segment> {
         while let Some(record) = self.runs.peek().and_then(Run::record) {
             check_stop()?;
             record.write(writer)?;
@@ -132,7 +142,11 @@ impl ValueStream for KeyValues<'_> {
         if std::mem::take(&mut merger.is_spent) {
             merger.step()?;
         }
-        let record = merger.runs.peek().and_then(Run::record).filter(|record| record.encoded == merger.current);
+        let record = merger
+            .runs
+            .peek()
+            .and_then(Run::record)
+            .filter(|record| record.encoded == merger.current);
         merger.is_spent = record.is_some();
         self.has_partials |= record.is_some_and(|record| record.has_partials);
         Ok(record.map(|record| record.values))
@@ -158,7 +172,8 @@ impl Run {
             start = 0;
         }
         let mut rest = &self.block[start..];
-        let record = Record::take(&mut rest).ok_or_else(|| self.reader.segment.unreadable("a record is cut short"))?;
+        let record = Record::take(&mut rest)
+            .ok_or_else(|| self.reader.segment.unreadable("a record is cut short"))?;
         let encoded_at = start + Record::HEADER_BYTES;
         (self.record, self.encoded) =
             (start..self.block.len() - rest.len(), encoded_at..encoded_at + record.encoded.len());
@@ -169,7 +184,8 @@ impl Run {
 /// Reversed, because the heap gives its greatest first.
 impl Ord for Run {
     fn cmp(&self, other: &Self) -> Ordering {
-        (&other.block[other.encoded.clone()], other.order).cmp(&(&self.block[self.encoded.clone()], self.order))
+        (&other.block[other.encoded.clone()], other.order)
+            .cmp(&(&self.block[self.encoded.clone()], self.order))
     }
 }
 

@@ -27,7 +27,8 @@ impl<'a> Record<'a> {
 
     /// Takes the first record off `bytes`.
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
-        let mut length = || Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?) as usize);
+        let mut length =
+            || Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?) as usize);
         let (encoded_length, values_length) = (length()?, length()?);
         let has_partials = *bytes.split_off_first()? != 0;
         let (encoded, key) = (bytes.split_off(..encoded_length)?, Datum::take(bytes)?);
@@ -42,8 +43,9 @@ impl<'a> Record<'a> {
         while !rest.is_empty() {
             let mut length = rest.len();
             if length > limit {
-                let mut ends = Datum::all(rest)
-                    .scan(0, |end, value| Some(*end + value.as_bytes().len()).inspect(|next| *end = *next));
+                let mut ends = Datum::all(rest).scan(0, |end, value| {
+                    Some(*end + value.as_bytes().len()).inspect(|next| *end = *next)
+                });
                 length = ends.find(|&end| end >= limit).unwrap_or(length);
             }
             let values;
@@ -52,7 +54,9 @@ impl<'a> Record<'a> {
                 out.extend_from_slice(&(self.encoded.len() as u32).to_le_bytes());
                 out.extend_from_slice(&(values.len() as u32).to_le_bytes());
                 out.push(self.has_partials.into());
-                [self.encoded, self.key.as_bytes(), values].iter().for_each(|part| out.extend_from_slice(part));
+                [self.encoded, self.key.as_bytes(), values]
+                    .iter()
+                    .for_each(|part| out.extend_from_slice(part));
             })?;
         }
         Ok(())

@@ -33,7 +33,9 @@ impl Spool {
     }
 
     pub fn each(&self, visit: &mut dyn FnMut(Datum) -> Result<()>) -> Result<()> {
-        let Some((_, segment)) = &self.spilled else { return Datum::all(&self.held).try_for_each(visit) };
+        let Some((_, segment)) = &self.spilled else {
+            return Datum::all(&self.held).try_for_each(visit);
+        };
         let (mut reader, mut block) = (BlockReader::open(segment.clone())?, Vec::new());
         while reader.read(&mut block)? {
             Datum::all(&block).try_for_each(&mut *visit)?;
@@ -41,14 +43,20 @@ impl Spool {
         Ok(())
     }
 
-    fn fill(&mut self, values: &mut dyn ValueStream, scratch: &Scratch, memory_bytes: usize) -> Result<()> {
+    fn fill(
+        &mut self,
+        values: &mut dyn ValueStream,
+        scratch: &Scratch,
+        memory_bytes: usize,
+    ) -> Result<()> {
         while self.held.len() <= memory_bytes {
             let Some(chunk) = values.next_chunk()? else { return Ok(()) };
             self.held.extend_from_slice(chunk);
         }
         let mut file = BlockWriter::new(scratch.new_file()?, BLOCK_BYTES);
-        let mut write =
-            |chunk: &[u8]| Datum::all(chunk).try_for_each(|it| file.append(|out| out.extend(it.as_bytes())));
+        let mut write = |chunk: &[u8]| {
+            Datum::all(chunk).try_for_each(|it| file.append(|out| out.extend(it.as_bytes())))
+        };
         write(&std::mem::take(&mut self.held))?;
         while let Some(chunk) = values.next_chunk()? {
             write(chunk)?;
@@ -81,7 +89,11 @@ impl<'a> Sides<'a> {
                 break;
             }
             if let Some(mut values) = self.merger.next_key(&mut self.key)? {
-                self.values[usize::from(side)].fill(&mut values, self.scratch, self.memory_bytes)?;
+                self.values[usize::from(side)].fill(
+                    &mut values,
+                    self.scratch,
+                    self.memory_bytes,
+                )?;
             }
             if self.key()?.value()? == RawBsonRef::Null {
                 break;

@@ -102,10 +102,17 @@ impl<'a> Sorter<'a> {
     }
 
     #[inline]
-    fn insert(&mut self, hash: u64, encoded: &[u8], pair: (Datum, Datum), runtime: &mut dyn Runtime) -> Result<()> {
+    fn insert(
+        &mut self,
+        hash: u64,
+        encoded: &[u8],
+        pair: (Datum, Datum),
+        runtime: &mut dyn Runtime,
+    ) -> Result<()> {
         self.checksum = self.checksum.wrapping_add(xxh3_64_with_seed(pair.1.as_bytes(), hash));
         self.table.add(hash, encoded, pair, |group| {
-            let is_due = group.fresh_count >= COMBINE_AT_COUNT || group.fresh().len() >= COMBINE_AT_BYTES;
+            let is_due =
+                group.fresh_count >= COMBINE_AT_COUNT || group.fresh().len() >= COMBINE_AT_BYTES;
             if is_due { combine(self.combiner, group, runtime) } else { Ok(()) }
         })?;
         if self.table.size() > self.memory_bytes { self.spill(runtime) } else { Ok(()) }
@@ -152,7 +159,11 @@ impl<'a> Sorter<'a> {
     }
 
     /// Empties the table into one segment for each partition.
-    fn write_table(&mut self, writer: &mut BlockWriter, runtime: &mut dyn Runtime) -> Result<Vec<Segment>> {
+    fn write_table(
+        &mut self,
+        writer: &mut BlockWriter,
+        runtime: &mut dyn Runtime,
+    ) -> Result<Vec<Segment>> {
         let count = self.partitions;
         // The table uses a hash's lowest and highest bits, so partitions use those between.
         let partition_of = |group: &Group| match &self.cuts {
@@ -164,17 +175,21 @@ impl<'a> Sorter<'a> {
             groups.retain_mut(|group| group.keep_first(&mut left));
         }
         if let Some(combine_all) = self.bulk_combiner {
-            let mut due: Vec<_> = groups.iter_mut().filter(|group| group.fresh_count >= WORTH_COMBINING).collect();
+            let mut due: Vec<_> =
+                groups.iter_mut().filter(|group| group.fresh_count >= WORTH_COMBINING).collect();
             let given = due.iter().map(|group| Ok((group.record()?.key, group.fresh())));
             let partials = combine_all(&given.collect::<Result<Vec<_>>>()?)?;
-            due.iter_mut().zip(partials).for_each(|(group, partials)| group.replace_fresh(&partials));
+            due.iter_mut()
+                .zip(partials)
+                .for_each(|(group, partials)| group.replace_fresh(&partials));
         }
         let mut heaviest: Vec<_> = groups.iter().filter(|group| group.emitted > 1).collect();
         if heaviest.len() > HEAVY_KEYS {
             heaviest.select_nth_unstable_by_key(HEAVY_KEYS, |group| Reverse(group.emitted));
         }
         for group in heaviest.into_iter().take(HEAVY_KEYS) {
-            *self.heavy_keys.entry(group.record()?.key.to_string()).or_default() += u64::from(group.emitted);
+            *self.heavy_keys.entry(group.record()?.key.to_string()).or_default() +=
+                u64::from(group.emitted);
         }
         let mut groups = groups.into_iter().peekable();
         let write_partition = |partition| {
@@ -189,9 +204,12 @@ impl<'a> Sorter<'a> {
 }
 
 fn combine(combiner: Option<Combiner>, group: &mut Group, runtime: &mut dyn Runtime) -> Result<()> {
-    let Some(combiner) = combiner.filter(|_| group.fresh_count >= WORTH_COMBINING) else { return Ok(()) };
+    let Some(combiner) = combiner.filter(|_| group.fresh_count >= WORTH_COMBINING) else {
+        return Ok(());
+    };
     // Every key is tested, since a reducer may treat keys differently, but only the first time.
-    let partial = combiner.combine(runtime, group.record()?.key, group.fresh(), !group.has_partials())?;
+    let partial =
+        combiner.combine(runtime, group.record()?.key, group.fresh(), !group.has_partials())?;
     group.replace_fresh(&partial);
     Ok(())
 }

@@ -43,8 +43,10 @@ impl Group {
     }
 
     pub fn record(&self) -> Result<Record<'_>> {
-        let (key, values) =
-            (Datum::first(&self.bytes[self.key_at as usize..])?, &self.bytes[self.values_at as usize..]);
+        let (key, values) = (
+            Datum::first(&self.bytes[self.key_at as usize..])?,
+            &self.bytes[self.values_at as usize..],
+        );
         Ok(Record { encoded: self.encoded(), key, has_partials: self.has_partials(), values })
     }
 
@@ -87,8 +89,11 @@ impl Table {
         (key, value): (Datum, Datum),
         tend: impl FnOnce(&mut Group) -> Result<()>,
     ) -> Result<()> {
-        let entry =
-            self.groups.entry(hash, |group| group.hash == hash && group.encoded() == encoded, |group| group.hash);
+        let entry = self.groups.entry(
+            hash,
+            |group| group.hash == hash && group.encoded() == encoded,
+            |group| group.hash,
+        );
         let entry = entry.or_insert_with(|| {
             let values_at = encoded.len() + key.as_bytes().len();
             let mut bytes = SmallVec::with_capacity(values_at + value.as_bytes().len());
@@ -136,7 +141,9 @@ impl Table {
         let place = |group: &Group| {
             let mut prefix = [0; 12];
             prefix.iter_mut().zip(group.encoded()).for_each(|(slot, byte)| *slot = *byte);
-            prefix.into_iter().fold(u128::from(partition(group)), |place, byte| place << 8 | u128::from(byte))
+            prefix
+                .into_iter()
+                .fold(u128::from(partition(group)), |place, byte| place << 8 | u128::from(byte))
         };
         let groups = std::mem::replace(self, Self::new(self.adds)).groups;
         let mut placed: Vec<_> = groups.into_iter().map(|group| (place(&group), group)).collect();

@@ -15,16 +15,26 @@ use crate::{
     scratch::Scratch,
 };
 
-const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TaskId { stage: 0, index: 0 }, epoch: 0, number: 1 };
+const ATTEMPT: AttemptId =
+    AttemptId { job: JobId(1), task: TaskId { stage: 0, index: 0 }, epoch: 0, number: 1 };
 
 /// Writes one map output, without combining, and returns its checksum.
-fn write(scratch: &Scratch, emitted: &[(i32, String)], partitions: u32, memory_bytes: usize) -> i64 {
+fn write(
+    scratch: &Scratch,
+    emitted: &[(i32, String)],
+    partitions: u32,
+    memory_bytes: usize,
+) -> i64 {
     let mut runtime = Functions::builtin().load("wordcount", None, &BTreeMap::new()).unwrap();
-    let (mut sorter, mut pairs) =
-        (Sorter::new(scratch, Default::default(), partitions, memory_bytes, None), Pairs::default());
+    let (mut sorter, mut pairs) = (
+        Sorter::new(scratch, Default::default(), partitions, memory_bytes, None),
+        Pairs::default(),
+    );
     for (key, value) in emitted {
         let write = |out: &mut Vec<u8>| {
-            [RawBsonRef::Int32(*key), value.as_str().into()].into_iter().for_each(|it| datum::write(it, out));
+            [RawBsonRef::Int32(*key), value.as_str().into()]
+                .into_iter()
+                .for_each(|it| datum::write(it, out));
             Result::<_>::Ok(())
         };
         pairs.push(write).unwrap();
@@ -34,12 +44,19 @@ fn write(scratch: &Scratch, emitted: &[(i32, String)], partitions: u32, memory_b
 }
 
 fn read(scratch: &Scratch, partition: u32) -> Result<Vec<(i32, Vec<String>)>> {
-    let mut merger = Merger::open(vec![Segment::of_output(scratch, ATTEMPT, partition)?], scratch, 0, || Ok(()))?;
+    let mut merger = Merger::open(
+        vec![Segment::of_output(scratch, ATTEMPT, partition)?],
+        scratch,
+        0,
+        || Ok(()),
+    )?;
     let (mut groups, mut key) = (Vec::new(), Vec::new());
     while let Some(mut stream) = merger.next_key(&mut key)? {
         let mut values = Vec::new();
         while let Some(chunk) = stream.next_chunk()? {
-            values.extend(Datum::all(chunk).map(|value| value.value().unwrap().as_str().unwrap().to_owned()));
+            values.extend(
+                Datum::all(chunk).map(|value| value.value().unwrap().as_str().unwrap().to_owned()),
+            );
         }
         values.sort();
         groups.push((Datum::first(&key)?.value()?.as_i32().unwrap(), values));
@@ -57,7 +74,11 @@ fn any_damage_to_a_file_is_blamed_on_the_attempt_that_wrote_it() {
         flipped[position] ^= 0x10;
         for damaged in [&flipped[..], &sound[..position]] {
             std::fs::write(scratch.output_of(ATTEMPT), damaged).unwrap();
-            assert_eq!(read(&scratch, 0).unwrap_err().kind, FailureKind::LostOutput(ATTEMPT.into()), "byte {position}");
+            assert_eq!(
+                read(&scratch, 0).unwrap_err().kind,
+                FailureKind::LostOutput(ATTEMPT.into()),
+                "byte {position}"
+            );
         }
     }
 }

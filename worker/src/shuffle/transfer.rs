@@ -15,7 +15,9 @@ use shardmill_common::{
     protocol::PeerOutputs,
     rpc::{Channel, Trust},
 };
-use shardmill_proto::{FetchChunk, FetchRequest, shuffle_client::ShuffleClient, shuffle_server::Shuffle};
+use shardmill_proto::{
+    FetchChunk, FetchRequest, shuffle_client::ShuffleClient, shuffle_server::Shuffle,
+};
 use tempfile::TempPath;
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -35,13 +37,16 @@ pub struct ShuffleService(pub Arc<Scratch>);
 impl Shuffle for ShuffleService {
     type FetchStream = ReceiverStream<Result<FetchChunk, Status>>;
 
-    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<Self::FetchStream>, Status> {
+    async fn fetch(
+        &self,
+        request: Request<FetchRequest>,
+    ) -> Result<Response<Self::FetchStream>, Status> {
         let FetchRequest { outputs, partition } = request.into_inner();
         let (scratch, (sender, chunks)) = (self.0.clone(), mpsc::channel(2));
         tokio::task::spawn_blocking(move || {
-            let send_all = outputs
-                .iter()
-                .try_for_each(|output| send(Segment::of_output(&scratch, output.try_into()?, partition)?, &sender));
+            let send_all = outputs.iter().try_for_each(|output| {
+                send(Segment::of_output(&scratch, output.try_into()?, partition)?, &sender)
+            });
             send_all.or_else(|failure| sender.blocking_send(Err(failure.into()))).ok();
         });
         Ok(Response::new(chunks.into()))
@@ -54,7 +59,8 @@ fn send(segment: Segment, chunks: &mpsc::Sender<Result<FetchChunk, Status>>) -> 
         let mut data = vec![0; file.limit().min(CHUNK_BYTES) as usize];
         file.read_exact(&mut data).map_err(|error| segment.unreadable(error))?;
         let last = file.limit() == 0;
-        let chunk = FetchChunk { data: data.into(), last, largest_block_bytes: segment.largest_block };
+        let chunk =
+            FetchChunk { data: data.into(), last, largest_block_bytes: segment.largest_block };
         chunks.blocking_send(Ok(chunk)).map_err(|_| Failure::stopped())?;
         if last {
             return Ok(());
@@ -82,10 +88,17 @@ impl Peers {
         Self { trust, channels: Mutex::default() }
     }
 
-    pub async fn fetch(&self, scratch: &Arc<Scratch>, partition: u32, inputs: &[PeerOutputs]) -> Result<Fetched> {
-        let fetches: Vec<_> = inputs.iter().map(|peer| self.fetch_from(scratch, partition, peer)).collect();
+    pub async fn fetch(
+        &self,
+        scratch: &Arc<Scratch>,
+        partition: u32,
+        inputs: &[PeerOutputs],
+    ) -> Result<Fetched> {
+        let fetches: Vec<_> =
+            inputs.iter().map(|peer| self.fetch_from(scratch, partition, peer)).collect();
         let gather = |mut all: Fetched, one: Fetched| async {
-            let bytes = one.segments.iter().map(|segment| segment.range.end - segment.range.start).sum();
+            let bytes =
+                one.segments.iter().map(|segment| segment.range.end - segment.range.start).sum();
             all.bytes.push((inputs[all.bytes.len()].url.clone(), bytes));
             all.segments.extend(one.segments);
             all.landed.extend(one.landed);
@@ -94,7 +107,12 @@ impl Peers {
         stream::iter(fetches).buffered(PEERS_AT_ONCE).try_fold(Fetched::default(), gather).await
     }
 
-    async fn fetch_from(&self, scratch: &Arc<Scratch>, partition: u32, peer: &PeerOutputs) -> Result<Fetched> {
+    async fn fetch_from(
+        &self,
+        scratch: &Arc<Scratch>,
+        partition: u32,
+        peer: &PeerOutputs,
+    ) -> Result<Fetched> {
         let Some(address) = &peer.url else {
             let (scratch, attempts) = (scratch.clone(), peer.attempts.clone());
             let find = move || {
@@ -109,17 +127,25 @@ impl Peers {
         let lost = |attempt: &AttemptId, cause: &str| {
             Failure::lost_output(attempt, format_args!("fetching from {address}: {cause}"))
         };
-        let request =
-            FetchRequest { outputs: peer.attempts.iter().map(|&attempt| attempt.into()).collect(), partition };
-        let mut reply = ShuffleClient::new(self.channel(address)?).fetch(request).await.map(Response::into_inner);
+        let request = FetchRequest {
+            outputs: peer.attempts.iter().map(|&attempt| attempt.into()).collect(),
+            partition,
+        };
+        let mut reply = ShuffleClient::new(self.channel(address)?)
+            .fetch(request)
+            .await
+            .map(Response::into_inner);
 
         let (file, path) = scratch.new_file()?.into_parts();
         let (mut file, mut segments, mut end) = (tokio::fs::File::from_std(file), Vec::new(), 0);
         for attempt in &peer.attempts {
-            let chunks = reply.as_mut().map_err(|status| lost(attempt, &Failure::from(status.clone()).message))?;
+            let chunks = reply
+                .as_mut()
+                .map_err(|status| lost(attempt, &Failure::from(status.clone()).message))?;
             let start = end;
             loop {
-                let chunk = chunks.message().await.map_err(|status| lost(attempt, status.message()))?;
+                let chunk =
+                    chunks.message().await.map_err(|status| lost(attempt, status.message()))?;
                 let chunk = chunk.ok_or_else(|| lost(attempt, "the stream ended early"))?;
                 file.write_all(&chunk.data).await?;
                 end += chunk.data.len() as u64;

@@ -41,9 +41,14 @@ impl Brake {
                 is_output: self.is_output,
                 documents: wanted as u64,
             };
-            match timeout(ANSWER_WAIT, self.task.coordinator.admit(request)).await.ok().and_then(Result::ok) {
+            match timeout(ANSWER_WAIT, self.task.coordinator.admit(request))
+                .await
+                .ok()
+                .and_then(Result::ok)
+            {
                 Some(answer) => {
-                    let Admission { documents, wait_microseconds, is_limited } = answer.into_inner();
+                    let Admission { documents, wait_microseconds, is_limited } =
+                        answer.into_inner();
                     self.is_limited = is_limited;
                     if wait_microseconds > 0 {
                         sleep(Duration::from_micros(wait_microseconds)).await;
@@ -78,12 +83,18 @@ impl Brake {
             }
         };
         match tokio::join!(scan(sender), passing) {
-            (Err(failure), Ok(Rest::NotWanted)) if failure.kind == FailureKind::Stopped => Ok(Scanned::default()),
+            (Err(failure), Ok(Rest::NotWanted)) if failure.kind == FailureKind::Stopped => {
+                Ok(Scanned::default())
+            }
             (scanned, passed) => passed.and(scanned),
         }
     }
 
-    async fn pass_on(mut self, mut batches: mpsc::Receiver<Batch>, out: &mpsc::Sender<Batch>) -> Result<Rest> {
+    async fn pass_on(
+        mut self,
+        mut batches: mpsc::Receiver<Batch>,
+        out: &mpsc::Sender<Batch>,
+    ) -> Result<Rest> {
         let mut quota = self.task.job.sample.map(|documents| documents as usize);
         let send = async |batch| out.send(batch).await.map_err(|_| Failure::stopped());
         // Waiting for room first keeps one batch fewer in memory.
@@ -98,7 +109,8 @@ impl Brake {
                 send(batch).await?;
                 continue;
             }
-            let documents = batch.documents()?.take(quota.unwrap_or(usize::MAX)).collect::<Result<Vec<_>>>()?;
+            let documents =
+                batch.documents()?.take(quota.unwrap_or(usize::MAX)).collect::<Result<Vec<_>>>()?;
             quota = quota.map(|quota| quota - documents.len());
             let mut rest = &documents[..];
             while !rest.is_empty() {

@@ -45,7 +45,11 @@ impl<'a> Results<'a> {
         mongo::check_id(key.value()?)?;
         self.bytes += key.as_bytes().len() + value.as_bytes().len();
         self.waiting.push((key.as_bytes().into(), value.as_bytes().into()));
-        if self.waiting.len() >= LOOKUP_KEYS || self.bytes >= LOOKUP_BYTES { self.flush(refold) } else { Ok(()) }
+        if self.waiting.len() >= LOOKUP_KEYS || self.bytes >= LOOKUP_BYTES {
+            self.flush(refold)
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns the checksum of the sealed file.
@@ -65,20 +69,25 @@ impl<'a> Results<'a> {
             ids.push(key.value()?);
             unmatched.insert(order.encoded(key.value()?)?, (key, value));
         }
-        let (clients, output, router) = (self.task.connectors().clients, target.clone(), self.router.clone());
-        let look_up =
-            |batches| async move { mongo::stored_values(&clients, &output, router.as_deref(), ids, batches).await };
+        let (clients, output, router) =
+            (self.task.connectors().clients, target.clone(), self.router.clone());
+        let look_up = |batches| async move {
+            mongo::stored_values(&clients, &output, router.as_deref(), ids, batches).await
+        };
         self.task.for_each_batch(look_up, |batch| {
             batch.documents()?.try_for_each(|document| {
                 let document = document?;
                 let id = document.get("_id")?.unwrap_or(RawBsonRef::Null);
-                let (key, new) = unmatched.remove(&order.encoded(id)?).ok_or_else(|| ambiguous(target, id))?;
+                let (key, new) =
+                    unmatched.remove(&order.encoded(id)?).ok_or_else(|| ambiguous(target, id))?;
                 let mut stored = Vec::new();
                 datum::write(document.get("value")?.unwrap_or(RawBsonRef::Null), &mut stored);
                 self.sealer.add_pair(key, Datum::first(&refold(key, &stored, new)?)?)
             })
         })?;
-        unmatched.into_values().try_for_each(|(key, value)| self.sealer.add_pair(key, Datum::first(value)?))
+        unmatched
+            .into_values()
+            .try_for_each(|(key, value)| self.sealer.add_pair(key, Datum::first(value)?))
     }
 }
 

@@ -19,10 +19,16 @@ pub fn each_key(
     mut visit: impl FnMut(Datum, &[Spool]) -> Result<()>,
 ) -> Result<()> {
     let (workshop, merger) = (&task.workshop, task.merger(segments)?);
-    let mut sides = Sides::new(merger, join.sides.len(), &workshop.scratch, workshop.budget.call_bytes());
+    let mut sides =
+        Sides::new(merger, join.sides.len(), &workshop.scratch, workshop.budget.call_bytes());
     while sides.advance()? {
         task.progress.pulse.beat()?;
-        if join.sides.iter().zip(&sides.values).all(|(side, values)| !(side.is_required && values.is_empty())) {
+        if join
+            .sides
+            .iter()
+            .zip(&sides.values)
+            .all(|(side, values)| !(side.is_required && values.is_empty()))
+        {
             visit(sides.key()?, &sides.values)?;
         }
     }
@@ -69,26 +75,32 @@ fn combine(
 /// Replaces `segments` with one in which a key has one value for each side: the array of that side's values.
 /// A program gets them as one document, `{_id: key, side: […], …}`. The segment lasts as long as what is returned.
 pub fn gather(task: &Task, join: &Join, segments: &mut Vec<Segment>) -> Result<BlockWriter> {
-    let (mut file, mut count) = (BlockWriter::new(task.workshop.scratch.new_file()?, BLOCK_BYTES), 0_u64);
+    let (mut file, mut count) =
+        (BlockWriter::new(task.workshop.scratch.new_file()?, BLOCK_BYTES), 0_u64);
     each_key(task, join, std::mem::take(segments), |key, sides| {
         let mut arrays = sides.iter().map(|side| array(key, side)).collect::<Result<Vec<_>>>()?;
         // JavaScript's reduce is given its values last first.
         if matches!(task.job.code, Code::JavaScript { .. }) {
             arrays.reverse();
         }
-        let (arrays, mut values) = (arrays.iter().map(|array| RawBsonRef::Array(array)), Vec::new());
+        let (arrays, mut values) =
+            (arrays.iter().map(|array| RawBsonRef::Array(array)), Vec::new());
         if task.job.code.programs().is_some() {
             let mut document = Vec::new();
             datum::write_document(&mut document, |out| {
                 key.write_field("_id", out);
-                join.sides.iter().zip(arrays).for_each(|(side, array)| datum::write_field(&side.name, array, out));
+                join.sides
+                    .iter()
+                    .zip(arrays)
+                    .for_each(|(side, array)| datum::write_field(&side.name, array, out));
             });
             datum::write(RawDocument::from_bytes(&document)?.into(), &mut values);
         } else {
             arrays.for_each(|array| datum::write(array, &mut values));
         }
         count += 1;
-        Record { encoded: &count.to_be_bytes(), key, has_partials: false, values: &values }.write(&mut file)
+        Record { encoded: &count.to_be_bytes(), key, has_partials: false, values: &values }
+            .write(&mut file)
     })?;
     segments.push(file.cut()?);
     Ok(file)

@@ -12,7 +12,10 @@ use shardmill_common::{
 };
 use shardmill_connectors::Batch;
 
-use super::{Reading, Task, join, pig, python, reading::each_document, seal::Sealer, skips::Skips, sort, streaming};
+use super::{
+    Reading, Task, join, pig, python, reading::each_document, seal::Sealer, skips::Skips, sort,
+    streaming,
+};
 use crate::{
     runtime::{Guess, Lookups, Pairs, Runtime, combiner::Combiner},
     shuffle::{Fetched, Segment},
@@ -24,16 +27,34 @@ pub struct Given {
     pub lookups: Vec<(String, Fetched)>,
 }
 
-pub fn run(task: &Task, reading: Reading, given: &Given, shuffle: Option<Shuffle>) -> Result<Summary> {
+pub fn run(
+    task: &Task,
+    reading: Reading,
+    given: &Given,
+    shuffle: Option<Shuffle>,
+) -> Result<Summary> {
     match (&task.role.duty, shuffle) {
         (Duty::Sample(order, keys), _) => sort::sample(task, order, *keys, reading),
-        (Duty::Sort(order), Some(shuffle)) => sort::map(task, order, reading, &given.broadcast, shuffle.partitions),
+        (Duty::Sort(order), Some(shuffle)) => {
+            sort::map(task, order, reading, &given.broadcast, shuffle.partitions)
+        }
         (Duty::Probe(_, sides), _) => {
-            let mapped = map(task, reading, given, Some(Shuffle { partitions: 1, combine: Combine::Never }))?;
+            let mapped = map(
+                task,
+                reading,
+                given,
+                Some(Shuffle { partitions: 1, combine: Combine::Never }),
+            )?;
             let own = Segment::of_output(&task.workshop.scratch, task.attempt, 0)?;
             task.progress.note(|insight| *insight = *mapped.insight.clone().unwrap_or_default());
-            let joined = join::combinations(task, sides, [&[own], &given.broadcast.segments[..]].concat())?;
-            Ok(Summary { counts: joined.counts, checksum: joined.checksum, insight: joined.insight, ..mapped })
+            let joined =
+                join::combinations(task, sides, [&[own], &given.broadcast.segments[..]].concat())?;
+            Ok(Summary {
+                counts: joined.counts,
+                checksum: joined.checksum,
+                insight: joined.insight,
+                ..mapped
+            })
         }
         _ => map(task, reading, given, shuffle),
     }
@@ -52,7 +73,9 @@ fn map(task: &Task, reading: Reading, given: &Given, shuffle: Option<Shuffle>) -
         if !guess.has_missed() {
             return outcome;
         }
-        tracing::debug!("map needs other fields than those guessed, so the task starts again with whole documents");
+        tracing::debug!(
+            "map needs other fields than those guessed, so the task starts again with whole documents"
+        );
         task.progress.start_again();
     }
     map_here(task, reading, &tables, shuffle, None)
@@ -62,7 +85,9 @@ fn tables(task: &Task, given: &Given) -> Result<Lookups> {
     let mut tables = Lookups::new(task.key_order()?, task.workshop.budget.sort_bytes());
     for (name, sealed) in &given.lookups {
         tables.begin(name);
-        each_document(sealed, |document| task.progress.pulse.beat().and_then(|()| tables.add(document)))?;
+        each_document(sealed, |document| {
+            task.progress.pulse.beat().and_then(|()| tables.add(document))
+        })?;
     }
     Ok(tables)
 }
@@ -77,19 +102,29 @@ fn map_here(
 ) -> Result<Summary> {
     let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
         let mut sealer = Sealer::new(task)?;
-        (reading.for_each_batch(task, |batch| copy(task, &batch, &mut sealer))?, sealer.finish()?, Vec::new())
+        (
+            reading.for_each_batch(task, |batch| copy(task, &batch, &mut sealer))?,
+            sealer.finish()?,
+            Vec::new(),
+        )
     } else if let Some(Shuffle { partitions, combine }) = shuffle {
         let mut mapper = Mapper::new(task, tables, guess)?;
         let combiner = Combiner::choose(combine, mapper.runtime.abilities(), task.job.shortcuts);
         let mut sorter = task.sorter(partitions, combiner)?;
-        let scanned =
-            reading.for_each_batch(task, |batch| mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime)))?;
+        let scanned = reading.for_each_batch(task, |batch| {
+            mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime))
+        })?;
         (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skips.skipped)
     } else {
         let (mut mapper, mut sealer) = (Mapper::new(task, tables, guess)?, Sealer::new(task)?);
-        let mut seal =
-            |pairs: &Pairs, _: &mut dyn Runtime| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
-        (reading.for_each_batch(task, |batch| mapper.map(batch, &mut seal))?, sealer.finish()?, mapper.skips.skipped)
+        let mut seal = |pairs: &Pairs, _: &mut dyn Runtime| {
+            pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value))
+        };
+        (
+            reading.for_each_batch(task, |batch| mapper.map(batch, &mut seal))?,
+            sealer.finish()?,
+            mapper.skips.skipped,
+        )
     };
     Ok(Summary { chunks_moved: scanned.chunks_moved, skipped, ..task.progress.summary(checksum) })
 }
@@ -111,7 +146,8 @@ struct Mapper<'a> {
 
 impl<'a> Mapper<'a> {
     fn new(task: &'a Task, tables: &Rc<Lookups>, guess: Option<Rc<Guess>>) -> Result<Self> {
-        let (mut runtime, pairs) = (task.load_runtime()?, Pairs::new(task.workshop.budget.call_bytes()));
+        let (mut runtime, pairs) =
+            (task.load_runtime()?, Pairs::new(task.workshop.budget.call_bytes()));
         guess.map(|guess| runtime.expect_only(guess)).transpose()?;
         if !task.role.lookups.is_empty() {
             runtime.offer(tables.clone())?;
@@ -120,7 +156,11 @@ impl<'a> Mapper<'a> {
     }
 
     /// Maps a batch, handing over the pairs whenever enough have gathered.
-    fn map(&mut self, batch: Batch, mut take: impl FnMut(&Pairs, &mut dyn Runtime) -> Result<()>) -> Result<()> {
+    fn map(
+        &mut self,
+        batch: Batch,
+        mut take: impl FnMut(&Pairs, &mut dyn Runtime) -> Result<()>,
+    ) -> Result<()> {
         let (progress, batch) = (&self.task.progress, Arc::new(batch));
         progress.begin_batch(batch.clone());
         let mut documents = batch.documents()?;

@@ -83,13 +83,21 @@ pub struct Task {
 impl Task {
     pub async fn run(self, work: Work) -> Result<Outcome> {
         let workshop = self.workshop.clone();
-        let room = if matches!(work, Work::Stage { .. }) { &workshop.copies } else { &workshop.slots };
+        let room =
+            if matches!(work, Work::Stage { .. }) { &workshop.copies } else { &workshop.slots };
         let _permit = self.unless_stopped(room.acquire()).await?;
         match work {
-            Work::Inspect => self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.has_reduce()? })).await,
+            Work::Inspect => {
+                self.compute(|task| Ok(Outcome::Inspected { has_reduce: task.has_reduce()? })).await
+            }
             Work::Map { input, source, splits, terms } => {
-                let input = self.job.inputs.get(input).ok_or_else(|| Failure::internal("a task names no input"))?;
-                let reading = Reading::Splits { input: input.clone(), source, splits, route: terms.route };
+                let input = self
+                    .job
+                    .inputs
+                    .get(input)
+                    .ok_or_else(|| Failure::internal("a task names no input"))?;
+                let reading =
+                    Reading::Splits { input: input.clone(), source, splits, route: terms.route };
                 self.map(reading, terms.shuffle).await
             }
             Work::Relay { input, shuffle } => {
@@ -99,7 +107,10 @@ impl Task {
             Work::Reduce { partition, inputs, combine, router } => {
                 let fetched = self.fetch(partition, &inputs).await?;
                 self.progress.note(|insight| insight.fetched_bytes.clone_from(&fetched.bytes));
-                self.compute(move |task| reduce::run(task, fetched, combine, router).map(Outcome::Wrote)).await
+                self.compute(move |task| {
+                    reduce::run(task, fetched, combine, router).map(Outcome::Wrote)
+                })
+                .await
             }
             Work::Stage { sealed, part, depot, router, is_replay } => {
                 let copying = stage::run(&self, sealed, part, depot, router, is_replay);
@@ -109,7 +120,10 @@ impl Task {
     }
 
     async fn map(self, reading: Reading, shuffle: Option<Shuffle>) -> Result<Outcome> {
-        let mut given = map::Given { broadcast: self.fetch(0, &self.role.broadcast).await?, lookups: Vec::new() };
+        let mut given = map::Given {
+            broadcast: self.fetch(0, &self.role.broadcast).await?,
+            lookups: Vec::new(),
+        };
         for (name, outputs) in &self.role.lookups {
             given.lookups.push((name.clone(), self.fetch(0, outputs).await?));
         }
@@ -119,7 +133,8 @@ impl Task {
     async fn fetch(&self, partition: u32, outputs: &[PeerOutputs]) -> Result<Fetched> {
         let Workshop { peers, scratch, tally, .. } = &*self.workshop;
         let fetched = self.unless_stopped(peers.fetch(scratch, partition, outputs)).await??;
-        let from_others = fetched.bytes.iter().filter(|(url, _)| url.is_some()).map(|(_, bytes)| bytes);
+        let from_others =
+            fetched.bytes.iter().filter(|(url, _)| url.is_some()).map(|(_, bytes)| bytes);
         tally.fetched_bytes.fetch_add(from_others.sum(), Relaxed);
         Ok(fetched)
     }
@@ -131,21 +146,29 @@ impl Task {
         }
     }
 
-    async fn compute(self, work: impl FnOnce(&Self) -> Result<Outcome> + Send + 'static) -> Result<Outcome> {
+    async fn compute(
+        self,
+        work: impl FnOnce(&Self) -> Result<Outcome> + Send + 'static,
+    ) -> Result<Outcome> {
         // A Python task does this once it has taken its job's process.
-        if let Some(pool) = self.workshop.python.as_ref().filter(|_| !matches!(self.job.code, Code::Python(_))) {
+        if let Some(pool) =
+            self.workshop.python.as_ref().filter(|_| !matches!(self.job.code, Code::Python(_)))
+        {
             pool.shrink_to(self.workshop.slots.available_permits());
         }
-        let ((sender, mut outcome), Self { progress, job, .. }) = (oneshot::channel(), self.clone());
+        let ((sender, mut outcome), Self { progress, job, .. }) =
+            (oneshot::channel(), self.clone());
         let (tokio, span) = (Handle::current(), tracing::Span::current());
-        let thread = std::thread::Builder::new().name("slot".into()).stack_size(STACK_BYTES).spawn(move || {
-            let _contexts = (tokio.enter(), span.enter());
-            let result = work(&self);
-            self.progress.end_subject();
-            if sender.send(result).is_err() {
-                std::fs::remove_file(self.workshop.scratch.output_of(self.attempt)).ok();
-            }
-        });
+        let thread = std::thread::Builder::new().name("slot".into()).stack_size(STACK_BYTES).spawn(
+            move || {
+                let _contexts = (tokio.enter(), span.enter());
+                let result = work(&self);
+                self.progress.end_subject();
+                if sender.send(result).is_err() {
+                    std::fs::remove_file(self.workshop.scratch.output_of(self.attempt)).ok();
+                }
+            },
+        );
         thread.map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
         tokio::select! {
             outcome = &mut outcome => return outcome.map_err(|_| Failure::internal("a task panicked"))?,
@@ -166,7 +189,13 @@ impl Task {
     }
 
     fn load_runtime(&self) -> Result<Box<dyn Runtime>> {
-        runtime::load(&self.job, &self.inherited, &self.workshop.functions, self.workshop.budget, &self.progress.pulse)
+        runtime::load(
+            &self.job,
+            &self.inherited,
+            &self.workshop.functions,
+            self.workshop.budget,
+            &self.progress.pulse,
+        )
     }
 
     fn connectors(&self) -> Connectors {
@@ -177,7 +206,8 @@ impl Task {
     fn finish_sorting(&self, sorter: Sorter, runtime: &mut dyn Runtime) -> Result<i64> {
         let output = self.workshop.scratch.output_of(self.attempt);
         self.progress.null_keys.store(sorter.null_keys, Relaxed);
-        let (checksum, heavy_keys) = sorter.finish(runtime, &output, || self.progress.pulse.beat())?;
+        let (checksum, heavy_keys) =
+            sorter.finish(runtime, &output, || self.progress.pulse.beat())?;
         // A combiner's output is sorted second, and says less about the keys.
         self.progress.note(|insight| {
             if insight.heavy_keys.is_empty() {
@@ -193,7 +223,8 @@ impl Task {
 
     fn sorter(&self, partitions: u32, combiner: Option<Combiner>) -> Result<Sorter<'_>> {
         let Workshop { scratch, budget, .. } = &*self.workshop;
-        let mut sorter = Sorter::new(scratch, self.key_order()?, partitions, budget.sort_bytes(), combiner);
+        let mut sorter =
+            Sorter::new(scratch, self.key_order()?, partitions, budget.sort_bytes(), combiner);
         if let Duty::Side(side) | Duty::Probe(side, _) = self.role.duty {
             sorter.side = Some(side as u8);
         }
@@ -201,7 +232,9 @@ impl Task {
     }
 
     fn merger(&self, segments: Vec<Segment>) -> Result<Merger> {
-        Merger::open(segments, &self.workshop.scratch, self.workshop.budget.sort_bytes(), || self.progress.pulse.beat())
+        Merger::open(segments, &self.workshop.scratch, self.workshop.budget.sort_bytes(), || {
+            self.progress.pulse.beat()
+        })
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
@@ -217,8 +250,9 @@ impl Task {
         let (sender, mut batches) = mpsc::channel(1);
         let (tokio, reading) = (Handle::current(), tokio::spawn(read(sender)));
         let pulse = &self.progress.pulse;
-        while let Some(batch) =
-            self.progress.waiting_for_database(|| tokio.block_on(pulse.unless_halted(batches.recv())))?
+        while let Some(batch) = self
+            .progress
+            .waiting_for_database(|| tokio.block_on(pulse.unless_halted(batches.recv())))?
         {
             take(batch)?;
         }

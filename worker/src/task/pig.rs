@@ -36,7 +36,12 @@ fn load(task: &Task, part: &PigPart) -> Result<(Program, Libraries)> {
     Ok((program, Libraries(libraries)))
 }
 
-pub fn map(task: &Task, part: &PigPart, reading: Reading, shuffle: Option<Shuffle>) -> Result<Summary> {
+pub fn map(
+    task: &Task,
+    part: &PigPart,
+    reading: Reading,
+    shuffle: Option<Shuffle>,
+) -> Result<Summary> {
     let (program, libraries) = load(task, part)?;
     let mut sorter = shuffle.map(|shuffle| task.sorter(shuffle.partitions, None)).transpose()?;
     let mut sealer = shuffle.is_none().then(|| Sealer::new(task)).transpose()?;
@@ -48,12 +53,15 @@ pub fn map(task: &Task, part: &PigPart, reading: Reading, shuffle: Option<Shuffl
             pairs.add(key, value);
             sorter.add(&pairs, &mut NoFunctions)
         }
-        (Made::Document(document), _, Some(sealer)) => task.progress.pulse.beat().and(sealer.add_document(document)),
+        (Made::Document(document), _, Some(sealer)) => {
+            task.progress.pulse.beat().and(sealer.add_document(document))
+        }
         _ => Err(Failure::internal("a part of a Pig script is in the wrong kind of stage")),
     };
     // What a document gave before it failed cannot be taken back, so it is first tried with nowhere to go.
-    let mut trial =
-        (task.job.max_failed_documents > 0).then(|| program.machine(&part.part, &libraries, 0)).transpose()?;
+    let mut trial = (task.job.max_failed_documents > 0)
+        .then(|| program.machine(&part.part, &libraries, 0))
+        .transpose()?;
     let mut machine = program.machine(&part.part, &libraries, task.workshop.budget.heap_bytes())?;
     let scanned = reading.for_each_batch(task, |batch| {
         for document in batch.documents()? {
@@ -62,7 +70,11 @@ pub fn map(task: &Task, part: &PigPart, reading: Reading, shuffle: Option<Shuffl
             task.progress.input.fetch_add(1, Relaxed);
             let tried = trial.as_mut().map_or(Ok(()), |trial| trial.map(document, &mut |_| Ok(())));
             if let Err(failure) = tried.and_then(|()| machine.map(document, &mut take)) {
-                let on_it = || failure.clone().during(format_args!("Pig failed on {}", json::identify(document)));
+                let on_it = || {
+                    failure
+                        .clone()
+                        .during(format_args!("Pig failed on {}", json::identify(document)))
+                };
                 let is_its_fault = failure.kind == shardmill_common::FailureKind::JobCode;
                 skips.add(Some(document), if is_its_fault { on_it() } else { failure })?;
             }
@@ -76,7 +88,12 @@ pub fn map(task: &Task, part: &PigPart, reading: Reading, shuffle: Option<Shuffl
         (_, sealer) => sealer.map_or(Ok(0), Sealer::finish)?,
     };
     let (chunks_moved, warnings) = (scanned.chunks_moved, machine.warnings());
-    Ok(Summary { chunks_moved, skipped: skips.skipped, warnings, ..task.progress.summary(checksum) })
+    Ok(Summary {
+        chunks_moved,
+        skipped: skips.skipped,
+        warnings,
+        ..task.progress.summary(checksum)
+    })
 }
 
 pub fn reduce(task: &Task, part: &PigPart, segments: Vec<Segment>) -> Result<Summary> {
@@ -86,11 +103,15 @@ pub fn reduce(task: &Task, part: &PigPart, segments: Vec<Segment>) -> Result<Sum
         Made::Document(document) => task.progress.pulse.beat().and(sealer.add_document(document)),
         Made::Pair(..) => Err(Failure::internal("a Pig reducer made a pair")),
     };
-    let on = |key: Datum, failure: Failure| failure.during(format_args!("Pig failed on the group {key}"));
+    let on = |key: Datum, failure: Failure| {
+        failure.during(format_args!("Pig failed on the group {key}"))
+    };
     if let Duty::Join(sides) = &task.role.duty {
         join::each_key(task, sides, segments, |key, sides| {
             for (side, values) in sides.iter().enumerate() {
-                values.each(&mut |value| machine.gather(side, value)).map_err(|failure| on(key, failure))?;
+                values
+                    .each(&mut |value| machine.gather(side, value))
+                    .map_err(|failure| on(key, failure))?;
             }
             machine.reduce(&mut take).map_err(|failure| on(key, failure))
         })?;
@@ -100,7 +121,9 @@ pub fn reduce(task: &Task, part: &PigPart, segments: Vec<Segment>) -> Result<Sum
             let key = Datum::first(&key)?;
             while let Some(chunk) = values.next_chunk()? {
                 task.progress.pulse.beat()?;
-                Datum::all(chunk).try_for_each(|value| machine.gather(0, value)).map_err(|it| on(key, it))?;
+                Datum::all(chunk)
+                    .try_for_each(|value| machine.gather(0, value))
+                    .map_err(|it| on(key, it))?;
             }
             machine.reduce(&mut take).map_err(|failure| on(key, failure))?;
         }

@@ -73,7 +73,9 @@ impl Progress {
     }
 
     pub fn start_again(&self) {
-        [&self.input, &self.emitted, &self.output].into_iter().for_each(|count| count.store(0, Relaxed));
+        [&self.input, &self.emitted, &self.output]
+            .into_iter()
+            .for_each(|count| count.store(0, Relaxed));
         self.note(std::mem::take);
     }
 
@@ -83,9 +85,16 @@ impl Progress {
 
     /// Of an attempt that has written its output.
     pub fn summary(&self, checksum: i64) -> Summary {
-        let insight = Insight { read_bytes: self.read_bytes.load(Relaxed), ..self.note(std::mem::take) };
+        let insight =
+            Insight { read_bytes: self.read_bytes.load(Relaxed), ..self.note(std::mem::take) };
         let null_keys = self.null_keys.load(Relaxed);
-        Summary { counts: self.counts(), checksum, null_keys, insight: Some(Box::new(insight)), ..Summary::default() }
+        Summary {
+            counts: self.counts(),
+            checksum,
+            null_keys,
+            insight: Some(Box::new(insight)),
+            ..Summary::default()
+        }
     }
 
     pub fn pace(&self) -> Pace {
@@ -99,7 +108,8 @@ impl Progress {
     }
 
     pub fn waiting_for_database<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let (waited, since) = (|| self.waited.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let (waited, since) =
+            (|| self.waited.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         waited().1 = Some(since);
         let result = wait();
         let mut waited = waited();
@@ -144,9 +154,14 @@ impl Progress {
             Subject::Nothing => None,
             Subject::Batch(batch, before) => {
                 let position = self.input.load(Relaxed).checked_sub(*before + 1)?;
-                Some(format!("map failed on {}", json::identify(batch.documents().ok()?.nth(position as usize)?.ok()?)))
+                Some(format!(
+                    "map failed on {}",
+                    json::identify(batch.documents().ok()?.nth(position as usize)?.ok()?)
+                ))
             }
-            Subject::Key(key) => Some(format!("reduce failed on the key {}", Datum::first(key).ok()?)),
+            Subject::Key(key) => {
+                Some(format!("reduce failed on the key {}", Datum::first(key).ok()?))
+            }
         });
         Pulse::overdue().during(activity.as_deref().unwrap_or("job code failed"))
     }

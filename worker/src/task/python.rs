@@ -42,7 +42,8 @@ pub fn map(
     let (mut session, mut skips) = (begin(task, python)?, Skips::new(task));
     for (name, documents) in tables.all() {
         session.add_to_table(name, &[], true)?;
-        pieces(documents, REQUEST_BYTES).try_for_each(|piece| session.add_to_table(name, piece, false))?;
+        pieces(documents, REQUEST_BYTES)
+            .try_for_each(|piece| session.add_to_table(name, piece, false))?;
     }
     drop(tables);
     session.set_up()?;
@@ -52,17 +53,21 @@ pub fn map(
             let adds = adds(task, &mut session.borrow_mut(), combine)?;
             let combine = if adds { Combine::Always } else { combine };
             // A dict costs Python more for each pair than all the rest, so the pairs are grouped here.
-            let combine_all = |groups: &[(Datum, &[u8])]| combine_all(&mut session.borrow_mut(), groups, combine);
+            let combine_all =
+                |groups: &[(Datum, &[u8])]| combine_all(&mut session.borrow_mut(), groups, combine);
             let mut sorter = task.sorter(partitions, None)?;
             sorter.bulk_combiner = (combine != Combine::Never).then_some(&combine_all);
             adds.then(|| sorter.add_up(Terms::Numbers));
-            let scanned =
-                feed(task, python, &session, reading, &mut skips, |pairs| sorter.add(pairs, &mut NoFunctions))?;
+            let scanned = feed(task, python, &session, reading, &mut skips, |pairs| {
+                sorter.add(pairs, &mut NoFunctions)
+            })?;
             (scanned, task.finish_sorting(sorter, &mut NoFunctions)?)
         }
         None => {
             let mut sealer = Sealer::new(task)?;
-            let seal = |pairs: &Pairs| pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value));
+            let seal = |pairs: &Pairs| {
+                pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value))
+            };
             (feed(task, python, &session, reading, &mut skips, seal)?, sealer.finish()?)
         }
     };
@@ -113,7 +118,10 @@ fn feed(
             task.progress.emitted.fetch_add(pairs.count(), Relaxed);
             take(&pairs)?;
             pairs.clear();
-            let done = datum::documents(documents).take(mapped.documents).flatten().map(|it| it.as_bytes().len());
+            let done = datum::documents(documents)
+                .take(mapped.documents)
+                .flatten()
+                .map(|it| it.as_bytes().len());
             documents = &documents[done.sum()..];
         }
         Ok::<_, Failure>(())
@@ -134,17 +142,27 @@ fn feed(
     send(&documents).map(|()| scanned)
 }
 
-fn combine_all(session: &mut Session, groups: &[(Datum, &[u8])], combine: Combine) -> Result<Vec<Vec<u8>>> {
-    let (mut partials, mut request, mut owners) = (vec![Vec::new(); groups.len()], Groups::default(), Vec::new());
-    let calls =
-        groups.iter().enumerate().flat_map(|(at, (key, all))| pieces(all, REQUEST_BYTES).map(move |it| (at, *key, it)));
+fn combine_all(
+    session: &mut Session,
+    groups: &[(Datum, &[u8])],
+    combine: Combine,
+) -> Result<Vec<Vec<u8>>> {
+    let (mut partials, mut request, mut owners) =
+        (vec![Vec::new(); groups.len()], Groups::default(), Vec::new());
+    let calls = groups
+        .iter()
+        .enumerate()
+        .flat_map(|(at, (key, all))| pieces(all, REQUEST_BYTES).map(move |it| (at, *key, it)));
     let mut calls = calls.peekable();
     while let Some((owner, key, values)) = calls.next() {
         request.push(key, true, values)?;
         owners.push(owner);
         if request.bytes() >= REQUEST_BYTES || calls.peek().is_none() {
             let reduced = session.reduce(&std::mem::take(&mut request), combine, false)?;
-            owners.drain(..).zip(Datum::all(&reduced)).for_each(|(at, value)| partials[at].extend(value.as_bytes()));
+            owners
+                .drain(..)
+                .zip(Datum::all(&reduced))
+                .for_each(|(at, value)| partials[at].extend(value.as_bytes()));
         }
     }
     Ok(partials)
@@ -162,7 +180,9 @@ pub fn reduce(
     let mut reduce_all = |session: &mut Session, groups: Groups| {
         let values = session.reduce(&groups, combine, true)?;
         let mut pairs = groups.keys.iter().zip(Datum::all(&values));
-        pairs.try_for_each(|(key, value)| results.add(Datum::first(key)?, value, &mut refold(session)))
+        pairs.try_for_each(|(key, value)| {
+            results.add(Datum::first(key)?, value, &mut refold(session))
+        })
     };
     while let Some(mut values) = merger.next_key(&mut key)? {
         let key = Datum::first(&key)?;
@@ -185,7 +205,8 @@ fn gather(
     values: &mut dyn ValueStream,
     combine: Combine,
 ) -> Result<(Vec<u8>, bool)> {
-    let (heap_bytes, mut gathered, mut folded_bytes) = (task.workshop.budget.heap_bytes(), Vec::new(), 0);
+    let (heap_bytes, mut gathered, mut folded_bytes) =
+        (task.workshop.budget.heap_bytes(), Vec::new(), 0);
     while let Some(chunk) = values.next_chunk()? {
         if combine != Combine::Never && gathered.len() >= REQUEST_BYTES.max(2 * folded_bytes) {
             let mut part = Groups::default();
@@ -215,15 +236,22 @@ fn refold<'a>(session: &'a mut Session) -> impl FnMut(Datum, &[u8], &[u8]) -> Re
 fn begin<'a>(task: &'a Task, python: &Python) -> Result<Session<'a>> {
     let workshop = &task.workshop;
     // The coordinator knows which workers consent, but it is not the one that must be sure.
-    let pool = workshop.python.as_ref().ok_or_else(|| Failure::refused("this worker runs no Python"))?;
+    let pool =
+        workshop.python.as_ref().ok_or_else(|| Failure::refused("this worker runs no Python"))?;
     let kept = pool.take((task.attempt.job, python.hash()));
     pool.shrink_to(workshop.slots.available_permits());
-    let process = kept.map_or_else(|| Process::start(&pool.interpreter, workshop.scratch.new_folder()?), Ok)?;
+    let process =
+        kept.map_or_else(|| Process::start(&pool.interpreter, workshop.scratch.new_folder()?), Ok)?;
     Session::begin(process, python, &task.progress.pulse, workshop.budget.heap_bytes())
 }
 
 /// Only a task that has succeeded leaves its process to the next.
-fn end(task: &Task, python: &Python, Session { mut process, mut counters, .. }: Session, checksum: i64) -> Summary {
+fn end(
+    task: &Task,
+    python: &Python,
+    Session { mut process, mut counters, .. }: Session,
+    checksum: i64,
+) -> Summary {
     process.settle(&task.progress.pulse, &mut counters);
     if let Some(pool) = &task.workshop.python {
         pool.keep((task.attempt.job, python.hash()), process);

@@ -44,7 +44,11 @@ impl Reading {
     }
 
     /// On a compute thread.
-    pub fn for_each_batch(self, task: &Task, take: impl FnMut(Batch) -> Result<()>) -> Result<Scanned> {
+    pub fn for_each_batch(
+        self,
+        task: &Task,
+        take: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<Scanned> {
         task.for_each_batch(|out| self.send(task.clone(), out), take)
     }
 
@@ -55,7 +59,9 @@ impl Reading {
                 let scan = |batches| connectors.scan(&input, &source, splits, &route, batches);
                 Brake::new(&task, false).pace(scan, out).await
             }
-            Self::Sealed(sealed) => joined(spawn_blocking(move || send_sealed(&sealed, &out))).await,
+            Self::Sealed(sealed) => {
+                joined(spawn_blocking(move || send_sealed(&sealed, &out))).await
+            }
         }
     }
 }
@@ -65,12 +71,19 @@ fn send_sealed(sealed: &Fetched, out: &mpsc::Sender<Batch>) -> Result<Scanned> {
     let mut batch = RawArrayBuf::new();
     each_document(sealed, |document| {
         batch.push(document);
-        if batch.as_bytes().len() >= BATCH_BYTES { send(std::mem::take(&mut batch)) } else { Ok(()) }
+        if batch.as_bytes().len() >= BATCH_BYTES {
+            send(std::mem::take(&mut batch))
+        } else {
+            Ok(())
+        }
     })?;
     send(batch).map(|()| Scanned::default())
 }
 
-pub fn each_document(sealed: &Fetched, mut visit: impl FnMut(&RawDocument) -> Result<()>) -> Result<()> {
+pub fn each_document(
+    sealed: &Fetched,
+    mut visit: impl FnMut(&RawDocument) -> Result<()>,
+) -> Result<()> {
     let mut block = Vec::new();
     for segment in &sealed.segments {
         let mut reader = BlockReader::open(segment.clone())?;

@@ -13,7 +13,12 @@ use crate::{
     shuffle::Fetched,
 };
 
-pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<String>) -> Result<Summary> {
+pub fn run(
+    task: &Task,
+    fetched: Fetched,
+    combine: Combine,
+    router: Option<String>,
+) -> Result<Summary> {
     let mut segments = fetched.segments.clone();
     // It holds the file that the segments are then in.
     let _gathered = match (&task.role.duty, &task.job.code) {
@@ -54,7 +59,8 @@ pub fn run(task: &Task, fetched: Fetched, combine: Combine, router: Option<Strin
 
 fn refold(runtime: &mut dyn Runtime) -> impl FnMut(Datum, &[u8], &[u8]) -> Result<Vec<u8>> {
     |key, stored, new| {
-        let both = if runtime.abilities().reverses { [new, stored] } else { [stored, new] }.concat();
+        let both =
+            if runtime.abilities().reverses { [new, stored] } else { [stored, new] }.concat();
         let reduced = runtime.reduce(key, &mut Some(&both[..]))?;
         runtime.finalize(key, reduced)
     }

@@ -45,14 +45,24 @@ impl<'a> Sealer<'a> {
     /// Adds the result that the job's mode and shape make of a key and its value, if they make one.
     pub fn add_pair(&mut self, key: Datum, value: Datum) -> Result<()> {
         match (self.task.job.mode(), self.task.job.shape, value.value()?) {
-            (Some(Mode::Update), _, RawBsonRef::Null) | (_, Shape::Fields, RawBsonRef::Null) => Ok(()),
+            (Some(Mode::Update), _, RawBsonRef::Null) | (_, Shape::Fields, RawBsonRef::Null) => {
+                Ok(())
+            }
             (Some(Mode::Update), _, RawBsonRef::Document(update)) => {
                 let by_id = rawdoc! {"_id": {"$eq": RawBson::from(key.value()?)}};
-                self.add_update(Update::parse(update.get("query")?.unwrap_or((&*by_id).into()), update)?)
+                self.add_update(Update::parse(
+                    update.get("query")?.unwrap_or((&*by_id).into()),
+                    update,
+                )?)
             }
-            (Some(mode @ (Mode::Set | Mode::Update)), _, other) if other.as_document().is_none() => Err(Failure::data(
-                format!("mode {} needs a document of fields, but the key {key} has the value {value}", mode.word()),
-            )),
+            (Some(mode @ (Mode::Set | Mode::Update)), _, other)
+                if other.as_document().is_none() =>
+            {
+                Err(Failure::data(format!(
+                    "mode {} needs a document of fields, but the key {key} has the value {value}",
+                    mode.word()
+                )))
+            }
             (mode, Shape::Fields, RawBsonRef::Document(fields)) if mode != Some(Mode::Set) => {
                 self.add_fields(key.value()?, fields)
             }
@@ -87,8 +97,9 @@ impl<'a> Sealer<'a> {
         const STAGE_SHIFT: u32 = 52;
         const TASK_SHIFT: u32 = 32;
         let TaskId { stage, index } = self.task.attempt.task;
-        let place =
-            RawBsonRef::Int64(((stage as i64) << STAGE_SHIFT) + ((index as i64) << TASK_SHIFT) + self.count as i64);
+        let place = RawBsonRef::Int64(
+            ((stage as i64) << STAGE_SHIFT) + ((index as i64) << TASK_SHIFT) + self.count as i64,
+        );
         self.add(place, |out| {
             datum::write_field("_id", place, out);
             mongo::write_staged_update(update, out);
@@ -103,7 +114,10 @@ impl<'a> Sealer<'a> {
         }
         let id = own_id.unwrap_or_else(|| ObjectId::new().into());
         if mode == Some(Mode::Set) && own_id.is_none() {
-            return Err(Failure::data(format!("mode set needs an _id, and {} has none", json::identify(document))));
+            return Err(Failure::data(format!(
+                "mode set needs an _id, and {} has none",
+                json::identify(document)
+            )));
         }
         self.add(id, |out| {
             if mode == Some(Mode::Set) {
@@ -126,7 +140,9 @@ impl<'a> Sealer<'a> {
             let start = out.len();
             datum::write_document(out, write_fields);
             if self.count < PREVIEWED && self.task.job.mode() != Some(Mode::Update) {
-                RawDocument::from_bytes(&out[start..]).into_iter().for_each(|result| preview(self.task, result));
+                RawDocument::from_bytes(&out[start..])
+                    .into_iter()
+                    .for_each(|result| preview(self.task, result));
             }
             (out.len() - start, xxh3_64(&out[start..]))
         })?;
@@ -155,7 +171,9 @@ fn preview(task: &Task, result: &RawDocument) {
     /// Making JSON of a larger one would cost more than a preview is worth.
     const MAX_BYTES: usize = 64 * 1024;
     let line = if result.as_bytes().len() <= MAX_BYTES { json::line(result).ok() } else { None };
-    let line =
-        line.map_or_else(|| format!("(a result of {} bytes)", result.as_bytes().len()), |it| shortened(&it, 400));
+    let line = line.map_or_else(
+        || format!("(a result of {} bytes)", result.as_bytes().len()),
+        |it| shortened(&it, 400),
+    );
     task.progress.note(|insight| insight.preview.push(line));
 }

@@ -26,7 +26,9 @@ impl<'a> Skips<'a> {
     /// Returns the failure, unless the job allows the document to be left out.
     pub fn add(&mut self, document: Option<&RawDocument>, failure: Failure) -> Result<()> {
         let (allowed, pulse) = (self.task.job.max_failed_documents, &self.task.progress.pulse);
-        let Some(document) = document.filter(|_| failure.kind == FailureKind::JobCode) else { return Err(failure) };
+        let Some(document) = document.filter(|_| failure.kind == FailureKind::JobCode) else {
+            return Err(failure);
+        };
         if allowed == 0 || pulse.is_halted() {
             pulse.voice.blame(document);
             return Err(failure);

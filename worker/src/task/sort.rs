@@ -72,9 +72,11 @@ pub fn sample(task: &Task, sort: &Sort, count: usize, reading: Reading) -> Resul
         Ok(())
     })?;
     let weight = task.progress.counts().input as f64 / kept.len().max(1) as f64;
-    let (mut file, mut checksum) = (BlockWriter::new(task.workshop.scratch.new_file()?, BLOCK_BYTES), 0_u64);
+    let (mut file, mut checksum) =
+        (BlockWriter::new(task.workshop.scratch.new_file()?, BLOCK_BYTES), 0_u64);
     for (_, bytes) in kept {
-        let sample = rawdoc! {"key": Binary { subtype: BinarySubtype::Generic, bytes }, "weight": weight};
+        let sample =
+            rawdoc! {"key": Binary { subtype: BinarySubtype::Generic, bytes }, "weight": weight};
         checksum = checksum.wrapping_add(xxh3_64(sample.as_bytes()));
         file.append(|out| out.extend_from_slice(sample.as_bytes()))?;
     }
@@ -97,7 +99,13 @@ fn cuts(mut samples: Vec<(Vec<u8>, f64)>, partitions: u32) -> Vec<Vec<u8>> {
     cuts
 }
 
-pub fn map(task: &Task, sort: &Sort, reading: Reading, sampled: &Fetched, partitions: u32) -> Result<Summary> {
+pub fn map(
+    task: &Task,
+    sort: &Sort,
+    reading: Reading,
+    sampled: &Fetched,
+    partitions: u32,
+) -> Result<Summary> {
     let mut samples = Vec::new();
     each_document(sampled, |sample| {
         samples.push((sample.get_binary("key")?.bytes.to_vec(), sample.get_f64("weight")?));
@@ -106,7 +114,10 @@ pub fn map(task: &Task, sort: &Sort, reading: Reading, sampled: &Fetched, partit
     let (mut sorter, mut data) = (task.sorter(partitions, None)?, Vec::new());
     (sorter.cuts, sorter.limit) = (Some(cuts(samples, partitions)), sort.limit);
     each_keyed(task, sort, reading, |key, document| {
-        let shown = sort.fields.first().map_or(Ok(RawBsonRef::Null), |(path, _)| datum::at_path(document, path))?;
+        let shown = sort
+            .fields
+            .first()
+            .map_or(Ok(RawBsonRef::Null), |(path, _)| datum::at_path(document, path))?;
         data.clear();
         datum::write(shown, &mut data);
         let length = data.len();
@@ -126,7 +137,10 @@ pub fn reduce(task: &Task, sort: &Sort, segments: Vec<Segment>) -> Result<Summar
             task.progress.pulse.beat()?;
             for value in Datum::all(chunk).take(left as usize) {
                 sealer.add_document(
-                    value.value()?.as_document().ok_or_else(|| Failure::internal("a sort lost a document"))?,
+                    value
+                        .value()?
+                        .as_document()
+                        .ok_or_else(|| Failure::internal("a sort lost a document"))?,
                 )?;
                 left -= 1;
             }
@@ -163,7 +177,8 @@ mod tests {
 
     #[test]
     fn cuts_follow_weight_rather_than_count() {
-        let samples = (0..8).map(|key| (vec![key], if key < 2 { 3.0 } else { 1.0 })).rev().collect();
+        let samples =
+            (0..8).map(|key| (vec![key], if key < 2 { 3.0 } else { 1.0 })).rev().collect();
         assert_eq!(cuts(samples, 4), [[1], [2], [5]]);
     }
 }

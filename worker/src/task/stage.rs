@@ -34,7 +34,8 @@ pub async fn run(
     match (task.job.output.clone(), depot) {
         (Some(Output::Collection(output)), Depot::Collection(staging)) => {
             let clients = &task.connectors().clients;
-            let stager = Stager::new(clients, &output, router.as_deref(), staging, is_replay).await?;
+            let stager =
+                Stager::new(clients, &output, router.as_deref(), staging, is_replay).await?;
             let (blocks, reading) = read_ahead(task, sealed);
             insert(task, Arc::new(stager), blocks).await?;
             joined(reading).await
@@ -43,7 +44,9 @@ pub async fn run(
             let (task, stem) = (task.clone(), format!("part-{part:05}"));
             joined(spawn_blocking(move || {
                 let results = |visit: &mut dyn FnMut(&RawDocument) -> Result<()>| {
-                    each_block(&task, sealed, |block| datum::documents(&block).try_for_each(|result| visit(result?)))
+                    each_block(&task, sealed, |block| {
+                        datum::documents(&block).try_for_each(|result| visit(result?))
+                    })
                 };
                 write_part(&task.workshop.connectors.files, &output, &staging, &stem, &results)
             }))
@@ -52,7 +55,10 @@ pub async fn run(
         (_, Depot::Nowhere) => Ok(()),
         (None, Depot::Coordinator) => {
             let (attempt, (blocks, reading)) = (task.attempt, read_ahead(task, sealed));
-            let delivery = move |block: Vec<u8>| Delivery { attempt: Some(attempt.into()), documents: block.into() };
+            let delivery = move |block: Vec<u8>| Delivery {
+                attempt: Some(attempt.into()),
+                documents: block.into(),
+            };
             task.coordinator.clone().deliver(ReceiverStream::new(blocks).map(delivery)).await?;
             joined(reading).await
         }
@@ -60,7 +66,11 @@ pub async fn run(
     }
 }
 
-fn each_block(task: &Task, sealed: AttemptId, mut take: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+fn each_block(
+    task: &Task,
+    sealed: AttemptId,
+    mut take: impl FnMut(Vec<u8>) -> Result<()>,
+) -> Result<()> {
     let (mut reader, mut block) =
         (BlockReader::open(Segment::of_output(&task.workshop.scratch, sealed, 0)?)?, Vec::new());
     while reader.read(&mut block)? {
@@ -78,23 +88,41 @@ fn read_ahead(task: &Task, sealed: AttemptId) -> (mpsc::Receiver<Vec<u8>>, JoinH
     (blocks, spawn_blocking(move || each_block(&task, sealed, send)))
 }
 
-async fn insert(task: &Task, stager: Arc<Stager>, mut blocks: mpsc::Receiver<Vec<u8>>) -> Result<()> {
+async fn insert(
+    task: &Task,
+    stager: Arc<Stager>,
+    mut blocks: mpsc::Receiver<Vec<u8>>,
+) -> Result<()> {
     let (mut inserts, limit) = (VecDeque::new(), task.job.task_timeout.unwrap_or(Duration::MAX));
-    let finished = |insert| async move { timeout(limit, joined(insert)).await.map_err(|_| database_stalled())? };
+    let finished = |insert| async move {
+        timeout(limit, joined(insert)).await.map_err(|_| database_stalled())?
+    };
     let mut brake = Brake::new(task, true);
     while let Some(block) = blocks.recv().await {
         let (mut rest, block, mut start) = (datum::documents(&block).count(), Arc::new(block), 0);
         while rest > 0 {
-            let (admitted, stager, block) = (brake.admit(rest).await?, stager.clone(), block.clone());
+            let (admitted, stager, block) =
+                (brake.admit(rest).await?, stager.clone(), block.clone());
             let from = start;
-            start +=
-                datum::documents(&block[from..]).take(admitted).flatten().map(|it| it.as_bytes().len()).sum::<usize>();
+            start += datum::documents(&block[from..])
+                .take(admitted)
+                .flatten()
+                .map(|it| it.as_bytes().len())
+                .sum::<usize>();
             rest -= admitted;
             task.workshop.tally.staged_documents.fetch_add(admitted as u64, Relaxed);
             inserts.push_back(tokio::spawn(async move {
-                stager.insert(&datum::documents(&block[from..]).take(admitted).collect::<Result<Vec<_>>>()?).await
+                stager
+                    .insert(
+                        &datum::documents(&block[from..])
+                            .take(admitted)
+                            .collect::<Result<Vec<_>>>()?,
+                    )
+                    .await
             }));
-            if let Some(oldest) = (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten() {
+            if let Some(oldest) =
+                (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten()
+            {
                 finished(oldest).await?;
             }
         }

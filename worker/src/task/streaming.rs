@@ -22,7 +22,12 @@ use crate::{
     shuffle::Segment,
 };
 
-pub fn map(task: &Task, programs: &Programs, reading: Reading, shuffle: Option<Shuffle>) -> Result<Summary> {
+pub fn map(
+    task: &Task,
+    programs: &Programs,
+    reading: Reading,
+    shuffle: Option<Shuffle>,
+) -> Result<Summary> {
     let (mut runner, mut scanned) = (runner(task, programs, true)?, Scanned::default());
     let feed = async |pipe: &mut Feed| {
         let (sender, mut batches) = mpsc::channel(1);
@@ -38,20 +43,38 @@ pub fn map(task: &Task, programs: &Programs, reading: Reading, shuffle: Option<S
     let count = || task.progress.emitted.fetch_add(1, Relaxed);
     let checksum = match (shuffle, &programs.combiner) {
         (None, _) => seal(task, &mut runner, &programs.mapper, feed, count)?,
-        (Some(Shuffle { partitions, .. }), None) => sort(task, &mut runner, &programs.mapper, feed, partitions, count)?,
+        (Some(Shuffle { partitions, .. }), None) => {
+            sort(task, &mut runner, &programs.mapper, feed, partitions, count)?
+        }
         (Some(Shuffle { partitions, .. }), Some(combiner)) => {
             sort(task, &mut runner, &programs.mapper, feed, 1, count)?;
             let sorted = vec![Segment::of_output(&task.workshop.scratch, task.attempt, 0)?];
-            sort(task, &mut runner, combiner, async |pipe| feed_in_order(task, sorted, pipe).await, partitions, || 0)?
+            sort(
+                task,
+                &mut runner,
+                combiner,
+                async |pipe| feed_in_order(task, sorted, pipe).await,
+                partitions,
+                || 0,
+            )?
         }
     };
     Ok(Summary { chunks_moved: scanned.chunks_moved, ..summary(task, runner, checksum) })
 }
 
 pub fn reduce(task: &Task, programs: &Programs, segments: Vec<Segment>) -> Result<Summary> {
-    let reducer = programs.reducer.as_ref().ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
+    let reducer = programs
+        .reducer
+        .as_ref()
+        .ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
     let mut runner = runner(task, programs, false)?;
-    let checksum = seal(task, &mut runner, reducer, async |pipe| feed_in_order(task, segments, pipe).await, || 0)?;
+    let checksum = seal(
+        task,
+        &mut runner,
+        reducer,
+        async |pipe| feed_in_order(task, segments, pipe).await,
+        || 0,
+    )?;
     Ok(summary(task, runner, checksum))
 }
 
@@ -79,8 +102,13 @@ async fn feed_in_order(task: &Task, segments: Vec<Segment>, pipe: &mut Feed<'_>)
     while let Some(mut values) = merger.next_key(&mut key)? {
         while let Some(chunk) = values.next_chunk()? {
             for value in Datum::all(chunk) {
-                pipe.put(value.value()?.as_document().ok_or_else(|| Failure::internal("a value is no document"))?)
-                    .await?;
+                pipe.put(
+                    value
+                        .value()?
+                        .as_document()
+                        .ok_or_else(|| Failure::internal("a value is no document"))?,
+                )
+                .await?;
             }
         }
     }
@@ -112,9 +140,15 @@ fn sort(
     partitions: u32,
     count: impl Fn() -> u64,
 ) -> Result<i64> {
-    let (mut sorter, mut runtime, mut pairs) = (task.sorter(partitions, None)?, task.load_runtime()?, Pairs::default());
+    let (mut sorter, mut runtime, mut pairs) =
+        (task.sorter(partitions, None)?, task.load_runtime()?, Pairs::default());
     runner.run(program, feed, |document: &RawDocument| {
-        let no_key = || misbehaved(format!("wrote {}, which has no _id to be its key", json::brief(document.into())));
+        let no_key = || {
+            misbehaved(format!(
+                "wrote {}, which has no _id to be its key",
+                json::brief(document.into())
+            ))
+        };
         let key = document.get("_id")?.ok_or_else(no_key)?;
         // As in mongo-hadoop, of an update the reducer gets only the query.
         let is_update = program.writes_updates && document.get("modifiers")?.is_some();

@@ -4,7 +4,8 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 use fancy_regex::Regex;
 use shardmill_common::{MAX_DOCUMENT_BYTES, java_pattern, job::Records};
 
-pub const TOO_LONG: &str = "a record is larger than BSON's limit of 16 MiB; set a delimiter, or unset whole_file";
+pub const TOO_LONG: &str =
+    "a record is larger than BSON's limit of 16 MiB; set a delimiter, or unset whole_file";
 /// How far a delimiter may reach, or look, on either side.
 const REACH_BYTES: usize = 64 * 1024;
 
@@ -69,8 +70,11 @@ impl Cutter {
             Records::Delimited(pattern) => Some(java_pattern::translated(pattern)),
             Records::Text | Records::Bytes => None,
         };
-        let decoder =
-            if is_at_start { UTF_8.new_decoder_with_bom_removal() } else { UTF_8.new_decoder_without_bom_handling() };
+        let decoder = if is_at_start {
+            UTF_8.new_decoder_with_bom_removal()
+        } else {
+            UTF_8.new_decoder_without_bom_handling()
+        };
         Ok(Self {
             decoder: (*records != Records::Bytes).then_some(decoder),
             delimiter: pattern
@@ -92,7 +96,9 @@ impl Cutter {
         self.decode(chunk, false)?;
         let records = match self.delimiter {
             // Searching after every small chunk would go over the same text many times.
-            Some(_) if self.text.len() - self.searched >= 2 * REACH_BYTES => self.cut(REACH_BYTES)?,
+            Some(_) if self.text.len() - self.searched >= 2 * REACH_BYTES => {
+                self.cut(REACH_BYTES)?
+            }
             None if !self.whole_file => vec![self.take_rest()],
             _ => Vec::new(),
         };
@@ -107,7 +113,8 @@ impl Cutter {
         self.decode(if is_at_break { b"\n" } else { b"" }, true)?;
         self.is_empty &= !is_at_break;
         let mut records = self.cut(0)?;
-        let has_last = if self.delimiter.is_some() { !is_at_break && !self.is_empty } else { self.whole_file };
+        let has_last =
+            if self.delimiter.is_some() { !is_at_break && !self.is_empty } else { self.whole_file };
         records.extend(has_last.then(|| self.take_rest()));
         Ok(records)
     }
@@ -117,10 +124,13 @@ impl Cutter {
             self.bytes.extend_from_slice(chunk);
             return Ok(());
         };
-        self.text.reserve(decoder.max_utf8_buffer_length_without_replacement(chunk.len()).unwrap_or(chunk.len()));
+        self.text.reserve(
+            decoder.max_utf8_buffer_length_without_replacement(chunk.len()).unwrap_or(chunk.len()),
+        );
         match decoder.decode_to_string_without_replacement(chunk, &mut self.text, is_last) {
             (DecoderResult::InputEmpty, _) => Ok(()),
-            _ => Err("this is not UTF-8 text; set mongo.gridfs.read_binary, or select other files".into()),
+            _ => Err("this is not UTF-8 text; set mongo.gridfs.read_binary, or select other files"
+                .into()),
         }
     }
 
@@ -132,16 +142,25 @@ impl Cutter {
     /// Cuts at every delimiter that has `margin` bytes after it, since more text could change a nearer one.
     fn cut(&mut self, margin: usize) -> Result<Vec<Vec<u8>>, String> {
         let Some(delimiter) = &self.delimiter else { return Ok(Vec::new()) };
-        let (limit, mut records) = (self.text.floor_char_boundary(self.text.len() - margin), Vec::new());
+        let (limit, mut records) =
+            (self.text.floor_char_boundary(self.text.len() - margin), Vec::new());
         let mut from = self.searched;
         self.searched = loop {
-            let found = (from <= self.text.len()).then(|| delimiter.find_from_pos(&self.text, from)).transpose();
-            match found.map_err(|error| format!("mongo.gridfs.delimiter.pattern: {error}"))?.flatten() {
+            let found = (from <= self.text.len())
+                .then(|| delimiter.find_from_pos(&self.text, from))
+                .transpose();
+            match found
+                .map_err(|error| format!("mongo.gridfs.delimiter.pattern: {error}"))?
+                .flatten()
+            {
                 None => break limit.max(self.start),
-                Some(found) if found.end() > limit => break found.start().min(limit).max(self.start),
+                Some(found) if found.end() > limit => {
+                    break found.start().min(limit).max(self.start);
+                }
                 // A delimiter of no width would match again where it has just cut.
                 Some(found) if found.end() == self.start => {
-                    from = self.start + self.text[self.start..].chars().next().map_or(1, char::len_utf8);
+                    from = self.start
+                        + self.text[self.start..].chars().next().map_or(1, char::len_utf8);
                 }
                 Some(found) => {
                     records.push(self.text[self.start..found.start()].into());
@@ -167,8 +186,12 @@ mod tests {
         for start in (0..length).step_by(step) {
             let mut window = Window::new(start, length.min(start + step as u64), length);
             let mut cutter = Cutter::new(kind, false, start == 0).unwrap();
-            for (chunk, number) in text.as_bytes().chunks(chunk_bytes).zip(0..).skip(start as usize / chunk_bytes) {
-                all.extend(cutter.push(window.part_of(number * chunk_bytes as u64, chunk)).unwrap());
+            for (chunk, number) in
+                text.as_bytes().chunks(chunk_bytes).zip(0..).skip(start as usize / chunk_bytes)
+            {
+                all.extend(
+                    cutter.push(window.part_of(number * chunk_bytes as u64, chunk)).unwrap(),
+                );
             }
             if window.has_records() {
                 all.extend(cutter.finish(window.is_past()).unwrap());
@@ -188,8 +211,13 @@ mod tests {
 
     #[test]
     fn a_delimiter_is_read_as_java_would() {
-        let cut = |pattern: &str| records("fé a.\\b", &Records::Delimited(pattern.into()), 3, 99).join("|");
-        assert_eq!([r"\h", r"\W+", r"\Q.\\E", r"[\s\\]"].map(cut), [r"fé|a.\b", "f|a|b", "fé a|b", "fé|a.|b"]);
+        let cut = |pattern: &str| {
+            records("fé a.\\b", &Records::Delimited(pattern.into()), 3, 99).join("|")
+        };
+        assert_eq!(
+            [r"\h", r"\W+", r"\Q.\\E", r"[\s\\]"].map(cut),
+            [r"fé|a.\b", "f|a|b", "fé a|b", "fé|a.|b"]
+        );
     }
 
     proptest! {

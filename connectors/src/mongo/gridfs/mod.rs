@@ -2,7 +2,9 @@
 
 mod cutter;
 
-use bson::{Binary, Bson, Document, RawArrayBuf, RawDocumentBuf, doc, raw::cstr, spec::BinarySubtype};
+use bson::{
+    Binary, Bson, Document, RawArrayBuf, RawDocumentBuf, doc, raw::cstr, spec::BinarySubtype,
+};
 use cutter::{Cutter, Window};
 use shardmill_common::{
     Failure, MAX_DOCUMENT_BYTES, MIB, Result,
@@ -20,14 +22,18 @@ const BATCH_BYTES: u64 = MIB as u64;
 pub async fn plan(clients: &Clients, input: &GridFsInput) -> Result<Plan> {
     let GridFsInput { bucket, records, whole_file } = input;
     Cutter::new(records, *whole_file, true).map_err(Failure::settings)?;
-    let (connection, files) = (clients.for_reading(bucket).await?, format!("{}.files", bucket.uri.collection));
+    let (connection, files) =
+        (clients.for_reading(bucket).await?, format!("{}.files", bucket.uri.collection));
     catalog::describe_input(&connection, &files).await?;
     let find = doc! {
         "find": files, "filter": &bucket.query, "projection": {"length": 1}, "sort": &bucket.sort,
         "skip": bucket.skip as i64, "limit": bucket.limit as i64,
     };
     // Only a line break can be recognised without having read all that comes before it.
-    let step = bucket.split_bytes.filter(|_| *records == Records::Lines && !whole_file).unwrap_or(u64::MAX);
+    let step = bucket
+        .split_bytes
+        .filter(|_| *records == Records::Lines && !whole_file)
+        .unwrap_or(u64::MAX);
     let (reader, mut splits) = (Reader::preferred(&connection).await?, Vec::new());
     let mut cursor = reader.open(find, None).await?;
     while let Some(batch) = cursor.next().await? {
@@ -35,12 +41,19 @@ pub async fn plan(clients: &Clients, input: &GridFsInput) -> Result<Plan> {
             let file = Document::try_from(file?)?;
             let (id, length) = (file.get("_id").unwrap_or(&Bson::Null), number(&file, "length"));
             if splits.len() as u64 + length / step >= MAX_SPLITS {
-                let advice = "raise mongo.input.split_size, or select fewer files with mongo.input.query";
-                return Err(Failure::settings(format!("the bucket makes over {MAX_SPLITS} splits")).advise(advice));
+                let advice =
+                    "raise mongo.input.split_size, or select fewer files with mongo.input.query";
+                return Err(Failure::settings(format!(
+                    "the bucket makes over {MAX_SPLITS} splits"
+                ))
+                .advise(advice));
             }
             for start in (0..length.max(1)).step_by(step as usize) {
                 let end = start.saturating_add(step).min(length);
-                splits.push(Split::of(Part::GridFile { id: id.clone(), length, start, end }, end - start));
+                splits.push(Split::of(
+                    Part::GridFile { id: id.clone(), length, start, end },
+                    end - start,
+                ));
             }
         }
     }
@@ -66,12 +79,16 @@ pub async fn scan(
         };
         let find = doc! {"find": format!("{}.files", input.bucket.uri.collection), "filter": {"_id": {"$eq": id}}};
         let file = reader.all(find).await?.pop().filter(|file| number(file, "length") == *length);
-        let name = json::brief_owned(file.as_ref().and_then(|file| file.get("filename")).unwrap_or(id));
+        let name =
+            json::brief_owned(file.as_ref().and_then(|file| file.get("filename")).unwrap_or(id));
         let reading = async {
-            let file = file.ok_or_else(|| Failure::data("it was deleted or changed during the job"))?;
+            let file =
+                file.ok_or_else(|| Failure::data("it was deleted or changed during the job"))?;
             read(&reader, input, &file, Window::new(*start, *end, *length), batches).await
         };
-        reading.await.map_err(|failure| failure.during(format_args!("the file {name} of {}", input.bucket.uri)))?;
+        reading.await.map_err(|failure| {
+            failure.during(format_args!("the file {name} of {}", input.bucket.uri))
+        })?;
     }
     Ok(())
 }
@@ -91,9 +108,13 @@ async fn read(
         "filter": {"files_id": {"$eq": file.get("_id")}, "n": {"$gte": next as i64, "$lt": count as i64}},
     };
     let damaged = |chunk: u64| {
-        Failure::data(format!("chunk {chunk}, at byte {}, is missing or of the wrong size", chunk * chunk_bytes))
+        Failure::data(format!(
+            "chunk {chunk}, at byte {}, is missing or of the wrong size",
+            chunk * chunk_bytes
+        ))
     };
-    let mut cutter = Cutter::new(&input.records, input.whole_file, window.start == 0).map_err(Failure::settings)?;
+    let mut cutter = Cutter::new(&input.records, input.whole_file, window.start == 0)
+        .map_err(Failure::settings)?;
     let mut out = Out::new(file, &input.records, batches)?;
     let mut cursor = reader.open(find, Some(chunks_at_once)).await?;
     while !window.is_past()
@@ -102,13 +123,22 @@ async fn read(
         let chunks = batch.documents()?.collect::<Result<Vec<_>>>()?;
         for chunk in chunks {
             let (chunk, offset) = (Document::try_from(chunk)?, next * chunk_bytes);
-            let data = chunk.get("data").and_then(catalog::as_binary).map(|data| data.bytes).unwrap_or_default();
-            if number(&chunk, "n") != next || data.len() as u64 != chunk_bytes.min(length - offset) {
+            let data = chunk
+                .get("data")
+                .and_then(catalog::as_binary)
+                .map(|data| data.bytes)
+                .unwrap_or_default();
+            if number(&chunk, "n") != next || data.len() as u64 != chunk_bytes.min(length - offset)
+            {
                 return Err(damaged(next));
             }
             next += 1;
             let records = cutter.push(window.part_of(offset, &data));
-            out.send(records.map_err(|problem| Failure::data(format!("near byte {offset}: {problem}")))?).await?;
+            out.send(
+                records
+                    .map_err(|problem| Failure::data(format!("near byte {offset}: {problem}")))?,
+            )
+            .await?;
         }
     }
     if !window.is_past() && next < count {
@@ -133,8 +163,14 @@ struct Out<'a> {
 impl<'a> Out<'a> {
     fn new(file: &Document, records: &Records, batches: &'a mpsc::Sender<Batch>) -> Result<Self> {
         let mut about = doc! {"filename": file.get("filename")};
-        about.extend(file.get("metadata").map(|metadata| ("metadata".to_owned(), metadata.clone())));
-        Ok(Self { about: about.try_into()?, is_binary: *records == Records::Bytes, batch: RawArrayBuf::new(), batches })
+        about
+            .extend(file.get("metadata").map(|metadata| ("metadata".to_owned(), metadata.clone())));
+        Ok(Self {
+            about: about.try_into()?,
+            is_binary: *records == Records::Bytes,
+            batch: RawArrayBuf::new(),
+            batches,
+        })
     }
 
     async fn send(&mut self, records: Vec<Vec<u8>>) -> Result<()> {
@@ -144,8 +180,10 @@ impl<'a> Out<'a> {
             }
             let mut document = RawDocumentBuf::new();
             match self.is_binary {
-                true => document.append(cstr!("data"), Binary { subtype: BinarySubtype::Generic, bytes }),
-                false => document.append(cstr!("line"), String::from_utf8(bytes).map_err(Failure::internal)?),
+                true => document
+                    .append(cstr!("data"), Binary { subtype: BinarySubtype::Generic, bytes }),
+                false => document
+                    .append(cstr!("line"), String::from_utf8(bytes).map_err(Failure::internal)?),
             }
             self.about.iter().flatten().for_each(|(name, value)| document.append(name, value));
             self.batch.push(&document);
@@ -157,6 +195,9 @@ impl<'a> Out<'a> {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        self.batches.send(std::mem::take(&mut self.batch).into()).await.map_err(|_| Failure::stopped())
+        self.batches
+            .send(std::mem::take(&mut self.batch).into())
+            .await
+            .map_err(|_| Failure::stopped())
     }
 }

@@ -23,11 +23,14 @@ impl Member {
     pub fn from_hello(address: &str, hello: &Document) -> Option<Self> {
         let is_primary = hello.get_bool("isWritablePrimary").unwrap_or(false);
         let tags = hello.get_document("tags").into_iter().flatten();
-        let last_write = hello.get_document("lastWrite").and_then(|write| write.get_datetime("lastWriteDate"));
+        let last_write =
+            hello.get_document("lastWrite").and_then(|write| write.get_datetime("lastWriteDate"));
         (is_primary || hello.get_bool("secondary").unwrap_or(false)).then(|| Self {
             address: address.into(),
             is_primary,
-            tags: tags.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into()))).collect(),
+            tags: tags
+                .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into())))
+                .collect(),
             last_write_ms: last_write.map_or(0, |date| date.timestamp_millis()),
         })
     }
@@ -54,16 +57,20 @@ fn tag_sets(options: &ReadPreferenceOptions) -> Vec<Tags> {
 /// The members among which mongos or a driver would choose.
 pub fn eligible<'a>(members: &'a [Member], preference: &ReadPreference) -> Vec<&'a Member> {
     let options = options(preference);
-    let newest_write_ms = members.iter().map(|member| member.last_write_ms).max().unwrap_or_default();
+    let newest_write_ms =
+        members.iter().map(|member| member.last_write_ms).max().unwrap_or_default();
     let is_fresh = |member: &Member| {
         let lag = Duration::from_millis(newest_write_ms.abs_diff(member.last_write_ms));
         member.is_primary || options.max_staleness.is_none_or(|limit| lag + HEARTBEAT <= limit)
     };
     // The first tag set that any candidate has decides.
     let tagged = |with_primary: bool| {
-        let candidates = || members.iter().filter(|member| (with_primary || !member.is_primary) && is_fresh(member));
-        let matches =
-            tag_sets(&options).into_iter().map(|tags| candidates().filter(|member| member.has(&tags)).collect());
+        let candidates = || {
+            members.iter().filter(|member| (with_primary || !member.is_primary) && is_fresh(member))
+        };
+        let matches = tag_sets(&options)
+            .into_iter()
+            .map(|tags| candidates().filter(|member| member.has(&tags)).collect());
         matches.into_iter().find(|matched: &Vec<_>| !matched.is_empty()).unwrap_or_default()
     };
     let primary: Vec<_> = members.iter().filter(|member| member.is_primary).collect();
@@ -80,7 +87,11 @@ pub fn eligible<'a>(members: &'a [Member], preference: &ReadPreference) -> Vec<&
 /// A read preference that leads to `member` and to no other of `members`, if there is one.
 ///
 /// A range may be sent to every shard, so the preference must still find a member on the others.
-pub fn pin(member: &Member, members: &[Member], preference: &ReadPreference) -> Option<ReadPreference> {
+pub fn pin(
+    member: &Member,
+    members: &[Member],
+    preference: &ReadPreference,
+) -> Option<ReadPreference> {
     let given = options(preference);
     let mut by_tags = given.clone();
     by_tags.tag_sets = Some([vec![member.tags.clone()], tag_sets(&given)].concat());
@@ -103,7 +114,12 @@ mod tests {
 
     fn member(address: &str, tags: &[(&str, &str)], lag_seconds: i64) -> Member {
         let tags = tags.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        Member { address: address.into(), is_primary: address == "p", tags, last_write_ms: -1000 * lag_seconds }
+        Member {
+            address: address.into(),
+            is_primary: address == "p",
+            tags,
+            last_write_ms: -1000 * lag_seconds,
+        }
     }
 
     fn preference(document: Document) -> ReadPreference {
@@ -112,8 +128,11 @@ mod tests {
 
     #[test]
     fn mode_tags_and_staleness_decide_who_may_serve() {
-        let members =
-            [member("p", &[("dc", "1")], 0), member("a", &[("dc", "1")], 100), member("b", &[("dc", "2")], 0)];
+        let members = [
+            member("p", &[("dc", "1")], 0),
+            member("a", &[("dc", "1")], 100),
+            member("b", &[("dc", "2")], 0),
+        ];
         for (given, expected) in [
             (doc! {"mode": "primaryPreferred"}, "p"),
             (doc! {"mode": "secondary"}, "ab"),
@@ -121,7 +140,10 @@ mod tests {
             (doc! {"mode": "nearest", "tagSets": [{"dc": "3"}, {"dc": "1"}]}, "pa"),
             (doc! {"mode": "secondaryPreferred", "tagSets": [{"dc": "3"}]}, "p"),
         ] {
-            let chosen: String = eligible(&members, &preference(given)).iter().map(|member| &*member.address).collect();
+            let chosen: String = eligible(&members, &preference(given))
+                .iter()
+                .map(|member| &*member.address)
+                .collect();
             assert_eq!(chosen, expected);
         }
     }
@@ -131,10 +153,14 @@ mod tests {
         let nearest = preference(doc! {"mode": "nearest"});
         let pair = [member("p", &[], 0), member("a", &[], 0)];
         assert_eq!(pin(&pair[0], &pair, &nearest), Some(ReadPreference::Primary));
-        assert_eq!(pin(&pair[1], &pair, &nearest), Some(preference(doc! {"mode": "secondaryPreferred"})));
+        assert_eq!(
+            pin(&pair[1], &pair, &nearest),
+            Some(preference(doc! {"mode": "secondaryPreferred"}))
+        );
 
         let three = [member("p", &[], 0), member("a", &[("node", "a")], 0), member("b", &[], 0)];
-        let by_tag = preference(doc! {"mode": "secondaryPreferred", "tagSets": [{"node": "a"}, {}]});
+        let by_tag =
+            preference(doc! {"mode": "secondaryPreferred", "tagSets": [{"node": "a"}, {}]});
         assert_eq!(pin(&three[1], &three, &nearest), Some(by_tag));
         assert_eq!(pin(&three[2], &three, &nearest), None);
     }

@@ -43,7 +43,8 @@ impl Survey<'_> {
         shard_of_split: &[Option<&str>],
         direct: bool,
     ) -> Result<Located> {
-        let mut located = Located { location_of_split: vec![0; shard_of_split.len()], ..Located::default() };
+        let mut located =
+            Located { location_of_split: vec![0; shard_of_split.len()], ..Located::default() };
         if *deployment != Deployment::Sharded {
             located.locations.push(self.without_mongos(deployment).await);
             return Ok(located);
@@ -59,14 +60,19 @@ impl Survey<'_> {
             return Ok(located);
         };
 
-        let names: Vec<_> = shard_of_split.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let names: Vec<_> =
+            shard_of_split.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
         located.location_of_split =
             shard_of_split.iter().map(|name| names.partition_point(|other| other < name)).collect();
         if self.input.routers.is_empty() {
             let members: Vec<_> = cluster.shards.iter().flat_map(|shard| &shard.members).collect();
-            located.routers = self.discover_routers(&cluster.known_routers().await?, &members).await;
+            located.routers =
+                self.discover_routers(&cluster.known_routers().await?, &members).await;
         }
-        let shards = names.iter().map(|name| cluster.shards.iter().find(|shard| Some(&*shard.name) == *name)).collect();
+        let shards = names
+            .iter()
+            .map(|name| cluster.shards.iter().find(|shard| Some(&*shard.name) == *name))
+            .collect();
         let routers = &located.routers;
         let locate = |shard: Option<_>| async move {
             match shard {
@@ -85,7 +91,8 @@ impl Survey<'_> {
     async fn without_mongos(&self, deployment: &Deployment) -> Location {
         let places = match deployment {
             Deployment::ReplicaSet { members } if !self.connection.is_direct => {
-                self.at_members(&self.members(members).await, |address| Route::Member { address }).await
+                self.at_members(&self.members(members).await, |address| Route::Member { address })
+                    .await
             }
             _ => vec![Place { host: self.connection.host().await, route: Route::Uri }],
         };
@@ -95,16 +102,27 @@ impl Survey<'_> {
     async fn at_members(&self, members: &[Member], route: impl Fn(String) -> Route) -> Vec<Place> {
         let mut places = Vec::new();
         for member in members::eligible(members, &self.connection.read_preference) {
-            places.push(Place { host: Host::of_address(&member.address).await, route: route(member.address.clone()) });
+            places.push(Place {
+                host: Host::of_address(&member.address).await,
+                route: route(member.address.clone()),
+            });
         }
         places
     }
 
-    async fn on_shard(&self, shard: &Shard, routers: &[Router], direct: bool) -> (Location, Vec<String>) {
+    async fn on_shard(
+        &self,
+        shard: &Shard,
+        routers: &[Router],
+        direct: bool,
+    ) -> (Location, Vec<String>) {
         let members = self.members(&shard.members).await;
         let mut warnings = Vec::new();
         if direct {
-            let remote = Route::Shard { replica_set: shard.replica_set.clone(), addresses: shard.members.clone() };
+            let remote = Route::Shard {
+                replica_set: shard.replica_set.clone(),
+                addresses: shard.members.clone(),
+            };
             match self.check_direct(&remote).await {
                 Ok(()) => {
                     let route = |address| Route::Shard { replica_set: None, addresses: vec![address] };
@@ -140,8 +158,12 @@ impl Survey<'_> {
                 warnings.push(advice);
                 continue;
             };
-            let pin = (pin != *preference).then(|| bson::serialize_to_document(&pin).ok()).flatten();
-            places.push(Place { host, route: Route::Router { address: router.address.clone(), pin } });
+            let pin =
+                (pin != *preference).then(|| bson::serialize_to_document(&pin).ok()).flatten();
+            places.push(Place {
+                host,
+                route: Route::Router { address: router.address.clone(), pin },
+            });
         }
         // Through the shard's own mongos, a remote read crosses the network once rather than twice.
         let remote = places.first().map_or(Route::Uri, |place| place.route.clone());
@@ -152,7 +174,12 @@ impl Survey<'_> {
 
 const NO_MEMBER: &str = "no member that fits the read preference answered the coordinator";
 
-fn location(shard: Option<&Shard>, places: Vec<Place>, remote: Route, obstacle: String) -> Location {
+fn location(
+    shard: Option<&Shard>,
+    places: Vec<Place>,
+    remote: Route,
+    obstacle: String,
+) -> Location {
     Location {
         input: 0,
         shard: shard.map(|shard| shard.name.clone()),

@@ -35,7 +35,8 @@ impl Survey<'_> {
         for probed in each(self.input.routers.clone(), |address| self.router(address)).await {
             match probed {
                 Ok(router) => routers.push(router),
-                Err(failure) => warnings.push(format!("a router of mongo.input.mongos_hosts is not used: {failure}")),
+                Err(failure) => warnings
+                    .push(format!("a router of mongo.input.mongos_hosts is not used: {failure}")),
             }
         }
         (routers, warnings)
@@ -43,23 +44,38 @@ impl Survey<'_> {
 
     /// Tries the URI's hosts, and the ports of those and of the `known` routers on each shard's host.
     /// `config.mongos` gives each router's own host name, which need not be one that others can reach.
-    pub(super) async fn discover_routers(&self, known: &[String], shard_members: &[&String]) -> Vec<Router> {
+    pub(super) async fn discover_routers(
+        &self,
+        known: &[String],
+        shard_members: &[&String],
+    ) -> Vec<Router> {
         let seeds = &self.connection.seeds;
         let mut ports = BTreeSet::new();
         let all_ports = seeds.iter().chain(known).filter_map(|address| split_address(address).1);
         let ports: Vec<_> = all_ports.filter(|port| ports.insert(*port)).take(MAX_PORTS).collect();
         let beside_shards = shard_members
             .iter()
-            .flat_map(|member| ports.iter().map(|port| format!("{}:{port}", split_address(member).0)))
+            .flat_map(|member| {
+                ports.iter().map(|port| format!("{}:{port}", split_address(member).0))
+            })
             .filter(|address| !shard_members.contains(&address));
         let mut seen = BTreeSet::new();
-        let candidates = seeds.iter().cloned().chain(beside_shards).filter(|address| seen.insert(address.clone()));
-        each(candidates.collect(), |address| self.router(address)).await.into_iter().flatten().collect()
+        let candidates = seeds
+            .iter()
+            .cloned()
+            .chain(beside_shards)
+            .filter(|address| seen.insert(address.clone()));
+        each(candidates.collect(), |address| self.router(address))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     async fn router(&self, address: String) -> Result<Router> {
         let route = Route::Router { address: address.clone(), pin: None };
-        let connection = self.reach(&address, Login::for_reading(self.input, &route), &route).await?;
+        let connection =
+            self.reach(&address, Login::for_reading(self.input, &route), &route).await?;
         if connection.deployment().await? != Deployment::Sharded {
             return Err(Failure::refused(format!("{address} is not a mongos")));
         }
@@ -85,8 +101,13 @@ impl Survey<'_> {
 
     /// Whether the login for direct reads may read the input by `route`.
     pub(super) async fn check_direct(&self, route: &Route) -> Result<()> {
-        let connection = self.clients.connect(&self.input.uri, Login::for_reading(self.input, route), route).await?;
-        connection.ask(doc! {"find": &self.input.uri.collection, "batchSize": 0, "singleBatch": true}).await?;
+        let connection = self
+            .clients
+            .connect(&self.input.uri, Login::for_reading(self.input, route), route)
+            .await?;
+        connection
+            .ask(doc! {"find": &self.input.uri.collection, "batchSize": 0, "singleBatch": true})
+            .await?;
         Ok(())
     }
 

@@ -50,9 +50,13 @@ impl LagWatch {
         let mut sets = match connection.deployment().await.ok()? {
             Deployment::Standalone => Vec::new(),
             Deployment::ReplicaSet { members } => vec![members],
-            Deployment::Sharded => {
-                Cluster::open(&connection).await.ok()??.shards.into_iter().map(|it| it.members).collect()
-            }
+            Deployment::Sharded => Cluster::open(&connection)
+                .await
+                .ok()??
+                .shards
+                .into_iter()
+                .map(|it| it.members)
+                .collect(),
         };
         sets.retain(|members| members.len() > 1);
         (!sets.is_empty()).then_some(Self { clients, uri, sets })
@@ -60,23 +64,41 @@ impl LagWatch {
 
     /// The secondary that is furthest behind its primary, and by how much.
     pub async fn worst(&self) -> Option<(Duration, String)> {
-        join_all(self.sets.iter().map(|members| self.worst_of(members))).await.into_iter().flatten().max()
+        join_all(self.sets.iter().map(|members| self.worst_of(members)))
+            .await
+            .into_iter()
+            .flatten()
+            .max()
     }
 
     async fn worst_of(&self, members: &[String]) -> Option<(Duration, String)> {
         let hello = async |address: &String| {
             let route = Route::Member { address: address.clone() };
-            self.clients.connect(&self.uri, Login::Anonymous, &route).await.ok()?.ask(doc! {"hello": 1}).await.ok()
+            self.clients
+                .connect(&self.uri, Login::Anonymous, &route)
+                .await
+                .ok()?
+                .ask(doc! {"hello": 1})
+                .await
+                .ok()
         };
-        let replies: Vec<_> = join_all(members.iter().map(hello)).await.into_iter().flatten().collect();
+        let replies: Vec<_> =
+            join_all(members.iter().map(hello)).await.into_iter().flatten().collect();
         let is = |reply: &Document, role| reply.get_bool(role).unwrap_or(false);
-        let written =
-            |reply: &Document| reply.get_document("lastWrite").ok()?.get_datetime("lastWriteDate").ok().copied();
+        let written = |reply: &Document| {
+            reply.get_document("lastWrite").ok()?.get_datetime("lastWriteDate").ok().copied()
+        };
         let newest = written(replies.iter().find(|reply| is(reply, "isWritablePrimary"))?)?;
-        let followers =
-            replies.iter().filter(|reply| is(reply, "secondary") && number(reply, "secondaryDelaySecs") == 0);
+        let followers = replies
+            .iter()
+            .filter(|reply| is(reply, "secondary") && number(reply, "secondaryDelaySecs") == 0);
         followers
-            .filter_map(|it| Some((newest.saturating_duration_since(written(it)?), it.get_str("me").ok()?.into())))
+            .filter_map(|it| {
+                Some((
+                    newest.saturating_duration_since(written(it)?),
+                    it.get_str("me").ok()?.into(),
+                ))
+            })
             .max()
     }
 }

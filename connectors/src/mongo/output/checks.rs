@@ -30,7 +30,10 @@ pub async fn verify(
     documents: u64,
 ) -> DbResult<()> {
     let staged = &staging.collection;
-    let counted = connection.first(staged, vec![doc! {"$count": "n"}]).await?.map_or(0, |row| number(&row, "n"));
+    let counted = connection
+        .first(staged, vec![doc! {"$count": "n"}])
+        .await?
+        .map_or(0, |row| number(&row, "n"));
     if counted != documents {
         return Err(Failure::data(format!(
             "the job made {documents} results, but staging holds {counted}; \
@@ -66,7 +69,11 @@ impl Checks<'_> {
     fn refuse(&self, offender: Option<&Document>, rule: impl std::fmt::Display) -> DbResult<()> {
         let Some(key) = offender.and_then(|offender| offender.get("_id")) else { return Ok(()) };
         let key = json::brief_owned(key);
-        Err(Failure::data(format!("{} cannot take the result with key {key}: {rule}", self.namespace)).into())
+        Err(Failure::data(format!(
+            "{} cannot take the result with key {key}: {rule}",
+            self.namespace
+        ))
+        .into())
     }
 
     /// Calls `check` with the documents of `collection` that match `filter`, a batch at a time.
@@ -91,14 +98,22 @@ impl Checks<'_> {
         for field in self.target.routing_fields() {
             let (test, rule) = if mode == Mode::Set {
                 let root = field.split('.').next().unwrap_or(&field);
-                let names = doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
+                let names =
+                    doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
                 let touches = doc! {"$setIntersection": [names, {"$literal": [&field, root]}]};
-                (doc! {"$expr": {"$ne": [touches, []]}}, format!("mode set cannot change the shard key field {field}"))
+                (
+                    doc! {"$expr": {"$ne": [touches, []]}},
+                    format!("mode set cannot change the shard key field {field}"),
+                )
             } else {
-                let is_unusable = doc! {"$expr": {"$in": [{"$type": format!("${field}")}, ["missing", "array"]]}};
+                let is_unusable =
+                    doc! {"$expr": {"$in": [{"$type": format!("${field}")}, ["missing", "array"]]}};
                 (is_unusable, format!("its shard key field {field} is missing, or is an array"))
             };
-            self.refuse(self.connection.first(staged, vec![doc! {"$match": test}]).await?.as_ref(), rule)?;
+            self.refuse(
+                self.connection.first(staged, vec![doc! {"$match": test}]).await?.as_ref(),
+                rule,
+            )?;
         }
         Ok(())
     }
@@ -108,14 +123,22 @@ impl Checks<'_> {
         if self.target.routing_fields().is_empty() {
             return Ok(());
         }
-        let repeated = vec![doc! {"$group": {"_id": "$_id", "n": {"$sum": 1}}}, doc! {"$match": {"n": {"$gt": 1}}}];
-        self.refuse(self.connection.first(staged, repeated).await?.as_ref(), "two results have that _id")
+        let repeated = vec![
+            doc! {"$group": {"_id": "$_id", "n": {"$sum": 1}}},
+            doc! {"$match": {"n": {"$gt": 1}}},
+        ];
+        self.refuse(
+            self.connection.first(staged, repeated).await?.as_ref(),
+            "two results have that _id",
+        )
     }
 
     async fn ids_are_new(&self, staged: &str) -> DbResult<()> {
         self.each_batch(staged, doc! {}, |documents| async move {
-            let find =
-                vec![doc! {"$match": statements::with_ids_of(&borrowed(&documents))?}, doc! {"$project": {"_id": 1}}];
+            let find = vec![
+                doc! {"$match": statements::with_ids_of(&borrowed(&documents))?},
+                doc! {"$project": {"_id": 1}},
+            ];
             let found = self.connection.first(&self.target.collection.name, find).await?;
             self.refuse(found.as_ref(), "it already has that _id, and mongo.output.mode is insert")
         })
@@ -128,16 +151,17 @@ impl Checks<'_> {
     async fn unique_indexes(&self, collection: &str) -> DbResult<()> {
         for index in self.target.unique_indexes() {
             let (name, key) = (index.get_str("name")?, index.get_document("key")?);
-            let mut indexed = index.get_document("partialFilterExpression").cloned().unwrap_or_default();
+            let mut indexed =
+                index.get_document("partialFilterExpression").cloned().unwrap_or_default();
             if index.get_bool("sparse").unwrap_or(false) {
                 indexed = doc! {"$or": key.keys().map(|field| doc! {field: {"$exists": true}}).collect::<Vec<_>>()};
             }
             let simple = doc! {"locale": "simple"};
-            let (collation, indexed) = (index.get_document("collation").unwrap_or(&simple), &indexed);
+            let (collation, indexed) =
+                (index.get_document("collation").unwrap_or(&simple), &indexed);
             let holder = |clauses: Vec<Document>| async move {
                 let filter = doc! {"$and": [indexed, {"$or": clauses}]};
-                let find =
-                    doc! {"find": &self.target.collection.name, "filter": filter, "collation": collation, "limit": 1};
+                let find = doc! {"find": &self.target.collection.name, "filter": filter, "collation": collation, "limit": 1};
                 DbResult::Ok(Reader::primary(self.connection).all(find).await?.pop())
             };
             self.each_batch(collection, indexed.clone(), |documents| async move {
@@ -191,10 +215,14 @@ impl Checks<'_> {
             })
             .await?;
             if let Some(validator) = validator {
-                let invalid = connection.first(trial, vec![doc! {"$match": {"$nor": [validator]}}]).await?;
+                let invalid =
+                    connection.first(trial, vec![doc! {"$match": {"$nor": [validator]}}]).await?;
                 self.refuse(
                     invalid.as_ref(),
-                    format_args!("the document would fail its validator, {}", json::brief_owned(validator)),
+                    format_args!(
+                        "the document would fail its validator, {}",
+                        json::brief_owned(validator)
+                    ),
                 )?;
             }
             self.unique_indexes(trial).await
@@ -228,7 +256,9 @@ fn index_entries<'a>(value: &'a Bson, path: &[&str]) -> Vec<&'a Bson> {
             elements.iter().flat_map(|element| index_entries(element, path)).collect()
         }
         (_, []) => vec![value],
-        (Bson::Document(fields), [name, rest @ ..]) => index_entries(fields.get(name).unwrap_or(&Bson::Null), rest),
+        (Bson::Document(fields), [name, rest @ ..]) => {
+            index_entries(fields.get(name).unwrap_or(&Bson::Null), rest)
+        }
         _ => vec![&Bson::Null],
     }
 }

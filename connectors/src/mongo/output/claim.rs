@@ -33,9 +33,14 @@ fn id(run: &str, target: &str) -> Document {
 
 impl Claim {
     /// Waits for any other run of the job to end or die. One under an earlier coordinator is not waited for.
-    pub(super) async fn take(connection: &Connection, output: &MongoOutput, author: &Author) -> Result<Self> {
+    pub(super) async fn take(
+        connection: &Connection,
+        output: &MongoOutput,
+        author: &Author,
+    ) -> Result<Self> {
         let (id, job) = (id(&author.run(), &output.uri.collection), author.job.to_string());
-        let is_superseded = doc! {"$and": [{"$eq": ["$job", &job]}, {"$lte": ["$term", author.term]}]};
+        let is_superseded =
+            doc! {"$and": [{"$eq": ["$job", &job]}, {"$lte": ["$term", author.term]}]};
         let is_free = doc! {"$or": [journal::has_expired(), is_superseded]};
         let fields = doc! {"job": job, "term": author.term};
         let (hold, _) = Hold::take(connection, output, author, id.into(), is_free, fields).await?;
@@ -45,7 +50,12 @@ impl Claim {
     /// Confirms the claim, and says whether any run of the job has published.
     pub(super) async fn published(&self) -> Result<Option<Published>> {
         let entry = retrying(|| self.hold.read()).await?.ok_or_else(displaced)?;
-        Ok(entry.get_document("published").ok().cloned().map(bson::deserialize_from_document).transpose()?)
+        Ok(entry
+            .get_document("published")
+            .ok()
+            .cloned()
+            .map(bson::deserialize_from_document)
+            .transpose()?)
     }
 
     /// Only a name can come again once its job has ended. If this fails, a later job does it.
@@ -54,7 +64,10 @@ impl Claim {
         if self.is_named {
             journal::release(connection, held.clone(), "published").await.ok();
         } else {
-            connection.write(doc! {"delete": COLLECTION, "deletes": [{"q": held, "limit": 1}]}).await.ok();
+            connection
+                .write(doc! {"delete": COLLECTION, "deletes": [{"q": held, "limit": 1}]})
+                .await
+                .ok();
         }
     }
 }
@@ -62,8 +75,10 @@ impl Claim {
 /// Notes that a decision has been carried out, whoever holds its job's claim.
 pub async fn record(connection: &Connection, decision: &Decision) -> DbResult<()> {
     let Some(published) = &decision.record else { return Ok(()) };
-    let change = doc! {"$set": {"version": VERSION, "published": bson::serialize_to_document(published)?}};
-    let statement = doc! {"q": {"_id": id(&decision.run, &decision.target)}, "u": change, "upsert": true};
+    let change =
+        doc! {"$set": {"version": VERSION, "published": bson::serialize_to_document(published)?}};
+    let statement =
+        doc! {"q": {"_id": id(&decision.run, &decision.target)}, "u": change, "upsert": true};
     connection.write(doc! {"update": COLLECTION, "updates": [statement]}).await.map(drop)
 }
 

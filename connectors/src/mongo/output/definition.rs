@@ -35,13 +35,19 @@ pub struct Rules {
 }
 
 impl Definition {
-    pub async fn read(connection: &Connection, deployment: &Deployment, name: &str) -> DbResult<Option<Self>> {
+    pub async fn read(
+        connection: &Connection,
+        deployment: &Deployment,
+        name: &str,
+    ) -> DbResult<Option<Self>> {
         let Some(collection) = catalog::describe(connection, name).await? else { return Ok(None) };
         if collection.kind != Kind::Plain {
             return Ok(Some(Self { collection, indexes: Vec::new(), layout: Layout::Unsharded }));
         }
         let mut indexes = catalog::indexes(connection, name).await?;
-        indexes.retain(|index| index.get_str("name").ok() != Some("_id_") && !index.contains_key("clustered"));
+        indexes.retain(|index| {
+            index.get_str("name").ok() != Some("_id_") && !index.contains_key("clustered")
+        });
         let layout = match deployment {
             Deployment::Sharded => layout(connection, &collection).await?,
             _ => Layout::Unsharded,
@@ -59,7 +65,12 @@ impl Definition {
 
     /// The fields of the shard key other than `_id`.
     pub fn routing_fields(&self) -> Vec<String> {
-        self.shard_key().into_iter().flat_map(Document::keys).filter(|field| *field != "_id").cloned().collect()
+        self.shard_key()
+            .into_iter()
+            .flat_map(Document::keys)
+            .filter(|field| *field != "_id")
+            .cloned()
+            .collect()
     }
 
     pub fn rules(&self) -> Rules {
@@ -76,9 +87,9 @@ impl Definition {
                 "it is sharded, and replacing it without knowing its shard key would unshard it; \
                  grant the login {role: \"read\", db: \"config\"} and the action enableSharding",
             ),
-            Layout::Sharded { has_zones: true, .. } => {
-                Some("MongoDB cannot rename over a collection that has zones; use mongo.output.mode=merge")
-            }
+            Layout::Sharded { has_zones: true, .. } => Some(
+                "MongoDB cannot rename over a collection that has zones; use mongo.output.mode=merge",
+            ),
             _ => None,
         }
     }
@@ -87,11 +98,17 @@ impl Definition {
 async fn layout(connection: &Connection, collection: &Collection) -> DbResult<Layout> {
     let Some(cluster) = Cluster::open(connection).await? else {
         let statistics = connection.ask(doc! {"collStats": &collection.name}).await?;
-        return Ok(if statistics.get_bool("sharded")? { Layout::Hidden } else { Layout::Unsharded });
+        return Ok(if statistics.get_bool("sharded")? {
+            Layout::Hidden
+        } else {
+            Layout::Unsharded
+        });
     };
     let namespace = connection.namespace(&collection.name);
     Ok(match cluster.sharding(&namespace, collection.uuid.as_ref()).await? {
-        Some(sharding) => Layout::Sharded { sharding, has_zones: cluster.has_zones(&namespace).await? },
+        Some(sharding) => {
+            Layout::Sharded { sharding, has_zones: cluster.has_zones(&namespace).await? }
+        }
         None => Layout::Unsharded,
     })
 }

@@ -88,14 +88,20 @@ impl Hold {
         mut fields: Document,
     ) -> Result<(Self, Document)> {
         let (own, started, target) = (author.holder(), Instant::now(), output.uri.namespace());
-        fields.extend(doc! {"version": VERSION, "holder": &own, "expires": {"$add": ["$$NOW", LEASE_MS]}});
-        let is_free = doc! {"$and": [{"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]}, is_free]};
+        fields.extend(
+            doc! {"version": VERSION, "holder": &own, "expires": {"$add": ["$$NOW", LEASE_MS]}},
+        );
+        let is_free =
+            doc! {"$and": [{"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]}, is_free]};
         let take_if_free = doc! {
             "findAndModify": COLLECTION, "query": {"_id": &id}, "upsert": true, "new": true,
             "update": [{"$replaceWith": {"$cond": [is_free, {"$mergeObjects": ["$$ROOT", fields]}, "$$ROOT"]}}],
         };
         let entry = loop {
-            let entry = retrying(|| connection.write(take_if_free.clone())).await?.get_document("value")?.clone();
+            let entry = retrying(|| connection.write(take_if_free.clone()))
+                .await?
+                .get_document("value")?
+                .clone();
             let holder = entry.get_str("holder").unwrap_or_default();
             if number(&entry, "version") != VERSION as u64 {
                 return Err(Failure::refused(format!(
@@ -106,21 +112,34 @@ impl Hold {
                 break entry;
             }
             if output.lease_wait.is_some_and(|patience| started.elapsed() >= patience) {
-                let message = format!("job {} is still writing to {target}", entry.get_str("run").unwrap_or(holder));
-                return Err(Failure::refused(message).advise("run this one later, or raise shardmill.lease.wait"));
+                let message = format!(
+                    "job {} is still writing to {target}",
+                    entry.get_str("run").unwrap_or(holder)
+                );
+                return Err(Failure::refused(message)
+                    .advise("run this one later, or raise shardmill.lease.wait"));
             }
-            author.stop.run_until_cancelled(tokio::time::sleep(POLL_EVERY)).await.ok_or_else(Failure::stopped)?;
+            author
+                .stop
+                .run_until_cancelled(tokio::time::sleep(POLL_EVERY))
+                .await
+                .ok_or_else(Failure::stopped)?;
         };
 
-        let (held, renewing) = (doc! {"_id": id, "holder": own, "epoch": entry.get("epoch")}, CancellationToken::new());
+        let (held, renewing) = (
+            doc! {"_id": id, "holder": own, "epoch": entry.get("epoch")},
+            CancellationToken::new(),
+        );
         tokio::spawn(renew(connection.clone(), held.clone(), renewing.clone()));
         Ok((Self { connection: connection.clone(), held, _renewing: renewing.drop_guard() }, entry))
     }
 
     /// The entry, if it is still held. This is a write, so that it waits out any transaction in doubt.
     pub async fn read(&self) -> DbResult<Option<Document>> {
-        let reply =
-            self.connection.write(doc! {"findAndModify": COLLECTION, "query": &self.held, "update": renewal()}).await?;
+        let reply = self
+            .connection
+            .write(doc! {"findAndModify": COLLECTION, "query": &self.held, "update": renewal()})
+            .await?;
         Ok(reply.get_document("value").ok().cloned())
     }
 }
@@ -137,7 +156,9 @@ async fn renew(connection: Connection, held: Document, released: CancellationTok
 /// Removes the entries that match `filter`. If all have the field `lasting`, it frees them instead.
 pub async fn release(connection: &Connection, filter: Document, lasting: &str) -> DbResult<()> {
     let passing = doc! {"$and": [&filter, {lasting: {"$exists": false}}]};
-    let removed = connection.write(doc! {"delete": COLLECTION, "deletes": [{"q": passing, "limit": 0}]}).await?;
+    let removed = connection
+        .write(doc! {"delete": COLLECTION, "deletes": [{"q": passing, "limit": 0}]})
+        .await?;
     if number(&removed, "n") == 0 {
         let free = doc! {"q": filter, "u": {"$unset": {"holder": 1, "expires": 1}}, "multi": true};
         connection.write(doc! {"update": COLLECTION, "updates": [free]}).await?;

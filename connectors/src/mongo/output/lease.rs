@@ -84,9 +84,14 @@ impl Lease {
     ) -> Result<(Self, Option<Decision>)> {
         let fields = doc! {"run": {"$literal": author.run()}, "epoch": {"$add": [{"$ifNull": ["$epoch", 0]}, 1]}};
         let id = output.uri.collection.as_str().into();
-        let (hold, entry) = Hold::take(connection, output, author, id, journal::has_expired(), fields).await?;
-        let unfinished =
-            entry.get_document("decision").ok().cloned().map(bson::deserialize_from_document).transpose()?;
+        let (hold, entry) =
+            Hold::take(connection, output, author, id, journal::has_expired(), fields).await?;
+        let unfinished = entry
+            .get_document("decision")
+            .ok()
+            .cloned()
+            .map(bson::deserialize_from_document)
+            .transpose()?;
         Ok((Self { hold, brake: author.brake.clone(), written: 0 }, unfinished))
     }
 
@@ -96,7 +101,8 @@ impl Lease {
 
     pub async fn decide(&mut self, decision: &Decision) -> DbResult<()> {
         self.written = 0;
-        let change = doc! {"$set": {"decision": bson::serialize_to_document(decision)?, "offset": 0_i64}};
+        let change =
+            doc! {"$set": {"decision": bson::serialize_to_document(decision)?, "offset": 0_i64}};
         retrying(|| self.change(doc! {}, change.clone(), None)).await
     }
 
@@ -118,10 +124,18 @@ impl Lease {
 
     /// Says, before a write that cannot be repeated, that it may happen. The next [`Self::advance`] settles that.
     pub async fn announce(&self, from: u64, to: u64) -> DbResult<()> {
-        retrying(|| self.change(doc! {"offset": from as i64}, doc! {"$set": {"writing": to as i64}}, None)).await
+        retrying(|| {
+            self.change(doc! {"offset": from as i64}, doc! {"$set": {"writing": to as i64}}, None)
+        })
+        .await
     }
 
-    pub async fn advance(&self, from: u64, to: u64, transaction: Option<&mut ClientSession>) -> DbResult<()> {
+    pub async fn advance(
+        &self,
+        from: u64,
+        to: u64,
+        transaction: Option<&mut ClientSession>,
+    ) -> DbResult<()> {
         let change = doc! {"$set": {"offset": to as i64}, "$unset": {"writing": 1}};
         self.change(doc! {"offset": from as i64}, change, transaction).await
     }
@@ -166,5 +180,7 @@ impl Lease {
 }
 
 fn deposed() -> Failure {
-    Failure::refused("this job was out of touch for too long, and another took over the lease on its target")
+    Failure::refused(
+        "this job was out of touch for too long, and another took over the lease on its target",
+    )
 }

@@ -72,8 +72,12 @@ pub struct Partial {
 
 impl Partial {
     fn new(connection: &Connection, decision: &Decision, documents: u64, failure: Failure) -> Self {
-        let progress = format!("publishing stopped after {documents} of {} results", decision.documents);
-        Self { documents, failure: failure.during(progress).advise(how_to_finish(connection, decision)) }
+        let progress =
+            format!("publishing stopped after {documents} of {} results", decision.documents);
+        Self {
+            documents,
+            failure: failure.during(progress).advise(how_to_finish(connection, decision)),
+        }
     }
 }
 
@@ -95,7 +99,8 @@ impl Target {
         let definition = Definition::read(&connection, &deployment, &output.uri.collection).await?;
         check_target(output, definition.as_ref(), plan)?;
         let mut warnings = Vec::new();
-        if definition.as_ref().is_some_and(|definition| matches!(definition.layout, Layout::Hidden)) {
+        if definition.as_ref().is_some_and(|definition| matches!(definition.layout, Layout::Hidden))
+        {
             warnings.push(format!(
                 "results are not checked against the shard key of {}, which the login may not read; \
                  grant it {{role: \"read\", db: \"config\"}}",
@@ -169,15 +174,17 @@ impl Target {
         let lease = self.lease.insert(lease);
         if let Some(decision) = unfinished {
             let Decision { run, target, .. } = &decision;
-            publish::roll_forward(&self.connection, &self.deployment, lease, &decision, true).await.map_err(
-                |error| {
-                    let failure =
-                        error.failure.during(format_args!("finishing the interrupted publishing of job {run}"));
+            publish::roll_forward(&self.connection, &self.deployment, lease, &decision, true)
+                .await
+                .map_err(|error| {
+                    let failure = error
+                        .failure
+                        .during(format_args!("finishing the interrupted publishing of job {run}"));
                     failure.advise(how_to_finish(&self.connection, &decision))
-                },
-            )?;
-            self.warnings
-                .push(format!("job {run} was interrupted while publishing to {target}, and was finished first"));
+                })?;
+            self.warnings.push(format!(
+                "job {run} was interrupted while publishing to {target}, and was finished first"
+            ));
         }
         self.claim.as_ref().ok_or_else(claim::displaced)?.published().await
     }
@@ -185,13 +192,20 @@ impl Target {
     /// Checks that staging holds exactly `documents` results, and that the target can take them all.
     pub async fn verify(&mut self, documents: u64) -> Result<()> {
         let (connection, output) = (&self.connection, &self.output);
-        let staging = self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?;
+        let staging =
+            self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?;
         if !self.lease.as_ref().ok_or_else(claim::displaced)?.is_held().await? {
             return Err(claim::displaced());
         }
-        let current = retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection)).await?;
-        let rules = |definition: &Option<Definition>| definition.as_ref().map(Definition::rules).unwrap_or_default();
-        if rules(&current) != rules(&self.definition) || (current.is_none() && output.mode == Mode::Set) {
+        let current =
+            retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection))
+                .await?;
+        let rules = |definition: &Option<Definition>| {
+            definition.as_ref().map(Definition::rules).unwrap_or_default()
+        };
+        if rules(&current) != rules(&self.definition)
+            || (current.is_none() && output.mode == Mode::Set)
+        {
             let target = output.uri.namespace();
             return Err(Failure::data(format!(
                 "{target} was dropped, or its options, unique indexes or shard key changed, during the job; run the job again"
@@ -203,19 +217,28 @@ impl Target {
             let is_kept = self.definition.is_some() && output.mode != Mode::Replace;
             let holds_documents = !matches!(output.mode, Mode::Set | Mode::Update);
             let staged = holds_documents.then_some(&staging.collection);
-            for name in staged.into_iter().chain((is_kept || !holds_documents).then_some(&output.uri.collection)) {
+            for name in staged
+                .into_iter()
+                .chain((is_kept || !holds_documents).then_some(&output.uri.collection))
+            {
                 let create = bson::doc! {"createIndexes": name, "indexes": &output.indexes};
                 retrying(|| connection.write(create.clone())).await?;
             }
             self.definition =
-                retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection)).await?;
+                retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection))
+                    .await?;
         }
         let current = &self.definition;
-        retrying(|| checks::verify(connection, output, staging, current.as_ref(), documents)).await?;
+        retrying(|| checks::verify(connection, output, staging, current.as_ref(), documents))
+            .await?;
         if let Some(definition) = current.as_ref().filter(|_| output.mode == Mode::Replace) {
-            retrying(|| staging::add_indexes(connection, &staging.collection, definition.indexes.iter())).await?;
+            retrying(|| {
+                staging::add_indexes(connection, &staging.collection, definition.indexes.iter())
+            })
+            .await?;
         }
-        self.decision = Some(Decision::new(self.author.run(), output, staging, current.as_ref(), documents));
+        self.decision =
+            Some(Decision::new(self.author.run(), output, staging, current.as_ref(), documents));
         Ok(())
     }
 
@@ -227,13 +250,18 @@ impl Target {
         decision.record = self.author.may_run_again().then_some(record);
         self.is_decided = true;
         let published = match lease.decide(decision).await {
-            Ok(()) => publish::roll_forward(&self.connection, &self.deployment, lease, decision, false).await,
+            Ok(()) => {
+                publish::roll_forward(&self.connection, &self.deployment, lease, decision, false)
+                    .await
+            }
             Err(error) => Err(error),
         };
         match published {
             Ok(unmatched) => {
                 if unmatched > 0 {
-                    self.warnings.push(format!("{unmatched} results were not set, because no document has their _id"));
+                    self.warnings.push(format!(
+                        "{unmatched} results were not set, because no document has their _id"
+                    ));
                 }
                 Ok(None)
             }
@@ -243,11 +271,15 @@ impl Target {
                 Err(error.failure)
             }
             Err(error) if lease.written == decision.documents && lease.written > 0 => {
-                self.warnings
-                    .push(format!("the next job that writes to the target must tidy its journal: {}", error.failure));
+                self.warnings.push(format!(
+                    "the next job that writes to the target must tidy its journal: {}",
+                    error.failure
+                ));
                 Ok(None)
             }
-            Err(error) => Ok(Some(Partial::new(&self.connection, decision, lease.written, error.failure))),
+            Err(error) => {
+                Ok(Some(Partial::new(&self.connection, decision, lease.written, error.failure)))
+            }
         }
     }
 
@@ -292,8 +324,10 @@ fn how_to_finish(connection: &Connection, Decision { target, staging, .. }: &Dec
 
 fn check_target(output: &MongoOutput, definition: Option<&Definition>, plan: &Plan) -> Result<()> {
     let target = output.uri.namespace();
-    let refuse = |problem: &str| Err(Failure::settings(format!("cannot write to {target}: {problem}")));
-    let is_internal = ["system.", "shardmill."].iter().any(|prefix| output.uri.collection.starts_with(prefix));
+    let refuse =
+        |problem: &str| Err(Failure::settings(format!("cannot write to {target}: {problem}")));
+    let is_internal =
+        ["system.", "shardmill."].iter().any(|prefix| output.uri.collection.starts_with(prefix));
     if is_internal || ["admin", "config", "local"].contains(&output.uri.database.as_str()) {
         return refuse("that name belongs to MongoDB or to Shardmill");
     }
@@ -324,9 +358,13 @@ fn check_target(output: &MongoOutput, definition: Option<&Definition>, plan: &Pl
                 && of_keys.is_some()
                 && of_keys != parse(definition.collection.collation()) =>
         {
-            refuse("mode reduce needs it to have the collation that the job's keys have; see mongo.input.collation")
+            refuse(
+                "mode reduce needs it to have the collation that the job's keys have; see mongo.input.collation",
+            )
         }
-        Kind::Plain if output.mode == Mode::Replace => definition.obstacle_to_replacing().map_or(Ok(()), refuse),
+        Kind::Plain if output.mode == Mode::Replace => {
+            definition.obstacle_to_replacing().map_or(Ok(()), refuse)
+        }
         Kind::Plain => Ok(()),
     }
 }

@@ -11,12 +11,17 @@ use crate::mongo::connection::Connection;
 
 pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> {
     if connection.write_concern.w == Some(0.into()) {
-        return Err(Failure::settings("mongo.output.uri: with w=0 no write is confirmed; use w=1 or w=majority"));
+        return Err(Failure::settings(
+            "mongo.output.uri: with w=0 no write is confirmed; use w=1 or w=majority",
+        ));
     }
     let status = connection.ask(doc! {"connectionStatus": 1, "showPrivileges": true}).await?;
     let login = status.get_document("authInfo")?;
     let is_logged_in = login.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty());
-    let (true, Ok(privileges)) = (is_logged_in, login.get_array("authenticatedUserPrivileges")) else { return Ok(()) };
+    let (true, Ok(privileges)) = (is_logged_in, login.get_array("authenticatedUserPrivileges"))
+    else {
+        return Ok(());
+    };
 
     let on_target: &[&str] = match output.mode {
         Mode::Replace => &["insert", "renameCollectionSameDB", "dropCollection"],
@@ -48,12 +53,20 @@ pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> 
 }
 
 fn grants(privilege: &Document, database: &str, collection: &str, action: &str) -> bool {
-    let (Ok(resource), Ok(actions)) = (privilege.get_document("resource"), privilege.get_array("actions")) else {
+    let (Ok(resource), Ok(actions)) =
+        (privilege.get_document("resource"), privilege.get_array("actions"))
+    else {
         return false;
     };
     // An empty name stands for all of them.
-    let covers = |field, name| resource.get_str(field).is_ok_and(|granted| granted.is_empty() || granted == name);
-    let on_resource =
-        resource.contains_key("anyResource") || (covers("db", database) && covers("collection", collection));
-    on_resource && actions.iter().filter_map(Bson::as_str).any(|granted| granted == action || granted == "anyAction")
+    let covers = |field, name| {
+        resource.get_str(field).is_ok_and(|granted| granted.is_empty() || granted == name)
+    };
+    let on_resource = resource.contains_key("anyResource")
+        || (covers("db", database) && covers("collection", collection));
+    on_resource
+        && actions
+            .iter()
+            .filter_map(Bson::as_str)
+            .any(|granted| granted == action || granted == "anyAction")
 }

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use bson::{Binary, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc, raw::CString, rawdoc};
+use bson::{
+    Binary, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc, raw::CString,
+    rawdoc,
+};
 use futures_util::TryStreamExt;
 use mongodb::{ClientSession, options::FindOptions};
 use shardmill_common::{Failure, Result, datum, job::Mode, key};
@@ -38,7 +41,9 @@ pub async fn roll_forward(
     } else {
         if is_missing {
             let created = retrying(|| connection.write(doc! {"create": &decision.target})).await;
-            created.map(drop).or_else(|error| if error.is(&[NAMESPACE_EXISTS]) { Ok(()) } else { Err(error) })?;
+            created
+                .map(drop)
+                .or_else(|error| if error.is(&[NAMESPACE_EXISTS]) { Ok(()) } else { Err(error) })?;
         }
         let mut batches = Batches {
             connection,
@@ -84,7 +89,11 @@ async fn rename(connection: &Connection, decision: &Decision) -> DbResult<()> {
     let Err(error) = connection.on("admin").write(rename).await else { return Ok(()) };
     // A rename keeps the UUID, so this shows that an earlier try went through.
     let target = catalog::describe(connection, &decision.target).await?;
-    if target.and_then(|target| target.uuid).as_ref() == Some(&decision.staging.uuid) { Ok(()) } else { Err(error) }
+    if target.and_then(|target| target.uuid).as_ref() == Some(&decision.staging.uuid) {
+        Ok(())
+    } else {
+        Err(error)
+    }
 }
 
 struct Batches<'a> {
@@ -142,7 +151,8 @@ impl Batches<'_> {
             return self.update_at_most_once(documents, offset).await;
         }
         let is_replay = !self.has_transactions && offset < self.doubtful_until;
-        let mut write = Write { connection, decision: self.decision, transaction: None, is_replay, applied: 0 };
+        let mut write =
+            Write { connection, decision: self.decision, transaction: None, is_replay, applied: 0 };
         if !self.has_transactions {
             // The other modes' writes can be repeated, so a crash between these two steps is harmless.
             let outcome = write.apply(documents).await;
@@ -151,7 +161,9 @@ impl Batches<'_> {
             self.lease.advance(offset, end, None).await?;
         } else {
             let mut session = connection.session().await?;
-            connection.classed(session.start_transaction().write_concern(connection.write_concern.clone()).await)?;
+            connection.classed(
+                session.start_transaction().write_concern(connection.write_concern.clone()).await,
+            )?;
             self.lease.advance(offset, end, Some(&mut session)).await?;
             write.transaction = Some(&mut session);
             write.apply(documents).await?;
@@ -164,13 +176,18 @@ impl Batches<'_> {
         Ok(())
     }
 
-    async fn update_at_most_once(&mut self, documents: &[&RawDocument], offset: u64) -> DbResult<()> {
+    async fn update_at_most_once(
+        &mut self,
+        documents: &[&RawDocument],
+        offset: u64,
+    ) -> DbResult<()> {
         // In order, so that a refusal says how many were applied.
         let command = updates::command(self.decision, documents, true)?;
         let command = statements::bypassing_validation(command, self.decision.bypasses_validation);
         self.lease.announce(offset, offset + documents.len() as u64).await?;
         let refusal = updates::refusal(&self.connection.write_raw(command, None).await?, documents);
-        self.lease.written = offset + refusal.as_ref().map_or(documents.len(), |refusal| refusal.index) as u64;
+        self.lease.written =
+            offset + refusal.as_ref().map_or(documents.len(), |refusal| refusal.index) as u64;
         if refusal.as_ref().is_none_or(|refusal| !refusal.is_multi && !refusal.error.is_passing()) {
             self.lease.advance(offset, self.lease.written, None).await?;
         }
@@ -199,8 +216,10 @@ impl Write<'_> {
                 if !routing_fields.is_empty() {
                     self.delete_from_other_shards(documents).await?;
                 }
-                let upserts =
-                    documents.iter().map(|document| upsert(document, self.decision)).collect::<Result<Vec<_>>>()?;
+                let upserts = documents
+                    .iter()
+                    .map(|document| upsert(document, self.decision))
+                    .collect::<Result<Vec<_>>>()?;
                 statements::update(target, uuid, documents, upserts.iter().collect())
             }
         };
@@ -210,11 +229,14 @@ impl Write<'_> {
         let reply = self.connection.write_raw(command, self.transaction.as_deref_mut()).await?;
         if *mode == Mode::Update {
             self.applied = documents.len() as u64;
-            return updates::refusal(&reply, documents).map_or(Ok(()), |refusal| Err(refusal.error));
+            return updates::refusal(&reply, documents)
+                .map_or(Ok(()), |refusal| Err(refusal.error));
         }
         let namespace = self.connection.namespace(target);
         let is_repeat = |error: &crate::mongo::error::DbError| {
-            may_repeat && error.is(&[DUPLICATE_KEY]) && error.failure.message.contains("index: _id_ ")
+            may_repeat
+                && error.is(&[DUPLICATE_KEY])
+                && error.failure.message.contains("index: _id_ ")
         };
         let (repeats, refusals): (Vec<_>, Vec<_>) =
             statements::refusals(&reply, documents, &namespace).partition(is_repeat);
@@ -224,18 +246,28 @@ impl Write<'_> {
 
     /// `_id` is unique only within a shard, so an upsert under a new shard key would leave the old document too.
     async fn delete_from_other_shards(&mut self, documents: &[&RawDocument]) -> DbResult<()> {
-        let (connection, Decision { target, routing_fields, .. }) = (self.connection, self.decision);
-        let session =
-            self.transaction.as_deref_mut().ok_or_else(|| Failure::internal("a sharded write has no transaction"))?;
-        let address = |document: &RawDocument| key::encoded((&filter(document, routing_fields)?).into());
-        let wanted = documents.iter().map(|document| address(document)).collect::<Result<HashSet<_>>>()?;
-        let projection: bson::Document = routing_fields.iter().map(|field| (field.clone(), 1.into())).collect();
+        let (connection, Decision { target, routing_fields, .. }) =
+            (self.connection, self.decision);
+        let session = self
+            .transaction
+            .as_deref_mut()
+            .ok_or_else(|| Failure::internal("a sharded write has no transaction"))?;
+        let address =
+            |document: &RawDocument| key::encoded((&filter(document, routing_fields)?).into());
+        let wanted =
+            documents.iter().map(|document| address(document)).collect::<Result<HashSet<_>>>()?;
+        let projection: bson::Document =
+            routing_fields.iter().map(|field| (field.clone(), 1.into())).collect();
         let collection = connection.database.collection::<RawDocumentBuf>(target);
-        let options = FindOptions::builder().projection(projection).comment(connection.comment.clone().map(Into::into));
-        let finding =
-            collection.find(statements::with_ids_of(documents)?).with_options(options.build()).session(&mut *session);
-        let stored: Vec<_> =
-            connection.classed(connection.classed(finding.await)?.stream(session).try_collect().await)?;
+        let options = FindOptions::builder()
+            .projection(projection)
+            .comment(connection.comment.clone().map(Into::into));
+        let finding = collection
+            .find(statements::with_ids_of(documents)?)
+            .with_options(options.build())
+            .session(&mut *session);
+        let stored: Vec<_> = connection
+            .classed(connection.classed(finding.await)?.stream(session).try_collect().await)?;
 
         let mut deletes = RawArrayBuf::new();
         for document in &stored {
@@ -264,11 +296,14 @@ fn filter(document: &RawDocument, routing_fields: &[String]) -> Result<RawDocume
 
 fn upsert(document: &RawDocument, decision: &Decision) -> Result<RawDocumentBuf> {
     let filter = filter(document, &decision.routing_fields)?;
-    let has_dollar_field = document.iter_elements().flatten().any(|field| field.key().as_str().starts_with('$'));
+    let has_dollar_field =
+        document.iter_elements().flatten().any(|field| field.key().as_str().starts_with('$'));
     // A plain replacement cannot hold such a field, nor change `_id` to another that only collates the same.
     if has_dollar_field || decision.is_collated {
         let mut literal = Vec::new();
-        datum::write_document(&mut literal, |out| datum::write_field("$literal", document.into(), out));
+        datum::write_document(&mut literal, |out| {
+            datum::write_field("$literal", document.into(), out)
+        });
         let literal = RawDocumentBuf::from_bytes(literal)?;
         let replace = rawdoc! {"$replaceWith": {"$mergeObjects": [{"_id": "$_id"}, literal, {"_id": "$_id"}]}};
         return Ok(rawdoc! {"q": filter, "u": [replace], "upsert": true});
@@ -277,7 +312,11 @@ fn upsert(document: &RawDocument, decision: &Decision) -> Result<RawDocumentBuf>
 }
 
 /// The update for results of the form `{_id, value: {field: ...}}`.
-pub fn set_fields(collection: &str, uuid: Option<&Binary>, documents: &[&RawDocument]) -> Result<RawDocumentBuf> {
+pub fn set_fields(
+    collection: &str,
+    uuid: Option<&Binary>,
+    documents: &[&RawDocument],
+) -> Result<RawDocumentBuf> {
     let mut updates = RawArrayBuf::new();
     for document in documents {
         updates.push(rawdoc! {"q": filter(document, &[])?, "u": {"$set": document.get_document("value")?.to_owned()}});

@@ -41,12 +41,15 @@ pub async fn recall(
 
     // An earlier run confirms its claim once it has the lease, so one that does not have it now never will.
     let (reader, run) = (Reader::primary(&connection), author.run());
-    let of_this_job = doc! {"_id": &output.uri.collection, "$or": [{"run": &run}, {"decision.run": &run}]};
-    if !retrying(|| reader.all(doc! {"find": COLLECTION, "filter": &of_this_job})).await?.is_empty() {
+    let of_this_job =
+        doc! {"_id": &output.uri.collection, "$or": [{"run": &run}, {"decision.run": &run}]};
+    if !retrying(|| reader.all(doc! {"find": COLLECTION, "filter": &of_this_job})).await?.is_empty()
+    {
         let (mut lease, unfinished) = Lease::take(&connection, output, author).await?;
         let mut partial = None;
         if let Some(decision) = unfinished.filter(|decision| decision.run == run)
-            && let Err(error) = publish::roll_forward(&connection, &deployment, &mut lease, &decision, true).await
+            && let Err(error) =
+                publish::roll_forward(&connection, &deployment, &mut lease, &decision, true).await
         {
             partial = Some(Partial::new(&connection, &decision, lease.written, error.failure));
         }

@@ -28,11 +28,19 @@ pub fn check_id(key: RawBsonRef) -> Result<()> {
         RawBsonRef::Undefined => "undefined",
         _ => return Ok(()),
     };
-    Err(Failure::data(format!("the key {} cannot be stored: an _id cannot be {rule}", json::brief(key))))
+    Err(Failure::data(format!(
+        "the key {} cannot be stored: an _id cannot be {rule}",
+        json::brief(key)
+    )))
 }
 
-async fn connect(clients: &Clients, output: &MongoOutput, router: Option<&str>) -> Result<Connection> {
-    let route = router.map_or(Route::Uri, |address| Route::Router { address: address.into(), pin: None });
+async fn connect(
+    clients: &Clients,
+    output: &MongoOutput,
+    router: Option<&str>,
+) -> Result<Connection> {
+    let route =
+        router.map_or(Route::Uri, |address| Route::Router { address: address.into(), pin: None });
     clients.connect(&output.uri, Login::Own, &route).await
 }
 
@@ -68,11 +76,17 @@ impl Stager {
     pub async fn insert(&self, documents: &[&RawDocument]) -> Result<()> {
         const MAX_WRITE_BATCH: usize = 100_000;
         for batch in statements::batches(documents, MAX_WRITE_BATCH) {
-            let mut backoff = if self.has_one_router { Backoff::brief() } else { Backoff::default() };
-            while let Err(error) = self.insert_once(batch, self.is_replay || backoff.failures > 0).await {
+            let mut backoff =
+                if self.has_one_router { Backoff::brief() } else { Backoff::default() };
+            while let Err(error) =
+                self.insert_once(batch, self.is_replay || backoff.failures > 0).await
+            {
                 if error.is(&[UUID_MISMATCH]) {
                     let name = self.connection.namespace(&self.staging.collection);
-                    return Err(Failure::new(FailureKind::Displaced, format!("{name} was dropped during the job")));
+                    return Err(Failure::new(
+                        FailureKind::Displaced,
+                        format!("{name} was dropped during the job"),
+                    ));
                 }
                 backoff.absorb(error).await?;
             }
@@ -82,13 +96,19 @@ impl Stager {
 
     /// A replay cannot tell its own duplicates from real ones. The count before publishing does.
     async fn insert_once(&self, documents: &[&RawDocument], is_replay: bool) -> DbResult<()> {
-        let insert = statements::insert(&self.staging.collection, Some(&self.staging.uuid), documents);
+        let insert =
+            statements::insert(&self.staging.collection, Some(&self.staging.uuid), documents);
         let insert = statements::bypassing_validation(insert, self.bypasses_validation);
         let reply = self.connection.write_raw(insert, None).await?;
         let mut refusals = statements::refusals(&reply, documents, &self.target);
-        let Some(mut error) = refusals.find(|error| !(is_replay && error.is(&[DUPLICATE_KEY]))) else { return Ok(()) };
+        let Some(mut error) = refusals.find(|error| !(is_replay && error.is(&[DUPLICATE_KEY])))
+        else {
+            return Ok(());
+        };
         if error.is(&[DUPLICATE_KEY]) {
-            error.failure = error.failure.advise("two results have the same _id, or the same value in a unique index");
+            error.failure = error
+                .failure
+                .advise("two results have the same _id, or the same value in a unique index");
         }
         Err(error)
     }
@@ -104,8 +124,7 @@ pub async fn stored_values(
 ) -> Result<()> {
     let reader = Reader::primary(&connect(clients, output, router).await?);
     let filter = Document::try_from(rawdoc! {"_id": {"$in": keys}})?;
-    let find =
-        doc! {"find": &output.uri.collection, "filter": filter, "projection": {"value": 1}, "batchSize": i32::MAX};
+    let find = doc! {"find": &output.uri.collection, "filter": filter, "projection": {"value": 1}, "batchSize": i32::MAX};
     let mut cursor = reader.open(find, None).await?;
     while let Some(batch) = cursor.next().await? {
         batches.send(batch).await.map_err(|_| Failure::stopped())?;

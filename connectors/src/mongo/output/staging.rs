@@ -41,7 +41,9 @@ pub async fn create(
     mode: Mode,
     collation: Option<&Document>,
 ) -> DbResult<(Staging, Option<String>)> {
-    let staging = create_like(connection, name, target.filter(|_| mode != Mode::Update), mode, collation).await?;
+    let staging =
+        create_like(connection, name, target.filter(|_| mode != Mode::Update), mode, collation)
+            .await?;
     let warning = match target.map(|target| &target.layout) {
         Some(Layout::Sharded { sharding, .. }) if mode == Mode::Replace => {
             shard_like(connection, name, sharding).await?
@@ -76,7 +78,8 @@ pub async fn create_like(
         add_indexes(connection, name, target.unique_indexes()).await?;
     }
     let uuid = catalog::describe(connection, name).await?.and_then(|created| created.uuid);
-    let uuid = uuid.ok_or_else(|| Failure::unavailable(format!("{name} vanished as it was created")))?;
+    let uuid =
+        uuid.ok_or_else(|| Failure::unavailable(format!("{name} vanished as it was created")))?;
     Ok(Staging { collection: name.into(), uuid })
 }
 
@@ -98,12 +101,18 @@ pub async fn add_indexes(
     Ok(())
 }
 
-async fn shard_like(connection: &Connection, name: &str, target: &Sharding) -> DbResult<Option<String>> {
+async fn shard_like(
+    connection: &Connection,
+    name: &str,
+    target: &Sharding,
+) -> DbResult<Option<String>> {
     let (admin, namespace) = (connection.on("admin"), connection.namespace(name));
     let shard = doc! {"shardCollection": &namespace, "key": &target.key, "unique": target.unique, "collation": {"locale": "simple"}};
     admin.write(shard).await.map_err(|mut error| {
         if error.is_denial() {
-            error.failure = error.failure.advise("replacing a sharded collection needs the action enableSharding");
+            error.failure = error
+                .failure
+                .advise("replacing a sharded collection needs the action enableSharding");
         }
         error
     })?;
@@ -115,14 +124,19 @@ async fn shard_like(connection: &Connection, name: &str, target: &Sharding) -> D
     ranges.dedup_by_key(|chunk| &chunk.shard);
     let copy_layout = async {
         if ranges.len() > MAX_COPIED_RANGES {
-            return Err(Failure::refused(format!("it has more than {MAX_COPIED_RANGES} ranges")).into());
+            return Err(
+                Failure::refused(format!("it has more than {MAX_COPIED_RANGES} ranges")).into()
+            );
         }
         for chunk in ranges.iter().skip(1) {
             // It takes no write concern.
             admin.ask(doc! {"split": &namespace, "middle": &chunk.bounds.min}).await?;
         }
-        let ends =
-            ranges.iter().skip(1).map(|next| &next.bounds.min).chain(target.chunks.last().map(|last| &last.bounds.max));
+        let ends = ranges
+            .iter()
+            .skip(1)
+            .map(|next| &next.bounds.min)
+            .chain(target.chunks.last().map(|last| &last.bounds.max));
         for (chunk, end) in ranges.iter().zip(ends) {
             // A shard takes part in one migration at a time, and the balancer may be using it.
             let migrate = doc! {"moveChunk": &namespace, "bounds": [&chunk.bounds.min, end], "to": &chunk.shard};
@@ -131,7 +145,10 @@ async fn shard_like(connection: &Connection, name: &str, target: &Sharding) -> D
         DbResult::Ok(())
     };
     Ok(copy_layout.await.err().map(|error| {
-        format!("the target keeps its shard key, but the balancer must spread its chunks again: {}", error.failure)
+        format!(
+            "the target keeps its shard key, but the balancer must spread its chunks again: {}",
+            error.failure
+        )
     }))
 }
 

@@ -1,8 +1,8 @@
 //! Write commands over raw documents.
 
 use bson::{
-    Binary, Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, Timestamp, raw::cstr, rawdoc,
-    spec::ElementType,
+    Binary, Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, Timestamp, raw::cstr,
+    rawdoc, spec::ElementType,
 };
 use shardmill_common::{Failure, MIB, Result, json};
 
@@ -28,7 +28,11 @@ pub fn batches<'a, 'd>(
     })
 }
 
-pub fn insert(collection: &str, uuid: Option<&Binary>, documents: &[&RawDocument]) -> RawDocumentBuf {
+pub fn insert(
+    collection: &str,
+    uuid: Option<&Binary>,
+    documents: &[&RawDocument],
+) -> RawDocumentBuf {
     let mut command = write("insert", collection, uuid, documents);
     command.append(cstr!("documents"), documents.iter().copied().collect::<RawArrayBuf>());
     command
@@ -46,7 +50,12 @@ pub fn update(
     command
 }
 
-fn write(verb: &str, collection: &str, uuid: Option<&Binary>, documents: &[&RawDocument]) -> RawDocumentBuf {
+fn write(
+    verb: &str,
+    collection: &str,
+    uuid: Option<&Binary>,
+    documents: &[&RawDocument],
+) -> RawDocumentBuf {
     // Through mongos, an ordered write costs fifty times as much.
     let mut command = match verb {
         "insert" => rawdoc! {"insert": collection, "ordered": false},
@@ -70,9 +79,13 @@ pub fn bypassing_validation(mut command: RawDocumentBuf, is_wanted: bool) -> Raw
 }
 
 fn has_empty_timestamp(document: &RawDocument) -> bool {
-    let mut timestamps =
-        document.iter_elements().flatten().filter(|field| field.element_type() == ElementType::Timestamp);
-    timestamps.any(|field| field.value().ok() == Some(RawBsonRef::Timestamp(Timestamp { time: 0, increment: 0 })))
+    let mut timestamps = document
+        .iter_elements()
+        .flatten()
+        .filter(|field| field.element_type() == ElementType::Timestamp);
+    timestamps.any(|field| {
+        field.value().ok() == Some(RawBsonRef::Timestamp(Timestamp { time: 0, increment: 0 }))
+    })
 }
 
 pub fn id_of(document: &RawDocument) -> Result<RawBsonRef<'_>> {
@@ -87,7 +100,9 @@ pub fn with_ids_of(documents: &[&RawDocument]) -> Result<Document> {
 
 /// The value at a dotted path through embedded documents.
 pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Option<RawBsonRef<'a>> {
-    path.split('.').try_fold(RawBsonRef::Document(document), |value, name| value.as_document()?.get(name).ok()?)
+    path.split('.').try_fold(RawBsonRef::Document(document), |value, name| {
+        value.as_document()?.get(name).ok()?
+    })
 }
 
 /// The write errors of `reply`, each naming the one of `documents` that was refused.
@@ -98,8 +113,10 @@ pub fn refusals<'a>(
 ) -> impl Iterator<Item = DbError> {
     write_errors(reply).map(move |(index, mut error)| {
         if let Some(id) = documents.get(index).and_then(|document| id_of(document).ok()) {
-            error.failure =
-                error.failure.during(format_args!("{target} cannot take the result with key {}", json::brief(id)));
+            error.failure = error.failure.during(format_args!(
+                "{target} cannot take the result with key {}",
+                json::brief(id)
+            ));
         }
         error
     })

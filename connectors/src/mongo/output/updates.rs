@@ -1,7 +1,10 @@
 //! Mode `update`. Staging holds `{_id: place in the order, update: binary}`, since a stored document
 //! cannot be relied on to keep a query's operators as they are.
 
-use bson::{RawArrayBuf, RawBinaryRef, RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc, spec::BinarySubtype};
+use bson::{
+    RawArrayBuf, RawBinaryRef, RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc,
+    spec::BinarySubtype,
+};
 use shardmill_common::{Result, datum, json, update::Update};
 
 use super::{lease::Decision, staging, statements};
@@ -22,10 +25,18 @@ fn statement(staged: &RawDocument) -> Result<&RawDocument> {
     Ok(RawDocument::from_bytes(staged.get_binary("update")?.bytes)?)
 }
 
-pub fn command(decision: &Decision, staged: &[&RawDocument], is_ordered: bool) -> Result<RawDocumentBuf> {
+pub fn command(
+    decision: &Decision,
+    staged: &[&RawDocument],
+    is_ordered: bool,
+) -> Result<RawDocumentBuf> {
     let updates = staged.iter().map(|staged| statement(staged)).collect::<Result<RawArrayBuf>>()?;
-    let mut command = rawdoc! {"update": decision.target.as_str(), "ordered": is_ordered, "updates": updates};
-    decision.target_uuid.iter().for_each(|uuid| command.append(cstr!("collectionUUID"), uuid.as_raw_binary()));
+    let mut command =
+        rawdoc! {"update": decision.target.as_str(), "ordered": is_ordered, "updates": updates};
+    decision
+        .target_uuid
+        .iter()
+        .for_each(|uuid| command.append(cstr!("collectionUUID"), uuid.as_raw_binary()));
     Ok(command)
 }
 
@@ -41,9 +52,15 @@ pub fn refusal(reply: &bson::Document, staged: &[&RawDocument]) -> Option<Refusa
     let (index, mut error) = write_errors(reply).next()?;
     let refused = staged.get(index).and_then(|staged| statement(staged).ok());
     if let Some(refused) = refused {
-        error.failure = error.failure.during(format_args!("the update {} was refused", json::brief(refused.into())));
+        error.failure = error
+            .failure
+            .during(format_args!("the update {} was refused", json::brief(refused.into())));
     }
-    Some(Refusal { index, is_multi: refused.is_none_or(|it| it.get_bool("multi").unwrap_or(true)), error })
+    Some(Refusal {
+        index,
+        is_multi: refused.is_none_or(|it| it.get_bool("multi").unwrap_or(true)),
+        error,
+    })
 }
 
 /// Has the server parse every update, by aiming it at a collection that does not exist.
@@ -56,11 +73,13 @@ pub async fn rehearse(connection: &Connection, staged: &str) -> DbResult<()> {
         for documents in statements::batches(&documents, BATCH_UPDATES) {
             let mut updates = RawArrayBuf::new();
             for document in documents {
-                let [query, change] = ["q", "u"].map(|part| Ok::<_, DbError>(statement(document)?.get_document(part)?));
+                let [query, change] = ["q", "u"]
+                    .map(|part| Ok::<_, DbError>(statement(document)?.get_document(part)?));
                 updates.push(rawdoc! {"q": query?.to_owned(), "u": change?.to_owned()});
             }
             let update = rawdoc! {"update": staging::trial_name(staged), "ordered": false, "updates": updates};
-            refusal(&connection.write_raw(update, None).await?, documents).map_or(Ok(()), |it| Err(it.error))?;
+            refusal(&connection.write_raw(update, None).await?, documents)
+                .map_or(Ok(()), |it| Err(it.error))?;
         }
     }
     Ok(())

@@ -13,7 +13,11 @@ pub fn clip(index: &Index, filter: &Document, filter_is_collated: bool) -> Bound
     let Some(field) = index.leading_field() else { return bounds };
     let text_is_comparable = !filter_is_collated && index.collation.is_none();
     for (operator, value) in conditions(filter, field) {
-        let Some(next) = successor(value).filter(|_| text_is_comparable || value.as_str().is_none()) else { continue };
+        let Some(next) =
+            successor(value).filter(|_| text_is_comparable || value.as_str().is_none())
+        else {
+            continue;
+        };
         let (min, max) = match operator {
             "$gt" | "$gte" => (Some(value.clone()), None),
             "$lt" => (None, Some(value.clone())),
@@ -22,10 +26,14 @@ pub fn clip(index: &Index, filter: &Document, filter_is_collated: bool) -> Bound
             _ => continue,
         };
         if let Some(min) = min {
-            bounds.min = std::cmp::max_by(bounds.min, index.starting_with([min]), |a, b| index.compare(a, b));
+            bounds.min = std::cmp::max_by(bounds.min, index.starting_with([min]), |a, b| {
+                index.compare(a, b)
+            });
         }
         if let Some(max) = max {
-            bounds.max = std::cmp::min_by(bounds.max, index.starting_with([max]), |a, b| index.compare(a, b));
+            bounds.max = std::cmp::min_by(bounds.max, index.starting_with([max]), |a, b| {
+                index.compare(a, b)
+            });
         }
     }
     bounds
@@ -48,7 +56,9 @@ fn conditions<'a>(filter: &'a Document, field: &str) -> Vec<(&'a str, &'a Bson)>
 fn successor(value: &Bson) -> Option<Bson> {
     match value {
         Bson::String(text) => Some(format!("{text}\0").into()),
-        Bson::DateTime(date) => Some(DateTime::from_millis(date.timestamp_millis().checked_add(1)?).into()),
+        Bson::DateTime(date) => {
+            Some(DateTime::from_millis(date.timestamp_millis().checked_add(1)?).into())
+        }
         Bson::ObjectId(id) => {
             let mut bytes = id.bytes();
             let last_to_carry = bytes.iter().rposition(|&byte| byte < u8::MAX)?;
@@ -56,7 +66,9 @@ fn successor(value: &Bson) -> Option<Bson> {
             bytes[last_to_carry + 1..].fill(0);
             Some(ObjectId::from_bytes(bytes).into())
         }
-        number => as_f64(number).filter(|number| number.is_finite()).map(|number| number.next_up().into()),
+        number => {
+            as_f64(number).filter(|number| number.is_finite()).map(|number| number.next_up().into())
+        }
     }
 }
 
@@ -70,7 +82,10 @@ mod tests {
     fn conditions_on_the_first_field_narrow_the_scan() {
         let filter = doc! {"a": {"$gt": 3}, "$and": [{"a": {"$lt": 9, "$ne": 4}}], "b": 1};
         let Bounds { min, max } = clip(&index(doc! {"a": 1, "b": 1}), &filter, false);
-        assert_eq!((min, max), (doc! {"a": 3, "b": Bson::MinKey}, doc! {"a": 9, "b": Bson::MinKey}));
+        assert_eq!(
+            (min, max),
+            (doc! {"a": 3, "b": Bson::MinKey}, doc! {"a": 9, "b": Bson::MinKey})
+        );
         assert_eq!(clip(&index(doc! {"a": 1}), &doc! {"a": "x"}, false).max, doc! {"a": "x\0"});
     }
 

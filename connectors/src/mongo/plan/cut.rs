@@ -61,7 +61,9 @@ pub async fn cut(subject: &Subject<'_>, query_plan: &QueryPlan) -> Result<Cuts> 
     }
     match (split_bytes, &subject.collection.kind) {
         (None, _) if !input.is_confined() => Ok(whole(subject, None)),
-        (Some(split_bytes), Kind::TimeSeries { time_field }) => by_time(subject, time_field, split_bytes).await,
+        (Some(split_bytes), Kind::TimeSeries { time_field }) => {
+            by_time(subject, time_field, split_bytes).await
+        }
         _ => by_index(subject, split_bytes, query_plan).await,
     }
 }
@@ -72,19 +74,24 @@ pub async fn explain_query(subject: &Subject<'_>) -> Result<QueryPlan> {
     if input.query.is_empty() && input.fields.is_empty() && input.sort.is_empty() {
         return Ok(QueryPlan { scans_collection: true, ..QueryPlan::default() });
     }
-    let mut find =
-        doc! {"find": &input.uri.collection, "filter": &input.query, "projection": &input.fields, "sort": &input.sort};
-    find.extend(subject.chosen_collation().map(|collation| ("collation".to_owned(), collation.into())));
+    let mut find = doc! {"find": &input.uri.collection, "filter": &input.query, "projection": &input.fields, "sort": &input.sort};
+    find.extend(
+        subject.chosen_collation().map(|collation| ("collation".to_owned(), collation.into())),
+    );
     match subject.reader.explain(find).await {
         Ok(explained) => Ok(QueryPlan::from_explain(&explained)),
         Err(error) if error.is_passing() || error.is_denial() => Err(error.into()),
-        Err(error) => Err(Failure::settings(error.failure).during("mongo.input.query, fields, sort or collation")),
+        Err(error) => {
+            Err(Failure::settings(error.failure)
+                .during("mongo.input.query, fields, sort or collation"))
+        }
     }
 }
 
 /// The estimates that hold unless a way of cutting knows better.
 fn estimates(subject: &Subject) -> Cuts {
-    let document_bytes = subject.bytes().checked_div(subject.documents()).unwrap_or(ASSUMED_DOCUMENT_BYTES);
+    let document_bytes =
+        subject.bytes().checked_div(subject.documents()).unwrap_or(ASSUMED_DOCUMENT_BYTES);
     Cuts { documents: subject.documents(), document_bytes, ..Cuts::default() }
 }
 
@@ -97,7 +104,10 @@ fn whole(subject: &Subject, obstacle: Option<String>) -> Cuts {
     Cuts {
         splits: by_filters(vec![doc! {}], subject.bytes()),
         method: "as one split".into(),
-        warnings: obstacle.iter().map(|obstacle| format!("the input is read as one split: {obstacle}")).collect(),
+        warnings: obstacle
+            .iter()
+            .map(|obstacle| format!("the input is read as one split: {obstacle}"))
+            .collect(),
         ..estimates(subject)
     }
 }
@@ -109,12 +119,15 @@ async fn by_time(subject: &Subject<'_>, time_field: &str, split_bytes: u64) -> R
     const LEAST_COMPRESSION: u64 = 4;
     let summarise = async |limit: i32, value: Document| {
         let pipeline = vec![doc! {"$limit": limit}, doc! {"$group": {"_id": null, "value": value}}];
-        let rows =
-            subject.reader.all(doc! {"aggregate": &subject.collection.name, "pipeline": pipeline, "cursor": {}}).await;
+        let rows = subject
+            .reader
+            .all(doc! {"aggregate": &subject.collection.name, "pipeline": pipeline, "cursor": {}})
+            .await;
         rows.map(|rows| rows.first().map_or(0, |row| number(row, "value")))
     };
     let document_bytes = summarise(MEASURED, doc! {"$avg": {"$bsonSize": "$$ROOT"}}).await?.max(1);
-    let bytes = (summarise(COUNTED, doc! {"$sum": 1}).await? * document_bytes).max(subject.bytes() * LEAST_COMPRESSION);
+    let bytes = (summarise(COUNTED, doc! {"$sum": 1}).await? * document_bytes)
+        .max(subject.bytes() * LEAST_COMPRESSION);
     let (documents, count) = (bytes / document_bytes, bytes.div_ceil(split_bytes));
 
     let size = sample::size_for(count, sample::allowance(documents, subject.shares.len()));
@@ -122,29 +135,48 @@ async fn by_time(subject: &Subject<'_>, time_field: &str, split_bytes: u64) -> R
     let points = if count > 1 { sample.take(subject, documents, bytes).await? } else { Vec::new() };
     let cuts = filter::cuts(&points, count as usize).map(|(_, cuts)| cuts).unwrap_or_default();
     let splits = by_filters(filter::partition(time_field, &cuts, true), bytes);
-    Ok(Cuts { splits, method: format!("by time, on {time_field}"), documents, document_bytes, ..Cuts::default() })
+    Ok(Cuts {
+        splits,
+        method: format!("by time, on {time_field}"),
+        documents,
+        document_bytes,
+        ..Cuts::default()
+    })
 }
 
 /// Cuts along the first index that will do: the user's choice, the shard key, or `_id`.
-async fn by_index(subject: &Subject<'_>, split_bytes: Option<u64>, query_plan: &QueryPlan) -> Result<Cuts> {
+async fn by_index(
+    subject: &Subject<'_>,
+    split_bytes: Option<u64>,
+    query_plan: &QueryPlan,
+) -> Result<Cuts> {
     let input = subject.input;
     let by_id = doc! {"_id": 1};
     let wanted = input.split_key.as_ref().or(Some(&by_id).filter(|_| input.is_confined()));
-    let sharding = subject.sharding.as_ref().filter(|_| (input.read_chunks || input.direct) && split_bytes.is_some());
+    let sharding = subject
+        .sharding
+        .as_ref()
+        .filter(|_| (input.read_chunks || input.direct) && split_bytes.is_some());
     let shard_key = sharding.map(|sharding| &sharding.key);
     let mut keys: Vec<_> = wanted.into_iter().collect();
     if !input.is_confined() {
         keys.extend(shard_key.into_iter().chain([&by_id]));
     }
 
-    let specifications = catalog::indexes(&subject.reader.connection, &subject.collection.name).await?;
+    let specifications =
+        catalog::indexes(&subject.reader.connection, &subject.collection.name).await?;
     let mut passed_over = Vec::new();
     for key in keys {
-        let chunks = sharding.filter(|sharding| is_same_key(&sharding.key, key)).map(|sharding| &sharding.chunks[..]);
-        let is_known_single = *key == by_id || shard_key.is_some_and(|shard_key| is_same_key(shard_key, key));
+        let chunks = sharding
+            .filter(|sharding| is_same_key(&sharding.key, key))
+            .map(|sharding| &sharding.chunks[..]);
+        let is_known_single =
+            *key == by_id || shard_key.is_some_and(|shard_key| is_same_key(shard_key, key));
         let attempt = match Index::choose(&specifications, key, chunks.is_some()) {
             None => Err("no index starts with it, or that index is sparse, partial or hidden"),
-            Some(index) if !is_known_single && is_multikey(subject, &index).await? => Err("its index is multikey"),
+            Some(index) if !is_known_single && is_multikey(subject, &index).await? => {
+                Err("its index is multikey")
+            }
             Some(index) => by_ranges(subject, &index, chunks, split_bytes).await?,
         };
         match attempt {
@@ -152,17 +184,24 @@ async fn by_index(subject: &Subject<'_>, split_bytes: Option<u64>, query_plan: &
                 let narrow = by_narrow_filter(subject, query_plan, &by_ranges, split_bytes).await?;
                 return Ok(narrow.unwrap_or(Cuts { warnings: passed_over, ..by_ranges }));
             }
-            Err(reason) => passed_over.push(format!("the input cannot be cut along {key}: {reason}")),
+            Err(reason) => {
+                passed_over.push(format!("the input cannot be cut along {key}: {reason}"))
+            }
         }
     }
     if input.is_confined() {
-        return Err(Failure::settings(passed_over.join("; ")).advise("put the range in mongo.input.query"));
+        return Err(
+            Failure::settings(passed_over.join("; ")).advise("put the range in mongo.input.query")
+        );
     }
     Ok(whole(subject, Some(passed_over.join("; "))))
 }
 
 async fn is_multikey(subject: &Subject<'_>, index: &Index) -> Result<bool> {
-    let explained = subject.reader.explain(doc! {"find": &subject.collection.name, "hint": &index.hint}).await?;
+    let explained = subject
+        .reader
+        .explain(doc! {"find": &subject.collection.name, "hint": &index.hint})
+        .await?;
     Ok(QueryPlan::from_explain(&explained).is_multikey)
 }
 
@@ -176,19 +215,27 @@ async fn by_ranges(
     let input = subject.input;
     let (window, reaches_last_key) = window(subject, index)?;
     let per_shard = chunks.is_some() && !input.read_chunks;
-    let cuttable = !per_shard && (index.collation.is_none() || !(has_text(&window.min) || has_text(&window.max)));
+    let cuttable = !per_shard
+        && (index.collation.is_none() || !(has_text(&window.min) || has_text(&window.max)));
     let split_bytes = split_bytes.filter(|_| cuttable).unwrap_or(u64::MAX);
     let simple = doc! {"locale": "simple"};
     let index_collation = index.collation.as_ref().unwrap_or(&simple);
 
     let (documents, bytes) = (subject.documents(), subject.bytes());
-    let size = sample::size_for(bytes / split_bytes, sample::allowance(documents, subject.shares.len()));
+    let size =
+        sample::size_for(bytes / split_bytes, sample::allowance(documents, subject.shares.len()));
     let sample = Sample { key: &index.key, filter: None, collation: Some(index_collation), size };
     let needs_sample = !index.starts_hashed() && documents > 0;
-    let points = if needs_sample { sample.take(subject, documents, bytes).await? } else { Vec::new() };
+    let points =
+        if needs_sample { sample.take(subject, documents, bytes).await? } else { Vec::new() };
     let cut = |bounds: &Bounds| match index.starts_hashed() {
         true => ranges::cut_hashes(index, bounds, bytes, split_bytes),
-        false => ranges::cut_at_points(index, bounds, ranges::within(index, &points, bounds), split_bytes),
+        false => ranges::cut_at_points(
+            index,
+            bounds,
+            ranges::within(index, &points, bounds),
+            split_bytes,
+        ),
     };
     let is_guarded = chunks.is_some() && subject.only_shard().is_none();
     let range = |bounds: &Bounds| Part::Range {
@@ -203,17 +250,21 @@ async fn by_ranges(
     };
 
     let stretches: Vec<(Bounds, Option<&Chunk>)> = match chunks {
-        Some(chunks) => {
-            chunks.iter().filter_map(|chunk| Some((index.intersect(&chunk.bounds, &window)?, Some(chunk)))).collect()
+        Some(chunks) => chunks
+            .iter()
+            .filter_map(|chunk| Some((index.intersect(&chunk.bounds, &window)?, Some(chunk))))
+            .collect(),
+        None if cuttable => {
+            index.intersect(&window, &window).map(|window| (window, None)).into_iter().collect()
         }
-        None if cuttable => index.intersect(&window, &window).map(|window| (window, None)).into_iter().collect(),
         None => vec![(window, None)],
     };
     let mut splits: Vec<_> = stretches
         .iter()
         .flat_map(|(bounds, chunk)| cut(bounds).into_iter().map(|piece| split(piece, *chunk)))
         .collect();
-    if let Some(last) = splits.last_mut().filter(|_| reaches_last_key && !index.has_hashed_field()) {
+    if let Some(last) = splits.last_mut().filter(|_| reaches_last_key && !index.has_hashed_field())
+    {
         last.parts.push(Part::Matching(index.last()));
     }
 
@@ -222,15 +273,19 @@ async fn by_ranges(
         Part::Range { bounds, .. } => has_text(&bounds.min) || has_text(&bounds.max),
         _ => false,
     });
-    let needs_collation = bounds_have_text && index.collation.as_ref() != subject.filter_collation();
-    if needs_collation && !(input.query.is_empty() && input.fields.values().all(|field| field.as_document().is_none()))
+    let needs_collation =
+        bounds_have_text && index.collation.as_ref() != subject.filter_collation();
+    if needs_collation
+        && !(input.query.is_empty()
+            && input.fields.values().all(|field| field.as_document().is_none()))
     {
         return Ok(Err("its collation differs from the one that the filter needs"));
     }
 
     let scanned_bytes: u64 = splits.iter().map(|split| split.bytes).sum();
     let may_sweep = sweep::is_allowed(subject, scanned_bytes).await;
-    let sweeps = may_sweep.then(|| Sweeper { subject, index, points: &points, range: &range }.sweeps(&splits));
+    let sweeps = may_sweep
+        .then(|| Sweeper { subject, index, points: &points, range: &range }.sweeps(&splits));
     let estimates = estimates(subject);
     Ok(Ok(Cuts {
         splits: if per_shard { one_per_shard(splits) } else { splits },
@@ -261,8 +316,13 @@ fn window(subject: &Subject, index: &Index) -> Result<(Bounds, bool)> {
     if !input.split_max.is_empty() {
         window.max = index.bound(keys::SPLIT_MAX.name, &input.split_max)?;
     }
-    if input.is_confined() && index.collation.is_none() && index.compare(&window.min, &window.max).is_ge() {
-        return Err(Failure::settings("mongo.input.split.split_key_min must come before split_key_max"));
+    if input.is_confined()
+        && index.collation.is_none()
+        && index.compare(&window.min, &window.max).is_ge()
+    {
+        return Err(Failure::settings(
+            "mongo.input.split.split_key_min must come before split_key_max",
+        ));
     }
     let reaches_last_key = input.split_max.is_empty() && window.max == index.last();
     Ok((window, reaches_last_key))
@@ -293,16 +353,24 @@ async fn by_narrow_filter(
     const WORTH_A_READER: u64 = 1000;
     let input = subject.input;
     let scanned_bytes: u64 = by_ranges.splits.iter().map(|split| split.bytes).sum();
-    let is_free_to_choose =
-        !input.is_confined() && input.split_key.is_none() && filter::uses(&input.query, &["$where"]).is_none();
+    let is_free_to_choose = !input.is_confined()
+        && input.split_key.is_none()
+        && filter::uses(&input.query, &["$where"]).is_none();
     let is_indexed = !query_plan.scans_collection && !input.query.is_empty();
-    let Some(split_bytes) = split_bytes.filter(|_| is_free_to_choose && is_indexed && scanned_bytes > 0) else {
+    let Some(split_bytes) =
+        split_bytes.filter(|_| is_free_to_choose && is_indexed && scanned_bytes > 0)
+    else {
         return Ok(None);
     };
 
     let key = query_plan.cuttable_key().unwrap_or_default();
     let size = sample::allowance(subject.documents(), subject.shares.len());
-    let sample = Sample { key: &key, filter: Some(&input.query), collation: subject.chosen_collation(), size };
+    let sample = Sample {
+        key: &key,
+        filter: Some(&input.query),
+        collation: subject.chosen_collation(),
+        size,
+    };
     let points = sample.take(subject, subject.documents(), subject.bytes()).await?;
     let bytes = points.iter().map(|point| point.bytes).sum::<f64>();
     if bytes >= NARROW_FILTER * scanned_bytes as f64 {

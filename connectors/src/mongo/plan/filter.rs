@@ -29,9 +29,13 @@ impl QueryPlan {
         match node {
             Bson::Array(nodes) => nodes.iter().for_each(|node| self.visit(node)),
             Bson::Document(node) => {
-                self.scans_collection |= node.get_str("stage").is_ok_and(|stage| stage == "COLLSCAN");
+                self.scans_collection |=
+                    node.get_str("stage").is_ok_and(|stage| stage == "COLLSCAN");
                 self.is_multikey |= node.get_bool("isMultiKey").unwrap_or(false);
-                let index = node.get_document("keyPattern").ok().filter(|index| !self.indexes.contains(index));
+                let index = node
+                    .get_document("keyPattern")
+                    .ok()
+                    .filter(|index| !self.indexes.contains(index));
                 self.indexes.extend(index.cloned());
                 let skipped = ["rejectedPlans", "parsedQuery", "filter"];
                 node.iter()
@@ -45,8 +49,10 @@ impl QueryPlan {
     /// The fields on which a further condition would shorten the scan, as an ascending key.
     pub fn cuttable_key(&self) -> Option<Document> {
         let ([index], false) = (&self.indexes[..], self.is_multikey) else { return None };
-        let plain = index.iter().filter(|(name, kind)| !name.contains('$') && as_f64(kind).is_some());
-        Some(plain.map(|(name, _)| (name.clone(), 1.into())).collect::<Document>()).filter(|key| !key.is_empty())
+        let plain =
+            index.iter().filter(|(name, kind)| !name.contains('$') && as_f64(kind).is_some());
+        Some(plain.map(|(name, _)| (name.clone(), 1.into())).collect::<Document>())
+            .filter(|key| !key.is_empty())
     }
 }
 
@@ -55,18 +61,22 @@ pub fn uses<'a>(filter: &Document, operators: &[&'a str]) -> Option<&'a str> {
     filter.iter().find_map(|(name, value)| {
         let nested = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let here = operators.iter().find(|operator| *operator == name).copied();
-        here.or_else(|| nested.iter().filter_map(Bson::as_document).find_map(|nested| uses(nested, operators)))
+        here.or_else(|| {
+            nested.iter().filter_map(Bson::as_document).find_map(|nested| uses(nested, operators))
+        })
     })
 }
 
 /// Up to `count - 1` ascending values, all of one type, of the first field that varies among `points`.
 pub fn cuts(points: &[Point], count: usize) -> Option<(String, Vec<Bson>)> {
     let first = points.first()?;
-    let varies = |name: &&String| points.iter().any(|point| point.key.get(name) != first.key.get(name));
+    let varies =
+        |name: &&String| points.iter().any(|point| point.key.get(name) != first.key.get(name));
     let field = first.key.keys().find(varies)?;
     let alike = of_the_usual_type(points.iter().filter_map(|point| point.key.get(field)));
     let count = count.min(Some(alike.len()).filter(|&length| length > 0)?);
-    let mut cuts: Vec<_> = (1..count).map(|step| alike[alike.len() * step / count].clone()).collect();
+    let mut cuts: Vec<_> =
+        (1..count).map(|step| alike[alike.len() * step / count].clone()).collect();
     cuts.dedup();
     Some((field.clone(), cuts))
 }
@@ -84,7 +94,11 @@ fn is_orderly(value: &Bson) -> bool {
     is_number
         || matches!(
             value,
-            Bson::String(_) | Bson::DateTime(_) | Bson::ObjectId(_) | Bson::Timestamp(_) | Bson::Binary(_)
+            Bson::String(_)
+                | Bson::DateTime(_)
+                | Bson::ObjectId(_)
+                | Bson::Timestamp(_)
+                | Bson::Binary(_)
         )
 }
 
@@ -132,7 +146,10 @@ mod tests {
 
     #[test]
     fn operators_are_found_at_any_depth() {
-        assert_eq!(uses(&doc! {"$and": [{"a": 1}, {"at": {"$near": [0, 0]}}]}, &["$text", "$near"]), Some("$near"));
+        assert_eq!(
+            uses(&doc! {"$and": [{"a": 1}, {"at": {"$near": [0, 0]}}]}, &["$text", "$near"]),
+            Some("$near")
+        );
         assert_eq!(uses(&doc! {"a": "$text"}, &["$text"]), None);
     }
 }

@@ -19,27 +19,47 @@ pub struct Index {
 
 impl Index {
     /// The shortest index that starts with `key` and has an entry for every document.
-    pub fn choose(specifications: &[Document], key: &Document, must_be_simple: bool) -> Option<Self> {
-        let usable =
-            specifications.iter().filter_map(|specification| {
-                let pattern = specification.get_document("key").ok()?;
-                let is_on = |flag| {
-                    specification.get(flag).is_some_and(|value| *value == true.into() || as_f64(value) == Some(1.0))
-                };
-                let collation = specification.get_document("collation").ok();
-                let collation = collation.filter(|collation| collation.get_str("locale").ok() != Some("simple"));
-                let is_partial =
-                    is_on("sparse") || is_on("hidden") || specification.contains_key("partialFilterExpression");
-                let is_ordinary = pattern
-                    .iter()
-                    .all(|(name, kind)| !name.contains('$') && (as_f64(kind).is_some() || is_hashed(kind)));
-                let same_field = |((a, a_kind), (b, b_kind))| a == b && shape(a_kind) == shape(b_kind);
-                let starts_with_key = pattern.len() >= key.len() && pattern.iter().zip(key).all(same_field);
-                // The index of a clustered collection has a name, but cannot be hinted by it.
-                let hint = if is_on("clustered") { pattern.into() } else { specification.get("name")?.clone() };
-                (starts_with_key && is_ordinary && !is_partial && !(must_be_simple && collation.is_some()))
-                    .then(|| Self { key: key.clone(), pattern: pattern.clone(), hint, collation: collation.cloned() })
+    pub fn choose(
+        specifications: &[Document],
+        key: &Document,
+        must_be_simple: bool,
+    ) -> Option<Self> {
+        let usable = specifications.iter().filter_map(|specification| {
+            let pattern = specification.get_document("key").ok()?;
+            let is_on = |flag| {
+                specification
+                    .get(flag)
+                    .is_some_and(|value| *value == true.into() || as_f64(value) == Some(1.0))
+            };
+            let collation = specification.get_document("collation").ok();
+            let collation =
+                collation.filter(|collation| collation.get_str("locale").ok() != Some("simple"));
+            let is_partial = is_on("sparse")
+                || is_on("hidden")
+                || specification.contains_key("partialFilterExpression");
+            let is_ordinary = pattern.iter().all(|(name, kind)| {
+                !name.contains('$') && (as_f64(kind).is_some() || is_hashed(kind))
             });
+            let same_field = |((a, a_kind), (b, b_kind))| a == b && shape(a_kind) == shape(b_kind);
+            let starts_with_key =
+                pattern.len() >= key.len() && pattern.iter().zip(key).all(same_field);
+            // The index of a clustered collection has a name, but cannot be hinted by it.
+            let hint = if is_on("clustered") {
+                pattern.into()
+            } else {
+                specification.get("name")?.clone()
+            };
+            (starts_with_key
+                && is_ordinary
+                && !is_partial
+                && !(must_be_simple && collation.is_some()))
+            .then(|| Self {
+                key: key.clone(),
+                pattern: pattern.clone(),
+                hint,
+                collation: collation.cloned(),
+            })
+        });
         usable.min_by_key(|index| index.pattern.len())
     }
 
@@ -79,7 +99,11 @@ impl Index {
     /// `min` and `max` must name every field of the index, not only those that are cut.
     pub fn padded(&self, bounds: &Bounds) -> Bounds {
         let pad = |key: &Document| {
-            let rest = self.pattern.iter().skip(key.len()).map(|(name, kind)| (name.clone(), start_of(kind)));
+            let rest = self
+                .pattern
+                .iter()
+                .skip(key.len())
+                .map(|(name, kind)| (name.clone(), start_of(kind)));
             key.clone().into_iter().chain(rest).collect()
         };
         Bounds { min: pad(&bounds.min), max: pad(&bounds.max) }
@@ -134,7 +158,9 @@ fn shape(kind: &Bson) -> (Option<&str>, bool) {
 }
 
 pub fn is_same_key(a: &Document, b: &Document) -> bool {
-    a.iter().map(|(name, kind)| (name, shape(kind))).eq(b.iter().map(|(name, kind)| (name, shape(kind))))
+    a.iter()
+        .map(|(name, kind)| (name, shape(kind)))
+        .eq(b.iter().map(|(name, kind)| (name, shape(kind))))
 }
 
 fn start_of(kind: &Bson) -> Bson {
@@ -143,7 +169,9 @@ fn start_of(kind: &Bson) -> Bson {
 
 /// Whether a collation could change where this key sorts.
 pub fn has_text(key: &Document) -> bool {
-    key.values().any(|value| matches!(value, Bson::String(_) | Bson::Symbol(_) | Bson::Document(_) | Bson::Array(_)))
+    key.values().any(|value| {
+        matches!(value, Bson::String(_) | Bson::Symbol(_) | Bson::Document(_) | Bson::Array(_))
+    })
 }
 
 #[cfg(test)]

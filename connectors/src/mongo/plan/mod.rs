@@ -50,7 +50,10 @@ impl Subject<'_> {
 
     /// The job's own collation, if it has anything to compare while reading.
     fn chosen_collation(&self) -> Option<&Document> {
-        self.input.collation.as_ref().filter(|_| !self.input.query.is_empty() || !self.input.sort.is_empty())
+        self.input
+            .collation
+            .as_ref()
+            .filter(|_| !self.input.query.is_empty() || !self.input.sort.is_empty())
     }
 
     /// What the filter compares text by. `None` is the simple collation.
@@ -84,7 +87,9 @@ pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
         _ => None,
     };
     let sharding = match &cluster {
-        Some(cluster) => cluster.sharding(&connection.namespace(&stored.name), stored.uuid.as_ref()).await?,
+        Some(cluster) => {
+            cluster.sharding(&connection.namespace(&stored.name), stored.uuid.as_ref()).await?
+        }
         None => None,
     };
     // Taken after the chunks, so a member that has reached it has every chunk listed as its own.
@@ -128,9 +133,15 @@ pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
     let survey = Survey { clients, input, connection: &connection, source: &source };
     let located = survey.locate(&deployment, cluster.as_ref(), &shards, direct).await?;
     let mut splits = cuts.splits;
-    splits.iter_mut().zip(located.location_of_split).for_each(|(split, location)| split.location = location);
+    splits
+        .iter_mut()
+        .zip(located.location_of_split)
+        .for_each(|(split, location)| split.location = location);
     for sweep in &mut cuts.sweeps {
-        sweep.location = splits.iter().find(|split| split.shard() == sweep.shard()).map_or(0, |split| split.location);
+        sweep.location = splits
+            .iter()
+            .find(|split| split.shard() == sweep.shard())
+            .map_or(0, |split| split.location);
     }
     Ok(Plan {
         sources: vec![Source::Mongo(Box::new(source))],
@@ -145,8 +156,14 @@ pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
     })
 }
 
-fn check_read_concern(connection: &Connection, input: &MongoInput, deployment: &Deployment) -> Result<()> {
-    if let Some(level) = connection.read_level.as_deref().filter(|level| !["local", "majority"].contains(level)) {
+fn check_read_concern(
+    connection: &Connection,
+    input: &MongoInput,
+    deployment: &Deployment,
+) -> Result<()> {
+    if let Some(level) =
+        connection.read_level.as_deref().filter(|level| !["local", "majority"].contains(level))
+    {
         return Err(Failure::settings(format!(
             "mongo.input.uri: readConcernLevel={level} cannot give an exact scan; \
              use local or majority, or mongo.input.consistency=snapshot"
@@ -162,7 +179,10 @@ fn check_read_concern(connection: &Connection, input: &MongoInput, deployment: &
 }
 
 /// A signed time that follows every write acknowledged so far.
-async fn cluster_time(connection: &Connection, deployment: &Deployment) -> DbResult<Option<Document>> {
+async fn cluster_time(
+    connection: &Connection,
+    deployment: &Deployment,
+) -> DbResult<Option<Document>> {
     let command = match deployment {
         Deployment::Standalone => return Ok(None),
         Deployment::ReplicaSet { .. } => doc! {"ping": 1},
@@ -177,10 +197,12 @@ fn planning_reader(
     deployment: &Deployment,
     cluster_time: Option<&Document>,
 ) -> DbResult<Reader> {
-    let (preference, is_mongos) = (connection.read_preference.clone(), *deployment == Deployment::Sharded);
+    let (preference, is_mongos) =
+        (connection.read_preference.clone(), *deployment == Deployment::Sharded);
     let mut reader = Reader { preference, is_mongos, ..Reader::primary(connection) };
     if let Some(time) = cluster_time.filter(|_| reader.preference != ReadPreference::Primary) {
-        reader.concern = doc! {"level": "local", "afterClusterTime": time.get_timestamp("clusterTime")?};
+        reader.concern =
+            doc! {"level": "local", "afterClusterTime": time.get_timestamp("clusterTime")?};
         reader.cluster_time = Some(bson::deserialize_from_document(time.clone())?);
     }
     Ok(reader)

@@ -24,7 +24,12 @@ pub fn within<'a>(index: &Index, points: &'a [Point], bounds: &Bounds) -> &'a [P
 }
 
 /// Cuts at some of `points`, which lie within `bounds`, in order and without repeats.
-pub fn cut_at_points(index: &Index, bounds: &Bounds, points: &[Point], split_bytes: u64) -> Vec<Piece> {
+pub fn cut_at_points(
+    index: &Index,
+    bounds: &Bounds,
+    points: &[Point],
+    split_bytes: u64,
+) -> Vec<Piece> {
     let total: f64 = points.iter().map(|point| point.bytes).sum();
     let share = total / (total / split_bytes as f64).ceil().max(1.0);
     let mut pieces = Vec::new();
@@ -32,7 +37,10 @@ pub fn cut_at_points(index: &Index, bounds: &Bounds, points: &[Point], split_byt
     for point in points {
         if passed >= next_cut && index.compare(&point.key, &bounds.min).is_gt() {
             let min = std::mem::replace(&mut min, point.key.clone());
-            pieces.push(Piece { bounds: Bounds { min, max: point.key.clone() }, bytes: bytes as u64 });
+            pieces.push(Piece {
+                bounds: Bounds { min, max: point.key.clone() },
+                bytes: bytes as u64,
+            });
             (bytes, next_cut) = (0.0, (next_cut + share).max(passed + share / 2.0));
         }
         bytes += point.bytes;
@@ -53,14 +61,23 @@ pub fn hash_of(key: &Document) -> i64 {
 }
 
 /// Cuts an index whose first field is hashed. Hashes are spread evenly, so this needs no sample.
-pub fn cut_hashes(index: &Index, bounds: &Bounds, collection_bytes: u64, split_bytes: u64) -> Vec<Piece> {
+pub fn cut_hashes(
+    index: &Index,
+    bounds: &Bounds,
+    collection_bytes: u64,
+    split_bytes: u64,
+) -> Vec<Piece> {
     let low = i128::from(hash_of(&bounds.min));
     let width = (i128::from(hash_of(&bounds.max)) - low).max(1);
     let bytes = (collection_bytes as f64 * width as f64 / u64::MAX as f64) as u64;
     let count = i128::from(bytes.div_ceil(split_bytes)).clamp(1, width);
-    let cuts = (1..count).map(|step| index.starting_with([Bson::Int64((low + width * step / count) as i64)]));
-    let inside = cuts.filter(|cut| index.compare(&bounds.min, cut).is_lt() && index.compare(cut, &bounds.max).is_lt());
-    let edges: Vec<_> = [bounds.min.clone()].into_iter().chain(inside).chain([bounds.max.clone()]).collect();
+    let cuts = (1..count)
+        .map(|step| index.starting_with([Bson::Int64((low + width * step / count) as i64)]));
+    let inside = cuts.filter(|cut| {
+        index.compare(&bounds.min, cut).is_lt() && index.compare(cut, &bounds.max).is_lt()
+    });
+    let edges: Vec<_> =
+        [bounds.min.clone()].into_iter().chain(inside).chain([bounds.max.clone()]).collect();
     let piece = |pair: &[Document]| Piece {
         bounds: Bounds { min: pair[0].clone(), max: pair[1].clone() },
         bytes: bytes / count as u64,
@@ -74,7 +91,9 @@ pub fn cut_hashes(index: &Index, bounds: &Bounds, collection_bytes: u64, split_b
 /// `$expr`, which is slower, but compares across types as an index does.
 pub fn guard(index: &Index, bounds: &Bounds) -> Document {
     let Some(field) = index.leading_field() else { return doc! {} };
-    let (Some(min), Some(max)) = (bounds.min.get(field), bounds.max.get(field)) else { return doc! {} };
+    let (Some(min), Some(max)) = (bounds.min.get(field), bounds.max.get(field)) else {
+        return doc! {};
+    };
     let below = if index.key.len() == 1 { "$lt" } else { "$lte" };
     if filter::of_the_usual_type([min, max]).len() == 2 {
         return doc! {field: {"$gte": min, below: max}};
@@ -102,16 +121,24 @@ mod tests {
     use super::{super::index::tests::index, *};
 
     fn assert_tiles(index: &Index, bounds: &Bounds, pieces: &[Piece]) {
-        assert_eq!((&pieces[0].bounds.min, &pieces[pieces.len() - 1].bounds.max), (&bounds.min, &bounds.max));
+        assert_eq!(
+            (&pieces[0].bounds.min, &pieces[pieces.len() - 1].bounds.max),
+            (&bounds.min, &bounds.max)
+        );
         assert!(pieces.windows(2).all(|pair| pair[0].bounds.max == pair[1].bounds.min));
-        assert!(pieces.iter().all(|piece| index.compare(&piece.bounds.min, &piece.bounds.max).is_lt()));
+        assert!(
+            pieces.iter().all(|piece| index.compare(&piece.bounds.min, &piece.bounds.max).is_lt())
+        );
     }
 
     #[test]
     fn even_data_gives_even_pieces() {
         let by_a = index(doc! {"a": 1});
         let points: Vec<_> = (0..100).map(|a| Point { key: doc! {"a": a}, bytes: 10.0 }).collect();
-        let sizes: Vec<_> = cut_at_points(&by_a, &by_a.whole(), &points, 300).iter().map(|piece| piece.bytes).collect();
+        let sizes: Vec<_> = cut_at_points(&by_a, &by_a.whole(), &points, 300)
+            .iter()
+            .map(|piece| piece.bytes)
+            .collect();
         assert_eq!(sizes, [250; 4]);
     }
 

@@ -38,7 +38,12 @@ pub fn size_for(splits: u64, allowance: u64) -> u64 {
 
 impl Sample<'_> {
     /// The distinct keys of the sample, in order. The server sorts them, since only it has the collation.
-    pub async fn take(&self, subject: &Subject<'_>, documents: u64, bytes: u64) -> DbResult<Vec<Point>> {
+    pub async fn take(
+        &self,
+        subject: &Subject<'_>,
+        documents: u64,
+        bytes: u64,
+    ) -> DbResult<Vec<Point>> {
         let (mut group, mut order) = (Document::new(), Document::new());
         for (position, (name, kind)) in self.key.iter().enumerate() {
             let value = doc! {"$ifNull": [format!("${name}"), Bson::Null]};
@@ -56,8 +61,7 @@ impl Sample<'_> {
         pipeline.extend(self.filter.map(|filter| doc! {"$match": filter}));
         pipeline.push(doc! {"$group": {"_id": group, "n": {"$sum": 1}}});
         pipeline.extend((!order.is_empty()).then(|| doc! {"$sort": order}));
-        let mut command =
-            doc! {"aggregate": &subject.collection.name, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
+        let mut command = doc! {"aggregate": &subject.collection.name, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
         if let Some(collation) = self.collation {
             command.insert("collation", collation);
         }
@@ -70,7 +74,8 @@ impl Sample<'_> {
         }
         let bytes_per_sample = bytes as f64 / self.size.min(documents).max(1) as f64;
         let point = |row: &Document| {
-            let key = self.key.keys().cloned().zip(row.get_document("_id")?.values().cloned()).collect();
+            let key =
+                self.key.keys().cloned().zip(row.get_document("_id")?.values().cloned()).collect();
             Ok(Point { key, bytes: number(row, "n") as f64 * bytes_per_sample })
         };
         rows?.iter().map(point).collect()

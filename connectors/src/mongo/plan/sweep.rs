@@ -32,10 +32,12 @@ const MAX_SHARDS_SCANNING_FOR_EACH: usize = 3;
 
 pub async fn is_allowed(subject: &Subject<'_>, scanned_bytes: u64) -> bool {
     let Subject { input, reader, collection, shares, .. } = subject;
-    let is_left_to_us = input.may_sweep && input.read_chunks && input.split_key.is_none() && !input.is_confined();
+    let is_left_to_us =
+        input.may_sweep && input.read_chunks && input.split_key.is_none() && !input.is_confined();
     // A scan of a capped collection can lose its place, and a secondary must hold a snapshot for each cursor.
-    let is_safe =
-        !collection.is_capped() && subject.filter_collation().is_none() && reader.preference == ReadPreference::Primary;
+    let is_safe = !collection.is_capped()
+        && subject.filter_collation().is_none()
+        && reader.preference == ReadPreference::Primary;
     let pays = subject.documents() >= LEAST_DOCUMENTS * shares.len() as u64
         && scanned_bytes as f64 >= LEAST_SHARE * subject.bytes() as f64;
     // A server with `notablescan` refuses even to explain a scan that has a filter.
@@ -58,7 +60,8 @@ impl Sweeper<'_> {
         for split in splits {
             by_shard.entry(split.shard()).or_default().push(split);
         }
-        let sweeps: Vec<_> = by_shard.values().map(|splits| self.sweep(splits)).collect::<Option<_>>()?;
+        let sweeps: Vec<_> =
+            by_shard.values().map(|splits| self.sweep(splits)).collect::<Option<_>>()?;
         let sizes = || sweeps.iter().map(|sweep| sweep.bytes);
         (sizes().max()? <= MAX_BYTES.min(2 * sizes().min()?)).then_some(sweeps)
     }
@@ -79,7 +82,11 @@ impl Sweeper<'_> {
             clauses.push(clause);
             let (low, high) = (self.index.starting_with([low]), self.index.starting_with([high]));
             let ends = [Bounds { min: run.min, max: low }, Bounds { min: high, max: run.max }];
-            parts.extend(ends.iter().filter(|end| self.index.compare(&end.min, &end.max).is_lt()).map(self.range));
+            parts.extend(
+                ends.iter()
+                    .filter(|end| self.index.compare(&end.min, &end.max).is_lt())
+                    .map(self.range),
+            );
         }
         if chunks.is_empty() {
             parts.push(Part::Swept(doc! {}));
@@ -99,19 +106,23 @@ impl Sweeper<'_> {
     fn middle(&self, run: &Bounds) -> Option<(Bson, Bson, Document)> {
         let field = self.index.key.keys().next()?;
         if self.index.starts_hashed() {
-            let (low, high) = (ranges::hash_of(&run.min).checked_add(1)?, ranges::hash_of(&run.max));
+            let (low, high) =
+                (ranges::hash_of(&run.min).checked_add(1)?, ranges::hash_of(&run.max));
             let hash = doc! {"$toHashedIndexKey": {"$ifNull": [format!("${field}"), null]}};
             let is_within = doc! {"$and": [{"$gte": ["$$hash", low]}, {"$lt": ["$$hash", high]}]};
             let clause = doc! {"$expr": {"$let": {"vars": {"hash": hash}, "in": is_within}}};
             // A mongos cannot route by a hash, so it has every shard scan for each sweep.
-            let pays = self.subject.input.direct || self.subject.shares.len() <= MAX_SHARDS_SCANNING_FOR_EACH;
+            let pays = self.subject.input.direct
+                || self.subject.shares.len() <= MAX_SHARDS_SCANNING_FOR_EACH;
             return (pays && low < high).then(|| (low.into(), high.into(), clause));
         }
         let sampled = ranges::within(self.index, self.points, run).iter().map(|point| &point.key);
         let keys = [&run.min].into_iter().chain(sampled).chain([&run.max]);
-        let starts_within =
-            |value: &&Bson| self.index.compare(&self.index.starting_with([(*value).clone()]), &run.min).is_ge();
-        let values = filter::of_the_usual_type(keys.filter_map(|key| key.get(field)).filter(starts_within));
+        let starts_within = |value: &&Bson| {
+            self.index.compare(&self.index.starting_with([(*value).clone()]), &run.min).is_ge()
+        };
+        let values =
+            filter::of_the_usual_type(keys.filter_map(|key| key.get(field)).filter(starts_within));
         let (&low, &high) = values.first().zip(values.last()).filter(|(low, high)| low != high)?;
         Some((low.clone(), high.clone(), doc! {field: {"$gte": low, "$lt": high}}))
     }
@@ -120,5 +131,9 @@ impl Sweeper<'_> {
 /// Joins the chunks that touch.
 fn runs(chunks: &[&Chunk]) -> Vec<Bounds> {
     let runs = chunks.chunk_by(|earlier, later| earlier.bounds.max == later.bounds.min);
-    runs.map(|run| Bounds { min: run[0].bounds.min.clone(), max: run[run.len() - 1].bounds.max.clone() }).collect()
+    runs.map(|run| Bounds {
+        min: run[0].bounds.min.clone(),
+        max: run[run.len() - 1].bounds.max.clone(),
+    })
+    .collect()
 }

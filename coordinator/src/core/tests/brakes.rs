@@ -13,7 +13,10 @@ fn a_pause_keeps_finished_work_and_outlives_the_coordinator() {
     assert!(story.doing().is_empty());
     story.restart(&["a"]);
     story.pass(5000, &[]);
-    assert_eq!((story.doing().len(), story.receipt().state(), story.receipt().input_rate), (0, State::Paused, 5));
+    assert_eq!(
+        (story.doing().len(), story.receipt().state(), story.receipt().input_rate),
+        (0, State::Paused, 5)
+    );
 
     story.happen(Event::Ordered(JOB, Order::Resume));
     story.finish(&["a: map 1", "a: map 2", "a: reduce 0"]);
@@ -22,7 +25,10 @@ fn a_pause_keeps_finished_work_and_outlives_the_coordinator() {
     story.happen(Event::Ordered(JOB, Order::Resume));
     assert!(matches!(story.assignment("a: stage 0").work, Work::Stage { is_replay: true, .. }));
     let receipt = story.finish_the_rest();
-    assert_eq!((receipt.state(), receipt.input_documents, receipt.retries), (State::Succeeded, 30, 0));
+    assert_eq!(
+        (receipt.state(), receipt.input_documents, receipt.retries),
+        (State::Succeeded, 30, 0)
+    );
 }
 
 #[test]
@@ -39,7 +45,15 @@ fn the_detail_of_100_000_tasks_is_small_and_counts_them_all() {
     let mut story = Story::new(&["a", "b"], &[("a", 50_000), ("b", 50_000)], &[]);
     story.finish_the_rest();
     let detail = story.core.detail(Duration::ZERO, JOB).unwrap();
-    assert_eq!(detail.bars.iter().filter(|bar| bar.look.work == "map").map(|bar| bar.attempts).sum::<u64>(), 100_000);
+    assert_eq!(
+        detail
+            .bars
+            .iter()
+            .filter(|bar| bar.look.work == "map")
+            .map(|bar| bar.attempts)
+            .sum::<u64>(),
+        100_000
+    );
     assert!(serde_json::to_vec(&detail).unwrap().len() < 300_000);
 }
 

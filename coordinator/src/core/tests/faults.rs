@@ -35,7 +35,10 @@ fn a_late_report_from_a_lost_worker_changes_nothing() {
     let Assignment { attempt, work, .. } = story.assignment("b: map 1");
     story.pass(9000, &["b"]);
     for worker in ["b", "a"] {
-        story.happen(Event::Heard(story.worker(worker), ToCoordinator::Finished(attempt, success(&work, 0))));
+        story.happen(Event::Heard(
+            story.worker(worker),
+            ToCoordinator::Finished(attempt, success(&work, 0)),
+        ));
     }
     assert_eq!(story.receipt().input_documents, 0);
     let receipt = story.finish_the_rest();
@@ -92,7 +95,8 @@ fn a_corrupt_output_is_made_again() {
 
 #[test]
 fn a_worker_with_a_full_disk_is_set_aside_for_a_minute() {
-    let mut story = Story::new(&["a", "b"], &[("a", 3), ("b", 1)], &[("mapreduce.map.speculative", "false")]);
+    let mut story =
+        Story::new(&["a", "b"], &[("a", 3), ("b", 1)], &[("mapreduce.map.speculative", "false")]);
     story.end("a: map 0", Err(Failure::new(FailureKind::Disk, "no space")));
     story.finish(&["b: map 3"]);
     assert_eq!(story.doing(), ["b: map 0"]);
@@ -136,7 +140,10 @@ fn a_straggler_gets_a_copy_and_the_first_to_finish_counts() {
 
 #[test]
 fn a_straggler_that_waits_on_its_server_gets_no_copy_that_would_load_it() {
-    assert_eq!(leave_a_straggler(Pace { waits_on_database: true, ..Pace::default() }).doing(), ["a: map 0"]);
+    assert_eq!(
+        leave_a_straggler(Pace { waits_on_database: true, ..Pace::default() }).doing(),
+        ["a: map 0"]
+    );
 }
 
 #[test]
@@ -163,7 +170,10 @@ fn a_new_coordinator_takes_over_finished_and_running_maps() {
     story.pass(2000, &[]);
     assert_eq!(story.doing(), ["a: map 2"]);
     let receipt = story.finish_the_rest();
-    assert_eq!((receipt.state(), receipt.input_documents, receipt.local_splits), (State::Succeeded, 40, 4));
+    assert_eq!(
+        (receipt.state(), receipt.input_documents, receipt.local_splits),
+        (State::Succeeded, 40, 4)
+    );
 }
 
 #[test]

@@ -48,12 +48,17 @@ fn plan(shards: &[(&str, usize)]) -> Plan {
         obstacle: None,
         remote: through(host),
     };
-    let split = |location| Split { location, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
+    let split =
+        |location| Split { location, bytes: 1 << 30, parts: Vec::new(), chunks: Vec::new() };
     Plan {
         sweeps: Vec::new(),
         sources: vec![Source::Files],
         inherited: Default::default(),
-        splits: shards.iter().enumerate().flat_map(|(location, &(_, count))| vec![split(location); count]).collect(),
+        splits: shards
+            .iter()
+            .enumerate()
+            .flat_map(|(location, &(_, count))| vec![split(location); count])
+            .collect(),
         locations: shards.iter().map(location).collect(),
         routers: shards
             .iter()
@@ -93,14 +98,23 @@ fn success(work: &Work, checksum: i64) -> Result<Outcome> {
     Ok(match work {
         Work::Inspect => Outcome::Inspected { has_reduce: true },
         Work::Map { .. } => wrote(Counts { input: 10, emitted: 20, output: 0 }),
-        Work::Relay { .. } | Work::Reduce { .. } => wrote(Counts { input: 0, emitted: 0, output: 1 }),
+        Work::Relay { .. } | Work::Reduce { .. } => {
+            wrote(Counts { input: 0, emitted: 0, output: 1 })
+        }
         Work::Stage { .. } => Outcome::Staged,
     })
 }
 
 /// What a store holds of a job that has just been submitted.
 fn accepted(job: Arc<Job>) -> Saved {
-    Saved { job, submitted: Duration::ZERO, layout: None, uncombined: Vec::new(), was_publishing: false, brakes: None }
+    Saved {
+        job,
+        submitted: Duration::ZERO,
+        layout: None,
+        uncombined: Vec::new(),
+        was_publishing: false,
+        brakes: None,
+    }
 }
 
 fn record(saved: &mut Saved, decision: &Decision) {

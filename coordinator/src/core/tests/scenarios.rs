@@ -12,7 +12,10 @@ fn each_shard_is_mapped_on_its_own_host_through_its_own_mongos() {
     assert_eq!([story.route("a: map 0"), story.route("b: map 2")], [through("a"), through("b")]);
 
     let receipt = story.finish_the_rest();
-    assert_eq!((receipt.state(), receipt.input_documents, receipt.local_splits), (State::Succeeded, 30, 3));
+    assert_eq!(
+        (receipt.state(), receipt.input_documents, receipt.local_splits),
+        (State::Succeeded, 30, 3)
+    );
     assert_eq!(story.steps, ["plan", "prepare", "lease", "verify", "publish", "close"]);
 }
 
@@ -32,7 +35,8 @@ fn a_free_slot_elsewhere_is_used_once_the_wait_is_over_whatever_starts_locally_m
 
 #[test]
 fn an_unlimited_wait_lasts_only_while_a_local_worker_is_alive() {
-    let mut story = Story::new(&["a", "b"], &[("a", 2)], &[("shardmill.locality.wait", "unlimited")]);
+    let mut story =
+        Story::new(&["a", "b"], &[("a", 2)], &[("shardmill.locality.wait", "unlimited")]);
     story.pass(3_600_000, &[]);
     assert_eq!(story.doing(), ["a: map 0"]);
 
@@ -84,7 +88,10 @@ fn mode_reduce_takes_the_lease_before_reducing() {
     let mut story = Story::new(&["a"], &[("a", 1)], &[("mongo.output.mode", "reduce")]);
     assert_eq!(story.steps, ["plan", "prepare"]);
     story.finish(&["a: map 0"]);
-    assert_eq!((story.steps.last().unwrap().as_str(), story.doing()), ("lease", vec!["a: reduce 0".into()]));
+    assert_eq!(
+        (story.steps.last().unwrap().as_str(), story.doing()),
+        ("lease", vec!["a: reduce 0".into()])
+    );
 }
 
 #[test]

@@ -38,8 +38,10 @@ struct Shape {
     last_tasks: usize,
 }
 
-const PLAIN: Shape = Shape { is_pipeline: false, outputs: 1, tasks: MAPS + REDUCERS, last_tasks: REDUCERS };
-const STAGED: Shape = Shape { is_pipeline: true, outputs: 3, tasks: MAPS + 7 * REDUCERS, last_tasks: 3 * REDUCERS };
+const PLAIN: Shape =
+    Shape { is_pipeline: false, outputs: 1, tasks: MAPS + REDUCERS, last_tasks: REDUCERS };
+const STAGED: Shape =
+    Shape { is_pipeline: true, outputs: 3, tasks: MAPS + 7 * REDUCERS, last_tasks: 3 * REDUCERS };
 
 /// A worker's process, which outlasts its connections.
 #[derive(Default)]
@@ -88,7 +90,9 @@ impl World {
                 Effect::Persist(_, decision) => self.decisions.push_back(decision),
                 Effect::Step(_, step) => self.steps.push_back(step),
                 Effect::Send(worker, message) => self.deliver(worker, message),
-                Effect::Disconnect(worker) => self.on(worker).into_iter().for_each(|process| process.connection = None),
+                Effect::Disconnect(worker) => {
+                    self.on(worker).into_iter().for_each(|process| process.connection = None)
+                }
                 Effect::Ended(_) => {}
             }
         }
@@ -109,14 +113,22 @@ impl World {
                 process.maps.extend(kept(&assignment, None).map(|map| (map.attempt, map)));
                 process.running.push(*assignment);
             }
-            ToWorker::Abort(attempt) => drop((process.files.remove(&attempt), process.maps.remove(&attempt))),
-            ToWorker::Release(job) => self.events.push(Event::Heard(worker, ToCoordinator::Released(job))),
+            ToWorker::Abort(attempt) => {
+                drop((process.files.remove(&attempt), process.maps.remove(&attempt)))
+            }
+            ToWorker::Release(job) => {
+                self.events.push(Event::Heard(worker, ToCoordinator::Released(job)))
+            }
             ToWorker::Dismiss => {}
         }
     }
 
     fn new_process(&mut self) -> Process {
-        Process { host: HOSTS[self.random.usize(..HOSTS.len())], slots: self.random.u32(1..3), ..Process::default() }
+        Process {
+            host: HOSTS[self.random.usize(..HOSTS.len())],
+            slots: self.random.u32(1..3),
+            ..Process::default()
+        }
     }
 
     fn act(&mut self, with_faults: bool) {
@@ -138,7 +150,9 @@ impl World {
             }
             123 => {
                 let files = &mut self.processes[process].files;
-                self.random.choice(files.keys().copied()).and_then(|corrupt| files.remove(&corrupt));
+                self.random
+                    .choice(files.keys().copied())
+                    .and_then(|corrupt| files.remove(&corrupt));
             }
             124 => self.crash(),
             _ => {}
@@ -146,19 +160,24 @@ impl World {
     }
 
     fn connect(&mut self, process: usize) {
-        let Process { host, slots, connection: connection @ None, maps, .. } = &mut self.processes[process] else {
+        let Process { host, slots, connection: connection @ None, maps, .. } =
+            &mut self.processes[process]
+        else {
             return;
         };
         self.connections += 1;
         let worker = *connection.insert(WorkerId(self.connections));
-        let joined = Event::Joined(worker, registration(host, *slots), maps.values().cloned().collect());
+        let joined =
+            Event::Joined(worker, registration(host, *slots), maps.values().cloned().collect());
         self.happen(joined);
     }
 
     /// The core may hear of it, or notice only the silence.
     fn cut_off(&mut self, process: usize) {
         let Some(worker) = self.processes[process].connection.take() else { return };
-        self.events.retain(|event| !matches!(event, Event::Heard(from, _) if *from == worker) || self.random.bool());
+        self.events.retain(|event| {
+            !matches!(event, Event::Heard(from, _) if *from == worker) || self.random.bool()
+        });
         self.events.extend(self.random.bool().then_some(Event::Left(worker)));
     }
 
@@ -173,7 +192,9 @@ impl World {
 
     fn pass_time(&mut self) {
         self.now += Duration::from_millis(self.random.u64(..2500));
-        for worker in self.processes.iter().filter_map(|process| process.connection).collect::<Vec<_>>() {
+        for worker in
+            self.processes.iter().filter_map(|process| process.connection).collect::<Vec<_>>()
+        {
             self.happen(Event::Heard(worker, ToCoordinator::Heartbeat(Vec::new())));
         }
         self.happen(Event::Tick);
@@ -190,7 +211,9 @@ impl World {
 
     fn finish_an_attempt(&mut self, process: usize, with_faults: bool) {
         let running = &mut self.processes[process].running;
-        let Some(assignment) = self.random.choice(0..running.len()).map(|index| running.swap_remove(index)) else {
+        let Some(assignment) =
+            self.random.choice(0..running.len()).map(|index| running.swap_remove(index))
+        else {
             return;
         };
         let (attempt, mut outcome) = (assignment.attempt, self.work(process, &assignment));
@@ -204,11 +227,16 @@ impl World {
             _ => drop(maps.remove(&attempt)),
         }
         for worker in connection.iter().cycle().take(self.random.usize(1..3)) {
-            self.events.push(Event::Heard(*worker, ToCoordinator::Finished(attempt, outcome.clone())));
+            self.events
+                .push(Event::Heard(*worker, ToCoordinator::Finished(attempt, outcome.clone())));
         }
     }
 
-    fn work(&mut self, process: usize, Assignment { attempt, work, role, .. }: &Assignment) -> Result<Outcome> {
+    fn work(
+        &mut self,
+        process: usize,
+        Assignment { attempt, work, role, .. }: &Assignment,
+    ) -> Result<Outcome> {
         let read = |file: &AttemptId| {
             let found = self.processes.iter().find_map(|process| process.files.get(file));
             found.cloned().ok_or_else(|| Failure::lost_output(file, "gone"))
@@ -220,17 +248,26 @@ impl World {
             Work::Stage { sealed, depot: named, .. } => {
                 let versions = read(sealed)?;
                 if *named != staging(self.generation) {
-                    return Err(Failure::new(shardmill_common::FailureKind::Displaced, "staging is gone"));
+                    return Err(Failure::new(
+                        shardmill_common::FailureKind::Displaced,
+                        "staging is gone",
+                    ));
                 }
                 self.staged.entry(attempt.task).or_default().extend(versions);
                 return Ok(Outcome::Staged);
             }
         };
-        let peers = own.iter().chain(&role.broadcast).chain(role.lookups.iter().flat_map(|(_, peers)| peers));
+        let peers = own
+            .iter()
+            .chain(&role.broadcast)
+            .chain(role.lookups.iter().flat_map(|(_, peers)| peers));
         let inputs = peers.flat_map(|peer| &peer.attempts).map(read).collect::<Result<Vec<_>>>()?;
         let version = if self.is_repeatable { 0 } else { attempt.epoch * 1000 + attempt.number };
-        let versions: Versions = inputs.into_iter().flatten().chain([(attempt.task, version)]).collect();
-        let checksum = versions.iter().fold(0_i64, |sum, it| sum.wrapping_mul(1_000_003).wrapping_add(it.1.into()));
+        let versions: Versions =
+            inputs.into_iter().flatten().chain([(attempt.task, version)]).collect();
+        let checksum = versions
+            .iter()
+            .fold(0_i64, |sum, it| sum.wrapping_mul(1_000_003).wrapping_add(it.1.into()));
         self.processes[process].files.insert(*attempt, versions);
         success(work, checksum)
     }
@@ -242,7 +279,9 @@ impl World {
                 Some((_, receipt)) => StepOutcome::PublishedEarlier(receipt.clone()),
                 None => StepOutcome::NotPublished,
             },
-            Step::Plan(_, saved) => StepOutcome::Planned(saved.unwrap_or_else(|| Arc::new(plan(&SPLITS)))),
+            Step::Plan(_, saved) => {
+                StepOutcome::Planned(saved.unwrap_or_else(|| Arc::new(plan(&SPLITS))))
+            }
             Step::Prepare => {
                 self.generation += 1;
                 self.staged.clear();
@@ -266,7 +305,9 @@ impl World {
         };
         let versions: Versions = results.values().flatten().copied().collect();
         let tasks: BTreeSet<_> = versions.iter().map(|(task, _)| task).collect();
-        if (results.len(), tasks.len(), versions.len()) != (self.shape.last_tasks, self.shape.tasks, self.shape.tasks) {
+        if (results.len(), tasks.len(), versions.len())
+            != (self.shape.last_tasks, self.shape.tasks, self.shape.tasks)
+        {
             return Err(format!("a wrong result: {results:?}"));
         }
         let told = (receipt.state(), receipt.input_documents, receipt.output_documents);
@@ -323,5 +364,7 @@ fn every_job_ends_with_each_split_counted_once() {
 
 #[test]
 fn without_fencing_the_simulation_finds_a_wrong_result() {
-    assert!((0..SEEDS).any(|seed| simulate(PLAIN, seed, true).is_err_and(|fault| fault.starts_with("a wrong result"))));
+    assert!((0..SEEDS).any(|seed| {
+        simulate(PLAIN, seed, true).is_err_and(|fault| fault.starts_with("a wrong result"))
+    }));
 }

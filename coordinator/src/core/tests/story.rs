@@ -21,7 +21,11 @@ pub struct Story {
 
 impl Story {
     /// A worker with one slot on each of `hosts`, and a job with two reducers over `shards`.
-    pub fn new(hosts: &[&'static str], shards: &[(&str, usize)], settings: &[(&str, &str)]) -> Self {
+    pub fn new(
+        hosts: &[&'static str],
+        shards: &[(&str, usize)],
+        settings: &[(&str, &str)],
+    ) -> Self {
         let mut story = Self { plan: Some(plan(shards)), ..Self::default() };
         hosts.iter().for_each(|host| story.join(host));
         let job = job(&[&[("mapreduce.job.reduces", "2")], settings].concat());
@@ -52,9 +56,13 @@ impl Story {
                 let (name, outcome) = match step {
                     Step::Recall(_) => (
                         "recall",
-                        self.published.clone().map_or(StepOutcome::NotPublished, StepOutcome::PublishedEarlier),
+                        self.published
+                            .clone()
+                            .map_or(StepOutcome::NotPublished, StepOutcome::PublishedEarlier),
                     ),
-                    Step::Plan(..) => ("plan", StepOutcome::Planned(Arc::new(self.plan.clone().unwrap()))),
+                    Step::Plan(..) => {
+                        ("plan", StepOutcome::Planned(Arc::new(self.plan.clone().unwrap())))
+                    }
                     Step::Prepare => ("prepare", StepOutcome::Prepared(vec![staging(0)])),
                     Step::Lease => ("lease", StepOutcome::Leased),
                     Step::Verify { .. } => ("verify", StepOutcome::Verified),
@@ -67,8 +75,12 @@ impl Story {
                 self.steps.push(name.into());
                 return Some(Event::StepEnded(job, outcome));
             }
-            Effect::Send(worker, ToWorker::Start(assignment)) => self.running.push((worker, *assignment)),
-            Effect::Send(_, ToWorker::Abort(attempt)) => self.running.retain(|(_, other)| other.attempt != attempt),
+            Effect::Send(worker, ToWorker::Start(assignment)) => {
+                self.running.push((worker, *assignment))
+            }
+            Effect::Send(_, ToWorker::Abort(attempt)) => {
+                self.running.retain(|(_, other)| other.attempt != attempt)
+            }
             Effect::Send(worker, ToWorker::Release(job)) => {
                 self.running.retain(|(_, other)| other.attempt.job != job);
                 return Some(Event::Heard(worker, ToCoordinator::Released(job)));
@@ -95,9 +107,16 @@ impl Story {
 
     pub fn come_back(&mut self, host: &str) {
         let worker = self.worker(host);
-        let running = self.running.iter().filter_map(|(holder, assignment)| Some((*holder, kept(assignment, None)?)));
+        let running = self
+            .running
+            .iter()
+            .filter_map(|(holder, assignment)| Some((*holder, kept(assignment, None)?)));
         let maps = running.chain(self.finished.clone()).filter(|(holder, _)| *holder == worker);
-        self.happen(Event::Joined(worker, registration(host, 1), maps.map(|(_, map)| map).collect()));
+        self.happen(Event::Joined(
+            worker,
+            registration(host, 1),
+            maps.map(|(_, map)| map).collect(),
+        ));
     }
 
     pub fn worker(&self, host: &str) -> WorkerId {
@@ -130,12 +149,15 @@ impl Story {
 
     pub fn assignment(&self, doing: &str) -> Assignment {
         let position = self.doing().iter().position(|other| other == doing);
-        self.running[position.unwrap_or_else(|| panic!("no {doing:?} in {:?}", self.doing()))].1.clone()
+        self.running[position.unwrap_or_else(|| panic!("no {doing:?} in {:?}", self.doing()))]
+            .1
+            .clone()
     }
 
     pub fn end(&mut self, doing: &str, outcome: Result<Outcome>) {
         let attempt = self.assignment(doing).attempt;
-        let (worker, ended) = self.running.extract_if(.., |(_, other)| other.attempt == attempt).next().unwrap();
+        let (worker, ended) =
+            self.running.extract_if(.., |(_, other)| other.attempt == attempt).next().unwrap();
         if let Ok(Outcome::Wrote(summary)) = &outcome {
             self.finished.extend(kept(&ended, Some(summary.clone())).map(|map| (worker, map)));
         }
@@ -156,7 +178,9 @@ impl Story {
     }
 
     pub fn route(&self, doing: &str) -> Route {
-        let Work::Map { terms, .. } = self.assignment(doing).work else { panic!("{doing} is no map") };
+        let Work::Map { terms, .. } = self.assignment(doing).work else {
+            panic!("{doing} is no map")
+        };
         terms.route
     }
 

@@ -40,9 +40,10 @@ fn as_function(code: &str, parse: impl Fn(&str) -> Result<(), Failure>) -> Resul
     }
     parse(&whole)?;
     let starts = code.rmatch_indices([';', '}']).take(MAX_TRIES).map(|(at, _)| at + 1);
-    let mut returning = [0].into_iter().chain(starts).map(|at| code.split_at(at)).filter_map(|(head, last)| {
-        parse(&format!("function () {{ {head} }}")).ok()?;
-        Some(format!("function () {{ {head} return ({last}{end}); }}"))
-    });
+    let mut returning =
+        [0].into_iter().chain(starts).map(|at| code.split_at(at)).filter_map(|(head, last)| {
+            parse(&format!("function () {{ {head} }}")).ok()?;
+            Some(format!("function () {{ {head} return ({last}{end}); }}"))
+        });
     Ok(returning.find(|function| parse(function).is_ok()).unwrap_or(whole))
 }

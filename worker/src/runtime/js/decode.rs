@@ -18,7 +18,10 @@ pub fn datum<'js>(ctx: &Ctx<'js>, datum: Datum) -> Result<Value<'js>> {
 pub fn element<'js>(ctx: &Ctx<'js>, element: &RawElement) -> Result<Value<'js>> {
     match element.value() {
         Ok(parsed) => value(ctx, parsed),
-        Err(_) => value(ctx, element.value_utf8_lossy().map_err(|error| malformed(ctx, error))?.as_raw_bson_ref()),
+        Err(_) => value(
+            ctx,
+            element.value_utf8_lossy().map_err(|error| malformed(ctx, error))?.as_raw_bson_ref(),
+        ),
     }
 }
 

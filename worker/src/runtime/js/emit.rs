@@ -24,7 +24,12 @@ pub type Sink = RefCell<Option<Pairs>>;
 pub fn function<'js>(ctx: &Ctx<'js>, sink: &Rc<Sink>) -> Result<Value<'js>> {
     let (raw, sink) = (ctx.as_raw().as_ptr(), Rc::into_raw(sink.clone()).cast_mut().cast());
     // SAFETY: the function owns that reference to the sink, until QuickJS calls `release`.
-    unsafe { decode::owned(ctx, qjs::JS_NewCClosure(raw, Some(emit), c"emit".as_ptr(), Some(release), 0, 0, sink)) }
+    unsafe {
+        decode::owned(
+            ctx,
+            qjs::JS_NewCClosure(raw, Some(emit), c"emit".as_ptr(), Some(release), 0, 0, sink),
+        )
+    }
 }
 
 unsafe extern "C" fn release(sink: *mut c_void) {
@@ -55,7 +60,9 @@ unsafe extern "C" fn emit(
         };
         // A getter that emits while it is being converted finds the sink borrowed.
         let error = match (pair, (*sink.cast::<Sink>()).try_borrow_mut().as_deref_mut()) {
-            (None, _) => Exception::throw_type(&ctx(), "emit takes two arguments, a key and a value"),
+            (None, _) => {
+                Exception::throw_type(&ctx(), "emit takes two arguments, a key and a value")
+            }
             (Some([key, value]), Ok(Some(pairs))) => match pairs.overflow() {
                 Some(problem) => Exception::throw_range(&ctx(), &problem),
                 None => match pairs.push(|out| write(key, out).and_then(|()| write(value, out))) {

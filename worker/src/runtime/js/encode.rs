@@ -16,17 +16,27 @@ const MAX_DEPTH: usize = 150;
 /// # Safety
 /// `value` must be a live value of that context.
 #[inline]
-pub unsafe fn write_primitive(ctx: *mut qjs::JSContext, name: &str, value: qjs::JSValue, out: &mut Vec<u8>) -> bool {
+pub unsafe fn write_primitive(
+    ctx: *mut qjs::JSContext,
+    name: &str,
+    value: qjs::JSValue,
+    out: &mut Vec<u8>,
+) -> bool {
     // SAFETY: each accessor follows a look at the tag, and the text is freed after its last use.
     unsafe {
         if qjs::JS_IsNumber(value) {
             let is_int = qjs::JS_IsInt(value);
-            let number = if is_int { qjs::JS_VALUE_GET_INT(value).into() } else { qjs::JS_VALUE_GET_FLOAT64(value) };
+            let number = if is_int {
+                qjs::JS_VALUE_GET_INT(value).into()
+            } else {
+                qjs::JS_VALUE_GET_FLOAT64(value)
+            };
             datum::write_field(name, RawBsonRef::Double(number), out);
             return true;
         }
         let mut length = 0;
-        let text = qjs::JS_IsString(value).then(|| qjs::JS_ToCStringLen2(ctx, &raw mut length, value, false));
+        let text = qjs::JS_IsString(value)
+            .then(|| qjs::JS_ToCStringLen2(ctx, &raw mut length, value, false));
         let Some(text) = text.filter(|text| !text.is_null()) else { return false };
         let valid = std::str::from_utf8(std::slice::from_raw_parts(text.cast(), length as usize));
         let valid = valid.ok().filter(|valid| valid.len() < MAX_DOCUMENT_BYTES / 2);
@@ -39,8 +49,9 @@ pub unsafe fn write_primitive(ctx: *mut qjs::JSContext, name: &str, value: qjs::
 /// Half of a surrogate pair becomes one replacement character, as on the server.
 fn well_formed(text: &[u8]) -> Cow<'_, str> {
     std::str::from_utf8(text).map(Cow::from).unwrap_or_else(|_| {
-        let pieces =
-            text.utf8_chunks().flat_map(|it| [it.valid(), if it.invalid() == [0xED] { "\u{fffd}" } else { "" }]);
+        let pieces = text
+            .utf8_chunks()
+            .flat_map(|it| [it.valid(), if it.invalid() == [0xED] { "\u{fffd}" } else { "" }]);
         pieces.collect::<String>().into()
     })
 }
@@ -80,11 +91,16 @@ impl<'a, 'js> Encoder<'a, 'js> {
         if let Some(number) = was_int32.then(|| value.as_number()).flatten().filter(is_int32) {
             self.write(name, RawBsonRef::Int32(number as i32))?;
         // SAFETY: the value is alive, and of this context.
-        } else if !unsafe { write_primitive(self.ctx.as_raw().as_ptr(), name, value.as_raw(), self.out) } {
+        } else if !unsafe {
+            write_primitive(self.ctx.as_raw().as_ptr(), name, value.as_raw(), self.out)
+        } {
             self.other(name, value)?;
         }
         if self.out.len() - self.start > MAX_DOCUMENT_BYTES {
-            return Err(Exception::throw_range(self.ctx, "a value is larger than BSON's limit of 16 MiB"));
+            return Err(Exception::throw_range(
+                self.ctx,
+                "a value is larger than BSON's limit of 16 MiB",
+            ));
         }
         Ok(())
     }
@@ -94,10 +110,15 @@ impl<'a, 'js> Encoder<'a, 'js> {
             return self.object(name, object);
         }
         match (value.as_string(), value.type_of()) {
-            (Some(text), _) => self.write(name, (*well_formed(text.clone().to_cstring()?.as_bytes())).into()),
+            (Some(text), _) => {
+                self.write(name, (*well_formed(text.clone().to_cstring()?.as_bytes())).into())
+            }
             (_, Type::Undefined | Type::Null) => self.write(name, RawBsonRef::Null),
             (_, Type::Bool) => self.write(name, RawBsonRef::Boolean(value.as_bool() == Some(true))),
-            (_, other) => Err(Exception::throw_type(self.ctx, &format!("a value of type {other} has no BSON form"))),
+            (_, other) => Err(Exception::throw_type(
+                self.ctx,
+                &format!("a value of type {other} has no BSON form"),
+            )),
         }
     }
 
@@ -117,7 +138,9 @@ impl<'a, 'js> Encoder<'a, 'js> {
             let element = |encoder: &mut Encoder<'_, 'js>, index: usize| {
                 encoder.field(&index.to_string(), &array.get(index)?, false)
             };
-            self.document(|encoder| (0..length as usize).try_for_each(|index| element(encoder, index)))
+            self.document(|encoder| {
+                (0..length as usize).try_for_each(|index| element(encoder, index))
+            })
         } else if hides_contents {
             let problem = "a Map, Set or Promise has no BSON form; use an array or a plain object";
             Err(Exception::throw_type(self.ctx, problem))
@@ -131,7 +154,10 @@ impl<'a, 'js> Encoder<'a, 'js> {
         } else if let Some(scalar) = realm::unwrap(object) {
             self.write(name, scalar.borrow().0.as_raw_bson_ref())
         } else if object.is_function() {
-            self.write(name, RawBsonRef::JavaScriptCode(&object.as_value().get::<Coerced<String>>()?))
+            self.write(
+                name,
+                RawBsonRef::JavaScriptCode(&object.as_value().get::<Coerced<String>>()?),
+            )
         } else {
             datum::write_header(ElementType::EmbeddedDocument as u8, name, self.out);
             self.document(|encoder| encoder.properties(object))
@@ -144,7 +170,8 @@ impl<'a, 'js> Encoder<'a, 'js> {
     }
 
     fn properties(&mut self, object: &Object<'js>) -> Result<()> {
-        let origin = lazy::origin(object).into_iter().flat_map(|origin| origin.iter_elements().flatten());
+        let origin =
+            lazy::origin(object).into_iter().flat_map(|origin| origin.iter_elements().flatten());
         let int32s: BTreeSet<_> = origin
             .filter(|field| field.element_type() == ElementType::Int32)
             .map(|field| field.key().as_str())
@@ -154,7 +181,10 @@ impl<'a, 'js> Encoder<'a, 'js> {
             let name = name.to_js_string()?.to_cstring()?;
             let name = well_formed(name.as_bytes());
             if name.contains('\0') {
-                return Err(Exception::throw_type(self.ctx, "a field name cannot hold a NUL character"));
+                return Err(Exception::throw_type(
+                    self.ctx,
+                    "a field name cannot hold a NUL character",
+                ));
             }
             self.field(&name, &value, int32s.contains(&*name))?;
         }

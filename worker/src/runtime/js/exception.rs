@@ -13,7 +13,10 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
         return error.to_string();
     }
     let thrown = ctx.catch();
-    let stack = thrown.as_exception().and_then(rquickjs::Exception::stack).or_else(|| stack_of_last_throw(ctx));
+    let stack = thrown
+        .as_exception()
+        .and_then(rquickjs::Exception::stack)
+        .or_else(|| stack_of_last_throw(ctx));
     let as_json = || ctx.json_stringify(thrown.clone()).ok()??.to_string().ok();
     let as_text = || thrown.get::<Coerced<String>>().ok().map(|text| text.0);
     let message = if thrown.is_object() && !thrown.is_error() { as_json() } else { as_text() };
@@ -26,7 +29,10 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
     };
     match stack.and_then(|stack| first_line_in(&stack, script)) {
         Some(line) => {
-            format!("{message} ({script}, line {})", line_of_failed_read(&message, source, line).unwrap_or(line))
+            format!(
+                "{message} ({script}, line {})",
+                line_of_failed_read(&message, source, line).unwrap_or(line)
+            )
         }
         None => message,
     }
@@ -34,10 +40,14 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
 
 /// QuickJS notes no position for an expression that starts with `this`, and reports the last one before it.
 fn line_of_failed_read(message: &str, source: &str, reported: usize) -> Option<usize> {
-    let (property, _) = message.strip_prefix("TypeError: cannot read property '")?.split_once('\'')?;
-    let spelling = if property == "Symbol.iterator" { " of ".into() } else { format!(".{property}") };
+    let (property, _) =
+        message.strip_prefix("TypeError: cannot read property '")?.split_once('\'')?;
+    let spelling =
+        if property == "Symbol.iterator" { " of ".into() } else { format!(".{property}") };
     let mut lines = source.lines().zip(1..).skip(reported.checked_sub(1)?);
-    let might_throw = |text: &str, number| text.contains(&spelling) && (number == reported || text.contains("this"));
+    let might_throw = |text: &str, number| {
+        text.contains(&spelling) && (number == reported || text.contains("this"))
+    };
     lines.find(|&(text, number)| might_throw(text, number)).map(|(_, number)| number)
 }
 

@@ -89,9 +89,11 @@ impl Maker {
     /// Says that the documents to come have only the guessed fields.
     pub fn expect_only(&mut self, ctx: &Ctx, guess: Rc<Guess>) {
         // SAFETY: QuickJS copies the name.
-        let atom =
-            |name: &str| unsafe { qjs::JS_NewAtomLen(ctx.as_raw().as_ptr(), name.as_ptr().cast(), name.len() as _) };
-        let mut names: Vec<_> = guess.names().iter().map(|name| (atom(name), name.clone())).collect();
+        let atom = |name: &str| unsafe {
+            qjs::JS_NewAtomLen(ctx.as_raw().as_ptr(), name.as_ptr().cast(), name.len() as _)
+        };
+        let mut names: Vec<_> =
+            guess.names().iter().map(|name| (atom(name), name.clone())).collect();
         names.sort_unstable();
         self.guessed = Some(Rc::new(Guessed { guess, names }));
     }
@@ -108,8 +110,14 @@ impl Maker {
             let lazy = NonNull::new(qjs::js_malloc(raw, (size_of::<Lazy>() + bytes.len()) as _))
                 .ok_or(Error::Exception)?
                 .cast();
-            lazy.write(Lazy { length: bytes.len(), guessed: self.guessed.clone(), state: RefCell::default() });
-            lazy.add(1).cast::<u8>().copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
+            lazy.write(Lazy {
+                length: bytes.len(),
+                guessed: self.guessed.clone(),
+                state: RefCell::default(),
+            });
+            lazy.add(1)
+                .cast::<u8>()
+                .copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
             qjs::JS_SetOpaque(object.as_raw(), lazy.as_ptr().cast());
             Ok(object)
         }
@@ -127,7 +135,9 @@ pub fn untouched<'a>(object: &'a Object) -> Option<&'a RawDocument> {
     let state = document.state.borrow();
     let is_container = |&(position, _): &(usize, _)| {
         let field = document.bson.iter_elements().flatten().nth(position);
-        field.is_some_and(|field| matches!(field.element_type(), ElementType::EmbeddedDocument | ElementType::Array))
+        field.is_some_and(|field| {
+            matches!(field.element_type(), ElementType::EmbeddedDocument | ElementType::Array)
+        })
     };
     (state.plain.is_none() && !state.decoded.iter().any(is_container)).then_some(document.bson)
 }
@@ -135,7 +145,8 @@ pub fn untouched<'a>(object: &'a Object) -> Option<&'a RawDocument> {
 fn view<'a>(object: &'a Object) -> Option<Document<'a>> {
     // SAFETY: the class is checked first, and the borrow keeps the object alive.
     unsafe {
-        (qjs::JS_GetClassID(object.as_raw()) == class(object.ctx()).ok()?).then(|| Document::of(object.as_raw()))?
+        (qjs::JS_GetClassID(object.as_raw()) == class(object.ctx()).ok()?)
+            .then(|| Document::of(object.as_raw()))?
     }
 }
 
@@ -153,9 +164,14 @@ impl Document<'_> {
         // SAFETY: `new` is the only writer of this class's opaque pointer.
         unsafe {
             let lazy = NonNull::new(qjs::JS_GetAnyOpaque(object, &mut 0))?.cast::<Lazy>();
-            let bytes = std::slice::from_raw_parts(lazy.add(1).cast::<u8>().as_ptr(), lazy.as_ref().length);
+            let bytes =
+                std::slice::from_raw_parts(lazy.add(1).cast::<u8>().as_ptr(), lazy.as_ref().length);
             let Lazy { guessed, state, .. } = lazy.as_ref();
-            Some(Self { bson: RawDocument::from_bytes(bytes).ok()?, guessed: guessed.as_deref(), state })
+            Some(Self {
+                bson: RawDocument::from_bytes(bytes).ok()?,
+                guessed: guessed.as_deref(),
+                state,
+            })
         }
     }
 
@@ -168,7 +184,8 @@ impl Document<'_> {
     fn check_guess(&self, ctx: &Ctx, property: Option<qjs::JSAtom>) -> Result<()> {
         let Some(Guessed { guess, .. }) = self.guessed else { return Ok(()) };
         // SAFETY: the atom is alive, and the value made of it is ours.
-        let name = |atom| unsafe { decode::owned(ctx, qjs::JS_AtomToValue(ctx.as_raw().as_ptr(), atom)) };
+        let name =
+            |atom| unsafe { decode::owned(ctx, qjs::JS_AtomToValue(ctx.as_raw().as_ptr(), atom)) };
         if let Some(atom) = property
             && (self.guessed_name(atom).is_some() || name(atom)?.is_symbol())
         {
@@ -188,8 +205,9 @@ impl Document<'_> {
             return self.once(ctx, position, || decode::value(ctx, value)).map(Some);
         }
         let mut scanned = 0;
-        let is_it =
-            |field: &Result<RawElement>| field.as_ref().map_or(true, |field| field.key().as_str().as_bytes() == name);
+        let is_it = |field: &Result<RawElement>| {
+            field.as_ref().map_or(true, |field| field.key().as_str().as_bytes() == name)
+        };
         let found = self.fields(ctx).inspect(|_| scanned += 1).find(is_it).transpose()?;
         self.state.borrow_mut().scanned_fields += scanned;
         found.map(|field| self.once(ctx, scanned - 1, || decode::element(ctx, &field))).transpose()
@@ -202,7 +220,13 @@ impl Document<'_> {
         position: usize,
         make: impl FnOnce() -> Result<Value<'js>>,
     ) -> Result<Value<'js>> {
-        let earlier = self.state.borrow().decoded.iter().find(|(at, _)| *at == position).map(|&(_, value)| value);
+        let earlier = self
+            .state
+            .borrow()
+            .decoded
+            .iter()
+            .find(|(at, _)| *at == position)
+            .map(|&(_, value)| value);
         if let Some(earlier) = earlier {
             // SAFETY: the cache holds a reference, and this takes another.
             return unsafe { decode::owned(ctx, qjs::JS_DupValue(ctx.as_raw().as_ptr(), earlier)) };
@@ -226,7 +250,10 @@ impl Document<'_> {
         for (position, field) in self.fields(ctx).enumerate() {
             let field = field?;
             if !plain.contains_key(field.key().as_str())? {
-                plain.set(field.key().as_str(), self.once(ctx, position, || decode::element(ctx, &field))?)?;
+                plain.set(
+                    field.key().as_str(),
+                    self.once(ctx, position, || decode::element(ctx, &field))?,
+                )?;
             }
         }
         Ok(plain.as_raw())
@@ -242,8 +269,10 @@ impl Document<'_> {
             if qjs::JS_GetOwnPropertyNames(raw, &raw mut listed, &raw mut count, plain, flags) < 0 {
                 return Err(Error::Exception);
             }
-            let all: Vec<_> =
-                std::slice::from_raw_parts(listed, count as usize).iter().map(|entry| entry.atom).collect();
+            let all: Vec<_> = std::slice::from_raw_parts(listed, count as usize)
+                .iter()
+                .map(|entry| entry.atom)
+                .collect();
             qjs::js_free(raw, listed.cast());
             let stored = self.bson.iter_elements().flatten().map(|field| {
                 let name = field.key().as_str();
@@ -279,12 +308,14 @@ unsafe fn hook(
     else {
         return 0;
     };
-    document.check_guess(&ctx, property).and_then(|()| body(&ctx, document)).unwrap_or_else(|error| {
-        if !error.is_exception() {
-            decode::malformed(&ctx, error);
-        }
-        -1
-    })
+    document.check_guess(&ctx, property).and_then(|()| body(&ctx, document)).unwrap_or_else(
+        |error| {
+            if !error.is_exception() {
+                decode::malformed(&ctx, error);
+            }
+            -1
+        },
+    )
 }
 
 unsafe extern "C" fn get_own_property(
@@ -334,26 +365,32 @@ unsafe extern "C" fn get_own_property_names(
     unsafe {
         hook(raw, object, None, |ctx, document| {
             let names = document.names(ctx)?;
-            let entries = qjs::js_malloc(raw, (size_of::<qjs::JSPropertyEnum>() * names.len().max(1)) as _)
-                .cast::<qjs::JSPropertyEnum>();
+            let entries =
+                qjs::js_malloc(raw, (size_of::<qjs::JSPropertyEnum>() * names.len().max(1)) as _)
+                    .cast::<qjs::JSPropertyEnum>();
             if entries.is_null() {
                 names.into_iter().for_each(|atom| qjs::JS_FreeAtom(raw, atom));
                 return Err(Error::Exception);
             }
-            names
-                .iter()
-                .enumerate()
-                .for_each(|(index, &atom)| entries.add(index).write(qjs::JSPropertyEnum { is_enumerable: true, atom }));
+            names.iter().enumerate().for_each(|(index, &atom)| {
+                entries.add(index).write(qjs::JSPropertyEnum { is_enumerable: true, atom })
+            });
             (*list, *count) = (entries, names.len() as u32);
             Ok(0)
         })
     }
 }
 
-unsafe extern "C" fn delete_property(raw: *mut qjs::JSContext, object: qjs::JSValue, atom: qjs::JSAtom) -> c_int {
+unsafe extern "C" fn delete_property(
+    raw: *mut qjs::JSContext,
+    object: qjs::JSValue,
+    atom: qjs::JSAtom,
+) -> c_int {
     // SAFETY: the arguments are passed on as they came.
     unsafe {
-        hook(raw, object, Some(atom), |ctx, document| Ok(qjs::JS_DeleteProperty(raw, document.plain(ctx)?, atom, 0)))
+        hook(raw, object, Some(atom), |ctx, document| {
+            Ok(qjs::JS_DeleteProperty(raw, document.plain(ctx)?, atom, 0))
+        })
     }
 }
 
@@ -369,7 +406,15 @@ unsafe extern "C" fn define_own_property(
     // SAFETY: the arguments are passed on as they came.
     unsafe {
         hook(raw, object, Some(atom), |ctx, document| {
-            Ok(qjs::JS_DefineProperty(raw, document.plain(ctx)?, atom, value, getter, setter, flags))
+            Ok(qjs::JS_DefineProperty(
+                raw,
+                document.plain(ctx)?,
+                atom,
+                value,
+                getter,
+                setter,
+                flags,
+            ))
         })
     }
 }
@@ -380,11 +425,19 @@ impl State {
     }
 }
 
-unsafe extern "C" fn mark(runtime: *mut qjs::JSRuntime, object: qjs::JSValue, mark: qjs::JS_MarkFunc) {
+unsafe extern "C" fn mark(
+    runtime: *mut qjs::JSRuntime,
+    object: qjs::JSValue,
+    mark: qjs::JS_MarkFunc,
+) {
     // SAFETY: the state owns a reference to each of its values.
     unsafe {
         if let Some(document) = Document::of(object) {
-            document.state.borrow().values().for_each(|value| qjs::JS_MarkValue(runtime, value, mark));
+            document
+                .state
+                .borrow()
+                .values()
+                .for_each(|value| qjs::JS_MarkValue(runtime, value, mark));
         }
     }
 }

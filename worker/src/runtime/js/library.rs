@@ -36,14 +36,20 @@ impl Library {
             // A `const` is not a property of the global object.
             let function: Function = ctx.globals().get(function).or_else(|_| ctx.eval(function))?;
             let arguments = arguments.iter().map(|argument| decode::value(ctx, *argument));
-            let result: Value = function.call((Rest(arguments.collect::<Result<Vec<_>, _>>()?),))?;
+            let result: Value =
+                function.call((Rest(arguments.collect::<Result<Vec<_>, _>>()?),))?;
             realm::encoded(ctx, &result)
         })
     }
 
-    fn with<T>(&self, work: impl FnOnce(&rquickjs::Ctx) -> rquickjs::Result<T>) -> Result<T, Failure> {
+    fn with<T>(
+        &self,
+        work: impl FnOnce(&rquickjs::Ctx) -> rquickjs::Result<T>,
+    ) -> Result<T, Failure> {
         self.context.with(|ctx| {
-            work(&ctx).map_err(|error| blame(&self.pulse, exception::describe(&ctx, error, &self.name, &self.source)))
+            work(&ctx).map_err(|error| {
+                blame(&self.pulse, exception::describe(&ctx, error, &self.name, &self.source))
+            })
         })
     }
 }

@@ -18,7 +18,8 @@ use bson::{Document, RawBsonRef, RawDocumentBuf};
 pub use command::script_of_functions;
 pub use library::Library;
 use rquickjs::{
-    Array, Context, Ctx, Exception, Function, Persistent, Value, context::EvalOptions, function::This, qjs,
+    Array, Context, Ctx, Exception, Function, Persistent, Value, context::EvalOptions,
+    function::This, qjs,
 };
 use shardmill_common::{Failure, MIB, Result, datum::Datum, json, script};
 pub use shell::{ShellCall, run_as_shell};
@@ -69,15 +70,23 @@ fn new_context(heap_bytes: usize) -> Result<Context> {
 }
 
 fn compile(ctx: &Ctx, name: &str, source: &str) -> Result<()> {
-    let text =
-        |text| std::ffi::CString::new(text).map_err(|_| Failure::settings(format!("{name} holds a NUL character")));
+    let text = |text| {
+        std::ffi::CString::new(text)
+            .map_err(|_| Failure::settings(format!("{name} holds a NUL character")))
+    };
     let (terminated, file) = (text(source)?, text(name)?);
     let flags = (qjs::JS_EVAL_TYPE_GLOBAL | qjs::JS_EVAL_FLAG_COMPILE_ONLY) as i32;
     // SAFETY: both strings end in NUL and outlive the call, and the result is ours to free.
     let compiled = unsafe {
         Value::from_raw(
             ctx.clone(),
-            qjs::JS_Eval(ctx.as_raw().as_ptr(), terminated.as_ptr(), source.len() as _, file.as_ptr(), flags),
+            qjs::JS_Eval(
+                ctx.as_raw().as_ptr(),
+                terminated.as_ptr(),
+                source.len() as _,
+                file.as_ptr(),
+                flags,
+            ),
         )
     };
     if compiled.is_exception() {
@@ -102,10 +111,17 @@ fn evaluate(ctx: &Ctx, name: &str, source: &str) -> rquickjs::Result<()> {
 }
 
 /// Makes a global of each field that `is_wanted`.
-fn define_globals(ctx: &Ctx, fields: &Document, is_wanted: impl Fn(&str) -> bool) -> rquickjs::Result<()> {
+fn define_globals(
+    ctx: &Ctx,
+    fields: &Document,
+    is_wanted: impl Fn(&str) -> bool,
+) -> rquickjs::Result<()> {
     let fields = RawDocumentBuf::try_from(fields).map_err(|error| decode::malformed(ctx, error))?;
-    let mut wanted = fields.iter_elements().flatten().filter(|field| is_wanted(field.key().as_str()));
-    wanted.try_for_each(|field| ctx.globals().set(field.key().as_str(), decode::element(ctx, &field)?))
+    let mut wanted =
+        fields.iter_elements().flatten().filter(|field| is_wanted(field.key().as_str()));
+    wanted.try_for_each(|field| {
+        ctx.globals().set(field.key().as_str(), decode::element(ctx, &field)?)
+    })
 }
 
 impl JavaScript {
@@ -115,13 +131,17 @@ impl JavaScript {
         let ([map, reduce, finalize], reverse, documents) = context.with(|ctx| {
             compile(&ctx, name, source)?;
             let failed = |error| {
-                blame(pulse, exception::describe(&ctx, error, name, source)).during("the script failed to load")
+                blame(pulse, exception::describe(&ctx, error, name, source))
+                    .during("the script failed to load")
             };
             let run = || {
                 let reverse = Persistent::save(&ctx, ctx.eval::<Function, _>("[].reverse")?);
                 ctx.globals().set("emit", emit::function(&ctx, &pairs)?)?;
                 ctx.globals().set("settings", settings.clone())?;
-                if [source, &scope.to_string(), &stored.to_string()].iter().any(|code| code.contains("RegExp.")) {
+                if [source, &scope.to_string(), &stored.to_string()]
+                    .iter()
+                    .any(|code| code.contains("RegExp."))
+                {
                     realm::helper(&ctx, "noteMatches")?.call::<_, ()>(())?;
                 }
                 define_globals(&ctx, scope, |_| true)?;
@@ -130,8 +150,10 @@ impl JavaScript {
             let reverse = run().map_err(failed)?;
             let functions = [find(&ctx, "map")?, find(&ctx, "reduce")?, find(&ctx, "finalize")?];
             // Last, so that a stored function named `reduce` is not taken for the script's.
-            define_globals(&ctx, stored, |name| ctx.globals().contains_key(name).is_ok_and(|has| !has))
-                .map_err(failed)?;
+            define_globals(&ctx, stored, |name| {
+                ctx.globals().contains_key(name).is_ok_and(|has| !has)
+            })
+            .map_err(failed)?;
             Ok::<_, Failure>((functions, reverse, lazy::Maker::new(&ctx).map_err(failed)?))
         })?;
         let map = map.ok_or_else(|| {
@@ -144,8 +166,10 @@ impl JavaScript {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        let summed_fields =
-            reduce.as_ref().filter(|_| shortcuts).and_then(|reduce| context.with(|ctx| summed_fields(&ctx, reduce)));
+        let summed_fields = reduce
+            .as_ref()
+            .filter(|_| shortcuts)
+            .and_then(|reduce| context.with(|ctx| summed_fields(&ctx, reduce)));
         Ok(Self {
             summed_fields,
             documents,
@@ -163,7 +187,8 @@ impl JavaScript {
 
     /// `activity` says what job code was doing when `error` came.
     fn failure(&self, ctx: &Ctx, error: rquickjs::Error, activity: std::fmt::Arguments) -> Failure {
-        blame(&self.pulse, exception::describe(ctx, error, &self.name, &self.source)).during(activity)
+        blame(&self.pulse, exception::describe(ctx, error, &self.name, &self.source))
+            .during(activity)
     }
 }
 
@@ -181,38 +206,62 @@ fn find(ctx: &Ctx, name: &str) -> Result<Option<Saved>> {
     let kind: String = ctx.eval(format!("{it}?.[Symbol.toStringTag] ?? ''")).unwrap_or_default();
     match value.as_function() {
         // Calling one of these would only make a promise or a generator, and hide any exception in it.
-        Some(_) if !kind.is_empty() => {
-            Err(Failure::settings(format!("the script's {name} must be a plain function, with no async or *")))
-        }
+        Some(_) if !kind.is_empty() => Err(Failure::settings(format!(
+            "the script's {name} must be a plain function, with no async or *"
+        ))),
         Some(function) => Ok(Some(Persistent::save(ctx, function.clone()))),
         None if value.is_null() => Ok(None),
-        None => Err(Failure::settings(format!("the script's {name} must be a function, not {}", value.type_name()))),
+        None => Err(Failure::settings(format!(
+            "the script's {name} must be a function, not {}",
+            value.type_name()
+        ))),
     }
 }
 
 /// The fields that reduce adds up, or none if it adds whole values. Its text must say so, and a trial must agree.
 fn summed_fields(ctx: &Ctx, reduce: &Saved) -> Option<Vec<String>> {
     let reduce = reduce.clone().restore(ctx).ok()?;
-    let text: String = realm::helper(ctx, "textUnlessPatched").ok()?.call((reduce.clone(),)).ok()?;
+    let text: String =
+        realm::helper(ctx, "textUnlessPatched").ok()?.call((reduce.clone(),)).ok()?;
     let fields = script::summed_fields(&text)?;
-    realm::helper(ctx, "addsUp").ok()?.call::<_, bool>((reduce, fields.clone())).ok()?.then_some(fields)
+    realm::helper(ctx, "addsUp")
+        .ok()?
+        .call::<_, bool>((reduce, fields.clone()))
+        .ok()?
+        .then_some(fields)
 }
 
 /// Calls reduce or finalize, and returns its result as a datum.
-fn call<'js>(ctx: &Ctx<'js>, function: &Saved, key: Datum, argument: Value<'js>) -> rquickjs::Result<Vec<u8>> {
-    let result: Value = function.clone().restore(ctx)?.call((decode::datum(ctx, key)?, argument))?;
+fn call<'js>(
+    ctx: &Ctx<'js>,
+    function: &Saved,
+    key: Datum,
+    argument: Value<'js>,
+) -> rquickjs::Result<Vec<u8>> {
+    let result: Value =
+        function.clone().restore(ctx)?.call((decode::datum(ctx, key)?, argument))?;
     realm::encoded(ctx, &result)
 }
 
 impl Runtime for JavaScript {
     fn abilities(&self) -> Abilities {
-        let adds =
-            self.summed_fields.as_ref().map(|fields| if fields.is_empty() { Terms::Numbers } else { Terms::Fields });
-        Abilities { has_reduce: self.reduce.is_some(), streams: false, reverses: true, combines: None, adds }
+        let adds = self
+            .summed_fields
+            .as_ref()
+            .map(|fields| if fields.is_empty() { Terms::Numbers } else { Terms::Fields });
+        Abilities {
+            has_reduce: self.reduce.is_some(),
+            streams: false,
+            reverses: true,
+            combines: None,
+            adds,
+        }
     }
 
     fn is_term(&self, value: Datum) -> bool {
-        let is_number = |value| matches!(value, RawBsonRef::Double(_) | RawBsonRef::Int32(_) | RawBsonRef::Int64(_));
+        let is_number = |value| {
+            matches!(value, RawBsonRef::Double(_) | RawBsonRef::Int32(_) | RawBsonRef::Int64(_))
+        };
         match (self.summed_fields.as_deref(), value.value()) {
             (Some([]), Ok(value)) => is_number(value),
             (Some(fields), Ok(RawBsonRef::Document(term))) => {
@@ -231,7 +280,8 @@ impl Runtime for JavaScript {
         fn define<'js>(ctx: &Ctx<'js>, tables: Rc<Lookups>) -> rquickjs::Result<()> {
             let lookup = move |ctx: Ctx<'js>, stage: String, id: Value<'js>| {
                 let id = realm::encoded(&ctx, &id)?;
-                match Datum::first(&id).and_then(Datum::value).and_then(|id| tables.get(&stage, id)) {
+                match Datum::first(&id).and_then(Datum::value).and_then(|id| tables.get(&stage, id))
+                {
                     Ok(found) => decode::value(&ctx, found.map_or(RawBsonRef::Null, Into::into)),
                     Err(failure) => Err(Exception::throw_reference(&ctx, &failure.message)),
                 }
@@ -255,11 +305,18 @@ impl Runtime for JavaScript {
                     return Err(Failure::internal("map read a field that was not guessed"));
                 }
                 let called = called.and_then(|returned| match returned.is_promise() {
-                    true => Err(Exception::throw_type(&ctx, "map returned a promise, and nothing awaits it")),
+                    true => Err(Exception::throw_type(
+                        &ctx,
+                        "map returned a promise, and nothing awaits it",
+                    )),
                     false => Ok(()),
                 });
                 called.map_err(|error| {
-                    self.failure(&ctx, error, format_args!("map failed on {}", json::identify(document)))
+                    self.failure(
+                        &ctx,
+                        error,
+                        format_args!("map failed on {}", json::identify(document)),
+                    )
                 })?;
                 self.pairs.borrow_mut().iter_mut().for_each(Pairs::commit);
             }
@@ -270,21 +327,29 @@ impl Runtime for JavaScript {
     }
 
     fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>> {
-        let reduce = self.reduce.as_ref().ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
+        let reduce = self
+            .reduce
+            .as_ref()
+            .ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
         self.pulse.beat()?;
         self.context.with(|ctx| {
-            let failed = |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
+            let failed =
+                |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
             let (array, mut length) = (Array::new(ctx.clone()).map_err(failed)?, 0);
             while let Some(chunk) = values.next_chunk()? {
                 for value in Datum::all(chunk) {
-                    decode::datum(&ctx, value).and_then(|value| array.set(length, value)).map_err(failed)?;
+                    decode::datum(&ctx, value)
+                        .and_then(|value| array.set(length, value))
+                        .map_err(failed)?;
                     length += 1;
                 }
             }
             // The server gives values in the reverse of their order, which a job with a `sort` may count on.
             if length > 1 {
                 let reverse = self.reverse.clone().restore(&ctx);
-                reverse.and_then(|reverse| reverse.call::<_, ()>((This(array.clone()),))).map_err(failed)?;
+                reverse
+                    .and_then(|reverse| reverse.call::<_, ()>((This(array.clone()),)))
+                    .map_err(failed)?;
             }
             call(&ctx, reduce, key, array.into_value()).map_err(failed)
         })
@@ -294,8 +359,11 @@ impl Runtime for JavaScript {
         let Some(finalize) = &self.finalize else { return Ok(value) };
         let value = Datum::first(&value)?;
         self.context.with(|ctx| {
-            let finalized = decode::datum(&ctx, value).and_then(|value| call(&ctx, finalize, key, value));
-            finalized.map_err(|error| self.failure(&ctx, error, format_args!("finalize failed on the key {key}")))
+            let finalized =
+                decode::datum(&ctx, value).and_then(|value| call(&ctx, finalize, key, value));
+            finalized.map_err(|error| {
+                self.failure(&ctx, error, format_args!("finalize failed on the key {key}"))
+            })
         })
     }
 }

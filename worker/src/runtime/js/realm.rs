@@ -66,19 +66,38 @@ pub fn install<'js>(ctx: &Ctx<'js>, pulse: &Arc<Pulse>) -> Result<()> {
     let host = Object::new(ctx.clone())?;
     host.set("fromJson", Function::new(ctx.clone(), from_json)?)?;
     host.set("toJson", Function::new(ctx.clone(), to_json)?)?;
-    host.set("int", Function::new(ctx.clone(), |ctx: Ctx<'js>, number: f64| wrap(&ctx, (number as i32).into()))?)?;
-    host.set("long", Function::new(ctx.clone(), |ctx: Ctx<'js>, number: f64| wrap(&ctx, (number as i64).into()))?)?;
+    host.set(
+        "int",
+        Function::new(ctx.clone(), |ctx: Ctx<'js>, number: f64| {
+            wrap(&ctx, (number as i32).into())
+        })?,
+    )?;
+    host.set(
+        "long",
+        Function::new(ctx.clone(), |ctx: Ctx<'js>, number: f64| {
+            wrap(&ctx, (number as i64).into())
+        })?,
+    )?;
     host.set("primitive", Function::new(ctx.clone(), primitive)?)?;
     host.set(
         "newObjectId",
         Function::new(ctx.clone(), |ctx: Ctx<'js>| wrap(&ctx, bson::oid::ObjectId::new().into()))?,
     )?;
     let (speaker, sleeper) = (pulse.clone(), pulse.clone());
-    host.set("print", Function::new(ctx.clone(), move |text: Coerced<String>| speaker.voice.say(&text))?)?;
-    host.set("sleep", Function::new(ctx.clone(), move |milliseconds: f64| sleep(milliseconds, &sleeper))?)?;
+    host.set(
+        "print",
+        Function::new(ctx.clone(), move |text: Coerced<String>| speaker.voice.say(&text))?,
+    )?;
+    host.set(
+        "sleep",
+        Function::new(ctx.clone(), move |milliseconds: f64| sleep(milliseconds, &sleeper))?,
+    )?;
     host.set("md5", Function::new(ctx.clone(), |text: String| Md5::digest(text).to_vec())?)?;
     host.set("size", Function::new(ctx.clone(), size)?)?;
-    host.set("bytes", Function::new(ctx.clone(), |ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value))?)?;
+    host.set(
+        "bytes",
+        Function::new(ctx.clone(), |ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value))?,
+    )?;
     host.set("compare", Function::new(ctx.clone(), compare)?)?;
     host.set("version", env!("CARGO_PKG_VERSION"))?;
     [include_str!("prelude.js"), include_str!("helpers.js")].into_iter().try_for_each(|source| {
@@ -112,7 +131,10 @@ fn size<'js>(ctx: Ctx<'js>, object: Object<'js>) -> Result<usize> {
 fn compare<'js>(ctx: Ctx<'js>, a: Value<'js>, b: Value<'js>) -> Result<i32> {
     let as_key = |value| {
         let datum = encoded(&ctx, value)?;
-        Datum::first(&datum).and_then(Datum::value).and_then(key::encoded).map_err(|it| decode::malformed(&ctx, it))
+        Datum::first(&datum)
+            .and_then(Datum::value)
+            .and_then(key::encoded)
+            .map_err(|it| decode::malformed(&ctx, it))
     };
     Ok(as_key(&a)?.cmp(&as_key(&b)?) as i32)
 }
@@ -131,9 +153,9 @@ pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
         RawBsonRef::MinKey => types.get("MinKey")?,
         RawBsonRef::MaxKey => types.get("MaxKey")?,
         // A pattern that JavaScript cannot compile stays a scalar, so that it can still be passed on.
-        RawBsonRef::RegularExpression(regex) => {
-            types.get::<_, Function>("regex")?.call((regex.pattern.as_str(), regex.options.as_str()))?
-        }
+        RawBsonRef::RegularExpression(regex) => types
+            .get::<_, Function>("regex")?
+            .call((regex.pattern.as_str(), regex.options.as_str()))?,
         RawBsonRef::JavaScriptCode(code) => types.get::<_, Function>("code")?.call((code,))?,
         _ => None,
     };
@@ -147,7 +169,8 @@ pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
 
 pub fn unwrap<'a, 'js>(object: &'a Object<'js>) -> Option<&'a Class<'js, Scalar>> {
     // Asking an object of another class would throw, and an exception costs more than the rest of an `emit`.
-    (class_of(object) == object.ctx().userdata::<Realm>()?.scalar_class).then(|| object.as_class())?
+    (class_of(object) == object.ctx().userdata::<Realm>()?.scalar_class)
+        .then(|| object.as_class())?
 }
 
 fn class_of(object: &Object) -> qjs::JSClassID {
@@ -166,12 +189,14 @@ fn from_json<'js>(ctx: Ctx<'js>, json: String) -> Result<Value<'js>> {
     let parse = || -> std::result::Result<RawBson, crate::JobError> {
         Ok(Bson::try_from(serde_json::from_str::<serde_json::Value>(&json)?)?.try_into()?)
     };
-    let value = parse().map_err(|error| Exception::throw_type(&ctx, &format!("{json} is not valid: {error}")))?;
+    let value = parse()
+        .map_err(|error| Exception::throw_type(&ctx, &format!("{json} is not valid: {error}")))?;
     wrap(&ctx, value.as_raw_bson_ref())
 }
 
 fn to_json<'js>(ctx: Ctx<'js>, scalar: Class<'js, Scalar>) -> Result<Value<'js>> {
-    let value = Bson::try_from(scalar.borrow().0.clone()).map_err(|error| decode::malformed(&ctx, error))?;
+    let value = Bson::try_from(scalar.borrow().0.clone())
+        .map_err(|error| decode::malformed(&ctx, error))?;
     ctx.json_parse(value.into_canonical_extjson().to_string())
 }
 

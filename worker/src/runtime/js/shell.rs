@@ -40,21 +40,36 @@ pub fn run_as_shell(name: &str, source: &str) -> Result<Option<ShellCall>> {
         }
         let uses_db = field("usesDb").and_then(|flag| flag.as_bool()) == Some(true);
         let call = match (problem, field("call")) {
-            (Some(_), _) if pulse.is_halted() => return Err(Failure::settings(format!("{name} ran for over 10 s"))),
+            (Some(_), _) if pulse.is_halted() => {
+                return Err(Failure::settings(format!("{name} ran for over 10 s")));
+            }
             (Some(problem), _) if uses_db || source.contains(".mapReduce") => return Err(problem),
             _ if !uses_db => return Ok(None),
-            (_, None) => return Err(Failure::settings(format!("{name} does not call mapReduce")).advise(ADVICE)),
+            (_, None) => {
+                return Err(
+                    Failure::settings(format!("{name} does not call mapReduce")).advise(ADVICE)
+                );
+            }
             (_, Some(call)) => call,
         };
         let mut command = to_document(&ctx, &call, describe)?;
-        command.extend(seen.get::<_, String>("database").ok().map(|database| ("$db".to_owned(), database.into())));
+        command.extend(
+            seen.get::<_, String>("database")
+                .ok()
+                .map(|database| ("$db".to_owned(), database.into())),
+        );
         Ok(Some(ShellCall { command, printed: pulse.voice.take().unwrap_or_default().lines }))
     })
 }
 
 /// `use NAME` is a command of the shell, and not JavaScript.
 fn without_use(source: &str) -> String {
-    let translate = |line: &str| match line.trim().trim_end_matches(';').split_whitespace().collect::<Vec<_>>()[..] {
+    let translate = |line: &str| match line
+        .trim()
+        .trim_end_matches(';')
+        .split_whitespace()
+        .collect::<Vec<_>>()[..]
+    {
         ["use", name] if line.starts_with("use") => format!("db = db.getSiblingDB({name:?});\n"),
         _ => line.into(),
     };
@@ -67,7 +82,9 @@ fn to_document<'js>(
     describe: impl Fn(rquickjs::Error) -> Failure,
 ) -> Result<Document> {
     let datum = realm::encoded(ctx, call).map_err(describe)?;
-    let document =
-        Datum::first(&datum)?.value()?.as_document().ok_or_else(|| Failure::internal("a call is no document"))?;
+    let document = Datum::first(&datum)?
+        .value()?
+        .as_document()
+        .ok_or_else(|| Failure::internal("a call is no document"))?;
     Ok(document.try_into()?)
 }

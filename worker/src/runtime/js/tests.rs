@@ -5,7 +5,8 @@ use super::*;
 
 pub fn load(source: &str) -> Result<JavaScript> {
     let (settings, none) = (&[("colour".into(), "red".into())].into(), &Document::new());
-    let script = Script { name: "job.js", source, scope: none, settings, stored: none, shortcuts: true };
+    let script =
+        Script { name: "job.js", source, scope: none, settings, stored: none, shortcuts: true };
     JavaScript::load(&script, 32 * MIB, &Arc::default())
 }
 
@@ -18,8 +19,9 @@ fn emitted(source: &str, document: &Document) -> Result<Vec<Bson>> {
 
 fn thrown(body: &str) -> String {
     let source = format!("function map() {{\n{body}\n}}");
-    let thread =
-        std::thread::Builder::new().stack_size(4 * STACK_BYTES).spawn(move || emitted(&source, &doc! {"_id": 7}));
+    let thread = std::thread::Builder::new()
+        .stack_size(4 * STACK_BYTES)
+        .spawn(move || emitted(&source, &doc! {"_id": 7}));
     let failure = thread.unwrap().join().unwrap().unwrap_err();
     assert_eq!(failure.kind, FailureKind::JobCode);
     failure.message
@@ -27,7 +29,8 @@ fn thrown(body: &str) -> String {
 
 #[test]
 fn a_lazy_document_behaves_as_a_plain_object_does() {
-    let document = doc! {"a": 1, "s": "é", "sub": {"x": {"y": [1, {"z": 2}]}}, "toString": 5, "nothing": null};
+    let document =
+        doc! {"a": 1, "s": "é", "sub": {"x": {"y": [1, {"z": 2}]}}, "toString": 5, "nothing": null};
     let plain = Bson::from(&document).into_relaxed_extjson();
     for body in [
         "return [d.a, d.s, d.sub.x.y[1].z, d.absent, d.toString, d.sub === d.sub, d.sub.x.y === d.sub.x.y]",
@@ -64,10 +67,17 @@ fn a_document_that_is_passed_on_keeps_its_order_and_types() {
 
 #[test]
 fn functions_may_be_declared_in_any_way_and_read_settings() {
-    assert_eq!(emitted("const map = function () { emit(0, settings.colour); };", &doc! {}).unwrap(), [bson!("red")]);
+    assert_eq!(
+        emitted("const map = function () { emit(0, settings.colour); };", &doc! {}).unwrap(),
+        [bson!("red")]
+    );
     assert!(load("map = () => 0; let reduce = () => 0").unwrap().abilities().has_reduce);
     assert!(load("function mapper() {}").err().unwrap().message.contains("function named map"));
-    for source in ["async function map() {}", "function* map() {}", "function map() {} var reduce = async () => 1"] {
+    for source in [
+        "async function map() {}",
+        "function* map() {}",
+        "function map() {} var reduce = async () => 1",
+    ] {
         assert!(load(source).err().unwrap().message.contains("plain function"), "{source}");
     }
 }
@@ -79,7 +89,12 @@ fn an_exception_gives_its_message_line_and_document() {
         "map failed on the document with _id 7: Error: no price (job.js, line 2)"
     );
     assert!(thrown("\nthrow 'bare';").ends_with("bare (job.js, line 3)"));
-    for statement in ["var words = this.q.split(' ');", "for (const item of this.q);", "if (this.q.z) n++;", "n.q.z;"] {
+    for statement in [
+        "var words = this.q.split(' ');",
+        "for (const item of this.q);",
+        "if (this.q.z) n++;",
+        "n.q.z;",
+    ] {
         let message = thrown(&format!("var n = 1;\nn++;\n{statement}\nthis.q.z = this.q.split;"));
         assert!(message.ends_with("line 4)"), "{message}");
     }
@@ -90,7 +105,10 @@ fn an_exception_gives_its_message_line_and_document() {
 fn a_syntax_error_is_found_without_running_anything() {
     assert_eq!(check_syntax("job.js", "for (;;);"), Ok(()));
     let failure = check_syntax("job.js", "function map() {\n emit(1, ;\n}").unwrap_err();
-    assert!(failure.message.contains("SyntaxError") && failure.message.ends_with("(job.js, line 2)"), "{failure}");
+    assert!(
+        failure.message.contains("SyntaxError") && failure.message.ends_with("(job.js, line 2)"),
+        "{failure}"
+    );
 }
 
 #[test]

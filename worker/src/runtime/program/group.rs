@@ -14,8 +14,17 @@ pub struct Group {
 impl Group {
     pub fn new() -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", "trap '' HUP INT TERM; read -r _; kill -KILL 0"]).process_group(0).env_clear();
-        Ok(Self { leader: command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()? })
+        command
+            .args(["-c", "trap '' HUP INT TERM; read -r _; kill -KILL 0"])
+            .process_group(0)
+            .env_clear();
+        Ok(Self {
+            leader: command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()?,
+        })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {

@@ -57,7 +57,9 @@ impl<'a> Feed<'a> {
     pub async fn put(&mut self, document: &RawDocument) -> Result<()> {
         match self.framing {
             Framing::Bson => self.buffer.extend_from_slice(document.as_bytes()),
-            Framing::Json => self.buffer.extend_from_slice((json::line(document)? + "\n").as_bytes()),
+            Framing::Json => {
+                self.buffer.extend_from_slice((json::line(document)? + "\n").as_bytes())
+            }
         }
         if self.buffer.len() >= BUFFER_BYTES { self.flush().await } else { Ok(()) }
     }
@@ -73,7 +75,11 @@ impl<'a> Feed<'a> {
     pub(super) async fn flush(&mut self) -> Result<()> {
         let mut rest = &self.buffer[..];
         while !rest.is_empty() {
-            let written = self.pipe.write(rest).await.map_err(|_| misbehaved("did not read all of its input"))?;
+            let written = self
+                .pipe
+                .write(rest)
+                .await
+                .map_err(|_| misbehaved("did not read all of its input"))?;
             rest = &rest[written..];
             self.activity.note()?;
         }
@@ -97,19 +103,27 @@ pub async fn drain(
         activity.note()?;
         bytes.clear();
         if framing == Framing::Json {
-            (&mut pipe).take(MAX_TEXT_BYTES as u64).read_until(b'\n', &mut bytes).await.map_err(broken)?;
+            (&mut pipe)
+                .take(MAX_TEXT_BYTES as u64)
+                .read_until(b'\n', &mut bytes)
+                .await
+                .map_err(broken)?;
             if !bytes.trim_ascii().is_empty() {
                 let parsed = serde_json::from_slice(&bytes).map_err(|error| error.to_string());
                 take(&parsed.and_then(json::to_raw_document).map_err(|problem| {
                     let line = shortened(&String::from_utf8_lossy(bytes.trim_ascii()), 100);
-                    misbehaved(format!("wrote {line:?} as line {number}, which is no JSON document ({problem})"))
+                    misbehaved(format!(
+                        "wrote {line:?} as line {number}, which is no JSON document ({problem})"
+                    ))
                 })?)?;
             }
             continue;
         }
         let garbage = |problem| {
             let advice = "send messages to standard error, or use -io json for lines of JSON";
-            misbehaved(format!("wrote something other than BSON as its document {number} ({problem}); {advice}"))
+            misbehaved(format!(
+                "wrote something other than BSON as its document {number} ({problem}); {advice}"
+            ))
         };
         let cut_short = |_| garbage("it is cut short".into());
         let start = pipe.read_u32_le().await.map_err(cut_short)?.to_le_bytes();

@@ -29,8 +29,21 @@ pub struct Listener<'a> {
 }
 
 impl<'a> Listener<'a> {
-    pub fn new(pipe: &'a mut ChildStderr, activity: &'a Activity, prefix: &'a str, counters: &'a mut Counters) -> Self {
-        Self { pipe, activity, prefix, counters, line: Vec::new(), tail: VecDeque::new(), since: (0, 0) }
+    pub fn new(
+        pipe: &'a mut ChildStderr,
+        activity: &'a Activity,
+        prefix: &'a str,
+        counters: &'a mut Counters,
+    ) -> Self {
+        Self {
+            pipe,
+            activity,
+            prefix,
+            counters,
+            line: Vec::new(),
+            tail: VecDeque::new(),
+            since: (0, 0),
+        }
     }
 
     /// Reads to the end. It may be dropped and called again.
@@ -48,7 +61,9 @@ impl<'a> Listener<'a> {
                 }
             }
             if self.since.1 > FLOOD_BYTES {
-                return Err(misbehaved("flooded its standard error, and read and wrote no document meanwhile"));
+                return Err(misbehaved(
+                    "flooded its standard error, and read and wrote no document meanwhile",
+                ));
             }
             self.activity.pulse.beat()?;
         }
@@ -64,7 +79,9 @@ impl<'a> Listener<'a> {
             _ if bytes.is_empty() => {}
             Some(("status", status)) => voice.set_status(status.trim()),
             Some(("counter", counter)) if self.count(counter).is_some() => {}
-            Some(("counter", _)) => voice.say(&format!("not one of at most {MAX_COUNTERS} group,name,amount: {line}")),
+            Some(("counter", _)) => {
+                voice.say(&format!("not one of at most {MAX_COUNTERS} group,name,amount: {line}"))
+            }
             _ => {
                 voice.say(line);
                 self.tail.extend(&bytes);
@@ -74,7 +91,10 @@ impl<'a> Listener<'a> {
     }
 
     fn count(&mut self, counter: &str) -> Option<()> {
-        let [group, name, amount] = counter.split(',').map(str::trim).collect::<Vec<_>>()[..] else { return None };
+        let [group, name, amount] = counter.split(',').map(str::trim).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
         let (name, amount) = (shortened(&format!("{group}.{name}"), 200), amount.parse().ok()?);
         (self.counters.len() < MAX_COUNTERS || self.counters.contains_key(&name)).then(|| {
             let total = self.counters.entry(name).or_default();

@@ -35,11 +35,18 @@ pub struct Mapped {
 }
 
 impl<'a> Session<'a> {
-    pub fn begin(process: Process, python: &Python, pulse: &'a Pulse, memory_bytes: usize) -> Result<Self> {
+    pub fn begin(
+        process: Process,
+        python: &Python,
+        pulse: &'a Pulse,
+        memory_bytes: usize,
+    ) -> Result<Self> {
         let mut session = Self { process, counters: Counters::new(), pulse, memory_bytes };
         if !std::mem::replace(&mut session.process.is_loaded, true) {
             let request = match &python.functions {
-                PythonFunctions::Pickled { pickle, .. } => rawdoc! {"op": "unpickle", "pickled": pickle.clone()},
+                PythonFunctions::Pickled { pickle, .. } => {
+                    rawdoc! {"op": "unpickle", "pickled": pickle.clone()}
+                }
                 PythonFunctions::Module { name, source } => {
                     rawdoc! {"op": "load", "name": &**name, "source": &**source}
                 }
@@ -59,7 +66,9 @@ impl<'a> Session<'a> {
     }
 
     fn inspect(&mut self, fact: &str) -> Result<bool> {
-        Ok(self.ask(&rawdoc! {"op": "inspect"}, |_| "loading the Python functions failed".into())?.get_bool(fact)?)
+        Ok(self
+            .ask(&rawdoc! {"op": "inspect"}, |_| "loading the Python functions failed".into())?
+            .get_bool(fact)?)
     }
 
     /// Adds to a lookup table, which the first documents begin afresh.
@@ -75,21 +84,29 @@ impl<'a> Session<'a> {
     }
 
     /// It stops once more than `may_fail` documents have failed.
-    pub fn map(&mut self, documents: &[u8], is_batch: bool, may_fail: u64, pairs: &mut Pairs) -> Result<Mapped> {
+    pub fn map(
+        &mut self,
+        documents: &[u8],
+        is_batch: bool,
+        may_fail: u64,
+        pairs: &mut Pairs,
+    ) -> Result<Mapped> {
         let mut request = rawdoc! {"op": "map", "is_batch": is_batch, "may_fail": may_fail as i64};
         request.append(cstr!("documents"), binary(documents));
         let on = |prefix: &str, at: usize| match datum::documents(documents).nth(at) {
             Some(Ok(document)) => format!("map failed on {prefix}{}", json::identify(document)),
             _ => "map failed".into(),
         };
-        let reply = self.ask(&request, |at| on(if is_batch { "the batch that has " } else { "" }, at))?;
+        let reply =
+            self.ask(&request, |at| on(if is_batch { "the batch that has " } else { "" }, at))?;
         let mut failures = Vec::new();
         for failure in reply.get_array("failures").into_iter().flatten() {
             let failure = failure?.as_document().ok_or_else(garbled)?;
             let at = count(failure, "at")?;
             failures.push((at, Failure::job_code(failure.get_str("error")?).during(on("", at))));
         }
-        let (keys, values) = (column(reply.get_document("keys")?)?, column(reply.get_document("values")?)?);
+        let (keys, values) =
+            (column(reply.get_document("keys")?)?, column(reply.get_document("values")?)?);
         for (key, value) in Datum::all(&keys).zip(Datum::all(&values)) {
             pairs.add(key, value);
         }
@@ -100,19 +117,30 @@ impl<'a> Session<'a> {
     pub fn reduce(&mut self, groups: &Groups, combine: Combine, is_final: bool) -> Result<Vec<u8>> {
         let mut request = rawdoc! {"op": "reduce", "combine": combine.word(), "is_final": is_final};
         request.append(cstr!("groups"), RawBsonRef::Array(&groups.frozen));
-        let reply = self.ask(&request, |at| match groups.keys.get(at).map(|key| Datum::first(key)) {
-            Some(Ok(key)) => format!("reduce failed on the key {key}"),
-            _ => "reduce failed".into(),
-        })?;
+        let reply =
+            self.ask(&request, |at| match groups.keys.get(at).map(|key| Datum::first(key)) {
+                Some(Ok(key)) => format!("reduce failed on the key {key}"),
+                _ => "reduce failed".into(),
+            })?;
         let mut values = Vec::new();
         reply.get_array("values")?.into_iter().try_for_each(|value| thaw(value?, &mut values))?;
         Ok(values)
     }
 
     /// `activity` says what failed, given the position in the request that job code had reached.
-    fn ask(&mut self, request: &RawDocument, activity: impl Fn(usize) -> String) -> Result<RawDocumentBuf> {
+    fn ask(
+        &mut self,
+        request: &RawDocument,
+        activity: impl Fn(usize) -> String,
+    ) -> Result<RawDocumentBuf> {
         let mut at = 0;
-        let reply = self.process.exchange(request, self.pulse, self.memory_bytes, &mut self.counters, &mut at);
+        let reply = self.process.exchange(
+            request,
+            self.pulse,
+            self.memory_bytes,
+            &mut self.counters,
+            &mut at,
+        );
         let reply = reply.map_err(|failure| failure.during(activity(at)))?;
         let Ok(error) = reply.get_str("error") else { return Ok(reply) };
         let mut key = Vec::new();
@@ -122,7 +150,9 @@ impl<'a> Session<'a> {
                 FailureKind::NotCombinable,
                 format!("reduce {error} when it takes the values of the key {key} in parts"),
             ),
-            Ok(key) => Failure::job_code(error).during(format_args!("reduce failed on the key {key}")),
+            Ok(key) => {
+                Failure::job_code(error).during(format_args!("reduce failed on the key {key}"))
+            }
             Err(_) => Failure::job_code(error).during(activity(0)),
         })
     }

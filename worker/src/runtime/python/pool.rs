@@ -29,12 +29,22 @@ pub struct Pool {
 impl Pool {
     pub async fn new(interpreter: &Path) -> Result<Self> {
         let mut asking = command(interpreter.as_os_str());
-        asking.args(["-c", "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"]).kill_on_drop(true);
-        let wrong = |problem: String| Failure::settings(format!("--python {}: {problem}", interpreter.display()));
+        asking
+            .args(["-c", "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"])
+            .kill_on_drop(true);
+        let wrong = |problem: String| {
+            Failure::settings(format!("--python {}: {problem}", interpreter.display()))
+        };
         let output = tokio::time::timeout(ANSWER_WAIT, asking.output()).await;
-        let output = output.map_err(|_| wrong("it does not answer".into()))?.map_err(|it| wrong(it.to_string()))?;
+        let output = output
+            .map_err(|_| wrong("it does not answer".into()))?
+            .map_err(|it| wrong(it.to_string()))?;
         let answer = String::from_utf8_lossy(&output.stdout);
-        let answer = answer.lines().last().and_then(|line| line.split_once(' ')).filter(|_| output.status.success());
+        let answer = answer
+            .lines()
+            .last()
+            .and_then(|line| line.split_once(' '))
+            .filter(|_| output.status.success());
         let (version, path) = answer.ok_or_else(|| wrong("it is not Python".into()))?;
         Ok(Self { interpreter: path.into(), version: version.into(), idle: Mutex::default() })
     }

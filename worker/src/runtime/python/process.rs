@@ -39,11 +39,19 @@ impl Process {
     pub fn start(interpreter: &Path, folder: TempDir) -> Result<Self> {
         let host = folder.path().join("shardmill_host.py");
         fs::write(&host, include_str!("host.py"))?;
-        let unstartable = |error| misbehaved(format!("{} cannot be started: {error}", interpreter.display()));
-        let (group, mut command) = (Group::new().map_err(unstartable)?, command(interpreter.as_os_str()));
-        command.arg(host).current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let unstartable =
+            |error| misbehaved(format!("{} cannot be started: {error}", interpreter.display()));
+        let (group, mut command) =
+            (Group::new().map_err(unstartable)?, command(interpreter.as_os_str()));
+        command
+            .arg(host)
+            .current_dir(&folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = group.spawn(&mut command).map_err(unstartable)?;
-        let (Some(requests), Some(replies), Some(log)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(requests), Some(replies), Some(log)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(Failure::internal("Python has no pipes"));
         };
@@ -73,8 +81,13 @@ impl Process {
             loop {
                 let length = replies.read_u32_le().await.map_err(lost)?;
                 let mut bytes = length.to_le_bytes().to_vec();
-                replies.take(u64::from(length).saturating_sub(4)).read_to_end(&mut bytes).await.map_err(lost)?;
-                let reply = RawDocumentBuf::from_bytes(bytes).map_err(|_| misbehaved("broke off"))?;
+                replies
+                    .take(u64::from(length).saturating_sub(4))
+                    .read_to_end(&mut bytes)
+                    .await
+                    .map_err(lost)?;
+                let reply =
+                    RawDocumentBuf::from_bytes(bytes).map_err(|_| misbehaved("broke off"))?;
                 let Ok(position) = super::wire::count(&reply, "at") else { return Ok(reply) };
                 if std::mem::replace(at, position) != position {
                     activity.note()?;
@@ -106,10 +119,16 @@ impl Process {
         match outcome.flatten() {
             Err(failure) if failure.kind == FailureKind::Stopped => Err(Pulse::overdue()),
             Err(failure) if failure.kind == FailureKind::Program => {
-                let dying =
-                    async { timeout(LAST_WORDS, async { tokio::join!(listener.listen(), child.wait()) }).await };
+                let dying = async {
+                    timeout(LAST_WORDS, async { tokio::join!(listener.listen(), child.wait()) })
+                        .await
+                };
                 Handle::current().block_on(dying).ok();
-                let ending = child.try_wait().ok().flatten().map_or(failure.message, |it| format!("ended with {it}"));
+                let ending = child
+                    .try_wait()
+                    .ok()
+                    .flatten()
+                    .map_or(failure.message, |it| format!("ended with {it}"));
                 Err(misbehaved(match listener.into_tail() {
                     tail if tail.is_empty() => format!("Python {ending}"),
                     tail => format!("Python {ending}. Its standard error ends:\n{tail}"),

@@ -18,7 +18,11 @@ impl Groups {
     pub fn push(&mut self, key: Datum, is_partial: bool, values: &[u8]) -> Result<()> {
         let mut frozen = RawArrayBuf::new();
         Datum::all(values).try_for_each(|value| freeze(value).map(|value| frozen.push(value)))?;
-        self.frozen.push(RawArrayBuf::from_iter([freeze(key)?, is_partial.into(), RawBsonRef::Array(&frozen)]));
+        self.frozen.push(RawArrayBuf::from_iter([
+            freeze(key)?,
+            is_partial.into(),
+            RawBsonRef::Array(&frozen),
+        ]));
         self.keys.push(key.as_bytes().into());
         Ok(())
     }
@@ -48,18 +52,30 @@ pub fn thaw(frozen: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
 pub fn column(column: &RawDocument) -> Result<Vec<u8>> {
     let (form, content) = column.iter().next().transpose()?.ok_or_else(garbled)?;
     let (bytes, mut data) = (content.as_binary().ok_or_else(garbled)?.bytes, Vec::new());
-    let (words, mut write) = (bytes.as_chunks().0.iter().copied(), |value| datum::write(value, &mut data));
+    let (words, mut write) =
+        (bytes.as_chunks().0.iter().copied(), |value| datum::write(value, &mut data));
     match form.as_str() {
-        "ints" => words.map(i64::from_ne_bytes).for_each(|it| write(i32::try_from(it).map_or(it.into(), Into::into))),
+        "ints" => words
+            .map(i64::from_ne_bytes)
+            .for_each(|it| write(i32::try_from(it).map_or(it.into(), Into::into))),
         "doubles" => words.map(f64::from_ne_bytes).for_each(|number| write(number.into())),
-        "texts" => std::str::from_utf8(bytes).map_err(|_| garbled())?.split('\0').for_each(|text| write(text.into())),
-        _ => return Datum::all(bytes).try_for_each(|it| checked(it.as_bytes()).map(drop)).map(|()| bytes.into()),
+        "texts" => std::str::from_utf8(bytes)
+            .map_err(|_| garbled())?
+            .split('\0')
+            .for_each(|text| write(text.into())),
+        _ => {
+            return Datum::all(bytes)
+                .try_for_each(|it| checked(it.as_bytes()).map(drop))
+                .map(|()| bytes.into());
+        }
     }
     Ok(data)
 }
 
 fn checked(datum: &[u8]) -> Result<&[u8]> {
-    let unfit = |problem| Failure::job_code(format!("Python made a value that MongoDB cannot hold: {problem}"));
+    let unfit = |problem| {
+        Failure::job_code(format!("Python made a value that MongoDB cannot hold: {problem}"))
+    };
     datum::checked(datum).map(|_| datum).map_err(unfit)
 }
 
@@ -68,6 +84,7 @@ pub fn garbled() -> Failure {
 }
 
 pub fn count(reply: &RawDocument, name: &str) -> Result<usize> {
-    let number = reply.get(name)?.and_then(|number| number.as_i64().or(number.as_i32().map(i64::from)));
+    let number =
+        reply.get(name)?.and_then(|number| number.as_i64().or(number.as_i32().map(i64::from)));
     number.and_then(|number| number.try_into().ok()).ok_or_else(garbled)
 }
