@@ -47,7 +47,7 @@ lint: venv
 	git ls-files '*.sh' .ci/run | xargs shellcheck
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/ruff" format --check
-	"$(VENV)/bin/mypy" python/shardmill worker/src/runtime/python bench examples
+	"$(VENV)/bin/mypy" clients/python/shardmill languages/python bench examples
 	deploy/validate.sh
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.

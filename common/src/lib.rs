@@ -9,9 +9,12 @@ pub mod job;
 pub mod json;
 pub mod key;
 pub mod plan;
+#[path = "../../rpc/src/process.rs"]
 pub mod process;
 pub mod protocol;
+#[path = "../../rpc/src/lib.rs"]
 pub mod rpc;
+#[path = "../../languages/js/src/script/mod.rs"]
 pub mod script;
 pub mod settings;
 pub mod text;

@@ -1,7 +1,9 @@
 //! The stores that jobs read and write. Each plans, scans, stages and publishes without a coordinator.
 
 mod batch;
+#[path = "../files/src/lib.rs"]
 mod file;
+#[path = "../mongo/src/lib.rs"]
 pub mod mongo;
 
 use std::sync::Arc;

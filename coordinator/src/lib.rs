@@ -10,6 +10,7 @@ mod server;
 mod steps;
 mod store;
 mod target;
+#[path = "../../connectors/src/publish.rs"]
 mod targets;
 
 pub use server::{Config, Coordinator};

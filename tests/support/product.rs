@@ -20,7 +20,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_shardmill");
 
 /// A file of the repository.
 pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 /// Another program of the workspace.

@@ -7,7 +7,9 @@ mod hadoop;
 mod input;
 mod output;
 mod pipeline;
+#[path = "../../../languages/streaming/src/code.rs"]
 mod programs;
+#[path = "../../../languages/python/src/code.rs"]
 mod python;
 
 use std::{collections::BTreeMap, time::Duration};

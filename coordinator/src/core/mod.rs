@@ -19,7 +19,9 @@
 
 mod adoption;
 mod assignment;
+#[path = "throttle.rs"]
 mod brakes;
+#[path = "history.rs"]
 mod chronicle;
 mod detail;
 mod event;
@@ -31,7 +33,9 @@ mod receipt;
 mod recovery;
 mod run;
 mod speculation;
+#[path = "task_set.rs"]
 mod stage;
+#[path = "exclusions.rs"]
 mod suspects;
 #[cfg(test)]
 mod tests;

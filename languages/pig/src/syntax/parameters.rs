@@ -105,7 +105,10 @@ fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Check
     }
     let value = match value.chars().next() {
         Some('`') => {
-            return fault(at, "a command as a parameter's value is not supported; run it in -param");
+            return fault(
+                at,
+                "a command as a parameter's value is not supported; run it in -param",
+            );
         }
         Some(quote @ ('\'' | '"')) => {
             let mut is_escaped = false;

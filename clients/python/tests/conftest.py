@@ -13,7 +13,7 @@ import pymongo
 import pytest
 
 BIN = Path(sys.executable).parent
-EXAMPLES = Path(__file__).parents[2] / "examples" / "python"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "python"
 # Workers then take this interpreter for their own.
 os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 for name in [name for name in os.environ if name.startswith("SHARDMILL_")]:

@@ -3,6 +3,7 @@
 mod args;
 mod client;
 mod follow;
+#[path = "../../job-files/src/lib.rs"]
 mod job_file;
 mod local;
 mod progress;

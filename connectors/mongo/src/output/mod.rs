@@ -4,6 +4,7 @@
 //! lease, checks that the target can take everything staged, and records its decision in the journal.
 //! From there the result only rolls forward, in this process or in the next that wants the target.
 
+#[path = "lag.rs"]
 mod brake;
 mod checks;
 mod claim;
