@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::AttemptId;
+use crate::{ids::AttemptId, plan::Route};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -29,22 +29,32 @@ pub enum FailureKind {
     Refused,
     /// A server or connection failed. The attempt is retried.
     Unavailable,
-    /// No MongoDB answers at an address. The attempt is retried by another route.
+    /// No server answers at an address. The attempt is retried by another route.
     Unreachable,
     /// A worker's disk is full or broken. The attempt is retried on another worker.
     Disk,
-    /// The job was out of touch for so long that others took it for dead. Its result is staged afresh.
+    /// The job was out of touch for so long that others took it for dead. Its results are written afresh.
     Displaced,
     /// The output of this attempt is missing or corrupt. Its task is rerun.
     LostOutput(Box<AttemptId>),
     /// The reducer cannot take its own output. The job starts again without combining.
     NotCombinable,
-    /// A read cannot be shown to be complete. It is redone by a safer route.
-    Inexact,
+    /// A read cannot be shown to be complete. It is redone in a safer way.
+    Inexact(Option<Box<SaferRoute>>),
     /// The work was told to stop.
     Stopped,
     /// A fault in Shardmill itself. The job fails.
     Internal,
+}
+
+/// How to redo a read that could not be shown to be complete.
+///
+/// Without one, a scan is replaced by the splits of its location, and any other read fails its job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SaferRoute {
+    pub route: Route,
+    /// Completes "some splits were read again …".
+    pub description: String,
 }
 
 impl Failure {
@@ -75,6 +85,10 @@ impl Failure {
     pub fn lost_output(attempt: &AttemptId, cause: impl Display) -> Self {
         let kind = FailureKind::LostOutput(Box::new(*attempt));
         Self::new(kind, format!("the output of attempt {attempt} cannot be read: {cause}"))
+    }
+
+    pub fn inexact(message: impl Display, safer: Option<SaferRoute>) -> Self {
+        Self::new(FailureKind::Inexact(safer.map(Box::new)), message)
     }
 
     pub fn stopped() -> Self {
@@ -108,7 +122,7 @@ impl FailureKind {
             Self::Data => "data",
             Self::Refused => "refused",
             Self::Unavailable | Self::Unreachable | Self::Disk | Self::Displaced => "unavailable",
-            Self::LostOutput(_) | Self::Inexact | Self::Stopped => "unavailable",
+            Self::LostOutput(_) | Self::Inexact(_) | Self::Stopped => "unavailable",
             Self::Internal => "internal",
         }
     }

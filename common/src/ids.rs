@@ -1,11 +1,47 @@
-//! Names for jobs, tasks, attempts and workers.
+//! Names for jobs, for the parts of a job and of its plan, and for tasks, attempts and workers.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use shardmill_proto as proto;
+/// A list that only one kind of id can index.
+pub use typed_index_collections::TiVec as IdVec;
 
 use crate::{Failure, Result};
+
+/// Declares ids that are positions in an [`IdVec`].
+macro_rules! position_ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub usize);
+
+        impl From<usize> for $name {
+            fn from(position: usize) -> Self {
+                Self(position)
+            }
+        }
+
+        impl From<$name> for usize {
+            fn from(id: $name) -> Self {
+                id.0
+            }
+        }
+    )*};
+}
+
+position_ids! {
+    /// One of a job's inputs.
+    InputId,
+    /// A stage of a job's graph.
+    StageId,
+    /// A location of a job's plan.
+    LocationId,
+    /// A split of a job's plan.
+    SplitId,
+    /// The tasks that do the same step of a stage, such as the maps of one feed, or the reduces.
+    TaskSetId,
+}
 
 /// Twelve hex digits, so it is safe in the name of a file or a collection.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -43,7 +79,7 @@ impl FromStr for JobId {
 /// A task's place in its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId {
-    pub stage: usize,
+    pub set: TaskSetId,
     pub index: usize,
 }
 
@@ -63,34 +99,8 @@ impl fmt::Display for AttemptId {
         write!(
             f,
             "{}-{}-{}-{}-{}",
-            self.job, self.task.stage, self.task.index, self.epoch, self.number
+            self.job, self.task.set.0, self.task.index, self.epoch, self.number
         )
-    }
-}
-
-impl From<AttemptId> for proto::Attempt {
-    fn from(AttemptId { job, task, epoch, number }: AttemptId) -> Self {
-        Self {
-            job_id: job.to_string(),
-            stage: task.stage as u32,
-            task: task.index as u32,
-            epoch,
-            number,
-        }
-    }
-}
-
-impl TryFrom<&proto::Attempt> for AttemptId {
-    type Error = Failure;
-
-    fn try_from(attempt: &proto::Attempt) -> Result<Self> {
-        let task = TaskId { stage: attempt.stage as usize, index: attempt.task as usize };
-        Ok(Self {
-            job: attempt.job_id.parse()?,
-            task,
-            epoch: attempt.epoch,
-            number: attempt.number,
-        })
     }
 }
 

@@ -1,5 +1,9 @@
-//! The vocabulary that Shardmill's coordinator, workers and connectors share.
+//! The vocabulary that every other part of Shardmill shares: jobs, plans, ids, keys and failures.
+//!
+//! It has no server, driver or command line, so that everything can depend on it cheaply.
 
+pub mod batch;
+pub mod capability;
 pub mod datum;
 pub mod failure;
 pub mod host;
@@ -9,19 +13,16 @@ pub mod job;
 pub mod json;
 pub mod key;
 pub mod plan;
-#[path = "../../rpc/src/process.rs"]
-pub mod process;
 pub mod protocol;
-#[path = "../../rpc/src/lib.rs"]
-pub mod rpc;
-#[path = "../../languages/js/src/script/mod.rs"]
-pub mod script;
+pub mod record;
 pub mod settings;
+mod spec;
 pub mod text;
 pub mod update;
 pub mod uri;
 
 pub use failure::{Failure, FailureKind, Result};
+pub use spec::Spec;
 
 /// The largest document that MongoDB stores.
 pub const MAX_DOCUMENT_BYTES: usize = 16 * MIB;

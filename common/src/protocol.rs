@@ -1,30 +1,32 @@
 //! What the coordinator and a worker say to each other on the worker's stream.
+//!
+//! Both run the same release, so these types may change freely. Nothing here is stored.
 
-use std::{iter::Sum, ops::Add, path::PathBuf, sync::Arc};
+use std::{iter::Sum, ops::Add, sync::Arc};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use shardmill_proto::Frame;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Failure, Result,
+    Failure, Result, Spec,
+    capability::{Capabilities, Requirement},
     host::Host,
     ids::{AttemptId, JobId},
-    job::{Code, Combine, Job, Join, Sort},
-    plan::{Inherited, Route, Source, Split, Staging},
+    job::{Combine, Destination, Input, Job, JobOptions, Join, Operator, Sort},
+    plan::{CodeContext, Route, Staging},
 };
 
-/// Raise this whenever a message here, or the format of shuffle files, changes.
-pub const VERSION: u32 = 3;
+/// Raise this whenever a message here, a [`Spec`] in one, or the format of shuffle files changes.
+pub const VERSION: u32 = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
     /// The first message, with the maps that the worker has kept from an earlier connection.
     Register(Registration, Vec<KeptMap>),
     /// Sent at least once a second, however busy the worker is.
-    Heartbeat(Vec<(AttemptId, Pace)>),
+    Heartbeat(Vec<(AttemptId, Progress)>),
     Finished(AttemptId, Result<Outcome>),
-    /// What job code has said since the last such message. It comes before the attempt's `Finished`.
-    Said(JobId, Remarks),
+    /// What job code has logged since the last such message. It comes before the attempt's `Finished`.
+    Logged(JobId, JobLog),
     /// The job's attempts have stopped and its files are gone.
     Released(JobId),
     Usage(Usage),
@@ -41,7 +43,7 @@ pub struct Usage {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Remarks {
+pub struct JobLog {
     /// From `print`, or a program's standard error.
     pub lines: Vec<String>,
     /// Lines that came too fast to be kept.
@@ -49,7 +51,7 @@ pub struct Remarks {
     /// The latest that a program has set.
     pub status: Option<String>,
     /// The document that map failed on, as JSON.
-    pub culprit: Option<String>,
+    pub failed_document: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,12 +74,7 @@ pub struct Registration {
     pub is_draining: bool,
     pub slots: u32,
     pub memory_bytes: u64,
-    pub mappers: Vec<String>,
-    pub reducers: Vec<String>,
-    pub reaches_files: bool,
-    pub runs_programs: bool,
-    /// The version of its interpreter, if it has one and may use it.
-    pub python: Option<String>,
+    pub capabilities: Capabilities,
     pub labels: Vec<String>,
 }
 
@@ -89,45 +86,20 @@ impl Registration {
     /// What this worker lacks to run `job`, if anything.
     pub fn lacks(&self, job: &Job) -> Option<String> {
         if !self.is_meant_for(job) {
-            return job.worker_label.as_ref().map(|label| format!("--label {label}"));
+            return job.options.worker_label.as_ref().map(|label| format!("--label {label}"));
         }
-        job.parts().find_map(|part| self.lacks_for_part(part))
+        job.requirements.iter().find_map(|requirement| self.capabilities.lack(requirement))
     }
 
-    fn lacks_for_part(&self, job: &Job) -> Option<String> {
-        if let Code::Native { mapper, reducer } = &job.code {
-            let missing = |role, name, known: &[String]| {
-                (!known.contains(name))
-                    .then(|| format!("the native {role} {name:?} (known: {})", known.join(", ")))
-            };
-            let lacking = missing("mapper", mapper, &self.mappers)
-                .or_else(|| missing("reducer", reducer.as_ref()?, &self.reducers));
-            if lacking.is_some() {
-                return lacking;
-            }
-        }
-        self.lacks_to_execute(&job.code)
-            .or_else(|| (job.uses_files() && !self.reaches_files).then(|| "a --file-root".into()))
+    /// The same, of only what an operator must grant.
+    pub fn lacks_grant(&self, job: &Job) -> Option<String> {
+        let is_granted = |requirement: &&Requirement| requirement.is_granted_by_operator;
+        let mut grants = job.requirements.iter().filter(is_granted);
+        grants.find_map(|requirement| self.capabilities.lack(requirement))
     }
 
     pub fn is_meant_for(&self, job: &Job) -> bool {
-        job.worker_label.as_ref().is_none_or(|label| self.labels.contains(label))
-    }
-
-    /// What it lacks to run `code` outside its own process.
-    pub fn lacks_to_execute(&self, code: &Code) -> Option<String> {
-        match code {
-            _ if code.executes() && !self.runs_programs => Some("--allow-exec".into()),
-            Code::Python(python) => match (python.version(), self.python.as_deref()) {
-                (_, None) => Some("a --python".into()),
-                (Some(needed), Some(own)) if needed != own => Some(format!(
-                    "Python {needed} as its --python ({} has Python {own})",
-                    self.host.name
-                )),
-                _ => None,
-            },
-            _ => None,
-        }
+        job.options.worker_label.as_ref().is_none_or(|label| self.labels.contains(label))
     }
 }
 
@@ -143,61 +115,97 @@ pub struct KeptMap {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub attempt: AttemptId,
-    pub job: Arc<Job>,
-    pub inherited: Arc<Inherited>,
+    pub options: Arc<JobOptions>,
+    /// The code that the task runs.
+    pub operator: Arc<Operator>,
+    pub context: Arc<CodeContext>,
+    /// Where the results of the task's stage go.
+    pub destination: Destination,
+    pub kind: TaskKind,
     pub work: Work,
-    pub role: Role,
 }
 
-/// A task's part in a pipeline.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Role {
-    pub duty: Duty,
-    /// What a map needs all of for its duty: the other side of a join, or a sort's samples.
-    pub broadcast: Vec<PeerOutputs>,
-    /// The results of other stages that job code may look up, by their names.
-    pub lookups: Vec<(String, Vec<PeerOutputs>)>,
-}
-
+/// What a map or a reduce does for the method of its stage.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Duty {
+pub enum TaskKind {
     #[default]
     Plain,
     /// A map whose pairs are marked as those of one side of a join.
-    Side(usize),
+    JoinSide { side: usize },
     /// The same, but it then joins them with the side that is broadcast.
-    Probe(usize, Join),
+    Probe { side: usize, join: Join },
     /// A reduce that brings the sides together.
     Join(Join),
     /// A map that gives only this many of its documents' sort keys.
-    Sample(Sort, usize),
+    Sample { sort: Sort, keys: usize },
     /// The map or the reduce of a sort.
     Sort(Sort),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Work {
-    /// Loads the script and reports which functions it defines, since the coordinator runs no job code.
+    /// Loads the code and reports whether it has a reduce, since the coordinator runs no job code.
     Inspect,
-    /// Reads and maps splits.
-    Map { input: usize, source: Source, splits: Vec<Split>, terms: MapTerms },
-    /// Maps what one task of an earlier stage has sealed.
-    Relay { input: PeerOutputs, shuffle: Option<Shuffle> },
-    /// Reduces one partition of the map outputs to a sealed part of the result.
-    Reduce { partition: u32, inputs: Vec<PeerOutputs>, combine: Combine, router: Option<String> },
-    /// Copies a sealed file to where results wait until all are there. It takes no slot.
-    /// `part` is its place among the files of its output.
-    Stage { sealed: AttemptId, part: usize, depot: Depot, router: Option<String>, is_replay: bool },
+    Map(MapWork),
+    Reduce(ReduceWork),
+    Write(WriteWork),
 }
 
-/// Where results are staged.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Depot {
-    Coordinator,
-    Collection(Staging),
-    Folder(PathBuf),
-    /// An earlier run has published this output.
-    Nowhere,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MapWork {
+    pub input: MapInput,
+    pub terms: MapTerms,
+    /// What its [`TaskKind`] needs all of: the other side of a join, or a sort's samples.
+    pub broadcast: Vec<PeerOutputs>,
+    pub lookups: Vec<Lookup>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MapInput {
+    Splits(SplitsToRead),
+    /// The results of one task of an earlier stage.
+    Results(PeerOutputs),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SplitsToRead {
+    pub input: Input,
+    /// The spec of the input's [`PlannedInput`](crate::plan::PlannedInput).
+    pub planned: Spec,
+    /// The specs of some splits of one location, or of one scan.
+    pub splits: Vec<Spec>,
+    /// Keeps batches small beside the job's rate, if it has one.
+    pub max_batch_documents: Option<u32>,
+}
+
+/// The results of another stage, which job code may look up by that stage's name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    pub name: String,
+    pub outputs: Vec<PeerOutputs>,
+}
+
+/// Reduces one partition of the map outputs to a part of the result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReduceWork {
+    pub partition: u32,
+    pub inputs: Vec<PeerOutputs>,
+    pub combine: Combine,
+    /// The way to the target, for an output whose stored values are reduced with the new ones.
+    pub route: Route,
+}
+
+/// Copies a task's file of results to staging. It takes no slot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriteWork {
+    /// The attempt that made the file.
+    pub results: AttemptId,
+    /// Its place among the files of its output.
+    pub part: usize,
+    pub staging: Staging,
+    pub route: Route,
+    /// Some of the same results may be there already.
+    pub is_replay: bool,
 }
 
 /// How one attempt at a map reads and writes.
@@ -205,7 +213,9 @@ pub enum Depot {
 pub struct MapTerms {
     pub route: Route,
     pub locality: Locality,
-    /// With none, its output is a sealed part of the result.
+    /// It reads a scan, whose batches may be mapped in any order by any of the worker's idle slots.
+    pub is_scan: bool,
+    /// With none, its output is a part of the stage's results.
     pub shuffle: Option<Shuffle>,
 }
 
@@ -213,11 +223,11 @@ pub struct MapTerms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Locality {
     Local,
-    NoPlace,
+    NoHost,
     NoWorker,
     WorkersBusy,
     Rerouted,
-    ChunkMoved,
+    DataMoved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -236,9 +246,13 @@ pub struct PeerOutputs {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outcome {
-    Inspected { has_reduce: bool },
-    Wrote(Summary),
-    Staged,
+    Inspected {
+        has_reduce: bool,
+    },
+    /// A map or a reduce has left a file on its worker.
+    Computed(Summary),
+    /// A file of results is in staging.
+    Written,
 }
 
 /// Describes the file that an attempt left on its worker.
@@ -247,25 +261,25 @@ pub struct Summary {
     pub counts: Counts,
     /// Independent of order, so that it shows whether a rerun gave the same records.
     pub checksum: i64,
-    /// A chunk that it read may have left its shard, so the read was not certainly local.
-    pub chunks_moved: bool,
+    /// What it read may have left its location, so the read was not certainly local.
+    pub data_moved: bool,
     /// How many of a map's pairs had null as their key.
     pub null_keys: u64,
     pub skipped: Vec<Skipped>,
-    /// What its programs counted, as `group.name` and amount.
+    /// What its job code counted, as `group.name` and amount.
     pub counters: Vec<(String, i64)>,
     /// Each with the number of documents that it is about.
     pub warnings: Vec<(String, i64)>,
-    pub insight: Option<Box<Insight>>,
+    pub statistics: Option<Box<Statistics>>,
 }
 
 /// What an attempt saw that only people need to know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Insight {
+pub struct Statistics {
     pub read_bytes: u64,
     /// From each of a reducer's [`PeerOutputs`], by its `url`.
     pub fetched_bytes: Vec<(Option<String>, u64)>,
-    pub sealed_bytes: u64,
+    pub result_bytes: u64,
     /// The keys that a map emitted most, as JSON, and how often.
     pub heavy_keys: Vec<(String, u64)>,
     /// Its first results, as JSON.
@@ -289,11 +303,11 @@ impl Skipped {
 
 /// How a running attempt is getting on.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Pace {
+pub struct Progress {
     pub counts: Counts,
     pub read_bytes: u64,
-    /// It has spent most of its time waiting for documents, so a second reader of its server would not help.
-    pub waits_on_database: bool,
+    /// It has spent most of its time waiting for documents, so a second reader would not help.
+    pub waits_on_source: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -319,27 +333,4 @@ impl Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), Add::add)
     }
-}
-
-/// BSON's top level must be a document, and a message may be a bare name.
-#[derive(Serialize, Deserialize)]
-struct Envelope<T> {
-    message: T,
-}
-
-pub fn to_frame(message: &impl Serialize) -> Result<Frame> {
-    let bytes = bson::serialize_to_vec(&Envelope { message }).map_err(Failure::internal)?;
-    Ok(Frame { protocol_version: VERSION, message: bytes.into() })
-}
-
-pub fn from_frame<T: DeserializeOwned>(frame: &Frame) -> Result<T> {
-    if frame.protocol_version != VERSION {
-        return Err(Failure::settings(format!(
-            "protocol version {} met version {VERSION}; run one release of Shardmill on the coordinator and all workers",
-            frame.protocol_version
-        )));
-    }
-    let envelope: Envelope<T> =
-        bson::deserialize_from_slice(&frame.message).map_err(Failure::internal)?;
-    Ok(envelope.message)
 }

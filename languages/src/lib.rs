@@ -1,22 +1,14 @@
 //! Job code behind one interface. Keys and values cross it as data (see [`shardmill_common::datum`]).
 
-#[path = "../native/src/builtin.rs"]
 mod builtin;
 pub mod combiner;
-#[path = "../js/src/guess.rs"]
 mod guess;
-#[path = "../js/src/lib.rs"]
 mod js;
 mod lookups;
-#[path = "../native/src/lib.rs"]
 pub mod native;
-#[path = "../streaming/src/lib.rs"]
 pub mod program;
-#[path = "watchdog.rs"]
 mod pulse;
-#[path = "../python/src/lib.rs"]
 pub mod python;
-#[path = "log.rs"]
 mod voice;
 
 use std::{rc::Rc, sync::Arc};

@@ -18,13 +18,11 @@ mod args;
 mod budget;
 mod executor;
 mod metrics;
-#[path = "../../languages/src/lib.rs"]
 mod runtime;
 mod scratch;
 mod session;
 mod shuffle;
 mod task;
-#[path = "address.rs"]
 mod whereabouts;
 
 use std::process::ExitCode;

@@ -1,84 +1,59 @@
 //! What a job reads.
 
-use std::{fmt, path::PathBuf};
-
-use bson::{Bson, Document, doc};
+use bson::Bson;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Format,
-    hadoop::{self, Store},
+    PlaceParser,
+    hadoop::{self, StoreKind},
 };
 use crate::{
-    Failure, Result, json,
+    Failure, Result, Spec,
+    capability::Requirement,
+    json,
     settings::{Key, Settings, keys, values},
-    uri::MongoUri,
 };
 
-/// Every assignment carries them all.
+/// Each is planned, and kept in the plan.
 const MAX_INPUTS: usize = 1000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Input {
-    Mongo(Box<MongoInput>),
-    GridFs(Box<GridFsInput>),
-    Files(FileInput),
+/// The settings that choose what is read of a collection.
+pub const NARROWING: [Key; 7] = [
+    keys::QUERY,
+    keys::FIELDS,
+    keys::SORT,
+    keys::SKIP,
+    keys::LIMIT,
+    keys::SPLIT_MIN,
+    keys::SPLIT_MAX,
+];
+
+/// The job's own settings that also apply to each input of a list in JSON.
+const SHARED_BY_LISTED: [Key; 6] = [
+    keys::SPLIT_SIZE,
+    keys::SCAN_SIZE,
+    keys::CONSISTENCY,
+    keys::COLLATION,
+    keys::SHORTCUTS,
+    keys::SAMPLE,
+];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Input {
+    /// The name of the connector that reads `spec`.
+    pub connector: String,
+    pub spec: Spec,
+    /// For people, so without logins or options.
+    pub shown: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MongoInput {
-    pub uri: MongoUri,
-    pub auth: Option<MongoUri>,
-    pub direct_auth: Option<MongoUri>,
-    pub query: Document,
-    pub fields: Document,
-    pub sort: Document,
-    pub skip: u64,
-    pub limit: u64,
-    /// For the filter and the sort, in place of the collection's own.
-    pub collation: Option<Document>,
-    pub no_timeout: bool,
-    pub snapshot: bool,
-    /// `None` reads the input as one split.
-    pub split_bytes: Option<u64>,
-    pub routers: Vec<String>,
-    pub read_chunks: bool,
-    pub direct: bool,
-    /// A job that names its split size gets tasks made of such splits.
-    pub may_sweep: bool,
-    pub split_key: Option<Document>,
-    pub split_min: Document,
-    pub split_max: Document,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GridFsInput {
-    /// Its collection is the bucket, and its filter selects files.
-    pub bucket: MongoInput,
-    pub records: Records,
-    pub whole_file: bool,
-}
-
-/// How a GridFS file is divided.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Records {
-    Lines,
-    /// At the matches of a regular expression.
-    Delimited(String),
-    /// The text of a chunk, or of the whole file.
-    Text,
-    Bytes,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FileInput {
-    /// A file, a folder or a glob.
-    pub path: PathBuf,
-    /// `None` goes by each file's name.
-    pub format: Option<Format>,
-    pub only_bson: bool,
-    /// `None` reads each file as one split.
-    pub split_bytes: Option<u64>,
+/// An input, with what it means for the rest of its job.
+#[derive(Clone, Debug)]
+pub struct ParsedInput {
+    pub input: Input,
+    /// Its part of the job's fingerprint, which is stored. It must be the same in every release.
+    pub identity: Bson,
+    pub requirements: Vec<Requirement>,
 }
 
 /// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's name.
@@ -127,14 +102,21 @@ pub fn one_path_a_line(list: &str) -> String {
     list.chars().map(separate).collect()
 }
 
-fn split_bytes(settings: &Settings) -> Result<Option<u64>> {
-    let is_split = settings.get(&keys::CREATE_SPLITS, values::boolean)?
-        && !hadoop::is_single_splitter(settings);
-    Ok(is_split.then_some(settings.get(&keys::SPLIT_SIZE, values::megabytes)?))
+/// The size that splits should aim for. `None` asks for the input as one split.
+pub fn split_bytes(settings: &Settings) -> Result<Option<u64>> {
+    let is_split = settings.get(&keys::CREATE_SPLITS, values::boolean)?;
+    let bytes = settings.get(&keys::SPLIT_SIZE, values::megabytes)?;
+    Ok((is_split && !hadoop::is_single_splitter(settings)).then_some(bytes))
 }
 
-/// Ignoring one of `keys` would map documents that the user meant to leave out.
-fn refuse<'a>(
+/// How many documents of each input the job is to be tried on, if it is only a trial.
+pub fn sample_size(settings: &Settings) -> Result<Option<u64>> {
+    settings.optional(&keys::SAMPLE, |text| values::count_in(text, 1, 1_000_000))
+}
+
+/// For an input that cannot apply `keys`, since ignoring one would map documents that the user
+/// meant to leave out. `input` completes "the input is …".
+pub fn refuse_narrowing<'a>(
     settings: &Settings,
     keys: impl IntoIterator<Item = &'a Key>,
     input: &str,
@@ -148,213 +130,58 @@ fn refuse<'a>(
     }
 }
 
-impl Input {
-    /// The settings that choose what is read of a collection.
-    pub const NARROWING: [Key; 7] = [
-        keys::QUERY,
-        keys::FIELDS,
-        keys::SORT,
-        keys::SKIP,
-        keys::LIMIT,
-        keys::SPLIT_MIN,
-        keys::SPLIT_MAX,
-    ];
-
-    pub(super) fn are_listed_in_json(settings: &Settings) -> bool {
-        settings.given(&keys::INPUT).is_none() && settings.given(&keys::MULTI_INPUT).is_some()
-    }
-
-    pub(super) fn parse_all(settings: &Settings) -> Result<Vec<Self>> {
-        let inputs = match Self::are_listed_in_json(settings) {
-            true => Self::parse_listed(settings)
-                .map_err(|failure| failure.during(keys::MULTI_INPUT.name))?,
-            false => Self::parse(settings)?,
-        };
-        if inputs.is_empty() || inputs.len() > MAX_INPUTS {
-            return Err(Failure::settings(format!(
-                "a job needs 1 to {MAX_INPUTS} inputs, not {}",
-                inputs.len()
-            )));
-        }
-        Ok(inputs)
-    }
-
-    fn parse_listed(job: &Settings) -> Result<Vec<Self>> {
-        let expected =
-            || Failure::settings("expected an array of documents, each with a mongo.input.uri");
-        let list = json::parse_value(job.given(&keys::MULTI_INPUT).unwrap_or_default())
-            .map_err(Failure::settings)?;
-        let mut inputs = Vec::new();
-        for element in list.as_array().ok_or_else(expected)?.iter().take(MAX_INPUTS + 1) {
-            let mut own = Settings::default();
-            for key in [keys::SPLIT_SIZE, keys::CONSISTENCY, keys::COLLATION, keys::SHORTCUTS] {
-                job.given(&key).map(|text| own.set(key.name, text)).transpose()?;
-            }
-            for (name, value) in element.as_document().ok_or_else(expected)? {
-                match value {
-                    Bson::Null => {}
-                    Bson::String(text) => own.set(name, text)?,
-                    Bson::Document(_) => own.set(name, json::exact(value))?,
-                    scalar => own.set(name, scalar.to_string())?,
-                }
-            }
-            inputs.extend(Self::parse(&own)?);
-        }
-        Ok(inputs)
-    }
-
-    fn parse(settings: &Settings) -> Result<Vec<Self>> {
-        let store = settings.optional(&keys::INPUT_FORMAT, hadoop::store)?;
-        let list = match (settings.given(&keys::INPUT_DIR), settings.given(&keys::INPUT), store) {
-            (Some(paths), _, Some(Store::Files(_))) | (Some(paths), None, None) => {
-                one_path_a_line(paths)
-            }
-            _ => settings.get(&keys::INPUT, values::text)?,
-        };
-        let parse = |place| match (is_uri(place), store) {
-            (true, Some(Store::GridFs)) => {
-                Ok(Self::GridFs(Box::new(GridFsInput::parse(settings, place)?)))
-            }
-            (true, _) => Ok(Self::Mongo(Box::new(MongoInput::parse(settings, place)?))),
-            (false, Some(Store::Files(format))) => {
-                FileInput::parse(settings, place, Some(format)).map(Self::Files)
-            }
-            (false, _) => FileInput::parse(settings, place, None).map(Self::Files),
-        };
-        places(&list).into_iter().take(MAX_INPUTS + 1).map(parse).collect()
-    }
-
-    /// Plans for reading only the first `documents`. For files, it is the reader that stops.
-    pub(super) fn narrow_to(&mut self, documents: u64) {
-        match self {
-            Self::Mongo(input) if !input.is_confined() => {
-                input.limit = if input.limit == 0 { documents } else { input.limit.min(documents) };
-            }
-            Self::Mongo(input) => input.split_bytes = None,
-            Self::GridFs(input) => input.bucket.split_bytes = None,
-            Self::Files(input) => input.split_bytes = None,
-        }
-    }
-
-    pub fn collection(&self) -> Option<&MongoInput> {
-        if let Self::Mongo(input) = self { Some(input) } else { None }
-    }
-
-    pub fn uri(&self) -> Option<&MongoUri> {
-        match self {
-            Self::Mongo(input) => Some(&input.uri),
-            Self::GridFs(input) => Some(&input.bucket.uri),
-            Self::Files(_) => None,
-        }
-    }
-
-    /// Its part of a job's fingerprint.
-    pub(super) fn identity(&self) -> Document {
-        let of_collection = |input: &MongoInput| {
-            doc! {
-                "collection": input.uri.namespace(), "query": &input.query, "fields": &input.fields,
-                "sort": &input.sort, "skip": input.skip as i64, "limit": input.limit as i64,
-                "min": &input.split_min, "max": &input.split_max,
-            }
-        };
-        match self {
-            Self::Mongo(input) => of_collection(input),
-            Self::Files(input) => doc! {"file": input.path.to_string_lossy().as_ref()},
-            Self::GridFs(input) => {
-                let records = bson::serialize_to_bson(&input.records).ok();
-                doc! {"bucket": of_collection(&input.bucket), "records": records, "whole": input.whole_file}
-            }
-        }
-    }
+pub(super) fn are_listed_in_json(settings: &Settings) -> bool {
+    settings.given(&keys::INPUT).is_none() && settings.given(&keys::MULTI_INPUT).is_some()
 }
 
-impl fmt::Display for Input {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Mongo(input) => input.uri.fmt(f),
-            Self::GridFs(input) => input.bucket.uri.fmt(f),
-            Self::Files(input) => input.path.display().fmt(f),
+pub(super) fn parse_all(settings: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
+    let inputs = if are_listed_in_json(settings) {
+        parse_json_list(settings, parser)
+            .map_err(|failure| failure.during(keys::MULTI_INPUT.name))?
+    } else {
+        parse_places(settings, parser)?
+    };
+    if inputs.is_empty() || inputs.len() > MAX_INPUTS {
+        let count = inputs.len();
+        return Err(Failure::settings(format!(
+            "a job needs 1 to {MAX_INPUTS} inputs, not {count}"
+        )));
+    }
+    Ok(inputs)
+}
+
+fn parse_json_list(job: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
+    let expected =
+        || Failure::settings("expected an array of documents, each with a mongo.input.uri");
+    let text = job.given(&keys::MULTI_INPUT).unwrap_or_default();
+    let list = json::parse_value(text).map_err(Failure::settings)?;
+    let shared = job.filtered(|name| SHARED_BY_LISTED.iter().any(|key| key.name == name));
+    let mut inputs = Vec::new();
+    for element in list.as_array().ok_or_else(expected)?.iter().take(MAX_INPUTS + 1) {
+        let mut own = shared.clone();
+        for (name, value) in element.as_document().ok_or_else(expected)? {
+            match value {
+                Bson::Null => {}
+                Bson::String(text) => own.set(name, text)?,
+                Bson::Document(_) => own.set(name, json::exact(value))?,
+                scalar => own.set(name, scalar.to_string())?,
+            }
         }
+        inputs.extend(parse_places(&own, parser)?);
     }
+    Ok(inputs)
 }
 
-impl MongoInput {
-    fn parse(settings: &Settings, uri: &str) -> Result<Self> {
-        let document = |key| settings.get(key, json::parse_relaxed);
-        let consistency = |text: &str| values::one_of(text, &[("live", false), ("snapshot", true)]);
-        Ok(Self {
-            uri: MongoUri::parse_collection(uri)
-                .map_err(|problem| Failure::settings(problem).during(keys::INPUT.name))?,
-            auth: settings.optional(&keys::AUTH, MongoUri::parse)?,
-            direct_auth: settings.optional(&keys::DIRECT_AUTH, MongoUri::parse)?,
-            query: document(&keys::QUERY)?,
-            fields: document(&keys::FIELDS)?,
-            sort: document(&keys::SORT)?,
-            skip: settings.get(&keys::SKIP, values::count)?,
-            limit: settings.get(&keys::LIMIT, values::count)?,
-            collation: settings.optional(&keys::COLLATION, values::collation)?.flatten(),
-            no_timeout: settings.get(&keys::NO_TIMEOUT, values::boolean)?,
-            split_bytes: split_bytes(settings)?,
-            snapshot: settings.get(&keys::CONSISTENCY, consistency)?,
-            routers: settings.optional(&keys::MONGOS_HOSTS, values::addresses)?.unwrap_or_default(),
-            read_chunks: settings.get(&keys::READ_CHUNKS, values::boolean)?,
-            direct: settings.get(&keys::READ_FROM_SHARDS, values::boolean)?,
-            may_sweep: settings.get(&keys::SHORTCUTS, values::boolean)?
-                && settings.given(&keys::SPLIT_SIZE).is_none(),
-            split_key: settings
-                .optional(&keys::SPLIT_KEY, json::parse_relaxed)?
-                .filter(|key| !key.is_empty()),
-            split_min: document(&keys::SPLIT_MIN)?,
-            split_max: document(&keys::SPLIT_MAX)?,
-        })
-    }
-
-    /// Whether `split_key_min` or `split_key_max` leaves part of the collection out.
-    pub fn is_confined(&self) -> bool {
-        !self.split_min.is_empty() || !self.split_max.is_empty()
-    }
-
-    /// Whether the documents to read depend on their order across the whole collection.
-    pub fn is_ordered(&self) -> bool {
-        !self.sort.is_empty() || self.skip > 0 || self.limit > 0
-    }
-}
-
-impl GridFsInput {
-    fn parse(settings: &Settings, uri: &str) -> Result<Self> {
-        refuse(
-            settings,
-            &[keys::SPLIT_MIN, keys::SPLIT_MAX, keys::CONSISTENCY],
-            "a GridFS bucket",
-        )?;
-        let records = match settings.verbatim(&keys::DELIMITER) {
-            _ if settings.get(&keys::READ_BINARY, values::boolean)? => Records::Bytes,
-            None | Some(r"(\n|\r\n)" | r"\r?\n") => Records::Lines,
-            Some("") => Records::Text,
-            Some(pattern) => Records::Delimited(pattern.into()),
-        };
-        let whole_file = settings.get(&keys::WHOLE_FILE, values::boolean)?;
-        Ok(Self { bucket: MongoInput::parse(settings, uri)?, records, whole_file })
-    }
-}
-
-impl FileInput {
-    fn parse(settings: &Settings, path: &str, format: Option<Format>) -> Result<Self> {
-        refuse(settings, Input::NARROWING.iter().chain([&keys::CONSISTENCY]), "a file")?;
-        let least = settings.optional(&keys::LEAST_FILE_SPLIT, values::count)?.unwrap_or(0);
-        let most = settings.optional(&keys::MOST_FILE_SPLIT, values::count)?.unwrap_or(u64::MAX);
-        let is_split = settings.get(&keys::SPLIT_FILES, values::boolean)?;
-        Ok(Self {
-            path: path.into(),
-            format,
-            only_bson: settings
-                .optional(&keys::PATH_FILTER, hadoop::only_bson_files)?
-                .unwrap_or(false),
-            split_bytes: split_bytes(settings)?
-                .filter(|_| is_split)
-                .map(|bytes| bytes.min(most).max(least).max(1)),
-        })
-    }
+fn parse_places(settings: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
+    let kind = settings.optional(&keys::INPUT_FORMAT, hadoop::store_kind)?;
+    let list = match (settings.given(&keys::INPUT_DIR), settings.given(&keys::INPUT), kind) {
+        (Some(paths), _, Some(StoreKind::Files(_))) | (Some(paths), None, None) => {
+            one_path_a_line(paths)
+        }
+        _ => settings.get(&keys::INPUT, values::text)?,
+    };
+    let places = places(&list).into_iter().take(MAX_INPUTS + 1);
+    places.map(|place| parser.parse_input(place, settings)).collect()
 }
 
 #[cfg(test)]

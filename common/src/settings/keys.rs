@@ -68,6 +68,9 @@ keys! {
         "The login for direct reads, where it differs from that of `mongo.auth.uri`.";
     SPLIT_SIZE: "mongo.input.split_size", "megabytes", Some("8"),
         "The size that splits aim for. It may be a fraction.";
+    SCAN_SIZE: "shardmill.scan.max_size", "megabytes", Some("2048"),
+        "The most that one [collection scan](reading.md#collection-scans) reads, and so the most \
+         that a lost task reads again. It may be a fraction.";
     CREATE_SPLITS: "mongo.input.split.create_input_splits", "boolean", Some("true"),
         "`false` reads the input as one split.";
     SPLITTER: "mongo.splitter.class", "class", None,

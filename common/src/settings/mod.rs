@@ -53,6 +53,14 @@ impl Settings {
         )
     }
 
+    pub fn without<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> Self {
+        let mut rest = self.clone();
+        for key in keys {
+            rest.0.remove(key.name);
+        }
+        rest
+    }
+
     pub fn overridden_by(mut self, other: &Self) -> Self {
         self.0.extend(other.0.clone());
         self

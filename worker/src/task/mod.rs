@@ -1,23 +1,18 @@
 //! One attempt at a task. Its I/O runs on tokio, and its job code on a thread of its own.
 
-#[path = "throttle.rs"]
 mod brake;
 mod fold;
 mod join;
 mod map;
-#[path = "../../../languages/pig/src/runtime.rs"]
 mod pig;
 mod progress;
-#[path = "../../../languages/python/src/runtime.rs"]
 mod python;
 mod reading;
 mod reduce;
 mod seal;
 mod skips;
 mod sort;
-#[path = "write.rs"]
 mod stage;
-#[path = "../../../languages/streaming/src/runtime.rs"]
 mod streaming;
 
 use std::{
