@@ -1,31 +1,39 @@
-//! Everything that can happen to the coordinator, and everything that it can ask for.
+//! Everything that can happen to the core, and everything that it can ask for.
+//!
+//! The driver turns messages, timers and finished work into [`Event`]s, and carries out the
+//! [`Effect`]s that come back, in order. Two kinds of effect are answered by a later event: each
+//! [`Decision`] once it is stored, and each [`Step`] with its [`StepOutcome`].
 
 use std::{sync::Arc, time::Duration};
 
 use shardmill_common::{
     Failure,
-    ids::{AttemptId, JobId, WorkerId},
+    ids::{AttemptId, JobId, LocationId, StageId, WorkerId},
     job::Job,
-    plan::Plan,
-    protocol::{Depot, KeptMap, Registration, ToCoordinator, ToWorker},
+    plan::{Plan, Routes, Staging},
+    protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
 };
 use shardmill_proto::Receipt;
 
-use super::{Brakes, Layout, Order};
+use super::{
+    layout::Layout,
+    throttle::{ThrottleCommand, ThrottleSettings},
+};
 
 #[derive(Debug)]
 pub enum Event {
-    /// The store has this new job.
+    /// The state store has this new job.
     Submitted(JobId, Arc<Job>),
     /// An earlier leader left this job unfinished.
-    Resumed(JobId, Saved),
+    Resumed(JobId, SavedJob),
     Cancel(JobId),
-    Ordered(JobId, Order),
-    /// The member that is too far behind for the job to write at full speed, if one is.
+    Throttle(JobId, ThrottleCommand),
+    /// The server that is too far behind for the job to write at full speed, if one is.
     Lag(JobId, Option<String>),
-    /// The store has the decision of an earlier [`Effect::Persist`].
+    /// The state store has the decision of an earlier [`Effect::Persist`].
     Persisted(JobId, Decision),
     StepEnded(JobId, StepOutcome),
+    /// A worker has registered, under an id that has not been used before.
     Joined(WorkerId, Registration, Vec<KeptMap>),
     Heard(WorkerId, ToCoordinator),
     Left(WorkerId),
@@ -36,8 +44,9 @@ pub enum Event {
 #[derive(Debug)]
 pub enum Effect {
     /// Nothing is done on the strength of a decision until it comes back as [`Event::Persisted`].
+    /// A job's decisions must be stored in the order asked for.
     Persist(JobId, Decision),
-    /// A job's steps run one at a time, in the order asked for.
+    /// A job's steps must run one at a time, in the order asked for.
     Step(JobId, Step),
     Send(WorkerId, ToWorker),
     Disconnect(WorkerId),
@@ -45,13 +54,16 @@ pub enum Effect {
     Ended(JobId),
 }
 
-/// What the next leader must know. Which attempt was granted is not among it, since that leader stages afresh.
+/// What the next leader must know. Which results are in staging is not among it, since that leader
+/// has them written afresh.
 #[derive(Clone, Debug)]
 pub enum Decision {
     LayOut(Layout),
-    /// This node's reducer failed its test, so none of its combined output may be used.
-    Uncombine(usize),
-    Brakes(Brakes),
+    /// This stage's reducer failed its test, so none of its combined output may be used.
+    Uncombine(StageId),
+    /// A scan of this location was inexact, so all of its tasks read their splits.
+    AbandonScans(LocationId),
+    Throttle(ThrottleSettings),
     /// The job can no longer be cancelled.
     Publish,
     End(Box<Receipt>),
@@ -59,37 +71,51 @@ pub enum Decision {
 
 /// A job, and the decisions that were persisted for it.
 #[derive(Clone, Debug)]
-pub struct Saved {
+pub struct SavedJob {
     pub job: Arc<Job>,
     pub submitted: Duration,
+    /// It must be one that [fits](Layout::check) the job.
     pub layout: Option<Layout>,
-    pub uncombined: Vec<usize>,
+    pub uncombined: Vec<StageId>,
+    pub abandoned_scans: Vec<LocationId>,
     pub was_publishing: bool,
-    pub brakes: Option<Brakes>,
+    pub throttle: Option<ThrottleSettings>,
 }
 
-/// Work on a job's input or target that the coordinator does itself.
+/// Work on a job's inputs or outputs that the coordinator does itself.
+///
+/// Lists have an entry for each of the job's final stages, in order.
 #[derive(Debug)]
 pub enum Step {
     /// Find out whether an earlier run of this job has published, and finish that if it had begun.
     Recall(Arc<Job>),
-    /// Plan the input, unless there is a plan already, and check the target.
+    /// Plan the inputs, unless there is a plan already, and check the outputs.
     Plan(Arc<Job>, Option<Arc<Plan>>),
     /// Create staging, in place of any that the job had.
     Prepare,
+    /// Keep other jobs from writing to the outputs.
     Lease,
-    /// With a count for each output.
-    Verify {
-        documents: Vec<u64>,
-    },
+    /// Check that staging holds so many documents.
+    Verify { documents: Vec<u64> },
     /// `receipt` is what a repeat of the job will be told.
-    /// For each output, `staged` has the attempts that staged it, in order, and the count of its documents.
-    Publish {
-        receipt: Box<Receipt>,
-        staged: Vec<(Vec<AttemptId>, u64)>,
-    },
+    Publish { receipt: Box<Receipt>, outputs: Vec<WrittenOutput> },
     /// Give up waiting for anything, and clean up. It is always a job's last step.
     Close,
+}
+
+/// What is in staging for one final stage.
+#[derive(Clone, Debug, Default)]
+pub struct WrittenOutput {
+    /// The attempts that wrote its parts, in order.
+    pub attempts: Vec<AttemptId>,
+    pub documents: u64,
+}
+
+/// Where workers write the results of one final stage, and how they get there.
+#[derive(Clone, Debug)]
+pub struct PreparedOutput {
+    pub staging: Staging,
+    pub routes: Routes,
 }
 
 #[derive(Debug)]
@@ -97,19 +123,22 @@ pub enum StepOutcome {
     NotPublished,
     /// An earlier run published some of a pipeline's outputs, and this one makes the others.
     SomePublished,
+    /// It may answer [`Step::Recall`] or [`Step::Lease`].
     PublishedEarlier(Box<Receipt>),
     Planned(Arc<Plan>),
-    Prepared(Vec<Depot>),
+    /// With an entry for each final stage, in order.
+    Prepared(Vec<PreparedOutput>),
     Leased,
     Verified,
     Published {
         warnings: Vec<String>,
     },
-    /// Publishing began, and cannot be finished now.
+    /// Publishing began, and cannot be finished now. It may answer [`Step::Recall`] too.
     PartlyPublished {
         documents: u64,
         failure: Failure,
     },
+    /// It may answer any step but [`Step::Close`].
     Failed(Failure),
     Closed {
         warnings: Vec<String>,
