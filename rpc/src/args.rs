@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use shardmill_common::{Failure, Result};
 use tonic::transport::{Certificate, Identity};
 
-use super::{Token, Trust};
-use crate::{Failure, Result};
+use crate::{token::Token, trust::Trust};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "TLS")]
 pub struct ClientArgs {
-    /// The PEM certificate of the authority to trust. It makes https the default [default: the public authorities]
+    /// The PEM certificate of the authority to trust. It makes https the default
+    /// [default: the public authorities]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// This process's own PEM certificate, followed by any intermediate ones
@@ -19,7 +20,8 @@ pub struct ClientArgs {
     /// The PEM private key of that certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The name to expect in every server's certificate [default: the name or address connected to]
+    /// The name to expect in every server's certificate
+    /// [default: the name or address connected to]
     #[arg(long, value_name = "NAME")]
     tls_name: Option<String>,
 }
@@ -38,19 +40,20 @@ pub struct ServerArgs {
 
 impl ClientArgs {
     pub fn trust(&self) -> Result<Trust> {
-        let identity = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((certificate, key)) => {
-                Some(Identity::from_pem(read("cert", certificate)?, read("key", key)?))
+        let identity = match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate), Some(key)) => {
+                let certificate = read_pem("--tls-cert", certificate)?;
+                Some(Identity::from_pem(certificate, read_pem("--tls-key", key)?))
             }
+            _ => None,
+        };
+        let authority = match &self.tls_ca {
+            Some(path) => Some(Certificate::from_pem(read_pem("--tls-ca", path)?)),
             None => None,
         };
         Ok(Trust {
             identity,
-            authority: self
-                .tls_ca
-                .as_ref()
-                .map(|path| read("ca", path).map(Certificate::from_pem))
-                .transpose()?,
+            authority,
             server_name: self.tls_name.clone(),
             ..Trust::by_token(Token::from_environment()?)
         })
@@ -67,7 +70,7 @@ impl ServerArgs {
     }
 }
 
-fn read(part: &str, path: &Path) -> Result<String> {
+fn read_pem(flag: &str, path: &Path) -> Result<String> {
     let problem = match std::fs::read_to_string(path) {
         Ok(text) if text.contains("-----BEGIN ") => {
             return Ok(text.trim_start_matches('\u{feff}').into());
@@ -75,5 +78,5 @@ fn read(part: &str, path: &Path) -> Result<String> {
         Err(error) if error.kind() != std::io::ErrorKind::InvalidData => error.to_string(),
         _ => "it is not a PEM file".into(),
     };
-    Err(Failure::settings(format!("--tls-{part} {}: {problem}", path.display())))
+    Err(Failure::settings(format!("{flag} {}: {problem}", path.display())))
 }

@@ -3,6 +3,7 @@
 use std::{
     fmt::Write,
     net::{IpAddr, SocketAddr},
+    pin::Pin,
 };
 
 use axum::{
@@ -12,16 +13,19 @@ use axum::{
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
+use shardmill_common::{Failure, Result, host::split_address};
 use tonic::service::Routes;
 
-use super::{Listener, Token, Trust};
-use crate::{Failure, Result, host::split_address};
+use crate::{
+    token::Token,
+    trust::{Listener, Trust},
+};
 
 const HEADERS: [(HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
-         frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+         img-src data:; frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
     ),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::REFERRER_POLICY, "same-origin"),
@@ -30,69 +34,76 @@ const HEADERS: [(HeaderName, &str); 4] = [
 
 /// Binds `address`. The future serves `routes`, and ends only by failing.
 ///
-/// `/healthz` and what is under `/assets/` need no token. Nor does the body of `/`, which asks for it.
+/// `/healthz` and what is under `/assets/` need no token. Nor does the body of `/`, which asks
+/// for the token.
 pub fn serve(
     trust: &Trust,
     address: SocketAddr,
     routes: Router,
-) -> Result<impl Future<Output = Failure> + use<>> {
+) -> Result<Pin<Box<dyn Future<Output = Failure> + Send>>> {
     let Listener { server, incoming, address } =
         trust.listen(address).map_err(|failure| failure.during("--http"))?;
-    tracing::info!("serving {}://{address}/", if trust.serves_tls() { "https" } else { "http" });
-    let (token, is_loopback) = (trust.token.clone(), address.ip().is_loopback());
+    let scheme = if trust.serves_tls() { "https" } else { "http" };
+    tracing::info!("serving {scheme}://{address}/");
+
+    let token = trust.token.clone();
+    let is_loopback = address.ip().is_loopback();
     let guarded = routes.layer(middleware::from_fn(move |request, next| {
         guard(token.clone(), is_loopback, request, next)
     }));
-    Ok(async move {
-        let stopped = server
-            .accept_http1(true)
-            .add_routes(Routes::from(guarded))
-            .serve_with_incoming(incoming)
-            .await;
-        Failure::unavailable(stopped.err().map(|error| error.to_string()).unwrap_or_default())
-            .during("the HTTP server stopped")
-    })
+    Ok(Box::pin(async move {
+        let server = server.accept_http1(true).add_routes(Routes::from(guarded));
+        let cause = match server.serve_with_incoming(incoming).await {
+            Ok(()) => String::new(),
+            Err(error) => error.to_string(),
+        };
+        Failure::unavailable(cause).during("the HTTP server stopped")
+    }))
 }
 
 async fn guard(token: Token, is_loopback: bool, request: Request, next: Next) -> Response {
-    let (path, is_admitted, is_foreign) = {
-        let text =
-            |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-        let host = text(header::HOST)
-            .or(request.uri().authority().map(|it| it.as_str()))
-            .unwrap_or_default();
-        let path = request.uri().path().to_owned();
-        // Off loopback, monitoring may use any name, and so may whoever has the token.
-        let takes_any_name =
-            !is_loopback && (token.is_set() || ["/healthz", "/metrics"].contains(&path.as_str()));
-        let is_same_origin =
-            |origin: &str| origin.split_once("://").is_some_and(|(_, own)| own == host);
-        let is_foreign = !(takes_any_name || is_own_name(host, is_loopback))
-            || !text(header::ORIGIN).is_none_or(is_same_origin);
-        (path, token.admits(text(header::AUTHORIZATION).unwrap_or_default().as_bytes()), is_foreign)
-    };
+    let path = request.uri().path();
+    let authorization = header_text(&request, header::AUTHORIZATION).unwrap_or_default();
+    let is_public = path == "/healthz" || path.starts_with("/assets/");
     let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-    let mut response = match path.as_str() {
-        _ if is_foreign => {
-            (StatusCode::FORBIDDEN, "open this by its IP address, or as localhost\n")
-                .into_response()
-        }
-        path if is_admitted || path == "/healthz" || path.starts_with("/assets/") => {
-            next.run(request).await
-        }
-        "/" => (StatusCode::UNAUTHORIZED, challenge, next.run(request).await).into_response(),
-        _ => {
-            (StatusCode::UNAUTHORIZED, challenge, "send the token as Authorization: Bearer TOKEN\n")
-                .into_response()
-        }
+
+    let mut response = if is_from_another_site(&request, &token, is_loopback) {
+        (StatusCode::FORBIDDEN, "open this by its IP address, or as localhost\n").into_response()
+    } else if is_public || token.admits(authorization.as_bytes()) {
+        next.run(request).await
+    } else if path == "/" {
+        (StatusCode::UNAUTHORIZED, challenge, next.run(request).await).into_response()
+    } else {
+        let advice = "send the token as Authorization: Bearer TOKEN\n";
+        (StatusCode::UNAUTHORIZED, challenge, advice).into_response()
     };
-    response
-        .headers_mut()
-        .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
 }
 
-/// Another site can point a name of its own at this server, but not an address, nor a name without a dot.
+fn header_text(request: &Request, name: HeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+fn is_from_another_site(request: &Request, token: &Token, is_loopback: bool) -> bool {
+    let authority = request.uri().authority().map(|authority| authority.as_str());
+    let host = header_text(request, header::HOST).or(authority).unwrap_or_default();
+
+    // Off loopback, monitoring may use any name, and so may whoever has the token.
+    let is_monitoring = matches!(request.uri().path(), "/healthz" | "/metrics");
+    let takes_any_name = !is_loopback && (token.is_set() || is_monitoring);
+    if !takes_any_name && !is_own_name(host, is_loopback) {
+        return true;
+    }
+    match header_text(request, header::ORIGIN) {
+        Some(origin) => origin.split_once("://").is_none_or(|(_, origin_host)| origin_host != host),
+        None => false,
+    }
+}
+
+/// Another site can point a name of its own at this server, but not an address or a dotless name.
 fn is_own_name(host: &str, is_loopback: bool) -> bool {
     let name = split_address(host).0.trim_matches(['[', ']']);
     name.parse::<IpAddr>().is_ok()
@@ -114,7 +125,8 @@ pub struct Metrics(String);
 
 impl Metrics {
     pub fn add(&mut self, name: &str, help: &str, value: u64) {
-        self.add_each(name, help, [(String::new(), value)]);
+        self.describe(name, help);
+        writeln!(self.0, "shardmill_{name} {value}").ok();
     }
 
     /// The label's values must need no escaping.
@@ -125,24 +137,15 @@ impl Metrics {
         help: &str,
         values: impl IntoIterator<Item = (String, u64)>,
     ) {
-        self.add_each(
-            name,
-            help,
-            values.into_iter().map(|(word, value)| (format!("{{{label}=\"{word}\"}}"), value)),
-        );
+        self.describe(name, help);
+        for (word, value) in values {
+            writeln!(self.0, "shardmill_{name}{{{label}=\"{word}\"}} {value}").ok();
+        }
     }
 
-    fn add_each(
-        &mut self,
-        name: &str,
-        help: &str,
-        values: impl IntoIterator<Item = (String, u64)>,
-    ) {
+    fn describe(&mut self, name: &str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         writeln!(self.0, "# HELP shardmill_{name} {help}\n# TYPE shardmill_{name} {kind}").ok();
-        for (labels, value) in values {
-            writeln!(self.0, "shardmill_{name}{labels} {value}").ok();
-        }
     }
 }
 

@@ -1,13 +1,12 @@
 //! The secret that every gRPC call carries.
 
+use shardmill_common::{Failure, Result};
 use subtle::ConstantTimeEq;
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
 };
-
-use crate::{Failure, Result};
 
 const TOKEN_VARIABLE: &str = "SHARDMILL_TOKEN";
 
@@ -29,10 +28,10 @@ impl Token {
         if secret.is_empty() {
             return Ok(Self(None));
         }
-        let header = format!("Bearer {secret}").parse();
-        header
-            .map(|header| Self(Some(header)))
-            .map_err(|_| Failure::settings(format!("{TOKEN_VARIABLE} must be printable text")))
+        match format!("Bearer {secret}").parse() {
+            Ok(header) => Ok(Self(Some(header))),
+            Err(_) => Err(Failure::settings(format!("{TOKEN_VARIABLE} must be printable text"))),
+        }
     }
 
     pub fn secret(&self) -> Option<&str> {
@@ -49,8 +48,8 @@ impl Token {
     }
 
     /// For a server: refuses calls that lack the token.
-    pub fn guard<S>(&self, service: S) -> InterceptedService<S, Check> {
-        InterceptedService::new(service, Check(self.clone()))
+    pub fn guard<S>(&self, service: S) -> InterceptedService<S, TokenCheck> {
+        InterceptedService::new(service, TokenCheck(self.clone()))
     }
 }
 
@@ -65,17 +64,14 @@ impl Interceptor for Token {
 }
 
 #[derive(Clone)]
-pub struct Check(Token);
+pub struct TokenCheck(Token);
 
-impl Interceptor for Check {
+impl Interceptor for TokenCheck {
     fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        let given =
-            request.metadata().get("authorization").map_or(&[][..], |header| header.as_bytes());
-        match self.0.admits(given) {
-            true => Ok(request),
-            false => Err(Status::unauthenticated(format!(
-                "the token is missing or wrong; set {TOKEN_VARIABLE}"
-            ))),
+        let header = request.metadata().get("authorization");
+        if self.0.admits(header.map(AsciiMetadataValue::as_bytes).unwrap_or_default()) {
+            return Ok(request);
         }
+        Err(Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}")))
     }
 }
