@@ -11,8 +11,10 @@ fn phase_seconds(outcome: &Outcome, name: &str) -> f64 {
 
 #[test]
 fn rates_cover_all_workers_and_publishing() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) = (db.collection("in").in_halves(3000), db.collection("out").zeros(3000));
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
+    let source = db.collection("in").in_halves(3000);
+    let target = db.collection("out").zeros(3000);
     let job = by_number().from(&source).to(&target, "merge").on(&deployed);
     let outcome = job.set("mongo.input.rate=1000").set("mongo.output.rate=1500").run();
     for (phase, least) in [("map", 2.7), ("reduce", 1.8), ("publish", 1.8)] {
@@ -23,8 +25,10 @@ fn rates_cover_all_workers_and_publishing() {
 
 #[test]
 fn a_rate_can_be_lifted_while_reading_and_while_publishing() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) = (db.collection("in").in_halves(5000), db.collection("out").zeros(5000));
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
+    let source = db.collection("in").in_halves(5000);
+    let target = db.collection("out").zeros(5000);
     let job = by_number().from(&source).to(&target, "merge").on(&deployed).flag("--id", "slow");
     let running = job
         .set("mongo.input.rate=10")
@@ -47,7 +51,8 @@ fn a_rate_can_be_lifted_while_reading_and_while_publishing() {
 fn a_paused_job_holds_no_cursor_or_slot_and_stays_paused_under_the_next_leader() {
     let db = Db::sharded();
     let deployed = Deployed::durable(&db, &CLUSTER.hosts());
-    let (source, target) = (db.collection("in").in_halves(8000), db.collection("out"));
+    let source = db.collection("in").in_halves(8000);
+    let target = db.collection("out");
     let running = by_number()
         .from(&source)
         .to(&target, "merge")
@@ -87,9 +92,10 @@ fn writes_back_off_while_a_secondary_lags() {
     let set = block_on(
         servers(&launcher).replica_set("lagging", &[Member::on(0), Member::on(1), Member::on(2)]),
     );
-    let (db, mut deployed) =
-        (Db::at(&set.members[0], "replicaSet=lagging"), Deployed::on(&[], &[]));
-    let (source, target) = (db.collection("in").numbered(40_000), db.collection("out"));
+    let db = Db::at(&set.members[0], "replicaSet=lagging");
+    let mut deployed = Deployed::on(&[], &[]);
+    let source = db.collection("in").numbered(40_000);
+    let target = db.collection("out");
     let stall = |mode: &str| {
         let command = doc! {"configureFailPoint": "rsSyncApplyStop", "mode": mode};
         connect_directly(&set.members[2]).database("admin").run_command(command).run().unwrap();
@@ -124,7 +130,8 @@ fn writes_back_off_while_a_secondary_lags() {
 #[test]
 fn every_operation_carries_the_jobs_id() {
     let db = Db::replica_set();
-    let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(10));
+    let source = db.collection("in").numbered(3000);
+    let target = db.collection("out").zeros(10);
     db.run(doc! {"profile": 2});
     let id = summing("emit(this.n % 5, 1);")
         .set(SMALL_SPLITS)

@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn settings_come_from_conf_files_the_job_and_flags_in_that_order() {
-    let (db, folder) = (Db::standalone(), tempfile::tempdir().unwrap());
+    let db = Db::standalone();
+    let folder = tempfile::tempdir().unwrap();
     let file = |name: &str, text: &str| {
         std::fs::write(folder.path().join(name), format!("\u{feff}{}", text.replace('\n', "\r\n")))
             .unwrap();
@@ -46,7 +47,8 @@ fn the_receipt_is_short_and_the_results_are_alone_on_standard_output() {
 
 #[test]
 fn jobs_status_workers_and_cancel() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let running = summing("for (;;);")
         .from(&db.collection("in").in_halves(10))
         .to(&db.collection("out"), "merge")
@@ -83,7 +85,8 @@ fn ctrl_c_cancels_the_job_and_cleans_up() {
 
 #[test]
 fn a_job_says_that_it_has_no_worker_and_runs_when_one_comes() {
-    let (db, mut deployed) = (Db::standalone(), Deployed::on(&[], &[]));
+    let db = Db::standalone();
+    let mut deployed = Deployed::on(&[], &[]);
     let running = summing(WORDS).from(&db.collection("in").sentences()).on(&deployed).start();
     eventually("it to say so", || running.stderr().contains("shardmill worker").then_some(()));
     assert_eq!(deployed.ask(&["jobs"])[0]["state"], "queued");
@@ -93,7 +96,8 @@ fn a_job_says_that_it_has_no_worker_and_runs_when_one_comes() {
 
 #[test]
 fn the_client_examples_count_words_over_grpc() {
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &[]));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[&host(0)], &[]);
     let input = db.collection("in").sentences().uri();
     for client in [built("shardmill-example-client"), repository("examples/client/submit.sh")] {
         assert_totals(

@@ -83,10 +83,8 @@ fn values_and_helpers() {
 }
 
 fn events(db: &Db) {
-    let (owners, words) = (
-        [(); 5].map(|()| ObjectId::new()),
-        ["mill", "Mill", "MÜLL", "müll", "a-b", "ab", "x01", "x1"],
-    );
+    let owners = [(); 5].map(|()| ObjectId::new());
+    let words = ["mill", "Mill", "MÜLL", "müll", "a-b", "ab", "x01", "x1"];
     let event = |n: usize| {
         doc! {
             "owner": owners[n % 5], "at": DateTime::from_millis(n as i64 * 3_600_000), "z": (n == 2999).then_some(7),
@@ -171,7 +169,8 @@ fn options_and_ways_to_write_a_function() {
         doc! {"_id": "unit", "value": 2},
         doc! {"_id": "finalize", "value": code("function (n) { return -n; }")},
     ]);
-    let (count, join) = (mapping("emit(this.word, 1);"), "function (key, v) { return v.join(); }");
+    let count = mapping("emit(this.word, 1);");
+    let join = "function (key, v) { return v.join(); }";
     for command in [
         doc! {"map": &count, "query": {"tags": {"$in": ["mill", "Mill"]}, "at": {"$gt": DateTime::from_millis(1 << 32)}}},
         doc! {"map": &count, "query": {"word": {"$regex": "^m", "$options": "i"}}, "limit": 70.0, "sort": {"n": -1}},

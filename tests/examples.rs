@@ -109,7 +109,8 @@ fn treasury_in_every_form() {
 
 #[test]
 fn the_join_and_the_pig_script() {
-    let (db, files) = (with_sample(), Files::new());
+    let db = with_sample();
+    let files = Files::new();
     let moved = |name: &str| {
         let text = std::fs::read_to_string(repository("examples").join(name)).unwrap();
         files.write(name, text.replace("/demo.", &format!("/{}.", db.handle.name())))
@@ -127,10 +128,8 @@ fn the_join_and_the_pig_script() {
             "{$group: {_id: '$d.owner', value: {$sum: 1}}}, {$sort: {value: -1}}, {$limit: 2}"
         ))
     );
-    let (ours, means) = (
-        totals(&db.collection("type_means").rows()),
-        totals(&joined("{$group: {_id: '$d.type', value: {$avg: '$v'}}}")),
-    );
+    let ours = totals(&db.collection("type_means").rows());
+    let means = totals(&joined("{$group: {_id: '$d.type', value: {$avg: '$v'}}}"));
     assert!(
         ours.len() == 3 && means.iter().all(|(kind, mean)| (ours[kind] - mean).abs() < 1e-12),
         "{ours:?}"

@@ -6,8 +6,10 @@ use crate::support::*;
 
 #[test]
 fn every_format_is_written_all_at_once_and_reads_back() {
-    let (db, files) = (Db::sharded(), Files::new());
-    let (source, root) = (db.collection("in").in_halves(2000), ["--file-root", &files.path("")]);
+    let db = Db::sharded();
+    let files = Files::new();
+    let source = db.collection("in").in_halves(2000);
+    let root = ["--file-root", &files.path("")];
     let mut deployed = Deployed::with(&root);
     CLUSTER.hosts().iter().for_each(|host| deployed.add_worker(host, &root));
     let names = ["a.bson", "a.bson.gz", "a.csv", "a.json.gz", "a.tsv", "array", "plain"];
@@ -91,7 +93,8 @@ fn a_truncated_dump_fails_the_job_with_its_file_and_position() {
 fn gridfs_files_are_read_by_line_by_delimiter_and_whole() {
     let db = Db::sharded();
     let text: Vec<_> = (0..20_000).map(|n| format!("{n} é")).collect();
-    let (text, bucket) = (text.join("\r\n"), db.handle.gridfs_bucket(None));
+    let text = text.join("\r\n");
+    let bucket = db.handle.gridfs_bucket(None);
     for (name, content) in [("lines", &*text), ("other", "a;b")] {
         let mut file = bucket.open_upload_stream(name).chunk_size_bytes(1001).run().unwrap();
         file.write_all(content.as_bytes()).unwrap();

@@ -16,7 +16,8 @@ fn xml(properties: &[(&str, &str)], more: &str) -> String {
 
 #[test]
 fn files_and_flags_combine_as_in_hadoop() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     db.collection("in").numbered(1);
     let finals = "<property><name>a</name><value>site</value><final>true</final></property>\
                   <property name='b' value='site' final='true'/>";
@@ -92,8 +93,8 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
         .fails(2, &["com.example.Mine", "JavaScript", "streaming", "Rust"]);
 
     let day = |day: i64, rate: i32| doc! {"_id": bson::DateTime::from_millis(day * 86_400_000), "bc10Year": rate};
-    let (yields, target) =
-        (db.collection("yields").insert([day(1, 2), day(2, 5)]), db.collection("out"));
+    let yields = db.collection("yields").insert([day(1, 2), day(2, 5)]);
+    let target = db.collection("out");
     let treasury = |reducer: &str| {
         let job = Job::copy()
             .from(&yields)
@@ -118,8 +119,10 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
 
 #[test]
 fn a_background_job_outlives_its_command() {
-    let (db, mut deployed) = (Db::standalone(), Deployed::on(&[], &[]));
-    let (source, target) = (db.collection("in").numbered(10), db.collection("out"));
+    let db = Db::standalone();
+    let mut deployed = Deployed::on(&[], &[]);
+    let source = db.collection("in").numbered(10);
+    let target = db.collection("out");
     let job = by_number().from(&source).to(&target, "merge").set("mongo.job.background=true");
     let id = job.clone().on(&deployed).run().json()["job_id"].as_str().unwrap().to_owned();
     deployed.add_worker(&host(0), &[]);
@@ -132,12 +135,12 @@ fn a_background_job_outlives_its_command() {
 
 #[test]
 fn several_inputs_may_be_on_several_deployments_and_in_files() {
-    let (sharded, alone, files) = (Db::sharded(), Db::standalone(), Files::new());
+    let sharded = Db::sharded();
+    let alone = Db::standalone();
+    let files = Files::new();
     let deployed = Deployed::on(&CLUSTER.hosts(), &[]);
-    let (low, high) = (
-        sharded.collection("in").in_halves(2000),
-        alone.collection("in").insert((2000..2100).map(|n| doc! {"n": n})),
-    );
+    let low = sharded.collection("in").in_halves(2000);
+    let high = alone.collection("in").insert((2000..2100).map(|n| doc! {"n": n}));
     let listed = by_number()
         .set(&format!("mongo.input.uri={},{}", high.uri(), low.uri()))
         .on(&deployed)

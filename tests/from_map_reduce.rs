@@ -9,7 +9,9 @@ fn counting(options: Document) -> Document {
 
 #[test]
 fn every_form_of_out_does_what_it_does_on_the_server() {
-    let (db, other, files) = (Db::sharded(), Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let other = Db::sharded();
+    let files = Files::new();
     db.collection("in").in_halves(100);
     let forms: [&dyn Fn(&str) -> Bson; 5] = [
         &|name| name.into(),
@@ -19,10 +21,8 @@ fn every_form_of_out_does_what_it_does_on_the_server() {
         &|name| bson!({"reduce": name, "db": other.handle.name()}),
     ];
     for (number, form) in forms.into_iter().enumerate() {
-        let (home, names) = (
-            if number == 4 { &other } else { &db },
-            ["ours", "theirs"].map(|name| format!("{name}{number}")),
-        );
+        let home = if number == 4 { &other } else { &db };
+        let names = ["ours", "theirs"].map(|name| format!("{name}{number}"));
         let targets = names.each_ref().map(|name| {
             home.collection(name)
                 .insert([doc! {"_id": 1.0, "value": 10, "x": 1}, doc! {"_id": "old"}])
@@ -40,7 +40,8 @@ fn every_form_of_out_does_what_it_does_on_the_server() {
 
 #[test]
 fn reduce_gets_the_stored_value_first_and_validation_can_be_bypassed() {
-    let (db, files) = (Db::replica_set(), Files::new());
+    let db = Db::replica_set();
+    let files = Files::new();
     db.collection("in").numbered(1);
     let target = db
         .create("out", doc! {"validator": {"value": "old"}})
@@ -55,7 +56,8 @@ fn reduce_gets_the_stored_value_first_and_validation_can_be_bypassed() {
 
 #[test]
 fn a_command_that_is_wrong_is_refused_by_name() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     db.collection("in").numbered(1);
     for (options, mentioning) in [
         (doc! {"qeury": {"n": 1}}, "no option \"qeury\""),
@@ -74,7 +76,8 @@ fn a_command_that_is_wrong_is_refused_by_name() {
 
 #[test]
 fn a_shell_script_runs_as_it_is() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     db.collection("a.b").numbered(10);
     let script = |text: &str| Job::file(files.write("job.js", text)).flag("--input", &db.uri());
     let functions = "var least = 4;\nfunction r(k, v) { return Array.sum(v) }\n\nfunction m() {\n emit(this.n % 2, by(this.n)) }\n";
@@ -113,7 +116,8 @@ fn a_shell_script_runs_as_it_is() {
 
 #[test]
 fn print_reaches_the_client_of_a_cluster_and_a_flood_is_bounded() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let source = db.collection("in").in_halves(2000);
     let outcome =
         summing("print('saw', this.n, '\\x1b[2J'); emit(0, 1);").from(&source).on(&deployed).run();
@@ -135,11 +139,10 @@ fn print_reaches_the_client_of_a_cluster_and_a_flood_is_bounded() {
 
 #[test]
 fn verify_compares_both_engines_and_writes_nothing() {
-    let (db, files) = (Db::sharded(), Files::new());
-    let (source, target) = (
-        db.collection("in").in_halves(3000),
-        db.collection("out").insert([doc! {"_id": 1_i64, "value": 7}]),
-    );
+    let db = Db::sharded();
+    let files = Files::new();
+    let source = db.collection("in").in_halves(3000);
+    let target = db.collection("out").insert([doc! {"_id": 1_i64, "value": 7}]);
     let folding =
         files.command(&db, &counting(doc! {"out": {"reduce": "out"}})).verify().succeeded();
     assert_mentions(

@@ -6,8 +6,10 @@ use crate::support::*;
 
 #[test]
 fn a_worker_may_start_first_and_finds_its_own_host() {
-    let (db, address) = (Db::standalone(), free_address("127.0.0.1").unwrap());
-    let (absent, listen) = (free_address("127.0.0.1").unwrap(), free_address(&host(0)).unwrap());
+    let db = Db::standalone();
+    let address = free_address("127.0.0.1").unwrap();
+    let absent = free_address("127.0.0.1").unwrap();
+    let listen = free_address(&host(0)).unwrap();
     let worker = Running::start(
         BINARY,
         &["worker", "--coordinator", &format!("{absent},{address}"), "--listen", &listen],
@@ -28,7 +30,8 @@ fn a_worker_may_start_first_and_finds_its_own_host() {
 
 #[test]
 fn a_worker_that_joins_during_a_job_gets_its_share() {
-    let (db, mut deployed) = (Db::sharded(), Deployed::on(&CLUSTER.hosts()[..1], &[]));
+    let db = Db::sharded();
+    let mut deployed = Deployed::on(&CLUSTER.hosts()[..1], &[]);
     let running =
         slowly_by_number().from(&db.collection("in").in_halves(10_000)).on(&deployed).start();
     deployed.mapped(1);
@@ -39,7 +42,8 @@ fn a_worker_that_joins_during_a_job_gets_its_share() {
 
 #[test]
 fn sigterm_drains_a_worker_and_no_work_is_redone() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let running =
         slowly_by_number().from(&db.collection("in").in_halves(8000)).on(&deployed).start();
     deployed.mapped(2000);
@@ -59,7 +63,8 @@ fn sigterm_drains_a_worker_and_no_work_is_redone() {
 
 #[test]
 fn a_drain_ends_at_its_deadline() {
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &["--drain-wait", "200ms"]));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[&host(0)], &["--drain-wait", "200ms"]);
     let _endless =
         summing("for (;;);").from(&db.collection("in").sentences()).on(&deployed).start();
     deployed.mapped(1);

@@ -51,8 +51,8 @@ fn a_reducer_that_cannot_take_its_own_output_is_rerun_uncombined() {
 #[test]
 fn the_word_count_examples_agree_on_a_collection_and_on_a_file() {
     let db = Db::standalone();
-    let (source, file) =
-        (db.collection("in").sentences(), repository("examples/wordcount/lines.json"));
+    let source = db.collection("in").sentences();
+    let file = repository("examples/wordcount/lines.json");
     for example in ["wordcount.js", "native.toml"]
         .map(|name| Job::file(repository("examples/wordcount").join(name)))
     {
@@ -70,7 +70,8 @@ fn the_word_count_examples_agree_on_a_collection_and_on_a_file() {
 
 #[test]
 fn a_job_waits_for_the_worker_that_has_its_native_function() {
-    let (db, mut deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &[]));
+    let db = Db::standalone();
+    let mut deployed = Deployed::on(&[&host(0)], &[]);
     let job = Job::copy().set("mongo.job.mapper=by_initial").set("mongo.job.reducer=longest");
     let job = job.from(&db.collection("in").insert([doc! {"x": "mill millstone wheel écluse"}]));
     job.fails(2, &["by_initial", "wordcount"]);

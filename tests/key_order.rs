@@ -63,8 +63,8 @@ fn value(random: &mut Rng, depth: u32) -> Bson {
             .choice([Bson::MinKey, Bson::MaxKey, Bson::Null, true.into(), false.into()])
             .unwrap(),
         14 => {
-            let (pattern, options) =
-                (text(random).replace('\0', ""), random.choice(["", "i"]).unwrap());
+            let pattern = text(random).replace('\0', "");
+            let options = random.choice(["", "i"]).unwrap();
             bson::Regex {
                 pattern: pattern.try_into().unwrap(),
                 options: options.try_into().unwrap(),

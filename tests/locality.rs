@@ -83,8 +83,8 @@ fn a_shard_with_no_worker_is_read_remotely_and_the_receipt_says_so() {
 #[test]
 fn a_listed_router_that_is_down_or_is_no_mongos_is_passed_over() {
     let db = Db::sharded();
-    let (down, shard) =
-        (shardmill_sandbox::free_address(&host(1)).unwrap(), &CLUSTER.shards[1].members[0]);
+    let down = shardmill_sandbox::free_address(&host(1)).unwrap();
+    let shard = &CLUSTER.shards[1].members[0];
     let routers = format!("mongo.input.mongos_hosts={} {down} {shard}", CLUSTER.routers[0]);
     let outcome = by_number()
         .set(&routers)

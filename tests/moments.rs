@@ -26,7 +26,8 @@ fn orphans_are_left_out() {
 #[test]
 fn a_chunk_moves_and_is_cleaned_up_between_planning_and_reading() {
     for route in ROUTES {
-        let (db, mut deployed) = (Db::sharded(), Deployed::on(&[], &[]));
+        let db = Db::sharded();
+        let mut deployed = Deployed::on(&[], &[]);
         let source = db.collection("in").in_halves(2000);
         let running = by_number().set(route).from(&source).on(&deployed).start();
         eventually("the plan", || {
@@ -47,7 +48,8 @@ fn a_chunk_moves_and_is_cleaned_up_between_planning_and_reading() {
 #[test]
 fn chunks_move_there_and_back_while_they_are_read() {
     for route in ROUTES {
-        let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+        let db = Db::sharded();
+        let deployed = Deployed::beside_the_shards();
         let source = db.collection("in").in_halves(8000);
         let running = slowly_by_number().set(route).from(&source).on(&deployed).start();
         deployed.mapped(1);
@@ -60,7 +62,8 @@ fn chunks_move_there_and_back_while_they_are_read() {
 
 #[test]
 fn deleting_documents_that_were_read_shifts_no_others() {
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &[]));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[&host(0)], &[]);
     let source = db.collection("in").numbered(4000);
     let running = slowly_by_number().from(&source).on(&deployed).start();
     deployed.mapped(500);
@@ -70,7 +73,8 @@ fn deleting_documents_that_were_read_shifts_no_others() {
 
 #[test]
 fn an_input_that_is_dropped_or_replaced_fails_the_job() {
-    let (db, mut deployed) = (Db::sharded(), Deployed::on(&[], &[]));
+    let db = Db::sharded();
+    let mut deployed = Deployed::on(&[], &[]);
     let series = doc! {"timeseries": {"timeField": "at"}};
     let sources = [
         db.collection("dropped").in_halves(100),

@@ -26,7 +26,8 @@ fn dumped(job: Job) -> Vec<String> {
 
 #[test]
 fn relational_operators_follow_pigs_rules_for_nulls() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     files.write("f.js", "shout.outputSchema = 'r:(text:chararray, n:int)';\nfunction shout(who, all) { return {text: who + '!', n: all.length}; }");
     for (rest, expected) in [
         ("r = FOREACH (GROUP p BY town) GENERATE group, COUNT(p.age), COUNT_STAR(p), AVG(p.age), MAX(p.name);", "null 1 1 20 dee|ely 2 3 30 bob|rye 1 1 50 cy"),
@@ -62,9 +63,10 @@ fn relational_operators_follow_pigs_rules_for_nulls() {
 
 #[test]
 fn word_count_equals_the_servers_on_workers_beside_the_shards() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) =
-        (db.collection("in").shard(doc! {"_id": "hashed"}, &[]).sentences(), db.collection("out"));
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
+    let source = db.collection("in").shard(doc! {"_id": "hashed"}, &[]).sentences();
+    let target = db.collection("out");
     let job = Job::file(repository("examples/pig/wordcount.pig"))
         .flag("-param", &format!("input={}", source.uri()));
     job.flag("-p", &format!("output={}", target.uri())).on(&deployed).run().assert_all_local();
@@ -74,7 +76,8 @@ fn word_count_equals_the_servers_on_workers_beside_the_shards() {
 
 #[test]
 fn pushing_down_changes_no_answer() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     let odd = [
         7.into(),
         Bson::Int64(8),
@@ -112,8 +115,10 @@ fn pushing_down_changes_no_answer() {
 
 #[test]
 fn every_storer_writes_what_mongo_hadoop_would() {
-    let (db, files) = (Db::sharded(), Files::new());
-    let (id, at) = (bson::oid::ObjectId::new(), bson::DateTime::from_millis(5));
+    let db = Db::sharded();
+    let files = Files::new();
+    let id = bson::oid::ObjectId::new();
+    let at = bson::DateTime::from_millis(5);
     db.collection("in")
         .insert([doc! {"_id": id, "at": at, "ok": true, "tags": ["x", "y"], "more": {"n": 1}}]);
     db.collection("tally").insert([doc! {"_id": "k", "n": 10}]);
@@ -156,7 +161,8 @@ fn every_storer_writes_what_mongo_hadoop_would() {
 
 #[test]
 fn sums_need_no_memory_for_a_groups_rows_and_bags_say_when_they_lack_it() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     files.write("many.txt", (0..200_000).map(|n| format!("{n}\n")).collect::<String>());
     let job = |rest: &str| {
         let text = format!(
@@ -170,7 +176,8 @@ fn sums_need_no_memory_for_a_groups_rows_and_bags_say_when_they_lack_it() {
 
 #[test]
 fn a_value_that_is_loaded_as_null_is_counted_in_a_warning() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     db.collection("in").insert([doc! {"n": 1}, doc! {"n": "many"}, doc! {"n": null}, doc! {}]);
     files.write("days.txt", "1\t2020-01-02\n2\t02/01/2020\n3\t\n4,2020-01-02\n5\t2.1.2020\n");
     let text = "a = LOAD '$dir/days.txt' AS (id, day:datetime); b = LOAD '$db.in' USING MongoLoader('n:int'); DUMP a; DUMP b;";

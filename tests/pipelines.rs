@@ -25,7 +25,9 @@ const SIDES: &str = r#"
 
 #[test]
 fn every_kind_of_join_equals_lookup_whether_broadcast_or_not() {
-    let (db, files, deployed) = (Db::sharded(), Files::new(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let files = Files::new();
+    let deployed = Deployed::beside_the_shards();
     let orders = shop(&db);
     let ids = |rows: Vec<Document>| {
         let id = |row: &Document, side| {
@@ -69,7 +71,8 @@ fn every_kind_of_join_equals_lookup_whether_broadcast_or_not() {
 
 #[test]
 fn a_joins_reducer_gets_each_sides_values_in_any_runtime() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     shop(&db);
     let program = "import json, sys\nfor it in map(json.loads, sys.stdin):\n print(json.dumps({'_id': it['_id'], 'value': 100 * len(it['order']) + len(it['customer'])}))";
     let command =
@@ -104,7 +107,8 @@ fn a_joins_reducer_gets_each_sides_values_in_any_runtime() {
 
 #[test]
 fn a_function_that_a_join_would_never_call_fails_it() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     shop(&db);
     let both = files
         .write("both.py", "def map(it):\n    yield 1, 1\ndef reduce(key, values):\n    return 1");
@@ -122,7 +126,8 @@ fn a_function_that_a_join_would_never_call_fails_it() {
 
 #[test]
 fn a_side_with_a_misspelt_key_is_warned_of() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     shop(&db);
     let python = format!(
         "script_file={}",
@@ -145,7 +150,8 @@ fn a_side_with_a_misspelt_key_is_warned_of() {
 
 #[test]
 fn a_key_may_be_several_fields() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     let source = db.collection("in").insert([
         doc! {"a": 1, "b": 2},
         doc! {"a": 2_i64, "b": 1.0},
@@ -158,7 +164,8 @@ fn a_key_may_be_several_fields() {
 
 #[test]
 fn a_key_that_is_too_big_for_memory_spills() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     db.collection("in").insert((0..3).map(|n| doc! {"_id": n}));
     let toml = r#"
         [stage.j]
@@ -179,7 +186,8 @@ fn a_key_that_is_too_big_for_memory_spills() {
 
 #[test]
 fn a_stage_can_be_looked_up_from_map() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     let orders = shop(&db);
     files.write("known.py", "def map(order):\n    yield str(lookup('people', order['customer']) is not None).lower(), 1\ndef reduce(key, ones):\n    return sum(ones)");
     let script = format!(
@@ -199,7 +207,8 @@ fn a_stage_can_be_looked_up_from_map() {
 
 #[test]
 fn a_sort_gives_the_servers_order_in_even_parts() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     let keys: Vec<_> = odd_keys().into_iter().chain((0..200).map(Bson::from)).collect();
     let row = |n: usize| doc! {"_id": n as i32, "a": {"b": &keys[n * 7 % keys.len()]}};
     let source = db.collection("in").shard(doc! {"_id": "hashed"}, &[]).insert((0..8000).map(row));
@@ -230,7 +239,8 @@ const TWO_OUTPUTS: &str = r#"
 
 #[test]
 fn no_output_is_published_unless_all_can_be() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     let job = pipeline(&files, &db, TWO_OUTPUTS).from(&db.collection("in").in_halves(1000));
     job.clone().set("poison=999").fails(1, &["stage later", "poisoned"]);
     let second = db.collection("second").insert([doc! {"_id": 5}]);
@@ -246,7 +256,8 @@ fn no_output_is_published_unless_all_can_be() {
 
 #[test]
 fn a_repeat_publishes_only_the_outputs_that_are_missing() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     let job = pipeline(&files, &db, TWO_OUTPUTS)
         .from(&db.collection("in").numbered(100))
         .flag("--id", "once");
@@ -265,7 +276,8 @@ fn a_repeat_publishes_only_the_outputs_that_are_missing() {
 
 #[test]
 fn a_wrong_graph_is_refused_before_anything_runs() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     let source = db.collection("in").numbered(1);
     for (toml, words) in [
         ("stage.a.from = 'b'\nstage.b.lookup = 'a'", "cycle: a needs b needs a"),
@@ -297,7 +309,9 @@ fn a_wrong_graph_is_refused_before_anything_runs() {
 
 #[test]
 fn a_worker_that_dies_in_a_late_stage_leaves_every_output_of_one_random_draw() {
-    let (db, files, deployed) = (Db::sharded(), Files::new(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let files = Files::new();
+    let deployed = Deployed::beside_the_shards();
     let toml = format!(
         r#"stage.draw.script = "function map() {{ emit(Math.floor(Math.random() * 400), 1); }} {SUM}"
            stage.draw.reducers = 8

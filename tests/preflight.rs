@@ -4,9 +4,10 @@ use crate::support::*;
 
 #[test]
 fn explain_warns_of_what_would_be_slow_or_fail() {
-    let (db, deployed) = (Db::sharded(), Deployed::on(&CLUSTER.hosts()[..1], &[]));
-    let (source, absent) =
-        (db.collection("in").in_halves(4000), free_address("127.0.0.1").unwrap());
+    let db = Db::sharded();
+    let deployed = Deployed::on(&CLUSTER.hosts()[..1], &[]);
+    let source = db.collection("in").in_halves(4000);
+    let absent = free_address("127.0.0.1").unwrap();
     let job = by_number().from(&source).on(&deployed);
     let routers = format!("mongo.input.mongos_hosts={} {absent}", CLUSTER.routers.join(" "));
     let risky = job
@@ -34,7 +35,8 @@ fn explain_warns_of_what_would_be_slow_or_fail() {
 
 #[test]
 fn a_sample_reads_little_and_writes_nothing() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     let job =
         by_number().to(&db.collection("out"), "reduce").flag("--sample", "25").flag("--id", "once");
     let from_collection = job.clone().from(&db.collection("in").in_halves(4000)).run();

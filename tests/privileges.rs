@@ -19,10 +19,8 @@ fn each_feature_needs_only_its_documented_roles() {
     let launcher = Launcher::new().unwrap();
     let authority = Authority::new(launcher.folder().join("tls"));
     let addresses = ["127.0.0.1".into(), host(0), host(1)];
-    let (server_pem, client_pem) = (
-        authority.issue("server", "/O=servers/CN=mongo", &addresses),
-        authority.issue("client", "/O=clients/CN=job", &addresses),
-    );
+    let server_pem = authority.issue("server", "/O=servers/CN=mongo", &addresses);
+    let client_pem = authority.issue("client", "/O=clients/CN=job", &addresses);
     let key_file = authority.path("cluster.key");
     std::fs::write(&key_file, "aSharedSecretForThisTest").unwrap();
     std::fs::set_permissions(&key_file, std::fs::Permissions::from_mode(0o600)).unwrap();
@@ -41,8 +39,8 @@ fn each_feature_needs_only_its_documented_roles() {
     servers.uri_options = format!("tls=true&tlsCAFile={ca}");
     let cluster = block_on(servers.sharded(&[vec![Member::on(0)], vec![Member::on(1)]]));
 
-    let (router, options) =
-        (&cluster.routers[0], format!("{}&authSource=admin", servers.uri_options));
+    let router = &cluster.routers[0];
+    let options = format!("{}&authSource=admin", servers.uri_options);
     let connect = |login: &str, address: &str| {
         mongodb::sync::Client::with_uri_str(format!(
             "mongodb://{login}{address}/?{}&directConnection=true",

@@ -21,8 +21,8 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
     std::thread::scope(|scope| {
         for db in [Db::standalone(), Db::sharded()] {
             scope.spawn(move || {
-                let (source, target) =
-                    (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
+                let source = db.collection("in").numbered(3000);
+                let target = db.collection("out").zeros(3000);
                 let killed = by_number()
                     .set("mongo.output.batch.size=2")
                     .from(&source)
@@ -54,7 +54,8 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
 #[test]
 fn a_job_that_wakes_after_losing_its_lease_writes_nothing_more() {
     let db = Db::replica_set();
-    let (source, target) = (db.collection("in").numbered(3000), db.collection("out").zeros(3000));
+    let source = db.collection("in").numbered(3000);
+    let target = db.collection("out").zeros(3000);
     let frozen =
         by_number().set("mongo.output.batch.size=2").from(&source).to(&target, "merge").start();
     target.await_publishing();

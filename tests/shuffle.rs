@@ -5,7 +5,8 @@ use crate::support::*;
 #[cfg(target_os = "linux")]
 #[test]
 fn a_shuffle_several_times_the_memory_stays_within_it() {
-    let (db, deployed) = (Db::sharded(), Deployed::on(&CLUSTER.hosts(), &["--memory", "64MiB"]));
+    let db = Db::sharded();
+    let deployed = Deployed::on(&CLUSTER.hosts(), &["--memory", "64MiB"]);
     let peak_mib = || {
         let peak = |worker: &shardmill_sandbox::Process| {
             let status = std::fs::read_to_string(format!("/proc/{}/status", worker.id)).unwrap();
@@ -39,7 +40,8 @@ fn a_key_with_more_values_than_fit_is_combined_or_named() {
 
 #[test]
 fn several_jobs_run_at_once() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let source = db.collection("in").in_halves(20_000);
     let long = slowly_by_number().from(&source).on(&deployed).start();
     let id = deployed.mapped(1)["job_id"].as_str().unwrap().to_owned();

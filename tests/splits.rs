@@ -50,7 +50,8 @@ fn a_dotted_shard_key_of_every_type_and_none_with_a_chunk_at_each() {
 
 #[test]
 fn a_hashed_field_anywhere_in_the_key() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     for (name, key, cuts) in [
         ("only", doc! {"_id": "hashed"}, vec![]),
         ("first", doc! {"user": "hashed", "region": 1}, vec![]),

@@ -43,7 +43,9 @@ fn is_running(pid_file: &str) -> bool {
 
 #[test]
 fn bson_programs_are_shipped_and_run_on_workers_that_allow_it() {
-    let (db, files, mut deployed) = (Db::sharded(), Files::new(), Deployed::on(&[&host(0)], &[]));
+    let db = Db::sharded();
+    let files = Files::new();
+    let mut deployed = Deployed::on(&[&host(0)], &[]);
     let program = files.write("count.py", format!("#!/usr/bin/env python3{BSON_PROGRAM}"));
     let job = Job::copy()
         .flag("-inputURI", &db.collection("in").in_halves(9000).uri())
@@ -73,7 +75,8 @@ fn bson_programs_are_shipped_and_run_on_workers_that_allow_it() {
 fn a_program_sees_the_settings_but_no_secret() {
     let script = r#"cat >/dev/null; echo "{\"all\": \"$colour_name|$A|$mongo_auth_uri|$SHARDMILL_TOKEN|$mapred_job_name\"}""#;
     let mapper = format!("sh -c {}", shlex::try_quote(script).unwrap());
-    let (files, auth) = (Files::new(), "mongo.auth.uri=mongodb://u:sesame@host/a.b");
+    let files = Files::new();
+    let auth = "mongo.auth.uri=mongodb://u:sesame@host/a.b";
     let arguments = [
         "run",
         "-mapper",
@@ -99,14 +102,16 @@ fn a_program_sees_the_settings_but_no_secret() {
 fn documents_pass_through_cat_unchanged() {
     let db = Db::standalone();
     let odd = odd_keys().into_iter().map(|key| doc! {"_id": key, "big": ".".repeat(300_000)});
-    let (source, target) = (db.collection("in").insert(odd), db.collection("out"));
+    let source = db.collection("in").insert(odd);
+    let target = db.collection("out");
     Job::copy().flag("-reducer", "cat").from(&source).to(&target, "replace").run();
     assert!(as_bytes(&target.rows()) == as_bytes(&source.rows()));
 }
 
 #[test]
 fn a_program_that_misbehaves_fails_with_its_last_words_and_leaves_no_process() {
-    let (db, files) = (Db::standalone(), Files::new());
+    let db = Db::standalone();
+    let files = Files::new();
     let job = Job::copy()
         .from(&db.collection("in").numbered(3000))
         .to(&db.collection("out"), "merge")
@@ -144,7 +149,8 @@ fn a_program_that_misbehaves_fails_with_its_last_words_and_leaves_no_process() {
 #[test]
 fn a_program_does_not_outlive_a_worker_that_is_killed() {
     let files = Files::new();
-    let (pid, job) = (files.path("pid"), Job::copy().flag("--input", &files.write("a.txt", "a")));
+    let pid = files.path("pid");
+    let job = Job::copy().flag("--input", &files.write("a.txt", "a"));
     let running =
         shell("-mapper", &format!("sleep 999 & echo $! >{pid}.new; mv {pid}.new {pid}; wait"), job)
             .start();

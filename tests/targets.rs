@@ -141,11 +141,9 @@ fn replace_keeps_what_defines_the_target() {
 fn reduce_finalizes_as_the_server_does() {
     let db = Db::standalone();
     let source = db.collection("in").sentences();
-    let (map, reduce, finalize) = (
-        format!("function () {{ {WORDS} }}"),
-        "function (k, v) { return Array.sum(v); }",
-        "function (k, n) { return 2 * n; }",
-    );
+    let map = format!("function () {{ {WORDS} }}");
+    let reduce = "function (k, v) { return Array.sum(v); }";
+    let finalize = "function (k, n) { return 2 * n; }";
     let [ours, theirs] = ["ours", "theirs"].map(|name| db.collection(name).insert(old_counts()));
     Job::script(&format!("var map = {map}, reduce = {reduce}, finalize = {finalize}"))
         .from(&source)

@@ -24,10 +24,8 @@ impl Realm {
 
     /// Runs `shardmill` with everything given through variables, and then `changes` to them.
     fn start(&self, words: &[&str], changes: &[(&str, &str)]) -> Running {
-        let (ca, [cert, key]) = (
-            self.authority.certificate(),
-            ["own.crt", "own.key"].map(|it| self.authority.path(it)),
-        );
+        let ca = self.authority.certificate();
+        let [cert, key] = ["own.crt", "own.key"].map(|it| self.authority.path(it));
         let usual = [
             ("TOKEN", TOKEN),
             ("TLS_CA", &ca),
@@ -55,7 +53,8 @@ impl Realm {
 
 #[test]
 fn a_job_runs_over_tls_and_the_shuffle_refuses_strangers_too() {
-    let (db, realm) = (Db::sharded(), Realm::new());
+    let db = Db::sharded();
+    let realm = Realm::new();
     let (_coordinator, url) = realm.serve(&["coordinator"], "127.0.0.1");
     let worker =
         |host: &&str| realm.serve(&["worker", "--coordinator", &url, "--host", host], host);
@@ -76,10 +75,9 @@ fn a_job_runs_over_tls_and_the_shuffle_refuses_strangers_too() {
     ];
     assert_each_once(&realm.start(&run, &[("SLOTS", "3")]).wait().succeeded().rows(), 0..2000);
 
-    let (proto, [ca, cert, key]) = (
-        repository("proto"),
-        ["authority.crt", "own.crt", "own.key"].map(|file| realm.authority.path(file)),
-    );
+    let proto = repository("proto");
+    let [ca, cert, key] =
+        ["authority.crt", "own.crt", "own.key"].map(|file| realm.authority.path(file));
     let fetch = |flags: &[&str]| {
         let always =
             ["-import-path", proto.to_str().unwrap(), "-proto", "shardmill/v1/internal.proto"];
@@ -90,8 +88,8 @@ fn a_job_runs_over_tls_and_the_shuffle_refuses_strangers_too() {
         )
         .wait()
     };
-    let (certificate, header) =
-        (["-cert", &cert, "-key", &key], format!("authorization: Bearer {TOKEN}"));
+    let certificate = ["-cert", &cert, "-key", &key];
+    let header = format!("authorization: Bearer {TOKEN}");
     fetch(&[&certificate[..], &["-H", &header]].concat()).succeeded();
     assert_mentions(&fetch(&certificate).stderr, &["Unauthenticated"]);
     assert_ne!(fetch(&["-H", &header]).status, Some(0));
@@ -99,7 +97,8 @@ fn a_job_runs_over_tls_and_the_shuffle_refuses_strangers_too() {
 
 #[test]
 fn a_wrong_token_or_certificate_is_refused_with_what_to_check() {
-    let (realm, stranger) = (Realm::new(), Realm::new());
+    let realm = Realm::new();
+    let stranger = Realm::new();
     let (_coordinator, address) = realm.serve(&["coordinator"], "127.0.0.1");
     let [ca, cert, key] =
         ["authority.crt", "own.crt", "own.key"].map(|file| stranger.authority.path(file));
@@ -144,12 +143,13 @@ fn a_server_listens_beyond_loopback_only_with_both_a_token_and_tls() {
 
 #[test]
 fn an_oversized_request_and_another_protocol_version_are_refused() {
-    let (deployed, folder) = (Deployed::on(&[], &[]), tempfile::tempdir().unwrap());
+    let deployed = Deployed::on(&[], &[]);
+    let folder = tempfile::tempdir().unwrap();
     let call = |method: &str, request: serde_json::Value| {
         let file = folder.path().join("request.json");
         std::fs::write(&file, request.to_string()).unwrap();
-        let (address, method) =
-            (deployed.mill.url.trim_start_matches("http://"), format!("shardmill.v1.{method}"));
+        let address = deployed.mill.url.trim_start_matches("http://");
+        let method = format!("shardmill.v1.{method}");
         let words = [
             "-c",
             r#"grpcurl -plaintext -d @ "$1" "$2" < "$0""#,
@@ -171,7 +171,8 @@ fn an_oversized_request_and_another_protocol_version_are_refused() {
 #[test]
 fn a_path_cannot_leave_the_file_root() {
     let folder = tempfile::tempdir().unwrap();
-    let (root, outside) = (folder.path().join("root"), folder.path().join("outside.json"));
+    let root = folder.path().join("root");
+    let outside = folder.path().join("outside.json");
     std::fs::create_dir(&root).unwrap();
     std::fs::write(root.join("inside.json"), "{\"x\": 1}").unwrap();
     std::fs::write(&outside, "{\"x\": 2}").unwrap();

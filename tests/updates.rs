@@ -35,7 +35,8 @@ fn upsert_multi_and_replace_apply_in_order() {
 #[test]
 fn an_update_that_the_server_cannot_parse_leaves_the_target_untouched() {
     let db = Db::replica_set();
-    let (source, target) = (db.collection("in").numbered(50), db.collection("out").zeros(50));
+    let source = db.collection("in").numbered(50);
+    let target = db.collection("out").zeros(50);
     for (last, mentioning) in [
         ("{modifiers: {$pushAll: {a: [1]}}}", "$pushAll"),
         ("{modifiers: {value: 1}}", "must be operators"),
@@ -65,8 +66,8 @@ fn a_commit_whose_reply_is_lost_is_not_repeated() {
 #[test]
 fn without_transactions_an_update_in_doubt_fails_the_job_and_any_repeat() {
     let db = Db::standalone();
-    let (target, job) =
-        (db.collection("out").zeros(100), incrementing(&db, 100).flag("--id", "once"));
+    let target = db.collection("out").zeros(100);
+    let job = incrementing(&db, 100).flag("--id", "once");
     let lost = doc! {"code": 91, "errmsg": "lost"};
     let fault = doc! {"failCommands": ["update"], "namespace": target.namespace(), "writeConcernError": lost};
     let failed = db.failing(&[db.server.trim_start_matches("mongodb://").into()], 1, fault, || {
@@ -85,7 +86,8 @@ fn without_transactions_an_update_in_doubt_fails_the_job_and_any_repeat() {
 
 #[test]
 fn a_reducer_that_crashes_after_writing_its_updates_has_them_applied_once() {
-    let (db, files) = (Db::sharded(), Files::new());
+    let db = Db::sharded();
+    let files = Files::new();
     let target = db.collection("out").shard(doc! {"_id": 1}, &[doc! {"_id": 50}]);
     let as_updates =
         r#"sed 's/.*"n":\([0-9]*\).*/{"_id": {"_id": \1}, "modifiers": {"$inc": {"value": 1}}}/'"#;
@@ -98,12 +100,14 @@ fn a_reducer_that_crashes_after_writing_its_updates_has_them_applied_once() {
 
 #[test]
 fn rust_can_make_updates() {
-    let (db, deployed) = (Db::replica_set(), Deployed::on(&[], &[]));
+    let db = Db::replica_set();
+    let deployed = Deployed::on(&[], &[]);
     let functions = Functions::builtin().reducer("tally", |word, ones| {
         let modifiers = rawdoc! {"$inc": {"value": ones.count() as i32}};
         Ok(Update::new(rawdoc! {"_id": word.as_str().ok_or("no word")?}, modifiers).into())
     });
-    let (_worker, target) = (deployed.add_native_worker(&host(0), functions), db.collection("out"));
+    let _worker = deployed.add_native_worker(&host(0), functions);
+    let target = db.collection("out");
     let job = Job::copy().set("mongo.job.mapper=wordcount").set("mongo.job.reducer=tally");
     job.from(&db.collection("in").sentences()).to(&target, "update").on(&deployed).run();
     assert_totals(&target.rows(), &WORD_COUNTS);

@@ -13,7 +13,8 @@ fn served(hosts: &[&str]) -> (Deployed, String) {
 
 #[test]
 fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
-    let (db, (mut deployed, address)) = (Db::sharded(), served(&CLUSTER.hosts()[..1]));
+    let db = Db::sharded();
+    let (mut deployed, address) = served(&CLUSTER.hosts()[..1]);
     let job = summing("emit(Math.floor(Math.log2(this.n + 1)), 1);")
         .set(SMALL_SPLITS)
         .set("mapreduce.job.name=Orders by size");
@@ -79,7 +80,8 @@ fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
 
 #[test]
 fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
-    let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0)]));
+    let db = Db::standalone();
+    let (deployed, address) = served(&[&host(0)]);
     let markup = "<img src=x onerror=alert(1)><b>";
     let source = db.collection("in").insert([doc! {"_id": 7, "x": markup}]);
     let job = Job::script("function map() {\n  print(this.x);\n  throw new Error(this.x);\n}")
@@ -109,9 +111,10 @@ fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
 
 #[test]
 fn a_pipeline_is_drawn_as_its_graph() {
-    let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0)]));
-    let (orders, people) =
-        (db.collection("orders").numbered(30), db.collection("people").numbered(20));
+    let db = Db::standalone();
+    let (deployed, address) = served(&[&host(0)]);
+    let orders = db.collection("orders").numbered(30);
+    let people = db.collection("people").numbered(20);
     let job = [
         "joined.join=left",
         "joined.sides=a,b",
@@ -142,7 +145,8 @@ fn a_pipeline_is_drawn_as_its_graph() {
 
 #[test]
 fn thousands_of_tasks_make_a_page_of_bounded_size() {
-    let (db, (deployed, address)) = (Db::standalone(), served(&[&host(0), &host(1)]));
+    let db = Db::standalone();
+    let (deployed, address) = served(&[&host(0), &host(1)]);
     let job = Job::copy()
         .set("mongo.job.mapper=wordcount")
         .set("mongo.job.reducer=sum")
@@ -159,8 +163,8 @@ fn thousands_of_tasks_make_a_page_of_bounded_size() {
 
 #[test]
 fn the_token_is_needed_and_no_other_site_gets_in() {
-    let (listen, address) =
-        (free_address("127.0.0.1").unwrap(), free_address("127.0.0.1").unwrap());
+    let listen = free_address("127.0.0.1").unwrap();
+    let address = free_address("127.0.0.1").unwrap();
     let arguments =
         ["coordinator", "--listen", &listen, "--http", &address, "--log-format", "json"];
     let coordinator =
@@ -172,7 +176,8 @@ fn the_token_is_needed_and_no_other_site_gets_in() {
             .lines()
             .all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok())
     );
-    let (token, pause) = ("Authorization: Bearer sesame", r#"{"action": "pause"}"#);
+    let token = "Authorization: Bearer sesame";
+    let pause = r#"{"action": "pause"}"#;
     for (request, headers, status) in [
         ("GET /healthz", &[][..], 200),
         ("GET /", &[], 401),
@@ -200,8 +205,9 @@ fn the_token_is_needed_and_no_other_site_gets_in() {
 
 #[test]
 fn metrics_and_logs_tell_what_has_happened() {
-    let (db, (mut deployed, coordinator), worker) =
-        (Db::standalone(), served(&[]), free_address("127.0.0.1").unwrap());
+    let db = Db::standalone();
+    let (mut deployed, coordinator) = served(&[]);
+    let worker = free_address("127.0.0.1").unwrap();
     deployed.add_worker(&host(0), &["--http", &worker, "--log-format", "json"]);
     let source = db.collection("in").numbered(100);
     let told = summing("print('at', this.n); emit(0, 1);")

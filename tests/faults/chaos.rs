@@ -24,7 +24,8 @@ fn variable(name: &str, default: u64) -> u64 {
 
 /// Returns what it did.
 fn strike(random: &mut fastrand::Rng, mill: &Launcher, mongo: &Launcher) -> &'static str {
-    let (number, freezes) = (random.usize(..2), random.usize(..4) == 0);
+    let number = random.usize(..2);
+    let freezes = random.usize(..4) == 0;
     let (launcher, name, restarted, frozen) = match random.usize(..8) {
         0..3 => (mill, format!("worker-{number}"), "workers killed", Some("workers frozen")),
         3..6 => (
@@ -53,17 +54,19 @@ fn every_job_gives_the_servers_result() {
     let mongo = Launcher::new().unwrap();
     let cluster = block_on(servers(&mongo).sharded(&[vec![Member::on(0)], vec![Member::on(1)]]));
     let db = Db::at(&cluster.routers.join(","), "");
-    let (source, deployed) =
-        (db.collection("in").in_halves(DOCUMENTS), Deployed::durable(&db, &cluster.hosts()));
+    let source = db.collection("in").in_halves(DOCUMENTS);
+    let deployed = Deployed::durable(&db, &cluster.hosts());
     let mut tally: BTreeMap<&str, u32> = BTreeMap::new();
 
     for number in 0..variable("SHARDMILL_CHAOS_JOBS", 3) {
-        let (map, mode) = (random.choice(MAPS).unwrap(), random.choice(MODES).unwrap());
+        let map = random.choice(MAPS).unwrap();
+        let mode = random.choice(MODES).unwrap();
         let filled = |name: &str| {
             db.collection(&format!("{name}{number}"))
                 .insert((-50..50).map(|n| doc! {"_id": n, "value": 7.0}))
         };
-        let (ours, theirs) = (filled("ours"), filled("theirs"));
+        let ours = filled("ours");
+        let theirs = filled("theirs");
         let before = as_bytes(&ours.rows());
         let out = doc! {mode: theirs.handle.name()};
         db.run(doc! {"mapReduce": "in", "map": format!("function () {{ {map} }}"), "reduce": SUM, "out": out});

@@ -52,8 +52,10 @@ fn a_read_that_always_fails_ends_the_job_with_the_target_intact() {
 fn a_restarted_shard_and_a_dead_mongos_change_nothing() {
     let launcher = Launcher::new().unwrap();
     let cluster = block_on(servers(&launcher).sharded(&[vec![Member::on(0)], vec![Member::on(1)]]));
-    let (db, deployed) = (Db::at(&cluster.routers[0], ""), Deployed::on(&cluster.hosts(), &[]));
-    let (source, target) = (db.collection("in").in_halves(8000), db.collection("out").zeros(8000));
+    let db = Db::at(&cluster.routers[0], "");
+    let deployed = Deployed::on(&cluster.hosts(), &[]);
+    let source = db.collection("in").in_halves(8000);
+    let target = db.collection("out").zeros(8000);
     let running = slowly_by_number().from(&source).to(&target, "reduce").on(&deployed).start();
     deployed.mapped(1000);
     launcher.restart("shard1-0").unwrap();
@@ -69,7 +71,8 @@ fn an_election_while_publishing_applies_nothing_twice() {
     let electable = Member { options: doc! {"priority": 0.5}, ..Member::on(1) };
     let set = block_on(servers(&launcher).replica_set("set", &[Member::on(0), electable]));
     let db = Db::at(&set.members.join(","), "replicaSet=set");
-    let (source, target) = (db.collection("in").numbered(2000), db.collection("out").zeros(2000));
+    let source = db.collection("in").numbered(2000);
+    let target = db.collection("out").zeros(2000);
     let running =
         by_number().set("mongo.output.batch.size=4").from(&source).to(&target, "reduce").start();
     target.await_publishing();

@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn runaway_javascript_fails_only_its_job_and_names_the_document() {
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &["--memory", "64MiB"]));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[&host(0)], &["--memory", "64MiB"]);
     let source = db.collection("in").numbered(10);
     let run = |job: Job| job.set("mapreduce.task.timeout=3000").from(&source).on(&deployed);
     for (body, problem) in [
@@ -34,9 +35,10 @@ fn native_code_that_panics_or_never_returns_fails_only_its_job() {
             drop((document.get_i32("n")? == 7).then(|| GATE.lock()));
             Ok(())
         });
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[], &[]));
-    let (_worker, source) =
-        (deployed.add_native_worker(&host(0), functions), db.collection("in").numbered(10));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[], &[]);
+    let _worker = deployed.add_native_worker(&host(0), functions);
+    let source = db.collection("in").numbered(10);
     for (mapper, problem) in [("panics", "it panicked"), ("hangs", "mapreduce.task.timeout")] {
         let job = Job::copy()
             .set(&format!("mongo.job.mapper={mapper}"))

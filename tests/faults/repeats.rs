@@ -4,10 +4,13 @@ use crate::support::*;
 
 #[test]
 fn a_named_job_happens_once_however_often_and_wherever_it_is_submitted() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) = (db.collection("in").in_halves(2000), db.collection("out").zeros(2000));
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
+    let source = db.collection("in").in_halves(2000);
+    let target = db.collection("out").zeros(2000);
     let named = |job: Job| job.from(&source).to(&target, "reduce").flag("--id", "nightly");
-    let (here, there) = (named(slowly_by_number()), named(slowly_by_number()).on(&deployed));
+    let here = named(slowly_by_number());
+    let there = named(slowly_by_number()).on(&deployed);
     for running in [&here, &there, &there, &here].map(Job::start) {
         let receipt = running.wait().succeeded().json();
         assert_eq!(
@@ -25,7 +28,8 @@ fn a_named_job_happens_once_however_often_and_wherever_it_is_submitted() {
 #[test]
 fn a_repeat_finishes_the_publishing_of_a_run_that_was_killed() {
     let db = Db::replica_set();
-    let (source, target) = (db.collection("in").numbered(2000), db.collection("out").zeros(2000));
+    let source = db.collection("in").numbered(2000);
+    let target = db.collection("out").zeros(2000);
     let job = by_number()
         .set("mongo.output.batch.size=4")
         .from(&source)
@@ -42,7 +46,8 @@ fn a_repeat_finishes_the_publishing_of_a_run_that_was_killed() {
 #[test]
 fn sigterm_cancels_a_job_and_a_repeat_then_runs_it() {
     let db = Db::standalone();
-    let (source, target) = (db.collection("in").numbered(4000), db.collection("out"));
+    let source = db.collection("in").numbered(4000);
+    let target = db.collection("out");
     let job = slowly_by_number().from(&source).to(&target, "merge").flag("--id", "nightly");
     let running = job.start();
     eventually("staging", || db.has_staging().then_some(()));

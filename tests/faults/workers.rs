@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn a_worker_that_is_killed_and_restarted_changes_nothing_and_deletes_its_old_files() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let target = db.collection("out");
     let running = slowly_by_number()
         .from(&db.collection("in").in_halves(6000))
@@ -27,8 +28,10 @@ fn a_worker_that_is_killed_and_restarted_changes_nothing_and_deletes_its_old_fil
 
 #[test]
 fn a_frozen_worker_that_wakes_after_the_job_changes_nothing_and_works_again() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let (source, target) = (db.collection("in").in_halves(6000), db.collection("out"));
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
+    let source = db.collection("in").in_halves(6000);
+    let target = db.collection("out");
     let running = slowly_by_number()
         .set("mapreduce.job.reduces=0")
         .from(&source)
@@ -54,12 +57,14 @@ fn a_frozen_worker_that_wakes_after_the_job_changes_nothing_and_works_again() {
 
 #[test]
 fn a_random_map_gives_one_consistent_result_though_a_worker_dies_while_reducing() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let script = format!(
         "function map() {{ emit(Math.floor(Math.random() * 200), 1); }} {SUM} function finalize(key, n) {{ {} return n; }}",
         busy(30)
     );
-    let (job, target) = (Job::script(&script).set("mapreduce.job.reduces=8"), db.collection("out"));
+    let job = Job::script(&script).set("mapreduce.job.reduces=8");
+    let target = db.collection("out");
     let running =
         job.from(&db.collection("in").in_halves(4000)).to(&target, "merge").on(&deployed).start();
     let is_staging = |name: &String| {
@@ -73,7 +78,8 @@ fn a_random_map_gives_one_consistent_result_though_a_worker_dies_while_reducing(
 
 #[test]
 fn a_corrupt_map_output_is_noticed_and_made_again() {
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &[]));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[&host(0)], &[]);
     let running =
         slowly_by_number().from(&db.collection("in").numbered(5000)).on(&deployed).start();
     let is_output = |file: &std::path::PathBuf| {
@@ -89,7 +95,8 @@ fn a_corrupt_map_output_is_noticed_and_made_again() {
 
 #[test]
 fn a_worker_whose_disk_fails_is_set_aside_and_the_last_one_fails_the_job() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
+    let db = Db::sharded();
+    let deployed = Deployed::beside_the_shards();
     let job = by_number().from(&db.collection("in").in_halves(2000)).on(&deployed);
     fs::remove_dir_all(deployed.launcher.folder().join("worker-1")).unwrap();
     let outcome = job.run();
@@ -104,7 +111,8 @@ fn a_worker_whose_disk_fails_is_set_aside_and_the_last_one_fails_the_job() {
 fn a_straggler_is_overtaken_by_a_copy() {
     static GATE: Mutex<()> = Mutex::new(());
     let _closed = GATE.lock().unwrap();
-    let (db, deployed) = (Db::standalone(), Deployed::on(&[&host(0)], &[]));
+    let db = Db::standalone();
+    let deployed = Deployed::on(&[&host(0)], &[]);
     let stuck = Functions::builtin()
         .mapper("wordcount", |_, _| GATE.lock().map(drop).map_err(|_| "poisoned".into()));
     let _slow = deployed.add_native_worker(&host(0), stuck);

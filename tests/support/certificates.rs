@@ -27,10 +27,8 @@ impl Authority {
             |name: &String| if name.parse::<std::net::IpAddr>().is_ok() { "IP" } else { "DNS" };
         let addresses: Vec<_> =
             addresses.iter().map(|address| format!("{}:{address}", kind(address))).collect();
-        let (names, issuer) = (
-            format!("subjectAltName={}", addresses.join(",")),
-            ["-CA", "authority.crt", "-CAkey", "authority.key"],
-        );
+        let names = format!("subjectAltName={}", addresses.join(","));
+        let issuer = ["-CA", "authority.crt", "-CAkey", "authority.key"];
         self.request(
             name,
             &[

@@ -48,10 +48,8 @@ pub struct Db {
 
 impl Db {
     pub fn at(server: &str, options: &str) -> Self {
-        let (server, options) = (
-            format!("mongodb://{server}"),
-            if options.is_empty() { String::new() } else { format!("?{options}") },
-        );
+        let server = format!("mongodb://{server}");
+        let options = if options.is_empty() { String::new() } else { format!("?{options}") };
         let client = Client::with_uri_str(format!("{server}/{options}")).unwrap();
         let db = Self {
             handle: client.database(&format!("test_{:08x}", fastrand::u32(..))),
