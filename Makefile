@@ -1,7 +1,14 @@
-RELEASE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
-# Runs the rest of a recipe's line with mongod and mongos on PATH.
-WITH_MONGODB = mongodb=$$(deploy/mongodb.sh) && PATH="$(RELEASE):$$mongodb:$$PATH"
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+RELEASE := $(TARGET)/release
 VENV := $(abspath .tools/venv)
+LINTERS := $(abspath .tools/linters)
+PIP_INSTALL := pip install --quiet --disable-pip-version-check
+TEST_TOOLS := mongod python3 chromium grpcurl javac jq openssl ps
+# Most of a test's time goes to waiting for servers and timers, so more run at once than there are cores.
+export RUST_TEST_THREADS ?= 4
+
+# Starts a line of a recipe that needs these programs. Those that are missing are installed under .tools/.
+with = PATH=$$(deploy/tools.sh $(1)) &&
 
 .PHONY: build demo sandbox test test-rust test-python venv wheel chaos lint bench cluster cluster-down test-cluster dist
 
@@ -13,47 +20,55 @@ demo: build
 
 # A shell with shardmill on PATH and a cluster to try it on. Leaving the shell removes the cluster.
 sandbox: build
-	@$(WITH_MONGODB) shardmill sandbox -- "$${SHELL:-sh}"
+	@$(call with,mongod) PATH="$(RELEASE):$$PATH" shardmill sandbox -- "$${SHELL:-sh}"
 
 test: test-rust test-python
 
 # The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
-test-rust: $(VENV)/bin/python
+test-rust: $(VENV)/ready
 	cargo build --workspace --all-targets --locked
-	mongodb=$$(deploy/mongodb.sh) && PATH="$(VENV)/bin:$$mongodb:$$PATH" cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+	$(call with,$(TEST_TOOLS)) PATH="$(VENV)/bin:$$PATH" cargo test --workspace --locked --no-fail-fast -- $(TESTS)
 
 test-python: venv
-	$(WITH_MONGODB) "$(VENV)/bin/pytest" -k '$(TESTS)'
+	$(call with,$(TEST_TOOLS)) "$(VENV)/bin/pytest" -k '$(TESTS)'
 
-# The package, installed as a user's would be but with a debug build, and the tools that check it.
-venv: $(VENV)/bin/python
-	MATURIN_PEP517_ARGS='--profile dev' "$(VENV)/bin/pip" install --quiet --disable-pip-version-check '.[dev]'
+# The package, installed as a user's would be but with a debug build.
+venv: $(VENV)/ready
+	MATURIN_PEP517_ARGS='--profile dev' "$(VENV)"/bin/$(PIP_INSTALL) '.[dev]'
 
 # What a worker needs for stages in Python.
-$(VENV)/bin/python:
-	python3 -m venv "$(VENV)"
-	"$(VENV)/bin/pip" install --quiet --disable-pip-version-check pymongo cloudpickle
+$(VENV)/ready:
+	$(call with,python3) python3 -m venv "$(VENV)"
+	"$(VENV)"/bin/$(PIP_INSTALL) pymongo cloudpickle
+	touch "$@"
+
+# The linters, and the typed libraries that mypy checks our calls against. Nothing is compiled for them.
+$(LINTERS)/ready:
+	$(call with,python3) python3 -m venv "$(LINTERS)"
+	"$(LINTERS)"/bin/$(PIP_INSTALL) 'mypy==2.5.*' 'ruff==0.17.*' pymongo numpy
+	touch "$@"
 
 wheel:
 	python3 -m pip wheel --no-deps --wheel-dir target/dist .
 
 chaos:
-	$(WITH_MONGODB) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
+	$(call with,mongod) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
 		cargo test --workspace --locked --test cluster -- faults::chaos --nocapture
 
-lint: venv
+lint: $(LINTERS)/ready
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	git ls-files '*.sh' .ci/run | xargs shellcheck
-	"$(VENV)/bin/ruff" check
-	"$(VENV)/bin/ruff" format --check
-	"$(VENV)/bin/mypy" clients/python/shardmill languages/python bench examples
-	deploy/validate.sh
+	$(call with,shellcheck) git ls-files '*.sh' .ci/run | xargs shellcheck
+	"$(LINTERS)/bin/ruff" check
+	"$(LINTERS)/bin/ruff" format --check
+	"$(LINTERS)/bin/mypy" clients/python/shardmill languages/python bench examples .ci/layout.py
+	"$(LINTERS)/bin/python" .ci/layout.py
+	$(call with,python3) deploy/validate.sh
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.
 bench: venv
 	cargo build --release --locked --package shardmill --package shardmill-bench
-	mongodb=$$(deploy/mongodb.sh) && PATH="$(VENV)/bin:$$mongodb:$$PATH" "$(RELEASE)/shardmill-bench" $(BENCH)
+	$(call with,mongod javac) PATH="$(VENV)/bin:$$PATH" "$(RELEASE)/shardmill-bench" $(BENCH)
 
 cluster:
 	deploy/compose/cluster.sh up
