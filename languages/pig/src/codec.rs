@@ -65,9 +65,9 @@ pub fn write(value: &Value, out: &mut Vec<u8>) {
 }
 
 /// Takes values off the front of its bytes.
-pub struct Reader<'a>(pub &'a [u8]);
+pub struct RowReader<'a>(pub &'a [u8]);
 
-impl Reader<'_> {
+impl RowReader<'_> {
     pub fn row(&mut self) -> Result<Vec<Value>> {
         self.many(Self::next).ok_or_else(garbled)
     }

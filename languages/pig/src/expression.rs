@@ -1,10 +1,10 @@
 //! Expressions once they have been checked, and their evaluation. Casts have given each operand its type.
 
-use bson::RawBson;
+use bson::{RawBson, RawBsonRef};
 use shardmill_common::{Failure, Result, datum::Datum};
 
 use crate::{
-    Host, cast,
+    cast,
     functions::{Aggregate, Function},
     load, store,
     types::Type,
@@ -23,7 +23,7 @@ pub enum Expression {
     Outer(Box<Self>),
     Apply(Operation, Vec<Self>),
     /// An operation on each tuple of a bag, with that tuple as its row.
-    Nested(Box<Self>, Box<Step>),
+    Nested(Box<Self>, Box<RowStep>),
 }
 
 #[derive(Clone)]
@@ -56,7 +56,7 @@ pub enum Operation {
     },
     Call(&'static Function),
     Aggregate(Aggregate),
-    Script {
+    LogicalPlan {
         library: usize,
         name: String,
         arguments: Vec<Type>,
@@ -68,7 +68,7 @@ pub enum Operation {
 
 /// What is done with each row.
 #[derive(Clone)]
-pub enum Step {
+pub enum RowStep {
     Filter(Expression),
     Generate {
         locals: Vec<Expression>,
@@ -77,7 +77,7 @@ pub enum Step {
     /// Only within a bag. Each key comes with whether it descends.
     Order(Vec<(Expression, bool)>),
     /// A step whose row has this many more columns at its end, which it sees as the row around it.
-    Beside(usize, Box<Step>),
+    Beside(usize, Box<RowStep>),
 }
 
 #[derive(Clone)]
@@ -98,7 +98,7 @@ pub struct Scope<'a> {
     pub row: &'a [Value],
     pub locals: &'a [Value],
     pub outer: Option<&'a Scope<'a>>,
-    pub host: &'a dyn Host,
+    pub host: &'a dyn UdfHost,
 }
 
 impl Expression {
@@ -255,7 +255,7 @@ impl Operation {
             }
             Self::Call(function) => function.call(&all()?).map_err(Failure::job_code)?,
             Self::Aggregate(aggregate) => aggregate.of(&operand(0)?),
-            Self::Script { library, name, arguments, result } => {
+            Self::LogicalPlan { library, name, arguments, result } => {
                 let bson = all()?
                     .into_iter()
                     .zip(arguments)
@@ -334,7 +334,7 @@ fn arithmetic(sign: char, a: &Value, b: &Value) -> Option<Value> {
 
 type Take<'a> = &'a mut dyn FnMut(&[Value]) -> Result<()>;
 
-impl Step {
+impl RowStep {
     pub fn expressions(&mut self) -> Vec<&mut Expression> {
         match self {
             Self::Filter(condition) => vec![condition],
@@ -427,4 +427,10 @@ fn cross(items: &[Item], values: &[Value], row: &mut Vec<Value>, take: Take) -> 
         Value::Tuple(fields) => with(fields),
         other => with(std::slice::from_ref(other)),
     }
+}
+
+/// Runs a script's user-defined functions, which are in JavaScript.
+pub trait UdfHost {
+    /// `library` is a position among the files that the script registers. It returns a datum.
+    fn call(&self, library: usize, function: &str, arguments: &[RawBsonRef]) -> Result<Vec<u8>>;
 }

@@ -40,7 +40,7 @@ impl Loader {
     }
 
     /// Why `document` gave a null in this column, unless it holds none there.
-    pub fn misfit(&self, document: &RawDocument, column: usize) -> Option<Misfit> {
+    pub fn mismatch(&self, document: &RawDocument, column: usize) -> Option<Mismatch> {
         match self {
             Self::Lines { separator, schema: Some(_) } => {
                 match document
@@ -49,19 +49,20 @@ impl Loader {
                     .split(|letter| Some(letter) == *separator)
                     .nth(column)
                 {
-                    Some(text) => (!text.trim().is_empty()).then_some(Misfit::Type),
-                    None => Some(Misfit::Absent),
+                    Some(text) => (!text.trim().is_empty()).then_some(Mismatch::Type),
+                    None => Some(Mismatch::Absent),
                 }
             }
             Self::Fields(fields) => {
                 let value = document.get(fields[column].name.as_ref()?).ok()??;
-                (!matches!(value, RawBsonRef::Null | RawBsonRef::Undefined)).then_some(Misfit::Type)
+                (!matches!(value, RawBsonRef::Null | RawBsonRef::Undefined))
+                    .then_some(Mismatch::Type)
             }
             _ => None,
         }
     }
 
-    pub fn warning(&self, column: usize, misfit: Misfit) -> Option<String> {
+    pub fn warning(&self, column: usize, misfit: Mismatch) -> Option<String> {
         let (field, advice) = match self {
             Self::Lines { schema, .. } => {
                 (schema.as_ref()?.get(column)?, "check the separator and the schema")
@@ -71,15 +72,15 @@ impl Loader {
         };
         let name = field.name.clone().unwrap_or(format!("${column}"));
         Some(match misfit {
-            Misfit::Absent => {
+            Mismatch::Absent => {
                 format!("LOAD gave null for {name} where the line has too few fields; {advice}")
             }
-            Misfit::Type if field.kind == Type::Date => {
+            Mismatch::Type if field.kind == Type::Date => {
                 format!(
                     "LOAD gave null for {name} where it is no datetime; load it as a chararray, and use ToDate"
                 )
             }
-            Misfit::Type => {
+            Mismatch::Type => {
                 format!("LOAD gave null for {name} where it is no {}; {advice}", field.kind)
             }
         })
@@ -87,7 +88,7 @@ impl Loader {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Misfit {
+pub enum Mismatch {
     Absent,
     Type,
 }

@@ -1,12 +1,12 @@
 use bson::{RawBsonRef, rawdoc};
 use proptest::{prelude::*, test_runner::RngSeed};
-use shardmill_common::{FailureKind, Result, job::Job, settings::Settings};
+use shardmill_common::{FailureKind, Result, json, settings::Settings};
 
-use crate::{Host, Made, Program, codec, substitute, value::Value};
+use crate::{Made, Program, codec, expression::UdfHost, substitute, value::Value};
 
 struct NoHost;
 
-impl Host for NoHost {
+impl UdfHost for NoHost {
     fn call(&self, _: usize, _: &str, _: &[RawBsonRef]) -> Result<Vec<u8>> {
         unreachable!()
     }
@@ -18,8 +18,13 @@ fn compile(script: &str) -> Result<Program> {
     })
 }
 
-fn job(script: &str) -> Job {
-    Job::parse(&compile(script).unwrap().pipeline(&Settings::default()).unwrap()).unwrap()
+fn pipeline(script: &str) -> Settings {
+    compile(script).unwrap().pipeline(&Settings::default()).unwrap()
+}
+
+/// The value of every stage's or side's setting whose name ends so.
+fn values_of<'a>(pipeline: &'a Settings, ending: &str) -> Vec<&'a str> {
+    pipeline.iter().filter(|(name, _)| name.ends_with(ending)).map(|(_, value)| value).collect()
 }
 
 /// What `GENERATE` makes of one row, as PigStorage writes it.
@@ -179,16 +184,16 @@ fn parameters_are_filled_in_and_stay_text_in_strings() {
 
 #[test]
 fn steps_fuse_and_filters_and_fields_reach_the_server() {
-    let job = job(
+    let pipeline = pipeline(
         "a = LOAD 'mongodb://h/d.c' USING MongoLoader('k:chararray, n:int, at:datetime, unused');
          b = FILTER a BY at >= ToDate('2020-01-01') AND n + 1 > 2;
          c = FOREACH (FILTER (GROUP b BY k) BY COUNT(b) > 1) GENERATE group, SUM(b.n); DUMP c;",
     );
-    let input = job.inputs[0].collection().unwrap();
-    assert_eq!(job.stages.len(), 1);
-    assert_eq!(input.fields.keys().collect::<Vec<_>>(), ["k", "n", "at", "_id"]);
+    let document = |key| json::parse_relaxed(values_of(&pipeline, key)[0]).unwrap();
+    assert_eq!(values_of(&pipeline, ".sides"), ["s0"], "one stage, of one side");
+    assert_eq!(document("mongo.input.fields").keys().collect::<Vec<_>>(), ["k", "n", "at", "_id"]);
     assert_eq!(
-        input.query,
+        document("mongo.input.query"),
         bson::doc! {"$and": [{"at": {"$gte": bson::DateTime::from_millis(1_577_836_800_000)}}]}
     );
 }
@@ -260,6 +265,6 @@ proptest! {
     fn a_row_comes_back_as_it_was(row in prop::collection::vec(any_value(), 0..4)) {
         let mut bytes = Vec::new();
         codec::write_row(&row, &mut bytes);
-        prop_assert_eq!(codec::Reader(&bytes).row().unwrap(), row);
+        prop_assert_eq!(codec::RowReader(&bytes).row().unwrap(), row);
     }
 }

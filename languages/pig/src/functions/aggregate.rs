@@ -21,12 +21,12 @@ pub enum Kind {
 }
 
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct Accumulator {
     count: i64,
     pub value: Value,
 }
 
-impl Tally {
+impl Accumulator {
     pub fn partial(&self) -> [Value; 2] {
         [Value::Long(self.count), self.value.clone()]
     }
@@ -58,7 +58,7 @@ impl Aggregate {
     }
 
     pub fn of(self, bag: &Value) -> Value {
-        let mut tally = Tally::default();
+        let mut tally = Accumulator::default();
         bag.items()
             .iter()
             .for_each(|tuple| self.add(&mut tally, tuple.items().first().unwrap_or(&Value::Null)));
@@ -66,7 +66,7 @@ impl Aggregate {
     }
 
     #[inline]
-    pub fn add(self, tally: &mut Tally, value: &Value) {
+    pub fn add(self, tally: &mut Accumulator, value: &Value) {
         match self.kind {
             Kind::Count | Kind::CountAll => {
                 tally.count += i64::from(self.kind == Kind::CountAll || !value.is_null())
@@ -82,7 +82,7 @@ impl Aggregate {
         }
     }
 
-    pub fn merge(self, tally: &mut Tally, [count, value]: &[Value; 2]) {
+    pub fn merge(self, tally: &mut Accumulator, [count, value]: &[Value; 2]) {
         tally.count += count.long().unwrap_or_default();
         let (total, is_first) = (&mut tally.value, tally.count == count.long().unwrap_or_default());
         match self.kind {
@@ -103,7 +103,7 @@ impl Aggregate {
         }
     }
 
-    pub fn result(self, Tally { count, value }: Tally) -> Value {
+    pub fn result(self, Accumulator { count, value }: Accumulator) -> Value {
         match self.kind {
             Kind::Count | Kind::CountAll => Value::Long(count),
             Kind::Mean => value.double().map(|sum| Value::Double(sum / count as f64)).into(),

@@ -8,7 +8,7 @@ mod mongo;
 mod text;
 mod tutorial;
 
-pub use aggregate::{Aggregate, Tally};
+pub use aggregate::{Accumulator, Aggregate};
 pub use dates::parse as parse_date;
 
 use crate::{

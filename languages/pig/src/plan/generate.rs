@@ -5,7 +5,7 @@ use std::{collections::HashSet, rc::Rc};
 use super::terms::{Names, Typed, check_size};
 use crate::{
     cast,
-    expression::{Expression, Form, Item, Operation, Step},
+    expression::{Expression, Form, Item, Operation, RowStep},
     fault::{Checked, at, fault},
     syntax::{Generated, Kind, Name, Nested, Term},
     types::{Field, Schema, Type},
@@ -19,7 +19,7 @@ impl Names<'_> {
         &self,
         block: &[(Name, Nested)],
         generated: &[Generated],
-    ) -> Checked<(Step, Schema)> {
+    ) -> Checked<(RowStep, Schema)> {
         let (mut locals, mut fields) = (Vec::new(), Vec::new());
         for (alias, nested) in block {
             let typed = Names { locals: &fields, ..*self }.nested(nested)?;
@@ -83,7 +83,7 @@ impl Names<'_> {
         if let Some((place, name)) = named.into_iter().find(|(_, name)| !seen.insert(*name)) {
             return fault(place, format!("two fields are named {name}"));
         }
-        Ok((Step::Generate { locals, items }, columns.map(Into::into)))
+        Ok((RowStep::Generate { locals, items }, columns.map(Into::into)))
     }
 
     pub fn sort_keys(&self, keys: &[(Term, bool)]) -> Checked<Vec<(Expression, bool)>> {
@@ -111,9 +111,9 @@ impl Names<'_> {
         );
         let (step, kind) = match nested {
             Nested::Filter(_, condition) => {
-                (Step::Filter(inner.condition(condition)?.expression), same)
+                (RowStep::Filter(inner.condition(condition)?.expression), same)
             }
-            Nested::Order(_, keys) => (Step::Order(inner.sort_keys(keys)?), same),
+            Nested::Order(_, keys) => (RowStep::Order(inner.sort_keys(keys)?), same),
             Nested::Foreach(_, items) => {
                 inner.foreach(&[], items).map(|(step, schema)| (step, Type::Bag(schema)))?
             }

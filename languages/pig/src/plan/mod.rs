@@ -2,6 +2,7 @@
 //! statements, `storage` the loaders and storers, and `stages` cuts the relations up, with `pushdown`'s help.
 
 mod calls;
+pub mod fragment;
 mod generate;
 mod pushdown;
 mod relations;
@@ -11,5 +12,5 @@ mod stages;
 mod storage;
 mod terms;
 
-pub use script::Script;
-pub use stages::Stages;
+pub use script::LogicalPlan;
+pub use stages::PhysicalPlan;

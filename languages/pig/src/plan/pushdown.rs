@@ -6,24 +6,24 @@ use std::collections::BTreeSet;
 
 use bson::{Bson, Document, doc};
 
+use super::fragment::{End, Sum};
 use crate::{
     codec,
-    expression::{Expression, Operation, Step},
+    expression::{Expression, Operation, RowStep},
     load::Loader,
-    machine::{End, Sum},
     types::{Field, Type},
     value::Value,
 };
 
 /// The expressions that see rows as they come, and whether the rows then go on whole.
-fn on_first_rows(steps: &mut [Step]) -> (Vec<&mut Expression>, bool) {
-    let remade_at = steps.iter().position(|step| matches!(step, Step::Generate { .. }));
+fn on_first_rows(steps: &mut [RowStep]) -> (Vec<&mut Expression>, bool) {
+    let remade_at = steps.iter().position(|step| matches!(step, RowStep::Generate { .. }));
     let seeing = steps.iter_mut().take(remade_at.map_or(usize::MAX, |at| at + 1));
-    (seeing.flat_map(Step::expressions).collect(), remade_at.is_none())
+    (seeing.flat_map(RowStep::expressions).collect(), remade_at.is_none())
 }
 
 /// Rewrites a reducer's steps to take sums in place of bags, if they use their bags for nothing else.
-pub fn sums(steps: &[Step]) -> Option<(Vec<Step>, Vec<Sum>)> {
+pub fn sums(steps: &[RowStep]) -> Option<(Vec<RowStep>, Vec<Sum>)> {
     let (mut steps, mut sums) = (steps.to_vec(), Vec::new());
     let (expressions, mut needs_bags) = on_first_rows(&mut steps);
     let mut replace = |expression: &mut Expression| {
@@ -50,7 +50,7 @@ pub fn sums(steps: &[Step]) -> Option<(Vec<Step>, Vec<Sum>)> {
 }
 
 /// The columns that are used of a loader's rows, and the keys that are looked up in them. `None` is all.
-fn used(steps: &[Step], end: &End) -> Option<BTreeSet<(usize, Option<String>)>> {
+fn used(steps: &[RowStep], end: &End) -> Option<BTreeSet<(usize, Option<String>)>> {
     let (mut steps, mut end, mut used, mut is_all) =
         (steps.to_vec(), end.clone(), BTreeSet::new(), false);
     let (mut expressions, reach_the_end) = on_first_rows(&mut steps);
@@ -89,7 +89,7 @@ fn is_plain(name: &str) -> bool {
 }
 
 /// Has the loader pass over the fields that nothing uses, and returns a projection of the others.
-pub fn prune(loader: &mut Loader, steps: &[Step], end: &End) -> Option<Document> {
+pub fn prune(loader: &mut Loader, steps: &[RowStep], end: &End) -> Option<Document> {
     let used = used(steps, end);
     let names: Vec<String> = match loader {
         Loader::Lines { .. } => return None,
@@ -115,10 +115,10 @@ pub fn prune(loader: &mut Loader, steps: &[Step], end: &End) -> Option<Document>
 }
 
 /// What MongoDB can check of the filters that come straight after a loader.
-pub fn conditions(loader: &Loader, steps: &[Step]) -> Vec<Document> {
-    let filters = steps
-        .iter()
-        .map_while(|step| if let Step::Filter(condition) = step { Some(condition) } else { None });
+pub fn conditions(loader: &Loader, steps: &[RowStep]) -> Vec<Document> {
+    let filters = steps.iter().map_while(|step| {
+        if let RowStep::Filter(condition) = step { Some(condition) } else { None }
+    });
     filters.filter_map(|filter| condition(loader, filter)).collect()
 }
 

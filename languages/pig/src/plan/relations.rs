@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use super::{
-    Script,
+    LogicalPlan,
     script::everything,
     storage::Load,
     terms::{Names, Typed, check_size, unify},
 };
 use crate::{
-    expression::{Expression, Form, Item, Operation, Step},
+    expression::{Expression, Form, Item, Operation, RowStep},
     fault::{Checked, fault},
     functions::Aggregate,
     syntax::{self, Input, Keyed, Operator},
@@ -27,7 +27,7 @@ pub struct Relation {
 
 pub enum Node {
     Load(Load),
-    Step(usize, Step),
+    Step(usize, RowStep),
     /// Each side's relation and key. Its rows are the key, and a bag for each side.
     Group(Vec<(usize, Expression)>),
     Join {
@@ -47,7 +47,7 @@ impl Node {
     pub fn inputs(&self) -> Vec<usize> {
         match self {
             Self::Load(_) => Vec::new(),
-            Self::Step(input, _) | Self::Sort { input, .. } => vec![*input],
+            Self::RowStep(input, _) | Self::Sort { input, .. } => vec![*input],
             Self::Group(sides) | Self::Join { sides, .. } => {
                 sides.iter().map(|(input, _)| *input).collect()
             }
@@ -57,8 +57,8 @@ impl Node {
 }
 
 /// Makes rows of these values.
-pub fn generate(values: impl Iterator<Item = Expression>) -> Step {
-    Step::Generate {
+pub fn generate(values: impl Iterator<Item = Expression>) -> RowStep {
+    RowStep::Generate {
         locals: Vec::new(),
         items: values.map(|expression| Item { expression, form: Form::Column }).collect(),
     }
@@ -67,7 +67,7 @@ pub fn generate(values: impl Iterator<Item = Expression>) -> Step {
 /// Each side's relation and key, its alias, and the key's type.
 type Sides = (Vec<(usize, Expression)>, Vec<String>, Type);
 
-impl Script {
+impl LogicalPlan {
     pub fn names(&self, relation: usize) -> Names<'_> {
         Names {
             script: self,
@@ -99,7 +99,10 @@ impl Script {
             Operator::Filter(from, condition) => {
                 let from = input(self, from)?;
                 self.step(label, at, from, |names| {
-                    Ok((Step::Filter(names.condition(condition)?.expression), names.schema.clone()))
+                    Ok((
+                        RowStep::Filter(names.condition(condition)?.expression),
+                        names.schema.clone(),
+                    ))
                 })?
             }
             Operator::Sample(from, share) => {
@@ -114,7 +117,7 @@ impl Script {
                     from,
                     Node::Step(
                         from,
-                        Step::Filter(Expression::of(less, operands.map(|it| it.expression))),
+                        RowStep::Filter(Expression::of(less, operands.map(|it| it.expression))),
                     ),
                 )?
             }
@@ -132,7 +135,11 @@ impl Script {
                     self.add(label, at, Node::Group(vec![(from, Expression::Row)]), None)?;
                 let items =
                     vec![Item { expression: Expression::Column(0), form: Form::Flattened(None) }];
-                like(self, from, Node::Step(groups, Step::Generate { locals: Vec::new(), items }))?
+                like(
+                    self,
+                    from,
+                    Node::Step(groups, RowStep::Generate { locals: Vec::new(), items }),
+                )?
             }
             Operator::Order(from, keys) => {
                 let from = input(self, from)?;
@@ -216,7 +223,7 @@ impl Script {
                 [size, Expression::Constant(Value::Long(0))],
             );
             number =
-                self.add(label, at, Node::Step(number, Step::Filter(has_rows)), schema.clone())?;
+                self.add(label, at, Node::Step(number, RowStep::Filter(has_rows)), schema.clone())?;
         }
         Ok(number)
     }

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 
 use super::{
-    Script,
+    LogicalPlan,
     relations::{Node, generate},
     script::everything,
     terms::{Names, Typed},
 };
 use crate::{
-    expression::{Expression, Operation, Step},
+    expression::{Expression, Operation, RowStep},
     fault::{Checked, fault},
     syntax::{Kind, Term},
     types::{Field, Schema, Type},
@@ -49,14 +49,14 @@ impl Names<'_> {
     }
 }
 
-impl Script {
+impl LogicalPlan {
     /// Adds the step that `check` makes for the rows of `input`.
     pub fn step(
         &mut self,
         label: &str,
         at: usize,
         input: usize,
-        check: impl FnOnce(Names) -> Checked<(Step, Schema)>,
+        check: impl FnOnce(Names) -> Checked<(RowStep, Schema)>,
     ) -> Checked<usize> {
         let scalars = Scalars { input, used: RefCell::default() };
         let (step, schema) = check(Names { scalars: Some(&scalars), ..self.names(input) })?;
@@ -82,7 +82,7 @@ impl Script {
             };
             widened = self.add(label, at, join, None)?;
         }
-        let step = if used.is_empty() { step } else { Step::Beside(used.len(), Box::new(step)) };
+        let step = if used.is_empty() { step } else { RowStep::Beside(used.len(), Box::new(step)) };
         self.add(label, at, Node::Step(widened, step), schema)
     }
 }

@@ -6,7 +6,7 @@ use shardmill_common::settings::{Settings, keys};
 
 use super::{relations::Relation, storage::Output};
 use crate::{
-    expression::{Expression, Operation, Step},
+    expression::{Expression, Operation, RowStep},
     fault::{Checked, at, fault, suggestion},
     syntax::{self, Input, Name, Statement, Term, Using},
     types::{self, Field, Type},
@@ -17,7 +17,7 @@ use crate::{
 const PACKAGES: [&str; 3] = ["org.apache.pig.", "com.mongodb.hadoop.pig.", "com.mongodb.pig."];
 
 #[derive(Default)]
-pub struct Script {
+pub struct LogicalPlan {
     /// Each comes after those that it reads.
     pub relations: Vec<Relation>,
     pub aliases: HashMap<String, usize>,
@@ -80,7 +80,7 @@ impl Library {
     }
 }
 
-impl Script {
+impl LogicalPlan {
     pub fn check(
         statements: Vec<Statement>,
         now: i64,
@@ -170,7 +170,7 @@ impl Script {
                     Ok(Expression::of(Operation::Or, reasons))
                 };
                 Ok((
-                    Step::Filter(term.as_ref().map_or_else(otherwise, check)?),
+                    RowStep::Filter(term.as_ref().map_or_else(otherwise, check)?),
                     names.schema.clone(),
                 ))
             })?;

@@ -4,17 +4,21 @@
 use bson::{Document, doc};
 use shardmill_common::{
     Result,
-    job::Input,
+    job::NARROWING,
     json,
     settings::{Settings, keys},
 };
 
-use super::{Script, pushdown, relations::Node, storage::Load};
+use super::{
+    fragment::{End, Fragment, PLAN_VERSION, Start},
+    pushdown,
+    relations::Node,
+    script::LogicalPlan,
+    storage::Load,
+};
 use crate::{
-    PLAN_VERSION,
-    expression::{Expression, Step},
+    expression::{Expression, RowStep},
     fault::{Checked, fault},
-    machine::{End, Part, Start},
 };
 
 const MAX_STAGES: usize = 200;
@@ -24,8 +28,8 @@ const ROWS: End = End::Rows { keys: Vec::new(), limit: None };
 type Pairs = Vec<(&'static str, String)>;
 
 #[derive(Default)]
-pub struct Stages {
-    pub parts: Vec<Part>,
+pub struct PhysicalPlan {
+    pub fragments: Vec<Fragment>,
     stages: Vec<Stage>,
 }
 
@@ -54,7 +58,7 @@ struct Pushed {
 #[derive(Clone)]
 struct Flow {
     origin: Origin,
-    steps: Vec<Step>,
+    steps: Vec<RowStep>,
 }
 
 #[derive(Clone)]
@@ -77,8 +81,8 @@ fn reducers(count: Option<u64>) -> Pairs {
     count.map(|count| (keys::REDUCERS.name, count.to_string())).into_iter().collect()
 }
 
-impl Stages {
-    pub fn cut(script: &Script) -> Checked<Self> {
+impl PhysicalPlan {
+    pub fn cut(script: &LogicalPlan) -> Checked<Self> {
         let (mut stages, mut uses) = (Self::default(), vec![0; script.relations.len()]);
         script.outputs.iter().for_each(|output| uses[output.relation] += 1);
         for (number, relation) in script.relations.iter().enumerate().rev() {
@@ -125,7 +129,7 @@ impl Stages {
 
     fn flows(
         &mut self,
-        script: &Script,
+        script: &LogicalPlan,
         number: usize,
         take: &mut dyn FnMut(usize) -> Vec<Flow>,
     ) -> Vec<Flow> {
@@ -239,7 +243,7 @@ impl Stages {
             .map_or((steps.clone(), Start::Bags(keyed.len())), |(steps, sums)| {
                 (steps, Start::Sums(sums))
             });
-        let mut settings = [self.part(Part { start, steps, end }), reducers(*count)].concat();
+        let mut settings = [self.part(Fragment { start, steps, end }), reducers(*count)].concat();
         settings.extend((keyed.len() > 1).then(|| ("join", "full".into())));
         self.push(label, settings, None, sides)
     }
@@ -269,13 +273,13 @@ impl Stages {
             // `mappable` has left none.
             Origin::Group { .. } => Start::Rows,
         };
-        side.settings.extend(self.part(Part { start, steps, end }));
+        side.settings.extend(self.part(Fragment { start, steps, end }));
         side
     }
 
-    fn part(&mut self, part: Part) -> Pairs {
-        self.parts.push(part);
-        vec![(keys::PIG_PART.name, format!("{PLAN_VERSION}/{}", self.parts.len() - 1))]
+    fn part(&mut self, part: Fragment) -> Pairs {
+        self.fragments.push(part);
+        vec![(keys::PIG_PART.name, format!("{PLAN_VERSION}/{}", self.fragments.len() - 1))]
     }
 
     fn push(
@@ -290,7 +294,7 @@ impl Stages {
     }
 
     pub fn settings(&self, given: &Settings) -> Result<Settings> {
-        let is_narrowing = |name: &str| Input::NARROWING.iter().any(|key| key.name == name);
+        let is_narrowing = |name: &str| NARROWING.iter().any(|key| key.name == name);
         let reads_a_collection =
             self.stages.iter().flat_map(|stage| &stage.sides).any(|side| side.pushed.is_some());
         let mut settings = given.filtered(|name| !(reads_a_collection && is_narrowing(name)));
@@ -330,10 +334,8 @@ impl Stages {
 impl Pushed {
     /// Nothing can go before the user's own projection or limit.
     fn settings(&self, given: &Settings) -> Result<Pairs> {
-        let mut pairs: Pairs = Input::NARROWING
-            .iter()
-            .filter_map(|key| Some((key.name, given.given(key)?.into())))
-            .collect();
+        let mut pairs: Pairs =
+            NARROWING.iter().filter_map(|key| Some((key.name, given.given(key)?.into()))).collect();
         let is_free =
             [keys::FIELDS, keys::SKIP, keys::LIMIT].iter().all(|key| !given.is_changed(key));
         if is_free && given.get(&keys::SHORTCUTS, shardmill_common::settings::values::boolean)? {

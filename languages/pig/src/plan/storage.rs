@@ -9,7 +9,7 @@ use shardmill_common::{
 };
 
 use super::{
-    Script,
+    LogicalPlan,
     generate::renamed,
     relations::{Node, generate},
     script::simple_name,
@@ -67,7 +67,7 @@ fn overlap(a: &str, b: &str) -> bool {
     }
 }
 
-impl Script {
+impl LogicalPlan {
     /// Its name in lower case, its arguments, and its place. Only `Mongo…` ones take a collection.
     fn storage<'a>(
         &'a self,

@@ -3,10 +3,10 @@
 use bson::RawBsonRef;
 use shardmill_common::Failure;
 
-use super::{Script, scalars::Scalars};
+use super::{LogicalPlan, scalars::Scalars};
 use crate::{
-    Host, cast,
-    expression::{Expression, Operation, Scope},
+    cast,
+    expression::{Expression, Operation, Scope, UdfHost},
     fault::{Checked, at, fault},
     syntax::{Kind, Term},
     types::{self, Field, Schema, Type},
@@ -25,7 +25,7 @@ pub struct Typed {
 /// What names mean at one place in a script.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
-    pub script: &'a Script,
+    pub script: &'a LogicalPlan,
     pub schema: &'a Schema,
     pub locals: &'a [Field],
     pub outer: Option<&'a Names<'a>>,
@@ -35,7 +35,7 @@ pub struct Names<'a> {
 
 struct NoHost;
 
-impl Host for NoHost {
+impl UdfHost for NoHost {
     fn call(&self, _: usize, _: &str, _: &[RawBsonRef]) -> Result<Vec<u8>, Failure> {
         Err(Failure::internal("JavaScript was called while compiling"))
     }
@@ -76,7 +76,7 @@ impl Typed {
     pub fn apply(operation: Operation, operands: Vec<Self>, kind: Type) -> Result<Self, String> {
         let is_known = |operand: &Self| matches!(operand.expression, Expression::Constant(_));
         let is_pure = !operands.is_empty()
-            && !matches!(operation, Operation::Script { .. })
+            && !matches!(operation, Operation::LogicalPlan { .. })
             && operands.iter().all(is_known);
         let expression = Expression::Apply(
             operation,
