@@ -1,197 +1,226 @@
-//! A job's outputs, taken through each step together. None is published until all are staged, leased and checked.
+//! The one sequence by which results reach their targets.
 //!
-//! They are then published one after another. A run that finds some published by an earlier one makes only the rest.
+//! ```text
+//! open -> prepare -> (workers write) -> lease -> verify -> publish -> close
+//! ```
+//!
+//! A job's outputs take each step together, so none is published until all are written, leased and
+//! checked. They are then published one after another. A run that finds some of them published by an
+//! earlier run makes only the rest. In mode `reduce` the lease comes before the writing, since the
+//! results depend on what the target holds.
 
-use shardmill_common::{Failure, Result, job::Job, plan::Plan, protocol::Depot};
-use shardmill_connectors::{
-    Connectors,
-    mongo::{Author, Claim, Partial, Published, Recalled},
+use std::{mem, sync::Arc};
+
+use shardmill_common::{
+    Failure, Result,
+    job::Job,
+    plan::{Plan, Routes, Staging},
 };
 
-use crate::target::{self, Target};
+use crate::{
+    commit::{Committer, JobRun, PartlyPublished, Published, StagedOutput},
+    registry::Connectors,
+};
 
-/// One for each of [`Job::lasts`].
+/// Lists that it takes and gives have an entry for each of [`Job::final_stages`]. It must end in
+/// [`close`](Self::close) or [`hand_over`](Self::hand_over), once it has prepared.
 #[derive(Default)]
-pub struct Targets(Vec<Sink>);
+pub struct Publisher {
+    job: Arc<Job>,
+    outputs: Vec<OutputState>,
+}
 
-enum Sink {
-    Client,
-    Open(Target),
-    /// An earlier run has published it.
+enum OutputState {
+    /// The results go to the client, and the caller sees to that.
+    ForClient,
+    Open(Box<dyn Committer>),
+    /// Another run of the job has published it.
     Done(Published),
 }
 
-fn author_of(output: usize, author: &Author) -> Author {
-    Author { output, ..author.clone() }
+/// Where workers are to write one output's results, and how they get there.
+#[derive(Clone, Debug)]
+pub struct PreparedOutput {
+    pub staging: Staging,
+    pub routes: Routes,
 }
 
-/// What earlier runs have published of each output. The caller releases the claims.
-pub async fn recall(
-    connectors: &Connectors,
-    job: &Job,
-    author: &Author,
-    claims: &mut Vec<Claim>,
-) -> Result<Result<Vec<Option<Published>>, Partial>> {
-    let mut records = Vec::new();
-    for (number, last) in job.lasts().enumerate() {
-        let (mut claim, mut recalled) = (None, Ok(Recalled::Nothing));
-        if let Some(output) = &last.output {
-            recalled =
-                target::recall(connectors, output, author_of(number, author), &mut claim).await;
-        }
-        claims.extend(claim);
-        records.push(match recalled? {
-            Recalled::Nothing => None,
-            Recalled::Published(published) => {
-                job.check_repeats(&published.fingerprint).map(|()| Some(published))?
-            }
-            Recalled::Partial(partial) => return Ok(Err(partial)),
-        });
-    }
-    Ok(Ok(records))
-}
-
-impl Targets {
-    /// Checks all that can be known before any work is done. It writes nothing.
+impl Publisher {
+    /// Checks the targets that no `earlier` run has published. It writes nothing.
     pub async fn open(
         connectors: &Connectors,
-        job: &Job,
+        job: Arc<Job>,
         plan: &Plan,
-        author: &Author,
+        run: &JobRun,
         earlier: &[Option<Published>],
     ) -> Result<Self> {
-        let mut sinks = Vec::new();
-        for (number, last) in job.lasts().enumerate() {
-            sinks.push(match (earlier.get(number).cloned().flatten(), &last.output) {
-                (Some(published), _) => Sink::Done(published),
-                (None, None) => Sink::Client,
-                (None, Some(output)) => Sink::Open(
-                    Target::open(connectors, job, output, plan, author_of(number, author)).await?,
-                ),
+        let mut outputs = Vec::new();
+        for (number, stage) in job.final_stages().enumerate() {
+            let published = earlier.get(number).cloned().flatten();
+            outputs.push(match (published, stage.destination.output()) {
+                (Some(published), _) => OutputState::Done(published),
+                (None, None) => OutputState::ForClient,
+                (None, Some(output)) => {
+                    let sink = connectors.sink(output, &run.label())?;
+                    OutputState::Open(sink.open(&run.for_output(number), plan).await?)
+                }
             });
         }
-        let folder = |sink: &Sink| {
-            if let Sink::Open(Target::Folder(it)) = sink { Some(it.path()) } else { None }
-        };
-        let mut folders: Vec<_> = sinks.iter().filter_map(folder).collect();
-        folders.sort();
-        match folders.windows(2).find(|pair| pair[1].starts_with(&pair[0])) {
-            Some(pair) => Err(Failure::settings(format!(
-                "two stages write in {}; give each its own folder",
-                pair[0].display()
-            ))),
-            None => Ok(Self(sinks)),
-        }
+        refuse_nested_folders(&outputs)?;
+        Ok(Self { job, outputs })
     }
 
-    fn open_ones(&mut self) -> impl Iterator<Item = (usize, &mut Target)> {
-        let sinks = self.0.iter_mut().enumerate();
-        sinks.filter_map(
-            |(number, sink)| {
-                if let Sink::Open(target) = sink { Some((number, target)) } else { None }
-            },
-        )
-    }
-
+    /// What publishing will do, a line for each output.
     pub fn describe(&self) -> String {
-        let describe = |sink: &Sink| {
-            if let Sink::Open(it) = sink { it.describe() } else { "returned to the client".into() }
-        };
-        let mut lines: Vec<_> = self.0.iter().map(describe).collect();
+        let mut lines = Vec::new();
+        for output in &self.outputs {
+            lines.push(match output.committer() {
+                Some(committer) => committer.describe(),
+                None => "returned to the client".into(),
+            });
+        }
         lines.dedup();
         lines.join("\n")
     }
 
+    /// The warnings that have come up since the last call.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        self.open_ones().flat_map(|(_, target)| target.take_warnings()).collect()
+        self.committers().flat_map(|(_, committer)| committer.take_warnings()).collect()
     }
 
-    pub async fn prepare(&mut self) -> Result<Vec<Depot>> {
-        let mut depots = Vec::new();
-        for sink in &mut self.0 {
-            depots.push(match sink {
-                Sink::Client => Depot::Coordinator,
-                Sink::Open(target) => target.prepare().await?,
-                Sink::Done(_) => Depot::Nowhere,
-            });
+    /// Makes empty staging for each output, in place of any that it has made before.
+    pub async fn prepare(&mut self) -> Result<Vec<PreparedOutput>> {
+        let mut prepared = Vec::new();
+        for output in &mut self.outputs {
+            let staging = match output {
+                OutputState::ForClient => Staging::Coordinator,
+                OutputState::Open(committer) => Staging::Store(committer.prepare().await?),
+                OutputState::Done(_) => Staging::Nowhere,
+            };
+            let routes = output.committer().map(Committer::routes).unwrap_or_default();
+            prepared.push(PreparedOutput { staging, routes });
         }
-        Ok(depots)
+        Ok(prepared)
     }
 
-    /// Returns the record of another run of this job, if that has published everything meanwhile.
+    /// Waits for every target's lease. Returns the record of another run of this job, if that has
+    /// published everything meanwhile.
     pub async fn lease(&mut self) -> Result<Option<Published>> {
-        let mut sinks: Vec<_> = self.0.iter_mut().collect();
         // In order of name, so that two jobs cannot wait for each other.
-        sinks.sort_by_key(|sink| {
-            if let Sink::Open(Target::Collection(it)) = sink { Some(it.name()) } else { None }
-        });
-        for sink in sinks {
-            let Sink::Open(target) = sink else { continue };
-            if let Some(published) = target.lease().await?
-                && let Sink::Open(needless) = std::mem::replace(sink, Sink::Done(published))
-            {
-                needless.close().await;
-            }
+        let mut by_name: Vec<_> = self.outputs.iter_mut().collect();
+        by_name.sort_by_key(|output| output.committer().map(Committer::name));
+        for output in by_name {
+            output.lease().await?;
         }
-        let record = |sink: &Sink| {
-            if let Sink::Done(published) = sink { Some(published.clone()) } else { None }
-        };
-        Ok(self.0.iter().map(record).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()))
+
+        let mut last = None;
+        for output in &self.outputs {
+            let OutputState::Done(published) = output else { return Ok(None) };
+            last = Some(published);
+        }
+        if let Some(published) = last {
+            self.job.check_repeats(&published.fingerprint)?;
+        }
+        Ok(last.cloned())
     }
 
+    /// Checks that each output's staging holds its number of `documents`, fit for its target.
     pub async fn verify(&mut self, documents: &[u64]) -> Result<()> {
-        for (number, target) in self.open_ones() {
-            target.verify(documents[number]).await?;
+        for (number, committer) in self.committers() {
+            committer.verify(documents[number]).await?;
         }
         Ok(())
     }
 
-    /// For each output, `staged` has the number of its parts and of its documents. After an `Err`, none is touched.
+    /// Publishes each output, leaving `receipt` for later runs of the job.
+    ///
+    /// After an `Err` no target is touched. `Some` means that it stopped part-way.
     pub async fn publish(
         &mut self,
-        staged: &[(usize, u64)],
-        record: &Published,
-    ) -> Result<Option<Partial>> {
-        let (mut published, mut documents) = (Vec::new(), 0);
-        for (number, target) in self.open_ones() {
-            let partial = match target.publish(staged[number].0, record.clone()).await {
+        staged: &[StagedOutput],
+        receipt: Vec<u8>,
+    ) -> Result<Option<PartlyPublished>> {
+        let record = Published { fingerprint: self.job.fingerprint.clone(), receipt };
+        let mut finished = Vec::new();
+        let mut documents = 0;
+        for (number, committer) in self.committers() {
+            let stopped = match committer.publish(staged[number], &record).await {
                 Ok(None) => {
-                    published.push(target.name());
-                    documents += staged[number].1;
+                    finished.push(committer.name());
+                    documents += staged[number].documents;
                     continue;
                 }
-                outcome if published.is_empty() => return outcome,
-                Ok(Some(partial)) => partial,
-                Err(failure) => Partial { documents: 0, failure },
+                outcome if finished.is_empty() => return outcome,
+                Ok(Some(partly)) => partly,
+                Err(failure) => PartlyPublished { documents: 0, failure },
             };
-            let activity = format!(
-                "after publishing {}, publishing {}",
-                published.join(" and "),
-                target.name()
-            );
-            let failure = Failure::during(partial.failure, activity);
-            return Ok(Some(Partial { documents: documents + partial.documents, failure }));
+            let finished = finished.join(" and ");
+            let activity = format!("after publishing {finished}, publishing {}", committer.name());
+            return Ok(Some(PartlyPublished {
+                documents: documents + stopped.documents,
+                failure: stopped.failure.during(activity),
+            }));
         }
         Ok(None)
     }
 
-    /// Cleans up after a job that has ended. Returns any warnings.
+    /// Cleans up after a job that has ended, well or badly. Returns any warnings.
     pub async fn close(self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for sink in self.0 {
-            if let Sink::Open(target) = sink {
-                warnings.extend(target.close().await);
+        for output in self.outputs {
+            if let OutputState::Open(committer) = output {
+                warnings.extend(committer.close().await);
             }
         }
         warnings
     }
 
-    /// Leaves the job to the next coordinator, which stages afresh.
-    pub async fn leave(self) {
-        for sink in self.0 {
-            if let Sink::Open(target) = sink {
-                target.leave().await;
+    /// Leaves the job to the next coordinator, which prepares afresh.
+    pub async fn hand_over(self) {
+        for output in self.outputs {
+            if let OutputState::Open(committer) = output {
+                committer.hand_over().await;
             }
         }
+    }
+
+    /// Those of the outputs that are still to be published, with each output's number.
+    fn committers(&mut self) -> impl Iterator<Item = (usize, &mut Box<dyn Committer>)> {
+        self.outputs.iter_mut().enumerate().filter_map(|(number, output)| match output {
+            OutputState::Open(committer) => Some((number, committer)),
+            OutputState::ForClient | OutputState::Done(_) => None,
+        })
+    }
+}
+
+impl OutputState {
+    fn committer(&self) -> Option<&(dyn Committer + 'static)> {
+        match self {
+            Self::Open(committer) => Some(committer.as_ref()),
+            Self::ForClient | Self::Done(_) => None,
+        }
+    }
+
+    /// Takes the lease, or closes the output if another run has published it meanwhile.
+    async fn lease(&mut self) -> Result<()> {
+        let Self::Open(committer) = self else { return Ok(()) };
+        let Some(published) = committer.lease().await? else { return Ok(()) };
+        if let Self::Open(committer) = mem::replace(self, Self::Done(published)) {
+            committer.close().await;
+        }
+        Ok(())
+    }
+}
+
+fn refuse_nested_folders(outputs: &[OutputState]) -> Result<()> {
+    let mut folders: Vec<_> =
+        outputs.iter().filter_map(|output| output.committer()?.folder()).collect();
+    folders.sort();
+    match folders.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
+        Some(pair) => Err(Failure::settings(format!(
+            "two stages write in {}; give each its own folder",
+            pair[0].display()
+        ))),
+        None => Ok(()),
     }
 }

@@ -1,0 +1,96 @@
+//! Makes one plan, and one explanation, of all of a job's inputs.
+
+use std::sync::Arc;
+
+use bson::Document;
+use shardmill_common::{
+    Failure, Result,
+    ids::{IdVec, InputId},
+    job::Job,
+    key::Collation,
+    plan::{CodeContext, Plan},
+};
+
+use crate::source::{ExplainRequest, InputCollation, InputNotes, Source};
+
+pub type Sources = IdVec<InputId, Arc<dyn Source>>;
+
+pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
+    let mut plan = Plan::default();
+    for source in sources {
+        plan.append(source.plan().await?);
+    }
+
+    let mut context =
+        CodeContext { collation: job.options.collation.clone(), stored: Document::new() };
+    if inherits_from_input(job) {
+        context.stored = stored_code(sources, &mut plan.warnings).await?;
+        if context.collation.is_none() && !job.is_pipeline() {
+            context.collation = shared_collation(sources, &plan)?;
+        }
+    }
+    plan.context = Arc::new(context);
+
+    if job.options.sample.is_some() {
+        // They are about cutting, and a sample is not cut.
+        plan.warnings.clear();
+    }
+    if let Some(warning) = &job.ignored_settings {
+        plan.warnings.push(warning.clone());
+    }
+    Ok(plan)
+}
+
+fn inherits_from_input(job: &Job) -> bool {
+    let mut codes = job.operators().filter_map(|operator| operator.code.as_ref());
+    codes.any(|code| code.inherits_from_input)
+}
+
+/// That of the first input whose store can keep any.
+async fn stored_code(sources: &Sources, warnings: &mut Vec<String>) -> Result<Document> {
+    for source in sources {
+        if let Some(stored) = source.stored_code(warnings).await? {
+            return Ok(stored);
+        }
+    }
+    Ok(Document::new())
+}
+
+/// The collation that the inputs have by default, by which code in their server would group keys.
+fn shared_collation(sources: &Sources, plan: &Plan) -> Result<Option<Document>> {
+    let mut collations = Vec::new();
+    for (source, planned) in sources.iter().zip(&plan.inputs) {
+        match source.collation(&planned.spec)? {
+            InputCollation::Unknown => {}
+            InputCollation::Simple => collations.push(None),
+            InputCollation::Custom(collation) => collations.push(Some(collation)),
+        }
+    }
+    let Some((first, others)) = collations.split_first() else { return Ok(None) };
+    let meaning = |collation: &Option<Document>| collation.as_ref().map(Collation::parse);
+    if others.iter().any(|other| meaning(other) != meaning(first)) {
+        return Err(Failure::settings(
+            "the inputs have different collations; choose one in mongo.input.collation",
+        ));
+    }
+    Ok(first.clone())
+}
+
+pub fn explain(job: &Job, plan: &Plan, sources: &Sources, read_seconds: u64) -> Result<InputNotes> {
+    let mut all = InputNotes::default();
+    for (input, source) in sources.iter_enumerated() {
+        let notes = source.explain(ExplainRequest { job, plan, input, read_seconds })?;
+        add_new(&mut all.cautions, notes.cautions);
+        add_new(&mut all.shortcuts, notes.shortcuts);
+        add_new(&mut all.suggestions, notes.suggestions);
+    }
+    Ok(all)
+}
+
+fn add_new(said: &mut Vec<String>, sentences: Vec<String>) {
+    for sentence in sentences {
+        if !said.contains(&sentence) {
+            said.push(sentence);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The connectors that a process has.
+
+use std::sync::Arc;
+
+use shardmill_common::{
+    Failure, Result,
+    capability::{self, Capabilities},
+    ids::TaskId,
+    job::{Destination, Input, Job, Output, OutputMode, ParsedInput, ParsedOutput},
+    job::{PlaceParser, Shape},
+    plan::Plan,
+    settings::{Key, Settings, keys},
+};
+
+use crate::{
+    connector::Connector,
+    encoder::ResultEncoder,
+    planning::{self, Sources},
+    sink::Sink,
+    source::{InputNotes, Source},
+};
+
+/// Clones share the connectors, and so their connections. The default has none.
+#[derive(Clone, Default)]
+pub struct Connectors {
+    /// In order of precedence.
+    connectors: Vec<Arc<dyn Connector>>,
+}
+
+impl Connectors {
+    /// Adds a connector, which is offered each place before those that were there already, and
+    /// replaces one of the same name.
+    #[must_use]
+    pub fn with(self, connector: impl Connector + 'static) -> Self {
+        self.overridden_by(&Self { connectors: vec![Arc::new(connector)] })
+    }
+
+    /// Adds all of `others` in the same way.
+    #[must_use]
+    pub fn overridden_by(mut self, others: &Self) -> Self {
+        self.connectors.retain(|own| others.find(own.name()).is_err());
+        self.connectors.splice(..0, others.connectors.iter().cloned());
+        self
+    }
+
+    /// The settings that the connectors have of their own.
+    pub fn keys(&self) -> Vec<&'static Key> {
+        self.connectors.iter().flat_map(|connector| connector.keys()).collect()
+    }
+
+    /// Adds what a worker with these connectors offers.
+    pub fn add_capabilities(&self, capabilities: &mut Capabilities) {
+        for connector in &self.connectors {
+            capabilities.add(capability::CONNECTOR, [connector.name().to_owned()]);
+            connector.add_capabilities(capabilities);
+        }
+    }
+
+    pub fn source(&self, input: &Input, job_label: &str) -> Result<Arc<dyn Source>> {
+        Ok(self.find(&input.connector)?.source(input, job_label)?.into())
+    }
+
+    pub fn sink(&self, output: &Output, job_label: &str) -> Result<Arc<dyn Sink>> {
+        Ok(self.find(&output.connector)?.sink(output, job_label)?.into())
+    }
+
+    /// For the results that `task` gives to `destination`.
+    pub fn encoder(
+        &self,
+        destination: &Destination,
+        shape: Shape,
+        task: TaskId,
+    ) -> Result<ResultEncoder> {
+        // Encoding reaches no store, so it needs no label.
+        let sink = destination.output().map(|output| self.sink(output, "")).transpose()?;
+        Ok(ResultEncoder::new(sink, shape, task))
+    }
+
+    /// Cuts all of a job's inputs into splits.
+    pub async fn plan(&self, job: &Job, job_label: &str) -> Result<Plan> {
+        planning::plan(job, &self.sources(job, job_label)?).await
+    }
+
+    /// What all of a job's inputs have to say in `explain`, if reading them takes `read_seconds`.
+    pub fn explain(&self, job: &Job, plan: &Plan, read_seconds: u64) -> Result<InputNotes> {
+        // Explaining reaches no store, so it needs no label.
+        planning::explain(job, plan, &self.sources(job, "")?, read_seconds)
+    }
+
+    fn sources(&self, job: &Job, job_label: &str) -> Result<Sources> {
+        job.inputs.iter().map(|input| self.source(input, job_label)).collect()
+    }
+
+    fn find(&self, name: &str) -> Result<&dyn Connector> {
+        match self.connectors.iter().find(|connector| connector.name() == name) {
+            Some(connector) => Ok(connector.as_ref()),
+            None => Err(Failure::settings(format!("this process has no connector {name:?}"))),
+        }
+    }
+
+    /// It does not show the place, which may be a mistyped URI with a password in it.
+    fn unknown_place(&self, key: &Key) -> Failure {
+        let names: Vec<_> = self.connectors.iter().map(|connector| connector.name()).collect();
+        let known = names.join(", ");
+        Failure::settings(format!("no connector takes this place (known: {known})"))
+            .during(key.name)
+    }
+}
+
+impl PlaceParser for Connectors {
+    fn parse_input(&self, place: &str, settings: &Settings) -> Result<ParsedInput> {
+        for connector in &self.connectors {
+            if let Some(input) = connector.parse_input(place, settings)? {
+                return Ok(input);
+            }
+        }
+        Err(self.unknown_place(&keys::INPUT))
+    }
+
+    fn parse_output(
+        &self,
+        place: &str,
+        mode: OutputMode,
+        settings: &Settings,
+    ) -> Result<ParsedOutput> {
+        for connector in &self.connectors {
+            if let Some(output) = connector.parse_output(place, mode, settings)? {
+                return Ok(output);
+            }
+        }
+        Err(self.unknown_place(&keys::OUTPUT))
+    }
+}

@@ -1,0 +1,104 @@
+//! Reading one input.
+
+use async_trait::async_trait;
+use bson::Document;
+use shardmill_common::{
+    Result, Spec,
+    batch::Batch,
+    ids::InputId,
+    job::Job,
+    plan::{Plan, Route},
+};
+use tokio::sync::mpsc;
+
+/// An input that the coordinator cuts into splits, and that workers read.
+///
+/// A document that does not change during the job must be in exactly one split, however often and
+/// by whichever route each split is read. A source that cannot show this of a read fails it as
+/// [`Inexact`](shardmill_common::FailureKind::Inexact).
+///
+/// Planning and reading happen in different processes, so a source keeps no state between calls.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// A plan with this as its only input. It writes nothing, and rides out a cut connection.
+    async fn plan(&self) -> Result<Plan>;
+
+    /// Sends the documents of some splits to `batches`. They are all there only if it returns `Ok`.
+    ///
+    /// It fails as `Stopped` soon after the receiver is dropped.
+    async fn read(&self, request: ReadRequest, batches: mpsc::Sender<Batch>)
+    -> Result<ReadOutcome>;
+
+    /// Whether [`ReadRequest::fields`] would make a read cheaper.
+    fn can_narrow_fields(&self) -> bool {
+        false
+    }
+
+    /// How the input compares text, given the spec that its plan had for it.
+    fn collation(&self, _planned: &Spec) -> Result<InputCollation> {
+        Ok(InputCollation::Unknown)
+    }
+
+    /// The functions and values that the store keeps for job code, by name. `None` if it is of a
+    /// kind that keeps none.
+    async fn stored_code(&self, _warnings: &mut Vec<String>) -> Result<Option<Document>> {
+        Ok(None)
+    }
+
+    /// What `explain` should say of this input, beyond what any plan shows.
+    fn explain(&self, _request: ExplainRequest) -> Result<InputNotes> {
+        Ok(InputNotes::default())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadRequest {
+    /// The spec of the plan's [`PlannedInput`](shardmill_common::plan::PlannedInput).
+    pub planned: Spec,
+    /// The specs of some splits of one location, or of one scan.
+    pub splits: Vec<Spec>,
+    pub route: Route,
+    /// The only top-level fields that the reader wants. A source may send others too.
+    pub fields: Option<Vec<String>>,
+    /// Asks for batches no larger than this. A source may send larger ones.
+    pub max_batch_documents: Option<u32>,
+}
+
+/// What is known once a read has ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOutcome {
+    /// Some of the data may have left its location. The read is still exact, but perhaps not local.
+    pub data_moved: bool,
+}
+
+/// How an input compares text when a job does not say.
+#[derive(Clone, Debug)]
+pub enum InputCollation {
+    /// The store has no such notion, so the job's other inputs decide.
+    Unknown,
+    /// By its bytes.
+    Simple,
+    Custom(Document),
+}
+
+#[derive(Clone, Copy)]
+pub struct ExplainRequest<'a> {
+    pub job: &'a Job,
+    /// The plan of the whole job.
+    pub plan: &'a Plan,
+    /// Which of the job's inputs the source is.
+    pub input: InputId,
+    /// About how long reading all of the job's inputs will take, at the least.
+    pub read_seconds: u64,
+}
+
+/// Sentences for `explain`.
+#[derive(Clone, Debug, Default)]
+pub struct InputNotes {
+    /// What would make the job slow, or fail late.
+    pub cautions: Vec<String>,
+    /// The optimisations that reading will use.
+    pub shortcuts: Vec<String>,
+    /// Settings that would make the job faster.
+    pub suggestions: Vec<String>,
+}
