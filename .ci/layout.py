@@ -82,7 +82,7 @@ def definer(path: list[str], start: Module, modules: dict[Module, str]) -> Modul
         elif name != "self":
             for tree in re.findall(r"\buse ([^;]+);", modules[module]):
                 for imported in expand(tree):
-                    if imported[-1] == name:
+                    if imported[-1] == name and imported != path:
                         return definer(imported, module, modules)
             break
     return module

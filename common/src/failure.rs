@@ -4,7 +4,11 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ids::AttemptId, plan::Route};
+use crate::{
+    ids::{AttemptId, InvalidJobId},
+    plan::Route,
+    spec::SpecError,
+};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -131,6 +135,18 @@ impl FailureKind {
 impl From<bson::error::Error> for Failure {
     fn from(error: bson::error::Error) -> Self {
         Self::data(format!("malformed BSON: {error}"))
+    }
+}
+
+impl From<InvalidJobId> for Failure {
+    fn from(error: InvalidJobId) -> Self {
+        Self::settings(error)
+    }
+}
+
+impl From<SpecError> for Failure {
+    fn from(error: SpecError) -> Self {
+        Self::internal(error)
     }
 }
 

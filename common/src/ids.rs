@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 /// A list that only one kind of id can index.
 pub use typed_index_collections::TiVec as IdVec;
 
-use crate::{Failure, Result};
-
 /// Declares ids that are positions in an [`IdVec`].
 macro_rules! position_ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -66,13 +64,15 @@ impl fmt::Debug for JobId {
     }
 }
 
-impl FromStr for JobId {
-    type Err = Failure;
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a job id; `shardmill jobs` lists them")]
+pub struct InvalidJobId(String);
 
-    fn from_str(text: &str) -> Result<Self> {
-        u64::from_str_radix(text, 16).map(Self).map_err(|_| {
-            Failure::settings(format!("{text:?} is not a job id; `shardmill jobs` lists them"))
-        })
+impl FromStr for JobId {
+    type Err = InvalidJobId;
+
+    fn from_str(text: &str) -> Result<Self, InvalidJobId> {
+        u64::from_str_radix(text, 16).map(Self).map_err(|_| InvalidJobId(text.into()))
     }
 }
 

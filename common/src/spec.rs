@@ -4,8 +4,6 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
-use crate::{Failure, Result};
-
 /// A BSON document that only the connector or language that made it reads. The coordinator and the
 /// worker carry it, compare it and store it, and never look inside.
 ///
@@ -13,15 +11,19 @@ use crate::{Failure, Result};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spec(Arc<[u8]>);
 
+#[derive(Debug, thiserror::Error)]
+#[error("a spec does not fit its type: {0}")]
+pub struct SpecError(bson::error::Error);
+
 impl Spec {
     /// `value` must serialize as a document, as a struct with named fields does.
-    pub fn new(value: &impl Serialize) -> Result<Self> {
-        let bytes = bson::serialize_to_vec(value).map_err(Failure::internal)?;
+    pub fn new(value: &impl Serialize) -> Result<Self, SpecError> {
+        let bytes = bson::serialize_to_vec(value).map_err(SpecError)?;
         Ok(Self(bytes.into()))
     }
 
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        bson::deserialize_from_slice(&self.0).map_err(Failure::internal)
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, SpecError> {
+        bson::deserialize_from_slice(&self.0).map_err(SpecError)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Self {

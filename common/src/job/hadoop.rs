@@ -1,6 +1,6 @@
 //! What the Java class names of a mongo-hadoop configuration mean here.
 
-use super::{Format, Input, NARROWING, Output, input, is_uri};
+use super::Format;
 use crate::settings::{Settings, keys, values};
 
 /// What an input or output format stands for.
@@ -54,44 +54,4 @@ pub fn is_single_splitter(settings: &Settings) -> bool {
     settings
         .given(&keys::SPLITTER)
         .is_some_and(|class| simple_name(class.trim()) == "SingleMongoSplitter")
-}
-
-/// A warning that lists the settings that have no effect.
-pub(super) fn ignored(
-    settings: &Settings,
-    inputs: &[Input],
-    output: Option<&Output>,
-) -> Option<String> {
-    const LISTED: usize = 30;
-    let mut idle = vec![keys::COMBINER.name, keys::OUTPUT_VALUE_CLASS.name];
-    if !is_single_splitter(settings) {
-        idle.push(keys::SPLITTER.name);
-    }
-    if inputs.iter().all(|input| is_uri(&input.shown)) {
-        idle.push(keys::INPUT_DIR.name);
-    }
-    if output.is_none_or(|output| is_uri(&output.shown)) {
-        idle.push(keys::OUTPUT_DIR.name);
-    }
-    if input::are_listed_in_json(settings) {
-        idle.extend(NARROWING.iter().filter(|key| settings.is_changed(key)).map(|key| key.name));
-    } else {
-        idle.push(keys::MULTI_INPUT.name);
-    }
-
-    let mut names = Vec::new();
-    for (name, value) in settings.iter() {
-        if !value.trim().is_empty() && (keys::is_ignored(name) || idle.contains(&name)) {
-            names.push(name);
-        }
-    }
-    if names.is_empty() {
-        return None;
-    }
-    let listed = names[..names.len().min(LISTED)].join(", ");
-    let mut warning = format!("ignored, as they have no meaning here: {listed}");
-    if names.len() > LISTED {
-        warning += &format!(" and {} more", names.len() - LISTED);
-    }
-    Some(warning)
 }

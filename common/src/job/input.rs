@@ -3,19 +3,12 @@
 use bson::Bson;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    PlaceParser,
-    hadoop::{self, StoreKind},
-};
+use super::hadoop;
 use crate::{
     Failure, Result, Spec,
     capability::Requirement,
-    json,
     settings::{Key, Settings, keys, values},
 };
-
-/// Each is planned, and kept in the plan.
-const MAX_INPUTS: usize = 1000;
 
 /// The settings that choose what is read of a collection.
 pub const NARROWING: [Key; 7] = [
@@ -26,16 +19,6 @@ pub const NARROWING: [Key; 7] = [
     keys::LIMIT,
     keys::SPLIT_MIN,
     keys::SPLIT_MAX,
-];
-
-/// The job's own settings that also apply to each input of a list in JSON.
-const SHARED_BY_LISTED: [Key; 6] = [
-    keys::SPLIT_SIZE,
-    keys::SCAN_SIZE,
-    keys::CONSISTENCY,
-    keys::COLLATION,
-    keys::SHORTCUTS,
-    keys::SAMPLE,
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -128,60 +111,6 @@ pub fn refuse_narrowing<'a>(
         ))),
         None => Ok(()),
     }
-}
-
-pub(super) fn are_listed_in_json(settings: &Settings) -> bool {
-    settings.given(&keys::INPUT).is_none() && settings.given(&keys::MULTI_INPUT).is_some()
-}
-
-pub(super) fn parse_all(settings: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
-    let inputs = if are_listed_in_json(settings) {
-        parse_json_list(settings, parser)
-            .map_err(|failure| failure.during(keys::MULTI_INPUT.name))?
-    } else {
-        parse_places(settings, parser)?
-    };
-    if inputs.is_empty() || inputs.len() > MAX_INPUTS {
-        let count = inputs.len();
-        return Err(Failure::settings(format!(
-            "a job needs 1 to {MAX_INPUTS} inputs, not {count}"
-        )));
-    }
-    Ok(inputs)
-}
-
-fn parse_json_list(job: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
-    let expected =
-        || Failure::settings("expected an array of documents, each with a mongo.input.uri");
-    let text = job.given(&keys::MULTI_INPUT).unwrap_or_default();
-    let list = json::parse_value(text).map_err(Failure::settings)?;
-    let shared = job.filtered(|name| SHARED_BY_LISTED.iter().any(|key| key.name == name));
-    let mut inputs = Vec::new();
-    for element in list.as_array().ok_or_else(expected)?.iter().take(MAX_INPUTS + 1) {
-        let mut own = shared.clone();
-        for (name, value) in element.as_document().ok_or_else(expected)? {
-            match value {
-                Bson::Null => {}
-                Bson::String(text) => own.set(name, text)?,
-                Bson::Document(_) => own.set(name, json::exact(value))?,
-                scalar => own.set(name, scalar.to_string())?,
-            }
-        }
-        inputs.extend(parse_places(&own, parser)?);
-    }
-    Ok(inputs)
-}
-
-fn parse_places(settings: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
-    let kind = settings.optional(&keys::INPUT_FORMAT, hadoop::store_kind)?;
-    let list = match (settings.given(&keys::INPUT_DIR), settings.given(&keys::INPUT), kind) {
-        (Some(paths), _, Some(StoreKind::Files(_))) | (Some(paths), None, None) => {
-            one_path_a_line(paths)
-        }
-        _ => settings.get(&keys::INPUT, values::text)?,
-    };
-    let places = places(&list).into_iter().take(MAX_INPUTS + 1);
-    places.map(|place| parser.parse_input(place, settings)).collect()
 }
 
 #[cfg(test)]

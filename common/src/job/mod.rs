@@ -8,12 +8,15 @@ mod code;
 mod fingerprint;
 mod format;
 pub mod hadoop;
+mod ignored;
 mod input;
 mod options;
 mod outline;
 mod output;
 mod parse;
+mod part;
 mod pipeline;
+mod place;
 mod stage;
 
 use std::sync::Arc;
@@ -24,8 +27,8 @@ pub use input::{Input, NARROWING, ParsedInput, is_uri, one_path_a_line, places};
 pub use input::{refuse_narrowing, sample_size, split_bytes};
 pub use options::{JobOptions, Rates};
 pub use output::{Destination, Mode, Output, OutputMode, ParsedOutput, Shape};
-pub use parse::PlaceParser;
 pub use pipeline::{KEYED_FIELD, KEYED_MAPPER};
+pub use place::PlaceParser;
 pub use stage::{Feed, Join, Method, Origin, Side, Sort, SortField, Stage};
 
 use crate::{

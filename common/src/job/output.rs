@@ -2,10 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    PlaceParser,
-    hadoop::{self, StoreKind},
-};
 use crate::{
     Failure, Result, Spec,
     capability::Requirement,
@@ -122,22 +118,4 @@ impl Shape {
         let words = [("value", Self::Value), ("fields", Self::Fields)];
         settings.get(&keys::OUTPUT_SHAPE, |text| values::one_of(text, &words))
     }
-}
-
-/// `None` if the settings name no output.
-pub(super) fn parse(
-    settings: &Settings,
-    mode: OutputMode,
-    parser: &dyn PlaceParser,
-) -> Result<Option<ParsedOutput>> {
-    let kind = settings.optional(&keys::OUTPUT_FORMAT, hadoop::store_kind)?;
-    let place = match (settings.given(&keys::OUTPUT_DIR), settings.given(&keys::OUTPUT), kind) {
-        (Some(path), _, Some(StoreKind::Files(_))) | (Some(path), None, None) => path,
-        (_, Some(place), _) => place,
-        (_, None, _) => return Ok(None),
-    };
-    if kind == Some(StoreKind::GridFs) {
-        return Err(Failure::settings("mongo.job.output.format: GridFS can only be read"));
-    }
-    parser.parse_output(place, mode, settings).map(Some)
 }

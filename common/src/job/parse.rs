@@ -3,33 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    CodeParser, CodeRole, Combine, Destination, Feed, Input, Job, JobOptions, MAX_REDUCERS, Method,
-    Mode, Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, Shape,
-    Stage, fingerprint::PartV1, hadoop, input, output, pipeline, sample_size,
+    CodeParser, CodeRole, Feed, Job, JobOptions, Method, PlaceParser, Stage, ignored,
+    part::JobParser, pipeline,
 };
 use crate::{
-    Failure, Result,
-    capability::{self, Requirement},
-    ids::{IdVec, InputId},
-    settings::{Settings, keys, stages, values},
+    Result,
+    settings::{Settings, stages},
 };
-
-/// Says what a URI or a path means. The registry of connectors implements it.
-///
-/// Parsing connects to nothing and reads no file, and gives the same answer in every process.
-pub trait PlaceParser {
-    /// `settings` are those that apply to this input. If they ask for a [`sample_size`], the input
-    /// should be planned as few splits.
-    fn parse_input(&self, place: &str, settings: &Settings) -> Result<ParsedInput>;
-
-    /// `place` is the whole of the setting, which may list one store at several addresses.
-    fn parse_output(
-        &self,
-        place: &str,
-        mode: OutputMode,
-        settings: &Settings,
-    ) -> Result<ParsedOutput>;
-}
 
 impl Job {
     pub fn parse(
@@ -37,165 +17,32 @@ impl Job {
         places: &dyn PlaceParser,
         code: &dyn CodeParser,
     ) -> Result<Self> {
-        let parser = Parser { places, code, inputs: IdVec::new(), requirements: Vec::new() };
+        let parser = JobParser::new(places, code);
         if settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
             pipeline::parse(parser, settings)
         } else {
-            parser.parse_one_stage(settings)
+            parse_one_stage(parser, settings)
         }
     }
 }
 
-/// Gathers a job's inputs and requirements while its parts are parsed.
-pub(super) struct Parser<'a> {
-    places: &'a dyn PlaceParser,
-    pub code: &'a dyn CodeParser,
-    inputs: IdVec<InputId, Input>,
-    requirements: Vec<Requirement>,
-}
-
-/// What the settings of one stage, or of one side, say about code and output.
-#[derive(Clone)]
-pub(super) struct Part {
-    pub operator: Arc<Operator>,
-    pub reducers: Option<u64>,
-    pub output: Option<Output>,
-    pub can_look_up: bool,
-    /// Its inputs are for the caller to fill in.
-    pub identity: PartV1,
-}
-
-impl Part {
-    /// For a stage that no other reads.
-    pub fn final_destination(&self) -> Destination {
-        self.output.clone().map_or(Destination::Client, Destination::Store)
-    }
-}
-
-impl Parser<'_> {
-    fn parse_one_stage(mut self, settings: &Settings) -> Result<Job> {
-        let inputs = self.parse_inputs(settings)?;
-        let mut part = self.parse_part(settings, CodeRole::MapAndReduce)?;
-        let origin = self.add_inputs(inputs, &mut part);
-        let stage = Stage {
-            name: String::new(),
-            feeds: vec![Feed { origin, map: part.operator.clone() }],
-            method: Method::Plain,
-            reduce: part.operator.clone(),
-            reducers: part.reducers,
-            lookups: Vec::new(),
-            destination: part.final_destination(),
-        };
-        Ok(Job {
-            options: Arc::new(JobOptions::parse(settings)?),
-            ignored_settings: hadoop::ignored(settings, self.inputs.as_ref(), part.output.as_ref()),
-            ..self.finish(settings, vec![stage], &part.identity)
-        })
-    }
-
-    /// The job, but for its options and its ignored settings.
-    pub fn finish(self, settings: &Settings, stages: Vec<Stage>, identity: &PartV1) -> Job {
-        Job {
-            inputs: self.inputs,
-            stages: stages.into(),
-            requirements: self.requirements,
-            fingerprint: identity.fingerprint(),
-            shown_settings: settings.shown(),
-            ..Job::default()
-        }
-    }
-
-    pub fn parse_inputs(&self, settings: &Settings) -> Result<Vec<ParsedInput>> {
-        input::parse_all(settings, self.places)
-    }
-
-    /// Makes `inputs` the job's, and those of the part that maps them.
-    pub fn add_inputs(&mut self, inputs: Vec<ParsedInput>, part: &mut Part) -> Origin {
-        let mut ids = Vec::new();
-        for ParsedInput { input, identity, requirements } in inputs {
-            self.require_by_name(capability::CONNECTOR, &input.connector);
-            self.require(requirements);
-            part.identity.inputs.push(identity);
-            ids.push(self.inputs.push_and_get_key(input));
-        }
-        Origin::Inputs(ids)
-    }
-
-    pub fn parse_part(&mut self, settings: &Settings, role: CodeRole) -> Result<Part> {
-        let code = self.code.parse_code(settings, role)?;
-        let has_code = code.is_some();
-        let code = code.unwrap_or_default();
-        if has_code {
-            self.require_by_name(capability::LANGUAGE, &code.code.language);
-            self.require(code.requirements.clone());
-        }
-        let reducers =
-            settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
-        let reducers = reducers.or(code.default_reducers);
-        let shape = Shape::parse(settings, code.default_shape)?;
-        let output = self.parse_output(settings, &code, reducers, shape)?;
-        let operator = Operator {
-            code: has_code.then_some(code.code),
-            parameters: settings.for_job_code(),
-            combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &Combine::WORDS))?,
-            shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
-            shape,
-            task_timeout: settings.get(&keys::TASK_TIMEOUT, values::timeout)?,
-        };
-        let identity = PartV1 {
-            code: code.identity,
-            output: output.as_ref().map(|output| output.identity.clone()),
-            parameters: operator.parameters.clone(),
-            // This also refuses a wrong value of an option that a stage repeats.
-            collation: JobOptions::parse(settings)?.collation,
-            shape,
-            ..PartV1::default()
-        };
-        Ok(Part {
-            operator: Arc::new(operator),
-            reducers,
-            output: output.map(|parsed| parsed.output),
-            can_look_up: has_code && !code.is_documents_only,
-            identity,
-        })
-    }
-
-    fn parse_output(
-        &mut self,
-        settings: &Settings,
-        code: &ParsedCode,
-        reducers: Option<u64>,
-        shape: Shape,
-    ) -> Result<Option<ParsedOutput>> {
-        let mode = OutputMode::parse(settings, code.makes_updates(reducers))?;
-        let Some(parsed) = output::parse(settings, mode, self.places)? else {
-            return Ok(None);
-        };
-        if mode.mode == Mode::Reduce && (shape == Shape::Fields || code.is_documents_only) {
-            return Err(Failure::settings(
-                "mongo.output.mode=reduce needs results of the form {_id, value}, \
-                 from JavaScript, Python or Rust; use update",
-            ));
-        }
-        // A sample's results go to the client.
-        if sample_size(settings)?.is_some() {
-            return Ok(None);
-        }
-        self.require_by_name(capability::CONNECTOR, &parsed.output.connector);
-        self.require(parsed.requirements.clone());
-        Ok(Some(parsed))
-    }
-
-    fn require_by_name(&mut self, capability: &str, name: &str) {
-        let requirement = Requirement::new(capability, format!("the {capability} {name:?}"));
-        self.require(vec![requirement.with_value(name)]);
-    }
-
-    fn require(&mut self, requirements: Vec<Requirement>) {
-        for requirement in requirements {
-            if !self.requirements.contains(&requirement) {
-                self.requirements.push(requirement);
-            }
-        }
-    }
+fn parse_one_stage(mut parser: JobParser, settings: &Settings) -> Result<Job> {
+    let inputs = parser.parse_inputs(settings)?;
+    let mut part = parser.parse_part(settings, CodeRole::MapAndReduce)?;
+    let origin = parser.add_inputs(inputs, &mut part);
+    let stage = Stage {
+        name: String::new(),
+        feeds: vec![Feed { origin, map: part.operator.clone() }],
+        method: Method::Plain,
+        reduce: part.operator.clone(),
+        reducers: part.reducers,
+        lookups: Vec::new(),
+        destination: part.final_destination(),
+    };
+    let job = parser.finish(settings, vec![stage], &part.identity);
+    Ok(Job {
+        options: Arc::new(JobOptions::parse(settings)?),
+        ignored_settings: ignored::warning(settings, job.inputs.as_ref(), part.output.as_ref()),
+        ..job
+    })
 }

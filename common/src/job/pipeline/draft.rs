@@ -11,6 +11,8 @@ use crate::{
 const MAX_STAGES: usize = 200;
 const MAX_SIDES: usize = 32;
 
+pub const SOURCES: [Key; 3] = [keys::INPUT, keys::MULTI_INPUT, keys::INPUT_DIR];
+pub const TARGETS: [Key; 2] = [keys::OUTPUT, keys::OUTPUT_DIR];
 const OF_THE_WHOLE_JOB: [Key; 8] = [
     keys::ID,
     keys::TITLE,

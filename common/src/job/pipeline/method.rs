@@ -1,6 +1,6 @@
 //! Tells from a stage's words whether it is a sort, a join, a union or none of them.
 
-use super::{SOURCES, draft::Draft};
+use super::draft::{Draft, SOURCES};
 use crate::{
     Failure, Result,
     job::{Join, Method, NARROWING, Side, Sort, SortField},

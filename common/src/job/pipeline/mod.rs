@@ -8,13 +8,13 @@ mod method;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use draft::{Draft, Drafts};
+use draft::{Draft, Drafts, SOURCES, TARGETS};
 
 use super::{
     CodeRole, Destination, Feed, Job, JobOptions, Method, Mode, NARROWING, Origin, Stage,
     fingerprint::StageV1,
-    hadoop,
-    parse::{Parser, Part},
+    ignored,
+    part::{JobParser, ParsedPart},
 };
 use crate::{
     Failure, Result,
@@ -27,10 +27,7 @@ pub const KEYED_MAPPER: &str = "keyed";
 /// The setting that names that field.
 pub const KEYED_FIELD: &str = "keyed.field";
 
-const SOURCES: [Key; 3] = [keys::INPUT, keys::MULTI_INPUT, keys::INPUT_DIR];
-const TARGETS: [Key; 2] = [keys::OUTPUT, keys::OUTPUT_DIR];
-
-pub(super) fn parse(parser: Parser, settings: &Settings) -> Result<Job> {
+pub(super) fn parse(parser: JobParser, settings: &Settings) -> Result<Job> {
     let drafts = draft::gather(settings)?;
     let order = draft::in_order(&drafts)?;
     let whole = settings.filtered(|name| !name.starts_with(stages::PREFIX));
@@ -44,13 +41,18 @@ pub(super) fn parse(parser: Parser, settings: &Settings) -> Result<Job> {
     let needed: BTreeSet<_> = drafts.values().flat_map(Draft::needs).collect();
     check_whole_output(&whole, &drafts, &needed)?;
 
-    let mut graph =
-        Graph { parser, whole: &whole, code_keys, stages: Vec::new(), takes_whole_input: false };
+    let mut pipeline = PipelineParser {
+        parser,
+        whole: &whole,
+        code_keys,
+        stages: Vec::new(),
+        takes_whole_input: false,
+    };
     for name in order {
-        let added = graph.add(name, &drafts[name], needed.contains(name));
+        let added = pipeline.add(name, &drafts[name], needed.contains(name));
         added.map_err(|failure| failure.during(format_args!("stage {name}")))?;
     }
-    graph.finish(settings)
+    pipeline.finish(settings)
 }
 
 /// An output outside the stages must have exactly one stage to belong to.
@@ -66,8 +68,8 @@ fn check_whole_output(whole: &Settings, drafts: &Drafts, needed: &BTreeSet<&str>
     Ok(())
 }
 
-struct Graph<'a> {
-    parser: Parser<'a>,
+struct PipelineParser<'a> {
+    parser: JobParser<'a>,
     /// The settings outside the stages.
     whole: &'a Settings,
     code_keys: Vec<&'static Key>,
@@ -79,17 +81,17 @@ struct ParsedStage {
     name: String,
     feeds: Vec<ParsedFeed>,
     method: Method,
-    reduce: Part,
+    reduce: ParsedPart,
     lookups: Vec<StageId>,
     is_final: bool,
 }
 
 struct ParsedFeed {
     origin: Origin,
-    map: Part,
+    map: ParsedPart,
 }
 
-impl Graph<'_> {
+impl PipelineParser<'_> {
     /// `is_needed` says that other stages read its results.
     fn add(&mut self, name: &str, draft: &Draft, is_needed: bool) -> Result<()> {
         let has_output = draft.has(&TARGETS);
@@ -250,7 +252,7 @@ impl Graph<'_> {
         let stages = self.stages.into_iter().map(ParsedStage::into_stage).collect();
         Ok(Job {
             options: Arc::new(JobOptions::parse(&whole)?),
-            ignored_settings: hadoop::ignored(&whole, &[], None),
+            ignored_settings: ignored::warning(&whole, &[], None),
             ..self.parser.finish(settings, stages, &identity)
         })
     }
@@ -274,7 +276,7 @@ impl Graph<'_> {
 }
 
 impl ParsedStage {
-    fn copying(name: String, origin: Origin, copy: Part) -> Self {
+    fn copying(name: String, origin: Origin, copy: ParsedPart) -> Self {
         Self {
             name,
             feeds: vec![ParsedFeed { origin, map: copy.clone() }],

@@ -1,0 +1,153 @@
+//! Parses the code and the output of a stage or a side, and gathers what the whole job needs.
+
+use std::sync::Arc;
+
+use super::{
+    CodeParser, CodeRole, Combine, Destination, Input, Job, JobOptions, MAX_REDUCERS, Mode,
+    Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, PlaceParser,
+    Shape, Stage, fingerprint::PartV1, place, sample_size,
+};
+use crate::{
+    Failure, Result,
+    capability::{self, Requirement},
+    ids::{IdVec, InputId},
+    settings::{Settings, keys, values},
+};
+
+/// Gathers a job's inputs and requirements while its parts are parsed.
+pub(super) struct JobParser<'a> {
+    places: &'a dyn PlaceParser,
+    pub code: &'a dyn CodeParser,
+    inputs: IdVec<InputId, Input>,
+    requirements: Vec<Requirement>,
+}
+
+/// What the settings of one stage, or of one side, say about code and output.
+#[derive(Clone)]
+pub(super) struct ParsedPart {
+    pub operator: Arc<Operator>,
+    pub reducers: Option<u64>,
+    pub output: Option<Output>,
+    pub can_look_up: bool,
+    /// Its inputs are for the caller to fill in.
+    pub identity: PartV1,
+}
+
+impl ParsedPart {
+    /// For a stage that no other reads.
+    pub fn final_destination(&self) -> Destination {
+        self.output.clone().map_or(Destination::Client, Destination::Store)
+    }
+}
+
+impl<'a> JobParser<'a> {
+    pub fn new(places: &'a dyn PlaceParser, code: &'a dyn CodeParser) -> Self {
+        Self { places, code, inputs: IdVec::new(), requirements: Vec::new() }
+    }
+
+    /// The job, but for its options and its ignored settings.
+    pub fn finish(self, settings: &Settings, stages: Vec<Stage>, identity: &PartV1) -> Job {
+        Job {
+            inputs: self.inputs,
+            stages: stages.into(),
+            requirements: self.requirements,
+            fingerprint: identity.fingerprint(),
+            shown_settings: settings.shown(),
+            ..Job::default()
+        }
+    }
+
+    pub fn parse_inputs(&self, settings: &Settings) -> Result<Vec<ParsedInput>> {
+        place::parse_inputs(settings, self.places)
+    }
+
+    /// Makes `inputs` the job's, and those of the part that maps them.
+    pub fn add_inputs(&mut self, inputs: Vec<ParsedInput>, part: &mut ParsedPart) -> Origin {
+        let mut ids = Vec::new();
+        for ParsedInput { input, identity, requirements } in inputs {
+            self.require_by_name(capability::CONNECTOR, &input.connector);
+            self.require(requirements);
+            part.identity.inputs.push(identity);
+            ids.push(self.inputs.push_and_get_key(input));
+        }
+        Origin::Inputs(ids)
+    }
+
+    pub fn parse_part(&mut self, settings: &Settings, role: CodeRole) -> Result<ParsedPart> {
+        let code = self.code.parse_code(settings, role)?;
+        let has_code = code.is_some();
+        let code = code.unwrap_or_default();
+        if has_code {
+            self.require_by_name(capability::LANGUAGE, &code.code.language);
+            self.require(code.requirements.clone());
+        }
+        let reducers =
+            settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
+        let reducers = reducers.or(code.default_reducers);
+        let shape = Shape::parse(settings, code.default_shape)?;
+        let output = self.parse_output(settings, &code, reducers, shape)?;
+        let operator = Operator {
+            code: has_code.then_some(code.code),
+            parameters: settings.for_job_code(),
+            combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &Combine::WORDS))?,
+            shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
+            shape,
+            task_timeout: settings.get(&keys::TASK_TIMEOUT, values::timeout)?,
+        };
+        let identity = PartV1 {
+            code: code.identity,
+            output: output.as_ref().map(|output| output.identity.clone()),
+            parameters: operator.parameters.clone(),
+            // This also refuses a wrong value of an option that a stage repeats.
+            collation: JobOptions::parse(settings)?.collation,
+            shape,
+            ..PartV1::default()
+        };
+        Ok(ParsedPart {
+            operator: Arc::new(operator),
+            reducers,
+            output: output.map(|parsed| parsed.output),
+            can_look_up: has_code && !code.is_documents_only,
+            identity,
+        })
+    }
+
+    fn parse_output(
+        &mut self,
+        settings: &Settings,
+        code: &ParsedCode,
+        reducers: Option<u64>,
+        shape: Shape,
+    ) -> Result<Option<ParsedOutput>> {
+        let mode = OutputMode::parse(settings, code.makes_updates(reducers))?;
+        let Some(parsed) = place::parse_output(settings, mode, self.places)? else {
+            return Ok(None);
+        };
+        if mode.mode == Mode::Reduce && (shape == Shape::Fields || code.is_documents_only) {
+            return Err(Failure::settings(
+                "mongo.output.mode=reduce needs results of the form {_id, value}, \
+                 from JavaScript, Python or Rust; use update",
+            ));
+        }
+        // A sample's results go to the client.
+        if sample_size(settings)?.is_some() {
+            return Ok(None);
+        }
+        self.require_by_name(capability::CONNECTOR, &parsed.output.connector);
+        self.require(parsed.requirements.clone());
+        Ok(Some(parsed))
+    }
+
+    fn require_by_name(&mut self, capability: &str, name: &str) {
+        let requirement = Requirement::new(capability, format!("the {capability} {name:?}"));
+        self.require(vec![requirement.with_value(name)]);
+    }
+
+    fn require(&mut self, requirements: Vec<Requirement>) {
+        for requirement in requirements {
+            if !self.requirements.contains(&requirement) {
+                self.requirements.push(requirement);
+            }
+        }
+    }
+}
