@@ -1,10 +1,12 @@
 //! Serving and calling Shardmill's gRPC services.
 //!
 //! Every server and client is made from a [`Trust`], so all of them treat the token, TLS and
-//! timeouts alike. [`wire`] and [`status`] convert between Shardmill's own types and gRPC's, and
-//! [`process`] is how each program starts and stops.
+//! timeouts alike. [`JobClient`] submits and follows jobs. [`wire`] and [`status`] convert between
+//! Shardmill's own types and gRPC's, and [`process`] is how each program starts and stops.
 
 mod args;
+mod client;
+mod follow;
 pub mod http;
 pub mod process;
 pub mod status;
@@ -13,6 +15,8 @@ mod trust;
 pub mod wire;
 
 pub use args::{ClientArgs, ServerArgs};
+pub use client::{JobClient, ReceiptStream, Reply, ResultStream, check_health};
+pub use follow::{FollowOptions, JobEvent};
 pub use status::{STANDING_BY, unanswered};
 pub use token::Token;
 pub use trust::{Channel, Listener, Trust};
