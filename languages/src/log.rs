@@ -1,42 +1,52 @@
-//! What job code has said, until it is sent to the coordinator.
+//! What job code has logged, until it is sent to the coordinator.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bson::RawDocument;
-use shardmill_common::{MIB, json, protocol::Remarks, text::shortened};
+use shardmill_common::{MIB, json, protocol::JobLog, text::shortened};
 
 const MAX_LINE_CHARACTERS: usize = 4000;
+const MAX_STATUS_CHARACTERS: usize = 200;
 const MAX_WAITING_BYTES: usize = MIB;
 
+/// Lines that come while it is full are counted and dropped.
 #[derive(Default)]
-pub struct Voice(Mutex<(Remarks, usize)>);
+pub struct LogBuffer(Mutex<WaitingLog>);
 
-impl Voice {
-    pub fn say(&self, line: &str) {
-        let (remarks, bytes) = &mut *self.lock();
-        if *bytes >= MAX_WAITING_BYTES {
-            remarks.dropped += 1;
+#[derive(Default)]
+struct WaitingLog {
+    log: JobLog,
+    bytes: usize,
+}
+
+impl LogBuffer {
+    pub fn add_line(&self, line: &str) {
+        let mut waiting = self.lock();
+        if waiting.bytes >= MAX_WAITING_BYTES {
+            waiting.log.dropped += 1;
             return;
         }
         let line = shortened(line, MAX_LINE_CHARACTERS);
-        *bytes += line.len() + size_of::<String>();
-        remarks.lines.push(line);
+        waiting.bytes += line.len() + size_of::<String>();
+        waiting.log.lines.push(line);
     }
 
     pub fn set_status(&self, status: &str) {
-        self.lock().0.status = Some(shortened(status, 200));
+        self.lock().log.status = Some(shortened(status, MAX_STATUS_CHARACTERS));
     }
 
-    pub fn blame(&self, document: &RawDocument) {
-        self.lock().0.culprit =
-            json::line(document).ok().map(|line| shortened(&line, MAX_LINE_CHARACTERS));
+    pub fn set_failed_document(&self, document: &RawDocument) {
+        let line = json::line(document).ok().map(|line| shortened(&line, MAX_LINE_CHARACTERS));
+        self.lock().log.failed_document = line;
     }
 
-    pub fn take(&self) -> Option<Remarks> {
-        Some(std::mem::take(&mut *self.lock()).0).filter(|remarks| *remarks != Remarks::default())
+    /// Empties it. `None` if nothing has been logged.
+    pub fn take(&self) -> Option<JobLog> {
+        let WaitingLog { log, .. } = std::mem::take(&mut *self.lock());
+        if log == JobLog::default() { None } else { Some(log) }
     }
 
-    fn lock(&self) -> MutexGuard<'_, (Remarks, usize)> {
+    fn lock(&self) -> MutexGuard<'_, WaitingLog> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,0 +1,29 @@
+//! What a task gives to the code that it loads.
+
+use std::sync::Arc;
+
+use shardmill_common::{Result, ids::AttemptId, plan::CodeContext};
+use tempfile::TempDir;
+
+use crate::{log::LogBuffer, lookups::Lookups, watchdog::Watchdog};
+
+/// Makes an empty folder on the worker's scratch disk.
+pub type NewFolder = Arc<dyn Fn() -> Result<TempDir> + Send + Sync>;
+
+/// The thread that gets it has a large stack and has entered a tokio runtime, on which it may block.
+#[derive(Clone)]
+pub struct TaskEnvironment {
+    pub attempt: AttemptId,
+    pub context: Arc<CodeContext>,
+    pub watchdog: Arc<Watchdog>,
+    pub log: Arc<LogBuffer>,
+    /// For a map whose stage has any.
+    pub lookups: Option<Arc<Lookups>>,
+    /// The likely fields of the code's analysis, if documents will come with no others.
+    pub only_fields: Option<Vec<String>>,
+    /// For the code's own objects.
+    pub heap_bytes: usize,
+    /// For what one document emits, or the values gathered for one call to reduce.
+    pub call_bytes: usize,
+    pub new_folder: NewFolder,
+}
