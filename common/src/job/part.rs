@@ -88,7 +88,7 @@ impl<'a> JobParser<'a> {
         let output = self.parse_output(settings, &code, reducers, shape)?;
         let operator = Operator {
             code: has_code.then_some(code.code),
-            parameters: settings.for_job_code(),
+            parameters: settings.without(self.places.place_keys()).for_job_code(),
             combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &Combine::WORDS))?,
             shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
             shape,

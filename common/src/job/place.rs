@@ -29,6 +29,11 @@ const SHARED_BY_LISTED: [Key; 6] = [
 ///
 /// Parsing connects to nothing and reads no file, and gives the same answer in every process.
 pub trait PlaceParser {
+    /// The settings that connectors declare beyond the common table. Job code does not see them.
+    fn place_keys(&self) -> Vec<&'static Key> {
+        Vec::new()
+    }
+
     /// `settings` are those that apply to this input. If they ask for a sample, the input
     /// should be planned as few splits.
     fn parse_input(&self, place: &str, settings: &Settings) -> Result<ParsedInput>;
