@@ -23,8 +23,8 @@ if [[ ! -e $prefix/installed ]]; then
   cat >"$prefix/fonts.conf" <<FONTS
 <fontconfig>
   <dir>/usr/share/fonts</dir>
-  <dir prefix="relative">root/usr/share/fonts</dir>
-  <cachedir prefix="relative">font-cache</cachedir>
+  <dir>$prefix/root/usr/share/fonts</dir>
+  <cachedir>$prefix/font-cache</cachedir>
 </fontconfig>
 FONTS
   cat >"$prefix/bin/chromium" <<'LAUNCHER'
