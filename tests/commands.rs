@@ -56,7 +56,7 @@ fn jobs_status_workers_and_cancel() {
         .start();
     let id = deployed.mapped(2)["job_id"].as_str().unwrap().to_owned();
     let text = |command: &[&str]| {
-        shardmill(&[command, &["--coordinator", &deployed.mill.url]].concat()).succeeded().stdout
+        shardmill(&[command, &["--coordinator", &deployed.cluster.url]].concat()).succeeded().stdout
     };
     assert_mentions(&text(&["jobs"]), &[&id, "running"]);
     assert_mentions(&text(&["workers"]), &[CLUSTER.hosts()[1], "1 of 1"]);
@@ -66,7 +66,7 @@ fn jobs_status_workers_and_cancel() {
     assert_eq!(running.wait().failed(1, &["cancelled"]).json()["published"], "none");
     assert_eq!(db.names(), ["in"]);
     assert_each_once(&by_number().from(&db.collection("in")).on(&deployed).run().rows(), 0..10);
-    shardmill(&["status", "123", "--coordinator", &deployed.mill.url])
+    shardmill(&["status", "123", "--coordinator", &deployed.cluster.url])
         .failed(1, &["there is no job"]);
 }
 
@@ -101,11 +101,11 @@ fn the_client_examples_count_words_over_grpc() {
     let input = db.collection("in").sentences().uri();
     for client in [built("shardmill-example-client"), repository("examples/client/submit.sh")] {
         assert_totals(
-            &Running::start(client, &[&deployed.mill.url, &input]).wait().succeeded().rows(),
+            &Running::start(client, &[&deployed.cluster.url, &input]).wait().succeeded().rows(),
             &WORD_COUNTS,
         );
     }
-    let address = deployed.mill.url.trim_start_matches("http://");
+    let address = deployed.cluster.url.trim_start_matches("http://");
     let health =
         Running::start("grpcurl", &["-plaintext", address, "grpc.health.v1.Health/Check"]).wait();
     assert_mentions(&health.succeeded().stdout, &["SERVING"]);

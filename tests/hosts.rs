@@ -47,7 +47,7 @@ fn sigterm_drains_a_worker_and_no_work_is_redone() {
     let running =
         slowly_by_number().from(&db.collection("in").in_halves(8000)).on(&deployed).start();
     deployed.mapped(2000);
-    let draining = &deployed.mill.workers[1];
+    let draining = &deployed.cluster.workers[1];
     signal(draining.id, "TERM");
     eventually("the drain", || (deployed.ask(&["workers"])[1]["draining"] == true).then_some(()));
 
@@ -68,8 +68,8 @@ fn a_drain_ends_at_its_deadline() {
     let _endless =
         summing("for (;;);").from(&db.collection("in").sentences()).on(&deployed).start();
     deployed.mapped(1);
-    signal(deployed.mill.workers[0].id, "TERM");
-    eventually("the worker to stop", || (!deployed.mill.workers[0].is_running()).then_some(()));
+    signal(deployed.cluster.workers[0].id, "TERM");
+    eventually("the worker to stop", || (!deployed.cluster.workers[0].is_running()).then_some(()));
     assert!(deployed.spill_files().is_empty());
 }
 

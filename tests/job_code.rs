@@ -80,7 +80,7 @@ fn a_job_waits_for_the_worker_that_has_its_native_function() {
     eventually("it to say so", || {
         running.stderr().contains("waiting for a worker that has the native mapper").then_some(())
     });
-    block_on(deployed.mill.add_own_worker(
+    block_on(deployed.cluster.add_own_worker(
         &deployed.launcher,
         &built("shardmill-example-native"),
         &host(1),

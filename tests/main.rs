@@ -8,11 +8,12 @@
 )]
 
 mod bad_input;
-mod brakes;
+mod throttle;
 mod collections;
 mod commands;
 mod differential;
 mod examples;
+mod extension;
 mod faults;
 mod files;
 mod from_hadoop;

@@ -327,7 +327,7 @@ fn a_worker_that_dies_in_a_late_stage_leaves_every_output_of_one_random_draw() {
     eventually("both outputs to be begun", || {
         (db.names().into_iter().filter(is_staging).count() == 2).then_some(())
     });
-    deployed.mill.workers[1].kill();
+    deployed.cluster.workers[1].kill();
     assert!(running.wait().succeeded().count("retries") > 0);
     let [one, two] = ["one", "two"].map(|name| totals(&db.collection(name).rows()));
     assert_eq!((one.values().sum::<f64>(), &one), (4000.0, &two));

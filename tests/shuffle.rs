@@ -13,7 +13,7 @@ fn a_shuffle_several_times_the_memory_stays_within_it() {
             let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
             line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
         };
-        deployed.mill.workers.iter().map(peak).max().unwrap()
+        deployed.cluster.workers.iter().map(peak).max().unwrap()
     };
     let source = db.collection("in").in_halves(4000);
     by_number().from(&source).on(&deployed).run();

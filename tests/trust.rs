@@ -148,7 +148,7 @@ fn an_oversized_request_and_another_protocol_version_are_refused() {
     let call = |method: &str, request: serde_json::Value| {
         let file = folder.path().join("request.json");
         std::fs::write(&file, request.to_string()).unwrap();
-        let address = deployed.mill.url.trim_start_matches("http://");
+        let address = deployed.cluster.url.trim_start_matches("http://");
         let method = format!("shardmill.v1.{method}");
         let words = [
             "-c",

@@ -242,7 +242,7 @@ fn metrics_and_logs_tell_what_has_happened() {
     );
 
     assert_eq!(http(&worker, "GET /healthz", &[], "").0, 200);
-    signal(deployed.mill.coordinator.id, "KILL");
+    signal(deployed.cluster.coordinator.id, "KILL");
     eventually("the worker to miss its coordinator", || {
         (http(&worker, "GET /healthz", &[], "").0 == 503).then_some(())
     });

@@ -23,7 +23,7 @@ fn variable(name: &str, default: u64) -> u64 {
 }
 
 /// Returns what it did.
-fn strike(random: &mut fastrand::Rng, mill: &Launcher, mongo: &Launcher) -> &'static str {
+fn strike(random: &mut fastrand::Rng, cluster: &Launcher, mongo: &Launcher) -> &'static str {
     let number = random.usize(..2);
     let freezes = random.usize(..4) == 0;
     let (launcher, name, restarted, frozen) = match random.usize(..8) {

@@ -39,9 +39,9 @@ fn a_frozen_worker_that_wakes_after_the_job_changes_nothing_and_works_again() {
         .on(&deployed)
         .start();
     deployed.mapped(2000);
-    signal(deployed.mill.workers[0].id, "STOP");
+    signal(deployed.cluster.workers[0].id, "STOP");
     running.wait().succeeded();
-    signal(deployed.mill.workers[0].id, "CONT");
+    signal(deployed.cluster.workers[0].id, "CONT");
     eventually("it to register again", || {
         (deployed.ask(&["workers"]).as_array().unwrap().len() == 2).then_some(())
     });
@@ -71,7 +71,7 @@ fn a_random_map_gives_one_consistent_result_though_a_worker_dies_while_reducing(
         name.starts_with("shardmill.staging") && db.collection(name).count(doc! {}) > 0
     };
     eventually("part of the result to be staged", || db.names().into_iter().find(is_staging));
-    deployed.mill.workers[1].kill();
+    deployed.cluster.workers[1].kill();
     assert!(running.wait().succeeded().count("retries") > 0);
     assert_eq!(totals(&target.rows()).values().sum::<f64>(), 4000.0);
 }

@@ -9,7 +9,7 @@ use std::{
 
 use bson::Document;
 use serde_json::Value;
-use shardmill_sandbox::{Launcher, Mill, free_address};
+use shardmill_sandbox::{Launcher, LocalCluster, free_address};
 use shardmill_worker::{Config, Functions, Resources, Worker};
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -75,7 +75,7 @@ impl Job {
     }
 
     pub fn on(self, deployed: &Deployed) -> Self {
-        self.flag("--coordinator", &deployed.mill.url)
+        self.flag("--coordinator", &deployed.cluster.url)
     }
 
     fn launch(&self, words: &[&str]) -> Running {
@@ -263,7 +263,7 @@ impl Outcome {
 
 /// A coordinator and its workers.
 pub struct Deployed {
-    pub mill: Mill,
+    pub cluster: LocalCluster,
     pub launcher: Launcher,
 }
 
@@ -271,7 +271,10 @@ impl Deployed {
     /// A coordinator alone.
     pub fn with(flags: &[&str]) -> Self {
         let launcher = Launcher::new().unwrap();
-        Self { mill: block_on(Mill::start(&launcher, Path::new(BINARY), flags)), launcher }
+        Self {
+            cluster: block_on(LocalCluster::start(&launcher, Path::new(BINARY), flags)),
+            launcher,
+        }
     }
 
     /// A worker with one slot on each of `hosts`.
@@ -286,7 +289,11 @@ impl Deployed {
     }
 
     pub fn add_worker(&mut self, host: &str, flags: &[&str]) {
-        block_on(self.mill.add_worker(&self.launcher, host, &[&["--slots", "1"], flags].concat()));
+        block_on(self.cluster.add_worker(
+            &self.launcher,
+            host,
+            &[&["--slots", "1"], flags].concat(),
+        ));
     }
 
     /// A leader and a standby that keep their state in `db`, and a worker on each of `hosts`.
@@ -299,45 +306,24 @@ impl Deployed {
             .launcher
             .spawn("standby", BINARY, &["coordinator", "--listen", &address, "--state", &state])
             .unwrap();
-        deployed.mill.url += &format!(",http://{address}");
+        deployed.cluster.url += &format!(",http://{address}");
         hosts.iter().for_each(|host| deployed.add_worker(host, &[]));
         deployed
     }
 
     /// Runs a worker with these functions inside the test's process, until the guard is dropped.
     pub fn add_native_worker(&self, host: &str, functions: Functions) -> DropGuard {
-        let config = Config {
-            coordinators: vec![self.mill.url.clone()],
-            listen: format!("{host}:0").parse().unwrap(),
-            http: None,
-            advertise: None,
-            host: Some(host.into()),
-            resources: Resources {
-                dir: Some(self.launcher.folder().join("native")),
-                slots: Some(1),
-                memory: None,
-            },
-            allow_exec: false,
-            python: None,
-            labels: Vec::new(),
-            files: Default::default(),
-            trust: Default::default(),
-            functions,
-        };
-        let stop = CancellationToken::new();
-        let stopped = stop.clone().cancelled_owned();
-        block_on(async {
-            let worker = Worker::start(config).await?;
-            tokio::spawn(async { worker.run_until(&CancellationToken::new(), stopped).await });
-            Ok(())
-        });
+        let scratch = self.launcher.folder().join("native");
+        let worker = start_worker_here(&self.cluster.url, host, scratch, 1, functions);
         let count = || self.ask(&["workers"]).as_array().unwrap().len();
-        eventually("the worker to register", || (count() > self.mill.workers.len()).then_some(()));
-        stop.drop_guard()
+        eventually("the worker to register", || {
+            (count() > self.cluster.workers.len()).then_some(())
+        });
+        worker
     }
 
     pub fn ask(&self, words: &[&str]) -> Value {
-        shardmill(&[words, &["--json", "--coordinator", &self.mill.url]].concat())
+        shardmill(&[words, &["--json", "--coordinator", &self.cluster.url]].concat())
             .succeeded()
             .json()
     }
@@ -357,7 +343,39 @@ impl Deployed {
         let inside =
             |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
         let folders =
-            self.mill.workers.iter().map(|worker| self.launcher.folder().join(&worker.name));
+            self.cluster.workers.iter().map(|worker| self.launcher.folder().join(&worker.name));
         folders.flat_map(inside).flat_map(inside).collect()
     }
+}
+
+/// A worker in this process, which stops when the guard is dropped.
+pub fn start_worker_here(
+    coordinator: &str,
+    host: &str,
+    scratch: PathBuf,
+    slots: u32,
+    functions: Functions,
+) -> DropGuard {
+    let config = Config {
+        coordinators: vec![coordinator.into()],
+        listen: format!("{host}:0").parse().unwrap(),
+        http: None,
+        advertise: None,
+        host: Some(host.into()),
+        resources: Resources { dir: Some(scratch), slots: Some(slots), memory: None },
+        allow_exec: false,
+        python: None,
+        labels: Vec::new(),
+        files: Default::default(),
+        trust: Default::default(),
+        functions,
+    };
+    let stop = CancellationToken::new();
+    let stopped = stop.clone().cancelled_owned();
+    block_on(async {
+        let worker = Worker::start(config).await?;
+        tokio::spawn(async { worker.run_until(&CancellationToken::new(), stopped).await });
+        Ok(())
+    });
+    stop.drop_guard()
 }

@@ -39,12 +39,12 @@ fn a_rate_can_be_lifted_while_reading_and_while_publishing() {
     assert_eq!(deployed.ask(&["rate", "slow", "--read", "0"])["output_rate"], 800);
     target.await_publishing();
     deployed.ask(&["rate", "slow", "--write", "1"]);
-    shardmill(&["pause", "slow", "--coordinator", &deployed.mill.url])
+    shardmill(&["pause", "slow", "--coordinator", &deployed.cluster.url])
         .failed(1, &["is publishing"]);
     deployed.ask(&["rate", "slow", "--write", "0"]);
     running.wait().succeeded();
     assert_each_once(&target.rows(), 0..5000);
-    shardmill(&["resume", "slow", "--coordinator", &deployed.mill.url]).failed(1, &["has ended"]);
+    shardmill(&["resume", "slow", "--coordinator", &deployed.cluster.url]).failed(1, &["has ended"]);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_paused_job_holds_no_cursor_or_slot_and_stays_paused_under_the_next_leader()
     eventually("its cursors to close", || (cursors() == 0).then_some(()));
     assert_eq!(by_number().from(&source).on(&deployed).run().count("input_documents"), 8000);
 
-    signal(deployed.mill.coordinator.id, "TERM");
+    signal(deployed.cluster.coordinator.id, "TERM");
     let status = || deployed.ask(&["status", "held"]);
     eventually("the next leader", || {
         (status()["warnings"][0].is_string() && status()["input_documents"] == kept).then_some(())
