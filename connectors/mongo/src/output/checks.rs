@@ -1,264 +1,254 @@
 //! Everything that can be learnt about a result before the target is touched.
 
-use bson::{Bson, Document, RawDocument, doc};
-use shardmill_common::{
-    Failure, Result,
-    job::{Mode, MongoOutput},
-    json,
-    plan::Staging,
-};
+use bson::{Document, RawDocument, doc};
+use shardmill_common::{Failure, Result, job::Mode, json};
 
 use super::{
-    definition::Definition,
-    publish, staging,
-    statements::{self, id_of},
+    definition::TargetDefinition,
+    staging,
+    statements::{self, CAUSE_OF_DUPLICATES},
+    target::Target,
+    unique::UniqueIndex,
     updates,
 };
-use crate::mongo::{
+use crate::{
     connection::{Connection, number},
     error::DbResult,
     reader::Reader,
 };
 
-const BATCH_DOCUMENTS: usize = 500;
+const CHECKED_AT_ONCE: usize = 500;
 
+/// Checks that the collection `staging` holds exactly `documents` results, and that the target can
+/// take them all. `definition` is `None` if the target does not exist.
 pub async fn verify(
-    connection: &Connection,
-    output: &MongoOutput,
-    staging: &Staging,
-    target: Option<&Definition>,
+    target: &Target,
+    definition: Option<&TargetDefinition>,
+    staging: &str,
     documents: u64,
 ) -> DbResult<()> {
-    let staged = &staging.collection;
-    let counted = connection
-        .first(staged, vec![doc! {"$count": "n"}])
-        .await?
-        .map_or(0, |row| number(&row, "n"));
-    if counted != documents {
-        return Err(Failure::data(format!(
-            "the job made {documents} results, but staging holds {counted}; \
-             two results have the same _id, or the same value in a unique index"
-        ))
-        .into());
+    let connection = &target.connection;
+    let mode = target.output.mode;
+    check_count(connection, staging, documents).await?;
+    if mode == Mode::Update {
+        return updates::rehearse(connection, staging).await;
     }
-    if output.mode == Mode::Update {
-        return updates::rehearse(connection, staged).await;
-    }
-    let Some(target) = target else { return Ok(()) };
-    let checks = Checks { connection, target, namespace: output.uri.namespace() };
-    checks.shard_key(staged, output.mode).await?;
-    match output.mode {
-        Mode::Replace => checks.ids_across_shards(staged).await,
+    let Some(definition) = definition else { return Ok(()) };
+
+    let checks = ResultChecks { target, connection, definition, staging };
+    checks.shard_key().await?;
+    match mode {
+        Mode::Replace => checks.ids_across_shards().await,
         Mode::Insert => {
-            checks.ids_are_new(staged).await?;
-            checks.unique_indexes(staged).await
+            checks.ids_are_new().await?;
+            checks.unique_indexes(staging).await
         }
-        Mode::Merge | Mode::Reduce => checks.unique_indexes(staged).await,
-        Mode::Set | Mode::Update => checks.try_updates(staged, output.bypasses_validation).await,
+        Mode::Merge | Mode::Reduce => checks.unique_indexes(staging).await,
+        Mode::Set | Mode::Update => checks.changed_documents().await,
     }
 }
 
-struct Checks<'a> {
+async fn check_count(connection: &Connection, staging: &str, expected: u64) -> DbResult<()> {
+    let row = connection.first(staging, vec![doc! {"$count": "n"}]).await?;
+    let counted = row.map_or(0, |row| number(&row, "n"));
+    if counted == expected {
+        return Ok(());
+    }
+    let problem = format!("the job made {expected} results, but staging holds {counted}");
+    Err(Failure::data(problem).advise(CAUSE_OF_DUPLICATES).into())
+}
+
+/// The checks against a target that exists. Each fails by naming the first result that breaks it.
+struct ResultChecks<'a> {
+    target: &'a Target,
     connection: &'a Connection,
-    target: &'a Definition,
-    namespace: String,
+    definition: &'a TargetDefinition,
+    staging: &'a str,
 }
 
-impl Checks<'_> {
-    /// Fails, naming the key, if there is an `offender`.
-    fn refuse(&self, offender: Option<&Document>, rule: impl std::fmt::Display) -> DbResult<()> {
-        let Some(key) = offender.and_then(|offender| offender.get("_id")) else { return Ok(()) };
-        let key = json::brief_owned(key);
-        Err(Failure::data(format!(
-            "{} cannot take the result with key {key}: {rule}",
-            self.namespace
-        ))
-        .into())
-    }
+/// What to do with each batch of a collection's documents.
+enum BatchCheck<'a> {
+    IdsAreNew,
+    Unique(&'a UniqueIndex<'a>),
+    /// Copy the documents that the batch would change to this collection, and change them there.
+    TryChanges {
+        trial: &'a str,
+    },
+}
 
-    /// Calls `check` with the documents of `collection` that match `filter`, a batch at a time.
-    async fn each_batch<F: Future<Output = DbResult<()>>>(
-        &self,
-        collection: &str,
-        filter: Document,
-        check: impl Fn(Vec<bson::RawDocumentBuf>) -> F,
-    ) -> DbResult<()> {
-        let reader = Reader::primary(self.connection);
-        let mut cursor = reader.open(doc! {"find": collection, "filter": filter}, None).await?;
-        while let Some(batch) = cursor.next().await? {
-            let documents = batch.documents()?.collect::<Result<Vec<_>>>()?;
-            for documents in statements::batches(&documents, BATCH_DOCUMENTS) {
-                check(documents.iter().map(|&document| document.to_owned()).collect()).await?;
+impl ResultChecks<'_> {
+    async fn shard_key(&self) -> DbResult<()> {
+        for field in self.definition.routing_fields() {
+            if self.target.output.mode == Mode::Set {
+                let rule = format!("mode set cannot change the shard key field {field}");
+                self.refuse_any(self.staging, sets_field(&field), &rule).await?;
+            } else {
+                let rule = format!("its shard key field {field} is missing, or is an array");
+                self.refuse_any(self.staging, cannot_be_routed_by(&field), &rule).await?;
             }
         }
         Ok(())
     }
 
-    async fn shard_key(&self, staged: &str, mode: Mode) -> DbResult<()> {
-        for field in self.target.routing_fields() {
-            let (test, rule) = if mode == Mode::Set {
-                let root = field.split('.').next().unwrap_or(&field);
-                let names =
-                    doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
-                let touches = doc! {"$setIntersection": [names, {"$literal": [&field, root]}]};
-                (
-                    doc! {"$expr": {"$ne": [touches, []]}},
-                    format!("mode set cannot change the shard key field {field}"),
-                )
-            } else {
-                let is_unusable =
-                    doc! {"$expr": {"$in": [{"$type": format!("${field}")}, ["missing", "array"]]}};
-                (is_unusable, format!("its shard key field {field} is missing, or is an array"))
-            };
-            self.refuse(
-                self.connection.first(staged, vec![doc! {"$match": test}]).await?.as_ref(),
-                rule,
-            )?;
-        }
-        Ok(())
-    }
-
     /// Staging that is sharded on another key keeps `_id` unique only within each shard.
-    async fn ids_across_shards(&self, staged: &str) -> DbResult<()> {
-        if self.target.routing_fields().is_empty() {
+    async fn ids_across_shards(&self) -> DbResult<()> {
+        if self.definition.routing_fields().is_empty() {
             return Ok(());
         }
         let repeated = vec![
             doc! {"$group": {"_id": "$_id", "n": {"$sum": 1}}},
             doc! {"$match": {"n": {"$gt": 1}}},
         ];
-        self.refuse(
-            self.connection.first(staged, repeated).await?.as_ref(),
-            "two results have that _id",
-        )
+        self.refuse_first(self.staging, repeated, "two results have that _id").await
     }
 
-    async fn ids_are_new(&self, staged: &str) -> DbResult<()> {
-        self.each_batch(staged, doc! {}, |documents| async move {
-            let find = vec![
-                doc! {"$match": statements::with_ids_of(&borrowed(&documents))?},
-                doc! {"$project": {"_id": 1}},
-            ];
-            let found = self.connection.first(&self.target.collection.name, find).await?;
-            self.refuse(found.as_ref(), "it already has that _id, and mongo.output.mode is insert")
-        })
-        .await
+    async fn ids_are_new(&self) -> DbResult<()> {
+        self.in_batches(self.staging, &doc! {}, BatchCheck::IdsAreNew).await
     }
 
-    /// Looks for a document of the target that shares a unique key with one of `collection`, but not its `_id`.
+    /// Looks for a document of the target that shares a unique key with one of `collection`, but
+    /// not its `_id`.
     ///
-    /// It counts even if it is itself about to change, because the batches may come in the wrong order.
+    /// It counts even if it is about to change, because the batches may come in the wrong order.
     async fn unique_indexes(&self, collection: &str) -> DbResult<()> {
-        for index in self.target.unique_indexes() {
-            let (name, key) = (index.get_str("name")?, index.get_document("key")?);
-            let mut indexed =
-                index.get_document("partialFilterExpression").cloned().unwrap_or_default();
-            if index.get_bool("sparse").unwrap_or(false) {
-                indexed = doc! {"$or": key.keys().map(|field| doc! {field: {"$exists": true}}).collect::<Vec<_>>()};
-            }
-            let simple = doc! {"locale": "simple"};
-            let (collation, indexed) =
-                (index.get_document("collation").unwrap_or(&simple), &indexed);
-            let holder = |clauses: Vec<Document>| async move {
-                let filter = doc! {"$and": [indexed, {"$or": clauses}]};
-                let find = doc! {"find": &self.target.collection.name, "filter": filter, "collation": collation, "limit": 1};
-                DbResult::Ok(Reader::primary(self.connection).all(find).await?.pop())
-            };
-            self.each_batch(collection, indexed.clone(), |documents| async move {
-                let clauses =
-                    documents.iter().map(|document| collides_with(document, key)).collect::<Result<Vec<_>>>()?;
-                if holder(clauses.clone()).await?.is_none() {
-                    return Ok(());
-                }
-                for (document, clause) in documents.iter().zip(clauses) {
-                    if let Some(holder) = holder(vec![clause]).await? {
-                        let holder = json::brief_owned(holder.get("_id"));
-                        let rule =
-                            format!("the document with _id {holder} has the same value in the unique index {name}");
-                        self.refuse(Some(&doc! {"_id": Bson::try_from(id_of(document)?)?}), rule)?;
-                    }
-                }
-                Ok(())
-            })
-            .await?;
+        for index in self.definition.unique_indexes() {
+            let index = UniqueIndex::parse(&index)?;
+            self.in_batches(collection, &index.covered, BatchCheck::Unique(&index)).await?;
         }
         Ok(())
     }
 
-    /// Applies the updates of mode `set` to copies of their documents, so that the server judges the outcome.
-    async fn try_updates(&self, staged: &str, bypasses_validation: bool) -> DbResult<()> {
-        let options = &self.target.collection.options;
-        let is_lax = bypasses_validation
-            || matches!(options.get_str("validationLevel"), Ok("off"))
-            || matches!(options.get_str("validationAction"), Ok("warn"));
-        let validator = options.get_document("validator").ok().filter(|_| !is_lax);
-        if validator.is_none() && self.target.unique_indexes().next().is_none() {
+    /// Applies the changes of mode `set` to copies of their documents, so that the server judges
+    /// the outcome.
+    async fn changed_documents(&self) -> DbResult<()> {
+        if self.validator().is_none() && self.definition.unique_indexes().is_empty() {
             return Ok(());
         }
-        let (connection, trial) = (self.connection, &staging::trial_name(staged));
-        let trying = async {
-            staging::create_like(connection, trial, Some(self.target), Mode::Set, None).await?;
-            staging::add_indexes(connection, trial, self.target.unique_indexes()).await?;
-            self.each_batch(staged, doc! {}, |changes| async move {
-                let changes = borrowed(&changes);
-                let mut affected = statements::with_ids_of(&changes)?;
-                // At this level, a document that already fails the validator may be changed freely.
-                if let (Some(validator), Ok("moderate")) = (validator, options.get_str("validationLevel")) {
-                    affected = doc! {"$and": [affected, validator]};
-                }
-                let copy = vec![doc! {"$match": affected}, doc! {"$merge": {"into": trial}}];
-                connection
-                    .write(doc! {"aggregate": &self.target.collection.name, "pipeline": copy, "cursor": {}})
-                    .await?;
-                let reply = connection.write_raw(publish::set_fields(trial, None, &changes)?, None).await?;
-                statements::refusals(&reply, &changes, &self.namespace).next().map_or(Ok(()), Err)
-            })
-            .await?;
-            if let Some(validator) = validator {
-                let invalid =
-                    connection.first(trial, vec![doc! {"$match": {"$nor": [validator]}}]).await?;
-                self.refuse(
-                    invalid.as_ref(),
-                    format_args!(
-                        "the document would fail its validator, {}",
-                        json::brief_owned(validator)
-                    ),
-                )?;
-            }
-            self.unique_indexes(trial).await
-        };
-        let verdict = trying.await;
-        staging::discard(connection, trial).await?;
+        let trial = staging::trial_name(self.staging);
+        let verdict = self.change_copies(&trial).await;
+        staging::discard(self.connection, &trial).await?;
         verdict
     }
-}
 
-fn borrowed(documents: &[bson::RawDocumentBuf]) -> Vec<&RawDocument> {
-    documents.iter().map(AsRef::as_ref).collect()
-}
-
-/// The filter for other documents that have an index entry in common with `document`.
-fn collides_with(document: &RawDocument, key: &Document) -> Result<Document> {
-    let parsed = Bson::Document(document.try_into()?);
-    let mut clauses = vec![doc! {"_id": {"$ne": Bson::try_from(id_of(document)?)?}}];
-    for field in key.keys() {
-        let entries = index_entries(&parsed, &field.split('.').collect::<Vec<_>>());
-        clauses.push(doc! {"$or": entries.into_iter().map(|entry| doc! {field: {"$eq": entry}}).collect::<Vec<_>>()});
-    }
-    Ok(doc! {"$and": clauses})
-}
-
-/// What an index holds for `path`: an entry for each element of an array, and null where there is nothing.
-fn index_entries<'a>(value: &'a Bson, path: &[&str]) -> Vec<&'a Bson> {
-    match (value, path) {
-        (Bson::Array(elements), []) if !elements.is_empty() => elements.iter().collect(),
-        (Bson::Array(elements), _) if !elements.is_empty() => {
-            elements.iter().flat_map(|element| index_entries(element, path)).collect()
+    async fn change_copies(&self, trial: &str) -> DbResult<()> {
+        let definition = self.definition;
+        staging::create_like(self.connection, trial, Some(definition), Mode::Set, None).await?;
+        staging::add_indexes(self.connection, trial, &definition.unique_indexes()).await?;
+        self.in_batches(self.staging, &doc! {}, BatchCheck::TryChanges { trial }).await?;
+        if let Some(validator) = self.validator() {
+            let shown = json::brief_owned(validator);
+            let rule = format!("the document would fail its validator, {shown}");
+            self.refuse_any(trial, doc! {"$nor": [validator]}, &rule).await?;
         }
-        (_, []) => vec![value],
-        (Bson::Document(fields), [name, rest @ ..]) => {
-            index_entries(fields.get(name).unwrap_or(&Bson::Null), rest)
-        }
-        _ => vec![&Bson::Null],
+        self.unique_indexes(trial).await
     }
+
+    /// The validator that would refuse this job's writes, if any would.
+    fn validator(&self) -> Option<&Document> {
+        self.definition.enforced_validator().filter(|_| !self.target.output.bypasses_validation)
+    }
+
+    /// Makes `check` of the documents of `collection` that match `filter`.
+    async fn in_batches(
+        &self,
+        collection: &str,
+        filter: &Document,
+        check: BatchCheck<'_>,
+    ) -> DbResult<()> {
+        let reader = Reader::primary(self.connection);
+        let mut cursor = reader.open(doc! {"find": collection, "filter": filter}, None).await?;
+        while let Some(batch) = cursor.next().await? {
+            let results = batch.documents()?.collect::<Result<Vec<_>>>()?;
+            for results in statements::batches(&results, CHECKED_AT_ONCE) {
+                match check {
+                    BatchCheck::IdsAreNew => self.refuse_known_ids(results).await?,
+                    BatchCheck::Unique(index) => self.refuse_collisions(index, results).await?,
+                    BatchCheck::TryChanges { trial } => self.try_changes(trial, results).await?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn refuse_known_ids(&self, results: &[&RawDocument]) -> DbResult<()> {
+        let known =
+            vec![doc! {"$match": statements::with_ids_of(results)?}, doc! {"$project": {"_id": 1}}];
+        let rule = "it already has that _id, and mongo.output.mode is insert";
+        self.refuse_first(self.target.collection(), known, rule).await
+    }
+
+    async fn refuse_collisions(
+        &self,
+        index: &UniqueIndex<'_>,
+        results: &[&RawDocument],
+    ) -> DbResult<()> {
+        // One query clears most batches. Only one that it does not is searched result by result.
+        if index.find_collision(self.target, results).await?.is_none() {
+            return Ok(());
+        }
+        for &result in results {
+            if let Some(other) = index.find_collision(self.target, &[result]).await? {
+                let rule = format!(
+                    "the document with _id {} has the same value in the unique index {}",
+                    json::brief_owned(other.get("_id")),
+                    index.name
+                );
+                return Err(self.refusal(&json::brief(statements::id_of(result)?), &rule).into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_changes(&self, trial: &str, changes: &[&RawDocument]) -> DbResult<()> {
+        let mut affected = statements::with_ids_of(changes)?;
+        if let Some(validator) = self.validator()
+            && self.definition.exempts_invalid_documents()
+        {
+            affected = doc! {"$and": [affected, validator]};
+        }
+        let copy = doc! {
+            "aggregate": self.target.collection(),
+            "pipeline": [{"$match": affected}, {"$merge": {"into": trial}}],
+            "cursor": {},
+        };
+        self.connection.write(copy).await?;
+        let change = statements::set_fields(trial, None, changes)?;
+        let reply = self.connection.write_raw(change, None).await?;
+        statements::check_reply(&reply, changes, &self.target.namespace())
+    }
+
+    /// Fails if any document of `collection` matches `filter`.
+    async fn refuse_any(&self, collection: &str, filter: Document, rule: &str) -> DbResult<()> {
+        self.refuse_first(collection, vec![doc! {"$match": filter}], rule).await
+    }
+
+    /// Fails if `pipeline` gives anything, and names its `_id`.
+    async fn refuse_first(
+        &self,
+        collection: &str,
+        pipeline: Vec<Document>,
+        rule: &str,
+    ) -> DbResult<()> {
+        let offender = self.connection.first(collection, pipeline).await?;
+        match offender.as_ref().and_then(|offender| offender.get("_id")) {
+            Some(key) => Err(self.refusal(&json::brief_owned(key), rule).into()),
+            None => Ok(()),
+        }
+    }
+
+    fn refusal(&self, key: &str, rule: &str) -> Failure {
+        Failure::data(rule).during(statements::cannot_take(&self.target.namespace(), key))
+    }
+}
+
+/// Matches the results of mode `set` that would change `field`, or the document around it.
+fn sets_field(field: &str) -> Document {
+    let root = field.split('.').next().unwrap_or(field);
+    let names = doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
+    let touched = doc! {"$setIntersection": [names, {"$literal": [field, root]}]};
+    doc! {"$expr": {"$ne": [touched, []]}}
+}
+
+fn cannot_be_routed_by(field: &str) -> Document {
+    doc! {"$expr": {"$in": [{"$type": format!("${field}")}, ["missing", "array"]]}}
 }

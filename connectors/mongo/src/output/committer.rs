@@ -1,141 +1,164 @@
-//! Writing a result so that the target has all of it or, short of a refusal part-way, none.
-//!
-//! Workers fill a staging collection beside the target ([`Stager`]). The job then takes the target's
-//! lease, checks that the target can take everything staged, and records its decision in the journal.
-//! From there the result only rolls forward, in this process or in the next that wants the target.
+//! The coordinator's side of writing a collection, from planning to publishing.
 
-#[path = "lag.rs"]
-mod brake;
-mod checks;
-mod claim;
-mod definition;
-mod journal;
-mod lease;
-mod leftovers;
-mod privileges;
-mod publish;
-mod recall;
-mod stager;
-mod staging;
-mod statements;
-mod updates;
+use std::mem;
 
-pub use brake::{Brake, LagWatch};
-pub use claim::{Claim, Published};
-use definition::{Definition, Layout};
-pub use journal::Author;
-use lease::{Decision, Lease};
-pub use recall::{Recalled, recall};
+use async_trait::async_trait;
+use bson::{Document, doc};
 use shardmill_common::{
-    Failure, Result,
-    job::{Mode, MongoOutput},
-    key::Collation,
-    plan::{Plan, Source, Staging},
+    Failure, Result, Spec,
+    job::Mode,
+    plan::{Plan, Routes},
 };
-pub use stager::{Stager, check_id, stored_values};
-pub use updates::write_staged_update;
+use shardmill_connectors::{Committer, JobRun, PartlyPublished, Published, StagedOutput};
 
 use super::{
-    catalog::Kind,
+    checks,
+    decision::PublishDecision,
+    definition::{TargetDefinition, TargetSharding},
+    journal::{
+        claim::{self, JobClaim},
+        lease::TargetLease,
+    },
+    leftovers, preflight, publish,
+    settings::MongoOutput,
+    staging::{self, StagingCollection},
+    target::Target,
+};
+use crate::{
     clients::Clients,
-    connection::{Connection, Deployment},
     error::retrying,
+    planned::PlannedCollection,
+    route::{Mongos, write_routes},
 };
 
-/// The collection that a job writes, from planning to publishing.
-pub struct Target {
-    connection: Connection,
-    deployment: Deployment,
-    output: MongoOutput,
-    author: Author,
+pub struct MongoCommitter {
+    target: Target,
+    routes: Routes,
     /// `None` while the target does not exist.
-    definition: Option<Definition>,
-    /// For a target that mode `reduce` creates, so that the next job finds its keys as this one groups them.
-    new_collation: Option<bson::Document>,
-    claim: Option<Claim>,
-    staging: Option<Staging>,
-    lease: Option<Lease>,
-    decision: Option<Decision>,
+    definition: Option<TargetDefinition>,
+    /// For a target that mode `reduce` creates, so that the next job finds its keys as this one
+    /// groups them.
+    new_collation: Option<Document>,
+    warnings: Vec<String>,
+
+    // Set by `prepare`.
+    claim: Option<JobClaim>,
+    staging: Option<StagingCollection>,
+    /// Other jobs had staging then. They may have been dead, with claims that had yet to run out.
+    has_neighbours: bool,
+
+    // Set by `lease`, `verify` and `publish`, in turn.
+    lease: Option<TargetLease>,
+    decision: Option<PublishDecision>,
     /// The journal may hold this job's decision, so its staging must stay.
     is_decided: bool,
-    /// Other jobs had staging when this one began. They may have been dead, with claims that had yet to run out.
-    has_neighbours: bool,
-    pub warnings: Vec<String>,
 }
 
-/// Publishing that stopped part-way. The journal asks for the rest to be published.
-#[derive(Debug)]
-pub struct Partial {
-    /// How many of the results the target is known to have.
-    pub documents: u64,
-    pub failure: Failure,
-}
-
-impl Partial {
-    fn new(connection: &Connection, decision: &Decision, documents: u64, failure: Failure) -> Self {
-        let progress =
-            format!("publishing stopped after {documents} of {} results", decision.documents);
-        Self {
-            documents,
-            failure: failure.during(progress).advise(how_to_finish(connection, decision)),
-        }
-    }
-}
-
-impl Target {
-    /// Checks all that can be known about the target before any work is done. It writes nothing.
-    ///
-    /// `spare_routers` belong to the target's cluster, and keep the job going if those of its URI stop.
+impl MongoCommitter {
     pub async fn open(
         clients: &Clients,
         output: &MongoOutput,
-        author: Author,
+        run: &JobRun,
         plan: &Plan,
-        spare_routers: &[&str],
     ) -> Result<Self> {
-        let uri = output.uri.with_spare_hosts(spare_routers.iter().copied());
-        let connection = clients.database(&uri).await?;
-        let deployment = connection.deployment().await?;
-        privileges::check(&connection, output).await?;
-        let definition = Definition::read(&connection, &deployment, &output.uri.collection).await?;
-        check_target(output, definition.as_ref(), plan)?;
+        let inputs = collections_read(plan);
+        let routers = routers_of(output, &inputs);
+        let target = Target::connect(clients, output, run, routers).await?;
+        let definition = target.read_definition().await?;
+        let key_collation = plan.context.collation.as_ref();
+        preflight::check(output, definition.as_ref(), &inputs, key_collation)?;
+
         let mut warnings = Vec::new();
-        if definition.as_ref().is_some_and(|definition| matches!(definition.layout, Layout::Hidden))
-        {
+        if let Some(TargetDefinition { sharding: TargetSharding::Hidden, .. }) = definition {
             warnings.push(format!(
-                "results are not checked against the shard key of {}, which the login may not read; \
-                 grant it {{role: \"read\", db: \"config\"}}",
-                output.uri.namespace()
+                "results are not checked against the shard key of {}, which the login may not \
+                 read; grant it {{role: \"read\", db: \"config\"}}",
+                target.namespace()
             ));
         }
+        let is_created_by_reduce = definition.is_none() && output.mode == Mode::Reduce;
         Ok(Self {
-            connection,
-            deployment,
-            output: output.clone(),
-            author,
-            new_collation: plan
-                .inherited
-                .collation
-                .clone()
-                .filter(|_| definition.is_none() && output.mode == Mode::Reduce),
+            target,
+            routes: write_routes(routers)?,
             definition,
+            new_collation: key_collation.filter(|_| is_created_by_reduce).cloned(),
+            warnings,
             claim: None,
             staging: None,
+            has_neighbours: false,
             lease: None,
             decision: None,
             is_decided: false,
-            has_neighbours: false,
-            warnings,
         })
     }
 
-    pub fn name(&self) -> String {
-        self.output.uri.namespace()
+    /// Returns whether other jobs may still have staging.
+    async fn clear_leftovers(&self) -> bool {
+        let cleared = leftovers::clear(&self.target.connection, &self.target.holder()).await;
+        cleared.unwrap_or_else(|error| {
+            tracing::warn!(error = %error.failure, "could not drop the staging of dead jobs");
+            true
+        })
     }
 
-    /// What publishing will do, in words.
-    pub fn describe(&self) -> String {
-        let action = match self.output.mode {
+    /// Reads the target's definition again, and fails if staging no longer matches it.
+    async fn confirm_definition(&mut self) -> Result<()> {
+        let current = retrying(|| self.target.read_definition()).await?;
+        let rules = |definition: &Option<TargetDefinition>| {
+            definition.as_ref().map(TargetDefinition::rules).unwrap_or_default()
+        };
+        let has_nothing_to_set = current.is_none() && self.target.output.mode == Mode::Set;
+        if rules(&current) != rules(&self.definition) || has_nothing_to_set {
+            return Err(Failure::data(format!(
+                "{} was dropped, or its options, unique indexes or shard key changed, during the \
+                 job; run the job again",
+                self.target.namespace()
+            )));
+        }
+        self.definition = current;
+        Ok(())
+    }
+
+    /// Builds the indexes that the job asks for, on whichever collection will be the target.
+    async fn build_wanted_indexes(&mut self, staging: &StagingCollection) -> Result<()> {
+        let MongoOutput { mode, indexes, .. } = &self.target.output;
+        if indexes.is_empty() {
+            return Ok(());
+        }
+        let target = self.target.collection();
+        let collections = match mode {
+            Mode::Set | Mode::Update => vec![target],
+            _ if *mode == Mode::Replace || self.definition.is_none() => vec![&*staging.name],
+            // Staging first, so that results which break a unique index leave the target as it is.
+            _ => vec![&*staging.name, target],
+        };
+        for name in collections {
+            let create = doc! {"createIndexes": name, "indexes": indexes};
+            retrying(|| self.target.connection.write(create.clone())).await?;
+        }
+        self.definition = retrying(|| self.target.read_definition()).await?;
+        Ok(())
+    }
+
+    async fn drop_staging(&mut self) {
+        let connection = &self.target.connection;
+        let name = staging::name(&self.target);
+        if let Err(error) = retrying(|| staging::discard(connection, &name)).await {
+            let namespace = connection.namespace(&name);
+            self.warnings.push(format!("{namespace} could not be dropped: {}", error.failure));
+        }
+    }
+}
+
+#[async_trait]
+impl Committer for MongoCommitter {
+    fn name(&self) -> String {
+        self.target.namespace()
+    }
+
+    fn describe(&self) -> String {
+        let MongoOutput { uri, mode, .. } = &self.target.output;
+        let action = match mode {
             Mode::Update => "each result is an update, and is applied once",
             _ if self.definition.is_none() => "created by renaming the staged result",
             Mode::Replace => "replaced by renaming the staged result",
@@ -144,45 +167,44 @@ impl Target {
             Mode::Reduce => "results are reduced with its values, then upserted",
             Mode::Set => "the fields of each result are set on the document with its _id",
         };
-        format!("{} ({}): {action}", self.output.uri, self.output.mode.word())
+        format!("{uri} ({}): {action}", mode.word())
     }
 
-    /// Creates an empty staging collection, in place of any earlier one of this job, and drops those of dead jobs.
-    pub async fn prepare(&mut self) -> Result<Staging> {
-        self.claim = Some(Claim::take(&self.connection, &self.output, &self.author).await?);
-        let name = staging::name(&self.author);
-        let (connection, definition) = (&self.connection, self.definition.as_ref());
-        let (mode, collation) = (self.output.mode, self.new_collation.as_ref());
-        let creating = retrying(|| staging::create(connection, &name, definition, mode, collation));
+    fn take_warnings(&mut self) -> Vec<String> {
+        mem::take(&mut self.warnings)
+    }
+
+    fn routes(&self) -> Routes {
+        self.routes.clone()
+    }
+
+    /// It also drops the staging of dead jobs.
+    async fn prepare(&mut self) -> Result<Spec> {
+        self.claim = Some(JobClaim::take(&self.target).await?);
+        let creating = retrying(|| {
+            staging::create(&self.target, self.definition.as_ref(), self.new_collation.as_ref())
+        });
         let (created, has_neighbours) = tokio::join!(creating, self.clear_leftovers());
-        let (staging, warning) = created?;
+        let created = created?;
         self.has_neighbours = has_neighbours;
-        self.warnings.extend(warning);
-        Ok(self.staging.insert(staging).clone())
+        if let Some(warning) = created.warning {
+            self.warnings.push(warning);
+        }
+        Spec::new(self.staging.insert(created.collection))
     }
 
-    async fn clear_leftovers(&self) -> bool {
-        leftovers::clear(&self.connection, &self.author.holder()).await.unwrap_or_else(|error| {
-            tracing::warn!(error = %error.failure, "could not drop the staging of dead jobs");
-            true
-        })
-    }
-
-    /// Waits for the target's lease, and finishes whatever a dead job had decided to publish.
-    /// Then it is certain whether another run of this job has published.
-    pub async fn lease(&mut self) -> Result<Option<Published>> {
-        let (lease, unfinished) = Lease::take(&self.connection, &self.output, &self.author).await?;
+    /// It first finishes whatever a dead job had decided to publish. Only then is it certain
+    /// whether another run of this job has published.
+    async fn lease(&mut self) -> Result<Option<Published>> {
+        let (lease, unfinished) = TargetLease::take(&self.target).await?;
         let lease = self.lease.insert(lease);
         if let Some(decision) = unfinished {
-            let Decision { run, target, .. } = &decision;
-            publish::roll_forward(&self.connection, &self.deployment, lease, &decision, true)
-                .await
-                .map_err(|error| {
-                    let failure = error
-                        .failure
-                        .during(format_args!("finishing the interrupted publishing of job {run}"));
-                    failure.advise(how_to_finish(&self.connection, &decision))
-                })?;
+            let PublishDecision { run, target, .. } = &decision;
+            if let Err(error) = publish::resume(&self.target, lease, &decision).await {
+                let activity = format!("finishing the interrupted publishing of job {run}");
+                let advice = publish::how_to_finish(&self.target, &decision);
+                return Err(error.failure.during(activity).advise(advice));
+            }
             self.warnings.push(format!(
                 "job {run} was interrupted while publishing to {target}, and was finished first"
             ));
@@ -190,80 +212,45 @@ impl Target {
         self.claim.as_ref().ok_or_else(claim::displaced)?.published().await
     }
 
-    /// Checks that staging holds exactly `documents` results, and that the target can take them all.
-    pub async fn verify(&mut self, documents: u64) -> Result<()> {
-        let (connection, output) = (&self.connection, &self.output);
+    async fn verify(&mut self, documents: u64) -> Result<()> {
         let staging =
-            self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?;
+            self.staging.clone().ok_or_else(|| Failure::internal("nothing was staged"))?;
         if !self.lease.as_ref().ok_or_else(claim::displaced)?.is_held().await? {
             return Err(claim::displaced());
         }
-        let current =
-            retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection))
-                .await?;
-        let rules = |definition: &Option<Definition>| {
-            definition.as_ref().map(Definition::rules).unwrap_or_default()
-        };
-        if rules(&current) != rules(&self.definition)
-            || (current.is_none() && output.mode == Mode::Set)
+        self.confirm_definition().await?;
+        self.build_wanted_indexes(&staging).await?;
+
+        let target = &self.target;
+        let definition = self.definition.as_ref();
+        retrying(|| checks::verify(target, definition, &staging.name, documents)).await?;
+        if let Some(TargetDefinition { indexes, .. }) = definition
+            && target.output.mode == Mode::Replace
         {
-            let target = output.uri.namespace();
-            return Err(Failure::data(format!(
-                "{target} was dropped, or its options, unique indexes or shard key changed, during the job; run the job again"
-            )));
+            retrying(|| staging::add_indexes(&target.connection, &staging.name, indexes)).await?;
         }
-        self.definition = current;
-        if !output.indexes.is_empty() {
-            // Staging first, so that results which break a unique index leave the target as it is.
-            let is_kept = self.definition.is_some() && output.mode != Mode::Replace;
-            let holds_documents = !matches!(output.mode, Mode::Set | Mode::Update);
-            let staged = holds_documents.then_some(&staging.collection);
-            for name in staged
-                .into_iter()
-                .chain((is_kept || !holds_documents).then_some(&output.uri.collection))
-            {
-                let create = bson::doc! {"createIndexes": name, "indexes": &output.indexes};
-                retrying(|| connection.write(create.clone())).await?;
-            }
-            self.definition =
-                retrying(|| Definition::read(connection, &self.deployment, &output.uri.collection))
-                    .await?;
-        }
-        let current = &self.definition;
-        retrying(|| checks::verify(connection, output, staging, current.as_ref(), documents))
-            .await?;
-        if let Some(definition) = current.as_ref().filter(|_| output.mode == Mode::Replace) {
-            retrying(|| {
-                staging::add_indexes(connection, &staging.collection, definition.indexes.iter())
-            })
-            .await?;
-        }
-        self.decision =
-            Some(Decision::new(self.author.run(), output, staging, current.as_ref(), documents));
+        self.decision = Some(PublishDecision::new(target, definition, staging, documents));
         Ok(())
     }
 
-    /// Records the decision, then carries it out. After an `Err`, the target is untouched.
-    pub async fn publish(&mut self, record: Published) -> Result<Option<Partial>> {
+    async fn publish(
+        &mut self,
+        _staged: StagedOutput,
+        record: &Published,
+    ) -> Result<Option<PartlyPublished>> {
         let (Some(lease), Some(decision)) = (&mut self.lease, &mut self.decision) else {
             return Err(Failure::internal("publishing began before the checks"));
         };
-        decision.record = self.author.may_run_again().then_some(record);
+        if self.target.run.may_run_again() {
+            decision.record = Some(record.clone());
+        }
         self.is_decided = true;
-        let published = match lease.decide(decision).await {
-            Ok(()) => {
-                publish::roll_forward(&self.connection, &self.deployment, lease, decision, false)
-                    .await
-            }
-            Err(error) => Err(error),
-        };
-        match published {
+        match publish::begin(&self.target, lease, decision).await {
+            Ok(0) => Ok(None),
             Ok(unmatched) => {
-                if unmatched > 0 {
-                    self.warnings.push(format!(
-                        "{unmatched} results were not set, because no document has their _id"
-                    ));
-                }
+                self.warnings.push(format!(
+                    "{unmatched} results were not set, because no document has their _id"
+                ));
                 Ok(None)
             }
             // A refusal is certain to have changed nothing more, where a lost connection is not.
@@ -279,93 +266,40 @@ impl Target {
                 Ok(None)
             }
             Err(error) => {
-                Ok(Some(Partial::new(&self.connection, decision, lease.written, error.failure)))
+                Ok(Some(publish::stopped(&self.target, decision, lease.written, error.failure)))
             }
         }
     }
 
-    /// Gives up the lease and the claim, and drops staging unless the journal still needs it. Returns any warnings.
-    pub async fn close(mut self) -> Vec<String> {
+    /// Gives up the lease and the claim, and drops staging unless the journal still needs it.
+    async fn close(mut self: Box<Self>) -> Vec<String> {
         let Some(claim) = self.claim.take() else { return self.warnings };
         if !self.is_decided {
-            let name = staging::name(&self.author);
-            if let Err(error) = retrying(|| staging::discard(&self.connection, &name)).await {
-                self.warnings.push(format!(
-                    "{} could not be dropped: {}",
-                    self.connection.namespace(&name),
-                    error.failure
-                ));
-            }
+            self.drop_staging().await;
         }
         if self.has_neighbours {
             self.clear_leftovers().await;
         }
-        let warnings = std::mem::take(&mut self.warnings);
-        tokio::join!(claim.release(), self.leave());
+        let warnings = self.take_warnings();
+        tokio::join!(claim.release(), self.hand_over());
         warnings
     }
 
     /// Gives up only the lease, so that another coordinator can go on with the job at once.
-    pub async fn leave(self) {
+    async fn hand_over(self: Box<Self>) {
         if let Some(lease) = self.lease {
             lease.release().await;
         }
     }
 }
 
-fn how_to_finish(connection: &Connection, Decision { target, staging, .. }: &Decision) -> String {
-    format!(
-        "once the cause is removed, the next job that writes to {target} publishes the rest before its own result, \
-         and a repeat of this one with the same --id does only that; \
-         to abandon the rest, delete {{_id: {target:?}}} from {} and drop {}",
-        connection.namespace(journal::COLLECTION),
-        connection.namespace(&staging.collection),
-    )
+/// The inputs of other connectors have specs that do not decode as one.
+fn collections_read(plan: &Plan) -> Vec<PlannedCollection> {
+    plan.inputs.iter().filter_map(|input| PlannedCollection::decode(&input.spec).ok()?).collect()
 }
 
-fn check_target(output: &MongoOutput, definition: Option<&Definition>, plan: &Plan) -> Result<()> {
-    let target = output.uri.namespace();
-    let refuse =
-        |problem: &str| Err(Failure::settings(format!("cannot write to {target}: {problem}")));
-    let is_internal =
-        ["system.", "shardmill."].iter().any(|prefix| output.uri.collection.starts_with(prefix));
-    if is_internal || ["admin", "config", "local"].contains(&output.uri.database.as_str()) {
-        return refuse("that name belongs to MongoDB or to Shardmill");
-    }
-    let Some(definition) = definition else {
-        return if output.mode == Mode::Set {
-            refuse("it does not exist, and mode set inserts nothing")
-        } else {
-            Ok(())
-        };
-    };
-    let is_it = |source: &Source| matches!(source, Source::Mongo(source) if source.uuid == definition.collection.uuid);
-    let is_the_input = plan.sources.iter().any(is_it);
-    let parse = |collation: Option<&bson::Document>| Collation::parse(collation?).ok()?;
-    let of_keys = parse(plan.inherited.collation.as_ref());
-    match definition.collection.kind {
-        Kind::View { .. } => refuse("it is a view; write to a collection"),
-        Kind::TimeSeries { .. } => {
-            refuse("a time series cannot be written all at once; write to an ordinary collection")
-        }
-        Kind::Plain if definition.collection.is_capped() => {
-            refuse("a capped collection would drop results; write to an ordinary collection")
-        }
-        Kind::Plain if is_the_input && !output.mode_is_named => refuse(
-            "it is also the input, so say what should happen to it in mongo.output.mode; `set` changes fields in place",
-        ),
-        Kind::Plain
-            if output.mode == Mode::Reduce
-                && of_keys.is_some()
-                && of_keys != parse(definition.collection.collation()) =>
-        {
-            refuse(
-                "mode reduce needs it to have the collation that the job's keys have; see mongo.input.collation",
-            )
-        }
-        Kind::Plain if output.mode == Mode::Replace => {
-            definition.obstacle_to_replacing().map_or(Ok(()), refuse)
-        }
-        Kind::Plain => Ok(()),
-    }
+/// The routers that planning found, if an input is certainly in the target's cluster.
+fn routers_of<'a>(output: &MongoOutput, inputs: &'a [PlannedCollection]) -> &'a [Mongos] {
+    let in_same_cluster = inputs.iter().find(|input| input.hosts == output.uri.hosts());
+    in_same_cluster.map_or(&[], |input| &input.routers)
 }

@@ -2,21 +2,21 @@
 
 use bson::{Document, doc};
 
-use crate::mongo::{
+use crate::{
     catalog::{self, Collection, Kind},
     cluster::{Cluster, Sharding},
     connection::{Connection, Deployment},
     error::DbResult,
 };
 
-pub struct Definition {
+pub struct TargetDefinition {
     pub collection: Collection,
     /// All but the one on `_id`, which every collection has.
     pub indexes: Vec<Document>,
-    pub layout: Layout,
+    pub sharding: TargetSharding,
 }
 
-pub enum Layout {
+pub enum TargetSharding {
     Unsharded,
     Sharded {
         sharding: Sharding,
@@ -28,87 +28,102 @@ pub enum Layout {
 
 /// The parts of a definition that staging was made to match.
 #[derive(Default, PartialEq)]
-pub struct Rules {
+pub struct TargetRules {
     options: Document,
     unique_indexes: Vec<Document>,
     shard_key: Option<Document>,
 }
 
-impl Definition {
+impl TargetDefinition {
+    /// `None` if there is no such collection.
     pub async fn read(
         connection: &Connection,
         deployment: &Deployment,
         name: &str,
     ) -> DbResult<Option<Self>> {
         let Some(collection) = catalog::describe(connection, name).await? else { return Ok(None) };
-        if collection.kind != Kind::Plain {
-            return Ok(Some(Self { collection, indexes: Vec::new(), layout: Layout::Unsharded }));
+        let mut indexes = Vec::new();
+        let mut sharding = TargetSharding::Unsharded;
+        if collection.kind == Kind::Plain {
+            indexes = catalog::indexes(connection, name).await?;
+            indexes.retain(|index| !is_on_id(index));
+            if *deployment == Deployment::Sharded {
+                sharding = read_sharding(connection, &collection).await?;
+            }
         }
-        let mut indexes = catalog::indexes(connection, name).await?;
-        indexes.retain(|index| {
-            index.get_str("name").ok() != Some("_id_") && !index.contains_key("clustered")
-        });
-        let layout = match deployment {
-            Deployment::Sharded => layout(connection, &collection).await?,
-            _ => Layout::Unsharded,
-        };
-        Ok(Some(Self { collection, indexes, layout }))
+        Ok(Some(Self { collection, indexes, sharding }))
     }
 
-    pub fn unique_indexes(&self) -> impl Iterator<Item = &Document> {
-        self.indexes.iter().filter(|index| index.get_bool("unique").unwrap_or(false))
-    }
-
-    pub fn shard_key(&self) -> Option<&Document> {
-        if let Layout::Sharded { sharding, .. } = &self.layout { Some(&sharding.key) } else { None }
+    pub fn unique_indexes(&self) -> Vec<Document> {
+        let is_unique = |index: &&Document| index.get_bool("unique").unwrap_or(false);
+        self.indexes.iter().filter(is_unique).cloned().collect()
     }
 
     /// The fields of the shard key other than `_id`.
     pub fn routing_fields(&self) -> Vec<String> {
-        self.shard_key()
-            .into_iter()
-            .flat_map(Document::keys)
-            .filter(|field| *field != "_id")
-            .cloned()
-            .collect()
+        let Some(key) = self.shard_key() else { return Vec::new() };
+        key.keys().filter(|field| *field != "_id").cloned().collect()
     }
 
-    pub fn rules(&self) -> Rules {
-        Rules {
+    /// The validator, unless it is turned off or only warns.
+    pub fn enforced_validator(&self) -> Option<&Document> {
+        let options = &self.collection.options;
+        let is_lax = matches!(options.get_str("validationLevel"), Ok("off"))
+            || matches!(options.get_str("validationAction"), Ok("warn"));
+        if is_lax { None } else { options.get_document("validator").ok() }
+    }
+
+    /// Whether a document that fails the validator already may be changed freely.
+    pub fn exempts_invalid_documents(&self) -> bool {
+        matches!(self.collection.options.get_str("validationLevel"), Ok("moderate"))
+    }
+
+    pub fn rules(&self) -> TargetRules {
+        TargetRules {
             options: self.collection.options.clone(),
-            unique_indexes: self.unique_indexes().cloned().collect(),
+            unique_indexes: self.unique_indexes(),
             shard_key: self.shard_key().cloned(),
         }
     }
 
     pub fn obstacle_to_replacing(&self) -> Option<&'static str> {
-        match self.layout {
-            Layout::Hidden => Some(
+        match self.sharding {
+            TargetSharding::Hidden => Some(
                 "it is sharded, and replacing it without knowing its shard key would unshard it; \
                  grant the login {role: \"read\", db: \"config\"} and the action enableSharding",
             ),
-            Layout::Sharded { has_zones: true, .. } => Some(
-                "MongoDB cannot rename over a collection that has zones; use mongo.output.mode=merge",
+            TargetSharding::Sharded { has_zones: true, .. } => Some(
+                "MongoDB cannot rename over a collection that has zones; \
+                 use mongo.output.mode=merge",
             ),
             _ => None,
         }
     }
+
+    fn shard_key(&self) -> Option<&Document> {
+        match &self.sharding {
+            TargetSharding::Sharded { sharding, .. } => Some(&sharding.key),
+            TargetSharding::Unsharded | TargetSharding::Hidden => None,
+        }
+    }
 }
 
-async fn layout(connection: &Connection, collection: &Collection) -> DbResult<Layout> {
+fn is_on_id(index: &Document) -> bool {
+    matches!(index.get_str("name"), Ok("_id_")) || index.contains_key("clustered")
+}
+
+async fn read_sharding(
+    connection: &Connection,
+    collection: &Collection,
+) -> DbResult<TargetSharding> {
     let Some(cluster) = Cluster::open(connection).await? else {
         let statistics = connection.ask(doc! {"collStats": &collection.name}).await?;
-        return Ok(if statistics.get_bool("sharded")? {
-            Layout::Hidden
-        } else {
-            Layout::Unsharded
-        });
+        let is_sharded = statistics.get_bool("sharded")?;
+        return Ok(if is_sharded { TargetSharding::Hidden } else { TargetSharding::Unsharded });
     };
     let namespace = connection.namespace(&collection.name);
-    Ok(match cluster.sharding(&namespace, collection.uuid.as_ref()).await? {
-        Some(sharding) => {
-            Layout::Sharded { sharding, has_zones: cluster.has_zones(&namespace).await? }
-        }
-        None => Layout::Unsharded,
-    })
+    let Some(sharding) = cluster.sharding(&namespace, collection.uuid.as_ref()).await? else {
+        return Ok(TargetSharding::Unsharded);
+    };
+    Ok(TargetSharding::Sharded { sharding, has_zones: cluster.has_zones(&namespace).await? })
 }

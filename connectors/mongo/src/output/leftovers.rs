@@ -7,46 +7,59 @@
 use bson::{Document, doc};
 
 use super::{
-    journal::{self, COLLECTION, VERSION},
+    journal::{entry, v1},
     staging,
 };
-use crate::mongo::{connection::Connection, error::DbResult, reader::Reader};
+use crate::{connection::Connection, error::DbResult, reader::Reader};
 
-/// Returns whether it spared the staging of any job but `own`.
+/// Returns whether it spared the staging of any holder but `own`.
 pub async fn clear(connection: &Connection, own: &str) -> DbResult<bool> {
-    let of_jobs = doc! {"name": {"$gt": staging::PREFIX, "$lt": format!("{}~", staging::PREFIX)}};
-    let listed = connection
-        .ask_all(doc! {"listCollections": 1, "filter": of_jobs, "nameOnly": true})
-        .await?;
-    let names = listed.iter().filter_map(|entry| entry.get_str("name").ok());
-    let others: Vec<_> = names.filter(|name| staging::holder(name) != own).collect();
-    let is_claim = doc! {"$type": "object"};
-    let of_the_dead = doc! {"_id": &is_claim, "holder": {"$exists": true}, "version": VERSION, "$expr": journal::has_expired()};
-    journal::release(connection, of_the_dead, "published").await?;
+    let mut names = staging::list(connection).await?;
+    names.retain(|name| staging::holder(name) != own);
 
-    let (reader, count) = (Reader::primary(connection), others.len());
-    let has_entry = async |filter: Document| {
-        let filter = doc! {"$or": [filter, {"version": {"$ne": VERSION}}]};
-        let found =
-            reader.all(doc! {"find": COLLECTION, "filter": filter, "projection": {"version": 1}, "limit": 1}).await?;
-        DbResult::Ok(!found.is_empty())
+    let dead_claims = doc! {
+        "_id": is_claim(),
+        "version": v1::this_version(),
+        "holder": {"$exists": true},
+        "$expr": entry::has_expired(),
     };
-    let mut dropped = 0;
-    for name in others {
-        let holder = staging::holder(name);
-        if has_entry(doc! {"_id": &is_claim, "holder": holder}).await? {
-            continue;
-        }
-        journal::release(connection, doc! {"holder": holder, "version": VERSION}, "decision")
-            .await?;
-        if !has_entry(doc! {"decision.staging.collection": name}).await? {
-            tracing::info!(
-                collection = connection.namespace(name),
-                "dropping the staging of a dead job"
-            );
-            staging::discard(connection, name).await?;
-            dropped += 1;
-        }
+    entry::release(connection, dead_claims, "published").await?;
+
+    let mut has_spared = false;
+    for name in &names {
+        has_spared |= !drop_if_dead(connection, name).await?;
     }
-    Ok(dropped < count)
+    Ok(has_spared)
+}
+
+/// Returns whether it dropped the staging collection `name`.
+async fn drop_if_dead(connection: &Connection, name: &str) -> DbResult<bool> {
+    let holder = staging::holder(name);
+    if may_have_entry(connection, doc! {"_id": is_claim(), "holder": holder}).await? {
+        return Ok(false);
+    }
+    let its_lease = doc! {"holder": holder, "version": v1::this_version()};
+    entry::release(connection, its_lease, "decision").await?;
+    if may_have_entry(connection, doc! {"decision.staging.collection": name}).await? {
+        return Ok(false);
+    }
+    tracing::info!(collection = connection.namespace(name), "dropping the staging of a dead job");
+    staging::discard(connection, name).await?;
+    Ok(true)
+}
+
+/// An entry of another version could mean anything, so it counts as a match.
+async fn may_have_entry(connection: &Connection, filter: Document) -> DbResult<bool> {
+    let find = doc! {
+        "find": v1::COLLECTION,
+        "filter": {"$or": [filter, {"version": {"$not": v1::this_version()}}]},
+        "projection": {"version": 1},
+        "limit": 1,
+    };
+    Ok(!Reader::primary(connection).all(find).await?.is_empty())
+}
+
+/// Matches the `_id` of a claim. That of a lease is a string.
+fn is_claim() -> Document {
+    doc! {"$type": "object"}
 }

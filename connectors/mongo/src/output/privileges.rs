@@ -1,13 +1,14 @@
-//! Finds that a job could not write, or not know that it had, before the map phase rather than after it.
+//! Finds out before the map phase, rather than after it, that a job could not write or could not
+//! know that it had.
 
 use bson::{Bson, Document, doc};
-use shardmill_common::{
-    Failure, Result,
-    job::{Mode, MongoOutput},
-};
+use shardmill_common::{Failure, Result, job::Mode};
 
-use super::journal;
-use crate::mongo::connection::Connection;
+use super::settings::MongoOutput;
+use crate::connection::Connection;
+
+const ON_STAGING: &[&str] = &["find", "insert", "dropCollection", "renameCollectionSameDB"];
+const ON_JOURNAL: &[&str] = &["find", "insert", "update", "remove"];
 
 pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> {
     if connection.write_concern.w == Some(0.into()) {
@@ -16,57 +17,53 @@ pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> 
         ));
     }
     let status = connection.ask(doc! {"connectionStatus": 1, "showPrivileges": true}).await?;
-    let login = status.get_document("authInfo")?;
-    let is_logged_in = login.get_array("authenticatedUsers").is_ok_and(|users| !users.is_empty());
-    let (true, Ok(privileges)) = (is_logged_in, login.get_array("authenticatedUserPrivileges"))
-    else {
-        return Ok(());
-    };
+    let Some(privileges) = privileges_of(status.get_document("authInfo")?) else { return Ok(()) };
 
-    let on_target: &[&str] = match output.mode {
-        Mode::Replace => &["insert", "renameCollectionSameDB", "dropCollection"],
-        Mode::Merge | Mode::Reduce | Mode::Update => &["find", "insert", "update"],
-        Mode::Insert => &["find", "insert"],
-        Mode::Set => &["find", "update"],
-    };
-    let needs = [
-        (output.uri.collection.as_str(), on_target),
-        ("shardmill.staging.*", &["find", "insert", "dropCollection", "renameCollectionSameDB"]),
-        (journal::COLLECTION, &["find", "insert", "update", "remove"]),
-    ];
     let database = &output.uri.database;
-    for (collection, actions) in needs {
-        let is_granted = |action: &&&str| {
-            privileges
-                .iter()
-                .filter_map(Bson::as_document)
-                .any(|privilege| grants(privilege, database, collection, action))
-        };
-        if let Some(action) = actions.iter().find(|action| !is_granted(action)) {
-            return Err(Failure::refused(format!(
-                "the login of mongo.output.uri is not authorized to {action} on {database}.{collection}; \
-                 grant it {{role: \"readWrite\", db: \"{database}\"}}"
-            )));
+    for (collection, actions) in [
+        (output.uri.collection.as_str(), on_target(output.mode)),
+        ("shardmill.staging.*", ON_STAGING),
+        ("shardmill.journal", ON_JOURNAL),
+    ] {
+        for action in actions {
+            if !privileges.iter().any(|privilege| grants(privilege, database, collection, action)) {
+                return Err(Failure::refused(format!(
+                    "the login of mongo.output.uri is not authorized to {action} on \
+                     {database}.{collection}; grant it {{role: \"readWrite\", db: \"{database}\"}}"
+                )));
+            }
         }
     }
     Ok(())
 }
 
+fn on_target(mode: Mode) -> &'static [&'static str] {
+    match mode {
+        Mode::Replace => &["insert", "renameCollectionSameDB", "dropCollection"],
+        Mode::Merge | Mode::Reduce | Mode::Update => &["find", "insert", "update"],
+        Mode::Insert => &["find", "insert"],
+        Mode::Set => &["find", "update"],
+    }
+}
+
+/// `None` if nobody is logged in, or the server does not say.
+fn privileges_of(login: &Document) -> Option<Vec<&Document>> {
+    if login.get_array("authenticatedUsers").ok()?.is_empty() {
+        return None;
+    }
+    let privileges = login.get_array("authenticatedUserPrivileges").ok()?;
+    Some(privileges.iter().filter_map(Bson::as_document).collect())
+}
+
 fn grants(privilege: &Document, database: &str, collection: &str, action: &str) -> bool {
-    let (Ok(resource), Ok(actions)) =
-        (privilege.get_document("resource"), privilege.get_array("actions"))
-    else {
-        return false;
-    };
+    let Ok(resource) = privilege.get_document("resource") else { return false };
+    let Ok(actions) = privilege.get_array("actions") else { return false };
     // An empty name stands for all of them.
     let covers = |field, name| {
         resource.get_str(field).is_ok_and(|granted| granted.is_empty() || granted == name)
     };
-    let on_resource = resource.contains_key("anyResource")
+    let has_resource = resource.contains_key("anyResource")
         || (covers("db", database) && covers("collection", collection));
-    on_resource
-        && actions
-            .iter()
-            .filter_map(Bson::as_str)
-            .any(|granted| granted == action || granted == "anyAction")
+    let mut actions = actions.iter().filter_map(Bson::as_str);
+    has_resource && actions.any(|granted| granted == action || granted == "anyAction")
 }

@@ -1,62 +1,69 @@
 //! Finds out what an earlier run of a job has done to its target, before this one does anything.
 
+use async_trait::async_trait;
 use bson::doc;
-use shardmill_common::{Result, job::MongoOutput};
+use shardmill_common::Result;
+use shardmill_connectors::{Claim, PartlyPublished, Recalled};
 
 use super::{
-    Partial,
-    claim::{Claim, Published},
-    journal::{Author, COLLECTION},
-    lease::Lease,
-    privileges, publish,
+    journal::{claim::JobClaim, lease::TargetLease, v1::COLLECTION},
+    publish,
+    target::Target,
 };
-use crate::mongo::{
-    clients::Clients,
-    error::{again_if_cut, retrying},
-    reader::Reader,
-};
+use crate::{error::retrying, reader::Reader};
 
-pub enum Recalled {
-    /// No earlier run has published, and none can now.
-    Nothing,
-    Published(Published),
-    Partial(Partial),
+pub struct MongoClaim {
+    target: Target,
+    claim: JobClaim,
 }
 
-/// Takes the job's claim, which the caller releases, and finishes any publishing that an earlier run began.
-pub async fn recall(
-    clients: &Clients,
-    output: &MongoOutput,
-    author: &Author,
-    claim: &mut Option<Claim>,
-) -> Result<Recalled> {
-    let connection = clients.database(&output.uri).await?;
-    let look = || async {
-        let deployment = connection.deployment().await?;
-        privileges::check(&connection, output).await?;
-        Ok(deployment)
-    };
-    let deployment = again_if_cut(look).await?;
-    let claim = claim.insert(Claim::take(&connection, output, author).await?);
+impl MongoClaim {
+    pub async fn take(target: Target) -> Result<Self> {
+        let claim = JobClaim::take(&target).await?;
+        Ok(Self { target, claim })
+    }
 
-    // An earlier run confirms its claim once it has the lease, so one that does not have it now never will.
-    let (reader, run) = (Reader::primary(&connection), author.run());
-    let of_this_job =
-        doc! {"_id": &output.uri.collection, "$or": [{"run": &run}, {"decision.run": &run}]};
-    if !retrying(|| reader.all(doc! {"find": COLLECTION, "filter": &of_this_job})).await?.is_empty()
-    {
-        let (mut lease, unfinished) = Lease::take(&connection, output, author).await?;
-        let mut partial = None;
-        if let Some(decision) = unfinished.filter(|decision| decision.run == run)
-            && let Err(error) =
-                publish::roll_forward(&connection, &deployment, &mut lease, &decision, true).await
+    /// An earlier run confirms its claim once it has the lease, so one that does not have the lease
+    /// now never will.
+    async fn may_be_publishing(&self) -> Result<bool> {
+        let run = self.target.run.label();
+        let filter = doc! {
+            "_id": self.target.collection(),
+            "$or": [{"run": &run}, {"decision.run": &run}],
+        };
+        let reader = Reader::primary(&self.target.connection);
+        let leases = retrying(|| reader.all(doc! {"find": COLLECTION, "filter": &filter})).await?;
+        Ok(!leases.is_empty())
+    }
+
+    /// Carries out an earlier run's decision, if it left one. `Some` means that it could not.
+    async fn finish_publishing(&self) -> Result<Option<PartlyPublished>> {
+        let target = &self.target;
+        let (mut lease, unfinished) = TargetLease::take(target).await?;
+        let mut stopped = None;
+        if let Some(decision) = unfinished
+            && decision.run == target.run.label()
+            && let Err(error) = publish::resume(target, &mut lease, &decision).await
         {
-            partial = Some(Partial::new(&connection, &decision, lease.written, error.failure));
+            stopped = Some(publish::stopped(target, &decision, lease.written, error.failure));
         }
         lease.release().await;
-        if let Some(partial) = partial {
-            return Ok(Recalled::Partial(partial));
-        }
+        Ok(stopped)
     }
-    Ok(claim.published().await?.map_or(Recalled::Nothing, Recalled::Published))
+}
+
+#[async_trait]
+impl Claim for MongoClaim {
+    async fn recall(&mut self) -> Result<Recalled> {
+        if self.may_be_publishing().await?
+            && let Some(partly) = self.finish_publishing().await?
+        {
+            return Ok(Recalled::Partly(partly));
+        }
+        Ok(self.claim.published().await?.map_or(Recalled::Nothing, Recalled::Published))
+    }
+
+    async fn release(self: Box<Self>) {
+        self.claim.release().await;
+    }
 }

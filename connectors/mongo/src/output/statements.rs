@@ -1,31 +1,46 @@
-//! Write commands over raw documents.
+//! Write commands over raw documents, and what their replies say.
 
 use bson::{
-    Binary, Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, Timestamp, raw::cstr,
-    rawdoc, spec::ElementType,
+    Binary, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, Timestamp,
+    raw::{CString, cstr},
+    rawdoc,
+    spec::ElementType,
 };
 use shardmill_common::{Failure, MIB, Result, json};
 
-use crate::mongo::{connection::write_errors, error::DbError};
+use crate::{
+    connection::write_errors,
+    error::{DbError, DbResult},
+};
+
+pub const CAUSE_OF_DUPLICATES: &str =
+    "two results have the same _id, or the same value in a unique index";
 
 /// A batch is sent once it holds this much. One document may be larger, and then goes alone.
 const BATCH_BYTES: usize = 4 * MIB;
 
-/// Divides documents into batches that each fit a command.
+/// Divides documents into batches that each fit a command, and have at most `most` of them.
 pub fn batches<'a, 'd>(
-    mut documents: &'a [&'d RawDocument],
+    documents: &'a [&'d RawDocument],
     most: usize,
-) -> impl Iterator<Item = &'a [&'d RawDocument]> {
-    std::iter::from_fn(move || {
-        let mut bytes = 0;
-        let fitting = documents.iter().take(most).take_while(|document| {
-            bytes += document.as_bytes().len();
-            bytes <= BATCH_BYTES
-        });
-        let (batch, rest) = documents.split_at_checked(fitting.count().max(1))?;
-        documents = rest;
-        Some(batch)
-    })
+) -> Vec<&'a [&'d RawDocument]> {
+    let mut batches = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
+    for (position, document) in documents.iter().enumerate() {
+        let size = document.as_bytes().len();
+        let is_full = position - start == most || bytes + size > BATCH_BYTES;
+        if is_full && position > start {
+            batches.push(&documents[start..position]);
+            start = position;
+            bytes = 0;
+        }
+        bytes += size;
+    }
+    if start < documents.len() {
+        batches.push(&documents[start..]);
+    }
+    batches
 }
 
 pub fn insert(
@@ -33,7 +48,7 @@ pub fn insert(
     uuid: Option<&Binary>,
     documents: &[&RawDocument],
 ) -> RawDocumentBuf {
-    let mut command = write("insert", collection, uuid, documents);
+    let mut command = with_options(rawdoc! {"insert": collection}, uuid, documents);
     command.append(cstr!("documents"), documents.iter().copied().collect::<RawArrayBuf>());
     command
 }
@@ -45,30 +60,23 @@ pub fn update(
     documents: &[&RawDocument],
     statements: RawArrayBuf,
 ) -> RawDocumentBuf {
-    let mut command = write("update", collection, uuid, documents);
+    let mut command = with_options(rawdoc! {"update": collection}, uuid, documents);
     command.append(cstr!("updates"), statements);
     command
 }
 
-fn write(
-    verb: &str,
+/// The update for results of the form `{_id, value: {field: ...}}`.
+pub fn set_fields(
     collection: &str,
     uuid: Option<&Binary>,
-    documents: &[&RawDocument],
-) -> RawDocumentBuf {
-    // Through mongos, an ordered write costs fifty times as much.
-    let mut command = match verb {
-        "insert" => rawdoc! {"insert": collection, "ordered": false},
-        _ => rawdoc! {"update": collection, "ordered": false},
-    };
-    if let Some(uuid) = uuid {
-        command.append(cstr!("collectionUUID"), uuid.as_raw_binary());
+    results: &[&RawDocument],
+) -> Result<RawDocumentBuf> {
+    let mut statements = RawArrayBuf::new();
+    for result in results {
+        let fields = result.get_document("value")?.to_owned();
+        statements.push(rawdoc! {"q": selector(result, &[])?, "u": {"$set": fields}});
     }
-    // The server would overwrite it with the current time. Older servers lack the option, so it is sent only if needed.
-    if documents.iter().any(|document| has_empty_timestamp(document)) {
-        command.append(cstr!("bypassEmptyTsReplacement"), true);
-    }
-    command
+    Ok(update(collection, uuid, results, statements))
 }
 
 pub fn bypassing_validation(mut command: RawDocumentBuf, is_wanted: bool) -> RawDocumentBuf {
@@ -78,13 +86,28 @@ pub fn bypassing_validation(mut command: RawDocumentBuf, is_wanted: bool) -> Raw
     command
 }
 
+fn with_options(
+    mut command: RawDocumentBuf,
+    uuid: Option<&Binary>,
+    documents: &[&RawDocument],
+) -> RawDocumentBuf {
+    // Through mongos, an ordered write costs fifty times as much.
+    command.append(cstr!("ordered"), false);
+    if let Some(uuid) = uuid {
+        command.append(cstr!("collectionUUID"), uuid.as_raw_binary());
+    }
+    // The server would overwrite it with the current time. Older servers lack the option, so it is
+    // sent only if needed.
+    if documents.iter().any(|document| has_empty_timestamp(document)) {
+        command.append(cstr!("bypassEmptyTsReplacement"), true);
+    }
+    command
+}
+
 fn has_empty_timestamp(document: &RawDocument) -> bool {
-    let mut timestamps = document
-        .iter_elements()
-        .flatten()
-        .filter(|field| field.element_type() == ElementType::Timestamp);
-    timestamps.any(|field| {
-        field.value().ok() == Some(RawBsonRef::Timestamp(Timestamp { time: 0, increment: 0 }))
+    let empty = RawBsonRef::Timestamp(Timestamp { time: 0, increment: 0 });
+    document.iter_elements().flatten().any(|field| {
+        field.element_type() == ElementType::Timestamp && field.value().ok() == Some(empty)
     })
 }
 
@@ -98,11 +121,24 @@ pub fn with_ids_of(documents: &[&RawDocument]) -> Result<Document> {
     Ok(rawdoc! {"_id": {"$in": ids}}.try_into()?)
 }
 
+/// The filter for the one document with this `_id` and shard key. `$eq` keeps a key that looks like
+/// a query a key.
+pub fn selector(document: &RawDocument, routing_fields: &[String]) -> Result<RawDocumentBuf> {
+    let mut filter = rawdoc! {"_id": {"$eq": RawBson::from(id_of(document)?)}};
+    for field in routing_fields.iter().filter(|field| !field.starts_with("_id.")) {
+        let value = at_path(document, field).unwrap_or(RawBsonRef::Null);
+        filter.append(CString::try_from(field.as_str())?, rawdoc! {"$eq": RawBson::from(value)});
+    }
+    Ok(filter)
+}
+
 /// The value at a dotted path through embedded documents.
-pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Option<RawBsonRef<'a>> {
-    path.split('.').try_fold(RawBsonRef::Document(document), |value, name| {
-        value.as_document()?.get(name).ok()?
-    })
+fn at_path<'a>(document: &'a RawDocument, path: &str) -> Option<RawBsonRef<'a>> {
+    let mut value = RawBsonRef::Document(document);
+    for name in path.split('.') {
+        value = value.as_document()?.get(name).ok()??;
+    }
+    Some(value)
 }
 
 /// The write errors of `reply`, each naming the one of `documents` that was refused.
@@ -112,12 +148,37 @@ pub fn refusals<'a>(
     target: &'a str,
 ) -> impl Iterator<Item = DbError> {
     write_errors(reply).map(move |(index, mut error)| {
-        if let Some(id) = documents.get(index).and_then(|document| id_of(document).ok()) {
-            error.failure = error.failure.during(format_args!(
-                "{target} cannot take the result with key {}",
-                json::brief(id)
-            ));
+        if let Some(Ok(id)) = documents.get(index).map(|document| id_of(document)) {
+            error.failure = error.failure.during(cannot_take(target, &json::brief(id)));
         }
         error
     })
+}
+
+/// Fails with the first of the [`refusals`], if there is one.
+pub fn check_reply(reply: &Document, documents: &[&RawDocument], target: &str) -> DbResult<()> {
+    match refusals(reply, documents, target).next() {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
+}
+
+/// The start of every message about a result that is refused.
+pub fn cannot_take(target: &str, key: &str) -> String {
+    format!("{target} cannot take the result with key {key}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_ends_at_its_count_or_its_size_and_is_never_empty() {
+        let small = rawdoc! {};
+        let large = rawdoc! {"text": "x".repeat(BATCH_BYTES)};
+        let documents = [&large, &small, &small, &small, &large, &large].map(AsRef::as_ref);
+        let sizes: Vec<_> = batches(&documents, 2).iter().map(|batch| batch.len()).collect();
+        assert_eq!(sizes, [1, 2, 1, 1, 1]);
+        assert!(batches(&[], 2).is_empty());
+    }
 }

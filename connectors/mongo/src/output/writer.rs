@@ -1,52 +1,84 @@
-//! What workers do with the target's database: fill staging, and read the values that mode `reduce` folds in.
+//! Copies a worker's result file to staging.
 
-use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, doc, rawdoc};
-use shardmill_common::{
-    Failure, FailureKind, Result,
-    job::MongoOutput,
-    json,
-    plan::{Route, Staging},
-};
-use tokio::sync::mpsc;
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
-use super::statements;
+use bson::RawDocument;
+use shardmill_common::{Failure, FailureKind, Result, datum};
+use shardmill_connectors::{WriteRequest, run_blocking};
+use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
+
+use super::{settings::MongoOutput, staging::StagingCollection, statements};
 use crate::{
-    Batch,
-    mongo::{
-        clients::{Clients, Login},
-        connection::Connection,
-        error::{Backoff, DUPLICATE_KEY, DbResult, UUID_MISMATCH},
-        reader::Reader,
-    },
+    connection::Connection,
+    error::{Backoff, DUPLICATE_KEY, DbResult, UUID_MISMATCH},
 };
 
-/// Refuses a key that MongoDB cannot store as an `_id`.
-pub fn check_id(key: RawBsonRef) -> Result<()> {
-    let rule = match key {
-        RawBsonRef::Array(_) => "an array; wrap it in a document, as in {key: [1, 2]}",
-        RawBsonRef::RegularExpression(_) => "a regular expression",
-        RawBsonRef::Undefined => "undefined",
-        _ => return Ok(()),
-    };
-    Err(Failure::data(format!(
-        "the key {} cannot be stored: an _id cannot be {rule}",
-        json::brief(key)
-    )))
-}
+/// One insert runs while another waits for its write concern.
+const INSERTS_AT_ONCE: usize = 2;
+/// The server's limit.
+const MAX_INSERT_DOCUMENTS: usize = 100_000;
 
-async fn connect(
-    clients: &Clients,
-    output: &MongoOutput,
-    router: Option<&str>,
-) -> Result<Connection> {
-    let route =
-        router.map_or(Route::Uri, |address| Route::Router { address: address.into(), pin: None });
-    clients.connect(&output.uri, Login::Own, &route).await
-}
-
-pub struct Stager {
+pub async fn write(
     connection: Connection,
-    staging: Staging,
+    output: &MongoOutput,
+    request: WriteRequest,
+) -> Result<()> {
+    let writer = Arc::new(StagingWriter {
+        connection,
+        staging: request.staging.decode()?,
+        target: output.uri.namespace(),
+        bypasses_validation: output.bypasses_validation,
+        is_replay: request.is_replay,
+        has_one_router: request.route.gateway().is_some(),
+    });
+    let (sender, mut blocks) = mpsc::channel(1);
+    let reading = run_blocking(move || {
+        let mut send = |block| sender.blocking_send(block).map_err(|_| Failure::stopped());
+        request.results.for_each_block(&mut send)
+    });
+
+    let mut inserts = VecDeque::new();
+    while let Some(block) = blocks.recv().await {
+        let block = Arc::new(block);
+        let mut waiting = datum::documents(&block).count();
+        let mut start = 0;
+        while waiting > 0 {
+            let admitted = request.limiter.admit(waiting).await?;
+            let end = start + bytes_of_first(admitted, &block[start..])?;
+            // A task of its own, so that the driver's future is never dropped half-way.
+            inserts.push_back(tokio::spawn(writer.clone().insert(block.clone(), start..end)));
+            waiting -= admitted;
+            start = end;
+            if inserts.len() == INSERTS_AT_ONCE
+                && let Some(oldest) = inserts.pop_front()
+            {
+                wait_for(oldest, request.timeout).await?;
+            }
+        }
+    }
+    for insert in inserts {
+        wait_for(insert, request.timeout).await?;
+    }
+    reading.await
+}
+
+fn bytes_of_first(documents: usize, block: &[u8]) -> Result<usize> {
+    datum::documents(block).take(documents).map(|document| Ok(document?.as_bytes().len())).sum()
+}
+
+async fn wait_for(insert: JoinHandle<Result<()>>, limit: Option<Duration>) -> Result<()> {
+    match timeout(limit.unwrap_or(Duration::MAX), insert).await {
+        Ok(joined) => joined.map_err(Failure::internal)?,
+        Err(_) => {
+            Err(Failure::unavailable("the database did not answer within mapreduce.task.timeout"))
+        }
+    }
+}
+
+struct StagingWriter {
+    connection: Connection,
+    staging: StagingCollection,
+    /// For messages.
     target: String,
     bypasses_validation: bool,
     /// Some of these documents may be there already, from an earlier copy.
@@ -55,79 +87,44 @@ pub struct Stager {
     has_one_router: bool,
 }
 
-impl Stager {
-    pub async fn new(
-        clients: &Clients,
-        output: &MongoOutput,
-        router: Option<&str>,
-        staging: Staging,
-        is_replay: bool,
-    ) -> Result<Self> {
-        Ok(Self {
-            connection: connect(clients, output, router).await?,
-            staging,
-            target: output.uri.namespace(),
-            bypasses_validation: output.bypasses_validation,
-            is_replay,
-            has_one_router: router.is_some(),
-        })
-    }
-
-    pub async fn insert(&self, documents: &[&RawDocument]) -> Result<()> {
-        const MAX_WRITE_BATCH: usize = 100_000;
-        for batch in statements::batches(documents, MAX_WRITE_BATCH) {
-            let mut backoff =
-                if self.has_one_router { Backoff::brief() } else { Backoff::default() };
-            while let Err(error) =
-                self.insert_once(batch, self.is_replay || backoff.failures > 0).await
-            {
-                if error.is(&[UUID_MISMATCH]) {
-                    let name = self.connection.namespace(&self.staging.collection);
-                    return Err(Failure::new(
-                        FailureKind::Displaced,
-                        format!("{name} was dropped during the job"),
-                    ));
-                }
-                backoff.absorb(error).await?;
-            }
+impl StagingWriter {
+    async fn insert(self: Arc<Self>, block: Arc<Vec<u8>>, bytes: Range<usize>) -> Result<()> {
+        let documents = datum::documents(&block[bytes]).collect::<Result<Vec<_>>>()?;
+        for batch in statements::batches(&documents, MAX_INSERT_DOCUMENTS) {
+            self.insert_with_retries(batch).await?;
         }
         Ok(())
     }
 
-    /// A replay cannot tell its own duplicates from real ones. The count before publishing does.
+    async fn insert_with_retries(&self, documents: &[&RawDocument]) -> Result<()> {
+        let mut backoff = if self.has_one_router { Backoff::brief() } else { Backoff::default() };
+        let mut is_replay = self.is_replay;
+        while let Err(error) = self.insert_once(documents, is_replay).await {
+            if error.is(&[UUID_MISMATCH]) {
+                let name = self.connection.namespace(&self.staging.name);
+                let message = format!("{name} was dropped during the job");
+                return Err(Failure::new(FailureKind::Displaced, message));
+            }
+            backoff.absorb(error).await?;
+            is_replay = true;
+        }
+        Ok(())
+    }
+
     async fn insert_once(&self, documents: &[&RawDocument], is_replay: bool) -> DbResult<()> {
-        let insert =
-            statements::insert(&self.staging.collection, Some(&self.staging.uuid), documents);
+        let insert = statements::insert(&self.staging.name, Some(&self.staging.uuid), documents);
         let insert = statements::bypassing_validation(insert, self.bypasses_validation);
         let reply = self.connection.write_raw(insert, None).await?;
-        let mut refusals = statements::refusals(&reply, documents, &self.target);
-        let Some(mut error) = refusals.find(|error| !(is_replay && error.is(&[DUPLICATE_KEY])))
-        else {
-            return Ok(());
-        };
-        if error.is(&[DUPLICATE_KEY]) {
-            error.failure = error
-                .failure
-                .advise("two results have the same _id, or the same value in a unique index");
+        for mut error in statements::refusals(&reply, documents, &self.target) {
+            if error.is(&[DUPLICATE_KEY]) {
+                // A replay cannot tell its own duplicates from real ones. The final count does.
+                if is_replay {
+                    continue;
+                }
+                error.failure = error.failure.advise(statements::CAUSE_OF_DUPLICATES);
+            }
+            return Err(error);
         }
-        Err(error)
+        Ok(())
     }
-}
-
-/// Sends the `{_id, value}` that the target holds for any of `keys`.
-pub async fn stored_values(
-    clients: &Clients,
-    output: &MongoOutput,
-    router: Option<&str>,
-    keys: RawArrayBuf,
-    batches: mpsc::Sender<Batch>,
-) -> Result<()> {
-    let reader = Reader::primary(&connect(clients, output, router).await?);
-    let filter = Document::try_from(rawdoc! {"_id": {"$in": keys}})?;
-    let find = doc! {"find": &output.uri.collection, "filter": filter, "projection": {"value": 1}, "batchSize": i32::MAX};
-    let mut cursor = reader.open(find, None).await?;
-    while let Some(batch) = cursor.next().await? {
-        batches.send(batch).await.map_err(|_| Failure::stopped())?;
-    }
-    Ok(())
 }

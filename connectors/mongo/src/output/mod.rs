@@ -1,0 +1,32 @@
+//! A collection as a target. It gets all of a result or, short of a refusal part-way, none.
+//!
+//! Workers fill a staging collection beside the target (`writer`). The job then takes the target's
+//! lease, checks that the target can take everything in staging (`checks`), and records its
+//! decision in the `journal`. From there the result only rolls forward (`publish`), in this process
+//! or in the next that wants the target.
+
+mod apply;
+mod checks;
+mod committer;
+mod decision;
+mod definition;
+mod encode;
+mod journal;
+mod lag;
+mod leftovers;
+mod preflight;
+mod privileges;
+mod publish;
+mod recall;
+mod settings;
+mod sink;
+mod staging;
+mod statements;
+mod target;
+mod unique;
+mod updates;
+mod writer;
+
+pub use encode::check_id;
+pub use settings::{MongoOutput, parse};
+pub use sink::sink;

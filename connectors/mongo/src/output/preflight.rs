@@ -1,0 +1,74 @@
+//! Refuses a target that a job could not write, before the job does any work.
+
+use bson::Document;
+use shardmill_common::{Failure, Result, job::Mode, key::Collation};
+
+use super::{definition::TargetDefinition, settings::MongoOutput};
+use crate::{catalog::Kind, planned::PlannedCollection};
+
+const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
+const RESERVED_PREFIXES: [&str; 2] = ["system.", "shardmill."];
+
+/// `definition` is `None` if the target does not exist. `key_collation` is the job's.
+pub fn check(
+    output: &MongoOutput,
+    definition: Option<&TargetDefinition>,
+    inputs: &[PlannedCollection],
+    key_collation: Option<&Document>,
+) -> Result<()> {
+    let uri = &output.uri;
+    let is_reserved = RESERVED_DATABASES.contains(&uri.database.as_str())
+        || RESERVED_PREFIXES.iter().any(|prefix| uri.collection.starts_with(prefix));
+    let obstacle = match definition {
+        _ if is_reserved => Some("that name belongs to MongoDB or to Shardmill"),
+        None if output.mode == Mode::Set => Some("it does not exist, and mode set inserts nothing"),
+        None => None,
+        Some(definition) => obstacle_of_kind(definition)
+            .or_else(|| obstacle_to_mode(output, definition, inputs, key_collation)),
+    };
+    match obstacle {
+        Some(obstacle) => {
+            Err(Failure::settings(format!("cannot write to {}: {obstacle}", uri.namespace())))
+        }
+        None => Ok(()),
+    }
+}
+
+fn obstacle_of_kind(definition: &TargetDefinition) -> Option<&'static str> {
+    match definition.collection.kind {
+        Kind::View { .. } => Some("it is a view; write to a collection"),
+        Kind::TimeSeries { .. } => {
+            Some("a time series cannot be written all at once; write to an ordinary collection")
+        }
+        Kind::Plain if definition.collection.is_capped() => {
+            Some("a capped collection would drop results; write to an ordinary collection")
+        }
+        Kind::Plain => None,
+    }
+}
+
+fn obstacle_to_mode(
+    output: &MongoOutput,
+    definition: &TargetDefinition,
+    inputs: &[PlannedCollection],
+    key_collation: Option<&Document>,
+) -> Option<&'static str> {
+    let is_an_input = inputs.iter().any(|input| input.uuid == definition.collection.uuid);
+    if is_an_input && !output.is_mode_named {
+        return Some(
+            "it is also the input, so say what should happen to it in mongo.output.mode; \
+             `set` changes fields in place",
+        );
+    }
+    let meaning = |collation: Option<&Document>| Collation::parse(collation?).ok()?;
+    let of_keys = meaning(key_collation);
+    let of_target = meaning(definition.collection.collation());
+    match output.mode {
+        Mode::Reduce if of_keys.is_some() && of_keys != of_target => Some(
+            "mode reduce needs it to have the collation that the job's keys have; \
+             see mongo.input.collation",
+        ),
+        Mode::Replace => definition.obstacle_to_replacing(),
+        _ => None,
+    }
+}

@@ -1,0 +1,95 @@
+//! What a job's settings say about a collection that it writes.
+
+use std::time::Duration;
+
+use bson::{Bson, Document};
+use serde::{Deserialize, Serialize};
+use shardmill_common::{
+    Failure, Result, Spec,
+    job::{Mode, Output, OutputMode, ParsedOutput, places},
+    json,
+    settings::{Settings, keys, values},
+    uri::MongoUri,
+};
+
+use crate::NAME;
+
+/// The spec of an [`Output`] that is a collection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MongoOutput {
+    pub uri: MongoUri,
+    pub mode: Mode,
+    /// A job whose output is its input must name its mode.
+    pub is_mode_named: bool,
+    pub batch_documents: usize,
+    /// Whether updates apply in the order made.
+    pub is_ordered: bool,
+    pub bypasses_validation: bool,
+    pub lease_wait: Option<Duration>,
+    /// For the target to have, each as `createIndexes` takes it.
+    pub indexes: Vec<Document>,
+}
+
+impl MongoOutput {
+    /// `None` if `output` is another connector's.
+    pub fn of(output: &Output) -> Option<Self> {
+        if output.connector == NAME { output.spec.decode().ok() } else { None }
+    }
+}
+
+pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<ParsedOutput> {
+    let batch_documents =
+        settings.get(&keys::OUTPUT_BATCH, |text| values::count_in(text, 1, 100_000))?;
+    let lease_wait = settings.get(&keys::LEASE_WAIT, values::duration)?;
+    let uri = one_collection(place)
+        .map_err(|problem| Failure::settings(problem).during(keys::OUTPUT.name))?;
+    let target = MongoOutput {
+        uri,
+        mode: mode.mode,
+        is_mode_named: mode.is_named,
+        batch_documents: batch_documents as usize,
+        is_ordered: settings.get(&keys::ORDERED, values::boolean)?,
+        bypasses_validation: settings.get(&keys::BYPASS_VALIDATION, values::boolean)?,
+        lease_wait,
+        indexes: settings.optional(&keys::INDEXES, indexes)?.unwrap_or_default(),
+    };
+    Ok(ParsedOutput {
+        output: Output {
+            connector: NAME.into(),
+            spec: Spec::new(&target)?,
+            shown: target.uri.to_string(),
+            mode: target.mode,
+        },
+        identity: vec![target.uri.namespace(), target.mode.word().into()],
+        requirements: Vec::new(),
+    })
+}
+
+/// mongo-hadoop took several URIs for several routers to one collection.
+fn one_collection(list: &str) -> Result<MongoUri, String> {
+    let uris = places(list).into_iter().map(MongoUri::parse_collection);
+    let uris = uris.collect::<Result<Vec<_>, _>>()?;
+    match uris.split_first() {
+        Some((first, rest)) if rest.iter().all(|uri| uri.namespace() == first.namespace()) => {
+            Ok(first.with_spare_hosts(rest.iter().map(MongoUri::hosts)))
+        }
+        _ => Err("a job writes one collection, so several URIs must all name it".into()),
+    }
+}
+
+fn indexes(text: &str) -> Result<Vec<Document>, String> {
+    let list = json::parse_value(text)?;
+    let indexes = list.as_array().and_then(|all| all.iter().map(named_index).collect());
+    indexes.ok_or_else(|| "expected an array such as [{key: {a: 1}, unique: true}]".into())
+}
+
+/// The index, with the name that a driver would give it if it has none.
+fn named_index(index: &Bson) -> Option<Document> {
+    let mut index = index.as_document()?.clone();
+    let mut words = Vec::new();
+    for (field, kind) in index.get_document("key").ok()? {
+        words.push(format!("{field}_{kind}").replace('"', ""));
+    }
+    index.entry("name").or_insert(words.join("_").into());
+    Some(index)
+}

@@ -1,0 +1,102 @@
+//! Puts the parts of this module behind the interface that every store has.
+
+use async_trait::async_trait;
+use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, rawdoc};
+use shardmill_common::{
+    Failure, Result,
+    batch::Batch,
+    job::{Mode, Output, Shape},
+    plan::{Plan, Route},
+    record::Record,
+};
+use shardmill_connectors::{Claim, Committer, JobRun, LagProbe, RecordId, Sink, WriteRequest};
+use tokio::sync::mpsc;
+
+use super::{
+    committer::MongoCommitter, encode, lag::SecondaryProbe, recall::MongoClaim,
+    settings::MongoOutput, target::Target, writer,
+};
+use crate::{
+    clients::{Clients, Login},
+    connection::Connection,
+    error::again_if_cut,
+    reader::Reader,
+    route::MongoRoute,
+};
+
+pub fn sink(clients: Clients, output: &Output) -> Result<Box<dyn Sink>> {
+    Ok(Box::new(MongoSink { clients, output: output.spec.decode()? }))
+}
+
+struct MongoSink {
+    clients: Clients,
+    output: MongoOutput,
+}
+
+impl MongoSink {
+    async fn connect(&self, route: &Route) -> Result<Connection> {
+        self.clients.connect(&self.output.uri, Login::Own, &MongoRoute::decode(route)?).await
+    }
+}
+
+#[async_trait]
+impl Sink for MongoSink {
+    fn name(&self) -> String {
+        self.output.uri.namespace()
+    }
+
+    fn encode(&self, record: Record, shape: Shape, id: RecordId, out: &mut Vec<u8>) -> Result<()> {
+        encode::encode(record, self.output.mode, shape, id, out)
+    }
+
+    fn preview(&self, result: &RawDocument) -> Result<RawDocumentBuf> {
+        match self.output.mode {
+            Mode::Update => Ok(encode::update_statement(result)?.to_owned()),
+            _ => Ok(result.to_owned()),
+        }
+    }
+
+    async fn write(&self, request: WriteRequest) -> Result<()> {
+        let connection = self.connect(&request.route).await?;
+        writer::write(connection, &self.output, request).await
+    }
+
+    async fn stored_values(
+        &self,
+        keys: RawArrayBuf,
+        route: &Route,
+        batches: mpsc::Sender<Batch>,
+    ) -> Result<()> {
+        // `$in` would take a regular expression for a pattern.
+        for key in &keys {
+            encode::check_id(key?)?;
+        }
+        let find = doc! {
+            "find": &self.output.uri.collection,
+            "filter": Document::try_from(rawdoc! {"_id": {"$in": keys}})?,
+            "projection": {"value": 1},
+            "batchSize": i32::MAX,
+        };
+        let reader = Reader::primary(&self.connect(route).await?);
+        let mut cursor = reader.open(find, None).await?;
+        while let Some(batch) = cursor.next().await? {
+            batches.send(batch).await.map_err(|_| Failure::stopped())?;
+        }
+        Ok(())
+    }
+
+    async fn claim(&self, run: &JobRun) -> Result<Box<dyn Claim>> {
+        let target =
+            again_if_cut(|| Target::connect(&self.clients, &self.output, run, &[])).await?;
+        Ok(Box::new(MongoClaim::take(target).await?))
+    }
+
+    async fn open(&self, run: &JobRun, plan: &Plan) -> Result<Box<dyn Committer>> {
+        let open = || MongoCommitter::open(&self.clients, &self.output, run, plan);
+        Ok(Box::new(again_if_cut(open).await?))
+    }
+
+    async fn lag_probe(&self) -> Option<Box<dyn LagProbe>> {
+        Some(Box::new(SecondaryProbe::open(&self.clients, &self.output.uri).await?))
+    }
+}
