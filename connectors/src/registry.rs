@@ -6,8 +6,9 @@ use shardmill_common::{
     Failure, Result,
     capability::{self, Capabilities},
     ids::TaskId,
-    job::{Destination, Input, Job, Output, OutputMode, ParsedInput, ParsedOutput},
-    job::{PlaceParser, Shape},
+    job::{
+        Destination, Input, Job, Output, OutputMode, ParsedInput, ParsedOutput, PlaceParser, Shape,
+    },
     plan::Plan,
     settings::{Key, Settings, keys},
 };
@@ -41,11 +42,6 @@ impl Connectors {
         self.connectors.retain(|own| others.find(own.name()).is_err());
         self.connectors.splice(..0, others.connectors.iter().cloned());
         self
-    }
-
-    /// The settings that the connectors have of their own.
-    pub fn keys(&self) -> Vec<&'static Key> {
-        self.connectors.iter().flat_map(|connector| connector.keys()).collect()
     }
 
     /// Adds what a worker with these connectors offers.
@@ -108,6 +104,10 @@ impl Connectors {
 }
 
 impl PlaceParser for Connectors {
+    fn place_keys(&self) -> Vec<&'static Key> {
+        self.connectors.iter().flat_map(|connector| connector.keys()).collect()
+    }
+
     fn parse_input(&self, place: &str, settings: &Settings) -> Result<ParsedInput> {
         for connector in &self.connectors {
             if let Some(input) = connector.parse_input(place, settings)? {

@@ -23,17 +23,17 @@ impl FileAccess {
     }
 
     /// Where a path that a job gives points, before links are followed.
-    pub(super) fn anchor(&self, path: &Path) -> PathBuf {
+    pub(crate) fn anchor(&self, path: &Path) -> PathBuf {
         if let Self::Under(root) = self { root.join(path) } else { path.into() }
     }
 
     /// The real path of something that exists and may be used.
-    pub(super) fn resolve(&self, path: &Path) -> Result<PathBuf> {
+    pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
         self.resolve_as(path, path)
     }
 
-    /// The same, for a folder whose last names may be yet to be made.
-    pub(super) fn resolve_new(&self, path: &Path) -> Result<PathBuf> {
+    /// The real path of a folder whose last names may be yet to be made.
+    pub(crate) fn resolve_new(&self, path: &Path) -> Result<PathBuf> {
         let is_new = |path: &Path| {
             path.file_name().is_some() && self.anchor(path).symlink_metadata().is_err()
         };
@@ -43,36 +43,31 @@ impl FileAccess {
         Ok(real)
     }
 
-    /// The same, for a path that was found by way of `given`, and that the user may not be entitled to see.
-    pub(super) fn resolve_as(&self, path: &Path, given: &Path) -> Result<PathBuf> {
-        let shown = given.display();
-        match self {
-            Self::None => Err(Failure::settings(format!(
-                "cannot use {shown}: start the coordinator and its workers with a --file-root that holds it"
-            ))),
-            Self::Any => path.canonicalize().map_err(|error| {
-                let error = if path.exists() {
-                    "a pipe cannot be read twice".into()
-                } else {
-                    error.to_string()
+    /// The real path of something that was found by way of `given`. Under a root, an error shows
+    /// only `given`, since the user may not be entitled to see where it leads.
+    pub(crate) fn resolve_as(&self, path: &Path, given: &Path) -> Result<PathBuf> {
+        let given = given.display();
+        let problem = match self {
+            Self::None => format!(
+                "cannot use {given}: start the coordinator and its workers with a --file-root \
+                 that holds it"
+            ),
+            Self::Under(root) => match root.join(path).canonicalize() {
+                Ok(real) if real.starts_with(root) => return Ok(real),
+                // One message for both cases, so that it does not reveal what lies outside.
+                _ => {
+                    format!("{given} is not a file or folder under --file-root {}", root.display())
+                }
+            },
+            Self::Any => {
+                let cause = match path.canonicalize() {
+                    Ok(real) => return Ok(real),
+                    Err(_) if path.exists() => "a pipe cannot be read twice".into(),
+                    Err(error) => error.to_string(),
                 };
-                Failure::settings(format!(
-                    "cannot use {}: {error}; give a path or a mongodb:// URI",
-                    path.display()
-                ))
-            }),
-            // One message for both cases, so that it does not reveal what exists outside the root.
-            Self::Under(root) => root
-                .join(path)
-                .canonicalize()
-                .ok()
-                .filter(|real| real.starts_with(root))
-                .ok_or_else(|| {
-                    Failure::settings(format!(
-                        "{shown} is not a file or folder under --file-root {}",
-                        root.display()
-                    ))
-                }),
-        }
+                format!("cannot use {}: {cause}; give a path or a mongodb:// URI", path.display())
+            }
+        };
+        Err(Failure::settings(problem))
     }
 }

@@ -2,111 +2,147 @@
 
 use std::{
     collections::HashSet,
+    fmt::Display,
     path::{Path, PathBuf},
 };
 
-use shardmill_common::{
-    Failure, Result,
-    job::{FileInput, Format},
-};
+use shardmill_common::{Failure, Result, job::Format};
 
-use super::FileAccess;
+use crate::{access::FileAccess, settings::FileInput};
 
 const MAX_FILES: usize = 100_000;
+const MAX_PATTERNS: usize = 1000;
 
-/// A file by the name that it was found under, which tells its format, and by its real path.
-pub struct Found {
+pub struct FoundFile {
+    /// What it was found as, which tells its format.
     pub name: PathBuf,
+    /// With links resolved.
     pub path: PathBuf,
 }
 
-pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<Found>> {
-    let (given, anchored) = (&input.path, access.anchor(&input.path));
-    let refuse = |problem: &dyn std::fmt::Display| {
-        Failure::settings(format!("{}: {problem}", given.display()))
-    };
-    let is_pattern = |part: &Path| {
-        part.to_string_lossy().contains(['*', '?', '[', '{']) && access.resolve(part).is_err()
-    };
-    let mut pending = vec![anchored.clone()];
-    if is_pattern(&anchored) {
-        let fixed =
-            anchored.ancestors().find(|folder| !is_pattern(folder)).unwrap_or(Path::new(""));
-        let folder = glob::Pattern::escape(&access.resolve_as(fixed, given)?.to_string_lossy());
-        let rest = anchored.strip_prefix(fixed).unwrap_or(&anchored);
-        let patterns = alternatives(&rest.to_string_lossy())
-            .ok_or_else(|| refuse(&"its braces make too many patterns"))?;
-        if patterns
-            .iter()
-            .any(|pattern| pattern.starts_with('/') || pattern.split('/').any(|part| part == ".."))
-        {
-            return Err(refuse(&"a glob cannot have .. after a wildcard"));
-        }
-        pending.clear();
-        for pattern in patterns {
-            let matches =
-                glob::glob(&format!("{folder}/{pattern}")).map_err(|error| refuse(&error))?;
-            for found in matches.take((MAX_FILES + 1).saturating_sub(pending.len())) {
-                pending.push(found.map_err(|error| refuse(error.error()))?);
-            }
-        }
-        pending.sort();
-        pending.dedup();
-        pending.retain(|name| is_data(name));
-    }
-
-    let (mut found, mut folders) = (Vec::new(), HashSet::new());
-    while let Some(name) = pending.pop() {
-        let path = access.resolve_as(&name, given)?;
-        if !path.is_dir() {
-            let is_wanted = !input.only_bson || Format::of_name(&name).0 == Some(Format::Bson);
-            found.extend(is_wanted.then_some(Found { name, path }));
-        // A link may lead back to a folder above it.
-        } else if folders.insert(path.clone()) {
-            for entry in path.read_dir().map_err(|error| refuse(&error))?.take(MAX_FILES + 1) {
-                pending.extend(
-                    Some(entry.map_err(|error| refuse(&error))?.path())
-                        .filter(|name| is_data(name)),
-                );
-            }
-        }
-        if found.len() + pending.len() > MAX_FILES {
-            return Err(refuse(&format_args!("an input may have at most {MAX_FILES} files")));
-        }
-    }
-    if found.iter().any(|file| Format::of_name(&file.name).0 == Some(Format::Bson)) {
+/// At least one file, in order of name.
+pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<FoundFile>> {
+    let search = FileSearch { access, input };
+    let anchored = access.anchor(&input.path);
+    let names = if search.is_glob(&anchored) { search.matches(&anchored)? } else { vec![anchored] };
+    let mut found = search.files_under(names)?;
+    if found.iter().any(|file| is_bson(&file.name)) {
         found.retain(|file| !describes_a_dump(&file.name));
     }
     if found.is_empty() {
-        return Err(refuse(
-            &"there is no file to read; names that start with . or _ are passed over",
-        ));
+        let problem = "there is no file to read; names that start with . or _ are passed over";
+        return Err(search.refusal(problem));
     }
-    found.sort_by(|a, b| a.name.cmp(&b.name));
+    found.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(found)
+}
+
+struct FileSearch<'a> {
+    access: &'a FileAccess,
+    input: &'a FileInput,
+}
+
+impl FileSearch<'_> {
+    /// A name that exists is not a pattern, whatever is in it.
+    fn is_glob(&self, path: &Path) -> bool {
+        path.to_string_lossy().contains(['*', '?', '[', '{']) && self.access.resolve(path).is_err()
+    }
+
+    fn matches(&self, glob: &Path) -> Result<Vec<PathBuf>> {
+        let fixed = glob.ancestors().find(|folder| !self.is_glob(folder)).unwrap_or(Path::new(""));
+        let folder = self.access.resolve_as(fixed, &self.input.path)?;
+        let folder = glob::Pattern::escape(&folder.to_string_lossy());
+        let rest = glob.strip_prefix(fixed).unwrap_or(glob).to_string_lossy();
+        let Some(patterns) = alternatives(&rest) else {
+            return Err(self.refusal("its braces make too many patterns"));
+        };
+        if patterns.iter().any(|pattern| leaves_its_folder(pattern)) {
+            return Err(self.refusal("a glob cannot have .. after a wildcard"));
+        }
+
+        let mut names = Vec::new();
+        for pattern in patterns {
+            let matches =
+                glob::glob(&format!("{folder}/{pattern}")).map_err(|error| self.refusal(error))?;
+            for name in matches.take((MAX_FILES + 1).saturating_sub(names.len())) {
+                names.push(name.map_err(|error| self.refusal(error.error()))?);
+            }
+        }
+        names.sort();
+        names.dedup();
+        names.retain(|name| is_data(name));
+        Ok(names)
+    }
+
+    /// The files among `pending`, and those in the folders among it, at any depth.
+    fn files_under(&self, mut pending: Vec<PathBuf>) -> Result<Vec<FoundFile>> {
+        let mut found = Vec::new();
+        // A link may lead back to a folder above it.
+        let mut visited = HashSet::new();
+        while let Some(name) = pending.pop() {
+            let path = self.access.resolve_as(&name, &self.input.path)?;
+            if path.is_dir() {
+                if visited.insert(path.clone()) {
+                    pending.extend(self.data_in(&path)?);
+                }
+            } else if !self.input.only_bson || is_bson(&name) {
+                found.push(FoundFile { name, path });
+            }
+            if found.len() + pending.len() > MAX_FILES {
+                return Err(self.refusal(format!("an input may have at most {MAX_FILES} files")));
+            }
+        }
+        Ok(found)
+    }
+
+    fn data_in(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let mut names = Vec::new();
+        for entry in folder.read_dir().map_err(|error| self.refusal(error))?.take(MAX_FILES + 1) {
+            names.push(entry.map_err(|error| self.refusal(error))?.path());
+        }
+        names.retain(|name| is_data(name));
+        Ok(names)
+    }
+
+    fn refusal(&self, problem: impl Display) -> Failure {
+        Failure::settings(problem).during(self.input.path.display())
+    }
 }
 
 /// The patterns that `{a,b}` stands for, unless there are too many.
 fn alternatives(pattern: &str) -> Option<Vec<String>> {
-    const MAX_PATTERNS: usize = 1000;
-    let (mut patterns, mut rest) = (vec![String::new()], pattern);
-    while let Some((before, (choices, after))) =
-        rest.split_once('{').and_then(|(a, b)| Some((a, b.split_once('}')?)))
+    let mut starts = vec![String::new()];
+    let mut rest = pattern;
+    while let Some((before, opened)) = rest.split_once('{')
+        && let Some((choices, after)) = opened.split_once('}')
     {
-        let longer = patterns.iter().flat_map(|start| {
-            choices.split(',').map(move |choice| format!("{start}{before}{choice}"))
-        });
-        (patterns, rest) = (longer.take(MAX_PATTERNS + 1).collect(), after);
+        let choices: Vec<_> = choices.split(',').collect();
+        if starts.len() * choices.len() > MAX_PATTERNS {
+            return None;
+        }
+        let mut longer = Vec::new();
+        for start in &starts {
+            longer.extend(choices.iter().map(|choice| format!("{start}{before}{choice}")));
+        }
+        starts = longer;
+        rest = after;
     }
-    (patterns.len() <= MAX_PATTERNS)
-        .then(|| patterns.into_iter().map(|start| start + rest).collect())
+    Some(starts.into_iter().map(|start| start + rest).collect())
+}
+
+fn leaves_its_folder(pattern: &str) -> bool {
+    pattern.starts_with('/') || pattern.split('/').any(|part| part == "..")
+}
+
+fn is_bson(path: &Path) -> bool {
+    let (format, _) = Format::of_name(path);
+    format == Some(Format::Bson)
 }
 
 /// Hadoop keeps `_SUCCESS` and checksums beside its data, but a collection may be called `_User`.
 fn is_data(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    !name.starts_with('.')
-        && (!name.starts_with('_') || Format::of_name(path).0 == Some(Format::Bson))
+    !name.starts_with('.') && (!name.starts_with('_') || is_bson(path))
 }
 
 /// Whether `mongodump` writes a file of this name beside the documents.

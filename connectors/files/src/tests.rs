@@ -1,32 +1,51 @@
-use std::io::Write;
+use std::{io::Write, path::PathBuf};
 
-use bson::{Bson, DateTime, Document, RawDocumentBuf, doc};
+use bson::{Bson, DateTime, Document, doc};
 use proptest::{prelude::*, test_runner::RngSeed};
+use shardmill_common::{Result, job::Format};
+use shardmill_connectors::ResultFile;
+use tokio::sync::mpsc;
 
-use super::*;
+use crate::{access::FileAccess, format::render::render, plan::plan, settings::FileInput};
 
-fn read_all(path: std::path::PathBuf, split_bytes: u64) -> Result<(Vec<Document>, usize)> {
-    let input = FileInput { path, format: None, only_bson: false, split_bytes: Some(split_bytes) };
-    let splits = plan(&FileAccess::Any, &input)?.splits;
-    let (sender, mut receiver) = mpsc::channel(splits.len());
-    scan(&FileAccess::Any, &splits, &sender)?;
-    let batches: Vec<Batch> = std::iter::from_fn(|| receiver.try_recv().ok()).collect();
-    let documents = batches.iter().flat_map(|batch| batch.documents().unwrap());
-    Ok((documents.map(|document| document.unwrap().try_into().unwrap()).collect(), splits.len()))
+fn input(path: PathBuf, split_bytes: u64) -> FileInput {
+    FileInput { path, format: None, only_bson: false, split_bytes: Some(split_bytes) }
+}
+
+fn read_all(path: PathBuf, split_bytes: u64) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for split in plan(&FileAccess::Any, &input(path, split_bytes))?.splits {
+        // These splits are small enough to be one batch each.
+        let (sender, mut batches) = mpsc::channel(1);
+        crate::read::read(&FileAccess::Any, &split.spec.decode()?, &sender)?;
+        for document in batches.try_recv().unwrap().documents()? {
+            documents.push(document?.try_into()?);
+        }
+    }
+    Ok(documents)
 }
 
 fn read(name: &str, content: impl AsRef<[u8]>, split_bytes: u64) -> Result<Vec<Document>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), content).unwrap();
-    read_all(folder.path().into(), split_bytes).map(|(documents, _)| documents)
+    read_all(folder.path().into(), split_bytes)
+}
+
+struct OneBlockEach(Vec<Document>);
+
+impl ResultFile for OneBlockEach {
+    fn for_each_block(&self, visit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+        for document in &self.0 {
+            visit(document.to_vec()?)?;
+        }
+        Ok(())
+    }
 }
 
 fn written(format: Format, documents: &[Document]) -> Vec<u8> {
-    let (raw, mut out): (Vec<_>, _) =
-        (documents.iter().map(|it| RawDocumentBuf::try_from(it).unwrap()).collect(), vec![]);
-    let mut put = |bytes: &[u8]| out.write_all(bytes).map_err(Failure::from);
-    part::write(format, &|visit| raw.iter().try_for_each(|document| visit(document)), &mut put)
-        .unwrap();
+    let mut out = Vec::new();
+    let mut put = |bytes: &[u8]| Ok(out.write_all(bytes)?);
+    render(format, &OneBlockEach(documents.to_vec()), &mut put).unwrap();
     out
 }
 
@@ -95,7 +114,8 @@ fn a_header_that_is_ambiguous_is_refused() {
 #[test]
 fn a_file_that_is_cut_short_anywhere_inside_a_document_is_an_error() {
     let documents = [doc! {"a": "x}", "b": [{"c": 1}]}, doc! {"a": "y"}];
-    let (bson, array) = (written(Format::Bson, &documents), written(Format::JsonArray, &documents));
+    let bson = written(Format::Bson, &documents);
+    let array = written(Format::JsonArray, &documents);
     let between = documents[0].to_vec().unwrap().len();
     for (name, content) in
         [("a.bson", &bson[..]), ("a.json", array.trim_ascii()), ("a.bson.gz", &gzipped(&bson))]
@@ -118,7 +138,7 @@ fn a_cell_cannot_become_a_formula() {
 }
 
 #[test]
-fn folders_and_globs_pass_over_what_is_not_data() {
+fn folders_and_globs_skip_what_is_not_data() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("db")).unwrap();
     std::os::unix::fs::symlink("..", folder.path().join("db/up")).unwrap();
@@ -127,15 +147,41 @@ fn folders_and_globs_pass_over_what_is_not_data() {
     {
         std::fs::write(folder.path().join(name), doc! {"name": name}.to_vec().unwrap()).unwrap();
     }
-    let found = |path: &str| read_all(folder.path().join(path), 99).map(|(documents, _)| documents);
+    let found = |path: &str| read_all(folder.path().join(path), 99);
     assert_eq!(found("").unwrap(), [doc! {"name": "a.bson"}, doc! {"name": "db/b.bson"}]);
     assert_eq!(found("d?/b.*").unwrap(), [doc! {"name": "db/b.bson"}]);
     assert_eq!(found("{a,db/b,a}.bson").unwrap().len(), 2);
     assert!(found("*.csv").unwrap_err().message.contains("no file"));
 }
 
+/// `mark` is a byte order mark, or empty.
+fn assert_reads_back(texts: &[String], mark: &str, split_bytes: u64) {
+    let documents: Vec<_> = texts.iter().map(|text| doc! {"a": text, "b": {"c": text}}).collect();
+    for format in [Format::Bson, Format::Json, Format::JsonArray, Format::Csv, Format::Tsv] {
+        let name = format!("a.{}", format.extension());
+        let mark = if format == Format::Bson { "" } else { mark };
+        let content = [mark.as_bytes(), &written(format, &documents)].concat();
+        assert_eq!(read(&name, &content, split_bytes).unwrap(), documents);
+        assert_eq!(read(&format!("{name}.gz"), gzipped(&content), split_bytes).unwrap(), documents);
+    }
+
+    let mut pretty = String::new();
+    for document in &documents {
+        pretty += &format!("{:#}\r\n\r\n", Bson::from(document).into_relaxed_extjson());
+    }
+    assert_eq!(read("a.json", pretty, split_bytes).unwrap(), documents);
+
+    let lines: Vec<_> =
+        texts.iter().map(|text| doc! {"line": text.replace(['\r', '\n'], "")}).collect();
+    assert_eq!(read("a.txt", written(Format::Text, &lines), split_bytes).unwrap(), lines);
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 100,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn what_is_written_reads_back_at_any_split_size(
@@ -143,18 +189,7 @@ proptest! {
         mark in "\u{feff}?",
         split_bytes in 1..80_u64,
     ) {
-        let documents: Vec<_> = texts.iter().map(|text| doc! {"a": text, "b": {"c": text}}).collect();
-        for format in [Format::Bson, Format::Json, Format::JsonArray, Format::Csv, Format::Tsv] {
-            let (name, mark) = (format!("a.{}", format.extension()), if format == Format::Bson { "" } else { &mark });
-            let content = [mark.as_bytes(), &written(format, &documents)].concat();
-            prop_assert_eq!(&read(&name, &content, split_bytes).unwrap(), &documents);
-            prop_assert_eq!(&read(&format!("{name}.gz"), gzipped(&content), split_bytes).unwrap(), &documents);
-        }
-        let pretty: String = documents.iter().map(|it| format!("{:#}\r\n\r\n", Bson::from(it).into_relaxed_extjson())).collect();
-        prop_assert_eq!(&read("a.json", pretty, split_bytes).unwrap(), &documents);
-
-        let lines: Vec<_> = texts.iter().map(|text| doc! {"line": text.replace(['\r', '\n'], "")}).collect();
-        prop_assert_eq!(&read("a.txt", written(Format::Text, &lines), split_bytes).unwrap(), &lines);
+        assert_reads_back(&texts, &mark, split_bytes);
     }
 }
 
@@ -165,6 +200,8 @@ fn every_plain_format_is_cut() {
         let file =
             tempfile::NamedTempFile::with_suffix(format!("x.{}", format.extension())).unwrap();
         std::fs::write(&file, written(format, &documents)).unwrap();
-        assert!(read_all(file.path().into(), 200).unwrap().1 >= 10, "{format:?}");
+        let plan = plan(&FileAccess::Any, &input(file.path().into(), 200)).unwrap();
+        assert!(plan.splits.len() >= 10, "{format:?}");
+        assert_eq!(read_all(file.path().into(), 200).unwrap().len(), 100, "{format:?}");
     }
 }

@@ -1,4 +1,5 @@
-//! Extended JSON as `mongoexport` writes it: documents one after another or in an array, pretty or not.
+//! Extended JSON as `mongoexport` writes it: documents one after another or in an array, and pretty
+//! or not.
 
 use std::{
     fs::File,
@@ -11,174 +12,197 @@ use shardmill_common::{
     text::shortened,
 };
 
-use super::{Fault, Sink};
+use super::spacing::SpacedCuts;
+use crate::batcher::{FileBatcher, ReadError};
 
-/// No string holds a line break, so `}`, a line break and `{` can only lie between two documents.
+/// Which ends of a split lie between two elements of an array.
+#[derive(Clone, Copy, Default)]
+pub struct ArrayCuts {
+    pub at_start: bool,
+    pub at_end: bool,
+}
+
 pub fn cuts_between_lines(mut file: BufReader<File>, step: u64) -> io::Result<Vec<u64>> {
     let mut cuts = Vec::new();
-    'cutting: loop {
-        let from = file.seek(SeekFrom::Start(cuts.last().unwrap_or(&0) + step - 1))?;
-        let (mut has_closed, mut has_broken) = (false, false);
-        for (byte, offset) in file.by_ref().bytes().zip(from..) {
-            match byte? {
-                b'{' if has_closed && has_broken => {
-                    cuts.push(offset);
-                    continue 'cutting;
-                }
-                b'\n' => has_broken = true,
-                b' ' | b'\t' | b'\r' => {}
-                other => (has_closed, has_broken) = (other == b'}', false),
+    let mut last = 0;
+    while let Some(cut) = next_document(&mut file, last + step - 1)? {
+        cuts.push(cut);
+        last = cut;
+    }
+    Ok(cuts)
+}
+
+/// No string holds a line break, so `}`, a line break and `{` can only lie between two documents.
+fn next_document(file: &mut BufReader<File>, from: u64) -> io::Result<Option<u64>> {
+    file.seek(SeekFrom::Start(from))?;
+    let mut has_closed = false;
+    let mut has_broken = false;
+    for (byte, offset) in file.bytes().zip(from..) {
+        match byte? {
+            b'{' if has_closed && has_broken => return Ok(Some(offset)),
+            b'\n' => has_broken = true,
+            b' ' | b'\t' | b'\r' => {}
+            other => {
+                has_closed = other == b'}';
+                has_broken = false;
             }
         }
-        return Ok(cuts);
     }
+    Ok(None)
 }
 
 /// Nothing tells the elements of an array apart but reading it from the start.
 pub fn cuts_in_array(mut file: BufReader<File>, step: u64, mark_bytes: usize) -> Vec<u64> {
     file.consume(mark_bytes);
-    let mut documents = Documents::new(file, false, mark_bytes as u64);
-    let mut cuts = Vec::new();
-    while let Ok(Some(place)) = documents.next() {
-        let is_due =
-            place == Place::AfterComma && documents.start - cuts.last().unwrap_or(&0) >= step;
-        cuts.extend(is_due.then_some(documents.start));
+    let mut documents = JsonDocuments::new(file, ArrayState::Outside, mark_bytes as u64);
+    let mut spaced = SpacedCuts::new(step);
+    while let Ok(Some(before)) = documents.next() {
+        if before == ArrayState::AfterComma {
+            spaced.offer(documents.start);
+        }
     }
-    cuts
+    spaced.cuts
 }
 
-/// The pair says whether the split starts, and whether it ends, between two elements of an array.
 pub fn read(
     content: impl BufRead,
-    (starts_inside, ends_inside): (bool, bool),
-    sink: &mut Sink,
-) -> Result<(), Fault> {
-    let mut documents = Documents::new(content, starts_inside, 0);
-    while documents.next().inspect_err(|_| sink.offset = documents.start)?.is_some() {
-        sink.offset = documents.start;
-        let value = serde_json::from_slice(&documents.text).map_err(|error| {
-            let line = documents
-                .text
-                .split(|&byte| byte == b'\n')
-                .nth(error.line().saturating_sub(1))
-                .unwrap_or_default();
-            let from_there = &line[error.column().saturating_sub(1).min(line.len())..];
-            let (problem, near) =
-                (error.to_string(), shortened(&String::from_utf8_lossy(from_there), 20));
-            let problem = problem.split(" at line").next().unwrap_or_default();
-            format!(
-                "the document that starts here is not valid JSON in UTF-8: {problem}, at {near:?}"
-            )
-        })?;
-        sink.push(&json::to_raw_document(value)?)?;
+    cuts: ArrayCuts,
+    out: &mut FileBatcher,
+) -> Result<(), ReadError> {
+    let state_at = |is_cut| if is_cut { ArrayState::AfterComma } else { ArrayState::Outside };
+    let mut documents = JsonDocuments::new(content, state_at(cuts.at_start), 0);
+    while documents.next().inspect_err(|_| out.offset = documents.start)?.is_some() {
+        out.offset = documents.start;
+        let text = &documents.text;
+        let value = serde_json::from_slice(text).map_err(|error| not_json(text, &error))?;
+        out.push(&json::to_raw_document(value)?)?;
     }
-    if documents.place != if ends_inside { Place::AfterComma } else { Place::Outside } {
-        return Err(Fault::Malformed(
-            "the array has no closing ], so the file has been cut short".into(),
-        ));
+    if documents.state != state_at(cuts.at_end) {
+        let problem = "the array has no closing ], so the file has been cut short";
+        return Err(ReadError::malformed(problem));
     }
     Ok(())
 }
 
+/// The parser counts lines from the document's start, so this shows the text there instead.
+fn not_json(text: &[u8], error: &serde_json::Error) -> String {
+    let mut lines = text.split(|&byte| byte == b'\n');
+    let line = lines.nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let from_there = &line[error.column().saturating_sub(1).min(line.len())..];
+    let near = shortened(&String::from_utf8_lossy(from_there), 20);
+    let message = error.to_string();
+    let problem = message.split(" at line").next().unwrap_or_default();
+    format!("the document that starts here is not valid JSON in UTF-8: {problem}, at {near:?}")
+}
+
+/// Where a reader stands between documents.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum ArrayState {
     Outside,
     AfterBracket,
     AfterElement,
     AfterComma,
 }
 
+impl ArrayState {
+    /// The state after `byte` or, if that opens a document, after the document.
+    fn after(self, byte: u8) -> Result<Self, String> {
+        Ok(match (self, byte) {
+            (_, b' ' | b'\t' | b'\r' | b'\n') | (Self::Outside, b'{') => self,
+            (Self::Outside, b'[') => Self::AfterBracket,
+            (Self::AfterBracket | Self::AfterComma, b'{') => Self::AfterElement,
+            (Self::AfterBracket | Self::AfterElement, b']') => Self::Outside,
+            (Self::AfterElement, b',') => Self::AfterComma,
+            (Self::AfterComma, b']') => {
+                return Err("the array has a comma after its last element".into());
+            }
+            (Self::AfterElement, _) => return Err(unexpected(byte, "a comma or ]")),
+            _ => return Err(unexpected(byte, "a JSON document in braces")),
+        })
+    }
+}
+
+fn unexpected(byte: u8, expected: &str) -> String {
+    format!("expected {expected}, found \"{}\"", byte.escape_ascii())
+}
+
 /// Finds where each document begins and ends, without parsing it.
-struct Documents<R> {
+struct JsonDocuments<R> {
     content: R,
-    place: Place,
+    state: ArrayState,
     offset: u64,
     /// The offset and the text of the latest document.
     start: u64,
     text: Vec<u8>,
 }
 
-impl<R: BufRead> Documents<R> {
-    fn new(content: R, starts_inside: bool, offset: u64) -> Self {
-        let place = if starts_inside { Place::AfterComma } else { Place::Outside };
-        Self { content, place, offset, start: offset, text: Vec::new() }
+impl<R: BufRead> JsonDocuments<R> {
+    fn new(content: R, state: ArrayState, offset: u64) -> Self {
+        Self { content, state, offset, start: offset, text: Vec::new() }
     }
 
-    /// Moves to the next document, and says where it stood.
-    fn next(&mut self) -> Result<Option<Place>, Fault> {
-        use Place::*;
+    /// Moves to the next document, if there is one, and returns the state before it.
+    fn next(&mut self) -> Result<Option<ArrayState>, ReadError> {
         loop {
             self.start = self.offset;
             let Some(&byte) = self.content.fill_buf()?.first() else { return Ok(None) };
-            self.place = match (self.place, byte) {
-                (place, b' ' | b'\t' | b'\r' | b'\n') => place,
-                (Outside, b'[') => AfterBracket,
-                (AfterBracket | AfterElement, b']') => Outside,
-                (AfterElement, b',') => AfterComma,
-                (place @ (Outside | AfterBracket | AfterComma), b'{') => {
-                    self.place = if place == Outside { Outside } else { AfterElement };
-                    return self.take_document().map(|()| Some(place));
-                }
-                (AfterComma, b']') => {
-                    return Err(Fault::Malformed(
-                        "the array has a comma after its last element".into(),
-                    ));
-                }
-                (place, other) => {
-                    let expected = if place == AfterElement {
-                        "a comma or ]"
-                    } else {
-                        "a JSON document in braces"
-                    };
-                    return Err(format!(
-                        "expected {expected}, found \"{}\"",
-                        [other].escape_ascii()
-                    )
-                    .into());
-                }
-            };
+            let before = self.state;
+            self.state = before.after(byte)?;
+            if byte == b'{' {
+                self.take_document()?;
+                return Ok(Some(before));
+            }
             self.content.consume(1);
             self.offset += 1;
         }
     }
 
-    fn take_document(&mut self) -> Result<(), Fault> {
-        let (mut depth, mut is_in_string, mut is_escaped) = (0_u64, false, false);
+    fn take_document(&mut self) -> Result<(), ReadError> {
+        let mut braces = BraceCounter::default();
         self.text.clear();
         loop {
             let buffer = self.content.fill_buf()?;
-            // It stops at a line break in a string too, so that the parser complains near the fault.
-            let end = buffer.iter().position(|&byte| {
-                match (is_in_string, byte) {
-                    _ if std::mem::take(&mut is_escaped) => {}
-                    (_, b'"') => is_in_string = !is_in_string,
-                    (true, b'\\') => is_escaped = true,
-                    (true, b'\n') => return true,
-                    (false, b'{') => depth += 1,
-                    (false, b'}') => depth -= 1,
-                    _ => {}
-                }
-                depth == 0
-            });
-            let length = end.map_or(buffer.len(), |end| end + 1);
+            if buffer.is_empty() {
+                let problem = "the document never closes: it lacks a }, or has been cut short";
+                return Err(ReadError::malformed(problem));
+            }
+            let last = buffer.iter().position(|&byte| braces.ends_at(byte));
+            let length = last.map_or(buffer.len(), |last| last + 1);
             self.text.extend_from_slice(&buffer[..length]);
             self.content.consume(length);
             self.offset += length as u64;
             if self.text.len() > MAX_TEXT_BYTES {
-                return Err(format!(
-                    "the document does not close within {} MiB",
-                    MAX_TEXT_BYTES / MIB
-                )
-                .into());
+                let limit = MAX_TEXT_BYTES / MIB;
+                return Err(format!("the document does not close within {limit} MiB").into());
             }
-            if length == 0 {
-                return Err(Fault::Malformed(
-                    "the document never closes: it lacks a }, or has been cut short".into(),
-                ));
-            }
-            if end.is_some() {
+            if last.is_some() {
                 return Ok(());
             }
         }
+    }
+}
+
+/// Follows one document from its opening brace.
+#[derive(Default)]
+struct BraceCounter {
+    depth: u64,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl BraceCounter {
+    /// Takes the next byte. A line break in a string ends the document too, so that the parser
+    /// complains near the fault.
+    fn ends_at(&mut self, byte: u8) -> bool {
+        match byte {
+            _ if self.is_escaped => self.is_escaped = false,
+            b'"' => self.is_in_string = !self.is_in_string,
+            b'\\' if self.is_in_string => self.is_escaped = true,
+            b'\n' if self.is_in_string => return true,
+            b'{' if !self.is_in_string => self.depth += 1,
+            b'}' if !self.is_in_string => self.depth -= 1,
+            _ => {}
+        }
+        self.depth == 0
     }
 }

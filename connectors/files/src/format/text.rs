@@ -8,30 +8,32 @@ use std::{
 use bson::rawdoc;
 use shardmill_common::json::MAX_TEXT_BYTES;
 
-use super::{Fault, Sink};
+use crate::batcher::{FileBatcher, ReadError};
 
 pub fn cuts(mut file: BufReader<File>, step: u64, bytes: u64) -> io::Result<Vec<u64>> {
-    let (mut cuts, mut cut) = (Vec::new(), 0);
+    let mut cuts = Vec::new();
+    let mut cut = 0;
     while cut + step < bytes {
-        cut = file.seek(SeekFrom::Start(cut + step - 1))? + file.skip_until(b'\n')? as u64;
+        let from = file.seek(SeekFrom::Start(cut + step - 1))?;
+        cut = from + file.skip_until(b'\n')? as u64;
         cuts.push(cut);
     }
     Ok(cuts)
 }
 
-pub fn read(mut content: impl BufRead, sink: &mut Sink) -> Result<(), Fault> {
+pub fn read(mut content: impl BufRead, out: &mut FileBatcher) -> Result<(), ReadError> {
     let mut bytes = Vec::new();
     while content.by_ref().take(MAX_TEXT_BYTES as u64).read_until(b'\n', &mut bytes)? > 0 {
         if bytes.len() == MAX_TEXT_BYTES {
-            return Err(Fault::Malformed("the line is longer than BSON's limit of 16 MiB".into()));
+            return Err(ReadError::malformed("the line is longer than BSON's limit of 16 MiB"));
         }
         let line = utf8(&bytes)?;
         let line = line.strip_suffix('\n').unwrap_or(line);
         // As in Hadoop, a lone CR ends a line too.
         for line in line.strip_suffix('\r').unwrap_or(line).split('\r') {
-            sink.push(&rawdoc! {"line": line})?;
+            out.push(&rawdoc! {"line": line})?;
         }
-        sink.offset += bytes.len() as u64;
+        out.offset += bytes.len() as u64;
         bytes.clear();
     }
     Ok(())

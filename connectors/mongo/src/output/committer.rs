@@ -190,7 +190,7 @@ impl Committer for MongoCommitter {
         if let Some(warning) = created.warning {
             self.warnings.push(warning);
         }
-        Spec::new(self.staging.insert(created.collection))
+        Ok(Spec::new(self.staging.insert(created.collection))?)
     }
 
     /// It first finishes whatever a dead job had decided to publish. Only then is it certain

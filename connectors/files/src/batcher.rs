@@ -1,0 +1,74 @@
+//! Gathers the documents that a format reads into batches.
+
+use std::{
+    io::{self, ErrorKind},
+    mem,
+};
+
+use bson::{RawArrayBuf, RawDocument};
+use shardmill_common::{MAX_DOCUMENT_BYTES, MIB, batch::Batch};
+use tokio::sync::mpsc;
+
+const BATCH_BYTES: usize = MIB / 4;
+/// A dump may hold documents a little over the limit, as an oplog's are.
+const MAX_RECORD_BYTES: usize = MAX_DOCUMENT_BYTES + 64 * 1024;
+
+/// Why reading a split stopped.
+pub enum ReadError {
+    Io(io::Error),
+    Malformed(String),
+    Stopped,
+}
+
+impl ReadError {
+    pub fn malformed(problem: impl Into<String>) -> Self {
+        Self::Malformed(problem.into())
+    }
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::InvalidData | ErrorKind::InvalidInput | ErrorKind::UnexpectedEof => {
+                Self::Malformed(format!("the compressed data is corrupt or cut short: {error}"))
+            }
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<String> for ReadError {
+    fn from(problem: String) -> Self {
+        Self::Malformed(problem)
+    }
+}
+
+/// Takes the documents of one split.
+pub struct FileBatcher<'a> {
+    batch: RawArrayBuf,
+    batches: &'a mpsc::Sender<Batch>,
+    /// Where the record being read starts, in what the format was given. It is for messages.
+    pub offset: u64,
+}
+
+impl<'a> FileBatcher<'a> {
+    pub fn new(batches: &'a mpsc::Sender<Batch>) -> Self {
+        Self { batch: RawArrayBuf::new(), batches, offset: 0 }
+    }
+
+    pub fn push(&mut self, document: &RawDocument) -> Result<(), ReadError> {
+        if document.as_bytes().len() > MAX_RECORD_BYTES {
+            return Err(ReadError::malformed("the record is larger than BSON's limit of 16 MiB"));
+        }
+        self.batch.push(document);
+        if self.batch.as_bytes().len() >= BATCH_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<(), ReadError> {
+        let batch = mem::take(&mut self.batch);
+        self.batches.blocking_send(batch.into()).map_err(|_| ReadError::Stopped)
+    }
+}
