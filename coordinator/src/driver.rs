@@ -1,104 +1,157 @@
 //! Feeds events to the core, and carries out its effects.
+//!
+//! One mutex guards the core. An event is handled under it, and so are the effects that follow,
+//! which keeps them in order. No effect waits: each only puts its work in a queue, and whatever
+//! empties that queue reports back with another event.
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    panic::{self, AssertUnwindSafe},
+    sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant, SystemTime},
 };
 
 use shardmill_common::{
-    Failure, Result,
     ids::{JobId, WorkerId},
-    job::Job,
-    protocol::{self, KeptMap, Registration},
-    settings::Settings,
+    protocol::{KeptMap, Registration, ToWorker},
 };
 use shardmill_connectors::Connectors;
-use shardmill_proto::{Admission, Frame, receipt};
+use shardmill_proto::{Admission, Receipt};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use crate::{
-    core::{Core, Decision, Effect, Ended, Event, Order, Saved},
-    logs::Logs,
-    results::Results,
-    steps::Steps,
-    store::Store,
+    core::{Core, Decision, Effect, Event, ThrottleCommand, Traffic},
+    logs::JobLogs,
+    results::ResultSpools,
+    steps::{CoreLink, StepContext, StepQueue},
+    store::{JobStore, LoadedJobs},
 };
 
 pub const TICK: Duration = Duration::from_millis(100);
 /// A worker that falls this many messages behind is as good as gone.
 const OUTBOX_MESSAGES: usize = 16_384;
 
-type Outbox = mpsc::Sender<Result<Frame, Status>>;
-
-/// One term of leadership.
+/// One term of leadership. Clones share it.
 #[derive(Clone)]
 pub struct Driver {
-    state: Arc<Mutex<State>>,
-    /// When it started, by a clock that never goes back and by the calendar.
-    started: (Instant, Duration),
-    /// With the term's epoch.
-    pub store: Option<(Store, u32)>,
-    /// Held from looking a name up until its job is in the core.
-    admission: Arc<tokio::sync::Mutex<()>>,
-    pub connectors: Connectors,
-    pub results: Results,
-    pub logs: Logs,
+    state: Arc<Mutex<DriverState>>,
+    clock: SteadyClock,
+    connectors: Connectors,
+    /// With none, jobs end with this process.
+    pub store: Option<JobStore>,
+    pub results: ResultSpools,
+    pub logs: JobLogs,
+    /// Held from looking a job's name up until the job is in the core.
+    pub submitting: Arc<tokio::sync::Mutex<()>>,
     /// Changes whenever a job ends.
     pub endings: watch::Sender<()>,
+    /// Cancelled when the term ends.
     pub retired: CancellationToken,
-    is_embedded: bool,
 }
 
 #[derive(Default)]
-struct State {
+struct DriverState {
     core: Core,
-    outboxes: HashMap<WorkerId, Outbox>,
-    steps: HashMap<JobId, Steps>,
+    outboxes: HashMap<WorkerId, mpsc::Sender<ToWorker>>,
+    steps: HashMap<JobId, StepQueue>,
     /// The core bounds the decisions that each job has waiting.
-    unpersisted: Option<mpsc::UnboundedSender<(JobId, Decision)>>,
-    registrations: u64,
+    unpersisted: Option<mpsc::UnboundedSender<PendingDecision>>,
+    workers_joined: u64,
+}
+
+struct PendingDecision {
+    job: JobId,
+    decision: Decision,
+}
+
+/// A worker that has just registered.
+pub struct AttachedWorker {
+    pub id: WorkerId,
+    /// They are not encoded yet, since that would hold up the core. They end when it has to leave.
+    pub messages: mpsc::Receiver<ToWorker>,
 }
 
 impl Driver {
-    pub fn start(
-        connectors: Connectors,
-        store: Option<(Store, u32)>,
-        running: Vec<(JobId, Saved)>,
-        history: Vec<Ended>,
-        is_embedded: bool,
-    ) -> Self {
-        let core = Core::new(store.as_ref().map_or(0, |(_, epoch)| *epoch), history);
+    pub fn start(connectors: Connectors, store: Option<JobStore>, jobs: LoadedJobs) -> Self {
+        let core = Core::new(store.as_ref().map_or(0, JobStore::epoch), jobs.ended);
         let driver = Self {
-            state: Arc::new(Mutex::new(State { core, ..State::default() })),
-            started: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
-            store: store.clone(),
-            admission: Arc::default(),
+            state: Arc::new(Mutex::new(DriverState { core, ..DriverState::default() })),
+            clock: SteadyClock::start(),
             connectors,
-            results: Results::default(),
-            logs: Logs::default(),
+            store: store.clone(),
+            results: ResultSpools::default(),
+            logs: JobLogs::default(),
+            submitting: Arc::default(),
             endings: watch::Sender::new(()),
             retired: CancellationToken::new(),
-            is_embedded,
         };
-        if let Some((store, epoch)) = store {
+        if let Some(store) = store {
             let (unpersisted, decisions) = mpsc::unbounded_channel();
-            driver.lock().unpersisted = Some(unpersisted);
-            tokio::spawn(driver.clone().persist(store, epoch, decisions));
+            driver.with_state(|state| state.unpersisted = Some(unpersisted));
+            tokio::spawn(driver.clone().persist(store, decisions));
         }
-        running.into_iter().for_each(|(id, saved)| driver.dispatch(Event::Resumed(id, saved)));
+        for (id, saved) in jobs.unfinished {
+            driver.dispatch(Event::Resumed(id, saved));
+        }
         tokio::spawn(driver.clone().keep_time());
         driver
     }
 
     /// Ends the term. Workers are cut off, and jobs are left as they are for the next leader.
     pub fn retire(&self) {
-        let mut state = self.lock();
-        self.retired.cancel();
-        *state = State::default();
+        self.with_state(|state| {
+            self.retired.cancel();
+            *state = DriverState::default();
+        });
+    }
+
+    pub fn dispatch(&self, event: Event) {
+        self.with_state(|state| self.handle(state, event));
+    }
+
+    /// Looks at the core, and at the time.
+    pub fn view<T>(&self, look: impl FnOnce(&Core, Duration) -> T) -> T {
+        self.with_state(|state| look(&state.core, self.clock.now()))
+    }
+
+    /// `None` if there is no such job.
+    pub fn receipt(&self, job: JobId) -> Option<Receipt> {
+        let mut receipt = self.view(|core, now| core.receipt(now, job))?;
+        self.logs.annotate(job, &mut receipt);
+        Some(receipt)
+    }
+
+    /// The error says why the job cannot obey.
+    pub fn throttle(&self, job: JobId, command: ThrottleCommand) -> Result<(), &'static str> {
+        self.with_state(|state| {
+            if let Some(objection) = state.core.objection(job, command) {
+                return Err(objection);
+            }
+            self.handle(state, Event::Throttle(job, command));
+            Ok(())
+        })
+    }
+
+    /// How many of `wanted` documents the job may read or write. `None` if there is no such job.
+    pub fn admit(&self, job: JobId, traffic: Traffic, wanted: u64) -> Option<Admission> {
+        self.with_state(|state| state.core.admit(self.clock.now(), job, traffic, wanted))
+    }
+
+    pub fn attach(&self, registration: Registration, kept: Vec<KeptMap>) -> AttachedWorker {
+        let (outbox, messages) = mpsc::channel(OUTBOX_MESSAGES);
+        self.with_state(|state| {
+            state.workers_joined += 1;
+            let id = WorkerId(state.workers_joined);
+            if !self.retired.is_cancelled() {
+                state.outboxes.insert(id, outbox);
+            }
+            let Registration { host, slots, .. } = &registration;
+            info!(worker = id.0, host = host.name, slots, "worker joined");
+            self.handle(state, Event::Joined(id, registration, kept));
+            AttachedWorker { id, messages }
+        })
     }
 
     async fn keep_time(self) {
@@ -108,14 +161,9 @@ impl Driver {
         }
     }
 
-    async fn persist(
-        self,
-        store: Store,
-        epoch: u32,
-        mut decisions: mpsc::UnboundedReceiver<(JobId, Decision)>,
-    ) {
-        while let Some((job, decision)) = decisions.recv().await {
-            if let Err(failure) = store.persist(epoch, job, &decision).await {
+    async fn persist(self, store: JobStore, mut queue: mpsc::UnboundedReceiver<PendingDecision>) {
+        while let Some(PendingDecision { job, decision }) = queue.recv().await {
+            if let Err(failure) = store.persist(job, &decision).await {
                 warn!(%job, %failure, "a decision was not stored, so this term ends");
                 return self.retire();
             }
@@ -123,122 +171,37 @@ impl Driver {
         }
     }
 
-    fn now(&self) -> Duration {
-        self.started.1 + self.started.0.elapsed()
-    }
-
-    /// Looks at the core as it is now.
-    pub fn view<T>(&self, look: impl FnOnce(&Core, Duration) -> T) -> T {
-        look(&self.lock().core, self.now())
-    }
-
-    /// The error says why the job cannot follow it.
-    pub fn order(&self, job: JobId, order: Order) -> Result<(), &'static str> {
-        let mut state = self.lock();
-        state.core.objection(job, order).map_or(Ok(()), Err)?;
-        self.run(&mut state, Event::Ordered(job, order));
-        Ok(())
-    }
-
-    /// `None` if there is no such job.
-    pub fn admit(&self, job: JobId, is_output: bool, documents: u64) -> Option<Admission> {
-        let mut state = self.lock();
-        state.core.admit(self.now(), job, is_output, documents)
-    }
-
-    /// Starts a job, unless it is a repeat of one that is running or has its result. Returns the id that users know it by.
-    pub async fn submit(self, settings: Settings) -> Result<String> {
-        let (id, job) = (JobId::random(), self.job_of(&settings)?);
-        let _turn = self.admission.lock().await;
-        if let Some(name) = &job.name
-            && let Some((earlier, fingerprint)) = self.view(|core, _| core.find(name))
-            && self.stands(earlier)
-        {
-            return job.check_repeats(&fingerprint).map(|()| name.clone());
+    /// Handles `event`, and every event that follows from it at once.
+    fn handle(&self, state: &mut DriverState, event: Event) {
+        if self.retired.is_cancelled() {
+            return;
         }
-        self.view(|core, _| core.check_room())?;
-        if let Some((store, epoch)) = &self.store {
-            // The store may have the job all the same, and only a new term would find it.
-            store.accept(*epoch, id, &job, settings).await.inspect_err(|_| self.retire())?;
-        }
-        info!(job = %id, name = job.name, input = job.describe_inputs(), "job submitted");
-        let known_as = job.label(id);
-        self.dispatch(Event::Submitted(id, Arc::new(job)));
-        Ok(known_as)
-    }
-
-    /// Refuses a job that would wait for ever, for a worker that cannot come.
-    pub fn job_of(&self, settings: &Settings) -> Result<Job> {
-        let job = Job::parse(settings)?;
-        if self.is_embedded
-            && let Some(lacking) =
-                self.view(|core, _| core.registrations()).iter().find_map(|it| it.lacks(&job))
-        {
-            let advice = "check the name, or submit to a coordinator whose workers have it";
-            return Err(Failure::settings(format!("this binary lacks {lacking}")).advise(advice));
-        }
-        Ok(job)
-    }
-
-    /// Whether a job makes a repeat of it needless.
-    fn stands(&self, job: JobId) -> bool {
-        self.view(|core, now| core.receipt(now, job)).is_some_and(|receipt| match receipt.state() {
-            receipt::State::Succeeded => {
-                !receipt.has_results || self.results.published(job).is_some()
-            }
-            state => !state.has_ended(),
-        })
-    }
-
-    /// Registers a worker, and returns the stream of messages for it.
-    pub fn attach(
-        &self,
-        registration: Registration,
-        kept: Vec<KeptMap>,
-    ) -> (WorkerId, mpsc::Receiver<Result<Frame, Status>>) {
-        let (outbox, messages) = mpsc::channel(OUTBOX_MESSAGES);
-        let mut state = self.lock();
-        state.registrations += 1;
-        let id = WorkerId(state.registrations);
-        state.outboxes.extend((!self.retired.is_cancelled()).then_some((id, outbox)));
-        info!(
-            worker = id.0,
-            host = registration.host.name,
-            slots = registration.slots,
-            "worker joined"
-        );
-        self.run(&mut state, Event::Joined(id, registration, kept));
-        (id, messages)
-    }
-
-    pub fn dispatch(&self, event: Event) {
-        self.run(&mut self.lock(), event);
-    }
-
-    fn run(&self, state: &mut State, event: Event) {
         let mut events = VecDeque::from([event]);
-        while let Some(event) = events.pop_front().filter(|_| !self.retired.is_cancelled()) {
-            for effect in state.core.handle(self.now(), event) {
-                events.extend(self.carry_out(state, effect));
+        while let Some(event) = events.pop_front() {
+            for effect in state.core.handle(self.clock.now(), event) {
+                if let Some(next) = self.carry_out(state, effect) {
+                    events.push_back(next);
+                }
             }
         }
     }
 
-    /// Never waits. Returns the event that follows at once, if one does.
-    fn carry_out(&self, state: &mut State, effect: Effect) -> Option<Event> {
+    /// Returns the event that follows at once, if one does.
+    fn carry_out(&self, state: &mut DriverState, effect: Effect) -> Option<Event> {
         match effect {
-            Effect::Persist(job, decision) => match &state.unpersisted {
-                Some(queue) => drop(queue.send((job, decision))),
+            Effect::Persist(job, decision) => {
                 // With no store, the core's own memory is all there is.
-                None => return Some(Event::Persisted(job, decision)),
-            },
+                let Some(queue) = &state.unpersisted else {
+                    return Some(Event::Persisted(job, decision));
+                };
+                queue.send(PendingDecision { job, decision }).ok();
+            }
             Effect::Step(job, step) => {
-                state.steps.entry(job).or_insert_with(|| Steps::start(job, self.clone())).push(step)
+                let start = || StepQueue::start(job, self.step_context());
+                state.steps.entry(job).or_insert_with(start).push(step);
             }
             Effect::Send(worker, message) => {
-                let frame = protocol::to_frame(&message)
-                    .inspect_err(|failure| error!(%failure, "cannot encode a message"));
-                if state.outboxes.get(&worker)?.try_send(frame.map_err(Status::from)).is_err() {
+                if state.outboxes.get(&worker)?.try_send(message).is_err() {
                     return Some(Event::Left(worker));
                 }
             }
@@ -248,15 +211,99 @@ impl Driver {
             }
             Effect::Ended(job) => {
                 state.steps.remove(&job);
-                let receipt = state.core.receipt(self.now(), job)?;
-                info!(%job, state = receipt.state().word(), seconds = receipt.seconds, error = receipt.error, "job ended");
+                let receipt = state.core.receipt(self.clock.now(), job)?;
+                let Receipt { seconds, error, .. } = &receipt;
+                info!(%job, state = receipt.state().word(), seconds, error, "job ended");
                 self.endings.send_replace(());
             }
         }
         None
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn step_context(&self) -> StepContext {
+        StepContext {
+            core: Arc::new(self.clone()),
+            connectors: self.connectors.clone(),
+            results: self.results.clone(),
+            epoch: self.store.as_ref().map_or(0, JobStore::epoch),
+            retired: self.retired.clone(),
+        }
+    }
+
+    /// The only way to the core. A panic there is a broken invariant, after which no decision could
+    /// be trusted, so it stops the process. What is stored stays good for the next leader.
+    fn with_state<T>(&self, act: impl FnOnce(&mut DriverState) -> T) -> T {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        match panic::catch_unwind(AssertUnwindSafe(|| act(&mut state))) {
+            Ok(answer) => answer,
+            Err(_) => stop_process(),
+        }
+    }
+}
+
+impl CoreLink for Driver {
+    fn report(&self, event: Event) {
+        self.dispatch(event);
+    }
+
+    fn admit_output(&self, job: JobId, wanted: u64) -> Option<Admission> {
+        self.admit(job, Traffic::Output, wanted)
+    }
+}
+
+fn stop_process() -> ! {
+    // Not through the log, which may be turned off. The panic has printed what was broken.
+    eprintln!(
+        "error: the coordinator's state is inconsistent, so it stops; \
+         this is a fault in Shardmill, please report it with the lines above"
+    );
+    std::process::abort()
+}
+
+/// The time since 1970, which does not go back when the system's clock does.
+#[derive(Clone, Copy)]
+struct SteadyClock {
+    started: Instant,
+    started_since_1970: Duration,
+}
+
+impl SteadyClock {
+    fn start() -> Self {
+        let started_since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { started: Instant::now(), started_since_1970 }
+    }
+
+    fn now(&self) -> Duration {
+        self.started_since_1970 + self.started.elapsed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, os::unix::process::ExitStatusExt, process::Command};
+
+    use super::*;
+
+    /// It runs itself again, as the process that is to stop.
+    #[tokio::test]
+    async fn a_panic_in_the_core_stops_the_process() {
+        const IS_CHILD: &str = "SHARDMILL_TEST_BREAKS_THE_CORE";
+        const SIGABRT: i32 = 6;
+        if env::var_os(IS_CHILD).is_some() {
+            let driver = Driver::start(Connectors::default(), None, LoadedJobs::default());
+            driver.view(|core, _| assert!(!core.running().is_empty(), "a broken invariant"));
+            return;
+        }
+
+        let folder = tempfile::tempdir().unwrap();
+        let child = Command::new(env::current_exe().unwrap())
+            .args(["a_panic_in_the_core_stops_the_process", "--nocapture"])
+            .env(IS_CHILD, "1")
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&child.stderr);
+        assert_eq!(child.status.signal(), Some(SIGABRT), "{said}");
+        assert!(said.contains("a broken invariant") && said.contains("so it stops"), "{said}");
     }
 }

@@ -1,167 +1,181 @@
-//! A plan as `explain` shows it.
+//! How a job would be run, as `explain` shows it. Nothing is written, and no job code is run.
+//!
+//! This module speaks of splits, hosts and workers. The job's connectors and languages add what
+//! only they know.
+
+use std::sync::Arc;
 
 use shardmill_common::{
-    job::{Code, Combine, Input, Job},
-    json,
-    plan::{Place, Plan, Source},
+    Result,
+    ids::{IdVec, JobId, LocationId},
+    job::{Combine, Job},
+    plan::{Location, Plan},
     protocol::Registration,
-    script,
+    text,
 };
+use shardmill_connectors::{JobRun, Publisher};
 use shardmill_proto::{Explanation, LocalHost, SplitGroup};
 
-use crate::targets::Targets;
+use crate::{core, driver::Driver, registries::Registries};
 
-/// With fewer, what a mongos costs is lost among the job's other costs.
-const WORTH_READING_DIRECTLY: u64 = 100_000;
+/// What the stores' logs call the operations of `explain`.
+const LABEL: &str = "shardmill explain";
 /// More names than this are counted, not listed.
-const LISTED_FIELDS: usize = 12;
+const LISTED_NAMES: usize = 12;
 /// Documents a second, a little under what the benchmark's light jobs reach.
 const USUAL_SLOT_RATE: u64 = 100_000;
-/// The server's default. Reading the real value would take a login on each shard.
-const USUAL_SNAPSHOT_SECONDS: u64 = 300;
 
-pub fn explain(
-    job: &Job,
-    plan: &Plan,
-    mut targets: Targets,
-    workers: &[Registration],
-) -> Explanation {
-    let host = |Place { host, route }: &Place| LocalHost {
-        host: host.name.clone(),
-        mongos: route.router().map(Into::into),
-        workers: workers
-            .iter()
-            .filter(|worker| worker.host.is(host) && worker.lacks(job).is_none())
-            .count() as u32,
-    };
-    let mut groups: Vec<_> = plan
-        .locations
-        .iter()
-        .map(|location| SplitGroup {
-            shard: location.shard.clone(),
-            hosts: location.places.iter().map(host).collect(),
+/// The future must run to its end, as a connector's must.
+pub async fn explain(driver: Driver, registries: Registries, job: Arc<Job>) -> Result<Explanation> {
+    let connectors = &registries.connectors;
+    let plan = connectors.plan(&job, LABEL).await?;
+    let run = JobRun { stop: driver.retired.clone(), ..JobRun::new(JobId::random()) };
+    let mut publisher = Publisher::open(connectors, job.clone(), &plan, &run, &[]).await?;
+
+    let workers = driver.view(|core, _| core.registrations());
+    let capable: Vec<_> = workers.iter().filter(|worker| worker.lacks(&job).is_none()).collect();
+    let slots = capable.iter().map(|worker| u64::from(worker.slots)).sum();
+    let groups = split_groups(&plan, &capable);
+    let notes = connectors.explain(&job, &plan, read_seconds(&job, &plan, slots))?;
+
+    let mut warnings = plan.warnings.clone();
+    if slots == 0 {
+        warnings.push(why_no_worker_can_run(&job, &workers));
+    }
+    warnings.extend(groups.iter().filter_map(lack_of_local_worker));
+    warnings.extend(notes.cautions);
+    warnings.extend(publisher.take_warnings());
+
+    let mut shortcuts = code_shortcuts(&job, &registries)?;
+    if let Some(scans) = describe_scans(&job, &plan, &workers) {
+        shortcuts.push(scans);
+    }
+    shortcuts.extend(notes.shortcuts);
+
+    Ok(Explanation {
+        input: job.describe_inputs(),
+        output: publisher.describe(),
+        stages: core::outline(&job),
+        estimated_bytes: groups.iter().map(|group| group.estimated_bytes).sum(),
+        estimated_documents: plan.documents,
+        splits: plan.splits.len() as u64,
+        method: plan.method,
+        groups,
+        shortcuts,
+        suggestions: notes.suggestions,
+        warnings,
+    })
+}
+
+/// A group for each location.
+fn split_groups(plan: &Plan, workers: &[&Registration]) -> Vec<SplitGroup> {
+    let mut groups = IdVec::<LocationId, SplitGroup>::new();
+    for location in &plan.locations {
+        groups.push(SplitGroup {
+            shard: location.name.clone(),
+            hosts: local_hosts(location, workers),
             not_local: location.obstacle.clone(),
             ..SplitGroup::default()
-        })
-        .collect();
+        });
+    }
     for split in &plan.splits {
-        groups[split.location].splits += 1;
-        groups[split.location].estimated_bytes += split.bytes;
+        let group = &mut groups[split.location];
+        group.splits += 1;
+        group.estimated_bytes += split.bytes;
     }
-    let estimated_bytes = groups.iter().map(|group| group.estimated_bytes).sum();
-    let cautions = cautions(job, plan, &groups, workers);
-    Explanation {
-        estimated_bytes,
-        estimated_documents: plan.documents,
-        input: job.describe_inputs(),
-        method: plan.method.clone(),
-        splits: plan.splits.len() as u64,
-        groups,
-        shortcuts: shortcuts(job, plan),
-        suggestions: direct_route(job, plan).into_iter().collect(),
-        output: targets.describe(),
-        stages: job.outline(),
-        warnings: plan
-            .warnings
-            .iter()
-            .cloned()
-            .chain(cautions)
-            .chain(targets.take_warnings())
-            .collect(),
+    groups.into()
+}
+
+fn local_hosts(location: &Location, workers: &[&Registration]) -> Vec<LocalHost> {
+    let mut hosts = Vec::new();
+    for host in &location.hosts {
+        hosts.push(LocalHost {
+            host: host.name.clone(),
+            mongos: location.routes.usual_for(host).gateway().map(str::to_owned),
+            workers: workers.iter().filter(|worker| worker.host.is(host)).count() as u32,
+        });
+    }
+    hosts
+}
+
+/// About how long reading will take, at the least.
+fn read_seconds(job: &Job, plan: &Plan, slots: u64) -> u64 {
+    let unlimited = slots.max(1) * USUAL_SLOT_RATE;
+    let rate = match job.options.rates.input {
+        0 => unlimited,
+        limit => limit.min(unlimited),
+    };
+    plan.documents / rate
+}
+
+fn why_no_worker_can_run(job: &Job, workers: &[Registration]) -> String {
+    match workers.iter().find_map(|worker| worker.lacks(job)) {
+        Some(lacking) => format!("no worker has {lacking}"),
+        None => "no worker is connected".into(),
     }
 }
 
-/// What would make the job wait, or be slow, or fail late.
-fn cautions(
-    job: &Job,
-    plan: &Plan,
-    groups: &[SplitGroup],
-    workers: &[Registration],
-) -> Vec<String> {
-    let capable = workers.iter().filter(|worker| worker.lacks(job).is_none());
-    let (slots, mut cautions) =
-        (capable.map(|worker| u64::from(worker.slots)).sum::<u64>(), Vec::new());
-    if slots == 0 {
-        let lacking = workers.iter().find_map(|worker| worker.lacks(job));
-        cautions.push(
-            lacking.map_or("no worker is connected".into(), |lacking| {
-                format!("no worker has {lacking}")
-            }),
-        );
+fn lack_of_local_worker(group: &SplitGroup) -> Option<String> {
+    if group.hosts.iter().any(|host| host.workers > 0) {
+        return None;
     }
-    for SplitGroup { shard, hosts, .. } in
-        groups.iter().filter(|group| group.hosts.iter().all(|host| host.workers == 0))
-    {
-        if let (Some(shard), Some(host)) = (shard, hosts.first()) {
-            cautions.push(format!(
-                "{shard} has no local worker, so it will be read over the network; start one on {}",
-                host.host
-            ));
-        }
-    }
-    for (input, source) in job.inputs.iter().zip(&plan.sources) {
-        if matches!(source, Source::Mongo(source) if source.filter_scans) {
-            cautions.push(format!(
-                "no index serves the filter on {input}, so every document will be examined"
-            ));
-        }
-    }
-    let rate = Some(job.rates.input).filter(|&rate| rate > 0).unwrap_or(u64::MAX);
-    let seconds = plan.documents / rate.min(slots.max(1) * USUAL_SLOT_RATE);
-    if seconds > USUAL_SNAPSHOT_SECONDS
-        && job.inputs.iter().filter_map(Input::collection).any(|input| input.snapshot)
-    {
-        cautions.push(format!(
-            "reading will take about {seconds} s or more, and a snapshot lasts {USUAL_SNAPSHOT_SECONDS} s unless \
-             minSnapshotHistoryWindowInSeconds has been raised"
-        ));
-    }
-    cautions
+    let shard = group.shard.as_ref()?;
+    let host = &group.hosts.first()?.host;
+    Some(format!(
+        "{shard} has no local worker, so it will be read over the network; start one on {host}"
+    ))
 }
 
-fn shortcuts(job: &Job, plan: &Plan) -> Vec<String> {
-    let projection = job.inputs.iter().find_map(|input| job.likely_fields(input)).map(|names| {
-        let names = match names.len() {
-            ..=LISTED_FIELDS => names.join(", "),
+/// What the job's language can tell from its code. A pipeline has too much code to go through.
+fn code_shortcuts(job: &Job, registries: &Registries) -> Result<Vec<String>> {
+    let mut shortcuts = Vec::new();
+    let Some(stage) = job.stages.first().filter(|_| !job.is_pipeline()) else {
+        return Ok(shortcuts);
+    };
+    // The one operator of such a job both maps and reduces.
+    let operator = &stage.reduce;
+    let analysis = registries.languages.analyze(operator);
+
+    if let Some(fields) = analysis.likely_fields
+        && can_narrow_an_input(job, registries)?
+    {
+        let names = match fields.len() {
+            ..=LISTED_NAMES => fields.join(", "),
             count => format!("fields with one of the script's {count} names"),
         };
-        format!("reads only {names}, unless map turns out to need more")
-    });
-    let is_sum = match &job.code {
-        Code::JavaScript { source, .. } => script::has_sum(source),
-        Code::Native { reducer, .. } => reducer.as_deref() == Some("sum"),
-        Code::Copy | Code::Programs(_) | Code::Python(_) | Code::Pig(_) => false,
-    };
-    let adds = is_sum && job.shortcuts && job.combine != Combine::Never && job.reducers != Some(0);
-    let sum = adds.then(|| "adds numbers as they are emitted, since reduce is a sum".into());
-    let sweeps = Some(plan.sweeps.len()).filter(|&count| count > 0).map(|count| {
-        format!("scans each shard in stored order, if the job reduces and has no more slots than {count}")
-    });
-    let pushed = job
-        .inputs
-        .iter()
-        .filter_map(Input::collection)
-        .filter(|_| !job.stages.is_empty())
-        .filter_map(|input| {
-            let [filter, fields] = [&input.query, &input.fields].map(json::brief_owned);
-            let is_narrowed = !(input.query.is_empty() && input.fields.is_empty());
-            is_narrowed.then(|| {
-                format!("reads {} with the filter {filter} and the projection {fields}", input.uri)
-            })
-        });
-    [projection, sum, sweeps].into_iter().flatten().chain(pushed).collect()
+        shortcuts.push(format!("reads only {names}, unless map turns out to need more"));
+    }
+    if analysis.reduce_is_sum && operator.combine != Combine::Never && stage.reducers != Some(0) {
+        shortcuts.push("adds numbers as they are emitted, since reduce is a sum".into());
+    }
+    Ok(shortcuts)
 }
 
-fn direct_route(job: &Job, plan: &Plan) -> Option<String> {
-    let ([Input::Mongo(input)], [Source::Mongo(source)]) = (&job.inputs[..], &plan.sources[..])
-    else {
+fn can_narrow_an_input(job: &Job, registries: &Registries) -> Result<bool> {
+    for input in &job.inputs {
+        if registries.connectors.source(input, LABEL)?.can_narrow_fields() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// `None` if these workers would read every location by its splits.
+fn describe_scans(job: &Job, plan: &Plan, workers: &[Registration]) -> Option<String> {
+    let scanned = core::likely_scans(job, plan, workers);
+    if scanned.is_empty() {
         return None;
+    }
+    let scans = scanned.iter().map(|&location| plan.locations[location].scans.len() as u64).sum();
+    let what = if scanned.len() == plan.locations.len() {
+        "the input".into()
+    } else {
+        format!("{} of the input's {} locations", scanned.len(), plan.locations.len())
     };
-    let is_possible =
-        source.placement.is_some() && plan.splits.iter().all(|split| !split.chunks.is_empty());
-    (is_possible && !input.direct && plan.documents >= WORTH_READING_DIRECTLY).then(|| {
-        "mongo.input.split.read_from_shards=true would take mongos out of the path, and stay exact; \
-         with auth on, it needs a user on each shard"
-            .into()
-    })
+    let is_certain = job.stages.iter().all(|stage| stage.reduce.has_reduce().is_some());
+    let condition = if is_certain { "" } else { ", if the job reduces" };
+    Some(format!(
+        "reads {what} in stored order, by {}{condition}",
+        text::count(scans, "collection scan")
+    ))
 }

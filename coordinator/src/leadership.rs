@@ -1,97 +1,124 @@
-//! Whether this coordinator leads. Each term has a driver of its own, which starts from what the store holds.
+//! Whether this coordinator leads.
+//!
+//! Each term has a driver of its own, which starts from what the store holds and takes nothing over
+//! from an earlier term. Without a store there is one term, which lasts as long as the process.
 
 use std::time::Duration;
 
-use shardmill_common::{Failure, FailureKind, Result, rpc::STANDING_BY};
+use shardmill_common::{Failure, FailureKind, Result};
 use shardmill_connectors::Connectors;
-use tokio::{sync::watch, time::sleep};
+use shardmill_rpc::STANDING_BY;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tonic::Status;
 use tracing::{info, warn};
 
-use crate::{driver::Driver, store::Store};
+use crate::{
+    driver::Driver,
+    registries::Registries,
+    store::{JobStore, LeaderElection, LeaderLease, LoadedJobs},
+};
 
 const CAMPAIGN_EVERY: Duration = Duration::from_millis(500);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
-/// A leader that cannot reach its store sends its workers to look for one that can. This outlasts an election.
+/// A leader that cannot reach its store sends its workers to look for one that can. This outlasts
+/// an election in the store's own replica set.
 const ISOLATION_LIMIT: Duration = Duration::from_secs(30);
 
-/// The driver of the current term, or none while standing by.
+/// The driver of the current term, or none while standing by. Clones share it.
 #[derive(Clone, Default)]
-pub struct Leadership(pub watch::Sender<Option<Driver>>);
+pub struct Leadership(watch::Sender<Option<Driver>>);
 
 impl Leadership {
+    /// The error tells a caller to try another coordinator.
     pub fn driver(&self) -> Result<Driver, Status> {
-        self.0
-            .borrow()
-            .clone()
-            .filter(|driver| !driver.retired.is_cancelled())
-            .ok_or_else(|| Status::unavailable(STANDING_BY))
+        match &*self.0.borrow() {
+            Some(driver) if !driver.retired.is_cancelled() => Ok(driver.clone()),
+            _ => Err(Status::unavailable(STANDING_BY)),
+        }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.driver().is_ok()
+    }
+
+    /// Changes whenever a term begins or ends.
+    pub fn terms(&self) -> watch::Receiver<Option<Driver>> {
+        self.0.subscribe()
+    }
+
+    pub fn lead_without_store(&self, connectors: Connectors) {
+        self.0.send_replace(Some(Driver::start(connectors, None, LoadedJobs::default())));
+    }
+
+    pub fn end_term(&self) {
+        if let Some(driver) = self.0.send_replace(None) {
+            driver.retire();
+        }
     }
 
     /// Leads whenever the lease is free. It ends only if the store can never be used.
-    pub async fn campaign(self, store: Store, connectors: Connectors) -> Failure {
-        let mut status = String::new();
+    pub async fn campaign(self, election: LeaderElection, registries: Registries) -> Failure {
+        let mut last_logged = String::new();
         loop {
-            let news = match store.try_to_lead().await {
-                Ok(Some(epoch)) => {
-                    self.lead(&store, epoch, &connectors).await.map(|()| "no longer leading")
+            match self.lead_if_free(&election, &registries).await {
+                Ok(status) if status == last_logged => {}
+                Ok(status) => {
+                    info!("{status}");
+                    last_logged = status.into();
                 }
-                Ok(None) => Ok("standing by"),
-                Err(failure) => Err(failure),
-            };
-            match news {
-                Ok(news) if news != status => {
-                    info!("{news}");
-                    status = news.into();
-                }
-                Err(failure)
-                    if !matches!(
-                        failure.kind,
-                        FailureKind::Unavailable | FailureKind::Unreachable
-                    ) =>
-                {
-                    return failure.during("--state");
-                }
-                Err(failure) if failure.message != status => {
+                Err(failure) if !is_transient(&failure) => return failure.during("--state"),
+                Err(failure) if failure.message == last_logged => {}
+                Err(failure) => {
                     warn!(%failure, "cannot use the state store; trying until it answers");
-                    status = failure.message;
+                    last_logged = failure.message;
                 }
-                _ => {}
             }
             sleep(CAMPAIGN_EVERY).await;
         }
     }
 
-    async fn lead(&self, store: &Store, epoch: u32, connectors: &Connectors) -> Result<()> {
-        let term = async {
-            let (running, history) = store.load(epoch).await?;
-            info!(epoch, unfinished_jobs = running.len(), "leading");
-            let driver = Driver::start(
-                connectors.clone(),
-                Some((store.clone(), epoch)),
-                running,
-                history,
-                false,
-            );
-            self.0.send_replace(Some(driver.clone()));
-            driver.retired.cancelled().await;
-            Ok(())
+    /// Returns when this coordinator does not lead, with words for the log.
+    async fn lead_if_free(
+        &self,
+        election: &LeaderElection,
+        registries: &Registries,
+    ) -> Result<&'static str> {
+        let Some(lease) = election.try_to_lead().await? else { return Ok("standing by") };
+        let outcome = tokio::select! {
+            outcome = self.lead(JobStore::new(lease.clone()), registries) => outcome,
+            () = keep(lease) => Ok(()),
         };
-        let ended = tokio::select! {
-            ended = term => ended,
-            () = keep_lease(store, epoch) => Ok(()),
-        };
-        self.0.send_replace(None).inspect(Driver::retire);
-        ended
+        self.end_term();
+        outcome?;
+        Ok("no longer leading")
+    }
+
+    async fn lead(&self, store: JobStore, registries: &Registries) -> Result<()> {
+        let jobs = store.load(registries).await?;
+        info!(epoch = store.epoch(), unfinished_jobs = jobs.unfinished.len(), "leading");
+        let driver = Driver::start(registries.connectors.clone(), Some(store), jobs);
+        self.0.send_replace(Some(driver.clone()));
+        driver.retired.cancelled().await;
+        Ok(())
     }
 }
 
-async fn keep_lease(store: &Store, epoch: u32) {
+fn is_transient(failure: &Failure) -> bool {
+    matches!(failure.kind, FailureKind::Unavailable | FailureKind::Unreachable)
+}
+
+/// Renews the lease until it is lost, or cannot be shown to be held.
+async fn keep(lease: LeaderLease) {
     loop {
         sleep(RENEW_EVERY).await;
-        let store = store.clone();
-        let renewing = tokio::spawn(async move { store.renew(epoch).await });
-        if !matches!(tokio::time::timeout(ISOLATION_LIMIT, renewing).await, Ok(Ok(Ok(true)))) {
+        // On a task of its own, since the timeout must not drop a command half-way.
+        let lease = lease.clone();
+        let renewal = tokio::spawn(async move { lease.renew().await });
+        let is_held = matches!(timeout(ISOLATION_LIMIT, renewal).await, Ok(Ok(Ok(true))));
+        if !is_held {
             return;
         }
     }

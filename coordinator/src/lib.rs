@@ -1,16 +1,25 @@
-//! The coordinator. [`core`] makes every decision; the rest connects it to sockets, a clock and MongoDB.
+//! The coordinator. [`core`] makes every decision, and the rest connects it to the world.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `server` | Takes requests from clients, workers and browsers |
+//! | `leadership` | Starts a `driver` for each term that this coordinator leads |
+//! | `driver` | Feeds events to the core, and carries out its effects |
+//! | `steps` | Plans a job's inputs and publishes its outputs, through their connectors |
+//! | `store` | Keeps decisions for the next leader |
+//! | `submission`, `explain` | Turn settings into a running job, or into an account of one |
+//! | `results`, `logs` | Hold what clients fetch later |
 
 pub mod core;
 mod driver;
 mod explain;
 mod leadership;
 mod logs;
+mod registries;
 mod results;
 mod server;
 mod steps;
 mod store;
-mod target;
-#[path = "../../connectors/src/publish.rs"]
-mod targets;
+mod submission;
 
 pub use server::{Config, Coordinator};

@@ -1,8 +1,10 @@
 //! Holds the results of jobs that have no output URI, until their client fetches them.
 //!
-//! Each job has one temporary file without a name, so not even a killed coordinator leaves any behind.
+//! Each job has one temporary file without a name, so not even a killed coordinator leaves any
+//! behind. Every attempt appends to it, and publishing chooses the attempts that count.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     fs::File,
     os::unix::fs::FileExt,
@@ -19,27 +21,34 @@ pub const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 /// Each holds a file descriptor.
 const KEPT_JOBS: usize = 200;
 
+/// Clones share the spools.
 #[derive(Clone, Default)]
-pub struct Results(Arc<Mutex<HashMap<JobId, Spool>>>);
+pub struct ResultSpools(Arc<Mutex<HashMap<JobId, JobSpool>>>);
 
-struct Spool {
+struct JobSpool {
     file: Arc<File>,
     length: u64,
     /// What each attempt delivered, including attempts that did not finish.
-    deliveries: HashMap<AttemptId, Vec<Extent>>,
-    /// When the job succeeded, and the attempts that make up its result.
-    published: Option<(Instant, Vec<AttemptId>)>,
+    deliveries: HashMap<AttemptId, Vec<SpoolExtent>>,
+    published: Option<Publication>,
 }
 
-/// Whole documents in a spool file.
+struct Publication {
+    at: Instant,
+    /// Those whose deliveries make up the result, in order.
+    attempts: Vec<AttemptId>,
+}
+
+/// Whole documents in a spool's file, which stays open for as long as this lives.
 #[derive(Clone)]
-pub struct Extent {
+pub struct SpoolExtent {
     file: Arc<File>,
     offset: u64,
     length: usize,
 }
 
-impl Extent {
+impl SpoolExtent {
+    /// Blocks on the disk.
     pub fn read(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.length];
         self.file.read_exact_at(&mut bytes, self.offset)?;
@@ -47,49 +56,47 @@ impl Extent {
     }
 }
 
-impl Results {
-    pub fn expect(&self, job: JobId) -> Result<()> {
+impl ResultSpools {
+    /// Makes the job an empty spool.
+    pub fn open(&self, job: JobId) -> Result<()> {
         let file = Arc::new(tempfile::tempfile()?);
-        self.lock()
-            .insert(job, Spool { file, length: 0, deliveries: HashMap::new(), published: None });
+        let spool = JobSpool { file, length: 0, deliveries: HashMap::new(), published: None };
+        self.lock().insert(job, spool);
         Ok(())
     }
 
     /// Blocks on the disk.
     pub fn append(&self, attempt: AttemptId, documents: &[u8]) -> Result<()> {
-        let extent = {
-            let mut spools = self.lock();
-            let spool = spools
-                .get_mut(&attempt.job)
-                .filter(|spool| spool.published.is_none())
-                .ok_or_else(Failure::stopped)?;
-            let extent =
-                Extent { file: spool.file.clone(), offset: spool.length, length: documents.len() };
-            spool.length += documents.len() as u64;
-            spool.deliveries.entry(attempt).or_default().push(extent.clone());
-            extent
-        };
+        let extent = self.reserve(attempt, documents.len())?;
         Ok(extent.file.write_all_at(documents, extent.offset)?)
     }
 
-    pub fn publish(&self, job: JobId, copies: Vec<AttemptId>) {
+    fn reserve(&self, attempt: AttemptId, length: usize) -> Result<SpoolExtent> {
+        let mut spools = self.lock();
+        let spool = match spools.get_mut(&attempt.job) {
+            Some(spool) if spool.published.is_none() => spool,
+            _ => return Err(Failure::stopped()),
+        };
+        let extent = SpoolExtent { file: spool.file.clone(), offset: spool.length, length };
+        spool.length += length as u64;
+        spool.deliveries.entry(attempt).or_default().push(extent.clone());
+        Ok(extent)
+    }
+
+    /// Makes what `attempts` have delivered the job's result.
+    pub fn publish(&self, job: JobId, attempts: Vec<AttemptId>) {
         if let Some(spool) = self.lock().get_mut(&job) {
-            spool.published = Some((Instant::now(), copies));
+            spool.published = Some(Publication { at: Instant::now(), attempts });
         }
     }
 
-    pub fn published(&self, job: JobId) -> Option<Vec<Extent>> {
+    /// The job's result in order, if it has been published and is still kept.
+    pub fn published(&self, job: JobId) -> Option<Vec<SpoolExtent>> {
         let spools = self.lock();
         let spool = spools.get(&job)?;
-        let (_, copies) = spool.published.as_ref()?;
-        Some(
-            copies
-                .iter()
-                .filter_map(|copy| spool.deliveries.get(copy))
-                .flatten()
-                .cloned()
-                .collect(),
-        )
+        let attempts = &spool.published.as_ref()?.attempts;
+        let deliveries = attempts.iter().filter_map(|attempt| spool.deliveries.get(attempt));
+        Some(deliveries.flatten().cloned().collect())
     }
 
     pub fn discard(&self, job: JobId) {
@@ -97,21 +104,30 @@ impl Results {
     }
 
     pub fn discard_unpublished(&self, job: JobId) {
-        self.lock().retain(|id, spool| *id != job || spool.published.is_some());
+        let mut spools = self.lock();
+        if spools.get(&job).is_some_and(|spool| spool.published.is_none()) {
+            spools.remove(&job);
+        }
     }
 
+    /// Keeps only the latest results, and those only for a while.
     pub fn discard_old(&self) {
         let mut spools = self.lock();
-        let age = |spool: &Spool| spool.published.as_ref().map(|(at, _)| *at);
-        let mut published: Vec<_> = spools.values().filter_map(age).collect();
-        published.sort_unstable_by(|a, b| b.cmp(a));
-        let first_too_many = published.get(KEPT_JOBS).copied();
-        spools.retain(|_, spool| {
-            age(spool).is_none_or(|at| at.elapsed() < KEPT_FOR && Some(at) > first_too_many)
-        });
+        let mut newest_first = Vec::new();
+        for (&job, spool) in spools.iter() {
+            if let Some(publication) = &spool.published {
+                newest_first.push((job, publication.at));
+            }
+        }
+        newest_first.sort_unstable_by_key(|&(_, at)| Reverse(at));
+        for (rank, (job, at)) in newest_first.into_iter().enumerate() {
+            if rank >= KEPT_JOBS || at.elapsed() >= KEPT_FOR {
+                spools.remove(&job);
+            }
+        }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, Spool>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, JobSpool>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

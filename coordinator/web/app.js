@@ -1,69 +1,113 @@
-// Polls the coordinator, shows the view that the address names, and sends the operator's orders.
+// Polls the coordinator, shows the view that the address names, and sends the operator's commands.
 import { html, patchChildren } from "./dom.js";
 import { jobView } from "./job.js";
 import { overview } from "./overview.js";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
+
 const main = document.querySelector("main");
 const notice = document.querySelector("#notice");
+// Why the operator's last command was refused, if it was.
 let refusal = "";
-let polls = 0;
+let latestPoll = 0;
 
-const currentJob = () => location.hash.match(/^#\/jobs\/(.+)$/)?.[1];
+function currentJob() {
+  return location.hash.match(/^#\/jobs\/(.+)$/)?.[1];
+}
 
+// A refusal is thrown, as an error that has the HTTP `status`.
 async function call(path, body) {
   const token = sessionStorage.getItem("token");
   const response = await fetch(path, {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
     headers: token ? { authorization: `Bearer ${token}` } : {},
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
-  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
+  if (!response.ok) {
+    const error = new Error(await response.text());
+    error.status = response.status;
+    throw error;
+  }
   return response.json();
 }
 
-const signIn = () => html("form", { "data-key": "token", "data-action": "token", class: "card" },
-  html("h1", null, "This coordinator needs its token"),
-  html("label", null, "SHARDMILL_TOKEN", html("input", { name: "token", type: "password", required: true, autofocus: true, pattern: "[ -~]+" })),
-  html("button", null, "Open"));
+function signInForm() {
+  const input = html("input", {
+    name: "token",
+    type: "password",
+    required: true,
+    autofocus: true,
+    pattern: "[ -~]+",
+  });
+  return html("form", { "data-key": "token", "data-action": "token", class: "card" },
+    html("h1", null, "This coordinator needs its token"),
+    html("label", null, "SHARDMILL_TOKEN", input),
+    html("button", null, "Open"),
+  );
+}
+
+// Gives a `view` to show, a `problem` to tell of, or both.
+async function poll() {
+  const job = currentJob();
+  try {
+    if (job) return { view: jobView(await call(`/api/jobs/${job}`)) };
+    return { view: overview(await call("/api/overview")) };
+  } catch (error) {
+    if (error.status === 401) {
+      const problem = sessionStorage.getItem("token") ? "That token is wrong." : "";
+      return { view: signInForm(), problem };
+    }
+    if (error.status === 404) return { view: html("p", { class: "card" }, error.message) };
+    return {
+      problem: `No news from the coordinator (${error.message}). What you see may be out of date.`,
+    };
+  }
+}
 
 // An answer that comes after a later poll has begun is dropped.
 async function refresh() {
-  const [poll, job] = [++polls, currentJob()];
-  let view, trouble = "";
-  try {
-    view = job ? jobView(await call(`/api/jobs/${job}`)) : overview(await call("/api/overview"));
-  } catch (error) {
-    if (error.status === 401) [view, trouble] = [signIn(), sessionStorage.getItem("token") ? "That token is wrong." : ""];
-    else if (error.status === 404) view = html("p", { class: "card" }, error.message);
-    else trouble = `No news from the coordinator (${error.message}). What you see may be out of date.`;
-  }
-  if (poll !== polls) return;
+  const thisPoll = ++latestPoll;
+  const { view, problem } = await poll();
+  if (thisPoll !== latestPoll) return;
+
   if (view) patchChildren(main, html("div", null, view));
-  if (notice.textContent !== (trouble || refusal)) notice.textContent = trouble || refusal;
-  setTimeout(() => poll === polls && refresh(), POLL_MS);
+  // A screen reader reads the notice out whenever it is set.
+  const text = problem || refusal;
+  if (notice.textContent !== text) notice.textContent = text;
+  setTimeout(() => {
+    if (thisPoll === latestPoll) refresh();
+  }, POLL_MS);
 }
 
-async function order(command) {
-  refusal = await call(`/api/jobs/${currentJob()}`, command).then(() => "", (error) => error.message);
+async function send(command) {
+  try {
+    await call(`/api/jobs/${currentJob()}`, command);
+    refusal = "";
+  } catch (error) {
+    refusal = error.message;
+  }
   refresh();
 }
 
 main.addEventListener("click", ({ target }) => {
   const action = target.closest("button[data-action]")?.dataset.action;
-  if (action && (action !== "cancel" || confirm("Cancel this job? Its work so far is lost."))) order({ action });
+  if (!action) return;
+  if (action === "cancel" && !confirm("Cancel this job? Its work so far is lost.")) return;
+  send({ action });
 });
 
-main.addEventListener("submit", (event) => {
+main.addEventListener("submit", async (event) => {
   event.preventDefault();
-  const form = event.target, fields = Object.fromEntries(new FormData(form));
+  const form = event.target;
+  const fields = Object.fromEntries(new FormData(form));
   if (form.dataset.action === "token") {
     sessionStorage.setItem("token", fields.token.trim());
     refresh();
   } else {
-    order({ action: "rates", input: Number(fields.input), output: Number(fields.output) }).then(() => form.reset());
+    await send({ action: "rates", input: Number(fields.input), output: Number(fields.output) });
+    form.reset();
   }
 });
 
@@ -72,4 +116,5 @@ addEventListener("hashchange", () => {
   main.focus();
   refresh();
 });
+
 refresh();

@@ -1,32 +1,86 @@
-// Builds and updates elements. Data only ever becomes text nodes and attribute values, never markup.
+// Builds and updates elements. Data only ever becomes text nodes and attribute values, not markup.
+//
+// An attribute or a child that is false, null or undefined is left out, so `condition && child`
+// makes a child optional. Children may be nested in arrays.
 
-function build(element, attributes, children) {
+export function html(tag, attributes, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function fill(element, attributes, children) {
+  const isGiven = (value) => value !== false && value != null;
   for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    if (isGiven(value)) element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...children.flat(Infinity).filter((child) => child !== false && child != null));
+  element.append(...children.flat(Infinity).filter(isGiven));
   return element;
 }
 
-export const html = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
-export const svg = (tag, attributes, ...children) =>
-  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+export function section(title, ...children) {
+  return html("section", { "data-key": title }, html("h2", null, title), children);
+}
 
-// Makes `shown` look like `wanted` with as few changes as it can, so focus, selection and typing survive.
+// A title that starts with # is that of a column of numbers. Each row is `{ cells, key }`, where
+// the key is optional: see `patchChildren`.
+export function table(titles, rows) {
+  const classOf = (column) => titles[column].startsWith("#") && "number";
+  const heading = (title, column) =>
+    html("th", { scope: "col", class: classOf(column) }, title.replace("#", ""));
+  const cell = (content, column) => html("td", { class: classOf(column) }, content);
+  const row = ({ cells, key }) => html("tr", { "data-key": key }, cells.map(cell));
+  return html("div", { class: "scrolls" },
+    html("table", null,
+      html("thead", null, html("tr", null, titles.map(heading))),
+      html("tbody", null, rows.map(row)),
+    ),
+  );
+}
+
+// A bar with words beside it. With no `value`, the bar shows only that something is going on.
+export function progressBar({ value, max, label }, words) {
+  const bar = html("progress", { max, value, "aria-label": label });
+  return html("span", { class: "progress" }, bar, words);
+}
+
+// What a picture's colours mean. Each entry is `{ shape, words }`, and a shape fits in 22 by 14.
+export function legend(entries) {
+  const swatch = (shape) => svg("svg", { width: 22, height: 14, "aria-hidden": "true" }, shape);
+  const item = ({ shape, words }) => html("li", null, swatch(shape), words);
+  return html("ul", { class: "legend" }, entries.map(item));
+}
+
+// Makes the children of `shown` look like those of `wanted` with as few changes as it can, so that
+// focus, selection and typing survive. Children are matched by their `data-key`, or else in order.
 export function patchChildren(shown, wanted) {
-  const [olds, news] = [[...shown.childNodes], [...wanted.childNodes]];
   const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
-  const keyed = new Map(olds.filter((node) => node.dataset?.key).map((node) => [identity(node), node]));
-  const unkeyed = olds.filter((node) => !node.dataset?.key);
-  const kept = news.map((node) => {
+  const keyed = new Map();
+  const unkeyed = [];
+  for (const node of shown.childNodes) {
+    if (node.dataset?.key) keyed.set(identity(node), node);
+    else unkeyed.push(node);
+  }
+
+  const children = new Set();
+  for (const node of [...wanted.childNodes]) {
     const old = node.dataset?.key ? keyed.get(identity(node)) : unkeyed.shift();
     keyed.delete(identity(node));
-    return old && identity(old) === identity(node) ? patch(old, node) : node;
-  });
-  const stays = new Set(kept);
-  olds.filter((node) => !stays.has(node)).forEach((node) => node.remove());
+    if (old && identity(old) === identity(node)) {
+      patch(old, node);
+      children.add(old);
+    } else {
+      children.add(node);
+    }
+  }
+
+  for (const node of [...shown.childNodes]) {
+    if (!children.has(node)) node.remove();
+  }
   let next = shown.firstChild;
-  for (const node of kept) {
+  for (const node of children) {
     if (node === next) next = next.nextSibling;
     else shown.insertBefore(node, next);
   }
@@ -35,35 +89,14 @@ export function patchChildren(shown, wanted) {
 function patch(shown, wanted) {
   if (shown.nodeType === Node.TEXT_NODE) {
     if (shown.data !== wanted.data) shown.data = wanted.data;
-    return shown;
+    return;
   }
-  for (const name of shown.getAttributeNames()) if (name !== "open" && !wanted.hasAttribute(name)) shown.removeAttribute(name);
-  for (const { name, value } of wanted.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  for (const name of shown.getAttributeNames()) {
+    // It is the reader who opens a <details>.
+    if (name !== "open" && !wanted.hasAttribute(name)) shown.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  }
   patchChildren(shown, wanted);
-  return shown;
-}
-
-export const section = (title, ...children) => html("section", { "data-key": title }, html("h2", null, title), children);
-
-// A title that starts with # is that of a column of numbers. A row may have a `key`, which stays with its elements.
-export function table(titles, rows) {
-  const kind = (column) => ({ class: titles[column].startsWith("#") && "number" });
-  const head = titles.map((title, column) => html("th", { scope: "col", ...kind(column) }, title.replace("#", "")));
-  const line = (row) => html("tr", { "data-key": row.key }, row.map((cell, column) => html("td", kind(column), cell)));
-  return html("div", { class: "scrolls" }, html("table", null, html("thead", null, html("tr", null, head)), html("tbody", null, rows.map(line))));
-}
-
-export const count = (number) => number.toLocaleString("en");
-export const percent = (part, whole) => (whole > 0 ? `${Math.floor((100 * part) / whole)}%` : "–");
-
-export function bytes(number) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(number, 1)) / 10));
-  return `${(number / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
-
-export function duration(seconds) {
-  if (seconds > 0 && seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 60) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
-  const minutes = Math.floor(seconds / 60);
-  return minutes < 60 ? `${minutes} min ${Math.floor(seconds % 60)} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }

@@ -1,38 +1,93 @@
-// A pipeline's stages, from left to right, each with how far it has got.
-import { count, svg } from "./dom.js";
+// A pipeline's inputs, stages and outputs from left to right, each stage with how far it has got.
+import { svg } from "./dom.js";
+import { count, startOf, sum } from "./format.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [190, 58, 240, 76];
-const clipped = (text) => (text.length > 28 ? `${text.slice(0, 27)}…` : text);
-const place = (uri) => uri.split("/").at(-1);
+const BOX_WIDTH = 190;
+const BOX_HEIGHT = 58;
+const COLUMN_WIDTH = 240;
+const ROW_HEIGHT = 76;
+const MIN_WIDTH = 1200;
+const LINE_CHARACTERS = 28;
 
-export function graph({ graph, stages }) {
+export function graph({ graph: stages, stages: taskSets }) {
+  const boxes = layOut(stages, taskSets);
+  const width = Math.max(MIN_WIDTH, ...boxes.map((box) => (box.column + 1) * COLUMN_WIDTH));
+  const height = Math.max(...boxes.map((box) => (box.row + 1) * ROW_HEIGHT));
+  const label = stages.map(describe).join("; ");
+  return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
+    boxes.map((box) => box.reads.map((earlier) => drawEdge(earlier, box))),
+    boxes.map(drawBox),
+  );
+}
+
+// Puts each box in the first column to the right of all that it reads. Only a stage's box has
+// `shareDone`.
+function layOut(stages, taskSets) {
   const boxes = new Map();
-  const heights = [];
-  const add = (id, lines, after, share) => {
-    const column = Math.max(-1, ...after.map((earlier) => boxes.get(earlier).column)) + 1;
-    const row = (heights[column] = (heights[column] ?? 0) + 1) - 1;
-    boxes.set(id, { lines, after, share, column, x: 1 + column * ACROSS, y: 1 + row * DOWN });
-  };
-  for (const { name, work, inputs, from, lookups, output } of graph) {
-    inputs.filter((input) => !boxes.has(`in ${input}`)).forEach((input) => add(`in ${input}`, [place(input)], []));
-    const total = (field) => stages.filter((stage) => stage.node === name).reduce((sum, stage) => sum + stage[field], 0);
-    const after = [...inputs.map((input) => `in ${input}`), ...[...from, ...lookups].map((earlier) => `stage ${earlier}`)];
-    add(`stage ${name}`, [name, work, `${count(total("done"))} of ${count(total("tasks"))} tasks`], after, total("done") / (total("tasks") || 1));
-    if (output) add(`out ${name}`, [place(output)], [`stage ${name}`]);
+  const rowsTaken = [];
+  function add(id, { lines, readIds = [], shareDone }) {
+    const reads = readIds.map((earlier) => boxes.get(earlier));
+    const column = Math.max(0, ...reads.map((earlier) => earlier.column + 1));
+    const row = rowsTaken[column] ?? 0;
+    rowsTaken[column] = row + 1;
+    const x = 1 + column * COLUMN_WIDTH;
+    const y = 1 + row * ROW_HEIGHT;
+    boxes.set(id, { lines, reads, shareDone, column, row, x, y });
   }
 
-  const edge = (to) => (earlier) => {
-    const from = boxes.get(earlier);
-    const [x1, y1, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.y + HEIGHT / 2];
-    return svg("path", { class: "flow shuffle", "stroke-width": 2, d: `M${x1} ${y1}C${x1 + 30} ${y1} ${to.x - 30} ${y2} ${to.x} ${y2}` });
-  };
-  const box = ({ lines, share, x, y }) => svg("g", null,
+  for (const { name, work, inputs, from, lookups, output } of stages) {
+    for (const input of inputs) {
+      if (!boxes.has(`in ${input}`)) add(`in ${input}`, { lines: [shortName(input)] });
+    }
+    const own = taskSets.filter((set) => set.node === name);
+    const done = sum(own.map((set) => set.done));
+    const tasks = sum(own.map((set) => set.tasks));
+    add(`stage ${name}`, {
+      lines: [name, work, `${count(done)} of ${count(tasks)} tasks`],
+      readIds: [
+        ...inputs.map((input) => `in ${input}`),
+        ...[...from, ...lookups].map((earlier) => `stage ${earlier}`),
+      ],
+      shareDone: done / (tasks || 1),
+    });
+    if (output) add(`out ${name}`, { lines: [shortName(output)], readIds: [`stage ${name}`] });
+  }
+  return [...boxes.values()];
+}
+
+function drawEdge(from, to) {
+  const x1 = from.x + BOX_WIDTH;
+  const y1 = from.y + BOX_HEIGHT / 2;
+  const y2 = to.y + BOX_HEIGHT / 2;
+  const d = `M${x1} ${y1}C${x1 + 30} ${y1} ${to.x - 30} ${y2} ${to.x} ${y2}`;
+  return svg("path", { class: "flow shuffle", "stroke-width": 2, d });
+}
+
+function drawBox({ lines, shareDone, x, y }) {
+  const rx = shareDone === undefined ? BOX_HEIGHT / 2 : 6;
+  const firstLineY = y + 40 - 8 * lines.length;
+  const drawLine = (line, index) =>
+    svg("text", { class: index > 0 && "quiet", x: x + 14, y: firstLineY + 15 * index },
+      startOf(line, LINE_CHARACTERS),
+    );
+  return svg("g", null,
     svg("title", null, lines.join(", ")),
-    svg("rect", { class: "node", x, y, width: WIDTH, height: HEIGHT, rx: share === undefined ? HEIGHT / 2 : 6 }),
-    share > 0 && svg("rect", { class: "bar map", x: x + 4, y: y + HEIGHT - 6, width: (WIDTH - 8) * share, height: 3 }),
-    lines.map((line, at) => svg("text", { class: at > 0 && "quiet", x: x + 14, y: y + 40 - 8 * lines.length + 15 * at }, clipped(line))));
-  const [all, width] = [[...boxes.values()], Math.max(1200, heights.length * ACROSS)];
-  const label = graph.map(({ name, inputs, from }) => `${name} reads ${[...inputs.map(place), ...from].join(" and ")}`).join("; ");
-  return svg("svg", { viewBox: `0 0 ${width} ${Math.max(...heights) * DOWN}`, role: "img", "aria-label": label },
-    all.map((to) => to.after.map(edge(to))), all.map(box));
+    svg("rect", { class: "node", x, y, width: BOX_WIDTH, height: BOX_HEIGHT, rx }),
+    shareDone > 0 && svg("rect", {
+      class: "bar map",
+      x: x + 4,
+      y: y + BOX_HEIGHT - 6,
+      width: (BOX_WIDTH - 8) * shareDone,
+      height: 3,
+    }),
+    lines.map(drawLine),
+  );
+}
+
+function describe({ name, inputs, from }) {
+  return `${name} reads ${[...inputs.map(shortName), ...from].join(" and ")}`;
+}
+
+function shortName(place) {
+  return place.split("/").at(-1);
 }

@@ -1,29 +1,40 @@
-//! The coordinator's gRPC and HTTP servers.
+//! The coordinator's gRPC and HTTP servers, and how they start and stop.
+//!
+//! The handlers decide nothing. Each finds the driver of the current term, or answers that this
+//! coordinator is standing by, and translates between messages and the driver's calls.
 
 mod jobs;
 mod metrics;
 mod web;
+mod worker_status;
 mod workers;
 
 use std::{net::SocketAddr, time::Duration};
 
-use shardmill_common::{
-    Failure, MIB, Result,
-    rpc::{self, Listener, MAX_MESSAGE_BYTES, Trust},
+use futures_util::future::BoxFuture;
+use jobs::JobsService;
+use shardmill_common::{Failure, MIB, Result, ids::JobId};
+use shardmill_connectors::Connectors;
+use shardmill_languages::Languages;
+use shardmill_proto::{
+    DESCRIPTORS,
+    jobs_server::{self, JobsServer},
+    workers_server::WorkersServer,
 };
-use shardmill_connectors::{Connectors, FileAccess};
-use shardmill_proto::{DESCRIPTORS, jobs_server::JobsServer, workers_server::WorkersServer};
-use tokio::task::JoinSet;
+use shardmill_rpc::{Listener, MAX_MESSAGE_BYTES, Trust, http};
+use tokio::{task::JoinSet, time};
 use tonic_health::{ServingStatus, server::HealthReporter};
+use workers::WorkersService;
 
 use crate::{
     core::Event,
     driver::{Driver, TICK},
     leadership::Leadership,
-    store::Store,
+    registries::Registries,
+    store::LeaderElection,
 };
 
-/// The limit on a job's settings, script included. Every assignment carries them.
+/// The limit on a job's settings, code included. Every assignment carries its code.
 const MAX_REQUEST_BYTES: usize = 4 * MIB;
 /// How long a coordinator that is stopping waits for its jobs to clean up or finish publishing.
 const STOP_WAIT: Duration = Duration::from_secs(20);
@@ -33,11 +44,14 @@ pub struct Config {
     /// Where to serve the web page and the metrics.
     pub http: Option<SocketAddr>,
     pub trust: Trust,
-    pub files: FileAccess,
     /// The URI of the database that keeps jobs through a restart.
     pub state: Option<String>,
     /// Its one worker is in the same process, and no other will come.
     pub is_embedded: bool,
+    /// The stores that jobs may read and write.
+    pub connectors: Connectors,
+    /// The languages that jobs may be written in.
+    pub languages: Languages,
 }
 
 /// A running coordinator. Dropping it stops it.
@@ -49,117 +63,131 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub async fn start(
-        Config { listen, http, trust, files, state, is_embedded }: Config,
-    ) -> Result<Self> {
-        let (Listener { mut server, incoming, address }, token) =
-            (trust.listen(listen)?, trust.token.clone());
-        let (connectors, leadership) =
-            (Connectors { files, ..Connectors::default() }, Leadership::default());
+    /// It is listening once this returns, though with a store it may not lead yet.
+    pub fn start(config: Config) -> BoxFuture<'static, Result<Self>> {
+        // Boxed so that the servers are compiled here, and not in every crate that awaits this.
+        Box::pin(Self::start_tasks(config))
+    }
+
+    async fn start_tasks(config: Config) -> Result<Self> {
+        let Config { listen, http, trust, state, is_embedded, connectors, languages } = config;
+        let Listener { mut server, incoming, address } = trust.listen(listen)?;
+        let registries = Registries { connectors, languages };
+        let leadership = Leadership::default();
+        let jobs = JobsService::new(leadership.clone(), registries.clone(), is_embedded);
+        let workers = WorkersService::new(leadership.clone());
+
         let mut tasks = JoinSet::new();
         if let Some(address) = http {
-            tasks.spawn(rpc::http::serve(&trust, address, web::routes(leadership.clone()))?);
+            tasks.spawn(http::serve(&trust, address, web::routes(jobs.clone()))?);
         }
-        if let Some(uri) = state {
-            tasks.spawn(
-                leadership
-                    .clone()
-                    .campaign(Store::open(&connectors.clients, &uri).await?, connectors),
-            );
-        } else {
-            leadership.0.send_replace(Some(Driver::start(
-                connectors,
-                None,
-                Vec::new(),
-                Vec::new(),
-                is_embedded,
-            )));
+        match state {
+            Some(uri) => {
+                let election = LeaderElection::open(&uri).await?;
+                tasks.spawn(leadership.clone().campaign(election, registries));
+            }
+            None => leadership.lead_without_store(registries.connectors),
         }
 
         let (reporter, health) = tonic_health::server::health_reporter();
         report_health(&reporter, &leadership).await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let server = server
+        tasks.spawn(keep_reporting_health(reporter, leadership.clone()));
+
+        let token = &trust.token;
+        let jobs = JobsServer::new(jobs).max_decoding_message_size(MAX_REQUEST_BYTES);
+        let workers = WorkersServer::new(workers).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let router = server
             .add_service(health)
             .add_service(token.guard(reflection().build_v1().map_err(Failure::internal)?))
             .add_service(token.guard(reflection().build_v1alpha().map_err(Failure::internal)?))
-            .add_service(token.guard(
-                JobsServer::new(leadership.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
-            ))
-            .add_service(token.guard(
-                WorkersServer::new(leadership.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
-            ));
-
+            .add_service(token.guard(jobs))
+            .add_service(token.guard(workers));
         tasks.spawn(async move {
-            let stopped = server.serve_with_incoming(incoming).await;
-            Failure::unavailable(stopped.err().map(|error| error.to_string()).unwrap_or_default())
-                .during("the server stopped")
-        });
-        let (watched, mut terms) = (leadership.clone(), leadership.0.subscribe());
-        tasks.spawn(async move {
-            loop {
-                report_health(&reporter, &watched).await;
-                if let Err(error) = terms.changed().await {
-                    return Failure::internal(error);
-                }
-            }
+            let cause = match router.serve_with_incoming(incoming).await {
+                Ok(()) => String::new(),
+                Err(error) => error.to_string(),
+            };
+            Failure::unavailable(cause).during("the server stopped")
         });
         Ok(Self { address, leadership, tasks })
     }
 
     /// Waits for what would keep it from ever working again.
     pub async fn failure(&mut self) -> Failure {
-        self.tasks
-            .join_next()
-            .await
-            .and_then(Result::ok)
-            .unwrap_or_else(|| Failure::internal("the coordinator panicked"))
+        match self.tasks.join_next().await {
+            Some(Ok(failure)) => failure,
+            Some(Err(_)) | None => Failure::internal("the coordinator panicked"),
+        }
     }
 
-    /// With a store, hands its jobs to the next leader. Without, cancels them, so that none leaves its staging behind.
-    /// Either way, it first lets those that are publishing finish.
-    pub async fn stop(mut self) {
+    /// With a store, hands its jobs to the next leader. Without, cancels them, so that none leaves
+    /// its staging behind. Either way, it first lets those that are publishing finish.
+    pub fn stop(mut self) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            time::timeout(STOP_WAIT, self.wind_up()).await.ok();
+        })
+    }
+
+    async fn wind_up(&mut self) {
         let Ok(driver) = self.leadership.driver() else { return };
-        let is_busy =
-            |&job: &_| driver.store.is_none() || driver.view(|core, _| core.is_publishing(job));
-        let wind_up = async {
-            loop {
-                let busy: Vec<_> =
-                    driver.view(|core, _| core.running()).into_iter().filter(is_busy).collect();
-                if busy.is_empty() {
-                    break;
-                }
-                busy.into_iter().for_each(|job| driver.dispatch(Event::Cancel(job)));
-                // Also gives watchers the time to fetch the last receipts.
-                tokio::time::sleep(2 * TICK).await;
+        loop {
+            let jobs = jobs_to_end_here(&driver);
+            if jobs.is_empty() {
+                break;
             }
-            self.tasks.shutdown().await;
-            driver.retire();
-            if let Some((store, epoch)) = &driver.store {
-                store.resign(*epoch).await.ok();
+            // One that is publishing takes no notice.
+            for job in jobs {
+                driver.dispatch(Event::Cancel(job));
             }
-        };
-        tokio::time::timeout(STOP_WAIT, wind_up).await.ok();
+            // This also gives watchers the time to fetch the last receipts.
+            time::sleep(2 * TICK).await;
+        }
+        self.tasks.shutdown().await;
+        driver.retire();
+        if let Some(store) = &driver.store {
+            // If this fails, the lease runs out by itself.
+            store.lease().resign().await.ok();
+        }
     }
 }
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.leadership.0.send_replace(None).inspect(Driver::retire);
+        self.leadership.end_term();
+    }
+}
+
+/// The jobs that should not be left for another leader.
+fn jobs_to_end_here(driver: &Driver) -> Vec<JobId> {
+    driver.view(|core, _| {
+        let mut jobs = core.running();
+        if driver.store.is_some() {
+            jobs.retain(|&job| core.is_publishing(job));
+        }
+        jobs
+    })
+}
+
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+}
+
+async fn keep_reporting_health(reporter: HealthReporter, leadership: Leadership) -> Failure {
+    let mut terms = leadership.terms();
+    loop {
+        report_health(&reporter, &leadership).await;
+        if let Err(error) = terms.changed().await {
+            return Failure::internal(error);
+        }
     }
 }
 
 async fn report_health(reporter: &HealthReporter, leadership: &Leadership) {
-    let status = if leadership.driver().is_ok() {
-        ServingStatus::Serving
-    } else {
-        ServingStatus::NotServing
-    };
-    for service in ["", shardmill_proto::jobs_server::SERVICE_NAME] {
+    let status =
+        if leadership.is_leading() { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in ["", jobs_server::SERVICE_NAME] {
         reporter.set_service_status(service, status).await;
     }
 }

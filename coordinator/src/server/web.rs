@@ -1,4 +1,4 @@
-//! The web page's files, and the JSON that it polls. Its controls call the gRPC service's own methods.
+//! The web page's files, and the JSON that it polls. Its controls call the gRPC service's methods.
 
 use axum::{
     Router,
@@ -10,111 +10,125 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shardmill_common::rpc::http::health;
-use shardmill_proto::{JobRequest, RatesRequest, Receipt, jobs_server::Jobs};
+use shardmill_proto::{JobRequest, RatesRequest, jobs_server::Jobs};
+use shardmill_rpc::http::health;
 use tonic::{Code, Request, Status};
 
-use super::metrics::metrics;
-use crate::leadership::Leadership;
+use super::{jobs::JobsService, metrics::metrics, worker_status::worker_statuses};
 
 const LISTED_JOBS: usize = 200;
 const SHOWN_LINES: u64 = 100;
-const ASSETS: [(&str, &str); 7] = [
-    ("style.css", include_str!("../../web/style.css")),
-    ("app.js", include_str!("../../web/app.js")),
-    ("charts.js", include_str!("../../web/charts.js")),
-    ("dom.js", include_str!("../../web/dom.js")),
-    ("graph.js", include_str!("../../web/graph.js")),
-    ("job.js", include_str!("../../web/job.js")),
-    ("overview.js", include_str!("../../web/overview.js")),
-];
 
-pub fn routes(leadership: Leadership) -> Router {
+pub fn routes(service: JobsService) -> Router {
+    let healthz = async |State(jobs): State<JobsService>| health(jobs.leadership.is_leading());
     Router::new()
         .route("/", get(Html(include_str!("../../web/index.html"))))
         .route("/assets/{name}", get(asset))
-        .route("/healthz", get(async |State(it): State<Leadership>| health(it.driver().is_ok())))
-        .route("/metrics", get(metrics))
-        .route("/api/overview", get(async |State(it)| reply(overview(&it))))
-        .route(
-            "/api/jobs/{name}",
-            get(async |State(it), Path(name): Path<String>| reply(job(&it, &name)))
-                .post(async |State(it), Path(name), body| reply(command(it, name, body).await)),
-        )
-        .with_state(leadership)
+        .route("/healthz", get(healthz))
+        .route("/metrics", get(async |State(jobs): State<JobsService>| metrics(&jobs.leadership)))
+        .route("/api/overview", get(overview))
+        .route("/api/jobs/{name}", get(job).post(command))
+        .with_state(service)
 }
 
 async fn asset(Path(name): Path<String>) -> Response {
-    let kind = if name.ends_with(".css") {
-        "text/css; charset=utf-8"
-    } else {
-        "text/javascript; charset=utf-8"
+    let content = match name.as_str() {
+        "style.css" => include_str!("../../web/style.css"),
+        "app.js" => include_str!("../../web/app.js"),
+        "dom.js" => include_str!("../../web/dom.js"),
+        "flows.js" => include_str!("../../web/flows.js"),
+        "format.js" => include_str!("../../web/format.js"),
+        "graph.js" => include_str!("../../web/graph.js"),
+        "job.js" => include_str!("../../web/job.js"),
+        "overview.js" => include_str!("../../web/overview.js"),
+        "status.js" => include_str!("../../web/status.js"),
+        "timeline.js" => include_str!("../../web/timeline.js"),
+        _ => return StatusCode::NOT_FOUND.into_response(),
     };
-    let found = ASSETS.iter().find(|(own, _)| *own == name);
-    found.map_or(StatusCode::NOT_FOUND.into_response(), |(_, content)| {
-        ([(CONTENT_TYPE, kind)], *content).into_response()
-    })
+    let media_type = if name.ends_with(".css") { "text/css" } else { "text/javascript" };
+    ([(CONTENT_TYPE, format!("{media_type}; charset=utf-8"))], content).into_response()
 }
 
-fn reply(answer: Result<Value, Status>) -> Response {
-    let refusal = match answer {
-        Ok(value) => {
-            return ([(CONTENT_TYPE, "application/json")], value.to_string()).into_response();
-        }
-        Err(refusal) => refusal,
-    };
-    let status = match refusal.code() {
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::InvalidArgument => StatusCode::BAD_REQUEST,
-        Code::FailedPrecondition => StatusCode::CONFLICT,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
-    };
-    (status, refusal.message().to_owned()).into_response()
+async fn overview(State(service): State<JobsService>) -> Result<Response, ApiError> {
+    let driver = service.leadership.driver()?;
+    let mut jobs = driver.view(|core, now| core.receipts(now, LISTED_JOBS));
+    jobs.reverse();
+    // These can be long, and only a job's own page shows them.
+    for job in &mut jobs {
+        job.not_local.clear();
+        job.skipped.clear();
+        job.counters.clear();
+    }
+    let workers = driver.view(worker_statuses);
+    let unserved = driver.view(|core, _| core.unserved_shards());
+    Ok(json_response(&json!({"jobs": jobs, "workers": workers, "lonely_shards": unserved})))
 }
 
-fn overview(leadership: &Leadership) -> Result<Value, Status> {
-    let (jobs, workers, lonely) = leadership.driver()?.view(|core, now| {
-        (core.receipts(now, LISTED_JOBS), core.workers(now), core.lonely_shards())
-    });
-    let brief = |job| Receipt {
-        not_local: Vec::new(),
-        skipped: Vec::new(),
-        counters: Default::default(),
-        ..job
-    };
-    Ok(
-        json!({"jobs": jobs.into_iter().rev().map(brief).collect::<Vec<_>>(), "workers": workers, "lonely_shards": lonely}),
-    )
-}
-
-fn job(leadership: &Leadership, name: &str) -> Result<Value, Status> {
-    let (driver, id) = leadership.find(name)?;
-    let (receipt, detail) = (driver.receipt(id)?, driver.view(|core, now| core.detail(now, id)));
-    let from = receipt.printed_lines.saturating_sub(SHOWN_LINES);
-    let (printed, culprit) = (driver.logs.read(id, from).lines, driver.logs.culprit(id));
-    Ok(json!({"receipt": receipt, "detail": detail, "printed": printed, "culprit": culprit}))
+async fn job(
+    State(service): State<JobsService>,
+    Path(name): Path<String>,
+) -> Result<Response, ApiError> {
+    let job = service.find(&name)?;
+    let receipt = job.receipt()?;
+    let detail = job.driver.view(|core, now| core.detail(now, job.id));
+    let logs = &job.driver.logs;
+    let printed = logs.read(job.id, receipt.printed_lines.saturating_sub(SHOWN_LINES)).lines;
+    Ok(json_response(&json!({
+        "receipt": receipt,
+        "detail": detail,
+        "printed": printed,
+        "culprit": logs.failed_document(job.id),
+    })))
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase", tag = "action")]
-enum Command {
+enum PageCommand {
     Cancel,
     Pause,
     Resume,
     Rates { input: Option<u64>, output: Option<u64> },
 }
 
-async fn command(leadership: Leadership, job_id: String, body: Bytes) -> Result<Value, Status> {
-    let job = Request::new(JobRequest { job_id: job_id.clone() });
-    let receipt = match serde_json::from_slice(&body)
-        .map_err(|error| Status::invalid_argument(error.to_string()))?
-    {
-        Command::Cancel => leadership.cancel(job).await,
-        Command::Pause => leadership.pause(job).await,
-        Command::Resume => leadership.resume(job).await,
-        Command::Rates { input, output } => {
-            leadership.set_rates(Request::new(RatesRequest { job_id, input, output })).await
+async fn command(
+    State(service): State<JobsService>,
+    Path(job_id): Path<String>,
+    body: Bytes,
+) -> Result<Response, ApiError> {
+    let command = serde_json::from_slice(&body)
+        .map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let receipt = match command {
+        PageCommand::Cancel => service.cancel(Request::new(JobRequest { job_id })).await?,
+        PageCommand::Pause => service.pause(Request::new(JobRequest { job_id })).await?,
+        PageCommand::Resume => service.resume(Request::new(JobRequest { job_id })).await?,
+        PageCommand::Rates { input, output } => {
+            service.set_rates(Request::new(RatesRequest { job_id, input, output })).await?
         }
     };
-    Ok(json!(receipt?.into_inner()))
+    Ok(json_response(&json!(receipt.into_inner())))
+}
+
+fn json_response(value: &Value) -> Response {
+    ([(CONTENT_TYPE, "application/json")], value.to_string()).into_response()
+}
+
+/// A gRPC status, as the page gets it: an HTTP status and a line of text.
+struct ApiError(Status);
+
+impl From<Status> for ApiError {
+    fn from(status: Status) -> Self {
+        Self(status)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let code = match self.0.code() {
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::FailedPrecondition => StatusCode::CONFLICT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (code, self.0.message().to_owned()).into_response()
+    }
 }

@@ -1,0 +1,56 @@
+//! Turns settings into a job in the core, unless they repeat a job that is there already.
+
+use std::sync::Arc;
+
+use shardmill_common::{Failure, Result, ids::JobId, job::Job, settings::Settings};
+use shardmill_proto::receipt::State;
+use tracing::info;
+
+use crate::{core::Event, driver::Driver};
+
+/// Starts `job`, which was parsed from `settings`. Returns the id that users know it by.
+///
+/// The future must run to its end, or the store might keep a job that the core does not have.
+pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<String> {
+    let _submitting = driver.submitting.lock().await;
+    if let Some(name) = &job.options.name
+        && let Some(earlier) = driver.view(|core, _| core.find(name))
+        && makes_a_repeat_needless(&driver, earlier.id)
+    {
+        job.check_repeats(&earlier.fingerprint)?;
+        return Ok(name.clone());
+    }
+    driver.view(|core, _| core.check_room())?;
+
+    let id = JobId::random();
+    if let Some(store) = &driver.store
+        && let Err(failure) = store.accept(id, &job, settings).await
+    {
+        // The store may have the job all the same, and only a new term would find it.
+        driver.retire();
+        return Err(failure);
+    }
+    info!(job = %id, name = job.options.name, input = job.describe_inputs(), "job submitted");
+    let label = job.label(id);
+    driver.dispatch(Event::Submitted(id, Arc::new(job)));
+    Ok(label)
+}
+
+/// For a coordinator that no other worker can join, where such a job would wait for ever.
+pub fn refuse_if_a_worker_cannot_run(driver: &Driver, job: &Job) -> Result<()> {
+    let workers = driver.view(|core, _| core.registrations());
+    match workers.iter().find_map(|worker| worker.lacks(job)) {
+        Some(lacking) => Err(Failure::settings(format!("this binary lacks {lacking}"))
+            .advise("check the name, or submit to a coordinator whose workers have it")),
+        None => Ok(()),
+    }
+}
+
+/// Whether `job` is still running, or has succeeded and its results can still be had.
+fn makes_a_repeat_needless(driver: &Driver, job: JobId) -> bool {
+    let Some(receipt) = driver.receipt(job) else { return false };
+    match receipt.state() {
+        State::Succeeded => !receipt.has_results || driver.results.published(job).is_some(),
+        state => !state.has_ended(),
+    }
+}
