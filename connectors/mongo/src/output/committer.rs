@@ -61,7 +61,7 @@ impl MongoCommitter {
         run: &JobRun,
         plan: &Plan,
     ) -> Result<Self> {
-        let inputs = collections_read(plan);
+        let inputs = PlannedCollection::all_in(plan);
         let routers = routers_of(output, &inputs);
         let target = Target::connect(clients, output, run, routers).await?;
         let definition = target.read_definition().await?;
@@ -254,7 +254,7 @@ impl Committer for MongoCommitter {
                 Ok(None)
             }
             // A refusal is certain to have changed nothing more, where a lost connection is not.
-            Err(error) if !error.is_passing() && lease.written == 0 && lease.withdraw().await => {
+            Err(error) if !error.is_transient() && lease.written == 0 && lease.withdraw().await => {
                 self.is_decided = false;
                 Err(error.failure)
             }
@@ -291,11 +291,6 @@ impl Committer for MongoCommitter {
             lease.release().await;
         }
     }
-}
-
-/// The inputs of other connectors have specs that do not decode as one.
-fn collections_read(plan: &Plan) -> Vec<PlannedCollection> {
-    plan.inputs.iter().filter_map(|input| PlannedCollection::decode(&input.spec).ok()?).collect()
 }
 
 /// The routers that planning found, if an input is certainly in the target's cluster.

@@ -3,14 +3,14 @@
 use bson::{Document, doc};
 
 use crate::{
-    catalog::{self, Collection, Kind},
+    catalog::{self, CollectionInfo, CollectionKind},
     cluster::{Cluster, Sharding},
     connection::{Connection, Deployment},
     error::DbResult,
 };
 
 pub struct TargetDefinition {
-    pub collection: Collection,
+    pub collection: CollectionInfo,
     /// All but the one on `_id`, which every collection has.
     pub indexes: Vec<Document>,
     pub sharding: TargetSharding,
@@ -44,7 +44,7 @@ impl TargetDefinition {
         let Some(collection) = catalog::describe(connection, name).await? else { return Ok(None) };
         let mut indexes = Vec::new();
         let mut sharding = TargetSharding::Unsharded;
-        if collection.kind == Kind::Plain {
+        if collection.kind == CollectionKind::Plain {
             indexes = catalog::indexes(connection, name).await?;
             indexes.retain(|index| !is_on_id(index));
             if *deployment == Deployment::Sharded {
@@ -114,7 +114,7 @@ fn is_on_id(index: &Document) -> bool {
 
 async fn read_sharding(
     connection: &Connection,
-    collection: &Collection,
+    collection: &CollectionInfo,
 ) -> DbResult<TargetSharding> {
     let Some(cluster) = Cluster::open(connection).await? else {
         let statistics = connection.ask(doc! {"collStats": &collection.name}).await?;

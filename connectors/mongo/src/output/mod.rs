@@ -29,4 +29,4 @@ mod writer;
 
 pub use encode::check_id;
 pub use settings::{MongoOutput, parse};
-pub use sink::sink;
+pub use sink::MongoSink;

@@ -4,7 +4,7 @@ use bson::Document;
 use shardmill_common::{Failure, Result, job::Mode, key::Collation};
 
 use super::{definition::TargetDefinition, settings::MongoOutput};
-use crate::{catalog::Kind, planned::PlannedCollection};
+use crate::{catalog::CollectionKind, planned::PlannedCollection};
 
 const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
 const RESERVED_PREFIXES: [&str; 2] = ["system.", "shardmill."];
@@ -36,14 +36,14 @@ pub fn check(
 
 fn obstacle_of_kind(definition: &TargetDefinition) -> Option<&'static str> {
     match definition.collection.kind {
-        Kind::View { .. } => Some("it is a view; write to a collection"),
-        Kind::TimeSeries { .. } => {
+        CollectionKind::View { .. } => Some("it is a view; write to a collection"),
+        CollectionKind::TimeSeries { .. } => {
             Some("a time series cannot be written all at once; write to an ordinary collection")
         }
-        Kind::Plain if definition.collection.is_capped() => {
+        CollectionKind::Plain if definition.collection.is_capped() => {
             Some("a capped collection would drop results; write to an ordinary collection")
         }
-        Kind::Plain => None,
+        CollectionKind::Plain => None,
     }
 }
 

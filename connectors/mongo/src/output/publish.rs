@@ -221,7 +221,7 @@ impl<'a> Publication<'a> {
             return self.lease.advance(offset, end, None).await;
         };
         self.lease.written = offset + refused.index as u64;
-        let has_changed_nothing = !refused.is_multi && !refused.error.is_passing();
+        let has_changed_nothing = !refused.is_multi && !refused.error.is_transient();
         if has_changed_nothing {
             self.lease.advance(offset, self.lease.written, None).await?;
         }

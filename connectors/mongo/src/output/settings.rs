@@ -12,7 +12,7 @@ use shardmill_common::{
     uri::MongoUri,
 };
 
-use crate::NAME;
+use crate::input::NAME;
 
 /// The spec of an [`Output`] that is a collection.
 #[derive(Clone, Debug, Serialize, Deserialize)]

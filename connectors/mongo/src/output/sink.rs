@@ -24,16 +24,16 @@ use crate::{
     route::MongoRoute,
 };
 
-pub fn sink(clients: Clients, output: &Output) -> Result<Box<dyn Sink>> {
-    Ok(Box::new(MongoSink { clients, output: output.spec.decode()? }))
-}
-
-struct MongoSink {
+pub struct MongoSink {
     clients: Clients,
     output: MongoOutput,
 }
 
 impl MongoSink {
+    pub fn new(clients: Clients, output: &Output) -> Result<Self> {
+        Ok(Self { clients, output: output.spec.decode()? })
+    }
+
     async fn connect(&self, route: &Route) -> Result<Connection> {
         self.clients.connect(&self.output.uri, Login::Own, &MongoRoute::decode(route)?).await
     }

@@ -9,7 +9,7 @@ use bson::{
 use shardmill_common::{Failure, MIB, Result, json};
 
 use crate::{
-    connection::write_errors,
+    connection::{WriteError, write_errors},
     error::{DbError, DbResult},
 };
 
@@ -147,7 +147,7 @@ pub fn refusals<'a>(
     documents: &'a [&RawDocument],
     target: &'a str,
 ) -> impl Iterator<Item = DbError> {
-    write_errors(reply).map(move |(index, mut error)| {
+    write_errors(reply).map(move |WriteError { index, mut error }| {
         if let Some(Ok(id)) = documents.get(index).map(|document| id_of(document)) {
             error.failure = error.failure.during(cannot_take(target, &json::brief(id)));
         }

@@ -5,7 +5,7 @@ use shardmill_common::{Result, json};
 
 use super::{decision::PublishDecision, encode::update_statement, staging, statements};
 use crate::{
-    connection::{Connection, write_errors},
+    connection::{Connection, WriteError, write_errors},
     error::{DbError, DbResult},
     reader::Reader,
 };
@@ -38,7 +38,7 @@ pub struct RefusedUpdate {
 }
 
 pub fn first_refused(reply: &Document, results: &[&RawDocument]) -> Option<RefusedUpdate> {
-    let (index, mut error) = write_errors(reply).next()?;
+    let WriteError { index, mut error } = write_errors(reply).next()?;
     let mut is_multi = true;
     if let Some(Ok(statement)) = results.get(index).map(|result| update_statement(result)) {
         let shown = json::brief(statement.into());

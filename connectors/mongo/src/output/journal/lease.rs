@@ -113,8 +113,8 @@ impl TargetLease {
         condition.extend(self.entry.filter.clone());
         let update = doc! {"update": COLLECTION, "updates": [{"q": condition, "u": change}]};
         let reply = self.entry.connection.write_raw(update.try_into()?, transaction).await?;
-        if let Some((_, error)) = write_errors(&reply).next() {
-            return Err(error);
+        if let Some(refused) = write_errors(&reply).next() {
+            return Err(refused.error);
         }
         if number(&reply, "n") == 0 {
             return Err(taken_over().into());
