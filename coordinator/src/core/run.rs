@@ -1,565 +1,557 @@
 //! One job's way from submission to its receipt.
+//!
+//! A [`Run`] owns the job's parts and passes messages between them. Each method hands an event to
+//! the part that it concerns, and then [settles](Run::settle): it carries out what that part has
+//! asked for, and whatever that leads to, until no part has anything left to say.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     sync::Arc,
     time::Duration,
 };
 
 use shardmill_common::{
-    Failure, FailureKind,
-    ids::{AttemptId, JobId, TaskId, WorkerId},
-    job::{Code, Combine, Job, Method, Mode, Node},
-    plan::Plan,
-    protocol::{Counts, Depot, Pace, ToWorker},
+    Failure, Result,
+    ids::{AttemptId, IdVec, JobId, StageId, WorkerId},
+    job::Job,
+    protocol::{KeptMap, Outcome, Progress, Summary, ToWorker},
 };
-use shardmill_proto::Receipt;
+use shardmill_proto::{Admission, Receipt};
 
 use super::{
-    Decision, Effect, Layout, Saved, Step, StepOutcome, Turn,
-    brakes::{Brakes, Pacer},
-    chronicle::Chronicle,
-    stage::{Stage, StageKind, State, Task},
-    suspects::Suspects,
+    attempt::{Activity, Attempt, Transition},
+    commit::{Commit, CommitAction, CommitPhase, CommitStart, Ending, StepKind},
+    context::EventContext,
+    event::{Decision, Effect, SavedJob, Step, StepOutcome},
+    graph::TaskGraph,
+    layout::{self, Layout},
+    pool::WorkerPool,
+    report::{self, History, JobView},
+    schedule::{self, Launch, Placement, Remedy, Scheduler},
+    throttle::{Throttle, ThrottleCommand, ThrottleSettings, Traffic},
+    warnings::Warnings,
 };
 
 /// How long a job that has ended waits to hear that workers have deleted its files.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
-/// Workers look for a new leader every second. Tasks wait this long after the first one, for the others' outputs.
+/// Workers look for a new leader every second. Tasks wait this long after the first one has come
+/// back, for the maps that the others have kept.
 const RETURN_WAIT: Duration = Duration::from_secs(3);
-/// How long a job waits, among workers that cannot run its programs or its Python, for one that can.
-const CONSENT_WAIT: Duration = Duration::from_secs(5);
+/// How long a job waits, among workers that lack what an operator must grant, for one that has it.
+const GRANT_WAIT: Duration = Duration::from_secs(5);
+/// Each of an operator's commands is a decision to store, and their queue needs a bound.
+const MAX_UNPERSISTED: u32 = 16;
 
 pub struct Run {
-    pub id: JobId,
-    pub job: Arc<Job>,
-    pub submitted: Duration,
-    pub phase: Phase,
-    pub plan: Option<Arc<Plan>>,
-    pub nodes: Vec<Node>,
-    /// For each node. It is unknown for a script until a worker has loaded it.
-    pub has_reduce: Vec<Option<bool>>,
-    /// The nodes whose reducers have failed their test.
-    pub uncombined: BTreeSet<usize>,
-    pub stages: Vec<Stage>,
-    pub is_laid_out: bool,
-    /// An earlier run has published some of the outputs.
-    is_completing: bool,
-    /// One for each last node.
-    pub staging: Awaited<Vec<Depot>>,
-    pub lease: Awaited<()>,
-    /// The last stage's tasks that may have an output to stage.
-    sealed: Vec<TaskId>,
-    /// The live workers that can run this job, each with the mongos on its host.
-    pub capable: BTreeMap<WorkerId, Option<String>>,
-    /// The live workers that may have its files.
-    pub holders: BTreeSet<WorkerId>,
-    pub suspects: Suspects,
-    pub brakes: Brakes,
-    /// For reading, and for writing.
-    pub pacers: [Pacer; 2],
-    /// The secondary that writes are slowed for.
-    pub lagging: Option<String>,
-    pub chronicle: Chronicle,
-    /// No task starts before this time, or while a decision is on its way to the store.
-    pub not_before: Duration,
-    pub unpersisted: u32,
-    pub slots_held: u64,
-    pub attempts: u32,
-    pub retries: u64,
-    pub speculative: u64,
-    pub displacements: u32,
-    pub warnings: Vec<String>,
-    /// When each phase of the receipt began.
-    pub timeline: Vec<(&'static str, Duration)>,
-}
-
-pub enum Phase {
-    /// Asking the journal about an earlier run, which may have been publishing.
-    Recalling {
-        was_publishing: bool,
-    },
-    Planning,
-    Working,
-    Verifying,
-    Publishing,
-    Closing {
-        ending: Ending,
-        since: Duration,
-        is_closed: bool,
-    },
-}
-
-pub enum Ending {
-    Succeeded,
-    PublishedEarlier(Box<Receipt>),
-    Failed(Failure),
-    PartlyPublished { documents: u64, failure: Failure },
-    Cancelled,
-}
-
-#[derive(PartialEq)]
-pub enum Awaited<T> {
-    NotAsked,
-    Asked,
-    Ready(T),
-}
-
-impl<T> Awaited<T> {
-    /// Has it asked for again, unless an answer is on its way.
-    pub fn forget(&mut self) {
-        if matches!(self, Self::Ready(_)) {
-            *self = Self::NotAsked;
-        }
-    }
+    id: JobId,
+    job: Arc<Job>,
+    submitted: Duration,
+    graph: TaskGraph,
+    scheduler: Scheduler,
+    commit: Commit,
+    throttle: Throttle,
+    history: History,
+    warnings: Warnings,
+    /// For each stage. It may be unknown until a worker has loaded the code.
+    has_reduce: IdVec<StageId, Option<bool>>,
+    /// The live workers that may have the job's files.
+    holders: BTreeSet<WorkerId>,
+    slots_held: u64,
+    /// No task starts while a decision is on its way to the state store, or before `not_before`.
+    unpersisted: u32,
+    not_before: Duration,
+    /// When a job that has ended stops waiting for its `holders`.
+    release_deadline: Duration,
 }
 
 impl Run {
-    pub fn new(id: JobId, job: Arc<Job>, turn: &mut Turn) -> Self {
-        let mut run = Self::blank(id, job, turn.now);
-        run.begin(run.job.name.is_some(), false, turn);
+    pub fn submit(id: JobId, job: Arc<Job>, context: &mut EventContext) -> Self {
+        let mut run = Self::new(id, job, context.now, CommitStart::Submitted);
+        run.begin(context);
         run
     }
 
-    pub fn resume(id: JobId, saved: Saved, turn: &mut Turn) -> Self {
-        let Saved { job, submitted, layout, uncombined, was_publishing, brakes } = saved;
-        let mut run = Self::blank(id, job, submitted.min(turn.now));
-        run.warn("the coordinator changed during the job".into());
-        run.brakes = brakes.unwrap_or(run.brakes);
-        run.uncombined.extend(uncombined);
-        if let Some(layout) = layout {
-            // Stages keep their numbers, since workers' attempts name them.
-            run.add_inspections(0);
-            layout.add_stages(&run.nodes, &mut run.stages);
-            run.is_laid_out = true;
-            (run.plan, run.not_before) = (Some(layout.plan), Duration::MAX);
-            run.enter("map", run.submitted);
+    pub fn resume(id: JobId, saved: SavedJob, context: &mut EventContext) -> Self {
+        let start = CommitStart::Resumed { was_publishing: saved.was_publishing };
+        let mut run = Self::new(id, saved.job, saved.submitted.min(context.now), start);
+        run.warnings.add("the coordinator changed during the job".into());
+        if let Some(settings) = saved.throttle {
+            run.throttle = Throttle::new(settings);
         }
-        run.begin(true, was_publishing, turn);
+        if let Some(layout) = saved.layout {
+            assert_eq!(layout.check(&run.job), Ok(()), "job {id} was resumed");
+            run.use_layout(&layout);
+            run.scheduler.set_plan(layout.plan, context.pool);
+            run.history.observe_resumed_layout();
+            run.not_before = Duration::MAX;
+        }
+        for stage in saved.uncombined {
+            run.graph.uncombine(stage);
+        }
+        for location in saved.abandoned_scans {
+            run.graph.abandon_scans(location);
+        }
+        run.begin(context);
         run
     }
 
-    fn blank(id: JobId, job: Arc<Job>, submitted: Duration) -> Self {
-        let (has_target, nodes) = (job.outputs().next().is_some(), job.nodes());
-        let to_client = job.lasts().map(|_| Depot::Coordinator).collect();
+    fn new(id: JobId, job: Arc<Job>, submitted: Duration, start: CommitStart) -> Self {
         Self {
             id,
             submitted,
-            phase: Phase::Planning,
-            plan: None,
-            has_reduce: nodes.iter().map(|node| node.job.code.has_reduce()).collect(),
-            nodes,
-            uncombined: BTreeSet::new(),
-            is_laid_out: false,
-            is_completing: false,
-            stages: Vec::new(),
-            staging: if has_target { Awaited::NotAsked } else { Awaited::Ready(to_client) },
-            lease: if has_target { Awaited::NotAsked } else { Awaited::Ready(()) },
-            sealed: Vec::new(),
-            capable: BTreeMap::new(),
+            graph: TaskGraph::default(),
+            scheduler: Scheduler::new(id, job.clone()),
+            commit: Commit::new(&job, start),
+            throttle: Throttle::new(ThrottleSettings { is_paused: false, rates: job.options.rates }),
+            history: History::new(submitted),
+            warnings: Warnings::default(),
+            has_reduce: job.stages.iter().map(|stage| stage.reduce.has_reduce()).collect(),
             holders: BTreeSet::new(),
-            suspects: Suspects::default(),
-            brakes: Brakes { is_paused: false, rates: job.rates },
-            pacers: Default::default(),
-            lagging: None,
-            chronicle: Chronicle::default(),
-            not_before: Duration::ZERO,
-            unpersisted: 0,
             slots_held: 0,
-            attempts: 0,
-            retries: 0,
-            speculative: 0,
-            displacements: 0,
-            warnings: Vec::new(),
-            timeline: vec![("plan", submitted)],
+            unpersisted: 0,
+            not_before: Duration::ZERO,
+            release_deadline: Duration::MAX,
             job,
         }
     }
 
-    fn begin(&mut self, may_have_run: bool, was_publishing: bool, turn: &mut Turn) {
-        turn.pool.iter().for_each(|(worker, _)| self.worker_joined(worker, turn));
-        if may_have_run && self.job.outputs().next().is_some() {
-            self.phase = Phase::Recalling { was_publishing };
-            self.ask(Step::Recall(self.job.clone()), turn);
+    fn begin(&mut self, context: &mut EventContext) {
+        for (worker, _) in context.pool.iter() {
+            self.worker_joined(worker, context);
+        }
+        self.settle(context);
+    }
+
+    // Questions.
+
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    pub fn submitted(&self) -> Duration {
+        self.submitted
+    }
+
+    pub fn slots_held(&self) -> u64 {
+        self.slots_held
+    }
+
+    pub fn is_publishing(&self) -> bool {
+        self.commit.is_publishing()
+    }
+
+    pub fn has_ended(&self, now: Duration) -> bool {
+        matches!(self.commit.phase(), CommitPhase::Closed(_))
+            && (self.holders.is_empty() || now >= self.release_deadline)
+    }
+
+    /// Whether the loss of `worker` could cost this job any work.
+    pub fn needs(&self, worker: WorkerId) -> bool {
+        let is_there = |task| schedule::depends_on(&self.graph, &self.commit, task, worker);
+        self.holders.contains(&worker)
+            && self.commit.needs_workers()
+            && self.graph.task_ids().any(is_there)
+    }
+
+    /// Why a command cannot be followed, if it cannot.
+    pub fn objection(&self, command: ThrottleCommand) -> Option<&'static str> {
+        let is_publishing = self.commit.is_publishing() || self.commit.was_all_written();
+        if self.commit.has_ending() {
+            Some("has ended")
+        } else if self.unpersisted >= MAX_UNPERSISTED {
+            Some("is waiting for the state store; try again")
+        } else if is_publishing && matches!(command, ThrottleCommand::Pause) {
+            Some("is publishing, and cannot be paused; lower its output rate instead")
         } else {
-            self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
+            None
         }
     }
 
-    /// Adds a stage, of so many tasks, for each node whose code must be loaded to learn whether it reduces.
-    fn add_inspections(&mut self, tasks: usize) {
-        for (number, node) in
-            self.nodes.iter().enumerate().filter(|(_, node)| node.job.code.has_reduce().is_none())
-        {
-            let tasks = (0..tasks).map(|_| Task::default()).collect();
-            self.stages.push(Stage::new(StageKind::Inspect, number, node.job.clone(), tasks, 1));
+    pub fn receipt(&self, now: Duration, pool: &WorkerPool) -> Receipt {
+        let view = self.view(now);
+        match self.commit.phase() {
+            CommitPhase::Closed(ending) if self.has_ended(now) => report::final_receipt(&view, ending),
+            _ => report::running_receipt(&view, pool),
         }
     }
 
-    pub fn worker_joined(&mut self, worker: WorkerId, turn: &Turn) {
-        self.not_before = self.not_before.min(turn.now + RETURN_WAIT);
-        self.consider_worker(worker, turn.pool);
+    pub fn view(&self, now: Duration) -> JobView<'_> {
+        JobView {
+            id: self.id,
+            job: &self.job,
+            graph: &self.graph,
+            scheduler: &self.scheduler,
+            commit: &self.commit,
+            throttle: &self.throttle,
+            history: &self.history,
+            warnings: &self.warnings,
+            slots_held: self.slots_held,
+            now,
+        }
     }
 
-    pub fn persist(&mut self, decision: Decision, turn: &mut Turn) {
-        self.unpersisted += 1;
-        turn.effects.push(Effect::Persist(self.id, decision));
+    // Events from operators and the driver.
+
+    pub fn cancel(&mut self, context: &mut EventContext) {
+        self.commit.cancel();
+        self.settle(context);
     }
 
-    pub fn act_on(&mut self, decision: &Decision, turn: &mut Turn) {
+    pub fn throttle(&mut self, command: ThrottleCommand, context: &mut EventContext) {
+        if self.objection(command).is_some() {
+            return;
+        }
+        self.throttle.apply(command);
+        self.persist(Decision::Throttle(self.throttle.settings()), context);
+        if self.throttle.is_paused() {
+            // An attempt that merely waited would keep its cursor and its slot.
+            self.graph.stop_attempts();
+            self.commit.stop_writes();
+            self.settle(context);
+        }
+    }
+
+    pub fn admit(&mut self, now: Duration, traffic: Traffic, wanted: u64) -> Admission {
+        self.throttle.admit(now, traffic, wanted)
+    }
+
+    pub fn note_lag(&mut self, server: Option<String>) {
+        if let Some(server) = &server {
+            self.warnings.add(format!(
+                "writes were slowed while {server} lagged by more than shardmill.output.max_lag"
+            ));
+        }
+        self.throttle.set_lagging(server);
+    }
+
+    pub fn persisted(&mut self, decision: &Decision, context: &mut EventContext) {
+        assert!(self.unpersisted > 0, "job {} stored a decision that it never made", self.id);
         self.unpersisted -= 1;
-        match (decision, &self.phase) {
-            (Decision::Publish, Phase::Publishing) => {
-                let copy = |task: &Task| {
-                    if let State::Staged(_, copy) = task.state() { Some(*copy) } else { None }
-                };
-                let copies = self.outputs().map(|tasks| tasks.filter_map(copy).collect());
-                let staged = copies.zip(self.documents_by_output()).collect();
-                let receipt = Box::new(self.final_receipt(&Ending::Succeeded, turn.now));
-                self.ask(Step::Publish { receipt, staged }, turn);
-            }
-            // Closing forgets that the job has published, which the next leader must not find out too late.
-            (Decision::End(_), _) => self.ask(Step::Close, turn),
+        match decision {
+            Decision::Publish => self.commit.publish_was_stored(),
+            Decision::End(_) => self.commit.ending_was_stored(),
             _ => {}
         }
+        self.settle(context);
     }
 
-    pub fn step_ended(&mut self, outcome: StepOutcome, turn: &mut Turn) {
-        match (outcome, &mut self.phase) {
-            (StepOutcome::Closed { warnings }, Phase::Closing { is_closed, .. }) => {
-                *is_closed = true;
-                self.warnings.extend(warnings);
-            }
-            // A cancel came too late to stop the step, and the receipt must say what the target holds.
-            (StepOutcome::PublishedEarlier(receipt), Phase::Closing { ending, .. }) => {
-                *ending = Ending::PublishedEarlier(receipt);
-            }
-            (_, Phase::Closing { .. }) | (StepOutcome::Closed { .. }, _) => {}
-            (outcome @ (StepOutcome::NotPublished | StepOutcome::SomePublished), _) => {
-                if matches!(outcome, StepOutcome::SomePublished) {
-                    self.is_completing = true;
-                    self.warn("an earlier run of this job published some of its outputs, and those are kept".into());
-                }
-                self.phase = Phase::Planning;
-                self.ask(Step::Plan(self.job.clone(), self.plan.clone()), turn);
-            }
-            (StepOutcome::PublishedEarlier(receipt), _) => {
-                self.end(Ending::PublishedEarlier(receipt), turn)
-            }
-            (StepOutcome::Planned(plan), _) => {
-                self.warnings.extend_from_slice(&plan.warnings);
-                (self.plan, self.phase) = (Some(plan), Phase::Working);
-                if !self.is_laid_out {
-                    self.add_inspections(1);
+    pub fn step_ended(&mut self, outcome: StepOutcome, context: &mut EventContext) {
+        match &outcome {
+            StepOutcome::Planned(plan) if !self.commit.has_ending() => {
+                self.warnings.extend(&plan.warnings);
+                if !self.graph.is_laid_out() {
+                    self.scheduler.set_plan(plan.clone(), context.pool);
+                    self.graph.add_inspections(&self.job);
                 }
             }
-            (StepOutcome::Prepared(staging), _) => self.staging = Awaited::Ready(staging),
-            (StepOutcome::Leased, _) => self.lease = Awaited::Ready(()),
-            (StepOutcome::Verified, _) => {
-                self.phase = Phase::Publishing;
-                self.persist(Decision::Publish, turn);
-            }
-            (StepOutcome::Published { warnings }, _) => {
+            StepOutcome::Published { warnings } | StepOutcome::Closed { warnings } => {
                 self.warnings.extend(warnings);
-                self.end(Ending::Succeeded, turn);
             }
-            (StepOutcome::PartlyPublished { documents, failure }, _) => {
-                self.end(Ending::PartlyPublished { documents, failure }, turn)
-            }
-            (StepOutcome::Failed(failure), Phase::Working | Phase::Verifying)
-                if failure.kind == FailureKind::Displaced =>
-            {
-                self.lease = Awaited::NotAsked;
-                self.displaced(failure, turn);
-            }
-            (StepOutcome::Failed(failure), _) => self.end(Ending::Failed(failure), turn),
+            _ => {}
         }
+        self.commit.step_ended(outcome);
+        self.settle(context);
     }
 
-    /// Does whatever the job's state now calls for. Calling it again changes nothing.
-    pub fn advance(&mut self, turn: &mut Turn) {
-        if !matches!(self.phase, Phase::Working) || self.brakes.is_paused {
-            return;
-        }
-        if self.staging == Awaited::NotAsked {
-            self.staging = Awaited::Asked;
-            self.ask(Step::Prepare, turn);
-        }
-        if !self.is_laid_out {
-            self.lay_out(turn);
-        }
-        self.rerun_needed_outputs(turn);
-        self.stages.iter_mut().for_each(|stage| stage.wake(turn.now));
-        if !self.is_laid_out {
-            return;
-        }
-        let is_mapped = self.stages.iter().filter(|stage| !stage.is_last).all(Stage::has_run);
-        let is_staged = self.stages.iter().filter(|stage| stage.is_last).all(Stage::is_finished);
-        if self.stages.iter().filter(|stage| stage.reads_splits()).all(Stage::has_run)
-            && self.later_stages().next().is_some()
+    pub fn tick(&mut self, context: &EventContext) {
+        self.scheduler.end_exclusions(context);
+    }
+
+    // Events from workers.
+
+    pub fn worker_joined(&mut self, worker: WorkerId, context: &EventContext) {
+        self.not_before = self.not_before.min(context.now + RETURN_WAIT);
+        self.scheduler.consider_worker(worker, context.pool);
+    }
+
+    /// Returns whether the map is of use.
+    pub fn adopt(&mut self, worker: WorkerId, kept: KeptMap, context: &mut EventContext) -> bool {
+        let would_run_while_paused = self.throttle.is_paused() && kept.summary.is_none();
+        let has_skipped = kept.summary.as_ref().is_some_and(|it| !it.skipped.is_empty());
+        if would_run_while_paused
+            || !schedule::adopt(&mut self.graph, &self.commit, worker, kept, context.now)
         {
-            self.enter("reduce", turn.now);
+            return false;
         }
+        self.add_holder(worker, context);
+        if has_skipped {
+            self.limit_skips();
+        }
+        self.settle(context);
+        true
+    }
 
-        // Mode `reduce` reads the target while reducing, so nothing else may write to it from then on.
-        if self.lease == Awaited::NotAsked && (is_staged || (is_mapped && self.reads_target())) {
-            self.lease = Awaited::Asked;
-            self.ask(Step::Lease, turn);
-        }
-        if !matches!(self.staging, Awaited::Ready(_)) {
+    pub fn worker_draining(&mut self, worker: WorkerId) {
+        self.scheduler.pass_over(worker);
+    }
+
+    pub fn worker_lost(&mut self, worker: WorkerId, context: &mut EventContext) {
+        self.scheduler.pass_over(worker);
+        if !(self.holders.remove(&worker) && self.commit.needs_workers()) {
             return;
         }
-        std::mem::take(&mut self.sealed).into_iter().for_each(|task| self.start_copy(task, turn));
-        if is_staged {
-            self.enter("publish", turn.now);
-            if self.lease == Awaited::Ready(()) {
-                self.phase = Phase::Verifying;
-                self.ask(Step::Verify { documents: self.documents_by_output() }, turn);
-            }
+        self.commit.worker_lost(worker);
+        let Self { scheduler, graph, commit, warnings, .. } = self;
+        let mut recovery = scheduler.recovery(graph, commit, warnings, context);
+        if let Err(failure) = recovery.lose_work_of(worker, "its worker was lost") {
+            self.commit.fail(failure);
         }
-    }
-
-    /// Makes the map and reduce stages, once it is known what they run and how many slots there are.
-    fn lay_out(&mut self, turn: &mut Turn) {
-        let (Some(plan), Some(has_reduce)) =
-            (&self.plan, self.has_reduce.iter().copied().collect::<Option<Vec<_>>>())
-        else {
-            return self.refuse_if_nobody_consents(turn);
-        };
-        let reduces =
-            self.nodes.iter().zip(has_reduce).map(|(node, has_reduce)| reduces(node, has_reduce));
-        let reduces = match reduces.collect::<Result<Vec<_>, _>>() {
-            Ok(reduces) => reduces,
-            Err(failure) => return self.end(Ending::Failed(failure), turn),
-        };
-        let workers: Vec<_> = self.capable.keys().copied().collect();
-        let slots = workers
-            .iter()
-            .filter_map(|id| turn.pool.get(*id))
-            .map(|worker| u64::from(worker.slots))
-            .sum();
-        if slots == 0 {
-            return self.refuse_if_nobody_consents(turn);
-        }
-        let layout = Layout::choose(plan.clone(), &self.job, &self.nodes, &reduces, slots);
-        layout.add_stages(&self.nodes, &mut self.stages);
-        self.is_laid_out = true;
-        self.persist(Decision::LayOut(layout), turn);
-        workers.into_iter().for_each(|worker| self.consider_worker(worker, turn.pool));
-        self.enter("map", turn.now);
-    }
-
-    fn refuse_if_nobody_consents(&mut self, turn: &mut Turn) {
-        let meant = turn
-            .pool
-            .iter()
-            .map(|(_, worker)| &worker.registration)
-            .filter(|it| it.is_meant_for(&self.job));
-        // It is the least only if every one of them lacks something.
-        let lacking = || {
-            meant
-                .map(|it| self.job.parts().find_map(|part| it.lacks_to_execute(&part.code)))
-                .min()
-                .flatten()
-        };
-        if let Some(lacking) = (turn.now >= self.submitted + CONSENT_WAIT).then(lacking).flatten() {
-            let failure = Failure::settings(format!(
-                "the job's code needs a worker with {lacking}, and there is none"
-            ));
-            self.end(Ending::Failed(failure), turn);
-        }
-    }
-
-    pub fn cancel(&mut self, turn: &mut Turn) {
-        if !self.is_publishing() {
-            self.end(Ending::Cancelled, turn);
-        }
-    }
-
-    /// Stops all work and cleans up. The first ending stands.
-    pub fn end(&mut self, ending: Ending, turn: &mut Turn) {
-        let ending = match (ending, &self.phase) {
-            (_, Phase::Closing { .. }) => return,
-            (Ending::Failed(failure), Phase::Recalling { was_publishing: true }) => {
-                let failure = failure
-                    .during("the last coordinator may have published some or all of the result");
-                Ending::PartlyPublished { documents: 0, failure }
-            }
-            (Ending::Failed(failure), _) if self.is_completing => {
-                Ending::PartlyPublished { documents: 0, failure }
-            }
-            (ending, _) => ending,
-        };
-        for stage in 0..self.stages.len() {
-            for index in self.stages[stage].running().clone() {
-                self.change(TaskId { stage, index }, State::Waiting, turn);
-            }
-        }
-        self.holders.iter().for_each(|worker| turn.send(*worker, ToWorker::Release(self.id)));
-        self.persist(Decision::End(Box::new(self.final_receipt(&ending, turn.now))), turn);
-        self.phase = Phase::Closing { ending, since: turn.now, is_closed: false };
+        self.settle(context);
     }
 
     pub fn released_by(&mut self, worker: WorkerId) {
-        if matches!(self.phase, Phase::Closing { .. }) {
+        if self.commit.has_ending() {
             self.holders.remove(&worker);
         }
     }
 
-    pub fn has_ended(&self, now: Duration) -> bool {
-        matches!(self.phase, Phase::Closing { since, is_closed: true, .. } if self.holders.is_empty() || now >= since + RELEASE_WAIT)
+    pub fn note_progress(&mut self, attempt: AttemptId, progress: Progress) {
+        self.graph.note_progress(attempt, progress);
     }
 
-    pub fn is_publishing(&self) -> bool {
-        matches!(self.phase, Phase::Publishing | Phase::Recalling { was_publishing: true })
-    }
-
-    /// Whether what workers do or hold can still matter.
-    pub fn needs_workers(&self) -> bool {
-        !matches!(self.phase, Phase::Publishing | Phase::Closing { .. })
-    }
-
-    pub fn reads_target(&self) -> bool {
-        self.job.lasts().any(|last| last.mode() == Some(Mode::Reduce))
-    }
-
-    pub fn combine_of(&self, stage: &Stage) -> Combine {
-        if stage.may_combine && !self.uncombined.contains(&stage.node) {
-            stage.job.combine
-        } else {
-            Combine::Never
-        }
-    }
-
-    /// The stages that work on what others have made.
-    pub fn later_stages(&self) -> impl Iterator<Item = &Stage> {
-        self.stages
-            .iter()
-            .filter(|stage| matches!(stage.kind, StageKind::Relay { .. } | StageKind::Reduce))
-    }
-
-    /// The tasks that make each output, in order.
-    fn outputs(&self) -> impl Iterator<Item = impl Iterator<Item = &Task>> {
-        let makers =
-            |node| self.stages.iter().filter(move |stage| stage.is_last && stage.node == node);
-        (0..self.nodes.len())
-            .filter(|&node| self.nodes[node].is_last)
-            .map(move |node| makers(node).flat_map(|it| &it.tasks))
-    }
-
-    fn documents_by_output(&self) -> Vec<u64> {
-        self.outputs().map(|tasks| tasks.map(|task| task.counts().output).sum()).collect()
-    }
-
-    /// Changes a task's state, and takes or frees slots to match. Returns the old state.
-    pub fn change(&mut self, task: TaskId, state: State, turn: &mut Turn) -> State {
-        self.drop_backup(task, turn);
-        if let State::Running(attempt) = &state {
-            self.hold_slot(attempt.worker, 1, turn);
-        }
-        if self.stages[task.stage].is_last && matches!(state, State::Done(_)) {
-            self.sealed.push(task);
-        }
-        let stage = &mut self.stages[task.stage];
-        let old = stage.set(task.index, state);
-        let ended = match (&old, stage.tasks[task.index].state()) {
-            (State::Running(attempt), new) => {
-                Some((attempt, stage.kind.word(), matches!(new, State::Done(_))))
-            }
-            (State::Copying(_, copy), new) => {
-                Some((copy, "stage", matches!(new, State::Staged(..))))
-            }
-            _ => None,
+    /// A report of an attempt that is not running is late, and changes nothing.
+    pub fn attempt_ended(&mut self, id: AttemptId, report: Result<Outcome>, context: &mut EventContext) {
+        let activity = match self.graph.attempt(id) {
+            _ if !self.commit.needs_workers() => return,
+            Some(attempt) => attempt.activity,
+            None if self.commit.is_running(id) => Activity::Write,
+            None => return,
         };
-        if let Some((attempt, work, is_done)) = ended {
-            self.chronicle.add_bar(
-                attempt,
-                work,
-                if is_done { "done" } else { "unfinished" },
-                self.submitted,
-                turn.now,
-            );
-        }
-        if let State::Running(attempt) = &old {
-            self.hold_slot(attempt.worker, -1, turn);
-        }
-        old
-    }
-
-    pub fn hold_slot(&mut self, worker: WorkerId, change: i32, turn: &mut Turn) {
-        turn.pool.change_busy_slots(worker, change);
-        self.slots_held = self.slots_held.saturating_add_signed(change.into());
-    }
-
-    pub fn note_pace(&mut self, attempt: AttemptId, pace: Pace) {
-        if self.task(attempt.task).is_some() {
-            self.task_mut(attempt.task).note_pace(attempt, pace);
-        }
-    }
-
-    pub fn counts(&self) -> Counts {
-        let of_stage = |stage: &Stage| {
-            let Counts { input, emitted, output } = stage.tasks.iter().map(Task::counts).sum();
-            Counts {
-                input: input * u64::from(stage.reads_splits()),
-                emitted,
-                output: output * u64::from(stage.is_last),
+        match (activity, report) {
+            (Activity::Inspect, Ok(Outcome::Inspected { has_reduce })) => {
+                self.has_reduce[self.graph.set(id.task.set).definition.stage] = Some(has_reduce);
+                self.graph.finish(id, Summary::default(), context.now);
             }
+            (Activity::Map | Activity::Reduce, Ok(Outcome::Computed(summary))) => {
+                let has_skipped = !summary.skipped.is_empty();
+                self.graph.finish(id, summary, context.now);
+                if has_skipped {
+                    self.limit_skips();
+                }
+            }
+            (Activity::Write, Ok(Outcome::Written)) => {
+                self.commit.write_ended(id, true);
+            }
+            (_, Ok(_)) => {
+                let problem = format!("attempt {id} reported other work than it was given");
+                self.commit.fail(Failure::internal(problem));
+            }
+            (Activity::Write, Err(failure)) => {
+                let attempt = self.commit.write_ended(id, false);
+                self.recover(&attempt, failure, context);
+            }
+            (_, Err(failure)) => {
+                if let Some(attempt) = self.graph.fail(id) {
+                    self.recover(&attempt, failure, context);
+                }
+            }
+        }
+        self.settle(context);
+    }
+
+    fn recover(&mut self, attempt: &Attempt, failure: Failure, context: &mut EventContext) {
+        let Self { scheduler, graph, commit, warnings, .. } = self;
+        let mut recovery = scheduler.recovery(graph, commit, warnings, context);
+        match recovery.attempt_failed(attempt, failure) {
+            Ok(Remedy::Retry) => {}
+            Ok(Remedy::Persist(decision)) => self.persist(decision, context),
+            Ok(Remedy::Displace(failure)) => self.commit.displace(failure),
+            Err(failure) => self.commit.fail(failure),
+        }
+    }
+
+    fn limit_skips(&mut self) {
+        let allowed = self.job.options.max_failed_documents;
+        if let Some(one_too_many) = self.graph.skipped().nth(allowed as usize) {
+            self.commit.fail(one_too_many.beyond(allowed));
+        }
+    }
+
+    // Getting on.
+
+    /// Does whatever the job's state now calls for, but for taking slots. Calling it again changes
+    /// nothing.
+    pub fn advance(&mut self, context: &mut EventContext) {
+        if !self.commit.is_writing() || self.throttle.is_paused() {
+            return;
+        }
+        if !self.graph.is_laid_out()
+            && let Err(failure) = self.lay_out(context)
+        {
+            self.commit.fail(failure);
+        }
+        self.graph.refresh(context.now);
+        self.commit.advance(self.graph.has_only_results_left());
+        self.settle(context);
+        while let Some(pending) = self.commit.next_write() {
+            let Launch { assignment, attempt } =
+                self.scheduler.launch_write(&pending, &self.graph, context);
+            context.send(attempt.worker, ToWorker::Start(assignment));
+            self.commit.write_started(attempt);
+            self.settle(context);
+        }
+        self.history.observe_phases(&self.graph, &self.commit, context.now);
+    }
+
+    /// Starts one task, if one is ready and a suitable slot is free.
+    pub fn start_a_task(&mut self, context: &mut EventContext) -> bool {
+        if !self.may_start_tasks(context.now) {
+            return false;
+        }
+        let Some(placement) = self.scheduler.place(&self.graph, &self.commit, context) else {
+            return false;
         };
-        self.stages.iter().map(of_stage).sum()
+        self.start(placement, context);
+        true
     }
 
-    pub fn task(&self, task: TaskId) -> Option<&Task> {
-        self.stages.get(task.stage)?.tasks.get(task.index)
-    }
-
-    /// For a task that is known to exist.
-    pub fn task_mut(&mut self, task: TaskId) -> &mut Task {
-        &mut self.stages[task.stage].tasks[task.index]
-    }
-
-    pub fn task_ids(&self) -> Vec<TaskId> {
-        (0..self.stages.len()).flat_map(|stage| self.tasks_of(stage)).collect()
-    }
-
-    pub fn tasks_of(&self, stage: usize) -> impl Iterator<Item = TaskId> + use<> {
-        (0..self.stages[stage].tasks.len()).map(move |index| TaskId { stage, index })
-    }
-
-    pub fn warn(&mut self, warning: String) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
+    pub fn back_up_stragglers(&mut self, context: &mut EventContext) {
+        if !self.may_start_tasks(context.now) {
+            return;
+        }
+        for task in self.scheduler.stragglers(&self.graph, &self.commit, &self.throttle, context) {
+            if let Some(placement) = self.scheduler.place_backup(task, &self.graph, context) {
+                self.start(placement, context);
+            }
         }
     }
 
-    fn ask(&self, step: Step, turn: &mut Turn) {
-        turn.effects.push(Effect::Step(self.id, step));
+    fn may_start_tasks(&self, now: Duration) -> bool {
+        self.commit.is_writing()
+            && !self.throttle.is_paused()
+            && self.unpersisted == 0
+            && now >= self.not_before
     }
 
-    fn enter(&mut self, phase: &'static str, now: Duration) {
-        if self.timeline.iter().all(|(entered, _)| *entered != phase) {
-            self.timeline.push((phase, now));
+    fn start(&mut self, placement: Placement, context: &mut EventContext) {
+        let Launch { assignment, attempt } =
+            self.scheduler.launch(placement, &self.graph, &self.commit, &self.throttle, context);
+        context.send(placement.worker, ToWorker::Start(assignment));
+        self.graph.start(attempt);
+        self.settle(context);
+    }
+
+    /// Chooses the layout, once it is known which stages reduce and which workers there are.
+    fn lay_out(&mut self, context: &mut EventContext) -> Result<()> {
+        let workers = self.scheduler.registrations(context.pool);
+        if let Some(has_reduce) = self.has_reduce.iter().copied().collect() {
+            layout::check_reduces(&self.job, &has_reduce)?;
+            if workers.iter().any(|worker| worker.slots > 0) {
+                let plan = self.scheduler.plan().clone();
+                let layout = layout::choose_layout(&self.job, plan, &has_reduce, &workers);
+                self.use_layout(&layout);
+                self.persist(Decision::LayOut(layout), context);
+                return Ok(());
+            }
+        }
+        if context.now < self.submitted + GRANT_WAIT {
+            return Ok(());
+        }
+        context.pool.check_grants(&self.job)
+    }
+
+    fn use_layout(&mut self, layout: &Layout) {
+        self.graph.lay_out(&self.job, layout);
+        self.commit.expect_parts(&self.graph.result_tasks());
+    }
+
+    // Passing messages.
+
+    /// The graph goes first, so that the commit protocol never acts on an outdated list of files.
+    fn settle(&mut self, context: &mut EventContext) {
+        loop {
+            if let Some(transition) = self.graph.next_transition() {
+                self.observe(&transition, context);
+                match transition {
+                    Transition::ResultReady(file) => self.commit.file_ready(file),
+                    Transition::ResultWithdrawn(task) => self.commit.file_withdrawn(task),
+                    Transition::ResultsInvalidated => self.commit.invalidate(),
+                    _ => {}
+                }
+            } else if let Some(action) = self.commit.next_action() {
+                self.carry_out(action, context);
+            } else {
+                return;
+            }
         }
     }
-}
 
-/// Whether a node's tasks must bring each key's values together.
-fn reduces(node: &Node, has_reduce: bool) -> Result<bool, Failure> {
-    let reduces = match node.method {
-        Method::Plain => has_reduce && node.job.reducers != Some(0),
-        Method::Union => has_reduce,
-        Method::Join(_) | Method::Sort(_) => true,
-    };
-    let problem = match (&node.method, &node.job.code) {
-        (Method::Join(_), _) if node.job.mode() == Some(Mode::Reduce) => {
-            "mongo.output.mode=reduce cannot use a join's reducer, which takes sides; reduce in a later stage".into()
+    /// Keeps slots, workers and the history in step with a transition.
+    fn observe(&mut self, transition: &Transition, context: &mut EventContext) {
+        self.history.observe(transition, context.now);
+        match *transition {
+            Transition::Started { worker, activity } if activity.takes_slot() => {
+                self.add_holder(worker, context);
+                context.pool.take_slot(worker);
+                self.slots_held += 1;
+            }
+            Transition::Ended { ref attempt, .. } if attempt.activity.takes_slot() => {
+                assert!(self.slots_held > 0, "attempt {} ended without a slot", attempt.id);
+                context.pool.release_slot(attempt.worker);
+                self.slots_held -= 1;
+            }
+            Transition::Discarded { worker, attempt } => {
+                context.send(worker, ToWorker::Abort(attempt));
+            }
+            _ => {}
         }
-        _ if node.job.mode() == Some(Mode::Reduce) && !(reduces && has_reduce) => {
-            "mongo.output.mode=reduce needs a job that reduces; use merge".into()
+    }
+
+    fn carry_out(&mut self, action: CommitAction, context: &mut EventContext) {
+        match action {
+            CommitAction::Ask(kind) => {
+                let step = self.step(kind, context.now);
+                context.effects.push(Effect::Step(self.id, step));
+            }
+            CommitAction::StorePublish => self.persist(Decision::Publish, context),
+            CommitAction::End(ending) => self.end(&ending, context),
+            CommitAction::Recompute(task) => self.graph.rerun(task),
+            CommitAction::RecomputeStages(stages) => self.graph.recompute_results(&stages),
+            CommitAction::Report(transition) => self.observe(&transition, context),
+            CommitAction::Warn(warning) => self.warnings.add(warning),
         }
-        (Method::Plain, _) | (_, Code::Copy) => return Ok(reduces),
-        _ if has_reduce => return Ok(reduces),
-        _ => format!("stage {}: it has sides, which do the mapping, so its own code must reduce", node.name),
-    };
-    Err(Failure::settings(problem))
+    }
+
+    fn step(&self, kind: StepKind, now: Duration) -> Step {
+        match kind {
+            StepKind::Recall => Step::Recall(self.job.clone()),
+            StepKind::Plan if self.graph.is_laid_out() => {
+                Step::Plan(self.job.clone(), Some(self.scheduler.plan().clone()))
+            }
+            StepKind::Plan => Step::Plan(self.job.clone(), None),
+            StepKind::Prepare => Step::Prepare,
+            StepKind::Lease => Step::Lease,
+            StepKind::Verify => {
+                let outputs = self.commit.written_outputs();
+                Step::Verify { documents: outputs.iter().map(|output| output.documents).collect() }
+            }
+            StepKind::Publish => Step::Publish {
+                receipt: Box::new(report::final_receipt(&self.view(now), &Ending::Succeeded)),
+                outputs: self.commit.written_outputs(),
+            },
+            StepKind::Close => Step::Close,
+        }
+    }
+
+    fn end(&mut self, ending: &Ending, context: &mut EventContext) {
+        self.graph.stop_attempts();
+        self.settle(context);
+        for &worker in &self.holders {
+            context.send(worker, ToWorker::Release(self.id));
+        }
+        self.release_deadline = context.now + RELEASE_WAIT;
+        let receipt = report::final_receipt(&self.view(context.now), ending);
+        self.persist(Decision::End(Box::new(receipt)), context);
+    }
+
+    fn persist(&mut self, decision: Decision, context: &mut EventContext) {
+        self.unpersisted += 1;
+        context.effects.push(Effect::Persist(self.id, decision));
+    }
+
+    fn add_holder(&mut self, worker: WorkerId, context: &EventContext) {
+        if self.holders.insert(worker) {
+            self.history.meet(worker, context.pool.registration(worker));
+        }
+    }
 }

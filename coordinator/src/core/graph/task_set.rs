@@ -1,12 +1,4 @@
-//! A stage's tasks, and the states that a task goes through.
-//!
-//! ```text
-//!              ┌──── lost with its worker, and needed again ────┐
-//!              ▼                                                │
-//!           Waiting ──► Running ──► Done ──► Lost ──────────────┘
-//!              ▲           │         │
-//!              └─ failed ──┘         └──► Copying ──► Staged     (last stage only)
-//! ```
+//! The tasks that do the same step of a stage, indexed by state so that no event looks at them all.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -14,231 +6,158 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
 use shardmill_common::{
-    ids::{AttemptId, TaskId, WorkerId},
-    job::Job,
-    plan::Route,
-    protocol::{Counts, Duty, Locality, Pace, Summary},
+    ids::{LocationId, StageId, TaskSetId},
+    job::Operator,
+    protocol::TaskKind,
 };
 
-pub struct Stage {
-    pub kind: StageKind,
-    /// The node of the job's graph that it belongs to.
-    pub node: usize,
-    /// What its tasks are given.
-    pub job: Arc<Job>,
-    pub duty: Duty,
+use super::task::{ScheduledTask, TaskOrigin, TaskState};
+use crate::core::attempt::Activity;
+
+/// Enough for a steady median, and few enough to sort at every tick.
+const KEPT_TIMINGS: usize = 1000;
+
+/// What all the tasks of a set have in common. It never changes.
+pub struct TaskSetDefinition {
+    pub stage: StageId,
+    pub kind: TaskSetKind,
+    pub task_kind: TaskKind,
+    pub operator: Arc<Operator>,
     pub may_combine: bool,
-    /// The earlier stages whose every output this one reads.
-    pub inputs: Vec<usize>,
-    /// The same for job code to look up, by name.
-    pub lookups: Vec<(String, Vec<usize>)>,
-    /// Whether its outputs are the job's result.
-    pub is_last: bool,
-    pub tasks: Vec<Task>,
-    /// One for each location of the input, or just one if the tasks may run anywhere.
-    pub queues: Vec<Queue>,
-    /// The queues that each worker can read locally.
-    pub local_queues: BTreeMap<WorkerId, Vec<usize>>,
-    /// How long its latest successful attempts took.
-    pub durations: VecDeque<Duration>,
-    /// Tasks that wait out a failure, and until when.
-    resting: BTreeMap<usize, Duration>,
-    waiting: usize,
-    running: BTreeSet<usize>,
-    lost: BTreeSet<usize>,
-    finished: usize,
+    /// The earlier sets whose every output each task reads.
+    pub inputs: Vec<TaskSetId>,
+    /// The same, for job code to look up.
+    pub lookups: Vec<LookedUpStage>,
+    /// Whether its outputs are result files.
+    pub is_final: bool,
 }
 
+#[derive(Clone)]
+pub struct LookedUpStage {
+    pub name: String,
+    pub sets: Vec<TaskSetId>,
+}
+
+/// A map with no `partitions` makes its stage's results.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum StageKind {
+pub enum TaskSetKind {
+    /// Loads a stage's code, to learn whether it has a reduce.
     Inspect,
-    /// With no partitions, its outputs are sealed. `first_input` is the place of its job's inputs among all.
-    Map {
-        partitions: Option<u32>,
-        sweeps: bool,
-        first_input: usize,
-    },
-    /// A map of what an earlier stage has sealed.
-    Relay {
-        partitions: Option<u32>,
-    },
+    MapSplits { partitions: Option<u32> },
+    /// Maps the results of an earlier stage, with a task for each of that stage's.
+    MapResults { partitions: Option<u32> },
     Reduce,
 }
 
-#[derive(Default)]
-pub struct Queue {
-    pub waiting: BTreeSet<usize>,
-    /// How many of its tasks are running, not counting second copies.
-    pub running: usize,
-    /// How many live workers can read this location locally.
-    pub local_workers: usize,
-    /// When another worker's free slot was first turned down. Local launches do not reset it,
-    /// or one busy host could keep a whole cluster idle.
-    pub refusing_since: Option<Duration>,
-}
-
-#[derive(Default)]
-pub struct Task {
-    pub queue: usize,
-    /// Indexes into the plan's splits.
-    pub splits: Vec<usize>,
-    /// In a relay, the one task whose output it reads.
-    pub upstream: Option<TaskId>,
-    state: State,
-    /// A second copy of the running attempt. Whichever finishes first counts.
-    pub backup: Option<Box<Attempt>>,
-    pub was_speculated: bool,
-    pub was_started: bool,
-    pub was_accepted: bool,
-    pub failures: u64,
-    pub losses: u64,
-    /// The route to read by, after another could not be shown to be exact.
-    pub safer_route: Option<Box<Route>>,
-    /// The checksum of the output that later stages or staging may have seen.
-    pub consumed: Option<i64>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub enum State {
-    #[default]
-    Waiting,
-    Running(Box<Attempt>),
-    Done(Output),
-    /// Its file is gone, but nothing needs that now.
-    Lost(Output),
-    Copying(Output, Box<Attempt>),
-    Staged(Output, AttemptId),
-}
-
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub id: AttemptId,
-    pub worker: WorkerId,
-    pub route: Route,
-    pub locality: Locality,
-    pub started: Duration,
-    pub pace: Pace,
-    pub marks: Marks,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Marks {
-    pub is_repeat: bool,
-    pub is_backup: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Output {
-    pub attempt: AttemptId,
-    pub worker: WorkerId,
-    pub summary: Summary,
-    pub locality: Locality,
-}
-
-impl State {
-    pub fn output(&self) -> Option<&Output> {
+impl TaskSetKind {
+    pub fn activity(self) -> Activity {
         match self {
-            Self::Waiting | Self::Running(_) => None,
-            Self::Done(output)
-            | Self::Lost(output)
-            | Self::Copying(output, _)
-            | Self::Staged(output, _) => Some(output),
+            Self::Inspect => Activity::Inspect,
+            Self::MapSplits { .. } | Self::MapResults { .. } => Activity::Map,
+            Self::Reduce => Activity::Reduce,
         }
     }
 }
 
-impl Task {
-    pub fn new(queue: usize, splits: Vec<usize>) -> Self {
-        Self { queue, splits, ..Self::default() }
-    }
-
-    pub fn after(upstream: TaskId) -> Self {
-        Self { upstream: Some(upstream), ..Self::default() }
-    }
-
-    pub fn state(&self) -> &State {
-        &self.state
-    }
-
-    pub fn counts(&self) -> Counts {
-        match &self.state {
-            State::Running(attempt) => attempt.pace.counts,
-            other => other.output().map(|output| output.summary.counts).unwrap_or_default(),
-        }
-    }
-
-    pub fn note_pace(&mut self, attempt: AttemptId, pace: Pace) {
-        match &mut self.state {
-            State::Running(running) if running.id == attempt => running.pace = pace,
-            _ => {}
-        }
-    }
-
-    /// Makes the backup the running attempt, and that one the backup.
-    pub fn swap_attempts(&mut self) {
-        if let (State::Running(running), Some(backup)) = (&mut self.state, &mut self.backup) {
-            std::mem::swap(running, backup);
-        }
-    }
+/// The tasks of a set that read one location, or all of them if they read none.
+#[derive(Debug, Default, PartialEq)]
+pub struct TaskQueue {
+    pub location: Option<LocationId>,
+    /// Those that wait and are not backing off.
+    pub ready: BTreeSet<usize>,
+    /// How many are running, not counting backups.
+    pub running: usize,
 }
 
-impl Stage {
-    pub fn new(
-        kind: StageKind,
-        node: usize,
-        job: Arc<Job>,
-        tasks: Vec<Task>,
-        queue_count: usize,
-    ) -> Self {
-        let mut queues: Vec<_> = (0..queue_count).map(|_| Queue::default()).collect();
-        tasks
-            .iter()
-            .enumerate()
-            .for_each(|(index, task)| queues[task.queue].waiting.extend([index]));
+/// How long a successful attempt took.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timing {
+    pub duration: Duration,
+    pub task: usize,
+}
+
+pub struct TaskSet {
+    pub definition: TaskSetDefinition,
+    tasks: Vec<ScheduledTask>,
+    /// Whether it was laid out with scans, whose sizes differ far more than other tasks' do.
+    is_uneven: bool,
+    /// Indexed by [`queue_index`].
+    queues: Vec<TaskQueue>,
+    /// Tasks that wait out a failure, and until when.
+    backing_off: BTreeMap<usize, Duration>,
+    waiting: usize,
+    running: BTreeSet<usize>,
+    done: usize,
+    lost: BTreeSet<usize>,
+    /// Newest first.
+    timings: VecDeque<Timing>,
+}
+
+fn queue_index(location: Option<LocationId>) -> usize {
+    location.map_or(0, usize::from)
+}
+
+impl TaskSet {
+    pub(super) fn new(definition: TaskSetDefinition, origins: Vec<TaskOrigin>) -> Self {
+        let tasks: Vec<_> = origins.into_iter().map(ScheduledTask::new).collect();
+        let mut queues = vec![TaskQueue::default()];
+        for (index, task) in tasks.iter().enumerate() {
+            let queue = queue_index(task.location());
+            if queue >= queues.len() {
+                queues.resize_with(queue + 1, TaskQueue::default);
+            }
+            queues[queue].location = task.location();
+            queues[queue].ready.insert(index);
+        }
         Self {
-            kind,
-            node,
-            job,
-            duty: Duty::Plain,
-            may_combine: false,
-            inputs: Vec::new(),
-            lookups: Vec::new(),
-            is_last: false,
-            waiting: tasks.len(),
-            tasks,
+            definition,
+            is_uneven: tasks.iter().any(|task| task.scanned().is_some()),
             queues,
-            local_queues: BTreeMap::new(),
-            durations: VecDeque::new(),
-            resting: BTreeMap::new(),
+            backing_off: BTreeMap::new(),
+            waiting: tasks.len(),
             running: BTreeSet::new(),
+            done: 0,
             lost: BTreeSet::new(),
-            finished: 0,
+            timings: VecDeque::new(),
+            tasks,
         }
     }
 
-    /// The stages that each of its tasks needs all of.
-    pub fn needs(&self) -> impl Iterator<Item = usize> {
-        self.inputs.iter().chain(self.lookups.iter().flat_map(|(_, stages)| stages)).copied()
+    pub fn tasks(&self) -> &[ScheduledTask] {
+        &self.tasks
+    }
+
+    pub fn queues(&self) -> &[TaskQueue] {
+        &self.queues
+    }
+
+    /// `None` if no task of this set reads `location`.
+    pub fn queue(&self, location: Option<LocationId>) -> Option<&TaskQueue> {
+        self.queues.get(queue_index(location)).filter(|queue| queue.location == location)
+    }
+
+    /// The sets that each of its tasks needs all of.
+    pub fn needs(&self) -> impl Iterator<Item = TaskSetId> {
+        let looked_up = self.definition.lookups.iter().flat_map(|lookup| &lookup.sets);
+        self.definition.inputs.iter().chain(looked_up).copied()
     }
 
     pub fn reads_splits(&self) -> bool {
-        matches!(self.kind, StageKind::Map { .. })
+        matches!(self.definition.kind, TaskSetKind::MapSplits { .. })
     }
 
-    /// Whether every task has made its output, even if some of that has been lost since.
-    pub fn has_run(&self) -> bool {
-        self.waiting == 0 && self.running.is_empty()
+    /// Whether it works on what other sets have made.
+    pub fn reads_outputs(&self) -> bool {
+        matches!(self.definition.kind, TaskSetKind::MapResults { .. } | TaskSetKind::Reduce)
     }
 
-    /// How many tasks have their output where it is wanted.
-    pub fn finished(&self) -> usize {
-        self.finished
+    pub fn is_uneven(&self) -> bool {
+        self.is_uneven
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.finished == self.tasks.len()
+    pub fn has_waiting_task(&self) -> bool {
+        self.waiting > 0
     }
 
     pub fn running(&self) -> &BTreeSet<usize> {
@@ -249,61 +168,106 @@ impl Stage {
         &self.lost
     }
 
-    pub fn has_waiting_task(&self) -> bool {
-        self.waiting > 0
+    /// How many tasks have made their output, even if some of that has been lost since.
+    pub fn finished(&self) -> usize {
+        self.done + self.lost.len()
     }
 
-    pub fn is_local(&self, worker: WorkerId, queue: usize) -> bool {
-        self.local_queues.get(&worker).is_some_and(|queues| queues.contains(&queue))
+    pub fn has_run(&self) -> bool {
+        self.finished() == self.tasks.len()
     }
 
-    /// Replaces the list of queues that a worker can read locally.
-    pub fn set_local_queues(&mut self, worker: WorkerId, queues: Vec<usize>) {
-        for queue in self.local_queues.remove(&worker).into_iter().flatten() {
-            self.queues[queue].local_workers -= 1;
-        }
-        queues.iter().for_each(|&queue| self.queues[queue].local_workers += 1);
-        self.local_queues.extend((!queues.is_empty()).then_some((worker, queues)));
+    /// Whether every task's output can be read now.
+    pub fn is_readable(&self) -> bool {
+        self.done == self.tasks.len()
     }
 
-    /// The only way to change a task's state, which keeps the queues and the counts true. Returns the old state.
-    pub fn set(&mut self, index: usize, state: State) -> State {
+    /// Those of its latest successful attempts, shortest first.
+    pub fn timings(&self) -> Vec<Timing> {
+        let mut timings: Vec<_> = self.timings.iter().copied().collect();
+        timings.sort_unstable();
+        timings
+    }
+
+    pub(super) fn note_timing(&mut self, timing: Timing) {
+        self.timings.push_front(timing);
+        self.timings.truncate(KEPT_TIMINGS);
+    }
+
+    pub(super) fn task_mut(&mut self, index: usize) -> &mut ScheduledTask {
+        &mut self.tasks[index]
+    }
+
+    /// The only way to change a task's state, which keeps the indexes true. Returns the old state.
+    pub(super) fn set_state(&mut self, index: usize, state: TaskState) -> TaskState {
         let task = &mut self.tasks[index];
+        let queue = &mut self.queues[queue_index(task.location())];
         let old = std::mem::replace(&mut task.state, state);
-        for (state, is_entered) in [(&old, false), (&task.state, true)] {
-            let list = |tasks: &mut BTreeSet<usize>| {
-                if is_entered { tasks.insert(index) } else { tasks.remove(&index) }
-            };
-            let count =
-                |count: &mut usize| *count = if is_entered { *count + 1 } else { *count - 1 };
-            match (state, self.is_last) {
-                (State::Waiting, _) => {
-                    list(&mut self.queues[task.queue].waiting);
-                    count(&mut self.waiting);
-                    self.resting.remove(&index);
-                }
-                (State::Running(_), _) => {
-                    list(&mut self.running);
-                    count(&mut self.queues[task.queue].running);
-                }
-                (State::Lost(_), _) => drop(list(&mut self.lost)),
-                (State::Done(_), false) | (State::Staged(..), true) => count(&mut self.finished),
-                _ => {}
+        match old {
+            TaskState::Waiting => {
+                let was_listed =
+                    queue.ready.remove(&index) || self.backing_off.remove(&index).is_some();
+                assert!(was_listed, "a waiting task was in no queue");
+                self.waiting -= 1;
+            }
+            TaskState::Running(_) => {
+                assert!(self.running.remove(&index), "a running task was not listed as one");
+                queue.running -= 1;
+            }
+            TaskState::Done(_) => self.done -= 1,
+            TaskState::Lost(_) => {
+                assert!(self.lost.remove(&index), "a lost task was not listed as one");
+            }
+        }
+        match task.state {
+            TaskState::Waiting => {
+                queue.ready.insert(index);
+                self.waiting += 1;
+            }
+            TaskState::Running(_) => {
+                self.running.insert(index);
+                queue.running += 1;
+            }
+            TaskState::Done(_) => self.done += 1,
+            TaskState::Lost(_) => {
+                self.lost.insert(index);
             }
         }
         old
     }
 
-    /// Keeps a waiting task out of its queue for a while.
-    pub fn rest(&mut self, index: usize, until: Duration) {
-        if self.queues[self.tasks[index].queue].waiting.remove(&index) {
-            self.resting.insert(index, until);
+    /// Keeps a task out of its queue for a while, if it is waiting.
+    pub(super) fn back_off(&mut self, index: usize, until: Duration) {
+        if self.queues[queue_index(self.tasks[index].location())].ready.remove(&index) {
+            self.backing_off.insert(index, until);
         }
     }
 
-    pub fn wake(&mut self, now: Duration) {
-        for (index, _) in self.resting.extract_if(.., |_, until| *until <= now) {
-            self.queues[self.tasks[index].queue].waiting.insert(index);
+    pub(super) fn end_back_offs(&mut self, now: Duration) {
+        for (index, _) in self.backing_off.extract_if(.., |_, until| *until <= now) {
+            self.queues[queue_index(self.tasks[index].location())].ready.insert(index);
+        }
+    }
+
+    /// Checks every index against the tasks themselves.
+    #[cfg(test)]
+    pub fn assert_consistent(&self) {
+        let having = |is_so: &dyn Fn(&ScheduledTask) -> bool| -> BTreeSet<usize> {
+            (0..self.tasks.len()).filter(|&index| is_so(&self.tasks[index])).collect()
+        };
+        let waiting = having(&|task| matches!(task.state, TaskState::Waiting));
+        assert_eq!(self.waiting, waiting.len());
+        assert_eq!(self.running, having(&|task| task.running().is_some()));
+        assert_eq!(self.done, having(&|task| task.readable_output().is_some()).len());
+        assert_eq!(self.lost, having(&|task| matches!(task.state, TaskState::Lost(_))));
+        assert!(self.backing_off.keys().all(|index| waiting.contains(index)));
+        assert!(having(&|task| task.backup.is_some()).is_subset(&self.running));
+        for (position, queue) in self.queues.iter().enumerate() {
+            let own = having(&|task| queue_index(task.location()) == position);
+            let mut ready = &own & &waiting;
+            ready.retain(|index| !self.backing_off.contains_key(index));
+            assert_eq!(queue.ready, ready);
+            assert_eq!(queue.running, own.intersection(&self.running).count());
         }
     }
 }

@@ -1,38 +1,42 @@
-//! All that the web page shows of one job, beyond its receipt.
-
-use std::time::Duration;
+//! All that the web page shows of one job, beyond its receipt. The page reads these as JSON.
 
 use serde::Serialize;
-use shardmill_common::{plan::Location, protocol::Duty};
+use shardmill_common::{job::Job, plan::Location, protocol::TaskKind};
 use shardmill_proto::StageOutline;
 
 use super::{
-    chronicle::{Bar, Node},
-    run::Run,
-    stage::{Stage, StageKind, State},
+    history::{BarState, FlowEnd, History, TimelineBar},
+    outline::outline,
+    view::JobView,
 };
+use crate::core::graph::{TaskSet, TaskSetKind, Timing};
+
+const SHOWN_HEAVY_KEYS: usize = 10;
 
 #[derive(Clone, Serialize)]
-pub struct Detail {
-    stages: Vec<StageCounts>,
+pub struct JobDetail {
+    #[serde(rename = "stages")]
+    task_sets: Vec<TaskSetCounts>,
     /// Empty unless the job is a pipeline.
     graph: Vec<StageOutline>,
-    pub bars: Vec<Bar>,
-    sources: Vec<Source>,
+    bars: Vec<TimelineBar>,
+    #[serde(rename = "sources")]
+    locations: Vec<ShownLocation>,
     /// Each worker's id and host.
     workers: Vec<(u64, String)>,
-    flows: Vec<(Node, Node, u64)>,
-    pub heavy_keys: Vec<(String, u64)>,
-    /// What each finished reducer of the latest such stage took in, smallest first.
+    /// From, to, and bytes.
+    flows: Vec<(FlowEnd, FlowEnd, u64)>,
+    heavy_keys: Vec<(String, u64)>,
+    /// What each finished reducer of the latest such set took in, smallest first.
     reducer_bytes: Vec<u64>,
     preview: Vec<String>,
     settings: Vec<(String, String)>,
 }
 
 #[derive(Clone, Serialize)]
-struct StageCounts {
-    /// The pipeline's stage that it is part of.
-    node: String,
+struct TaskSetCounts {
+    #[serde(rename = "node")]
+    stage: String,
     name: &'static str,
     tasks: usize,
     running: usize,
@@ -43,92 +47,68 @@ struct StageCounts {
 }
 
 #[derive(Clone, Serialize)]
-struct Source {
+struct ShownLocation {
     name: String,
     hosts: Vec<String>,
 }
 
-impl StageKind {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Inspect => "inspect",
-            Self::Map { .. } | Self::Relay { .. } => "map",
-            Self::Reduce => "reduce",
-        }
+pub fn detail(view: &JobView) -> JobDetail {
+    let history = history_so_far(view);
+    let sets = view.graph.sets().iter().filter(|set| set.definition.kind != TaskSetKind::Inspect);
+    JobDetail {
+        task_sets: sets.map(|set| counts(view.job, set)).collect(),
+        graph: outline(view.job),
+        locations: view.plan().locations.iter().map(|it| show_location(view.job, it)).collect(),
+        workers: history.hosts.iter().map(|(id, host)| (id.0, host.clone())).collect(),
+        flows: history.flows.iter().map(|(&(from, to), &bytes)| (from, to, bytes)).collect(),
+        heavy_keys: history.heaviest_keys(SHOWN_HEAVY_KEYS),
+        reducer_bytes: reducer_bytes(&history),
+        settings: view.job.shown_settings.clone(),
+        bars: history.bars,
+        preview: history.preview,
     }
 }
 
-impl Run {
-    pub fn detail(&self, now: Duration) -> Detail {
-        let mut chronicle = self.chronicle.clone();
-        for (stage, task) in
-            self.stages.iter().flat_map(|stage| stage.tasks.iter().map(move |task| (stage, task)))
-        {
-            let (work, attempt) = match task.state() {
-                State::Running(attempt) => (stage.kind.word(), attempt),
-                State::Copying(_, copy) => ("stage", copy),
-                _ => continue,
-            };
-            for attempt in [attempt].into_iter().chain(&task.backup) {
-                chronicle.add_bar(
-                    attempt,
-                    work,
-                    if self.needs_workers() { "running" } else { "unfinished" },
-                    self.submitted,
-                    now,
-                );
-                chronicle.add_flow(
-                    Node::Source(task.queue),
-                    Node::Worker(attempt.worker.0),
-                    attempt.pace.read_bytes,
-                );
-            }
-        }
-        let source = |location: &Location| Source {
-            name: location
-                .shard
-                .clone()
-                .unwrap_or_else(|| self.job.inputs[location.input].to_string()),
-            hosts: location.places.iter().map(|place| place.host.name.clone()).collect(),
-        };
-        let latest = chronicle.reducer_bytes.keys().last().map(|task| task.stage);
-        let mut reducer_bytes: Vec<_> = chronicle
-            .reducer_bytes
-            .iter()
-            .filter(|(task, _)| Some(task.stage) == latest)
-            .map(|(_, bytes)| *bytes)
-            .collect();
-        reducer_bytes.sort_unstable();
-        Detail {
-            stages: self
-                .stages
-                .iter()
-                .filter(|stage| stage.kind != StageKind::Inspect)
-                .map(|stage| counts(stage, &self.nodes[stage.node].name))
-                .collect(),
-            graph: self.job.outline(),
-            sources: self.plan.iter().flat_map(|plan| &plan.locations).map(source).collect(),
-            workers: chronicle.hosts.iter().map(|(id, host)| (id.0, host.clone())).collect(),
-            flows: chronicle.flows.iter().map(|(&(from, to), &bytes)| (from, to, bytes)).collect(),
-            heavy_keys: chronicle.heaviest(10),
-            reducer_bytes,
-            settings: self.job.shown.clone(),
-            bars: chronicle.bars,
-            preview: chronicle.preview,
-        }
+/// The history, with the attempts that have not ended.
+fn history_so_far(view: &JobView) -> History {
+    let mut history = view.history.clone();
+    let state = if view.commit.needs_workers() { BarState::Running } else { BarState::Unfinished };
+    for attempt in view.graph.attempts().chain(view.commit.writes()) {
+        history.add_bar(attempt, state, view.now);
+        let location = view.graph.task(attempt.id.task).location();
+        history.add_reading(location, attempt.worker, attempt.progress.read_bytes);
+    }
+    history
+}
+
+fn reducer_bytes(history: &History) -> Vec<u64> {
+    let latest_set = history.fetched_bytes.keys().next_back().map(|task| task.set);
+    let of_latest = history.fetched_bytes.iter().filter(|(task, _)| Some(task.set) == latest_set);
+    let mut sizes: Vec<_> = of_latest.map(|(_, bytes)| *bytes).collect();
+    sizes.sort_unstable();
+    sizes
+}
+
+fn show_location(job: &Job, location: &Location) -> ShownLocation {
+    ShownLocation {
+        name: location.name.as_ref().unwrap_or(&job.inputs[location.input].shown).clone(),
+        hosts: location.hosts.iter().map(|host| host.name.clone()).collect(),
     }
 }
 
-fn counts(stage: &Stage, node: &str) -> StageCounts {
-    let mut durations: Vec<_> = stage.durations.iter().copied().collect();
-    durations.sort_unstable();
-    StageCounts {
-        node: node.into(),
-        name: if matches!(stage.duty, Duty::Sample(..)) { "sample" } else { stage.kind.word() },
-        tasks: stage.tasks.len(),
-        running: stage.running().len(),
-        done: stage.tasks.iter().filter(|task| task.state().output().is_some()).count(),
-        median_seconds: durations.get(durations.len() / 2).map(Duration::as_secs_f64),
-        longest_seconds: durations.last().map(Duration::as_secs_f64),
+fn counts(job: &Job, set: &TaskSet) -> TaskSetCounts {
+    let timings = set.timings();
+    let seconds = |timing: &Timing| timing.duration.as_secs_f64();
+    TaskSetCounts {
+        stage: job.stages[set.definition.stage].name.clone(),
+        name: match set.definition.task_kind {
+            TaskKind::Sample { .. } => "sample",
+            _ => set.definition.kind.activity().word(),
+        },
+        tasks: set.tasks().len(),
+        running: set.running().len(),
+        done: set.finished(),
+        median_seconds: timings.get(timings.len() / 2).map(seconds),
+        longest_seconds: timings.last().map(seconds),
     }
 }

@@ -3,14 +3,19 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
-use shardmill_common::host::Host;
-use shardmill_proto::{Receipt, WorkerStatus};
+use shardmill_common::{
+    host::Host,
+    ids::WorkerId,
+    plan::Plan,
+    protocol::{Registration, Usage},
+};
+use shardmill_proto::Receipt;
 
-use super::Core;
+use crate::core::pool::WorkerPool;
 
 /// What the jobs that have ended in this term add up to.
 #[derive(Clone, Default)]
-pub struct Totals {
+pub struct JobTotals {
     pub by_state: BTreeMap<String, u64>,
     pub input_documents: u64,
     pub published_documents: u64,
@@ -19,48 +24,76 @@ pub struct Totals {
     pub retries: u64,
 }
 
-impl Totals {
-    pub fn add(&mut self, receipt: &Receipt) {
+impl JobTotals {
+    pub(in crate::core) fn add(&mut self, receipt: &Receipt) {
         *self.by_state.entry(receipt.state().word()).or_default() += 1;
-        self.input_documents += receipt.input_documents;
-        self.published_documents += receipt.published_documents;
+        self.input_documents = self.input_documents.saturating_add(receipt.input_documents);
+        self.published_documents =
+            self.published_documents.saturating_add(receipt.published_documents);
         self.splits += receipt.finished_splits;
         self.local_splits += receipt.local_splits;
         self.retries += receipt.retries;
     }
 }
 
+/// A worker as it is now.
+pub struct WorkerView {
+    pub id: WorkerId,
+    pub registration: Registration,
+    pub busy_slots: u32,
+    pub usage: Usage,
+    /// How long ago it was last heard from.
+    pub silence: Duration,
+    /// Of the shards that jobs have read, those on its host.
+    pub shards: Vec<String>,
+}
+
+/// A shard that jobs have read, and that has no worker beside it.
 #[derive(Serialize)]
-pub struct LonelyShard {
+pub struct UnservedShard {
     shard: String,
     hosts: Vec<String>,
 }
 
-impl Core {
-    pub fn workers(&self, now: Duration) -> Vec<WorkerStatus> {
-        let beside = |host: &Host| {
-            let shards =
-                self.shards.iter().filter(|(_, hosts)| hosts.iter().any(|other| other.is(host)));
-            shards.map(|(shard, _)| shard.clone()).collect()
-        };
-        self.pool
-            .iter()
-            .map(|(id, it)| WorkerStatus {
-                shards: beside(&it.registration.host),
-                ..it.status(id, now)
-            })
-            .collect()
+/// The hosts on which each named location could be read, when a job last planned to.
+#[derive(Default)]
+pub struct KnownShards(BTreeMap<String, Vec<Host>>);
+
+impl KnownShards {
+    pub fn learn(&mut self, plan: &Plan) {
+        for location in &plan.locations {
+            if let Some(name) = &location.name {
+                self.0.insert(name.clone(), location.hosts.clone());
+            }
+        }
     }
 
-    /// Of the shards that jobs have read, those that have no worker beside them.
-    pub fn lonely_shards(&self) -> Vec<LonelyShard> {
-        let has_worker =
-            |host: &Host| self.pool.iter().any(|(_, worker)| worker.registration.host.is(host));
-        let lonely = self.shards.iter().filter(|(_, hosts)| !hosts.iter().any(has_worker));
-        let describe = |(shard, hosts): (&String, &Vec<Host>)| LonelyShard {
-            shard: shard.clone(),
-            hosts: hosts.iter().map(|host| host.name.clone()).collect(),
-        };
-        lonely.map(describe).collect()
+    pub fn workers(&self, pool: &WorkerPool, now: Duration) -> Vec<WorkerView> {
+        let mut views = Vec::new();
+        for (id, worker) in pool.iter() {
+            let own = &worker.registration.host;
+            let beside = self.0.iter().filter(|(_, hosts)| hosts.iter().any(|host| host.is(own)));
+            views.push(WorkerView {
+                id,
+                registration: worker.registration.clone(),
+                busy_slots: worker.busy_slots,
+                usage: worker.usage,
+                silence: now.saturating_sub(worker.last_heard),
+                shards: beside.map(|(shard, _)| shard.clone()).collect(),
+            });
+        }
+        views
+    }
+
+    pub fn unserved(&self, pool: &WorkerPool) -> Vec<UnservedShard> {
+        let has_worker = |host: &Host| pool.registrations().any(|worker| worker.host.is(host));
+        let mut unserved = Vec::new();
+        for (shard, hosts) in &self.0 {
+            if !hosts.iter().any(has_worker) {
+                let hosts = hosts.iter().map(|host| host.name.clone()).collect();
+                unserved.push(UnservedShard { shard: shard.clone(), hosts });
+            }
+        }
+        unserved
     }
 }

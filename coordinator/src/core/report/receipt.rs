@@ -1,258 +1,295 @@
-//! What users are told about a job.
+//! A job's receipt. Counts come only from each task's current attempt or output, so work that was
+//! repeated counts once.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use shardmill_common::{
+    ids::LocationId,
     job::Method,
     plan::Location,
-    protocol::{Duty, Locality, Skipped, Summary},
+    protocol::{Counts, Locality, Skipped, Summary, TaskKind},
     text,
 };
 use shardmill_proto::{
-    self as proto, Receipt, SkippedDocument,
+    Phase, Receipt, SkippedDocument,
     receipt::{Published, State},
 };
 
 use super::{
-    pool::Pool,
-    run::{Awaited, Ending, Phase, Run},
-    stage::{Stage, Task},
+    history::{ReceiptPhase, seconds},
+    view::JobView,
+};
+use crate::core::{
+    commit::{CommitPhase, Ending},
+    graph::{ScheduledTask, TaskGraph, TaskSet},
+    pool::WorkerPool,
 };
 
 /// Each task may have counters of its own, and a receipt must stay small.
 const MAX_COUNTERS: usize = 1000;
 
-impl Run {
-    pub fn receipt(&self, now: Duration, pool: &Pool) -> Receipt {
-        match &self.phase {
-            Phase::Closing { ending, .. } if self.has_ended(now) => self.final_receipt(ending, now),
-            _ => Receipt { waiting: self.obstacle(pool), ..self.receipt_so_far(now) },
+pub fn running_receipt(view: &JobView, pool: &WorkerPool) -> Receipt {
+    Receipt { waiting: awaited(view, pool), ..receipt_so_far(view) }
+}
+
+pub fn final_receipt(view: &JobView, ending: &Ending) -> Receipt {
+    let mut receipt = receipt_so_far(view);
+    receipt.set_published(Published::None);
+    match ending {
+        Ending::Succeeded => {
+            receipt.set_state(State::Succeeded);
+            receipt.set_published(Published::All);
+            receipt.published_documents = receipt.output_documents;
         }
-    }
-
-    pub fn final_receipt(&self, ending: &Ending, now: Duration) -> Receipt {
-        let mut receipt = self.receipt_so_far(now);
-        let (state, published, documents, failure) = match ending {
-            Ending::Succeeded => (State::Succeeded, Published::All, receipt.output_documents, None),
-            Ending::PublishedEarlier(earlier) => {
-                let mut receipt = Receipt { has_results: false, ..Receipt::clone(earlier) };
-                receipt.warnings.push(
-                    "an earlier run of this job made the result, so nothing was computed again"
-                        .into(),
-                );
-                return receipt;
-            }
-            Ending::Failed(failure) => (State::Failed, Published::None, 0, Some(failure)),
-            Ending::PartlyPublished { documents, failure } => {
-                (State::Failed, Published::Partial, *documents, Some(failure))
-            }
-            Ending::Cancelled => (State::Cancelled, Published::None, 0, None),
-        };
-        (receipt.state, receipt.published, receipt.published_documents) =
-            (state.into(), published.into(), documents);
-        receipt.error = failure.map(|failure| failure.message.clone());
-        receipt.error_kind = failure.map(|failure| failure.kind.word().into());
-        receipt
-    }
-
-    fn receipt_so_far(&self, now: Duration) -> Receipt {
-        let counts = self.counts();
-        let (finished_splits, local_splits, not_local) = self.locality();
-        let outputs: Vec<_> = self.job.outputs().map(ToString::to_string).collect();
-        let has_begun = self.attempts > 0 || !self.holders.is_empty() || self.is_publishing();
-        let skipped = |Skipped { id, error }: &Skipped| SkippedDocument {
-            id: id.clone(),
-            error: error.clone(),
-        };
-        let counted = self.totals(|summary| &summary.warnings).into_iter();
-        let counted =
-            counted.map(|(warning, documents)| format!("{warning} ({documents} of the input)"));
-        let keyless = self.stages.iter().filter_map(|stage| self.keyless_side(stage));
-        Receipt {
-            job_id: self.job.label(self.id),
-            state: match (self.brakes.is_paused, has_begun) {
-                (true, _) => State::Paused,
-                (false, true) => State::Running,
-                (false, false) => State::Queued,
-            }
-            .into(),
-            input_rate: self.brakes.rates.input,
-            output_rate: self.brakes.rates.output,
-            submitted_at: seconds(self.submitted),
-            finished_splits,
-            input: self.job.describe_inputs(),
-            output: Some(outputs.join(", ")).filter(|_| !outputs.is_empty()),
-            has_results: self.job.has_results(),
-            input_documents: counts.input,
-            emitted: counts.emitted,
-            output_documents: counts.output,
-            splits: self.plan.as_ref().map_or(0, |plan| plan.splits.len() as u64),
-            local_splits,
-            not_local,
-            retries: self.retries,
-            speculative: self.speculative,
-            skipped: self
-                .skipped()
-                .take(self.job.max_failed_documents as usize)
-                .map(skipped)
-                .collect(),
-            name: self.job.title.clone(),
-            counters: self.totals(|summary| &summary.counters),
-            phases: self.phases(now),
-            seconds: seconds(now - self.submitted),
-            warnings: self.warnings.iter().cloned().chain(counted).chain(keyless).collect(),
-            ..Receipt::default()
+        Ending::PublishedEarlier(earlier) => {
+            receipt = Receipt { has_results: false, ..Receipt::clone(earlier) };
+            let warning = "an earlier run of this job made the result, so nothing was computed again";
+            receipt.warnings.push(warning.into());
         }
+        Ending::Failed(failure) | Ending::PartlyPublished { failure, .. } => {
+            receipt.set_state(State::Failed);
+            receipt.error = Some(failure.message.clone());
+            receipt.error_kind = Some(failure.kind.word().into());
+        }
+        Ending::Cancelled => receipt.set_state(State::Cancelled),
     }
-
-    /// Some null keys are usual in a join. Nothing but null suggests a misspelt field.
-    fn keyless_side(&self, stage: &Stage) -> Option<String> {
-        let node = &self.nodes[stage.node];
-        let (Method::Join(join), Duty::Side(side) | Duty::Probe(side, _)) =
-            (&node.method, &stage.duty)
-        else {
-            return None;
-        };
-        let summaries =
-            || stage.tasks.iter().filter_map(|task| Some(&task.state().output()?.summary));
-        let has_only_nulls = summaries().all(|it| it.null_keys == it.counts.emitted)
-            && summaries().any(|it| it.null_keys > 0);
-        (stage.has_run() && has_only_nulls).then(|| {
-            let (stage, side) = (&node.name, &join.sides[*side].name);
-            format!("stage {stage}: every key of side {side} is null or missing, so it matches nothing; check the field's name")
-        })
+    if let Ending::PartlyPublished { documents, .. } = ending {
+        receipt.set_published(Published::Partial);
+        receipt.published_documents = *documents;
     }
+    receipt
+}
 
-    pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
-        let tasks = self.stages.iter().flat_map(|stage| &stage.tasks);
-        tasks.filter_map(|task| task.state().output()).flat_map(|output| &output.summary.skipped)
+fn receipt_so_far(view: &JobView) -> Receipt {
+    let JobView { job, graph, .. } = view;
+    let counts = counts(graph);
+    let reading = SplitCounts::of(view);
+    let rates = view.throttle.settings().rates;
+    let outputs: Vec<_> = job.outputs().map(|output| output.shown.as_str()).collect();
+    let skipped = graph.skipped().take(job.options.max_failed_documents as usize);
+    let to_document =
+        |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
+    Receipt {
+        job_id: job.label(view.id),
+        name: job.options.title.clone(),
+        state: state(view).into(),
+        input_rate: rates.input,
+        output_rate: rates.output,
+        submitted_at: seconds(view.history.submitted),
+        input: job.describe_inputs(),
+        output: if outputs.is_empty() { None } else { Some(outputs.join(", ")) },
+        has_results: job.has_results(),
+        input_documents: counts.input,
+        emitted: counts.emitted,
+        output_documents: counts.output,
+        splits: view.plan().splits.len() as u64,
+        finished_splits: reading.finished,
+        local_splits: reading.local,
+        not_local: reading.not_local,
+        retries: graph.retries(),
+        speculative: graph.backups(),
+        skipped: skipped.map(to_document).collect(),
+        counters: totals(graph, |summary| &summary.counters),
+        phases: phases(view, counts),
+        seconds: seconds(view.now - view.history.submitted),
+        warnings: warnings(view),
+        ..Receipt::default()
     }
+}
 
-    fn totals(&self, amounts: fn(&Summary) -> &[(String, i64)]) -> BTreeMap<String, i64> {
-        let outputs = self
-            .stages
-            .iter()
-            .flat_map(|stage| &stage.tasks)
-            .filter_map(|task| task.state().output());
-        let mut totals = BTreeMap::new();
-        for (name, amount) in outputs.flat_map(|output| amounts(&output.summary)) {
-            if totals.len() < MAX_COUNTERS || totals.contains_key(name) {
-                let total: &mut i64 = totals.entry(name.clone()).or_default();
-                *total = total.saturating_add(*amount);
+fn state(view: &JobView) -> State {
+    if view.throttle.is_paused() {
+        State::Paused
+    } else if !view.history.hosts.is_empty() || view.commit.is_publishing() {
+        State::Running
+    } else {
+        State::Queued
+    }
+}
+
+/// Input counts only what was read from splits, and output only what leaves the job.
+fn counts(graph: &TaskGraph) -> Counts {
+    let mut total = Counts::default();
+    for set in graph.sets() {
+        for counts in set.tasks().iter().map(ScheduledTask::counts) {
+            total.emitted = total.emitted.saturating_add(counts.emitted);
+            if set.reads_splits() {
+                total.input = total.input.saturating_add(counts.input);
+            }
+            if set.definition.is_final {
+                total.output = total.output.saturating_add(counts.output);
             }
         }
-        totals
     }
+    total
+}
 
-    fn reading_tasks(&self) -> impl Iterator<Item = &Task> {
-        self.stages.iter().filter(|stage| stage.reads_splits()).flat_map(|stage| &stage.tasks)
-    }
-
-    /// How many splits were read, how many of them locally, and why the others were not.
-    fn locality(&self) -> (u64, u64, Vec<String>) {
-        let Some(plan) = &self.plan else { return (0, 0, Vec::new()) };
-        let mut splits: BTreeMap<(usize, Locality), u64> = BTreeMap::new();
-        for (task, output) in
-            self.reading_tasks().filter_map(|task| Some((task, task.state().output()?)))
-        {
-            *splits.entry((task.queue, output.locality)).or_default() += task.splits.len() as u64;
+fn totals(graph: &TaskGraph, amounts: fn(&Summary) -> &[(String, i64)]) -> BTreeMap<String, i64> {
+    let mut totals = BTreeMap::new();
+    for (name, amount) in graph.summaries().flat_map(amounts) {
+        if totals.len() < MAX_COUNTERS || totals.contains_key(name) {
+            let total: &mut i64 = totals.entry(name.clone()).or_default();
+            *total = total.saturating_add(*amount);
         }
-        let local = splits
-            .iter()
-            .filter(|((_, locality), _)| *locality == Locality::Local)
-            .map(|(_, count)| count)
-            .sum();
-        let explain = |((location, locality), count): ((usize, Locality), u64)| {
-            let location = &plan.locations[location];
-            let of_shard =
-                location.shard.as_ref().map(|shard| format!(" of {shard}")).unwrap_or_default();
-            Some(format!(
-                "{}{of_shard}: {}",
-                text::count(count, "split"),
-                why_not_local(locality, location)?
-            ))
-        };
-        (splits.values().sum(), local, splits.into_iter().filter_map(explain).collect())
     }
+    totals
+}
 
-    fn phases(&self, now: Duration) -> Vec<proto::Phase> {
-        let ends = self.timeline.iter().skip(1).map(|&(_, next)| next).chain([now]);
-        let phase = |(&(name, start), end): (&(&str, Duration), Duration)| {
-            let (done, total) = match name {
-                "map" => {
-                    let (done, estimate) =
-                        (self.counts().input, self.plan.as_ref().map_or(0, |plan| plan.documents));
-                    let is_over = self.reading_tasks().all(|task| task.state().output().is_some());
-                    (done, if is_over { done } else { estimate })
-                }
-                "reduce" => self.later_stages().fold((0, 0), |(done, total), stage| {
-                    (
-                        done + (stage.finished() + stage.lost().len()) as u64,
-                        total + stage.tasks.len() as u64,
-                    )
-                }),
-                _ => (0, 0),
+fn warnings(view: &JobView) -> Vec<String> {
+    let mut warnings = view.warnings.all().to_vec();
+    for (warning, documents) in totals(view.graph, |summary| &summary.warnings) {
+        warnings.push(format!("{warning} ({documents} of the input)"));
+    }
+    warnings.extend(view.graph.sets().iter().filter_map(|set| keyless_side(view, set)));
+    warnings
+}
+
+/// Some null keys are usual in a join. Nothing but null suggests a misspelt field.
+fn keyless_side(view: &JobView, set: &TaskSet) -> Option<String> {
+    let stage = &view.job.stages[set.definition.stage];
+    let Method::Join(join) = &stage.method else { return None };
+    let (TaskKind::JoinSide { side } | TaskKind::Probe { side, .. }) = set.definition.task_kind
+    else {
+        return None;
+    };
+    let summaries = || set.tasks().iter().filter_map(|task| Some(&task.output()?.summary));
+    let has_only_nulls = summaries().all(|summary| summary.null_keys == summary.counts.emitted)
+        && summaries().any(|summary| summary.null_keys > 0);
+    if !(set.has_run() && has_only_nulls) {
+        return None;
+    }
+    Some(format!(
+        "stage {}: every key of side {} is null or missing, so it matches nothing; \
+         check the field's name",
+        stage.name, join.sides[side].name
+    ))
+}
+
+fn phases(view: &JobView, counts: Counts) -> Vec<Phase> {
+    let starts = &view.history.phases;
+    let mut phases = Vec::new();
+    for (index, start) in starts.iter().enumerate() {
+        let end = starts.get(index + 1).map_or(view.now, |next| next.time);
+        let phase = match start.phase {
+            ReceiptPhase::Plan => Phase { name: "plan".into(), ..Phase::default() },
+            ReceiptPhase::Map => map_phase(view, counts),
+            ReceiptPhase::Reduce => reduce_phase(view),
+            ReceiptPhase::Publish => Phase { name: "publish".into(), ..Phase::default() },
+        };
+        phases.push(Phase { seconds: seconds(end - start.time), ..phase });
+    }
+    phases
+}
+
+/// In documents, of which there is only an estimate until all have been read.
+fn map_phase(view: &JobView, counts: Counts) -> Phase {
+    let is_over = view.graph.sets().iter().filter(|set| set.reads_splits()).all(TaskSet::has_run);
+    let total = if is_over { counts.input } else { view.plan().documents };
+    Phase { name: "map".into(), done: counts.input, total, ..Phase::default() }
+}
+
+/// In tasks. One that makes results is done once they are in staging.
+fn reduce_phase(view: &JobView) -> Phase {
+    let mut phase = Phase { name: "reduce".into(), ..Phase::default() };
+    for (id, set) in view.graph.sets().iter_enumerated().filter(|(_, set)| set.reads_outputs()) {
+        let done = if set.definition.is_final {
+            view.graph.task_ids_of(id).filter(|&task| view.commit.is_written(task)).count()
+        } else {
+            set.finished()
+        };
+        phase.done += done as u64;
+        phase.total += set.tasks().len() as u64;
+    }
+    phase
+}
+
+/// What keeps the job from getting on, if it is not just work. It completes "waiting …".
+fn awaited(view: &JobView, pool: &WorkerPool) -> Option<String> {
+    let phase = view.commit.phase();
+    if view.throttle.is_paused() {
+        return Some("to be resumed".into());
+    }
+    if let Some(server) = view.throttle.lagging()
+        && matches!(phase, CommitPhase::Writing | CommitPhase::Publishing)
+        && counts(view.graph).output > 0
+    {
+        return Some(format!("for {server} to catch up, and writing slowly meanwhile"));
+    }
+    match phase {
+        CommitPhase::Recalling { .. } => {
+            Some("for an earlier run of this job to end, or to be finished".into())
+        }
+        CommitPhase::Writing if view.commit.awaits_lease() => {
+            Some("for the lease on the target, which another job may hold".into())
+        }
+        CommitPhase::Writing => awaited_worker(view, pool),
+        _ => None,
+    }
+}
+
+fn awaited_worker(view: &JobView, pool: &WorkerPool) -> Option<String> {
+    if view.scheduler.workers().next().is_none() {
+        return Some(match pool.registrations().find_map(|worker| worker.lacks(view.job)) {
+            Some(lacking) => format!("for a worker that has {lacking}"),
+            None => "for a worker, since none is connected; start one with `shardmill worker`".into(),
+        });
+    }
+    let is_starved = view.slots_held == 0
+        && view.graph.sets().iter().any(TaskSet::has_waiting_task)
+        && !view.scheduler.workers().any(|worker| pool.is_free(worker));
+    is_starved.then(|| "for a slot, since other jobs hold them all".into())
+}
+
+/// How many splits have been read, how many of them locally, and why the others were not. A scan
+/// counts as its share of its location's splits.
+#[derive(Default)]
+struct SplitCounts {
+    finished: u64,
+    local: u64,
+    not_local: Vec<String>,
+}
+
+impl SplitCounts {
+    fn of(view: &JobView) -> Self {
+        let mut splits: BTreeMap<(LocationId, Locality), u64> = BTreeMap::new();
+        for task in view.graph.tasks() {
+            if let Some(layout) = task.layout().filter(|layout| !layout.splits.is_empty())
+                && let Some(output) = task.output()
+            {
+                let count = splits.entry((layout.location, output.locality)).or_default();
+                *count += layout.splits.len() as u64;
+            }
+        }
+
+        let mut counts = Self::default();
+        for ((location, locality), count) in splits {
+            let location = &view.plan().locations[location];
+            counts.finished += count;
+            let Some(reason) = why_not_local(locality, location) else {
+                counts.local += count;
+                continue;
             };
-            proto::Phase { name: name.into(), seconds: seconds(end - start), done, total }
-        };
-        self.timeline.iter().zip(ends).map(phase).collect()
-    }
-
-    /// What keeps the job from getting on, if it is not just work.
-    fn obstacle(&self, pool: &Pool) -> Option<String> {
-        let is_writing = self.counts().output > 0;
-        match self.phase {
-            _ if self.brakes.is_paused => return Some("to be resumed".into()),
-            Phase::Working | Phase::Publishing if self.lagging.is_some() && is_writing => {
-                return self.lagging.as_ref().map(|member| {
-                    format!("for {member} to catch up, and writing slowly meanwhile")
-                });
-            }
-            Phase::Recalling { .. } => {
-                return Some("for an earlier run of this job to end, or to be finished".into());
-            }
-            Phase::Working => {}
-            _ => return None,
+            let splits = text::count(count, "split");
+            counts.not_local.push(match &location.name {
+                Some(name) => format!("{splits} of {name}: {reason}"),
+                None => format!("{splits}: {reason}"),
+            });
         }
-        if self.lease == Awaited::Asked {
-            return Some("for the lease on the target, which another job may hold".into());
-        }
-        if self.capable.is_empty() {
-            return Some(
-                match pool.iter().find_map(|(_, worker)| worker.registration.lacks(&self.job)) {
-                    Some(lacking) => format!("for a worker that has {lacking}"),
-                    None => {
-                        "for a worker, since none is connected; start one with `shardmill worker`"
-                            .into()
-                    }
-                },
-            );
-        }
-        let is_starved = self.slots_held == 0 && self.stages.iter().any(Stage::has_waiting_task);
-        (is_starved && self.free_worker(pool, |_| true).is_none())
-            .then(|| "for a slot, since other jobs hold them all".into())
+        counts
     }
 }
 
 fn why_not_local(locality: Locality, location: &Location) -> Option<String> {
-    let hosts = location
-        .places
-        .iter()
-        .map(|place| place.host.name.as_str())
-        .collect::<Vec<_>>()
-        .join(" or ");
+    let hosts: Vec<_> = location.hosts.iter().map(|host| host.name.as_str()).collect();
+    let hosts = hosts.join(" or ");
     Some(match locality {
         Locality::Local => return None,
-        Locality::NoPlace => location.obstacle.clone().unwrap_or_default(),
+        Locality::NoHost => location.obstacle.clone().unwrap_or_default(),
         Locality::NoWorker => format!("no worker that could take the job was running on {hosts}"),
         Locality::WorkersBusy => {
             format!("the workers on {hosts} were busy for longer than shardmill.locality.wait")
         }
         Locality::Rerouted => "the usual route failed, so another was used".into(),
-        Locality::ChunkMoved => "a chunk moved during the job".into(),
+        Locality::DataMoved => "a chunk moved during the job".into(),
     })
-}
-
-fn seconds(duration: Duration) -> f64 {
-    duration.as_millis() as f64 / 1000.0
 }

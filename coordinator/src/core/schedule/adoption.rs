@@ -1,56 +1,64 @@
 //! Takes over the maps that a worker kept while it had no coordinator.
 
-use shardmill_common::{
-    ids::WorkerId,
-    protocol::{KeptMap, Pace},
+use std::time::Duration;
+
+use shardmill_common::{ids::WorkerId, protocol::KeptMap};
+
+use crate::core::{
+    attempt::{Activity, Attempt},
+    commit::Commit,
+    graph::{AcceptedOutput, TaskGraph, TaskState},
 };
 
-use super::{
-    Turn,
-    run::Run,
-    stage::{Attempt, Marks, State},
-};
-
-impl Run {
-    /// Returns whether the map is of use. If not, its worker should stop it and delete its file.
-    pub fn adopt(&mut self, worker: WorkerId, kept: KeptMap, turn: &mut Turn) -> bool {
-        let KeptMap { attempt: id, terms, summary } = kept;
-        let Some(task) = self.task(id.task).filter(|_| self.needs_workers()) else { return false };
-        let stage = &self.stages[id.task.stage];
-        // What a map was given of other stages is not known, and may since have been made differently.
-        let fits = stage.reads_splits()
-            && stage.needs().next().is_none()
-            && terms.shuffle == self.shuffle_of(stage);
-        let is_wanted = match (task.state(), &summary) {
-            // Another output than the one that was consumed would undo finished work.
-            (_, Some(summary))
-                if task.consumed.is_some_and(|consumed| consumed != summary.checksum) =>
-            {
-                false
-            }
-            (_, None) if self.brakes.is_paused => false,
-            (State::Waiting, _) | (State::Lost(_), Some(_)) => true,
-            _ => false,
-        };
-        if !(fits && is_wanted) {
-            return false;
-        }
-        self.holders.insert(worker);
-        turn.pool.get(worker).into_iter().for_each(|known| self.chronicle.meet(worker, known));
-        let (route, locality) = (terms.route, terms.locality);
-        let attempt = Attempt {
-            id,
-            worker,
-            route,
+/// Returns whether the map is of use. If not, its worker should stop it and delete its file.
+pub fn adopt(
+    graph: &mut TaskGraph,
+    commit: &Commit,
+    worker: WorkerId,
+    kept: KeptMap,
+    now: Duration,
+) -> bool {
+    if !(commit.needs_workers() && fits(graph, &kept) && is_wanted(graph, commit, worker, &kept)) {
+        return false;
+    }
+    let KeptMap { attempt, terms, summary } = kept;
+    let locality = terms.locality;
+    match summary {
+        Some(summary) => graph.accept(AcceptedOutput { attempt, worker, summary, locality }),
+        None => graph.start(Box::new(Attempt {
+            route: terms.route,
             locality,
-            started: turn.now,
-            pace: Pace::default(),
-            marks: Marks::default(),
-        };
-        match summary {
-            Some(summary) => self.accept(&attempt, summary, turn),
-            None => drop(self.change(id.task, State::Running(Box::new(attempt)), turn)),
+            scanned: graph.task(attempt.task).scanned(),
+            ..Attempt::new(attempt, worker, Activity::Map, now)
+        })),
+    }
+    true
+}
+
+/// Whether it was given the same work as its task would be now.
+fn fits(graph: &TaskGraph, kept: &KeptMap) -> bool {
+    let id = kept.attempt.task;
+    let Some(task) = graph.find(id) else { return false };
+    let set = graph.set(id.set);
+    // What a map was given of other sets is not known, and may since have been made differently.
+    set.reads_splits()
+        && set.needs().next().is_none()
+        && kept.terms.shuffle == graph.shuffle(id.set)
+        && kept.terms.is_scan == task.scanned().is_some()
+}
+
+fn is_wanted(graph: &TaskGraph, commit: &Commit, worker: WorkerId, kept: &KeptMap) -> bool {
+    let id = kept.attempt.task;
+    let task = graph.task(id);
+    match (task.state(), &kept.summary) {
+        (TaskState::Waiting, None) => {
+            task.scanned().is_none_or(|location| !graph.is_scanning(worker, location))
         }
-        true
+        // Another output than the one that others have seen would undo finished work.
+        (TaskState::Waiting | TaskState::Lost(_), Some(summary)) => {
+            let exposed = task.exposed_checksum().or(commit.exposed_checksum(id));
+            exposed.is_none_or(|checksum| checksum == summary.checksum)
+        }
+        _ => false,
     }
 }

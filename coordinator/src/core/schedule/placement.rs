@@ -1,166 +1,200 @@
-//! Which worker gets which task.
+//! Chooses a waiting task for a free slot. It changes nothing.
+//!
+//! In order of importance:
+//!
+//! 1. No location has more readers than the job allows, and no worker runs two scans of one.
+//! 2. A task runs where its input is. It goes elsewhere only if no such worker is alive, or once
+//!    free slots elsewhere have been refused for `shardmill.locality.wait`.
+//! 3. A scan uses all the idle slots of its worker, so workers that run none come first.
+//! 4. The least busy worker comes first, and then the longest queue, which spreads the reading.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use shardmill_common::{
-    ids::{TaskId, WorkerId},
-    job::Mode,
-    protocol::Registration,
+    ids::{LocationId, TaskId, TaskSetId, WorkerId},
+    job::JobOptions,
+    plan::Plan,
 };
 
-use super::{
-    Turn,
-    pool::Pool,
-    run::{Awaited, Phase, Run},
-    stage::{Queue, Stage, StageKind, State, Task},
+use super::roster::Roster;
+use crate::core::{
+    graph::{ScheduledTask, TaskGraph, TaskQueue, TaskSetKind},
+    pool::WorkerPool,
 };
 
-/// A relay looks at no more of its waiting tasks than this for one whose input is ready.
+/// No more of a set's waiting tasks than this are searched for one whose upstream task is done.
 const LOOKAHEAD: usize = 256;
 
-impl Run {
-    /// Notes what a worker can do for this job.
-    pub fn consider_worker(&mut self, id: WorkerId, pool: &Pool) {
-        let is_usable =
-            |worker: &&Registration| !worker.is_draining && worker.lacks(&self.job).is_none();
-        let Some(worker) = pool.get(id).filter(is_usable).filter(|_| !self.suspects.is_aside(id))
-        else {
-            return;
-        };
-        let mut routers = self.plan.iter().flat_map(|plan| &plan.routers);
-        self.capable.insert(
-            id,
-            routers.find(|router| router.host.is(&worker.host)).map(|it| it.address.clone()),
-        );
-        let Some(plan) = &self.plan else { return };
-        for stage in
-            self.stages.iter_mut().filter(|stage| matches!(stage.kind, StageKind::Map { .. }))
-        {
-            let is_local = |&queue: &usize| {
-                plan.locations[queue].places.iter().any(|place| place.host.is(&worker.host))
-            };
-            stage.set_local_queues(id, (0..plan.locations.len()).filter(is_local).collect());
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placement {
+    pub task: TaskId,
+    pub worker: WorkerId,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueId {
+    set: TaskSetId,
+    location: Option<LocationId>,
+}
+
+/// When each queue first refused a free slot that was not local. Starting a task locally does not
+/// reset this, or one busy host could keep a whole cluster idle.
+pub type Refusals = BTreeMap<QueueId, Duration>;
+
+#[derive(Default)]
+pub struct PlacementChoice {
+    pub placement: Option<Placement>,
+    /// The queues that have just refused a slot for the first time.
+    pub first_refusals: Vec<QueueId>,
+}
+
+/// All that a placement depends on.
+pub struct Placer<'a> {
+    pub options: &'a JobOptions,
+    pub plan: &'a Plan,
+    pub graph: &'a TaskGraph,
+    pub roster: &'a Roster,
+    pub refusals: &'a Refusals,
+    pub pool: &'a WorkerPool,
+    pub now: Duration,
+}
+
+impl Placer<'_> {
+    /// For a set whose inputs are there.
+    pub fn place(&self, set: TaskSetId) -> PlacementChoice {
+        if let TaskSetKind::MapResults { .. } = self.graph.set(set).definition.kind {
+            return self.place_beside_upstream(set);
         }
-    }
-
-    /// Gives a worker no more of this job's tasks.
-    pub fn pass_over(&mut self, worker: WorkerId) {
-        self.capable.remove(&worker);
-        self.stages.iter_mut().for_each(|stage| stage.set_local_queues(worker, Vec::new()));
-    }
-
-    pub fn may_start_tasks(&self, turn: &Turn) -> bool {
-        matches!(self.phase, Phase::Working)
-            && self.unpersisted == 0
-            && !self.brakes.is_paused
-            && turn.now >= self.not_before
-    }
-
-    /// Starts one task, if one is ready and a suitable slot is free.
-    pub fn start_a_task(&mut self, turn: &mut Turn) -> bool {
-        if !self.may_start_tasks(turn) {
-            return false;
-        }
-        for stage in 0..self.stages.len() {
-            if self.stages[stage].has_waiting_task()
-                && self.is_runnable(&self.stages[stage])
-                && let Some((index, worker)) = self.choose_task(stage, turn)
-                && let Some(attempt) = self.launch(TaskId { stage, index }, worker, turn)
-            {
-                self.change(attempt.id.task, State::Running(attempt), turn);
-                return true;
+        match self.place_locally(set) {
+            Some(placement) => {
+                PlacementChoice { placement: Some(placement), first_refusals: Vec::new() }
             }
+            None => self.place_anywhere(set),
         }
-        false
     }
 
-    pub fn is_runnable(&self, stage: &Stage) -> bool {
-        let needs_lease = stage.is_last && stage.job.mode() == Some(Mode::Reduce);
-        stage.needs().all(|input| self.stages[input].is_finished())
-            && (!needs_lease || self.lease == Awaited::Ready(()))
+    /// The job's workers that have a free slot, best first.
+    pub fn free_workers(&self) -> impl Iterator<Item = WorkerId> {
+        let rounds: &[bool] = if self.graph.has_running_scan() { &[false, true] } else { &[false] };
+        rounds.iter().flat_map(move |&is_scanning| {
+            self.pool.least_busy_first().filter(move |&worker| {
+                self.roster.contains(worker) && self.graph.is_scanning_any(worker) == is_scanning
+            })
+        })
     }
 
-    /// How many tasks of one of a stage's queues may run at once.
-    pub fn most_at_once(&self, stage: &Stage) -> usize {
-        let reads_a_database = self.job.inputs.iter().any(|input| input.uri().is_some());
-        if reads_a_database && matches!(stage.kind, StageKind::Map { .. }) {
-            self.job.readers_per_shard as usize
+    /// How many tasks of one set may read a location at once.
+    pub fn max_readers(&self, location: Option<LocationId>) -> usize {
+        let input = location.map(|location| self.plan.locations[location].input);
+        if input.is_some_and(|input| self.plan.inputs[input].limits_readers) {
+            self.options.readers_per_location as usize
         } else {
             usize::MAX
         }
     }
 
-    /// The least busy of the workers that could start one of this job's tasks now, and are `suitable`.
-    pub fn free_worker(
-        &self,
-        pool: &Pool,
-        suitable: impl Fn(WorkerId) -> bool,
-    ) -> Option<WorkerId> {
-        pool.least_busy_first()
-            .find(|&worker| self.capable.contains_key(&worker) && suitable(worker))
+    /// The worker that holds the output that a task maps, if it maps one that can be read now.
+    pub fn upstream_holder(&self, task: &ScheduledTask) -> Option<WorkerId> {
+        Some(self.graph.task(task.upstream()?).readable_output()?.worker)
     }
 
-    /// The worker that has what a relay task reads, if any has.
-    pub fn holder_for(&self, task: &Task) -> Option<WorkerId> {
-        if let State::Done(output) = self.task(task.upstream?)?.state() {
-            Some(output.worker)
+    /// Whether the scans that a worker runs leave room for this task.
+    pub fn fits_beside_scans(&self, task: &ScheduledTask, worker: WorkerId) -> bool {
+        let Some(location) = task.scanned() else { return true };
+        // Its slots only look free. It would be no quicker than the location's own worker.
+        let is_for_another = self.roster.has_local_worker(Some(location))
+            && !self.roster.is_local(worker, Some(location));
+        if is_for_another {
+            !self.graph.is_scanning_any(worker)
         } else {
-            None
+            !self.graph.is_scanning(worker, location)
         }
     }
 
-    fn choose_task(&mut self, stage: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
-        if matches!(self.stages[stage].kind, StageKind::Relay { .. }) {
-            return self.choose_relay(stage, turn);
+    fn place_locally(&self, set: TaskSetId) -> Option<Placement> {
+        let tasks = self.graph.set(set);
+        if !tasks.reads_splits() {
+            return None;
         }
-        let (queue, worker) = self.choose(stage, turn)?;
-        Some((*self.stages[stage].queues[queue].waiting.first()?, worker))
+        self.free_workers().find_map(|worker| {
+            let locations = self.roster.local_locations(worker).iter();
+            let queues = locations.filter_map(|&location| tasks.queue(Some(location)));
+            let open = queues.filter(|queue| self.is_open(set, queue, worker));
+            first_of_longest(set, open, worker)
+        })
     }
 
-    /// A task on the worker that has its input if possible, else on any once the wait is over.
-    fn choose_relay(&mut self, number: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
-        let stage = &self.stages[number];
-        let waiting = stage.queues[0].waiting.iter().take(LOOKAHEAD);
-        let ready: Vec<_> = waiting
-            .filter_map(|&index| Some((index, self.holder_for(&stage.tasks[index])?)))
-            .collect();
-        let is_capable = |holder| self.capable.contains_key(holder);
-        if let Some(&local) =
-            ready.iter().find(|(_, holder)| is_capable(holder) && turn.pool.is_free(*holder))
+    fn place_anywhere(&self, set: TaskSetId) -> PlacementChoice {
+        let mut choice = PlacementChoice::default();
+        for worker in self.free_workers() {
+            let mut willing = Vec::new();
+            for queue in self.graph.set(set).queues() {
+                let id = QueueId { set, location: queue.location };
+                if self.is_open(set, queue, worker)
+                    && (!self.roster.has_local_worker(id.location) || self.has_waited(id, &mut choice))
+                {
+                    willing.push(queue);
+                }
+            }
+            choice.placement = first_of_longest(set, willing.into_iter(), worker);
+            // Only its scans could make one worker fare worse than the next.
+            if choice.placement.is_some() || !self.graph.is_scanning_any(worker) {
+                break;
+            }
+        }
+        choice
+    }
+
+    fn place_beside_upstream(&self, set: TaskSetId) -> PlacementChoice {
+        let mut choice = PlacementChoice::default();
+        let mut first_ready = None;
+        let queue = self.graph.set(set).queue(None);
+        for &index in queue.iter().flat_map(|queue| &queue.ready).take(LOOKAHEAD) {
+            let task = TaskId { set, index };
+            let Some(holder) = self.upstream_holder(self.graph.task(task)) else { continue };
+            let beside = Placement { task, worker: holder };
+            if self.roster.contains(holder) && self.pool.is_free(holder) {
+                choice.placement = Some(beside);
+                return choice;
+            }
+            first_ready.get_or_insert(beside);
+        }
+        if let Some(beside) = first_ready
+            && let Some(worker) = self.free_workers().next()
         {
-            return Some(local);
+            let has_waited = self.has_waited(QueueId { set, location: None }, &mut choice);
+            if has_waited || !self.roster.contains(beside.worker) {
+                choice.placement = Some(Placement { worker, ..beside });
+            }
         }
-        let (&(index, holder), worker) =
-            ready.first().zip(self.free_worker(turn.pool, |_| true))?;
-        let is_stranded = !is_capable(&holder);
-        let waited =
-            turn.now - *self.stages[number].queues[0].refusing_since.get_or_insert(turn.now);
-        (is_stranded || self.job.locality_wait.is_some_and(|wait| waited >= wait))
-            .then_some((index, worker))
+        choice
     }
 
-    /// A queue and the worker for its first task: a local one if possible, else any once the wait is over.
-    /// Longer queues go first, which spreads the reading over the shards.
-    fn choose(&mut self, stage: usize, turn: &Turn) -> Option<(usize, WorkerId)> {
-        let Stage { queues, local_queues, .. } = &self.stages[stage];
-        let most = self.most_at_once(&self.stages[stage]);
-        let has_work = |queue: &Queue| !queue.waiting.is_empty() && queue.running < most;
-        let local = turn.pool.least_busy_first().find_map(|worker| {
-            let open = local_queues.get(&worker)?.iter().filter(|&&queue| has_work(&queues[queue]));
-            Some((*open.min_by_key(|&&queue| Reverse(queues[queue].waiting.len()))?, worker))
-        });
-        if local.is_some() {
-            return local;
-        }
-        let worker = self.free_worker(turn.pool, |_| true)?;
-        let may_leave = |queue: &mut Queue| {
-            let waited = turn.now - *queue.refusing_since.get_or_insert(turn.now);
-            self.job.locality_wait.is_some_and(|wait| waited >= wait)
-        };
-        let open = self.stages[stage].queues.iter_mut().enumerate().filter_map(|(index, queue)| {
-            let is_open = has_work(queue) && (queue.local_workers == 0 || may_leave(queue));
-            is_open.then_some((Reverse(queue.waiting.len()), index))
-        });
-        open.min().map(|(_, queue)| (queue, worker))
+    /// Whether `worker` could start the queue's first task, locality aside.
+    fn is_open(&self, set: TaskSetId, queue: &TaskQueue, worker: WorkerId) -> bool {
+        let Some(&index) = queue.ready.first() else { return false };
+        queue.running < self.max_readers(queue.location)
+            && self.fits_beside_scans(self.graph.task(TaskId { set, index }), worker)
     }
+
+    /// Whether a queue has refused slots for long enough to take one. Notes a first refusal.
+    fn has_waited(&self, queue: QueueId, choice: &mut PlacementChoice) -> bool {
+        let waited = match self.refusals.get(&queue) {
+            Some(&since) => self.now - since,
+            None => {
+                choice.first_refusals.push(queue);
+                Duration::ZERO
+            }
+        };
+        self.options.locality_wait.is_some_and(|wait| waited >= wait)
+    }
+}
+
+fn first_of_longest<'a>(
+    set: TaskSetId,
+    queues: impl Iterator<Item = &'a TaskQueue>,
+    worker: WorkerId,
+) -> Option<Placement> {
+    let longest = queues.min_by_key(|queue| Reverse(queue.ready.len()))?;
+    Some(Placement { task: TaskId { set, index: *longest.ready.first()? }, worker })
 }

@@ -1,116 +1,77 @@
-//! Second copies of slow tasks, in slots that nothing else wants.
+//! Chooses slow tasks to back up, in slots that nothing else wants. It changes nothing.
 
 use std::time::Duration;
 
-use shardmill_common::{
-    ids::{TaskId, WorkerId},
-    protocol::ToWorker,
+use shardmill_common::ids::{TaskId, TaskSetId, WorkerId};
+
+use super::placement::Placer;
+use crate::core::{
+    attempt::Attempt,
+    graph::{ScheduledTask, TaskSet, Timing},
 };
 
-use super::{
-    Turn,
-    run::Run,
-    stage::{Attempt, Stage, StageKind, State},
-};
-
-/// A straggler has run for this many times the median of its stage.
-const SLOWNESS: u32 = 3;
-/// Below this, a copy could save little, and the differences are mostly chance.
+/// A straggler has run for this many times what is usual in its set.
+const SLOWNESS: f64 = 3.0;
+/// Below this, a backup could save little, and the differences are mostly chance.
 const SHORTEST_STRAGGLER: Duration = Duration::from_secs(5);
-const KEPT_DURATIONS: usize = 1000;
 
-impl Stage {
-    pub fn note_duration(&mut self, duration: Duration) {
-        self.durations.push_front(duration);
-        self.durations.truncate(KEPT_DURATIONS);
+/// The tasks of a set that have run for too long. That is known once half of them are done.
+pub fn stragglers(placer: &Placer, id: TaskSetId) -> Vec<TaskId> {
+    let set = placer.graph.set(id);
+    let mut stragglers = Vec::new();
+    if set.has_waiting_task() || set.running().is_empty() || 2 * set.running().len() > set.tasks().len() {
+        return stragglers;
     }
-
-    /// How long a task may run before it counts as slow. That is known once half of them are done.
-    fn patience(&self) -> Option<Duration> {
-        if self.has_waiting_task() || 2 * self.running().len() > self.tasks.len() {
-            return None;
+    let timings = set.timings();
+    let Some(&median) = timings.get(timings.len() / 2) else { return stragglers };
+    for &index in set.running() {
+        let task = &set.tasks()[index];
+        let Some(attempt) = task.running() else { continue };
+        let elapsed = placer.now - attempt.started;
+        let usual_seconds = median.duration.as_secs_f64() * relative_size(placer, set, task, median);
+        if elapsed > SHORTEST_STRAGGLER && elapsed.as_secs_f64() > SLOWNESS * usual_seconds {
+            stragglers.push(TaskId { set: id, index });
         }
-        let mut durations: Vec<_> = self.durations.iter().copied().collect();
-        durations.sort_unstable();
-        durations
-            .get(durations.len() / 2)
-            .map(|median| (*median * SLOWNESS).max(SHORTEST_STRAGGLER))
     }
+    stragglers
 }
 
-impl Run {
-    pub fn speculate(&mut self, turn: &mut Turn) {
-        for number in 0..self.stages.len() {
-            let stage = &self.stages[number];
-            let is_allowed = match stage.kind {
-                StageKind::Inspect => false,
-                StageKind::Map { .. } => self.job.speculates_maps && self.brakes.rates.input == 0,
-                StageKind::Relay { .. } => self.job.speculates_maps,
-                StageKind::Reduce => self.job.speculates_reduces,
-            };
-            let is_possible = is_allowed && self.may_start_tasks(turn) && self.is_runnable(stage);
-            let Some(patience) = is_possible.then(|| stage.patience()).flatten() else { continue };
-            for index in stage.running().clone() {
-                self.back_up_if_slow(TaskId { stage: number, index }, patience, turn);
-            }
-        }
+/// How many times larger a task is than the one that took the `median` time, if it is larger.
+fn relative_size(placer: &Placer, set: &TaskSet, task: &ScheduledTask, median: Timing) -> f64 {
+    if !set.is_uneven() {
+        return 1.0;
     }
+    let bytes = |task: &ScheduledTask| task.layout().map_or(0, |layout| layout.bytes(placer.plan));
+    let usual_bytes = bytes(&set.tasks()[median.task]).max(1);
+    (bytes(task) as f64 / usual_bytes as f64).max(1.0)
+}
 
-    fn back_up_if_slow(&mut self, id: TaskId, patience: Duration, turn: &mut Turn) {
-        let (stage, task) = (&self.stages[id.stage], &self.stages[id.stage].tasks[id.index]);
-        if let State::Running(slow) = task.state()
-            && !task.was_speculated
-            && (task.upstream.is_none() || self.holder_for(task).is_some())
-            // Each of the queue's running tasks may get a copy.
-            && stage.queues[task.queue].running <= self.most_at_once(stage) / 2
-            && turn.now - slow.started > patience
-            && let Some(worker) = self.free_worker(turn.pool, |worker| self.could_overtake(slow, worker, turn))
-            && let Some(backup) = self.launch(id, worker, turn)
-        {
-            self.hold_slot(worker, 1, turn);
-            self.speculative += 1;
-            let task = &mut self.stages[id.stage].tasks[id.index];
-            (task.backup, task.was_speculated) = (Some(backup), true);
-        }
+/// The worker for a backup of a straggler, if it may have one.
+pub fn place_backup(placer: &Placer, id: TaskId) -> Option<WorkerId> {
+    let task = placer.graph.task(id);
+    let slow = task.running()?;
+    let has_input = task.upstream().is_none() || placer.upstream_holder(task).is_some();
+    // Each of the location's running tasks may get a backup.
+    let readers = 2 * placer.graph.set(id.set).queue(task.location())?.running;
+    if task.was_backed_up() || !has_input || readers > placer.max_readers(task.location()) {
+        return None;
     }
+    placer.free_workers().find(|&worker| {
+        placer.fits_beside_scans(task, worker) && could_overtake(placer, task, slow, worker)
+    })
+}
 
-    /// An attempt that waits on its server is copied only to the host of another member of its shard.
-    fn could_overtake(&self, slow: &Attempt, worker: WorkerId, turn: &Turn) -> bool {
-        let stage = &self.stages[slow.id.task.stage];
-        let queue = stage.tasks[slow.id.task.index].queue;
-        let is_local = stage.is_local(worker, queue);
-        if slow.pace.waits_on_database {
-            let hosts = turn.pool.get(worker).zip(turn.pool.get(slow.worker));
-            return is_local
-                && stage.is_local(slow.worker, queue)
-                && hosts.is_some_and(|(a, b)| !a.host.is(&b.host));
-        }
-        let must_stay = self.job.locality_wait.is_none() && stage.queues[queue].local_workers > 0;
-        worker != slow.worker && (is_local || !must_stay)
+fn could_overtake(placer: &Placer, task: &ScheduledTask, slow: &Attempt, worker: WorkerId) -> bool {
+    let location = task.location();
+    let is_local = placer.roster.is_local(worker, location);
+    if slow.progress.waits_on_source {
+        // Only another copy of the data, on another host, could be quicker.
+        let host = |worker| &placer.pool.registration(worker).host;
+        return is_local
+            && placer.roster.is_local(slow.worker, location)
+            && !host(worker).is(host(slow.worker));
     }
-
-    pub fn drop_backup(&mut self, id: TaskId, turn: &mut Turn) {
-        if let Some(backup) = self.stages[id.stage].tasks[id.index].backup.take() {
-            self.hold_slot(backup.worker, -1, turn);
-            self.chronicle.add_bar(
-                &backup,
-                self.stages[id.stage].kind.word(),
-                "unfinished",
-                self.submitted,
-                turn.now,
-            );
-            turn.send(backup.worker, ToWorker::Abort(backup.id));
-        }
-    }
-
-    /// Lets a task that has two attempts go on with the one that `worker` does not run.
-    pub fn drop_twin_on(&mut self, worker: WorkerId, id: TaskId, turn: &mut Turn) {
-        let task = &mut self.stages[id.stage].tasks[id.index];
-        if matches!(task.state(), State::Running(running) if running.worker == worker) {
-            task.swap_attempts();
-        }
-        if task.backup.as_ref().is_some_and(|backup| backup.worker == worker) {
-            self.drop_backup(id, turn);
-        }
-    }
+    let must_be_local =
+        placer.options.locality_wait.is_none() && placer.roster.has_local_worker(location);
+    worker != slow.worker && (is_local || !must_be_local)
 }

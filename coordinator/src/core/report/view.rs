@@ -1,0 +1,30 @@
+//! A job's parts, lent for reading.
+
+use std::time::Duration;
+
+use shardmill_common::{ids::JobId, job::Job, plan::Plan};
+
+use super::history::History;
+use crate::core::{
+    commit::Commit, graph::TaskGraph, schedule::Scheduler, throttle::Throttle, warnings::Warnings,
+};
+
+pub struct JobView<'a> {
+    pub id: JobId,
+    pub job: &'a Job,
+    pub graph: &'a TaskGraph,
+    pub scheduler: &'a Scheduler,
+    pub commit: &'a Commit,
+    pub throttle: &'a Throttle,
+    pub history: &'a History,
+    pub warnings: &'a Warnings,
+    pub slots_held: u64,
+    pub now: Duration,
+}
+
+impl JobView<'_> {
+    /// Empty until the job has been planned.
+    pub fn plan(&self) -> &Plan {
+        self.scheduler.plan()
+    }
+}
