@@ -49,7 +49,8 @@ impl FixtureSite {
     }
 
     fn make_collections(&self) {
-        let spaced_by = |step: i32| (0..DOCUMENTS).map(move |n| doc! {"_id": n * step, "x": word(n)});
+        let spaced_by =
+            |step: i32| (0..DOCUMENTS).map(move |n| doc! {"_id": n * step, "x": word(n)});
         // `large` had every `_id` in its range, which made it worth scanning.
         for (name, step) in [("small", 1), ("large", 105)] {
             let middle = doc! {"_id": step * DOCUMENTS / 2};

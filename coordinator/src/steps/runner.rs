@@ -76,7 +76,8 @@ impl StepRunner {
                 Some(plan) => plan,
                 None => Arc::new(connectors.plan(&planned_job, &run.label()).await?),
             };
-            let publisher = Publisher::open(&connectors, planned_job, &plan, &run, &earlier).await?;
+            let publisher =
+                Publisher::open(&connectors, planned_job, &plan, &run, &earlier).await?;
             Ok::<_, Failure>((plan, publisher))
         });
         let Some(planned) = self.closing.run_until_cancelled(planning).await else {

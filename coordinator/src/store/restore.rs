@@ -59,7 +59,9 @@ pub fn unfinished_job(
     };
     let job = registries.parse(&Settings::from_pairs(stored.settings.clone())?)?;
     let layout = match stored.layout {
-        Some(_) => Some(decode_layout(version, layout, &job).map_err(|it| it.during("its layout"))?),
+        Some(_) => {
+            Some(decode_layout(version, layout, &job).map_err(|it| it.during("its layout"))?)
+        }
         None => None,
     };
     let saved = SavedJob {
@@ -90,7 +92,9 @@ fn check_decisions(saved: &SavedJob) -> Result<()> {
     }
     let locations = saved.layout.as_ref().map_or(0, |layout| layout.plan.locations.len());
     if saved.abandoned_scans.iter().any(|location| location.0 >= locations) {
-        return Err(Failure::data("it has a decision about a location that its plan does not have"));
+        return Err(Failure::data(
+            "it has a decision about a location that its plan does not have",
+        ));
     }
     let rates = saved.throttle.map(|throttle| throttle.rates).unwrap_or_default();
     if rates.input.max(rates.output) > Rates::MAX {

@@ -13,7 +13,7 @@ use shardmill_common::{
     job::{Format, Job},
     plan::{CodeContext, Location, Plan, PlannedInput, Split},
 };
-use shardmill_files::{DataFile, FileRange, FileSplit};
+use shardmill_files::{DataFile, FileSplit};
 use shardmill_mongo::{
     MongoInput,
     planned::{
@@ -157,33 +157,33 @@ fn location(old: LocationV1, routers: &[Mongos]) -> Result<Location> {
 }
 
 fn split(old: SplitV1) -> Result<Split> {
-    let mut of_files = Vec::new();
-    let mut of_gridfs = Vec::new();
-    let mut of_collection = Vec::new();
-    for part in old.parts {
+    let spec = split_spec(old.parts, old.chunks)?;
+    Ok(Split { location: LocationId(old.location), bytes: old.bytes, spec })
+}
+
+/// Only a split of a collection has more than one part.
+fn split_spec(old_parts: Vec<SplitPartV1>, chunks: Vec<ChunkV1>) -> Result<Spec> {
+    let is_one_part = old_parts.len() == 1;
+    let mut parts = Vec::new();
+    for part in old_parts {
         match part {
-            SplitPartV1::File { file, start, end } => {
-                of_files.push(FileRange { file: file.into(), start, end });
+            SplitPartV1::File { file, start, end } if is_one_part => {
+                return Ok(Spec::new(&FileSplit { file: file.into(), start, end })?);
             }
-            SplitPartV1::GridFile { id, length, start, end } => {
-                of_gridfs.push(GridFsSplit { id, length, start, end });
+            SplitPartV1::GridFile { id, length, start, end } if is_one_part => {
+                return Ok(Spec::new(&GridFsSplit { id, length, start, end })?);
+            }
+            SplitPartV1::File { .. } | SplitPartV1::GridFile { .. } => {
+                return Err(Failure::data("a split of a file has other parts too"));
             }
             SplitPartV1::Range { bounds, guard } => {
-                of_collection.push(SplitPart::Range { bounds: bounds.into(), guard });
+                parts.push(SplitPart::Range { bounds: bounds.into(), guard });
             }
-            SplitPartV1::Matching(filter) => of_collection.push(SplitPart::Matching(filter)),
+            SplitPartV1::Matching(filter) => parts.push(SplitPart::Matching(filter)),
         }
     }
-    let spec = match (of_files.len(), of_gridfs.len(), of_collection.len()) {
-        (1.., 0, 0) => Spec::new(&FileSplit { parts: of_files })?,
-        (0, 1, 0) => Spec::new(&of_gridfs[0])?,
-        (0, 0, _) => {
-            let chunks = old.chunks.into_iter().map(Chunk::from).collect();
-            Spec::new(&CollectionSplit { parts: of_collection, chunks })?
-        }
-        _ => return Err(Failure::data("a split has parts that cannot be read together")),
-    };
-    Ok(Split { location: LocationId(old.location), bytes: old.bytes, spec })
+    let chunks = chunks.into_iter().map(Chunk::from).collect();
+    Ok(Spec::new(&CollectionSplit { parts, chunks })?)
 }
 
 impl From<ChunkV1> for Chunk {
