@@ -2,66 +2,88 @@
 
 use std::path::Path;
 
-use shardmill_common::{Failure, Result, settings::Settings};
+use shardmill_common::{
+    Failure, Result,
+    settings::{Settings, keys},
+};
 use shardmill_pig::Program;
 
-use super::read_text;
-use crate::{args::PigArgs, report};
+use crate::{definition::set_with_paths, file::read_text, notice::Notice, sources::PigFlags};
 
-/// Compiles it, and prints what it describes.
-pub fn compile(name: &str, path: &Path, text: &str, args: &PigArgs) -> Result<Program> {
-    let read = |file: &str| {
-        let beside = path.with_file_name(file);
-        let source = read_text(if Path::new(file).exists() { Path::new(file) } else { &beside });
-        let checked = source
-            .and_then(|source| shardmill_worker::check_syntax(file, &source).map(|()| source));
-        checked.map_err(|failure| failure.message)
-    };
-    let text = shardmill_pig::substitute(
-        name,
-        &text.replace("\r\n", "\n").replace('\r', "\n"),
-        &parameters(args)?,
-    )?;
+/// Compiles the `text` of the script at `path`, which messages call `name`.
+pub fn compile(
+    name: &str,
+    path: &Path,
+    text: &str,
+    flags: &PigFlags,
+    notices: &mut Vec<Notice>,
+) -> Result<Program> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = shardmill_pig::substitute(name, &text, &parameters(flags)?)?;
+    let read = |file: &str| read_library(file, path).map_err(|failure| failure.message);
     let program = Program::compile(name, &text, bson::DateTime::now().timestamp_millis(), &read)?;
-    program.notes.iter().for_each(|note| eprintln!("note: {}", report::harmless(note)));
-    for description in &program.descriptions {
-        // Beside results, standard output holds nothing but JSON.
-        if program.has_dump { eprintln!("{description}") } else { report::print_line(description) }
+
+    notices.extend(program.notes.iter().cloned().map(Notice::Note));
+    for text in program.descriptions.iter().cloned() {
+        notices.push(Notice::Description { text, is_beside_results: program.has_dump });
     }
     Ok(program)
 }
 
-/// `None` if the script only describes.
+/// The JavaScript that a script registers, from the working folder or else from beside the script.
+fn read_library(file: &str, script: &Path) -> Result<String> {
+    let path = if Path::new(file).exists() { file.into() } else { script.with_file_name(file) };
+    let source = read_text(&path)?;
+    shardmill_js::check_syntax(file, &source)?;
+    Ok(source)
+}
+
+/// `settings` with the script's stages added. `None` if the script only describes.
 pub fn pipeline(program: &Program, settings: &Settings) -> Result<Option<Settings>> {
-    match (program.has_stages(), program.descriptions.is_empty()) {
-        (true, _) => program.pipeline(settings).map(Some),
-        (false, false) => Ok(None),
-        (false, true) => Err(Failure::settings(
-            "the script has no STORE, DUMP or DESCRIBE, so there is nothing to do",
-        )),
+    if settings.given(&keys::INPUT).is_some() || settings.given(&keys::OUTPUT).is_some() {
+        return Err(Failure::settings(
+            "a Pig script says what to LOAD and STORE; pass places to it with -param",
+        ));
     }
+    if !program.has_stages() {
+        if program.descriptions.is_empty() {
+            return Err(Failure::settings(
+                "the script has no STORE, DUMP or DESCRIBE, so there is nothing to do",
+            ));
+        }
+        return Ok(None);
+    }
+    let mut pipeline = Settings::default();
+    for (name, value) in program.pipeline(settings)?.iter() {
+        set_with_paths(&mut pipeline, name, value, Path::new(""))?;
+    }
+    Ok(Some(pipeline))
 }
 
 /// Those of files first, so that `-param` overrides them.
-fn parameters(args: &PigArgs) -> Result<Vec<(String, String)>> {
+fn parameters(flags: &PigFlags) -> Result<Vec<(String, String)>> {
     let mut parameters = Vec::new();
-    for path in &args.param_file {
-        let within = |failure: Failure| failure.during(path.display());
-        let text = read_text(path).map_err(within)?;
-        let lines = text
-            .split(['\n', '\r'])
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
-        parameters.extend(lines.map(parameter).collect::<Result<Vec<_>>>().map_err(within)?);
+    for path in &flags.parameter_files {
+        let in_file = |failure: Failure| failure.during(path.display());
+        let text = read_text(path).map_err(in_file)?;
+        for line in text.split(['\n', '\r']).map(str::trim) {
+            if !line.is_empty() && !line.starts_with('#') {
+                parameters.push(parameter(line).map_err(in_file)?);
+            }
+        }
     }
-    parameters.extend(args.param.iter().map(|pair| parameter(pair)).collect::<Result<Vec<_>>>()?);
+    for pair in &flags.parameters {
+        parameters.push(parameter(pair)?);
+    }
     Ok(parameters)
 }
 
 fn parameter(pair: &str) -> Result<(String, String)> {
-    let (name, value) = pair
-        .split_once('=')
-        .ok_or_else(|| Failure::settings("a parameter is written name=value"))?;
-    let unquoted = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
-    Ok((name.trim().into(), unquoted('\'').or(unquoted('"')).unwrap_or(value.trim()).into()))
+    let Some((name, value)) = pair.split_once('=') else {
+        return Err(Failure::settings("a parameter is written name=value"));
+    };
+    let value = value.trim();
+    let within = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    let unquoted = within('\'').or(within('"')).unwrap_or(value);
+    Ok((name.trim().into(), unquoted.into()))
 }

@@ -1,19 +1,18 @@
 //! Settings in TOML.
 
+use serde_json::json;
 use shardmill_common::{
     Failure, Result,
     settings::{keys, stages},
 };
 use toml::{Table, Value};
 
+/// The name and the text of each setting.
 pub fn pairs(text: &str) -> Result<Vec<(String, String)>> {
     // The parser's own message quotes the line, which may hold a password.
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
-        let line = error
-            .span()
-            .and_then(|span| text.get(..span.start))
-            .map_or(0, |before| before.matches('\n').count())
-            + 1;
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
         Failure::settings(format!("line {line}: {}", error.message()))
     })?;
     let mut pairs = Vec::new();
@@ -31,43 +30,40 @@ fn flatten(prefix: &str, table: Table, pairs: &mut Vec<(String, String)>) {
             Value::Table(table) if keys::find(key).is_none() && !is_structure => {
                 // Settings have no order, and the sides of a join do.
                 if !stage.is_empty() && key == "side" {
-                    pairs.insert(
-                        0,
-                        (format!("{name}s"), table.keys().cloned().collect::<Vec<_>>().join(",")),
-                    );
+                    let sides: Vec<_> = table.keys().map(String::as_str).collect();
+                    pairs.insert(0, (format!("{name}s"), sides.join(",")));
                 }
-                flatten(&format!("{name}."), table, pairs)
+                flatten(&format!("{name}."), table, pairs);
             }
             Value::String(text) => pairs.push((name, text)),
-            Value::Array(list)
-                if key == keys::MONGOS_HOSTS.name && list.iter().all(Value::is_str) =>
-            {
-                pairs.push((
-                    name,
-                    list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" "),
-                ));
-            }
-            Value::Array(list)
-                if (key == keys::INPUT.name || is_structure) && list.iter().all(Value::is_str) =>
-            {
-                pairs.push((
-                    name,
-                    list.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n"),
-                ));
-            }
             Value::Datetime(date) => pairs.push((name, date.to_string())),
-            other => pairs.push((name, to_json(other).to_string())),
+            other => {
+                let list = if key == keys::MONGOS_HOSTS.name {
+                    joined(&other, " ")
+                } else if key == keys::INPUT.name || is_structure {
+                    joined(&other, "\n")
+                } else {
+                    None
+                };
+                pairs.push((name, list.unwrap_or_else(|| to_json(other).to_string())));
+            }
         }
     }
 }
 
+/// `None` unless `value` is an array of strings.
+fn joined(value: &Value, separator: &str) -> Option<String> {
+    let items: Option<Vec<_>> = value.as_array()?.iter().map(Value::as_str).collect();
+    Some(items?.join(separator))
+}
+
 /// Extended JSON, in which a date without a time or an offset is in UTC.
 fn to_json(value: Value) -> serde_json::Value {
-    use serde_json::json;
     match value {
         Value::Datetime(date) => {
             let time = if date.time.is_none() { "T00:00:00" } else { "" };
-            json!({"$date": format!("{date}{time}{}", if date.offset.is_none() { "Z" } else { "" })})
+            let offset = if date.offset.is_none() { "Z" } else { "" };
+            json!({"$date": format!("{date}{time}{offset}")})
         }
         Value::Float(number) if !number.is_finite() => {
             bson::Bson::Double(number).into_canonical_extjson()

@@ -5,11 +5,11 @@ use std::path::Path;
 use roxmltree::{Document, Node, ParsingOptions};
 use shardmill_common::{Failure, Result};
 
-use super::read_text;
+use crate::file::read_text;
 
 /// Also ends a file that includes itself.
 const MAX_INCLUDES: u32 = 64;
-const MAX_DEPTH: i32 = 100;
+const MAX_DEPTH: u32 = 100;
 
 pub struct Property {
     pub name: String,
@@ -18,27 +18,23 @@ pub struct Property {
     pub is_final: bool,
 }
 
+/// The properties in the `text` of the file at `path`, and in the files that it includes.
 pub fn properties(path: &Path, text: &str) -> Result<Vec<Property>> {
-    let mut reader = Reader::default();
-    reader.file(path, text).map(|()| reader.properties)
+    let mut reader = XmlReader::default();
+    reader.file(path, text)?;
+    Ok(reader.properties)
 }
 
 #[derive(Default)]
-struct Reader {
+struct XmlReader {
     properties: Vec<Property>,
     includes: u32,
 }
 
-impl Reader {
+impl XmlReader {
     fn file(&mut self, path: &Path, text: &str) -> Result<()> {
         refuse_deep_nesting(text)?;
-        // A declaration must come first, so space before it moves behind it, and lines keep their numbers.
-        let text = match text.trim_start().split_once("?>") {
-            Some((declaration, rest)) => {
-                format!("{declaration}?>{}{rest}", &text[..text.len() - text.trim_start().len()])
-            }
-            None => text.into(),
-        };
+        let text = with_declaration_first(text);
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(&text, options).map_err(Failure::settings)?;
         self.element(path, document.root_element())
@@ -47,14 +43,20 @@ impl Reader {
     fn element(&mut self, path: &Path, node: Node) -> Result<()> {
         match name_of(node).as_str() {
             "configuration" => self.children(path, node),
-            "property" => property(node).map(|property| self.properties.push(property)),
+            "property" => {
+                self.properties.push(property(node)?);
+                Ok(())
+            }
             "include" => self.include(path, node),
             _ => Err(unexpected(node, "<configuration>, <property> or <xi:include>")),
         }
     }
 
     fn children(&mut self, path: &Path, node: Node) -> Result<()> {
-        node.children().filter(Node::is_element).try_for_each(|child| self.element(path, child))
+        for child in node.children().filter(Node::is_element) {
+            self.element(path, child)?;
+        }
+        Ok(())
     }
 
     fn include(&mut self, path: &Path, node: Node) -> Result<()> {
@@ -67,32 +69,35 @@ impl Reader {
                 "there are over {MAX_INCLUDES} includes; does a file include itself?"
             )));
         }
-        match node
-            .children()
-            .find(|child| name_of(*child) == "fallback")
-            .filter(|_| !included.exists())
+        let fallback = node.children().find(|child| name_of(*child) == "fallback");
+        if let Some(fallback) = fallback
+            && !included.exists()
         {
-            Some(fallback) => self.children(path, fallback),
-            None => read_text(&included).and_then(|text| self.file(&included, &text)).map_err(
-                |failure| {
-                    if failure.message.starts_with(target) {
-                        failure
-                    } else {
-                        failure.during(target)
-                    }
-                },
-            ),
+            return self.children(path, fallback);
+        }
+        match read_text(&included).and_then(|text| self.file(&included, &text)) {
+            // A file that includes itself is named once.
+            Err(failure) if !failure.message.starts_with(target) => Err(failure.during(target)),
+            outcome => outcome,
         }
     }
 }
 
+/// XML allows no space before its declaration. Moving the space behind it keeps the lines' numbers.
+fn with_declaration_first(text: &str) -> String {
+    let (space, content) = text.split_at(text.len() - text.trim_start().len());
+    match content.split_once("?>") {
+        Some((declaration, rest)) => format!("{declaration}?>{space}{rest}"),
+        None => text.into(),
+    }
+}
+
+/// Each of a property's fields may be an attribute or an element.
 fn property(node: Node) -> Result<Property> {
-    let attribute = |name| node.attribute(name).map(String::from);
-    let (mut name, mut value, mut is_final) =
-        (attribute("name"), attribute("value"), attribute("final"));
+    let mut name = node.attribute("name").map(String::from);
+    let mut value = node.attribute("value").map(String::from);
+    let mut is_final = node.attribute("final").map(String::from);
     for child in node.children().filter(Node::is_element) {
-        let text: String =
-            child.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
         let field = match (name_of(child).as_str(), child.first_element_child()) {
             ("description" | "source" | "tag", _) => continue,
             (_, Some(inner)) => return Err(unexpected(inner, "text, with &lt; for <")),
@@ -101,14 +106,18 @@ fn property(node: Node) -> Result<Property> {
             ("final", _) => &mut is_final,
             _ => return Err(unexpected(child, "<name>, <value>, <final> or <description>")),
         };
-        *field = Some(text).filter(|text| !text.is_empty()).or(field.take());
+        let text: String =
+            child.children().filter(Node::is_text).filter_map(|text| text.text()).collect();
+        if !text.is_empty() {
+            *field = Some(text);
+        }
     }
-    let name = name.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
-    Ok(Property {
-        name: name.ok_or_else(|| unexpected(node, "one with a <name>"))?,
-        value,
-        is_final: is_final.is_some_and(|flag| flag.trim().eq_ignore_ascii_case("true")),
-    })
+    let name = name.unwrap_or_default().trim().to_owned();
+    if name.is_empty() {
+        return Err(unexpected(node, "one with a <name>"));
+    }
+    let is_final = is_final.is_some_and(|flag| flag.trim().eq_ignore_ascii_case("true"));
+    Ok(Property { name, value, is_final })
 }
 
 fn name_of(node: Node) -> String {
@@ -124,21 +133,20 @@ fn unexpected(node: Node, expected: &str) -> Failure {
     ))
 }
 
-/// The parser recurses.
+/// The parser recurses, so depth is estimated before it runs.
 fn refuse_deep_nesting(text: &str) -> Result<()> {
-    let step = |tag: &str| match tag.chars().next() {
-        Some('/') => -1,
-        Some(first) if first.is_alphabetic() || "_:".contains(first) => {
-            i32::from(!tag.split('>').next().is_some_and(|inside| inside.ends_with('/')))
+    let starts_name = |letter: char| letter.is_alphabetic() || "_:".contains(letter);
+    let mut depth: u32 = 0;
+    for after_bracket in text.split('<').skip(1) {
+        let tag = after_bracket.split('>').next().unwrap_or_default();
+        if tag.starts_with('/') {
+            depth = depth.saturating_sub(1);
+        } else if tag.starts_with(starts_name) && !tag.ends_with('/') {
+            depth += 1;
         }
-        _ => 0,
-    };
-    let mut depths = text
-        .split('<')
-        .skip(1)
-        .scan(0, |depth, tag| Some(0.max(*depth + step(tag))).inspect(|it| *depth = *it));
-    match depths.any(|depth| depth > MAX_DEPTH) {
-        true => Err(Failure::settings(format!("nested more than {MAX_DEPTH} levels deep"))),
-        false => Ok(()),
+        if depth > MAX_DEPTH {
+            return Err(Failure::settings(format!("nested more than {MAX_DEPTH} levels deep")));
+        }
     }
+    Ok(())
 }
