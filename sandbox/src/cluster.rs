@@ -3,42 +3,44 @@
 use std::path::{Path, PathBuf};
 
 use shardmill_common::{Failure, Result};
+use tokio::process::Command;
 
-use crate::{Launcher, Process, free_address};
+use crate::{
+    address::free_address,
+    launcher::{Launcher, Process},
+};
 
-pub struct Mill {
+/// What the Compose, systemd and Kubernetes files give each worker.
+pub const DEPLOYED_SLOTS: u32 = 2;
+
+pub struct LocalCluster {
+    /// The coordinator's.
     pub url: String,
     pub coordinator: Process,
     pub workers: Vec<Process>,
     binary: PathBuf,
 }
 
-impl Mill {
+impl LocalCluster {
     /// Starts a coordinator from the `shardmill` at `binary`.
     pub async fn start(launcher: &Launcher, binary: &Path, flags: &[&str]) -> Result<Self> {
         let address = free_address("127.0.0.1")?;
-        let coordinator = launcher.spawn(
-            "coordinator",
-            binary,
-            &[&["coordinator", "--listen", &address], flags].concat(),
-        )?;
+        let arguments = [&["coordinator", "--listen", &address], flags].concat();
+        let coordinator = launcher.spawn("coordinator", binary, &arguments)?;
         coordinator.until_listening(&address).await?;
-        Ok(Self {
-            url: format!("http://{address}"),
-            coordinator,
-            workers: Vec::new(),
-            binary: binary.into(),
-        })
+        let url = format!("http://{address}");
+        Ok(Self { url, coordinator, workers: Vec::new(), binary: binary.into() })
     }
 
+    /// Starts `shardmill worker`, and waits until it has registered.
     pub async fn add_worker(
         &mut self,
         launcher: &Launcher,
         host: &str,
         flags: &[&str],
     ) -> Result<()> {
-        self.add_own_worker(launcher, &self.binary.clone(), host, &[&["worker"], flags].concat())
-            .await
+        let binary = self.binary.clone();
+        self.add_own_worker(launcher, &binary, host, &[&["worker"], flags].concat()).await
     }
 
     /// Starts any program that takes a worker's flags, and waits until it has registered.
@@ -50,29 +52,22 @@ impl Mill {
         flags: &[&str],
     ) -> Result<()> {
         let name = format!("worker-{}", self.workers.len());
-        let (listen, dir) = (format!("{host}:0"), launcher.folder().join(&name));
-        let own = [
-            "--coordinator",
-            &self.url,
-            "--listen",
-            &listen,
-            "--host",
-            host,
-            "--dir",
-            &dir.to_string_lossy(),
-        ];
-        let worker = launcher.spawn(&name, program, &[flags, &own].concat())?;
-        let has_registered = async || {
-            let listed = tokio::process::Command::new(&self.binary)
-                .args(["workers", "--json", "--coordinator", &self.url])
-                .output()
-                .await?;
-            let count = String::from_utf8_lossy(&listed.stdout).matches("\"worker_id\"").count();
-            let others = self.workers.iter().filter(|other| other.is_running()).count();
-            if count > others { Ok(()) } else { Err(Failure::unavailable("it has not registered")) }
-        };
-        worker.until(has_registered).await?;
+        let listen = format!("{host}:0");
+        let folder = launcher.folder().join(&name).to_string_lossy().into_owned();
+        let mut arguments = flags.to_vec();
+        arguments.extend(["--coordinator", &self.url, "--listen", &listen]);
+        arguments.extend(["--host", host, "--dir", &folder]);
+        let worker = launcher.spawn(&name, program, &arguments)?;
+        worker.until(|| self.check_new_worker_is_listed()).await?;
         self.workers.push(worker);
         Ok(())
+    }
+
+    async fn check_new_worker_is_listed(&self) -> Result<()> {
+        let arguments = ["workers", "--json", "--coordinator", &self.url];
+        let output = Command::new(&self.binary).args(arguments).output().await?;
+        let listed = String::from_utf8_lossy(&output.stdout).matches("\"worker_id\"").count();
+        let earlier = self.workers.iter().filter(|worker| worker.is_running()).count();
+        if listed > earlier { Ok(()) } else { Err(Failure::unavailable("it has not registered")) }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     ffi::{OsStr, OsString},
     fs::File,
-    net::TcpListener,
+    io::{self, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -13,27 +13,16 @@ use std::{
 
 use shardmill_common::{Failure, Result};
 use tempfile::TempDir;
+use tokio::net::TcpStream;
 
 const START_WAIT: Duration = Duration::from_secs(90);
 const POLL_EVERY: Duration = Duration::from_millis(50);
+const SHOWN_LOG_LINES: usize = 20;
 
-/// The address that stands for host `number`. Where only 127.0.0.1 can be bound, as on macOS, all hosts are that one.
-pub fn host(number: usize) -> String {
-    let own = format!("127.0.0.{}", 21 + number);
-    if TcpListener::bind((own.as_str(), 0)).is_ok() { own } else { "127.0.0.1".into() }
-}
-
-/// A port that is free now. It lies below those that the system hands to outgoing connections.
-pub fn free_address(host: &str) -> Result<String> {
-    let free = std::iter::repeat_with(|| fastrand::u16(20_000..27_000))
-        .take(100)
-        .find(|&port| TcpListener::bind((host, port)).is_ok());
-    free.map(|port| format!("{host}:{port}"))
-        .ok_or_else(|| Failure::unavailable(format!("no port is free on {host}")))
-}
-
+/// Starts processes that cannot outlive it.
+///
 /// Two shells wait for their standard input to close, which happens even if this process is killed.
-/// One then kills its process group, which every child has joined, and the other deletes the folder.
+/// One then kills its process group, which every child has joined. The other deletes the folder.
 pub struct Launcher {
     folder: TempDir,
     killer: Child,
@@ -54,13 +43,9 @@ pub struct Process {
 impl Launcher {
     pub fn new() -> Result<Self> {
         let folder = TempDir::with_prefix("shardmill-sandbox-")?;
-        let watch = |script: &str| {
-            let mut shell = Command::new("sh");
-            shell.args(["-c", script, "sh"]).arg(folder.path()).process_group(0);
-            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-        };
-        let (killer, janitor) =
-            (watch("read -r _; kill -KILL 0")?, watch(r#"read -r _ || sleep 1; rm -rf "$1""#)?);
+        let killer = start_shell("read -r _; kill -KILL 0", folder.path())?;
+        // Unless it is told that the children are gone, it gives the killer a second.
+        let janitor = start_shell(r#"read -r _ || sleep 1; rm -rf "$1""#, folder.path())?;
         Ok(Self { folder, killer, janitor, children: Mutex::default() })
     }
 
@@ -75,22 +60,20 @@ impl Launcher {
         program: impl AsRef<OsStr>,
         arguments: &[impl AsRef<OsStr>],
     ) -> Result<Process> {
+        let program = program.as_ref();
         let log = self.folder().join(format!("{name}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
-        let mut command = Command::new(&program);
+        let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        let child = self.adopt(&mut command).spawn();
-        let child = child.map_err(|error| {
-            Failure::settings(format!("cannot start {}: {error}", program.as_ref().display()))
+        let child = self.adopt(&mut command).spawn().map_err(|error| {
+            Failure::settings(format!("cannot start {}: {error}", program.display()))
         })?;
-        let (program, arguments) =
-            (program.as_ref().into(), command.get_args().map(Into::into).collect());
         let process = Process {
             name: name.into(),
             id: child.id(),
             log,
-            program,
-            arguments,
+            program: program.into(),
+            arguments: command.get_args().map(Into::into).collect(),
             child: Arc::new(Mutex::new(child)),
         };
         self.processes(|all| all.push(process.clone()));
@@ -105,7 +88,8 @@ impl Launcher {
 
     /// Kills a process, if it is running, and starts it as it was first started.
     pub fn restart(&self, name: &str) -> Result<Process> {
-        let old = self.find(name).inspect(Process::kill)?;
+        let old = self.find(name)?;
+        old.kill();
         self.spawn(name, &old.program, &old.arguments)
     }
 
@@ -114,34 +98,49 @@ impl Launcher {
         command.process_group(self.killer.id() as i32)
     }
 
-    pub fn processes<T>(&self, look: impl FnOnce(&mut Vec<Process>) -> T) -> T {
-        look(&mut self.children.lock().unwrap_or_else(PoisonError::into_inner))
+    /// Lends the list of all that it has started, oldest first.
+    pub fn processes<T>(&self, borrower: impl FnOnce(&mut Vec<Process>) -> T) -> T {
+        borrower(&mut self.children.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        drop(self.killer.stdin.take());
+        // Waiting closes the shell's standard input.
         self.killer.wait().ok();
-        self.processes(|all| all.iter().for_each(Process::kill));
-        if let Some(mut input) = self.janitor.stdin.take() {
-            std::io::Write::write_all(&mut input, b"now\n").ok();
+        for process in self.processes(std::mem::take) {
+            process.kill();
+        }
+        if let Some(input) = &mut self.janitor.stdin {
+            input.write_all(b"now\n").ok();
         }
         self.janitor.wait().ok();
     }
 }
 
+/// A shell in a process group of its own, with `folder` as `$1`.
+fn start_shell(script: &str, folder: &Path) -> io::Result<Child> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, "sh"]).arg(folder).process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}
+
 impl Process {
+    /// Sends SIGKILL, and waits until it has ended.
     pub fn kill(&self) {
         let mut child = self.child.lock().unwrap_or_else(PoisonError::into_inner);
-        child.kill().and_then(|()| child.wait()).ok();
+        if child.kill().is_ok() {
+            child.wait().ok();
+        }
     }
 
     pub fn is_running(&self) -> bool {
         matches!(self.child.lock().unwrap_or_else(PoisonError::into_inner).try_wait(), Ok(None))
     }
 
-    /// Repeats `attempt` until it succeeds. If this process ends first, the error has the end of its log.
+    /// Repeats `attempt` until it succeeds.
+    ///
+    /// If this process ends first, or takes too long, the error has the end of its log.
     pub async fn until<T, F: Future<Output = Result<T>>>(
         &self,
         mut attempt: impl FnMut() -> F,
@@ -151,12 +150,9 @@ impl Process {
             match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(failure) if !self.is_running() || started.elapsed() > START_WAIT => {
-                    let log = std::fs::read_to_string(&self.log).unwrap_or_default();
-                    let lines: Vec<_> = log.lines().collect();
-                    let end = lines[lines.len().saturating_sub(20)..].join("\n");
                     return Err(failure
                         .during(format_args!("{} did not start", self.name))
-                        .advise(format_args!("its log ends:\n{end}")));
+                        .advise(format_args!("its log ends:\n{}", self.end_of_log())));
                 }
                 Err(_) => tokio::time::sleep(POLL_EVERY).await,
             }
@@ -164,9 +160,14 @@ impl Process {
     }
 
     pub async fn until_listening(&self, address: &str) -> Result<()> {
-        self.until(|| async {
-            tokio::net::TcpStream::connect(address).await.map(drop).map_err(Failure::unavailable)
-        })
-        .await
+        let connect = async || TcpStream::connect(address).await.map_err(Failure::unavailable);
+        self.until(connect).await?;
+        Ok(())
+    }
+
+    fn end_of_log(&self) -> String {
+        let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(SHOWN_LOG_LINES)..].join("\n")
     }
 }

@@ -3,11 +3,13 @@
 //! The sandbox, the demo, the tests and the benchmarks all use it. Each loopback address stands for
 //! one host. Nothing that it starts outlives the process that started it.
 
+mod address;
+mod cluster;
 mod launcher;
-mod mill;
 mod mongo;
 pub mod sample;
 
-pub use launcher::{Launcher, Process, free_address, host};
-pub use mill::Mill;
+pub use address::{free_address, host};
+pub use cluster::{DEPLOYED_SLOTS, LocalCluster};
+pub use launcher::{Launcher, Process};
 pub use mongo::{Member, ReplicaSet, Servers, Sharded};

@@ -3,9 +3,12 @@
 use bson::{Document, doc};
 use futures_util::future::{try_join, try_join_all};
 use shardmill_common::{Failure, Result, host::split_address};
-use shardmill_connectors::mongo::Clients;
+use shardmill_mongo::Clients;
 
-use crate::{Launcher, Process, free_address, host};
+use crate::{
+    address::{free_address, host},
+    launcher::{Launcher, Process},
+};
 
 /// Starts servers that share some options.
 pub struct Servers<'a> {
@@ -41,6 +44,25 @@ impl ReplicaSet {
     fn seed_list(&self) -> String {
         format!("{}/{}", self.name, self.members.join(","))
     }
+
+    /// Only the first member may become primary, unless a member's options say otherwise.
+    fn configuration(&self, members: &[Member], purpose: SetPurpose) -> Document {
+        let mut entries = Vec::new();
+        for (number, (member, address)) in members.iter().zip(&self.members).enumerate() {
+            let priority = i32::from(number == 0);
+            let mut entry = doc! {"_id": number as i32, "host": address, "priority": priority};
+            entry.extend(member.options.clone());
+            entries.push(entry);
+        }
+        // The election of a new set waits for this timeout.
+        let election_timeout_ms = if members.len() > 1 { 4000 } else { 10_000 };
+        doc! {
+            "_id": &self.name,
+            "configsvr": purpose == SetPurpose::Config,
+            "members": entries,
+            "settings": {"electionTimeoutMillis": election_timeout_ms},
+        }
+    }
 }
 
 pub struct Sharded {
@@ -54,6 +76,20 @@ impl Sharded {
     pub fn hosts(&self) -> Vec<&str> {
         self.routers.iter().map(|router| split_address(router).0).collect()
     }
+}
+
+/// A mongod or a mongos that is listening.
+struct RunningServer {
+    address: String,
+    process: Process,
+}
+
+/// What a replica set is for.
+#[derive(Clone, Copy, PartialEq)]
+enum SetPurpose {
+    Alone,
+    Config,
+    Shard,
 }
 
 impl<'a> Servers<'a> {
@@ -74,118 +110,110 @@ impl<'a> Servers<'a> {
         database: &str,
         command: Document,
     ) -> Result<Document> {
-        let options = format!("directConnection=true&{}", self.uri_options);
-        self.clients
-            .command(
-                &format!("mongodb://{address}/{database}?{}", options.trim_end_matches('&')),
-                command,
-            )
-            .await
+        let uri =
+            format!("mongodb://{address}/{database}?directConnection=true&{}", self.uri_options);
+        self.clients.command(uri.trim_end_matches('&'), command).await
     }
 
+    /// Returns its address.
     pub async fn standalone(&self, name: &str, host: &str) -> Result<String> {
-        Ok(self.mongod(name, host, &[]).await?.0)
+        Ok(self.start_mongod(name, host, &[]).await?.address)
     }
 
     pub async fn replica_set(&self, name: &str, members: &[Member]) -> Result<ReplicaSet> {
-        self.replica_set_as(name, members, None).await
+        self.start_set(name, members, SetPurpose::Alone).await
     }
 
     /// A config server, these shards, and a mongos on each of their hosts. The balancer is off.
     pub async fn sharded(&self, shards: &[Vec<Member>]) -> Result<Sharded> {
-        let on_this_machine = [Member { host: "127.0.0.1".into(), options: doc! {} }];
-        let config = self.replica_set_as("config", &on_this_machine, Some("--configsvr"));
-        let shard = async |(number, members): (usize, &Vec<Member>)| {
-            self.replica_set_as(&format!("shard{number}"), members, Some("--shardsvr")).await
+        let config_members = [Member { host: "127.0.0.1".into(), options: doc! {} }];
+        let config = self.start_set("config", &config_members, SetPurpose::Config);
+        let start_shard = async |(number, members): (usize, &Vec<Member>)| {
+            self.start_set(&format!("shard{number}"), members, SetPurpose::Shard).await
         };
-        let (config, sets) =
-            try_join(config, try_join_all(shards.iter().enumerate().map(shard))).await?;
+        let sets = try_join_all(shards.iter().enumerate().map(start_shard));
+        let (config, sets) = try_join(config, sets).await?;
 
-        let mut seen = std::collections::HashSet::new();
-        let hosts =
-            shards.iter().flatten().map(|member| &member.host).filter(|host| seen.insert(*host));
-        let arguments = ["--configdb".to_owned(), config.seed_list()];
-        let router = async |host: &String| {
-            self.start("mongos", &format!("mongos-{host}"), host, &arguments).await
-        };
-        let routers = try_join_all(hosts.map(router)).await?;
-        let (first, process) =
-            routers.first().ok_or_else(|| Failure::settings("a cluster needs a shard"))?;
+        let routers = self.start_routers(&config, shards).await?;
+        let router = routers.first().ok_or_else(|| Failure::settings("a cluster needs a shard"))?;
         for set in &sets {
-            process
-                .until(|| self.command(first, "admin", doc! {"addShard": set.seed_list()}))
-                .await?;
+            let add = || self.command(&router.address, "admin", doc! {"addShard": set.seed_list()});
+            router.process.until(add).await?;
         }
         // With auth on, this needs a user, and there is none yet.
-        self.command(first, "admin", doc! {"balancerStop": 1}).await.ok();
-        Ok(Sharded {
-            config,
-            shards: sets,
-            routers: routers.into_iter().map(|(address, _)| address).collect(),
-        })
+        self.command(&router.address, "admin", doc! {"balancerStop": 1}).await.ok();
+        let routers = routers.into_iter().map(|router| router.address).collect();
+        Ok(Sharded { config, shards: sets, routers })
     }
 
-    async fn replica_set_as(
+    async fn start_routers(
+        &self,
+        config: &ReplicaSet,
+        shards: &[Vec<Member>],
+    ) -> Result<Vec<RunningServer>> {
+        let mut hosts = Vec::new();
+        for member in shards.iter().flatten() {
+            if !hosts.contains(&&member.host) {
+                hosts.push(&member.host);
+            }
+        }
+        let config = config.seed_list();
+        let start = async |host: &String| {
+            self.start("mongos", &format!("mongos-{host}"), host, &["--configdb", &config]).await
+        };
+        try_join_all(hosts.into_iter().map(start)).await
+    }
+
+    /// Returns once every member has taken its role.
+    async fn start_set(
         &self,
         name: &str,
         members: &[Member],
-        role: Option<&str>,
+        purpose: SetPurpose,
     ) -> Result<ReplicaSet> {
-        let arguments: Vec<_> =
-            ["--replSet", name, "--oplogSize", "256"].into_iter().chain(role).collect();
-        let start = async |(number, member): (usize, &Member)| {
-            self.mongod(&format!("{name}-{number}"), &member.host, &arguments).await
-        };
-        let started = try_join_all(members.iter().enumerate().map(start)).await?;
-        let entry = |(number, (member, (address, _))): (usize, (&Member, &(String, Process)))| {
-            let mut entry =
-                doc! {"_id": number as i32, "host": address, "priority": i32::from(number == 0)};
-            entry.extend(member.options.clone());
-            entry
-        };
-        let entries: Vec<_> = members.iter().zip(&started).enumerate().map(entry).collect();
-        let (primary, _) =
-            started.first().ok_or_else(|| Failure::settings("a replica set needs a member"))?;
-        // The election of a new set waits for this timeout.
-        let settings =
-            doc! {"electionTimeoutMillis": if members.len() > 1 { 4000 } else { 10_000 }};
-        let config = doc! {"_id": name, "configsvr": role == Some("--configsvr"), "members": entries, "settings": settings};
-        self.command(primary, "admin", doc! {"replSetInitiate": config}).await?;
-        for (address, process) in &started {
-            let role = if address == primary { "isWritablePrimary" } else { "secondary" };
-            let has_role = async || match self
-                .command(address, "admin", doc! {"hello": 1})
-                .await?
-                .get_bool(role)
-            {
-                Ok(true) => Ok(()),
-                _ => Err(Failure::unavailable(format!("{address} has not taken its role"))),
-            };
-            process.until(has_role).await?;
+        let mut arguments = vec!["--replSet", name, "--oplogSize", "256"];
+        match purpose {
+            SetPurpose::Alone => {}
+            SetPurpose::Config => arguments.push("--configsvr"),
+            SetPurpose::Shard => arguments.push("--shardsvr"),
         }
-        Ok(ReplicaSet {
-            name: name.into(),
-            members: started.into_iter().map(|(address, _)| address).collect(),
-        })
+        let start = async |(number, member): (usize, &Member)| {
+            self.start_mongod(&format!("{name}-{number}"), &member.host, &arguments).await
+        };
+        let servers = try_join_all(members.iter().enumerate().map(start)).await?;
+        let Some((primary, secondaries)) = servers.split_first() else {
+            return Err(Failure::settings("a replica set needs a member"));
+        };
+
+        let addresses = servers.iter().map(|server| server.address.clone()).collect();
+        let set = ReplicaSet { name: name.into(), members: addresses };
+        let initiate = doc! {"replSetInitiate": set.configuration(members, purpose)};
+        self.command(&primary.address, "admin", initiate).await?;
+        self.until_hello_says("isWritablePrimary", primary).await?;
+        for secondary in secondaries {
+            self.until_hello_says("secondary", secondary).await?;
+        }
+        Ok(set)
     }
 
-    async fn mongod(
-        &self,
-        name: &str,
-        host: &str,
-        arguments: &[&str],
-    ) -> Result<(String, Process)> {
+    async fn until_hello_says(&self, role: &str, server: &RunningServer) -> Result<()> {
+        let address = &server.address;
+        let has_role = async || {
+            let hello = self.command(address, "admin", doc! {"hello": 1}).await?;
+            match hello.get_bool(role) {
+                Ok(true) => Ok(()),
+                _ => Err(Failure::unavailable(format!("{address} has not taken its role"))),
+            }
+        };
+        server.process.until(has_role).await
+    }
+
+    async fn start_mongod(&self, name: &str, host: &str, flags: &[&str]) -> Result<RunningServer> {
         let data = self.launcher.folder().join(name);
         std::fs::create_dir_all(&data)?;
-        let (data, cache) = (data.to_string_lossy(), self.cache_gigabytes.to_string());
-        let own = ["--dbpath", &data, "--wiredTigerCacheSizeGB", &cache];
-        self.start(
-            "mongod",
-            name,
-            host,
-            &own.iter().chain(arguments).map(ToString::to_string).collect::<Vec<_>>(),
-        )
-        .await
+        let cache = self.cache_gigabytes.to_string();
+        let storage = ["--dbpath", &data.to_string_lossy(), "--wiredTigerCacheSizeGB", &cache];
+        self.start("mongod", name, host, &[&storage, flags].concat()).await
     }
 
     async fn start(
@@ -193,29 +221,19 @@ impl<'a> Servers<'a> {
         program: &str,
         name: &str,
         host: &str,
-        arguments: &[String],
-    ) -> Result<(String, Process)> {
+        flags: &[&str],
+    ) -> Result<RunningServer> {
         let address = free_address(host)?;
         let port = split_address(&address).1.unwrap_or_default();
+        let mut arguments = vec!["--bind_ip", host, "--port", port, "--nounixsocket"];
         // Diagnostics would take half of an idle server's CPU.
-        let common = [
-            "--bind_ip",
-            host,
-            "--port",
-            port,
-            "--nounixsocket",
-            "--setParameter",
-            "diagnosticDataCollectionEnabled=false",
-        ];
-        let arguments: Vec<_> = common
-            .into_iter()
-            .chain(arguments.iter().chain(&self.arguments).map(String::as_str))
-            .collect();
-        let process = self.launcher.spawn(name, program, &arguments);
-        let process = process.map_err(|failure| {
+        arguments.extend(["--setParameter", "diagnosticDataCollectionEnabled=false"]);
+        arguments.extend(flags);
+        arguments.extend(self.arguments.iter().map(String::as_str));
+        let process = self.launcher.spawn(name, program, &arguments).map_err(|failure| {
             failure.advise("put MongoDB on PATH, or let make fetch it: see the README")
         })?;
         process.until_listening(&address).await?;
-        Ok((address, process))
+        Ok(RunningServer { address, process })
     }
 }
