@@ -2,11 +2,12 @@
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
-use clap::{Args, Parser};
-use shardmill_common::{
+use clap::{Args, Parser, builder::NonEmptyStringValueParser};
+use shardmill_common::settings::keys;
+use shardmill_job_files::{JobSources, PigFlags, StreamingFlags};
+use shardmill_rpc::{
+    ClientArgs, ServerArgs,
     process::{self, LogFormat},
-    rpc::{ClientArgs, ServerArgs},
-    settings::keys,
 };
 use shardmill_worker::Resources;
 
@@ -18,39 +19,40 @@ pub enum Command {
     Run(JobArgs),
     /// Show how a job would be split and placed, without running it
     Explain(JobArgs),
-    /// Run a job on a sample both here and with the server's mapReduce, and compare. Nothing is written
+    /// Run a job on a sample both here and with the server's mapReduce, and compare. Nothing is
+    /// written
     Verify(JobArgs),
     /// Accept jobs, and assign their tasks to workers
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
     Worker(shardmill_worker::Args),
     /// List a coordinator's jobs
-    Jobs(Query),
+    Jobs(QueryArgs),
     /// List a coordinator's workers
-    Workers(Query),
+    Workers(QueryArgs),
     /// Show a job's receipt
     Status {
         id: String,
         #[command(flatten)]
-        query: Query,
+        query: QueryArgs,
     },
     /// Stop a job, and wait until it has cleaned up
     Cancel {
         id: String,
         #[command(flatten)]
-        query: Query,
+        query: QueryArgs,
     },
     /// Stop a job's running tasks, and keep its finished ones
     Pause {
         id: String,
         #[command(flatten)]
-        query: Query,
+        query: QueryArgs,
     },
     /// Let a paused job go on
     Resume {
         id: String,
         #[command(flatten)]
-        query: Query,
+        query: QueryArgs,
     },
     /// Change how many documents a second a running job may read or write. 0 is no limit
     #[command(group = clap::ArgGroup::new("rates").required(true).multiple(true))]
@@ -61,13 +63,13 @@ pub enum Command {
         #[arg(long, value_name = "N", group = "rates")]
         write: Option<u64>,
         #[command(flatten)]
-        query: Query,
+        query: QueryArgs,
     },
     /// Show what a job's code has printed
     Logs {
         id: String,
         #[command(flatten)]
-        query: Query,
+        query: QueryArgs,
     },
     /// Exit with 0 if the coordinator or worker at an address is ready for work
     Health {
@@ -79,7 +81,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Start a sharded MongoDB with sample data, a coordinator and workers, on this machine
     Sandbox {
-        /// A command to run with $MONGOS and $SHARDMILL_COORDINATOR set. The sandbox stops when it ends
+        /// A command to run with $MONGOS and $SHARDMILL_COORDINATOR set. The sandbox stops when it
+        /// ends
         #[arg(last = true)]
         command: Vec<OsString>,
     },
@@ -101,9 +104,11 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// JavaScript (.js), Python (.py), Pig Latin (.pig), a mapReduce command (.json), or settings (.toml, .xml). With no code, documents are copied
+    /// JavaScript (.js), Python (.py), Pig Latin (.pig), a mapReduce command (.json), or settings
+    /// (.toml, .xml). With no code, documents are copied
     pub job: Option<PathBuf>,
-    /// A TOML or Hadoop XML file of settings, also written -conf. Later files override earlier ones, and JOB overrides them all
+    /// A TOML or Hadoop XML file of settings, also written -conf. Later files override earlier
+    /// ones, and JOB overrides them all
     #[arg(long, value_name = "FILE")]
     pub conf: Vec<PathBuf>,
     /// One setting, which overrides those of files
@@ -113,12 +118,13 @@ pub struct JobArgs {
     #[arg(long, value_name = "URI")]
     pub input: Vec<String>,
     /// mongodb://host/database.collection, or a folder to create [default: standard output]
-    #[arg(long, value_name = "URI", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "URI", value_parser = NonEmptyStringValueParser::new())]
     pub output: Option<String>,
     /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its receipt
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub id: Option<String>,
-    /// Try the job on this many documents and print the results, writing nothing [default for verify: 1000]
+    /// Try the job on this many documents and print the results, writing nothing [default for
+    /// verify: 1000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000))]
     pub sample: Option<u64>,
     /// End standard output with the receipt, or print the plan, as one line of JSON
@@ -135,6 +141,33 @@ pub struct JobArgs {
     pub resources: Resources,
     #[command(flatten)]
     pub tls: ClientArgs,
+}
+
+impl JobArgs {
+    pub fn sources(&self) -> JobSources {
+        let Self { streaming, pig, .. } = self;
+        JobSources {
+            files: self.conf.iter().chain(&self.job).cloned().collect(),
+            definitions: self.define.clone(),
+            inputs: self.input.clone(),
+            output: self.output.clone(),
+            id: self.id.clone(),
+            sample: self.sample,
+            streaming: StreamingFlags {
+                mapper: streaming.mapper.clone(),
+                combiner: streaming.combiner.clone(),
+                reducer: streaming.reducer.clone(),
+                files: streaming.file.iter().chain(&streaming.files).cloned().collect(),
+                environment: streaming.cmdenv.clone(),
+                io: streaming.io.clone(),
+                input_paths: streaming.input_path.clone(),
+            },
+            pig: PigFlags {
+                parameters: pig.param.clone(),
+                parameter_files: pig.param_file.clone(),
+            },
+        }
+    }
 }
 
 #[derive(Args)]
@@ -183,7 +216,8 @@ pub struct CoordinatorArgs {
     pub http: Option<SocketAddr>,
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,
-    /// mongodb://host/database, where jobs outlive this process. Of coordinators that share one, all but one stand by
+    /// mongodb://host/database, where jobs outlive this process. Of coordinators that share one,
+    /// all but one stand by
     #[arg(long, value_name = "URI")]
     pub state: Option<String>,
     /// The folder under which jobs may read and write files
@@ -194,7 +228,7 @@ pub struct CoordinatorArgs {
 }
 
 #[derive(Args)]
-pub struct Query {
+pub struct QueryArgs {
     /// The coordinator's address. Several, separated by commas, are tried in turn
     #[arg(long, value_name = "URL", value_delimiter = ',', required = true)]
     pub coordinator: Vec<String>,
@@ -218,6 +252,7 @@ fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
             OsString::from_iter([format!("-D{key}=").into(), value])
         };
         respelt.push(match word.to_str().unwrap_or_default() {
+            // What follows is another program's.
             "--" => return respelt.into_iter().chain([word]).chain(words).collect(),
             flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files"
             | "-cmdenv" | "-io" | "-param") => format!("-{flag}").into(),

@@ -1,132 +1,123 @@
 //! Receipts, plans and lists, as text for people.
 
-use std::io::Write;
-
 use bytesize::ByteSize;
 use indicatif::HumanCount;
-use serde::Serialize;
 use shardmill_common::text::count;
-use shardmill_proto::{Explanation, Receipt, StageOutline, WorkerStatus, receipt::Published};
+use shardmill_proto::{
+    Explanation, Receipt, SplitGroup, StageOutline, WorkerStatus, receipt::Published,
+};
 
-pub fn print<T: Serialize + ?Sized>(as_json: bool, value: &T, as_text: impl Fn(&T) -> String) {
-    if as_json { print_json(value) } else { print_line(&as_text(value)) }
-}
-
-pub fn print_json(value: &(impl Serialize + ?Sized)) {
-    print_line(&serde_json::json!(value).to_string());
-}
-
-/// `println!` would panic if the reader has gone.
-pub fn print_line(line: &str) {
-    writeln!(std::io::stdout(), "{line}").ok();
-}
+use crate::{print::harmless, table::TextTable};
 
 pub fn receipt(receipt: &Receipt) -> String {
     let mut lines = Vec::new();
     if !receipt.job_id.is_empty() {
-        lines.push(format!(
-            "job {} {}, {:.2} s",
-            called(receipt),
-            receipt.state().word(),
-            receipt.seconds
-        ));
+        let state = receipt.state().word();
+        lines.push(format!("job {} {state}, {:.2} s", job_title(receipt), receipt.seconds));
     }
-    let mut rows = Vec::new();
-    let mut row = |label: &str, text: String| rows.push(vec![format!("  {label}"), text]);
-    if receipt.splits > 0 || receipt.published() == Published::All {
-        let [read, emitted, written] =
-            [receipt.input_documents, receipt.emitted, receipt.output_documents].map(HumanCount);
-        row("documents", format!("{read} in, {emitted} emitted, {written} out"));
-        let share = (100 * receipt.local_splits).checked_div(receipt.splits).unwrap_or(100);
-        row(
-            "local",
-            format!("{} of {} ({share}%)", receipt.local_splits, count(receipt.splits, "split")),
-        );
-        receipt.not_local.iter().for_each(|reason| row("not local", reason.clone()));
-        let phases: Vec<_> = receipt
-            .phases
-            .iter()
-            .map(|phase| format!("{} {:.2} s", phase.name, phase.seconds))
-            .collect();
-        row("time", phases.join(", "));
+    lines.extend(receipt_facts(receipt).lines());
+    for warning in &receipt.warnings {
+        lines.push(format!("warning: {warning}"));
     }
-    for (rate, verb) in [(receipt.input_rate, "read"), (receipt.output_rate, "written")] {
-        (rate > 0).then(|| row("limit", format!("{} documents {verb} a second", HumanCount(rate))));
+    if let Some(error) = &receipt.error {
+        lines.push(format!("error: {error}"));
     }
-    if receipt.retries > 0 {
-        row("retries", receipt.retries.to_string());
-    }
-    if receipt.speculative > 0 {
-        row("backups", format!("of {}", count(receipt.speculative, "slow task")));
-    }
-    receipt.counters.iter().for_each(|(name, total)| row("counter", format!("{name} {total}")));
-    receipt.status.iter().for_each(|status| row("status", status.clone()));
-    receipt.skipped.iter().for_each(|skipped| row("skipped", skipped.error.clone()));
-    if let Some(output) = receipt.output.as_ref().filter(|_| receipt.state().has_ended()) {
-        row(
-            "target",
-            match receipt.published() {
-                Published::All => format!("{output} has the result"),
-                Published::Partial => format!(
-                    "{output} has at least {}",
-                    count(receipt.published_documents, "result")
-                ),
-                Published::None => format!("{output} is unchanged"),
-            },
-        );
-    }
-    receipt.waiting.iter().for_each(|reason| row("waiting", reason.clone()));
-    lines.extend(table(rows));
-    lines.extend(receipt.warnings.iter().map(|warning| format!("warning: {warning}")));
-    lines.extend(receipt.error.iter().map(|error| format!("error: {error}")));
     harmless(&lines.join("\n"))
 }
 
-fn called(job: &Receipt) -> String {
-    job.name.as_ref().map_or_else(|| job.job_id.clone(), |name| format!("{} ({name})", job.job_id))
+fn receipt_facts(receipt: &Receipt) -> TextTable {
+    let mut table = TextTable::default();
+    let mut fact = |label: &str, text: &str| table.push(vec![format!("  {label}"), text.into()]);
+
+    if receipt.splits > 0 || receipt.published() == Published::All {
+        fact("documents", &document_counts(receipt));
+        fact("local", &local_share(receipt));
+        for reason in &receipt.not_local {
+            fact("not local", reason);
+        }
+        fact("time", &phase_times(receipt));
+    }
+    for (rate, verb) in [(receipt.input_rate, "read"), (receipt.output_rate, "written")] {
+        if rate > 0 {
+            fact("limit", &format!("{} documents {verb} a second", HumanCount(rate)));
+        }
+    }
+    if receipt.retries > 0 {
+        fact("retries", &receipt.retries.to_string());
+    }
+    if receipt.speculative > 0 {
+        fact("backups", &format!("of {}", count(receipt.speculative, "slow task")));
+    }
+    for (name, total) in &receipt.counters {
+        fact("counter", &format!("{name} {total}"));
+    }
+    if let Some(status) = &receipt.status {
+        fact("status", status);
+    }
+    for skipped in &receipt.skipped {
+        fact("skipped", &skipped.error);
+    }
+    if let Some(output) = &receipt.output
+        && receipt.state().has_ended()
+    {
+        fact("target", &format!("{output} {}", target_state(receipt)));
+    }
+    if let Some(reason) = &receipt.waiting {
+        fact("waiting", reason);
+    }
+    table
 }
 
-/// Text from job code or its data, without the characters that would give orders to a terminal.
-pub fn harmless(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), "\u{fffd}")
+fn job_title(job: &Receipt) -> String {
+    match &job.name {
+        Some(name) => format!("{} ({name})", job.job_id),
+        None => job.job_id.clone(),
+    }
+}
+
+fn document_counts(receipt: &Receipt) -> String {
+    format!(
+        "{} in, {} emitted, {} out",
+        HumanCount(receipt.input_documents),
+        HumanCount(receipt.emitted),
+        HumanCount(receipt.output_documents)
+    )
+}
+
+fn local_share(receipt: &Receipt) -> String {
+    let percent = (100 * receipt.local_splits).checked_div(receipt.splits).unwrap_or(100);
+    format!("{} of {} ({percent}%)", receipt.local_splits, count(receipt.splits, "split"))
+}
+
+fn phase_times(receipt: &Receipt) -> String {
+    let times = receipt.phases.iter().map(|phase| format!("{} {:.2} s", phase.name, phase.seconds));
+    times.collect::<Vec<_>>().join(", ")
+}
+
+fn target_state(receipt: &Receipt) -> String {
+    match receipt.published() {
+        Published::All => "has the result".into(),
+        Published::Partial => {
+            format!("has at least {}", count(receipt.published_documents, "result"))
+        }
+        Published::None => "is unchanged".into(),
+    }
 }
 
 pub fn explanation(plan: &Explanation) -> String {
+    let size = ByteSize(plan.estimated_bytes);
     let mut lines = vec![
         format!("input   {}", plan.input),
         format!("splits  {}, cut {}", plan.splits, plan.method),
         match plan.estimated_documents {
-            0 => format!("reads   about {}", ByteSize(plan.estimated_bytes)),
-            count => format!(
-                "reads   about {} in {} documents",
-                ByteSize(plan.estimated_bytes),
-                HumanCount(count)
-            ),
+            0 => format!("reads   about {size}"),
+            documents => format!("reads   about {size} in {} documents", HumanCount(documents)),
         },
         format!("output  {}", plan.output.replace('\n', "\n        ")),
         String::new(),
     ];
-    lines.extend(plan.stages.iter().flat_map(stage));
-    let mut rows = vec![header("SHARD SPLITS SIZE HOST MONGOS WORKERS")];
-    let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
-    for group in &plan.groups {
-        let mut lead = vec![
-            or_dash(&group.shard),
-            group.splits.to_string(),
-            ByteSize(group.estimated_bytes).to_string(),
-        ];
-        for host in &group.hosts {
-            let lead = std::mem::replace(&mut lead, vec![String::new(); 3]);
-            rows.push(
-                [lead, vec![host.host.clone(), or_dash(&host.mongos), host.workers.to_string()]]
-                    .concat(),
-            );
-        }
-        if let Some(reason) = &group.not_local {
-            rows.push([lead, vec![format!("none: {reason}")]].concat());
-        }
-    }
-    lines.extend(table(rows));
+    lines.extend(plan.stages.iter().flat_map(stage_box));
+    lines.extend(placement(&plan.groups).lines());
     lines.extend(plan.shortcuts.iter().map(|shortcut| format!("shortcut: {shortcut}")));
     lines.extend(plan.suggestions.iter().map(|suggestion| format!("suggestion: {suggestion}")));
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {warning}")));
@@ -134,7 +125,7 @@ pub fn explanation(plan: &Explanation) -> String {
 }
 
 /// A stage as a box, with an arrow for each thing that it reads or writes.
-fn stage(stage: &StageOutline) -> Vec<String> {
+fn stage_box(stage: &StageOutline) -> Vec<String> {
     let mut lines = vec![format!("┌ {}: {}", stage.name, stage.work)];
     lines.extend(stage.inputs.iter().map(|input| format!("│ ◄── {input}")));
     lines.extend(stage.from.iter().map(|earlier| format!("│ ◄── stage {earlier}")));
@@ -143,70 +134,59 @@ fn stage(stage: &StageOutline) -> Vec<String> {
     lines
 }
 
+/// A row for each host of each shard. Only a shard's first row names it.
+fn placement(groups: &[SplitGroup]) -> TextTable {
+    let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
+    let mut table = TextTable::titled(&["SHARD", "SPLITS", "SIZE", "HOST", "MONGOS", "WORKERS"]);
+    for group in groups {
+        let mut shard_cells = vec![
+            or_dash(&group.shard),
+            group.splits.to_string(),
+            ByteSize(group.estimated_bytes).to_string(),
+        ];
+        for host in &group.hosts {
+            let mut row = shard_cells.clone();
+            row.extend([host.host.clone(), or_dash(&host.mongos), host.workers.to_string()]);
+            table.push(row);
+            shard_cells.fill(String::new());
+        }
+        if let Some(reason) = &group.not_local {
+            shard_cells.push(format!("none: {reason}"));
+            table.push(shard_cells);
+        }
+    }
+    table
+}
+
 pub fn jobs(jobs: &[Receipt]) -> String {
-    let row = |job: &Receipt| {
-        let [read, written] =
-            [job.input_documents, job.output_documents].map(|count| HumanCount(count).to_string());
-        vec![
-            called(job),
+    let mut table = TextTable::titled(&["JOB", "STATE", "IN", "OUT", "SECONDS", "INPUT"]);
+    for job in jobs {
+        table.push(vec![
+            job_title(job),
             job.state().word(),
-            read,
-            written,
+            HumanCount(job.input_documents).to_string(),
+            HumanCount(job.output_documents).to_string(),
             format!("{:.1}", job.seconds),
             job.input.clone(),
-        ]
-    };
-    table(
-        [header("JOB STATE IN OUT SECONDS INPUT")]
-            .into_iter()
-            .chain(jobs.iter().map(row))
-            .collect(),
-    )
-    .join("\n")
+        ]);
+    }
+    table.lines().join("\n")
 }
 
 pub fn workers(workers: &[WorkerStatus]) -> String {
-    let row = |worker: &WorkerStatus| {
+    let mut table =
+        TextTable::titled(&["WORKER", "HOST", "ADDRESS", "BUSY", "MEMORY", "PYTHON", "LABELS"]);
+    for worker in workers {
         let draining = if worker.draining { ", draining" } else { "" };
-        let (busy, memory) = (
-            format!("{} of {}{draining}", worker.busy_slots, worker.slots),
-            ByteSize(worker.memory_bytes).to_string(),
-        );
-        let python = worker.python.clone().unwrap_or_default();
-        vec![
+        table.push(vec![
             worker.worker_id.to_string(),
             worker.host.clone(),
             worker.address.clone(),
-            busy,
-            memory,
-            python,
+            format!("{} of {}{draining}", worker.busy_slots, worker.slots),
+            ByteSize(worker.memory_bytes).to_string(),
+            worker.python.clone().unwrap_or_default(),
             worker.labels.join(","),
-        ]
-    };
-    table(
-        [header("WORKER HOST ADDRESS BUSY MEMORY PYTHON LABELS")]
-            .into_iter()
-            .chain(workers.iter().map(row))
-            .collect(),
-    )
-    .join("\n")
-}
-
-fn header(titles: &str) -> Vec<String> {
-    titles.split(' ').map(Into::into).collect()
-}
-
-/// Lines up columns. A row's last cell may be any length.
-fn table(rows: Vec<Vec<String>>) -> Vec<String> {
-    let width = |column: usize| {
-        rows.iter()
-            .filter(|row| column + 1 < row.len())
-            .map(|row| row[column].chars().count())
-            .max()
-    };
-    let widths: Vec<_> = (0..).map_while(width).chain([0]).collect();
-    let line = |row: &Vec<String>| {
-        row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+        ]);
+    }
+    table.lines().join("\n")
 }

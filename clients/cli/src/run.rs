@@ -1,158 +1,147 @@
 //! `run` and `explain`.
 
-use std::{io::ErrorKind, process::ExitCode};
+use std::{io, process::ExitCode};
 
+use shardmill_builtin_languages::STREAMING;
 use shardmill_common::{
     Failure, Result,
-    job::{Code, Job},
-    process::{self, Interrupts},
-    rpc::Channel,
-    settings::{Settings, keys, values},
+    settings::{keys, values},
 };
 use shardmill_proto::{
-    ExplainRequest, JobRequest, Receipt, ResultsRequest, SubmitRequest, SubmitResponse,
-    jobs_client::JobsClient,
+    Receipt, ResultsRequest,
     receipt::{Published, State},
 };
-use shardmill_worker::Resources;
-use tokio::io::AsyncWriteExt;
+use shardmill_rpc::{
+    JobClient,
+    process::{self, Interrupts},
+};
+use tokio::io::{AsyncWriteExt, Stdout};
 
-use crate::{args::JobArgs, client::Client, follow::follow, job_file, progress::Progress, report};
+use crate::{
+    args::JobArgs,
+    follow::{Verbosity, follow},
+    job::{self, CheckedJob},
+    print, report,
+    session::Session,
+};
 
-/// Checks all that can be checked here, and finds the coordinator.
-pub async fn prepare(args: &JobArgs) -> Result<Option<(Client, Settings, Job)>> {
-    let Some(settings) = job_file::settings(args)? else { return Ok(None) };
-    let job = Job::parse(&settings)?;
-    for part in job.parts() {
-        if let Code::JavaScript { name, source, .. } = &part.code {
-            shardmill_worker::check_syntax(name, source)?;
-        }
-    }
-    let python =
-        job.parts().any(|part| matches!(part.code, Code::Python(_))).then(|| "python3".into());
-    let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
-    let client = if args.coordinator.iter().all(String::is_empty) {
-        Client::embedded(args.resources.clone(), python).await?
-    } else if args.resources == from_variables {
-        Client::remote(&args.coordinator, &args.tls.trust()?).await?
-    } else {
-        return Err(Failure::settings(
-            "--dir, --slots and --memory are for a job that runs in this process, but a coordinator is named \
-             (by --coordinator or SHARDMILL_COORDINATOR); give them to its workers instead",
-        ));
-    };
-    Ok(Some((client, settings, job)))
-}
-
-pub async fn explain(args: JobArgs) -> Result<()> {
-    let Some((mut client, settings, _)) = prepare(&args).await? else { return Ok(()) };
-    let explained =
-        client.jobs.explain(ExplainRequest { settings: settings.into_pairs().collect() }).await;
-    client.close().await;
-    report::print(args.json, &explained?.into_inner(), report::explanation);
+pub async fn explain(args: &JobArgs) -> Result<()> {
+    let Some(CheckedJob { settings, job }) = job::load(args)? else { return Ok(()) };
+    let mut session = Session::open(args, &job).await?;
+    let explanation = session.client.explain(settings).await;
+    session.close().await;
+    print::json_or_text(args.json, &explanation?, report::explanation);
     Ok(())
 }
 
-pub async fn run(args: JobArgs) -> Result<ExitCode> {
+/// Every outcome is reported as a receipt, even a failure to submit.
+pub async fn run(args: &JobArgs) -> ExitCode {
     let mut receipt = Receipt::default();
-    let attempt = async {
-        let Some((mut client, settings, job)) = prepare(&args).await? else {
-            receipt.set_state(State::Succeeded);
-            return Ok(());
-        };
-        let followed = submit_and_print(&mut client, settings, &job, &mut receipt).await;
-        client.close().await;
-        followed
-    };
-    let heard_the_end = attempt.await;
-    // Only a coordinator can say what became of the target.
-    let output = receipt.output.clone().filter(|_| heard_the_end.is_ok());
-    if let Err(failure) = heard_the_end {
-        receipt.set_state(State::Failed);
-        (receipt.error_kind, receipt.error) =
-            (Some(failure.kind.word().into()), Some(failure.message));
+    match load_and_run(args, &mut receipt).await {
+        Ok(()) => eprintln!("{}", report::receipt(&receipt)),
+        Err(failure) => {
+            receipt.set_state(State::Failed);
+            receipt.error_kind = Some(failure.kind.word().into());
+            receipt.error = Some(failure.message);
+            // Only a coordinator can say what became of the target.
+            eprintln!("{}", report::receipt(&Receipt { output: None, ..receipt.clone() }));
+        }
     }
-    eprintln!("{}", report::receipt(&Receipt { output, ..receipt.clone() }));
     if args.json {
-        report::print_json(&receipt);
+        print::json(&receipt);
     }
-    Ok(match receipt.state() {
+    match receipt.state() {
         State::Succeeded | State::Queued | State::Running | State::Paused => ExitCode::SUCCESS,
         State::Failed | State::Cancelled => process::exit_code(receipt.error_kind()),
-    })
+    }
 }
 
-pub async fn submit(client: &mut Client, settings: Settings) -> Result<SubmitResponse> {
-    let request = SubmitRequest { settings: settings.into_pairs().collect(), id: String::new() };
-    Ok(client.jobs.submit(request).await?.into_inner())
+async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
+    let Some(checked) = job::load(args)? else {
+        receipt.set_state(State::Succeeded);
+        return Ok(());
+    };
+    let mut session = Session::open(args, &checked.job).await?;
+    let outcome = submit_and_follow(&mut session, checked, receipt).await;
+    session.close().await;
+    outcome
 }
 
-/// Submits a job and keeps `receipt` up to date until it ends. Then prints its results, if they come here.
-async fn submit_and_print(
-    client: &mut Client,
-    settings: Settings,
-    job: &Job,
+/// Keeps `receipt` up to date until the job ends. Then prints its results, if they come here.
+async fn submit_and_follow(
+    session: &mut Session,
+    CheckedJob { settings, job }: CheckedJob,
     receipt: &mut Receipt,
 ) -> Result<()> {
-    let [is_background, is_verbose] =
-        [keys::BACKGROUND, keys::VERBOSE].map(|key| settings.get(&key, values::boolean));
-    let (is_background, is_verbose, mut interrupts) =
-        (is_background?, is_verbose?, Interrupts::catch()?);
-    let submitted = submit(client, settings).await?;
+    let is_background = settings.get(&keys::BACKGROUND, values::boolean)?;
+    let is_verbose = settings.get(&keys::VERBOSE, values::boolean)?;
+    let mut interrupts = Interrupts::catch()?;
+    let submitted = session.client.submit(settings).await?;
     receipt.job_id.clone_from(&submitted.job_id);
-    if is_background && client.is_embedded() {
+
+    if is_background {
+        if !session.is_embedded() {
+            *receipt = session.client.receipt(&submitted.job_id).await?;
+            return Ok(());
+        }
         eprintln!(
             "warning: mongo.job.background needs a --coordinator, so the job runs in the foreground"
         );
-    } else if is_background {
-        *receipt = client.jobs.get(JobRequest { job_id: submitted.job_id }).await?.into_inner();
-        return Ok(());
-    }
-    // A program's standard error is a log, where `print` is meant to be seen.
-    let progress = Progress::new(
-        is_verbose,
-        is_verbose || job.parts().all(|part| part.code.programs().is_none()),
-    );
-    if let Err(failure) = follow(client, submitted, receipt, progress, &mut interrupts).await {
-        receipt.waiting = None;
-        if receipt.output.is_some()
-            && receipt.phases.last().is_some_and(|phase| phase.name == "publish")
-        {
-            receipt.set_published(Published::Partial);
-            return Err(failure.during("the target may have none, some or all of the result"));
-        }
-        return Err(failure);
     }
 
+    let verbosity = Verbosity {
+        shows_phases: is_verbose,
+        // A streaming program's standard error is a log, whereas `print` is meant to be seen.
+        shows_log: is_verbose || !job::uses_language(&job, STREAMING),
+    };
+    follow(&mut session.client, &submitted, receipt, verbosity, &mut interrupts)
+        .await
+        .map_err(|failure| note_unheard_end(receipt, failure))?;
     if receipt.state() != State::Succeeded || !receipt.has_results {
         return Ok(());
     }
-    // Others may be waiting for the results of a job that has a name.
+
+    let request = ResultsRequest {
+        job_id: receipt.job_id.clone(),
+        // Others may be waiting for the results of a job that has a name.
+        release: job.options.name.is_none(),
+        ..ResultsRequest::default()
+    };
     tokio::select! {
-        printed = print_results(&mut client.jobs, receipt.job_id.clone(), job.name.is_none()) => printed,
+        printed = print_results(&mut session.client, request) => printed,
         _ = interrupts.next() => Err(Failure::unavailable("interrupted while printing the results")),
     }
 }
 
-async fn print_results(
-    jobs: &mut JobsClient<Channel>,
-    job_id: String,
-    release: bool,
-) -> Result<()> {
-    let mut batches = jobs
-        .results(ResultsRequest { job_id, release, ..ResultsRequest::default() })
-        .await?
-        .into_inner();
+/// Corrects the last `receipt` that was heard of a job, which may since have done more.
+fn note_unheard_end(receipt: &mut Receipt, failure: Failure) -> Failure {
+    receipt.waiting = None;
+    let was_publishing = receipt.phases.last().is_some_and(|phase| phase.name == "publish");
+    if receipt.output.is_none() || !was_publishing {
+        return failure;
+    }
+    receipt.set_published(Published::Partial);
+    failure.during("the target may have none, some or all of the result")
+}
+
+async fn print_results(client: &mut JobClient, request: ResultsRequest) -> Result<()> {
+    let mut results = client.results(request).await?;
     let mut stdout = tokio::io::stdout();
-    while let Some(batch) = batches.message().await? {
-        let lines: String = batch.json.iter().flat_map(|line| [line, "\n"]).collect();
-        match async { stdout.write_all(lines.as_bytes()).await.and(stdout.flush().await) }.await {
+    while let Some(batch) = results.next_batch().await? {
+        match write_lines(&mut stdout, &batch.json).await {
+            Ok(()) => {}
             // The reader has all that it wants, as with `head`.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-            written => written.map_err(|error| {
-                Failure::unavailable(format!("cannot write the results: {error}"))
-            })?,
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            Err(error) => {
+                return Err(Failure::unavailable(error).during("cannot write the results"));
+            }
         }
     }
     Ok(())
+}
+
+async fn write_lines(stdout: &mut Stdout, lines: &[String]) -> io::Result<()> {
+    let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+    stdout.write_all(text.as_bytes()).await?;
+    stdout.flush().await
 }

@@ -2,9 +2,14 @@
 
 use std::{ffi::OsString, process::ExitCode};
 
-use shardmill_common::{Failure, Result, process::Interrupts};
-use shardmill_sandbox::{Launcher, Member, Mill, Servers, free_address, sample};
+use shardmill_common::{Failure, Result};
+use shardmill_rpc::process::Interrupts;
+use shardmill_sandbox::{
+    DEPLOYED_SLOTS, Launcher, LocalCluster, Member, Servers, free_address, sample,
+};
+use tokio::process::Command;
 
+/// Runs `command` against the sandbox or, if it is empty, waits for an interrupt.
 pub async fn run(command: &[OsString]) -> Result<ExitCode> {
     let mut interrupts = Interrupts::catch()?;
     let launcher = Launcher::new()?;
@@ -16,16 +21,17 @@ pub async fn run(command: &[OsString]) -> Result<ExitCode> {
         eprintln!(
             "Ready. Paste this into another terminal, and press Ctrl-C here to remove everything.\n"
         );
-        variables.iter().for_each(|(name, value)| println!("export {name}={value}"));
+        for (name, value) in variables {
+            println!("export {name}={value}");
+        }
         interrupts.next().await;
         return Ok(ExitCode::SUCCESS);
     };
     // Ctrl-C reaches the command too, which decides for itself whether to end.
-    let status =
-        tokio::process::Command::new(program).args(arguments).envs(variables).status().await;
-    let status = status
-        .map_err(|error| Failure::settings(format!("cannot run {}: {error}", program.display())))?;
-    Ok(status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+    match Command::new(program).args(arguments).envs(variables).status().await {
+        Ok(status) => Ok(status.code().map_or(ExitCode::FAILURE, |code| (code as u8).into())),
+        Err(error) => Err(Failure::settings(format!("cannot run {}: {error}", program.display()))),
+    }
 }
 
 /// Returns the variables that say where everything is.
@@ -35,24 +41,28 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
         launcher.folder().display()
     );
     let servers = Servers::new(launcher);
-    let cluster = servers.sharded(&[vec![Member::on(0)], vec![Member::on(1)]]).await?;
+    let mongo = servers.sharded(&[vec![Member::on(0)], vec![Member::on(1)]]).await?;
+
     eprintln!(
         "Loading demo.lines and demo.yields, half on each shard, and the data of the other examples"
     );
-    sample::load(&servers, &cluster).await?;
+    sample::load(&servers, &mongo).await?;
 
-    eprintln!("Starting a coordinator, and a worker on {}", cluster.hosts().join(" and on "));
-    let (binary, here) = (std::env::current_exe()?, std::env::current_dir()?);
-    let file_root = ["--file-root", &here.to_string_lossy()];
+    eprintln!("Starting a coordinator, and a worker on {}", mongo.hosts().join(" and on "));
+    let binary = std::env::current_exe()?;
+    let here = std::env::current_dir()?.to_string_lossy().into_owned();
     let http = free_address("127.0.0.1")?;
-    let mut mill =
-        Mill::start(launcher, &binary, &[&file_root[..], &["--http", &http]].concat()).await?;
-    for host in cluster.hosts() {
-        mill.add_worker(launcher, host, &[&file_root[..], &["--allow-exec"]].concat()).await?;
+    let coordinator_flags = ["--file-root", &here, "--http", &http];
+    let mut cluster = LocalCluster::start(launcher, &binary, &coordinator_flags).await?;
+    let slots = std::env::var("SHARDMILL_SLOTS").ok().filter(|slots| !slots.is_empty());
+    let slots = slots.unwrap_or_else(|| DEPLOYED_SLOTS.to_string());
+    let worker_flags = ["--file-root", &here, "--allow-exec", "--slots", &slots];
+    for host in mongo.hosts() {
+        cluster.add_worker(launcher, host, &worker_flags).await?;
     }
     eprintln!("Watch its jobs at http://{http}/");
     Ok([
-        ("MONGOS", format!("mongodb://{}", cluster.routers[0])),
-        ("SHARDMILL_COORDINATOR", mill.url),
+        ("MONGOS", format!("mongodb://{}", mongo.routers[0])),
+        ("SHARDMILL_COORDINATOR", cluster.url),
     ])
 }

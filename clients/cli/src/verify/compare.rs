@@ -8,6 +8,7 @@ use shardmill_common::{Result, json, key::Order, text::shortened};
 
 /// Sums in another order differ by less than this share of their size.
 const ROUNDING: f64 = 1e-9;
+const MAX_SHOWN_LETTERS: usize = 500;
 
 #[derive(Default)]
 pub struct Comparison {
@@ -24,35 +25,57 @@ pub struct Difference {
     pub shardmill: Option<String>,
 }
 
-pub fn encoded_key(result: &Document, order: &Order) -> Result<Vec<u8>> {
-    order.encoded(
-        RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?.as_raw_bson_ref(),
-    )
+/// The two results for one key.
+#[derive(Default)]
+struct Counterparts<'a> {
+    map_reduce: Option<&'a Document>,
+    shardmill: Option<&'a Document>,
 }
 
-pub fn compare(theirs: &[Document], ours: &[Document], order: &Order) -> Result<Comparison> {
-    let mut by_key: BTreeMap<_, [Option<&Document>; 2]> = BTreeMap::new();
-    for (side, results) in [theirs, ours].into_iter().enumerate() {
-        for result in results {
-            by_key.entry(encoded_key(result, order)?).or_default()[side] = Some(result);
-        }
+pub fn key_of(result: &Document) -> Result<RawBson> {
+    Ok(RawBson::try_from(result.get("_id").cloned().unwrap_or(Bson::Null))?)
+}
+
+/// The same bytes for keys that are equal in `order`.
+pub fn encoded_key(result: &Document, order: &Order) -> Result<Vec<u8>> {
+    order.encoded(key_of(result)?.as_raw_bson_ref())
+}
+
+pub fn compare(
+    map_reduce: &[Document],
+    shardmill: &[Document],
+    order: &Order,
+) -> Result<Comparison> {
+    let mut by_key: BTreeMap<_, Counterparts> = BTreeMap::new();
+    for result in map_reduce {
+        by_key.entry(encoded_key(result, order)?).or_default().map_reduce = Some(result);
     }
+    for result in shardmill {
+        by_key.entry(encoded_key(result, order)?).or_default().shardmill = Some(result);
+    }
+
     let mut comparison = Comparison::default();
-    for results in by_key.into_values() {
-        match results.map(|result| result.and_then(|result| result.get("value"))) {
-            [Some(theirs), Some(ours)] if agree(theirs, ours, 0.0) => {}
-            [Some(theirs), Some(ours)] if agree(theirs, ours, ROUNDING) => comparison.rounded += 1,
-            values => {
-                let [map_reduce, shardmill] =
-                    values.map(|value| value.map(|value| shortened(&json::exact(value), 500)));
-                let key = json::brief_owned(
-                    results[0].or(results[1]).and_then(|result| result.get("_id")),
-                );
-                comparison.differences.push(Difference { key, map_reduce, shardmill });
+    for Counterparts { map_reduce, shardmill } in by_key.into_values() {
+        let theirs = map_reduce.and_then(|result| result.get("value"));
+        let ours = shardmill.and_then(|result| result.get("value"));
+        match theirs.zip(ours) {
+            Some((theirs, ours)) if agree(theirs, ours, 0.0) => {}
+            Some((theirs, ours)) if agree(theirs, ours, ROUNDING) => comparison.rounded += 1,
+            _ => {
+                let key = map_reduce.or(shardmill).and_then(|result| result.get("_id"));
+                comparison.differences.push(Difference {
+                    key: json::brief_owned(key),
+                    map_reduce: theirs.map(shown),
+                    shardmill: ours.map(shown),
+                });
             }
         }
     }
     Ok(comparison)
+}
+
+fn shown(value: &Bson) -> String {
+    shortened(&json::exact(value), MAX_SHOWN_LETTERS)
 }
 
 fn agree(a: &Bson, b: &Bson, tolerance: f64) -> bool {

@@ -1,0 +1,82 @@
+//! The commands that ask a coordinator about its jobs and workers, or give it orders.
+
+use shardmill_common::Result;
+use shardmill_proto::{RatesRequest, Receipt};
+use shardmill_rpc::JobClient;
+
+use crate::{args::QueryArgs, print, report};
+
+pub async fn list_jobs(query: &QueryArgs) -> Result<()> {
+    let jobs = connect(query).await?.jobs().await?;
+    print::json_or_text(query.json, &jobs[..], report::jobs);
+    Ok(())
+}
+
+pub async fn list_workers(query: &QueryArgs) -> Result<()> {
+    let workers = connect(query).await?.workers().await?;
+    print::json_or_text(query.json, &workers[..], report::workers);
+    Ok(())
+}
+
+pub async fn status(job_id: &str, query: &QueryArgs) -> Result<()> {
+    let receipt = connect(query).await?.receipt(job_id).await?;
+    print_receipt(&receipt, query);
+    Ok(())
+}
+
+/// Waits until the job has cleaned up.
+pub async fn cancel(job_id: &str, query: &QueryArgs) -> Result<()> {
+    let mut client = connect(query).await?;
+    let mut receipt = client.cancel(job_id).await?;
+    let mut receipts = client.watch(job_id).await?;
+    while let Some(later) = receipts.next_receipt().await? {
+        receipt = later;
+    }
+    print_receipt(&receipt, query);
+    Ok(())
+}
+
+pub async fn pause(job_id: &str, query: &QueryArgs) -> Result<()> {
+    let receipt = connect(query).await?.pause(job_id).await?;
+    print_receipt(&receipt, query);
+    Ok(())
+}
+
+pub async fn resume(job_id: &str, query: &QueryArgs) -> Result<()> {
+    let receipt = connect(query).await?.resume(job_id).await?;
+    print_receipt(&receipt, query);
+    Ok(())
+}
+
+pub async fn rate(
+    job_id: String,
+    input: Option<u64>,
+    output: Option<u64>,
+    query: &QueryArgs,
+) -> Result<()> {
+    let receipt = connect(query).await?.set_rates(RatesRequest { job_id, input, output }).await?;
+    print_receipt(&receipt, query);
+    Ok(())
+}
+
+pub async fn logs(job_id: &str, query: &QueryArgs) -> Result<()> {
+    let mut client = connect(query).await?;
+    let printed_lines = client.receipt(job_id).await?.printed_lines;
+    let log = client.logs(job_id, 0, printed_lines).await?;
+    if query.json {
+        print::json(&log.lines);
+    } else {
+        for line in &log.lines {
+            print::line(&print::harmless(line));
+        }
+    }
+    Ok(())
+}
+
+async fn connect(query: &QueryArgs) -> Result<JobClient> {
+    JobClient::connect(&query.coordinator, &query.tls.trust()?).await
+}
+
+fn print_receipt(receipt: &Receipt, query: &QueryArgs) {
+    print::json_or_text(query.json, receipt, report::receipt);
+}

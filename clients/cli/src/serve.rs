@@ -1,0 +1,55 @@
+//! `coordinator` and `local`: the commands that accept jobs until they are stopped.
+
+use std::path::PathBuf;
+
+use shardmill_builtin_connectors::FileAccess;
+use shardmill_common::Result;
+use shardmill_coordinator::{Config, Coordinator};
+use shardmill_rpc::process::Interrupts;
+use shardmill_worker::Resources;
+use tokio::io::AsyncReadExt;
+
+use crate::{args::CoordinatorArgs, print, session::EmbeddedCluster};
+
+/// The first interrupt stops it in good order, and the second at once.
+pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
+    let mut interrupts = Interrupts::catch()?;
+    let trust = args.security.trust()?;
+    let files = FileAccess::from_root(args.file_root.as_deref())?;
+    let mut coordinator = Coordinator::start(Config {
+        listen: args.listen,
+        http: args.http,
+        trust,
+        state: args.state,
+        is_embedded: false,
+        connectors: shardmill_builtin_connectors::connectors(files),
+        languages: shardmill_builtin_languages::for_parsing(),
+    })
+    .await?;
+    tracing::info!(address = %coordinator.address, "listening");
+    tokio::select! {
+        failure = coordinator.failure() => return Err(failure),
+        _ = interrupts.next() => {}
+    }
+    tokio::select! {
+        () = coordinator.stop() => {}
+        _ = interrupts.next() => {}
+    }
+    Ok(())
+}
+
+/// A coordinator and a worker for the program that started this one, such as the Python package.
+///
+/// It prints the address and the token, and runs until standard input has anything or ends.
+pub async fn local(resources: Resources, python: PathBuf) -> Result<()> {
+    let mut interrupts = Interrupts::catch()?;
+    let cluster = EmbeddedCluster::start(resources, Some(python)).await?;
+    print::line(&cluster.credentials());
+    let mut stdin = tokio::io::stdin();
+    tokio::select! {
+        _ = stdin.read_u8() => {}
+        _ = interrupts.next() => {}
+    }
+    cluster.stop().await;
+    Ok(())
+}
