@@ -13,11 +13,14 @@ import shardmill
 job, coordinator, source, target = sys.argv[1:]
 code: dict[str, Any] = {"reduce": lambda key, numbers: sum(numbers)}
 if job == "words":
-    fields, code["map"] = ["x"], lambda line: ((word, 1) for word in line["x"].split(" "))
+    fields = ["x"]
+    code["map"] = lambda line: ((word, 1) for word in line["x"].split(" "))
 elif job == "users":
-    fields, code["map"] = ["user", "bc10Year"], lambda event: [(event["user"], event["bc10Year"])]
+    fields = ["user", "bc10Year"]
+    code["map"] = lambda event: [(event["user"], event["bc10Year"])]
 else:
-    fields, code["map"] = ["at", "bc10Year"], lambda event: [(event["at"].year, (event["bc10Year"], 1))]
+    fields = ["at", "bc10Year"]
+    code["map"] = lambda event: [(event["at"].year, (event["bc10Year"], 1))]
     code["reduce"] = lambda year, parts: [sum(column) for column in zip(*parts)]
     code["finalize"] = lambda year, total: total[0] / total[1]
 

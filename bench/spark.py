@@ -1,7 +1,7 @@
-"""Runs one of the benchmark's jobs in PySpark, reading and writing with PyMongo, and prints the seconds it took.
+"""Runs one of the benchmark's jobs in PySpark, and prints the seconds it took.
 
 Usage: spark.py JOB COLLECTION DOCUMENTS MONGOS...
-Starting Spark is not timed, since Shardmill's cluster is running too.
+It reads and writes with PyMongo. Starting Spark is not timed, since Shardmill is running too.
 """
 
 import sys

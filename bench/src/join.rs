@@ -3,94 +3,136 @@
 use std::time::Instant;
 
 use bson::{Document, doc};
-use shardmill_common::{Failure, Result};
-use shardmill_sandbox::{Launcher, Servers, sample};
+use shardmill_common::Result;
+use shardmill_sandbox::{Launcher, sample};
 
 use crate::{
-    Bench, agree,
-    contenders::OUTPUT,
-    data::{DATABASE, Dataset},
+    data::{Dataset, EVENTS_PER_USER},
+    results,
+    shardmill::{Shardmill, WorkerSize},
+    testbed::{DATABASE, OUTPUT, Testbed},
 };
 
 /// A `$lookup` that takes longer is stopped, and reported as over this.
 const PATIENCE_SECONDS: i32 = 120;
-const TOML: &str = r#"
-    [stage.joined]
-    join = "inner"
-    side.event = { input = "${db}.events", script = "function map() { emit(this.user, this.bc10Year); }" }
-    side.user = { input = "${db}.${users}", script = "function map() { emit(this._id, this.country); }" }
-    [stage.countries]
-    from = "joined"
-    output = "${db}.out"
-    script = "function map() { emit(this.user, this.event); } function reduce(key, all) { return Array.sum(all); }""#;
-const PIG: &str = "
-    events = LOAD '$db.events' USING MongoLoader('user:chararray, bc10Year:double');
-    users = LOAD '$db.$users' USING MongoLoader('id:chararray, country:chararray', 'id');
-    joined = JOIN events BY user, users BY id;
-    countries = FOREACH (GROUP joined BY country) GENERATE group AS country, SUM(joined.bc10Year) AS value;
-    STORE countries INTO '$db.out' USING MongoInsertStorage('country');";
+const COUNTRIES: i32 = 200;
+
+/// The join as a job file.
+struct JoinJob {
+    title: &'static str,
+    file: &'static str,
+    text: &'static str,
+}
+
+const JOBS: [JoinJob; 2] = [
+    JoinJob {
+        title: "JavaScript",
+        file: "join.toml",
+        text: r#"
+            [stage.joined]
+            join = "inner"
+            side.event.input = "${db}.events"
+            side.event.script = "function map() { emit(this.user, this.bc10Year); }"
+            side.user.input = "${db}.${users}"
+            side.user.script = "function map() { emit(this._id, this.country); }"
+
+            [stage.countries]
+            from = "joined"
+            output = "${db}.out"
+            script = """
+                function map() { emit(this.user, this.event); }
+                function reduce(key, all) { return Array.sum(all); }
+            """
+        "#,
+    },
+    JoinJob {
+        title: "Pig",
+        file: "join.pig",
+        text: "
+            events = LOAD '$db.events' USING MongoLoader('user:chararray, bc10Year:double');
+            users = LOAD '$db.$users' USING MongoLoader('id:chararray, country:chararray', 'id');
+            joined = JOIN events BY user, users BY id;
+            countries = FOREACH (GROUP joined BY country)
+                GENERATE group AS country, SUM(joined.bc10Year) AS value;
+            STORE countries INTO '$db.out' USING MongoInsertStorage('country');
+        ",
+    },
+];
 
 pub async fn measure(scale: f64, runs: u32) -> Result<String> {
     let launcher = Launcher::new()?;
-    let bench = Bench::start(&launcher, [Dataset::Events].into(), scale).await?;
-    let (servers, arena) = (Servers::new(&launcher), &bench.arena);
-    let user = |number| doc! {"_id": format!("u{number}"), "country": format!("c{}", number % 200), "name": "some name"};
-    let users = || (0..=Dataset::Events.documents(scale) / 10).map(user);
-    sample::insert(&servers, &arena.cluster, &format!("{DATABASE}.unsharded"), users()).await?;
-    sample::load_in_halves(
-        &servers,
-        &arena.cluster,
-        &format!("{DATABASE}.sharded"),
-        "u2".into(),
-        users(),
-    )
-    .await?;
+    let testbed = Testbed::start(&launcher, scale).await?;
+    Dataset::Events.load(&testbed).await?;
+    load_users(&testbed).await?;
+    testbed.checkpoint().await?;
+    let shardmill = Shardmill::start(&testbed.cluster.hosts(), WorkerSize::SHIPPED).await?;
 
     let mut lines = vec![
-        "| Users | Run by | Seconds | Times as fast as `$lookup` |".into(),
+        "| Users | Run by | Seconds | Times as fast as `$lookup` |".to_owned(),
         "|---|---|--:|--:|".to_owned(),
     ];
-    let mut answer: Option<Vec<Document>> = None;
+    // That of `$lookup` or, if it never finishes, of the first job.
+    let mut answer = None;
     for users in ["unsharded", "sharded"] {
-        let pipeline = [
-            doc! {"$lookup": {"from": users, "localField": "user", "foreignField": "_id", "as": "user"}},
-            doc! {"$unwind": "$user"},
-            doc! {"$group": {"_id": "$user.country", "value": {"$sum": "$bc10Year"}}},
-            doc! {"$out": OUTPUT},
-        ];
-        let command = doc! {"aggregate": "events", "pipeline": &pipeline[..], "cursor": {}, "maxTimeMS": PATIENCE_SECONDS * 1000};
-        let started = Instant::now();
-        let (outcome, lookup) = (arena.command(command).await, started.elapsed().as_secs_f64());
-        let over = match outcome {
-            Ok(()) => "",
-            Err(_) if lookup >= PATIENCE_SECONDS.into() => "over ",
-            Err(failure) => return Err(failure),
-        };
-        answer = Some(bench.take_output().await?).filter(|rows| !rows.is_empty()).or(answer);
-        lines.push(format!("| {users} | `$lookup` | {over}{lookup:.1} | |"));
-        for (title, name, text, flag) in
-            [("JavaScript", "join.toml", TOML, "-D"), ("Pig", "join.pig", PIG, "-p")]
-        {
-            let (values, mut times) = (
-                [format!("db={}", arena.uri("").trim_end_matches('.')), format!("users={users}")],
-                Vec::new(),
-            );
+        let finished_in = time_lookup(&testbed, users).await?;
+        let lookup_results = testbed.take_output().await?;
+        if finished_in.is_some() {
+            answer = Some(lookup_results);
+        }
+        let over = if finished_in.is_some() { "" } else { "over " };
+        let lookup_seconds = finished_in.unwrap_or(PATIENCE_SECONDS.into());
+        lines.push(format!("| {users} | `$lookup` | {over}{lookup_seconds:.1} | |"));
+
+        let places = [format!("db={}", testbed.database_uri()), format!("users={users}")];
+        for JoinJob { title, file, text } in JOBS {
+            let mut times = Vec::new();
             for _ in 0..runs {
                 let started = Instant::now();
-                arena.run_file(name, text, flag, &values).await?;
+                shardmill.run_file(file, text, &places).await?;
                 times.push(started.elapsed().as_secs_f64());
-                let rows = bench.take_output().await?;
-                if rows.is_empty() || !agree(&rows, answer.get_or_insert_with(|| rows.clone())) {
-                    return Err(Failure::data(format!("{title} gave a wrong result for the join")));
-                }
+                let output = testbed.take_output().await?;
+                results::check(&output, answer.get_or_insert_with(|| output.clone()), title)?;
             }
-            times.sort_by(f64::total_cmp);
-            let median = times[times.len() / 2];
-            lines.push(format!(
-                "| {users} | {title} | {median:.1} | {over}{:.1} |",
-                lookup / median
-            ));
+            let seconds = results::median(&times, |&seconds| seconds);
+            let speed_up = lookup_seconds / seconds;
+            lines.push(format!("| {users} | {title} | {seconds:.1} | {over}{speed_up:.1} |"));
         }
     }
     Ok(lines.join("\n"))
+}
+
+/// Loads the same users into the collections `unsharded` and `sharded`.
+async fn load_users(Testbed { servers, cluster, scale, .. }: &Testbed<'_>) -> Result<()> {
+    let users = (0..=Dataset::Events.documents(*scale) / EVENTS_PER_USER).map(user);
+    sample::insert(servers, cluster, &format!("{DATABASE}.unsharded"), users.clone()).await?;
+    let namespace = format!("{DATABASE}.sharded");
+    sample::load_in_halves(servers, cluster, &namespace, "u2".into(), users).await
+}
+
+fn user(number: i32) -> Document {
+    let country = format!("c{}", number % COUNTRIES);
+    doc! {"_id": format!("u{number}"), "country": country, "name": "some name"}
+}
+
+/// The seconds that the server takes for the join. `None` if it had to be stopped.
+async fn time_lookup(testbed: &Testbed<'_>, users: &str) -> Result<Option<f64>> {
+    let command = doc! {
+        "aggregate": Dataset::Events.name(),
+        "pipeline": [
+            {"$lookup": {"from": users, "localField": "user", "foreignField": "_id", "as": "user"}},
+            {"$unwind": "$user"},
+            {"$group": {"_id": "$user.country", "value": {"$sum": "$bc10Year"}}},
+            {"$out": OUTPUT},
+        ],
+        "cursor": {},
+        "maxTimeMS": PATIENCE_SECONDS * 1000,
+    };
+    let started = Instant::now();
+    let outcome = testbed.command(command).await;
+    let seconds = started.elapsed().as_secs_f64();
+    match outcome {
+        Ok(()) => Ok(Some(seconds)),
+        Err(_) if seconds >= PATIENCE_SECONDS.into() => Ok(None),
+        Err(failure) => Err(failure),
+    }
 }

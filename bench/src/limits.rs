@@ -1,150 +1,158 @@
-//! How Shardmill behaves at its extremes: the smallest job, more data, more slots, and shuffles far beyond its memory.
+//! How Shardmill behaves at its extremes: the smallest job, more data, more slots, and shuffles far
+//! beyond its memory. One worker runs beside a standalone.
 
-use std::{path::PathBuf, time::Instant};
+use std::{fmt, time::Instant};
 
-use bson::{Document, doc};
-use shardmill_common::{Failure, Result};
-use shardmill_sandbox::{Launcher, Mill, Servers, host};
-use tokio::process::Command;
+use bson::doc;
+use shardmill_common::{Failure, Result, json};
+use shardmill_sandbox::{Launcher, Servers, host};
 
 use crate::{
-    contenders::{connect, output_of},
-    data::DATABASE,
-    meter,
+    meter, results,
+    shardmill::{Shardmill, WorkerSize},
+    testbed::{DATABASE, connect},
 };
 
-const SUM: &str = "function reduce(key, values) { return Array.sum(values); }";
-const SIZES: [i32; 4] = [100, 10_000, 200_000, 2_000_000];
+const TINY: i32 = 100;
+const SMALL: i32 = 10_000;
+const MEDIUM: i32 = 200_000;
+const LARGE: i32 = 2_000_000;
+
+/// Small, so that the large jobs must spill.
+const WORKER: WorkerSize = WorkerSize { memory: "256MiB", ..WorkerSize::SHIPPED };
+
+const COUNT: &str = "
+    function map() { emit(this.n % 1000, 1); }
+    function reduce(key, values) { return Array.sum(values); }";
+const SLOW_COUNT: &str = "
+    function map() { for (var i = 0; i < 1000; i++); emit(this.n % 1000, 1); }
+    function reduce(key, values) { return Array.sum(values); }";
+const WIDE_SHUFFLE: &str = "
+    var noise = '';
+    while (noise.length < 1e6) noise += Math.random().toString(36).slice(2);
+    function map() {
+        for (var i = 0; i < 250; i++)
+            emit((this.n + i) % 5000, noise.substr(Math.random() * 9e5, 1000));
+    }
+    function reduce(key, texts) { return texts.reduce((total, text) => total + text.length, 0); }";
+const HOT_KEY: &str = "
+    function map() { for (var i = 0; i < 1000; i++) emit('hot', {n: 1}); }
+    function reduce(key, values) {
+        return {n: values.reduce((total, value) => total + value.n, 0)};
+    }
+    function finalize(key, value) { return value.n; }";
 
 pub async fn measure() -> Result<String> {
     let launcher = Launcher::new()?;
     let mut servers = Servers::new(&launcher);
     servers.cache_gigabytes = 2.0;
     let server = servers.standalone("standalone", &host(0)).await?;
-    let database = connect(&server).await?;
-    for size in SIZES {
-        let documents = (0..size).map(|n| doc! {"_id": n, "n": n, "text": format!("{n:040}")});
-        database
-            .collection::<Document>(&format!("of{size}"))
-            .insert_many(documents)
-            .await
-            .map_err(Failure::refused)?;
-    }
-    let (mut lines, [tiny, small, medium, large]) =
-        (vec!["| Measure | Result |\n|---|---|".to_owned()], SIZES);
+    load(&server).await?;
+
+    let mut lines = vec!["| Measure | Result |".to_owned(), "|---|---|".to_owned()];
     let mut note = |what: &str, result: String| lines.push(format!("| {what} | {result} |"));
-    let count = format!("function map() {{ emit(this.n % 1000, 1); }} {SUM}");
+    let rig = Rig::start(&server, WORKER).await?;
+    let idle_mebibytes = meter::peak_mebibytes(&rig.shardmill.worker_ids());
+    note("An idle worker", format!("{idle_mebibytes:.0} MiB"));
 
-    let rig = Rig::start(&server, 2).await?;
-    note("An idle worker", format!("{:.0} MiB", meter::peak_mebibytes(&[rig.worker])));
-    note(
-        "A job over 100 documents",
-        format!("{:.0} ms", 1000.0 * rig.median(9, &count, tiny, tiny.into()).await?.0),
-    );
-    for size in [medium, large] {
-        note(
-            &format!("Counting {size} documents"),
-            describe(rig.median(3, &count, size, size.into()).await?),
-        );
+    let tiny = rig.median(9, &Trial::counting(COUNT, TINY)).await?;
+    note("A job over 100 documents", format!("{:.0} ms", 1000.0 * tiny.seconds));
+    for documents in [MEDIUM, LARGE] {
+        let cost = rig.median(3, &Trial::counting(COUNT, documents)).await?;
+        note(&format!("Counting {documents} documents"), cost.to_string());
     }
-    let heavy = format!(
-        "function map() {{ for (var i = 0; i < 1000; i++); emit(this.n % 1000, 1); }} {SUM}"
-    );
-    let one = Rig::start(&server, 1).await?.median(3, &heavy, medium, medium.into()).await?.0;
-    let two = rig.median(3, &heavy, medium, medium.into()).await?.0;
-    note(
-        "A CPU-bound map, one slot and two",
-        format!("{one:.1} s and {two:.1} s: {:.2} times", one / two),
-    );
 
-    let wide = "var noise = ''; while (noise.length < 1e6) noise += Math.random().toString(36).slice(2);
-        function map() { for (var i = 0; i < 250; i++) emit((this.n + i) % 5000, noise.substr(Math.random() * 9e5, 1000)); }
-        function reduce(key, texts) { return texts.reduce((total, text) => total + text.length, 0); }";
-    note(
-        "A shuffle of 2.5 GB",
-        describe(rig.run(wide, small, 2_500_000_000, &["shardmill.combine=never"]).await?),
-    );
-    let hot = "function map() { for (var i = 0; i < 1000; i++) emit('hot', {n: 1}); }
-        function reduce(key, values) { return {n: values.reduce((total, value) => total + value.n, 0)}; }
-        function finalize(key, value) { return value.n; }";
-    note("One key with 10 million values", describe(rig.run(hot, small, 10_000_000, &[]).await?));
+    let slow = Trial::counting(SLOW_COUNT, MEDIUM);
+    let one_slot = WorkerSize { slots: 1, ..WORKER };
+    let one = Rig::start(&server, one_slot).await?.median(3, &slow).await?.seconds;
+    let two = rig.median(3, &slow).await?.seconds;
+    let speed_up = format!("{one:.1} s and {two:.1} s: {:.2} times", one / two);
+    note("A CPU-bound map, one slot and two", speed_up);
+
+    let wide = Trial { script: WIDE_SHUFFLE, documents: SMALL, total: 2.5e9, combine: "never" };
+    note("A shuffle of 2.5 GB", rig.run(&wide).await?.to_string());
+    let hot = Trial { script: HOT_KEY, documents: SMALL, total: 1e7, combine: "auto" };
+    note("One key with 10 million values", rig.run(&hot).await?.to_string());
     Ok(lines.join("\n"))
 }
 
-fn describe((seconds, mebibytes): (f64, f64)) -> String {
-    format!("{seconds:.2} s, peak {mebibytes:.0} MiB")
+/// A collection of each size, named as in `of100`.
+async fn load(server: &str) -> Result<()> {
+    let database = connect(server).await?;
+    for size in [TINY, SMALL, MEDIUM, LARGE] {
+        let documents = (0..size).map(|n| doc! {"_id": n, "n": n, "text": format!("{n:040}")});
+        let collection = database.collection::<bson::Document>(&format!("of{size}"));
+        collection.insert_many(documents).await.map_err(Failure::refused)?;
+    }
+    Ok(())
 }
 
-/// A coordinator and one worker of 256 MiB, beside a standalone.
-struct Rig {
-    _launcher: Launcher,
-    binary: PathBuf,
-    coordinator: String,
-    worker: u32,
-    server: String,
+/// A job over the collection that has this many `documents`.
+struct Trial {
+    script: &'static str,
+    documents: i32,
+    /// What the values of its results must add up to.
+    total: f64,
+    combine: &'static str,
 }
 
-impl Rig {
-    async fn start(server: &str, slots: u32) -> Result<Self> {
-        let (launcher, binary) =
-            (Launcher::new()?, std::env::current_exe()?.with_file_name("shardmill"));
-        let mut mill = Mill::start(&launcher, &binary, &[]).await?;
-        mill.add_worker(
-            &launcher,
-            &host(0),
-            &["--slots", &slots.to_string(), "--memory", "256MiB"],
-        )
-        .await?;
-        Ok(Self {
-            _launcher: launcher,
-            binary,
-            worker: mill.workers[0].id,
-            coordinator: mill.url,
-            server: server.into(),
-        })
+impl Trial {
+    fn counting(script: &'static str, documents: i32) -> Self {
+        Self { script, documents, total: documents.into(), combine: "auto" }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct TrialCost {
+    seconds: f64,
+    peak_mebibytes: f64,
+}
+
+impl fmt::Display for TrialCost {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:.2} s, peak {:.0} MiB", self.seconds, self.peak_mebibytes)
+    }
+}
+
+struct Rig<'a> {
+    shardmill: Shardmill,
+    server: &'a str,
+}
+
+impl<'a> Rig<'a> {
+    async fn start(server: &'a str, size: WorkerSize) -> Result<Self> {
+        Ok(Self { shardmill: Shardmill::start(&[&host(0)], size).await?, server })
     }
 
-    async fn median(&self, runs: usize, script: &str, size: i32, total: i64) -> Result<(f64, f64)> {
-        let mut all = Vec::new();
+    async fn median(&self, runs: usize, trial: &Trial) -> Result<TrialCost> {
+        let mut costs = Vec::new();
         for _ in 0..runs {
-            all.push(self.run(script, size, total, &[]).await?);
+            costs.push(self.run(trial).await?);
         }
-        all.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(all[runs / 2])
+        Ok(results::median(&costs, |cost| cost.seconds))
     }
 
-    /// The seconds and the worker's peak memory for a job whose values must add up to `total`.
-    async fn run(
-        &self,
-        script: &str,
-        size: i32,
-        total: i64,
-        settings: &[&str],
-    ) -> Result<(f64, f64)> {
-        let input = format!("mongodb://{}/{DATABASE}.of{size}", self.server);
-        let mut command = Command::new(&self.binary);
-        command.args(["run", "--coordinator", &self.coordinator, "--input", &input]);
-        command.args(
-            [&*format!("shardmill.script={script}")]
-                .iter()
-                .chain(settings)
-                .flat_map(|setting| ["-D", setting]),
-        );
-        meter::forget_peaks(&[self.worker]);
+    async fn run(&self, trial: &Trial) -> Result<TrialCost> {
+        let input = format!("mongodb://{}/{DATABASE}.of{}", self.server, trial.documents);
+        let settings = [
+            format!("shardmill.script={}", trial.script),
+            format!("shardmill.combine={}", trial.combine),
+        ];
+        let workers = self.shardmill.worker_ids();
+        meter::forget_peaks(&workers);
         let started = Instant::now();
-        let results = output_of(&mut command).await?;
-        let figures = (started.elapsed().as_secs_f64(), meter::peak_mebibytes(&[self.worker]));
-        let value = |line| {
-            shardmill_common::json::parse_relaxed(line)
-                .ok()?
-                .get("value")?
-                .to_string()
-                .parse::<f64>()
-                .ok()
+        let output = self.shardmill.run_inline(&input, &settings).await?;
+        let cost = TrialCost {
+            seconds: started.elapsed().as_secs_f64(),
+            peak_mebibytes: meter::peak_mebibytes(&workers),
         };
-        match results.lines().map(value).sum::<Option<f64>>() {
-            Some(found) if found == total as f64 => Ok(figures),
-            found => Err(Failure::data(format!("the results add up to {found:?}, not {total}"))),
+
+        let value = |line| results::number(json::parse_relaxed(line).ok()?.get("value")?);
+        let found: Option<f64> = output.lines().map(value).sum();
+        if found != Some(trial.total) {
+            let total = trial.total;
+            return Err(Failure::data(format!("the results add up to {found:?}, not {total}")));
         }
+        Ok(cost)
     }
 }

@@ -10,71 +10,91 @@ pub struct Figures {
     pub worker_mebibytes: f64,
 }
 
-impl Figures {
-    /// The run whose time is the median. There must be one.
-    pub fn median(mut runs: Vec<Self>) -> Self {
-        runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        runs[runs.len() / 2]
-    }
-}
-
-pub struct Row {
+/// The median run of one job by one contender.
+pub struct Measurement {
     pub job: &'static str,
     pub contender: Contender,
     pub figures: Figures,
 }
 
-pub fn tables(rows: &[Row]) -> String {
+/// The geometric mean, over `jobs`, of the time of `slower` over that of `faster`.
+struct TimeRatio<'a> {
+    slower: Contender,
+    faster: Contender,
+    jobs: &'a [&'a str],
+}
+
+const RANGED_JOBS: &[&str] = &["words", "years", "users"];
+const ALL_JOBS: &[&str] = &["words", "years", "users", "years_hashed"];
+const HEADLINES: [TimeRatio; 7] = [
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::Js, jobs: RANGED_JOBS },
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::Js, jobs: ALL_JOBS },
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::JsDirect, jobs: ALL_JOBS },
+    TimeRatio { slower: Contender::Spark, faster: Contender::Python, jobs: &["words"] },
+    TimeRatio { slower: Contender::Pig, faster: Contender::Native, jobs: &["words"] },
+    TimeRatio { slower: Contender::Native, faster: Contender::Floor, jobs: RANGED_JOBS },
+    TimeRatio { slower: Contender::Native, faster: Contender::Floor, jobs: ALL_JOBS },
+];
+
+impl TimeRatio<'_> {
+    /// `None` unless both contenders ran all of the jobs.
+    fn value(&self, measurements: &[Measurement]) -> Option<f64> {
+        let seconds = |job, contender| {
+            let found = measurements.iter().find(|it| it.job == job && it.contender == contender);
+            Some(found?.figures.seconds)
+        };
+        let mut product = 1.0;
+        for &job in self.jobs {
+            product *= seconds(job, self.slower)? / seconds(job, self.faster)?;
+        }
+        Some(product.powf(1.0 / self.jobs.len() as f64))
+    }
+}
+
+pub fn tables(measurements: &[Measurement]) -> String {
+    format!("{}\n\n{}", every_figure(measurements), headlines(measurements))
+}
+
+fn every_figure(measurements: &[Measurement]) -> String {
     let mut lines = vec![
-        "| Job | Run by | Seconds | Times as fast as mapReduce | Database CPU, s | Worker CPU, s | Worker peak, MiB |"
+        "| Job | Run by | Seconds | Times as fast as mapReduce \
+         | Database CPU, s | Worker CPU, s | Worker peak, MiB |"
             .to_owned(),
         "|---|---|--:|--:|--:|--:|--:|".to_owned(),
     ];
-    for &Row { job, contender, figures } in rows {
-        let Figures { seconds, database_cpu_seconds, worker_cpu_seconds, worker_mebibytes } =
-            figures;
-        let speed_up =
-            ratio(rows, &[job], Contender::MapReduce, contender).map(|ratio| format!("{ratio:.1}"));
-        let worker = if contender.is_shardmill() {
-            format!("{worker_cpu_seconds:.1} | {worker_mebibytes:.0}")
+    for &Measurement { job, contender, figures } in measurements {
+        let speed_up = TimeRatio { slower: Contender::MapReduce, faster: contender, jobs: &[job] };
+        let speed_up = speed_up.value(measurements).map(|ratio| format!("{ratio:.1}"));
+        let worker_cells = if contender.is_shardmill() {
+            format!("{:.1} | {:.0}", figures.worker_cpu_seconds, figures.worker_mebibytes)
         } else {
             "|".into()
         };
-        let (title, speed_up) = (contender.title(), speed_up.unwrap_or_default());
         lines.push(format!(
-            "| {job} | {title} | {seconds:.2} | {speed_up} | {database_cpu_seconds:.1} | {worker} |"
+            "| {job} | {} | {:.2} | {} | {:.1} | {worker_cells} |",
+            contender.title(),
+            figures.seconds,
+            speed_up.unwrap_or_default(),
+            figures.database_cpu_seconds,
         ));
-    }
-
-    let (ranged, all) = (["words", "years", "users"], ["words", "years", "users", "years_hashed"]);
-    lines.extend(
-        ["", "| Time of | Over that of | Jobs | Geometric mean |", "|---|---|---|--:|"]
-            .map(Into::into),
-    );
-    for (slower, faster, jobs) in [
-        (Contender::MapReduce, Contender::Js, &ranged[..]),
-        (Contender::MapReduce, Contender::JsDirect, &all),
-        (Contender::Spark, Contender::Python, &["words"]),
-        (Contender::Pig, Contender::Native, &["words"]),
-        (Contender::Native, Contender::Floor, &ranged),
-        (Contender::Native, Contender::Floor, &all),
-    ] {
-        let line = |mean| {
-            format!("| {} | {} | {} | {mean:.2} |", slower.title(), faster.title(), jobs.join(", "))
-        };
-        lines.extend(ratio(rows, jobs, slower, faster).map(line));
     }
     lines.join("\n")
 }
 
-/// The geometric mean, over `jobs`, of the time of `slower` over that of `faster`, if all of them were run.
-fn ratio(rows: &[Row], jobs: &[&str], slower: Contender, faster: Contender) -> Option<f64> {
-    let seconds = |job, contender| {
-        rows.iter()
-            .find(|row| row.job == job && row.contender == contender)
-            .map(|row| row.figures.seconds)
-    };
-    let product: Option<f64> =
-        jobs.iter().map(|&job| Some(seconds(job, slower)? / seconds(job, faster)?)).product();
-    product.map(|product| product.powf(1.0 / jobs.len() as f64))
+fn headlines(measurements: &[Measurement]) -> String {
+    let mut lines = vec![
+        "| Time of | Over that of | Jobs | Geometric mean |".to_owned(),
+        "|---|---|---|--:|".to_owned(),
+    ];
+    for ratio in HEADLINES {
+        if let Some(mean) = ratio.value(measurements) {
+            lines.push(format!(
+                "| {} | {} | {} | {mean:.2} |",
+                ratio.slower.title(),
+                ratio.faster.title(),
+                ratio.jobs.join(", ")
+            ));
+        }
+    }
+    lines.join("\n")
 }

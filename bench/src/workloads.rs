@@ -1,6 +1,7 @@
 //! The jobs, each written for every engine that runs it.
 
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
+use shardmill_common::{Failure, Result};
 use shardmill_worker::Functions;
 
 use crate::data::Dataset;
@@ -13,13 +14,143 @@ pub struct Workload {
     pub finalize: Option<&'static str>,
     pub pipeline: Vec<Document>,
     pub pig: String,
-    /// The names of its native mapper and reducer.
-    pub native: (&'static str, &'static str),
+    pub native_mapper: &'static str,
+    pub native_reducer: &'static str,
     /// The fields that it needs.
     pub fields: &'static [&'static str],
 }
 
+/// How a job reaches the shards.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReadPath {
+    Mongos,
+    Direct,
+}
+
+impl ReadPath {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Mongos => "through mongos",
+            Self::Direct => "directly",
+        }
+    }
+
+    fn setting(self) -> String {
+        format!("mongo.input.split.read_from_shards={}", self == Self::Direct)
+    }
+}
+
+impl Workload {
+    pub fn javascript_settings(&self, path: ReadPath) -> Vec<String> {
+        let mut script = format!("var map = {};\nvar reduce = {};\n", self.map, self.reduce);
+        if let Some(finalize) = self.finalize {
+            script += &format!("var finalize = {finalize};");
+        }
+        vec![format!("shardmill.script={script}"), path.setting()]
+    }
+
+    /// Shardmill cannot tell which fields native code reads, so the job names them.
+    pub fn native_settings(&self, path: ReadPath) -> Vec<String> {
+        vec![
+            format!("mongo.job.mapper={}", self.native_mapper),
+            format!("mongo.job.reducer={}", self.native_reducer),
+            format!("mongo.input.fields={}", Bson::from(self.projection()).into_relaxed_extjson()),
+            path.setting(),
+        ]
+    }
+
+    pub fn projection(&self) -> Document {
+        let mut projection = Document::new();
+        for &field in self.fields {
+            projection.insert(field, 1);
+        }
+        projection.insert("_id", 0);
+        projection
+    }
+}
+
 const SUM: &str = "function (key, values) { return Array.sum(values); }";
+
+/// Those with these names, or with no names all of them.
+pub fn named(names: &[String]) -> Result<Vec<Workload>> {
+    let mut workloads = vec![
+        words(),
+        years("years", Dataset::Events),
+        users(),
+        years("years_hashed", Dataset::HashedEvents),
+    ];
+    for name in names {
+        if !workloads.iter().any(|workload| workload.name == name) {
+            return Err(Failure::settings(format!("there is no job named {name}; see --help")));
+        }
+    }
+    if !names.is_empty() {
+        workloads.retain(|workload| names.iter().any(|name| name == workload.name));
+    }
+    Ok(workloads)
+}
+
+/// A count for each word.
+fn words() -> Workload {
+    Workload {
+        name: "words",
+        dataset: Dataset::Text,
+        map: "function () {
+            var words = this.x.split(' ');
+            for (var i = 0; i < words.length; i++) emit(words[i], 1);
+        }",
+        reduce: SUM,
+        finalize: None,
+        pipeline: vec![
+            doc! {"$project": {"word": {"$split": ["$x", " "]}}},
+            doc! {"$unwind": "$word"},
+            doc! {"$group": {"_id": "$word", "value": {"$sum": 1}}},
+        ],
+        pig: pig("x:chararray", "FLATTEN(TOKENIZE(x))", "COUNT(pairs)"),
+        native_mapper: "wordcount",
+        native_reducer: "sum",
+        fields: &["x"],
+    }
+}
+
+/// A mean for each year.
+pub fn years(name: &'static str, dataset: Dataset) -> Workload {
+    Workload {
+        name,
+        dataset,
+        map: "function () { emit(this.at.getUTCFullYear(), {days: 1, total: this.bc10Year}); }",
+        reduce: "function (year, parts) {
+            var all = {days: 0, total: 0};
+            for (var i = 0; i < parts.length; i++) {
+                all.days += parts[i].days;
+                all.total += parts[i].total;
+            }
+            return all;
+        }",
+        finalize: Some("function (year, all) { return all.total / all.days; }"),
+        pipeline: vec![doc! {"$group": {"_id": {"$year": "$at"}, "value": {"$avg": "$bc10Year"}}}],
+        pig: pig("at:datetime, bc10Year:double", "GetYear(at), bc10Year", "AVG(pairs.$1)"),
+        native_mapper: "rate_by_year",
+        native_reducer: "mean",
+        fields: &["at", "bc10Year"],
+    }
+}
+
+/// A sum for each user.
+fn users() -> Workload {
+    Workload {
+        name: "users",
+        dataset: Dataset::Events,
+        map: "function () { emit(this.user, this.bc10Year); }",
+        reduce: SUM,
+        finalize: None,
+        pipeline: vec![doc! {"$group": {"_id": "$user", "value": {"$sum": "$bc10Year"}}}],
+        pig: pig("user:chararray, bc10Year:double", "user, bc10Year", "SUM(pairs.$1)"),
+        native_mapper: "rate_by_user",
+        native_reducer: "sum",
+        fields: &["user", "bc10Year"],
+    }
+}
 
 /// Loads `schema`, makes a key and a value of each document, and aggregates the values of each key.
 fn pig(schema: &str, pair: &str, aggregate: &str) -> String {
@@ -30,83 +161,13 @@ fn pig(schema: &str, pair: &str, aggregate: &str) -> String {
     )
 }
 
-pub fn all() -> Vec<Workload> {
-    let years = |name, dataset| {
-        Workload {
-        name,
-        dataset,
-        map: "function () { emit(this.at.getUTCFullYear(), {days: 1, total: this.bc10Year}); }",
-        reduce: "function (year, parts) {
-            var all = {days: 0, total: 0};
-            for (var i = 0; i < parts.length; i++) { all.days += parts[i].days; all.total += parts[i].total; }
-            return all;
-        }",
-        finalize: Some("function (year, all) { return all.total / all.days; }"),
-        pipeline: vec![doc! {"$group": {"_id": {"$year": "$at"}, "value": {"$avg": "$bc10Year"}}}],
-        pig: pig("at:datetime, bc10Year:double", "GetYear(at), bc10Year", "AVG(pairs.$1)"),
-        native: ("rate_by_year", "mean"),
-        fields: &["at", "bc10Year"],
-    }
-    };
-    let words = Workload {
-        name: "words",
-        dataset: Dataset::Text,
-        map: "function () { var words = this.x.split(' '); for (var i = 0; i < words.length; i++) emit(words[i], 1); }",
-        reduce: SUM,
-        finalize: None,
-        pipeline: vec![
-            doc! {"$project": {"word": {"$split": ["$x", " "]}}},
-            doc! {"$unwind": "$word"},
-            doc! {"$group": {"_id": "$word", "value": {"$sum": 1}}},
-        ],
-        pig: pig("x:chararray", "FLATTEN(TOKENIZE(x))", "COUNT(pairs)"),
-        native: ("wordcount", "sum"),
-        fields: &["x"],
-    };
-    let users = Workload {
-        name: "users",
-        dataset: Dataset::Events,
-        map: "function () { emit(this.user, this.bc10Year); }",
-        reduce: SUM,
-        finalize: None,
-        pipeline: vec![doc! {"$group": {"_id": "$user", "value": {"$sum": "$bc10Year"}}}],
-        pig: pig("user:chararray, bc10Year:double", "user, bc10Year", "SUM(pairs.$1)"),
-        native: ("rate_by_user", "sum"),
-        fields: &["user", "bc10Year"],
-    };
-    vec![
-        words,
-        years("years", Dataset::Events),
-        users,
-        years("years_hashed", Dataset::HashedEvents),
-    ]
-}
-
-impl Workload {
-    pub fn script(&self) -> String {
-        let finalize =
-            self.finalize.map(|finalize| format!("var finalize = {finalize};")).unwrap_or_default();
-        format!("var map = {};\nvar reduce = {};\n{finalize}", self.map, self.reduce)
-    }
-
-    pub fn projection(&self) -> Document {
-        self.fields
-            .iter()
-            .map(|&field| (field.to_owned(), 1.into()))
-            .chain(doc! {"_id": 0})
-            .collect()
-    }
-}
-
 /// The functions of the benchmark's workers.
 pub fn functions() -> Functions {
     Functions::builtin()
         .mapper("rate_by_year", |event, out| {
             let seconds = event.get_datetime("at")?.timestamp_millis().div_euclid(1000);
-            out.emit(
-                time::UtcDateTime::from_unix_timestamp(seconds)?.year(),
-                event.get_f64("bc10Year")?,
-            );
+            let year = time::UtcDateTime::from_unix_timestamp(seconds)?.year();
+            out.emit(year, event.get_f64("bc10Year")?);
             Ok(())
         })
         .mapper("rate_by_user", |event, out| {

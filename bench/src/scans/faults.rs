@@ -1,0 +1,146 @@
+//! How many documents a direct read repeats after a fault, by `shardmill.scan.max_size`.
+//!
+//! The fault strikes the first shard's reader when most of that shard has been read. A killed
+//! cursor loses one task. A killed worker also loses the output of every task that it had finished.
+
+use std::time::{Duration, Instant};
+
+use bson::{Bson, doc};
+use futures_util::future::try_join;
+use shardmill_common::{Failure, MIB, Result};
+
+use super::{
+    chunks::ChunkLayout,
+    runner::{ScanRun, ScanRunner, number_at},
+};
+use crate::{shardmill::WorkerSize, testbed::DATABASE, workloads::ReadPath};
+
+/// The share of the shard that has been read when the fault strikes.
+const STRIKE_AT: f64 = 0.7;
+/// The small limit cuts a shard into about this many scans.
+const SCANS_PER_SHARD: f64 = 8.0;
+/// A rate limit stretches the read to this, so that the fault falls where it is meant to.
+const READ_SECONDS: f64 = 3.0;
+const POLL_EVERY: Duration = Duration::from_millis(20);
+const STRIKE_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+enum Fault {
+    KilledCursor,
+    KilledWorker,
+}
+
+impl Fault {
+    fn title(self) -> &'static str {
+        match self {
+            Self::KilledCursor => "its cursor",
+            Self::KilledWorker => "its worker",
+        }
+    }
+}
+
+/// The shard whose reader is struck.
+struct StruckShard<'a> {
+    runner: &'a ScanRunner<'a>,
+    layout: ChunkLayout,
+    address: &'a str,
+    documents: f64,
+    mebibytes: f64,
+}
+
+pub async fn measure(runner: &ScanRunner<'_>, layout: ChunkLayout) -> Result<String> {
+    let shard = StruckShard::find(runner, layout).await?;
+    let mut lines = vec![
+        format!(
+            "A direct read of a shard with {} documents ({:.0} MiB), after {:.0}% of them:\n",
+            shard.documents,
+            shard.mebibytes,
+            100.0 * STRIKE_AT
+        ),
+        "| `shardmill.scan.max_size` | Killed | Documents read again | Tasks run again |".into(),
+        "|---|---|--:|--:|".into(),
+    ];
+    for max_mebibytes in [None, Some(shard.mebibytes / SCANS_PER_SHARD)] {
+        let limit = max_mebibytes.map_or("the default".into(), |size| format!("{size:.1} MiB"));
+        let undisturbed = shard.read(max_mebibytes, None).await?;
+        for fault in [Fault::KilledCursor, Fault::KilledWorker] {
+            let run = shard.read(max_mebibytes, Some(fault)).await?;
+            let repeated = run.reads.documents - undisturbed.reads.documents;
+            let killed = fault.title();
+            let caveat = run.caveat();
+            lines.push(format!("| {limit} | {killed} | {repeated}{caveat} | {} |", run.retries));
+        }
+    }
+    Ok(lines.join("\n"))
+}
+
+impl<'a> StruckShard<'a> {
+    async fn find(runner: &'a ScanRunner<'a>, layout: ChunkLayout) -> Result<Self> {
+        let address = &runner.testbed.cluster.shards[0].members[0];
+        let command = doc! {"collStats": layout.collection()};
+        let stats = runner.testbed.servers.command(address, DATABASE, command).await?;
+        let documents = number_at(&stats, &["count"])?;
+        let mebibytes = number_at(&stats, &["size"])? / MIB as f64;
+        Ok(Self { runner, layout, address, documents, mebibytes })
+    }
+
+    /// Runs the job on a cluster of its own.
+    async fn read(&self, max_mebibytes: Option<f64>, fault: Option<Fault>) -> Result<ScanRun> {
+        let shards = self.runner.testbed.cluster.shards.len() as f64;
+        let rate = shards * self.documents / READ_SECONDS;
+        let mut settings = vec![format!("mongo.input.rate={rate:.0}")];
+        if let Some(size) = max_mebibytes {
+            settings.push(format!("shardmill.scan.max_size={size}"));
+        }
+        let shardmill = self.runner.start_cluster(WorkerSize::SHIPPED).await?;
+        let earlier = self.runner.reads_of(self.address).await?.documents;
+
+        let job = self.runner.run(&shardmill, self.layout, ReadPath::Direct, &settings);
+        let strike = async {
+            let Some(fault) = fault else { return Ok(()) };
+            let threshold = earlier + STRIKE_AT * self.documents;
+            until(async || Ok(self.runner.reads_of(self.address).await?.documents >= threshold))
+                .await?;
+            match fault {
+                Fault::KilledCursor => until(async || self.kill_cursor().await).await?,
+                Fault::KilledWorker => shardmill.cluster.workers[0].kill(),
+            }
+            Ok(())
+        };
+        let (run, ()) = try_join(job, strike).await?;
+        Ok(run)
+    }
+
+    /// Whether there was a cursor to kill. Between two scans there is none.
+    async fn kill_cursor(&self) -> Result<bool> {
+        let servers = &self.runner.testbed.servers;
+        let collection = self.layout.collection();
+        let list = doc! {
+            "aggregate": 1,
+            "pipeline": [
+                {"$currentOp": {"allUsers": true, "idleCursors": true}},
+                {"$match": {"ns": format!("{DATABASE}.{collection}"), "type": "idleCursor"}},
+            ],
+            "cursor": {},
+        };
+        let listed = servers.command(self.address, "admin", list).await?;
+        let operations = listed.get_document("cursor")?.get_array("firstBatch")?;
+        let Some(Bson::Document(operation)) = operations.first() else { return Ok(false) };
+        let cursor = operation.get_document("cursor")?.get_i64("cursorId")?;
+
+        let kill = doc! {"killCursors": collection, "cursors": [cursor]};
+        let killed = servers.command(self.address, DATABASE, kill).await?;
+        Ok(!killed.get_array("cursorsKilled")?.is_empty())
+    }
+}
+
+async fn until(mut has_happened: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !has_happened().await? {
+        if started.elapsed() > STRIKE_WAIT {
+            return Err(Failure::data("the job gave no moment for the fault to strike"));
+        }
+        tokio::time::sleep(POLL_EVERY).await;
+    }
+    Ok(())
+}
