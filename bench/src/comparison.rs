@@ -9,7 +9,7 @@ use shardmill_sandbox::Launcher;
 use crate::{
     contenders::{Arena, Contender},
     meter,
-    report::{Figures, Measurement},
+    report::{Figures, Timing},
     results,
     shardmill::{Shardmill, WorkerSize},
     testbed::Testbed,
@@ -21,7 +21,7 @@ pub async fn measure(
     contenders: &[Contender],
     scale: f64,
     runs: u32,
-) -> Result<Vec<Measurement>> {
+) -> Result<Vec<Timing>> {
     let launcher = Launcher::new()?;
     let testbed = Testbed::start(&launcher, scale).await?;
     let datasets: BTreeSet<_> = workloads.iter().map(|workload| workload.dataset).collect();
@@ -32,7 +32,7 @@ pub async fn measure(
     let shardmill = Shardmill::start(&testbed.cluster.hosts(), WorkerSize::SHIPPED).await?;
     let arena = Arena { testbed: &testbed, shardmill: &shardmill };
 
-    let mut measurements = Vec::new();
+    let mut timings = Vec::new();
     for workload in workloads {
         // This also brings the collection into the cache.
         testbed.aggregate(workload.dataset.name(), &workload.pipeline).await?;
@@ -47,10 +47,10 @@ pub async fn measure(
         }
         for (&contender, own_runs) in contenders.iter().zip(&runs_of_each) {
             let figures = results::median(own_runs, |figures| figures.seconds);
-            measurements.push(Measurement { job: workload.name, contender, figures });
+            timings.push(Timing { job: workload.name, contender, figures });
         }
     }
-    Ok(measurements)
+    Ok(timings)
 }
 
 async fn run_once(

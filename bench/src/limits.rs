@@ -55,23 +55,23 @@ pub async fn measure() -> Result<String> {
     let idle_mebibytes = meter::peak_mebibytes(&rig.shardmill.worker_ids());
     note("An idle worker", format!("{idle_mebibytes:.0} MiB"));
 
-    let tiny = rig.median(9, &Trial::counting(COUNT, TINY)).await?;
+    let tiny = rig.median(9, &LimitJob::counting(COUNT, TINY)).await?;
     note("A job over 100 documents", format!("{:.0} ms", 1000.0 * tiny.seconds));
     for documents in [MEDIUM, LARGE] {
-        let cost = rig.median(3, &Trial::counting(COUNT, documents)).await?;
+        let cost = rig.median(3, &LimitJob::counting(COUNT, documents)).await?;
         note(&format!("Counting {documents} documents"), cost.to_string());
     }
 
-    let slow = Trial::counting(SLOW_COUNT, MEDIUM);
+    let slow = LimitJob::counting(SLOW_COUNT, MEDIUM);
     let one_slot = WorkerSize { slots: 1, ..WORKER };
     let one = Rig::start(&server, one_slot).await?.median(3, &slow).await?.seconds;
     let two = rig.median(3, &slow).await?.seconds;
     let speed_up = format!("{one:.1} s and {two:.1} s: {:.2} times", one / two);
     note("A CPU-bound map, one slot and two", speed_up);
 
-    let wide = Trial { script: WIDE_SHUFFLE, documents: SMALL, total: 2.5e9, combine: "never" };
+    let wide = LimitJob { script: WIDE_SHUFFLE, documents: SMALL, total: 2.5e9, combine: "never" };
     note("A shuffle of 2.5 GB", rig.run(&wide).await?.to_string());
-    let hot = Trial { script: HOT_KEY, documents: SMALL, total: 1e7, combine: "auto" };
+    let hot = LimitJob { script: HOT_KEY, documents: SMALL, total: 1e7, combine: "auto" };
     note("One key with 10 million values", rig.run(&hot).await?.to_string());
     Ok(lines.join("\n"))
 }
@@ -88,7 +88,7 @@ async fn load(server: &str) -> Result<()> {
 }
 
 /// A job over the collection that has this many `documents`.
-struct Trial {
+struct LimitJob {
     script: &'static str,
     documents: i32,
     /// What the values of its results must add up to.
@@ -96,19 +96,19 @@ struct Trial {
     combine: &'static str,
 }
 
-impl Trial {
+impl LimitJob {
     fn counting(script: &'static str, documents: i32) -> Self {
         Self { script, documents, total: documents.into(), combine: "auto" }
     }
 }
 
 #[derive(Clone, Copy)]
-struct TrialCost {
+struct JobCost {
     seconds: f64,
     peak_mebibytes: f64,
 }
 
-impl fmt::Display for TrialCost {
+impl fmt::Display for JobCost {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:.2} s, peak {:.0} MiB", self.seconds, self.peak_mebibytes)
     }
@@ -124,33 +124,33 @@ impl<'a> Rig<'a> {
         Ok(Self { shardmill: Shardmill::start(&[&host(0)], size).await?, server })
     }
 
-    async fn median(&self, runs: usize, trial: &Trial) -> Result<TrialCost> {
+    async fn median(&self, runs: usize, job: &LimitJob) -> Result<JobCost> {
         let mut costs = Vec::new();
         for _ in 0..runs {
-            costs.push(self.run(trial).await?);
+            costs.push(self.run(job).await?);
         }
         Ok(results::median(&costs, |cost| cost.seconds))
     }
 
-    async fn run(&self, trial: &Trial) -> Result<TrialCost> {
-        let input = format!("mongodb://{}/{DATABASE}.of{}", self.server, trial.documents);
+    async fn run(&self, job: &LimitJob) -> Result<JobCost> {
+        let input = format!("mongodb://{}/{DATABASE}.of{}", self.server, job.documents);
         let settings = [
-            format!("shardmill.script={}", trial.script),
-            format!("shardmill.combine={}", trial.combine),
+            format!("shardmill.script={}", job.script),
+            format!("shardmill.combine={}", job.combine),
         ];
         let workers = self.shardmill.worker_ids();
         meter::forget_peaks(&workers);
         let started = Instant::now();
         let output = self.shardmill.run_inline(&input, &settings).await?;
-        let cost = TrialCost {
+        let cost = JobCost {
             seconds: started.elapsed().as_secs_f64(),
             peak_mebibytes: meter::peak_mebibytes(&workers),
         };
 
         let value = |line| results::number(json::parse_relaxed(line).ok()?.get("value")?);
         let found: Option<f64> = output.lines().map(value).sum();
-        if found != Some(trial.total) {
-            let total = trial.total;
+        if found != Some(job.total) {
+            let total = job.total;
             return Err(Failure::data(format!("the results add up to {found:?}, not {total}")));
         }
         Ok(cost)

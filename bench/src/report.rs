@@ -11,7 +11,7 @@ pub struct Figures {
 }
 
 /// The median run of one job by one contender.
-pub struct Measurement {
+pub struct Timing {
     pub job: &'static str,
     pub contender: Contender,
     pub figures: Figures,
@@ -38,9 +38,9 @@ const HEADLINES: [TimeRatio; 7] = [
 
 impl TimeRatio<'_> {
     /// `None` unless both contenders ran all of the jobs.
-    fn value(&self, measurements: &[Measurement]) -> Option<f64> {
+    fn value(&self, timings: &[Timing]) -> Option<f64> {
         let seconds = |job, contender| {
-            let found = measurements.iter().find(|it| it.job == job && it.contender == contender);
+            let found = timings.iter().find(|it| it.job == job && it.contender == contender);
             Some(found?.figures.seconds)
         };
         let mut product = 1.0;
@@ -51,20 +51,20 @@ impl TimeRatio<'_> {
     }
 }
 
-pub fn tables(measurements: &[Measurement]) -> String {
-    format!("{}\n\n{}", every_figure(measurements), headlines(measurements))
+pub fn tables(timings: &[Timing]) -> String {
+    format!("{}\n\n{}", every_figure(timings), headlines(timings))
 }
 
-fn every_figure(measurements: &[Measurement]) -> String {
+fn every_figure(timings: &[Timing]) -> String {
     let mut lines = vec![
         "| Job | Run by | Seconds | Times as fast as mapReduce \
          | Database CPU, s | Worker CPU, s | Worker peak, MiB |"
             .to_owned(),
         "|---|---|--:|--:|--:|--:|--:|".to_owned(),
     ];
-    for &Measurement { job, contender, figures } in measurements {
+    for &Timing { job, contender, figures } in timings {
         let speed_up = TimeRatio { slower: Contender::MapReduce, faster: contender, jobs: &[job] };
-        let speed_up = speed_up.value(measurements).map(|ratio| format!("{ratio:.1}"));
+        let speed_up = speed_up.value(timings).map(|ratio| format!("{ratio:.1}"));
         let worker_cells = if contender.is_shardmill() {
             format!("{:.1} | {:.0}", figures.worker_cpu_seconds, figures.worker_mebibytes)
         } else {
@@ -81,13 +81,13 @@ fn every_figure(measurements: &[Measurement]) -> String {
     lines.join("\n")
 }
 
-fn headlines(measurements: &[Measurement]) -> String {
+fn headlines(timings: &[Timing]) -> String {
     let mut lines = vec![
         "| Time of | Over that of | Jobs | Geometric mean |".to_owned(),
         "|---|---|---|--:|".to_owned(),
     ];
     for ratio in HEADLINES {
-        if let Some(mean) = ratio.value(measurements) {
+        if let Some(mean) = ratio.value(timings) {
             lines.push(format!(
                 "| {} | {} | {} | {mean:.2} |",
                 ratio.slower.title(),

@@ -24,17 +24,18 @@ const READ_SECONDS: f64 = 3.0;
 const POLL_EVERY: Duration = Duration::from_millis(20);
 const STRIKE_WAIT: Duration = Duration::from_secs(60);
 
+/// What a fault kills.
 #[derive(Clone, Copy)]
-enum Fault {
-    KilledCursor,
-    KilledWorker,
+enum Victim {
+    Cursor,
+    Worker,
 }
 
-impl Fault {
+impl Victim {
     fn title(self) -> &'static str {
         match self {
-            Self::KilledCursor => "its cursor",
-            Self::KilledWorker => "its worker",
+            Self::Cursor => "its cursor",
+            Self::Worker => "its worker",
         }
     }
 }
@@ -63,10 +64,10 @@ pub async fn measure(runner: &ScanRunner<'_>, layout: ChunkLayout) -> Result<Str
     for max_mebibytes in [None, Some(shard.mebibytes / SCANS_PER_SHARD)] {
         let limit = max_mebibytes.map_or("the default".into(), |size| format!("{size:.1} MiB"));
         let undisturbed = shard.read(max_mebibytes, None).await?;
-        for fault in [Fault::KilledCursor, Fault::KilledWorker] {
-            let run = shard.read(max_mebibytes, Some(fault)).await?;
+        for victim in [Victim::Cursor, Victim::Worker] {
+            let run = shard.read(max_mebibytes, Some(victim)).await?;
             let repeated = run.reads.documents - undisturbed.reads.documents;
-            let killed = fault.title();
+            let killed = victim.title();
             let caveat = run.caveat();
             lines.push(format!("| {limit} | {killed} | {repeated}{caveat} | {} |", run.retries));
         }
@@ -85,7 +86,7 @@ impl<'a> StruckShard<'a> {
     }
 
     /// Runs the job on a cluster of its own.
-    async fn read(&self, max_mebibytes: Option<f64>, fault: Option<Fault>) -> Result<ScanRun> {
+    async fn read(&self, max_mebibytes: Option<f64>, victim: Option<Victim>) -> Result<ScanRun> {
         let shards = self.runner.testbed.cluster.shards.len() as f64;
         let rate = shards * self.documents / READ_SECONDS;
         let mut settings = vec![format!("mongo.input.rate={rate:.0}")];
@@ -97,13 +98,13 @@ impl<'a> StruckShard<'a> {
 
         let job = self.runner.run(&shardmill, self.layout, ReadPath::Direct, &settings);
         let strike = async {
-            let Some(fault) = fault else { return Ok(()) };
+            let Some(victim) = victim else { return Ok(()) };
             let threshold = earlier + STRIKE_AT * self.documents;
             until(async || Ok(self.runner.reads_of(self.address).await?.documents >= threshold))
                 .await?;
-            match fault {
-                Fault::KilledCursor => until(async || self.kill_cursor().await).await?,
-                Fault::KilledWorker => shardmill.cluster.workers[0].kill(),
+            match victim {
+                Victim::Cursor => until(async || self.kill_cursor().await).await?,
+                Victim::Worker => shardmill.cluster.workers[0].kill(),
             }
             Ok(())
         };

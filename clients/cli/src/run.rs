@@ -22,12 +22,12 @@ use crate::{
     follow::{Verbosity, follow},
     job::{self, CheckedJob},
     print, report,
-    session::Session,
+    session::JobSession,
 };
 
 pub async fn explain(args: &JobArgs) -> Result<()> {
     let Some(CheckedJob { settings, job }) = job::load(args)? else { return Ok(()) };
-    let mut session = Session::open(args, &job).await?;
+    let mut session = JobSession::open(args, &job).await?;
     let explanation = session.client.explain(settings).await;
     session.close().await;
     print::json_or_text(args.json, &explanation?, report::explanation);
@@ -61,7 +61,7 @@ async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
         receipt.set_state(State::Succeeded);
         return Ok(());
     };
-    let mut session = Session::open(args, &checked.job).await?;
+    let mut session = JobSession::open(args, &checked.job).await?;
     let outcome = submit_and_follow(&mut session, checked, receipt).await;
     session.close().await;
     outcome
@@ -69,7 +69,7 @@ async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
 
 /// Keeps `receipt` up to date until the job ends. Then prints its results, if they come here.
 async fn submit_and_follow(
-    session: &mut Session,
+    session: &mut JobSession,
     CheckedJob { settings, job }: CheckedJob,
     receipt: &mut Receipt,
 ) -> Result<()> {

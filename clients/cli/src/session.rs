@@ -19,12 +19,12 @@ use crate::{args::JobArgs, job::uses_language};
 const REGISTRATION_WAIT: Duration = Duration::from_secs(6);
 
 /// It must be [closed](Self::close), or an embedded worker leaves its folder behind.
-pub struct Session {
+pub struct JobSession {
     pub client: JobClient,
     embedded: Option<EmbeddedCluster>,
 }
 
-impl Session {
+impl JobSession {
     /// Connects to the coordinator that `args` name, or else starts one that can run `job`.
     pub async fn open(args: &JobArgs, job: &Job) -> Result<Self> {
         if args.coordinator.iter().all(String::is_empty) {

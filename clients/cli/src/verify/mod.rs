@@ -32,7 +32,7 @@ use crate::{
     follow::{Verbosity, follow},
     job::{self, CheckedJob},
     print,
-    session::Session,
+    session::JobSession,
 };
 
 const DEFAULT_SAMPLE: u64 = 1000;
@@ -41,7 +41,7 @@ pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
     // The sample is chosen here, so that both engines get the same one.
     let sample_size = args.sample.take().unwrap_or(DEFAULT_SAMPLE);
     let Some(checked) = job::load(&args)? else { return Ok(ExitCode::SUCCESS) };
-    let mut session = Session::open(&args, &checked.job).await?;
+    let mut session = JobSession::open(&args, &checked.job).await?;
     let mut engines = Engines { shardmill: &mut session.client, server: Clients::default() };
     let verdict = verify(&mut engines, checked, sample_size).await;
     session.close().await;
