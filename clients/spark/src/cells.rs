@@ -1,4 +1,5 @@
-//! Which BSON values fit which of Spark's types. Only `float` rounds; anything else that would is a misfit.
+//! Which BSON values fit which of Spark's types. Only `float` rounds: for any other type, a value
+//! that would have to be rounded does not fit.
 
 use std::borrow::Cow;
 
@@ -15,13 +16,29 @@ pub fn whole(value: RawBsonRef) -> Option<i64> {
     }
 }
 
-pub fn double(value: RawBsonRef) -> Option<f64> {
-    value.as_f64().or_else(|| {
-        whole(value).filter(|&number| number as f64 as i128 == number.into()).map(|it| it as f64)
-    })
+/// A whole number that fits a narrower type.
+pub fn narrow<T: TryFrom<i64>>(value: RawBsonRef) -> Option<T> {
+    whole(value)?.try_into().ok()
 }
 
-/// The number times ten to the power of `scale`. A double counts as the shortest digits that stand for it.
+pub fn double(value: RawBsonRef) -> Option<f64> {
+    if let RawBsonRef::Double(number) = value {
+        return Some(number);
+    }
+    let number = whole(value)?;
+    let converted = number as f64;
+    (converted as i128 == i128::from(number)).then_some(converted)
+}
+
+/// It may round, but not overflow.
+pub fn float(value: RawBsonRef) -> Option<f32> {
+    let number = double(value)?;
+    let rounded = number as f32;
+    (rounded.is_finite() == number.is_finite()).then_some(rounded)
+}
+
+/// The number times ten to the power of `scale`. A double counts as the shortest digits that stand
+/// for it.
 pub fn decimal(value: RawBsonRef, precision: u8, scale: i8) -> Option<i128> {
     let text = match value {
         RawBsonRef::Decimal128(number) => number.to_string(),
@@ -48,8 +65,14 @@ pub fn microseconds(value: RawBsonRef) -> Option<i64> {
 /// Of a date at midnight, UTC.
 pub fn days(value: RawBsonRef) -> Option<i32> {
     let milliseconds = value.as_datetime()?.timestamp_millis();
-    (milliseconds % DAY_MILLISECONDS == 0)
-        .then(|| (milliseconds / DAY_MILLISECONDS).try_into().ok())?
+    if milliseconds % DAY_MILLISECONDS != 0 {
+        return None;
+    }
+    (milliseconds / DAY_MILLISECONDS).try_into().ok()
+}
+
+pub fn object_id(value: RawBsonRef) -> Option<String> {
+    Some(value.as_object_id()?.to_hex())
 }
 
 pub fn uuid(value: RawBsonRef) -> Option<String> {
@@ -59,11 +82,11 @@ pub fn uuid(value: RawBsonRef) -> Option<String> {
 
 /// As in Hive, anything is a string. What has no text of its own is relaxed Extended JSON.
 pub fn text(value: RawBsonRef<'_>) -> Option<Cow<'_, str>> {
-    match value {
-        RawBsonRef::String(text) => Some(text.into()),
-        RawBsonRef::ObjectId(id) => Some(id.to_hex().into()),
-        _ => uuid(value)
-            .or_else(|| Some(Bson::try_from(value).ok()?.into_relaxed_extjson().to_string()))
-            .map(Cow::from),
+    if let RawBsonRef::String(text) = value {
+        return Some(text.into());
     }
+    if let Some(id) = object_id(value).or_else(|| uuid(value)) {
+        return Some(id.into());
+    }
+    Some(Bson::try_from(value).ok()?.into_relaxed_extjson().to_string().into())
 }

@@ -6,29 +6,29 @@ use bson::{Bson, DateTime, Document, Uuid, doc, oid::ObjectId};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::schema::{self, Column, Kind};
+use crate::types::{self, SparkColumn, SparkType};
 
 #[derive(Deserialize)]
 #[serde(tag = "is", rename_all = "lowercase")]
-pub enum Filter {
+pub enum SparkFilter {
     And {
-        of: Vec<Filter>,
+        of: Vec<SparkFilter>,
     },
     Or {
-        of: Vec<Filter>,
+        of: Vec<SparkFilter>,
     },
     /// Times and dates are in microseconds since 1970.
     Test {
         column: Vec<String>,
-        test: Test,
+        test: ColumnTest,
         values: Vec<Value>,
     },
     Other,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Test {
+pub enum ColumnTest {
     In,
     Lt,
     Lte,
@@ -39,12 +39,100 @@ pub enum Test {
     Present,
 }
 
-#[derive(Clone, Copy)]
-pub struct Pushdown<'a> {
-    pub columns: &'a [Column],
-    pub allows_misfits: bool,
+/// `None` if a name would mean something else to the server. It keeps `_id`, by which errors name a
+/// document.
+pub fn projection(columns: &[SparkColumn]) -> Option<Document> {
+    let id = ["_id".to_owned()];
+    let mut paths: Vec<&[String]> = columns.iter().map(|column| &column.path[..]).collect();
+    paths.push(&id);
+    let mut projection = Document::new();
+    for path in &paths {
+        // The server refuses a path that lies within another.
+        let is_within =
+            paths.iter().any(|other| other.len() < path.len() && path.starts_with(other));
+        if !is_within {
+            projection.insert(dotted(path)?, 1);
+        }
+    }
+    Some(projection)
+}
+
+/// Its methods give `None` for what the server cannot check.
+pub struct FilterPushdown<'a> {
+    pub columns: &'a [SparkColumn],
+    pub allows_mismatches: bool,
     /// Whether the server orders text by its bytes, as Spark does.
     pub orders_bytes: bool,
+}
+
+impl FilterPushdown<'_> {
+    /// The conditions that the server can check, of those that must all hold.
+    pub fn conditions(&self, filters: &[SparkFilter]) -> Vec<Document> {
+        filters.iter().filter_map(|filter| self.condition(filter)).collect()
+    }
+
+    fn condition(&self, filter: &SparkFilter) -> Option<Document> {
+        match filter {
+            SparkFilter::And { of } => {
+                let all = self.conditions(of);
+                if all.is_empty() { None } else { Some(doc! {"$and": all}) }
+            }
+            SparkFilter::Or { of } => {
+                let any: Option<Vec<_>> = of.iter().map(|filter| self.condition(filter)).collect();
+                Some(doc! {"$or": any?})
+            }
+            SparkFilter::Test { column, test, values } => {
+                let column = types::find(self.columns, column)?;
+                self.test(&dotted(&column.path)?, column.kind, *test, values)
+            }
+            SparkFilter::Other => None,
+        }
+    }
+
+    fn test(
+        &self,
+        field: &str,
+        kind: &SparkType,
+        test: ColumnTest,
+        values: &[Value],
+    ) -> Option<Document> {
+        let operator = match test {
+            ColumnTest::Present => return Some(doc! {field: {"$exists": true}}),
+            // Spark then sees a value of the wrong type as null too.
+            ColumnTest::Null if self.allows_mismatches => return None,
+            ColumnTest::Null => return Some(doc! {field: {"$eq": Bson::Null}}),
+            ColumnTest::In => return Some(doc! {field: {"$in": equal_to_any(values, kind)?}}),
+            // The bound is rounded down to milliseconds.
+            ColumnTest::Lt if matches!(kind, SparkType::Timestamp { .. }) => "$lte",
+            ColumnTest::Lt => "$lt",
+            ColumnTest::Lte => "$lte",
+            ColumnTest::Gt => "$gt",
+            ColumnTest::Gte | ColumnTest::Prefix => "$gte",
+        };
+        let bound = values.first()?;
+        let mut range = doc! {operator: literal(bound, kind)?};
+        match (kind, test) {
+            (SparkType::String, _) if self.orders_bytes => {
+                if test == ColumnTest::Prefix
+                    && let Some(end) = bound.as_str().and_then(after_prefix)
+                {
+                    range.insert("$lt", end);
+                }
+                // Other types are text to Spark too.
+                Some(doc! {"$or": [
+                    {field: range},
+                    {field: {"$not": {"$type": "string"}}},
+                    {field: {"$type": "array"}},
+                ]})
+            }
+            (SparkType::String, _) | (_, ColumnTest::Prefix) => None,
+            // To Spark, NaN is the greatest number.
+            (SparkType::Double, ColumnTest::Gt | ColumnTest::Gte) => {
+                Some(doc! {"$or": [{field: range}, {field: f64::NAN}]})
+            }
+            _ => Some(doc! {field: range}),
+        }
+    }
 }
 
 /// `None` if a name in it would mean something else to the server.
@@ -53,118 +141,61 @@ fn dotted(path: &[String]) -> Option<String> {
     path.iter().all(is_plain).then(|| path.join("."))
 }
 
-/// It keeps `_id`, by which errors name a document.
-pub fn projection(columns: &[Column]) -> Option<Document> {
-    let id = ["_id".to_owned()];
-    let paths = || columns.iter().map(|column| &column.path[..]).chain([&id[..]]);
-    // The server refuses a path that lies within another.
-    let outermost = paths()
-        .filter(|path| !paths().any(|other| other.len() < path.len() && path.starts_with(other)));
-    outermost.map(|path| Some((dotted(path)?, 1.into()))).collect()
-}
-
-impl Pushdown<'_> {
-    /// The conditions that the server can check, of those that must all hold.
-    pub fn all(self, filters: &[Filter]) -> Vec<Document> {
-        filters.iter().filter_map(|filter| self.one(filter)).collect()
-    }
-
-    fn one(self, filter: &Filter) -> Option<Document> {
-        match filter {
-            Filter::And { of } => {
-                Some(self.all(of)).filter(|all| !all.is_empty()).map(|all| doc! {"$and": all})
-            }
-            Filter::Or { of } => {
-                Some(doc! {"$or": of.iter().map(|it| self.one(it)).collect::<Option<Vec<_>>>()?})
-            }
-            Filter::Test { column, test, values } => {
-                let (kind, path) = schema::find(self.columns, column)?;
-                self.test(&dotted(&path)?, kind, *test, values)
-            }
-            Filter::Other => None,
-        }
-    }
-
-    fn test(self, field: &str, kind: &Kind, test: Test, values: &[Value]) -> Option<Document> {
-        let is_rounded = matches!(kind, Kind::Timestamp { .. });
-        let operator = match test {
-            Test::Present => return Some(doc! {field: {"$exists": true}}),
-            Test::Null => return (!self.allows_misfits).then(|| doc! {field: {"$eq": Bson::Null}}),
-            Test::In => {
-                let equal = values
-                    .iter()
-                    .filter(|value| !value.is_null())
-                    .map(|value| equal_to(value, kind));
-                return Some(doc! {field: {"$in": equal.collect::<Option<Vec<_>>>()?.concat()}});
-            }
-            Test::Lt if !is_rounded => "$lt",
-            Test::Lt | Test::Lte => "$lte",
-            Test::Gt => "$gt",
-            Test::Gte | Test::Prefix => "$gte",
-        };
-        let mut condition = doc! {operator: literal(values.first()?, kind)?};
-        match (kind, test) {
-            (Kind::String, _) if self.orders_bytes => {
-                if let (Test::Prefix, Some(prefix)) = (test, values.first()?.as_str()) {
-                    condition.extend(after(prefix).map(|end| ("$lt".to_owned(), end.into())));
-                }
-                // Other types are text to Spark too.
-                Some(
-                    doc! {"$or": [{field: condition}, {field: {"$not": {"$type": "string"}}}, {field: {"$type": "array"}}]},
-                )
-            }
-            (Kind::String, _) | (_, Test::Prefix) => None,
-            // To Spark, NaN is the greatest number.
-            (Kind::Double, Test::Gt | Test::Gte) => {
-                Some(doc! {"$or": [{field: condition}, {field: f64::NAN}]})
-            }
-            _ => Some(doc! {field: condition}),
-        }
-    }
-}
-
 /// Some text that sorts after all that starts with `prefix`.
-fn after(prefix: &str) -> Option<String> {
+fn after_prefix(prefix: &str) -> Option<String> {
     let mut end = prefix.to_owned();
-    let next = char::from_u32(u32::from(end.pop()?) + 1)?;
-    Some(format!("{end}{next}"))
+    let last = end.pop()?;
+    end.push(char::from_u32(u32::from(last) + 1)?);
+    Some(end)
 }
 
-fn literal(value: &Value, kind: &Kind) -> Option<Bson> {
-    match kind {
-        Kind::Boolean => value.as_bool().map(Into::into),
-        Kind::Byte | Kind::Short | Kind::Int | Kind::Long => value.as_i64().map(Into::into),
-        Kind::Double => value.as_f64().map(Into::into),
-        Kind::Timestamp { .. } | Kind::Date => {
-            Some(DateTime::from_millis(value.as_i64()?.div_euclid(1000)).into())
+/// The BSON value that reads as exactly `value` in a column of this kind.
+fn literal(value: &Value, kind: &SparkType) -> Option<Bson> {
+    Some(match kind {
+        SparkType::Boolean => value.as_bool()?.into(),
+        SparkType::Byte | SparkType::Short | SparkType::Int | SparkType::Long => {
+            value.as_i64()?.into()
         }
-        Kind::String => value.as_str().map(Into::into),
-        Kind::ObjectId => ObjectId::parse_str(value.as_str()?)
-            .ok()
-            .filter(|id| *value == id.to_hex())
-            .map(Into::into),
-        Kind::Uuid => Uuid::parse_str(value.as_str()?)
-            .ok()
-            .filter(|id| *value == id.to_string())
-            .map(Into::into),
-        _ => None,
-    }
+        SparkType::Double => value.as_f64()?.into(),
+        SparkType::Timestamp { .. } | SparkType::Date => {
+            DateTime::from_millis(value.as_i64()?.div_euclid(1000)).into()
+        }
+        SparkType::String => value.as_str()?.into(),
+        SparkType::ObjectId => match ObjectId::parse_str(value.as_str()?) {
+            Ok(id) if *value == id.to_hex() => id.into(),
+            _ => return None,
+        },
+        SparkType::Uuid => match Uuid::parse_str(value.as_str()?) {
+            Ok(id) if *value == id.to_string() => id.into(),
+            _ => return None,
+        },
+        _ => return None,
+    })
 }
 
-/// Every value that reads as this one.
-fn equal_to(value: &Value, kind: &Kind) -> Option<Vec<Bson>> {
-    let mut equal = vec![literal(value, kind)?];
-    if *kind == Kind::String {
-        equal.extend([Kind::ObjectId, Kind::Uuid].iter().filter_map(|kind| literal(value, kind)));
-        match serde_json::from_str::<Value>(value.as_str()?) {
-            Ok(Value::Array(_) | Value::Object(_)) => return None,
-            Ok(scalar) => equal.extend(
-                [Kind::Long, Kind::Double, Kind::Boolean]
-                    .iter()
-                    .find_map(|it| literal(&scalar, it)),
-            ),
-            Err(_) => {}
+/// Every BSON value that reads as one of `values`.
+fn equal_to_any(values: &[Value], kind: &SparkType) -> Option<Vec<Bson>> {
+    let mut equal = Vec::new();
+    for value in values.iter().filter(|value| !value.is_null()) {
+        equal.push(literal(value, kind)?);
+        if *kind == SparkType::String {
+            equal.extend(others_with_text(value)?);
         }
     }
     Some(equal)
+}
+
+/// The values that are not strings, but read as `text`. `None` if they cannot be listed.
+fn others_with_text(text: &Value) -> Option<Vec<Bson>> {
+    let ids = [SparkType::ObjectId, SparkType::Uuid];
+    let mut others: Vec<_> = ids.iter().filter_map(|kind| literal(text, kind)).collect();
+    let Ok(parsed) = serde_json::from_str::<Value>(text.as_str()?) else { return Some(others) };
+    if parsed.is_array() || parsed.is_object() {
+        return None;
+    }
+    let scalars = [SparkType::Long, SparkType::Double, SparkType::Boolean];
+    if let Some(scalar) = scalars.iter().find_map(|kind| literal(&parsed, kind)) {
+        others.push(scalar);
+    }
+    Some(others)
 }

@@ -11,77 +11,83 @@ use crate::{cells, schema::BSON_TYPE};
 const MAX_FIELDS: usize = 1000;
 /// Arrow's readers refuse deep schemas.
 const MAX_DEPTH: usize = 20;
-const DECIMAL: &str = "decimal(38,18)";
+/// The BSON types that Spark has as strings with a mark.
+const MARKS: [&str; 2] = ["objectId", "uuid"];
 
 #[derive(Default)]
-pub struct Fields {
+pub struct InferredFields {
     /// In the order first seen.
-    shapes: Vec<(String, Shape)>,
+    fields: Vec<InferredField>,
     positions: HashMap<String, usize>,
 }
 
-#[derive(Default)]
-enum Shape {
+struct InferredField {
+    name: String,
+    kind: InferredType,
+}
+
+enum InferredType {
     /// Only nulls so far.
-    #[default]
     Unknown,
     /// The types that every value so far fits, narrowest first. With none left, it is a string.
     Scalar(Vec<&'static str>),
-    Array(Box<Shape>),
-    Struct(Fields),
+    Array(Box<InferredType>),
+    Struct(InferredFields),
 }
 
-impl Fields {
+impl InferredFields {
     pub fn add(&mut self, document: &RawDocument, depth: usize) {
         for (name, value) in document.iter().flatten() {
-            let position = *self.positions.entry(name.as_str().into()).or_insert(self.shapes.len());
-            if position == self.shapes.len() {
-                self.shapes.push((name.as_str().into(), Shape::Unknown));
+            let name = name.as_str();
+            let position = *self.positions.entry(name.into()).or_insert(self.fields.len());
+            if position == self.fields.len() {
+                self.fields.push(InferredField { name: name.into(), kind: InferredType::Unknown });
             }
-            self.shapes[position].1.add(value, depth);
+            self.fields[position].kind.add(value, depth);
         }
     }
 
     /// As Spark writes a `StructType`.
     pub fn to_json(&self) -> Value {
-        let field = |(name, shape): &(String, Shape)| {
-            let mut element = shape;
-            while let Shape::Array(inner) = element {
-                element = inner;
-            }
-            let metadata = match element {
-                Shape::Scalar(types) if matches!(types[..], ["objectId" | "uuid", ..]) => {
-                    json!({BSON_TYPE: types[0]})
-                }
-                _ => json!({}),
-            };
-            json!({"name": name, "type": shape.to_json(), "nullable": true, "metadata": metadata})
-        };
-        json!({"type": "struct", "fields": self.shapes.iter().map(field).collect::<Vec<_>>()})
+        let mut fields = Vec::new();
+        for InferredField { name, kind } in &self.fields {
+            fields.push(json!({
+                "name": name,
+                "type": kind.to_json(),
+                "nullable": true,
+                "metadata": kind.metadata(),
+            }));
+        }
+        json!({"type": "struct", "fields": fields})
+    }
+
+    fn has_too_many(&self) -> bool {
+        self.fields.len() > MAX_FIELDS
     }
 }
 
-impl Shape {
+impl InferredType {
     fn add(&mut self, value: RawBsonRef, depth: usize) {
-        match (&mut *self, value) {
-            (_, RawBsonRef::Null) => return,
-            (Self::Unknown, RawBsonRef::Document(_)) if depth < MAX_DEPTH => {
-                *self = Self::Struct(Fields::default())
-            }
-            (Self::Unknown, RawBsonRef::Array(_)) if depth < MAX_DEPTH => {
-                *self = Self::Array(Box::default())
-            }
-            (Self::Unknown, _) => *self = Self::Scalar(types_for(value)),
-            _ => {}
+        if value == RawBsonRef::Null {
+            return;
+        }
+        if matches!(self, Self::Unknown) {
+            *self = match value {
+                RawBsonRef::Document(_) if depth < MAX_DEPTH => {
+                    Self::Struct(InferredFields::default())
+                }
+                RawBsonRef::Array(_) if depth < MAX_DEPTH => Self::Array(Box::new(Self::Unknown)),
+                _ => Self::Scalar(types_for(value)),
+            };
         }
         match (&mut *self, value) {
-            (Self::Struct(fields), RawBsonRef::Document(document))
-                if fields.shapes.len() <= MAX_FIELDS =>
-            {
-                fields.add(document, depth + 1)
+            (Self::Struct(fields), RawBsonRef::Document(document)) if !fields.has_too_many() => {
+                fields.add(document, depth + 1);
             }
             (Self::Array(element), RawBsonRef::Array(array)) => {
-                array.into_iter().flatten().for_each(|value| element.add(value, depth + 1))
+                for value in array.into_iter().flatten() {
+                    element.add(value, depth + 1);
+                }
             }
             (Self::Scalar(types), _) => {
                 let fitting = types_for(value);
@@ -93,20 +99,31 @@ impl Shape {
 
     fn to_json(&self) -> Value {
         match self {
-            Self::Struct(fields) if (1..=MAX_FIELDS).contains(&fields.shapes.len()) => {
-                fields.to_json()
-            }
-            Self::Struct(fields) if fields.shapes.is_empty() => {
-                json!({"type": "map", "keyType": "string", "valueType": "string", "valueContainsNull": true})
-            }
+            Self::Struct(fields) if fields.fields.is_empty() => json!({
+                "type": "map",
+                "keyType": "string",
+                "valueType": "string",
+                "valueContainsNull": true,
+            }),
+            Self::Struct(fields) if !fields.has_too_many() => fields.to_json(),
             Self::Array(element) => {
                 json!({"type": "array", "elementType": element.to_json(), "containsNull": true})
             }
             Self::Scalar(types) => {
-                (*types.iter().find(|it| !["objectId", "uuid"].contains(it)).unwrap_or(&"string"))
-                    .into()
+                let narrowest = types.iter().copied().find(|kind| !MARKS.contains(kind));
+                narrowest.unwrap_or("string").into()
             }
             Self::Unknown | Self::Struct(_) => "string".into(),
+        }
+    }
+
+    fn metadata(&self) -> Value {
+        match self {
+            Self::Array(element) => element.metadata(),
+            Self::Scalar(types) if types.first().is_some_and(|kind| MARKS.contains(kind)) => {
+                json!({BSON_TYPE: types[0]})
+            }
+            _ => json!({}),
         }
     }
 }
@@ -117,7 +134,7 @@ fn types_for(value: RawBsonRef) -> Vec<&'static str> {
         ("boolean", value.as_bool().is_some()),
         ("long", matches!(value, RawBsonRef::Int32(_) | RawBsonRef::Int64(_))),
         ("double", cells::double(value).is_some()),
-        (DECIMAL, cells::decimal(value, 38, 18).is_some()),
+        ("decimal(38,18)", cells::decimal(value, 38, 18).is_some()),
         ("timestamp", cells::microseconds(value).is_some()),
         ("objectId", value.as_object_id().is_some()),
         ("uuid", cells::uuid(value).is_some()),
