@@ -30,6 +30,7 @@ mod planning;
 mod preflight;
 mod privileges;
 mod publishing;
+mod released;
 mod shortcuts;
 mod shuffle;
 mod splits;

@@ -60,7 +60,8 @@ pub fn unfinished_job(
     let job = registries.parse(&Settings::from_pairs(stored.settings.clone())?)?;
     let layout = match stored.layout {
         Some(_) => {
-            Some(decode_layout(version, layout, &job).map_err(|it| it.during("its layout"))?)
+            let layout = decode_layout(version, layout, &job);
+            Some(layout.map_err(|failure| failure.during("its layout"))?)
         }
         None => None,
     };
@@ -78,15 +79,16 @@ pub fn unfinished_job(
 }
 
 fn decode_layout(version: i32, bytes: &[u8], job: &Job) -> Result<Layout> {
-    let layout = match version {
-        v1::VERSION => upgrade::layout(bson::deserialize_from_slice::<LayoutV1>(bytes)?, job)?,
-        _ => bson::deserialize_from_slice::<LayoutV2>(bytes)?.into(),
-    };
-    layout.check(job)?;
-    Ok(layout)
+    match version {
+        v1::VERSION => upgrade::layout(bson::deserialize_from_slice::<LayoutV1>(bytes)?, job),
+        _ => Ok(bson::deserialize_from_slice::<LayoutV2>(bytes)?.into()),
+    }
 }
 
 fn check_decisions(saved: &SavedJob) -> Result<()> {
+    if let Some(layout) = &saved.layout {
+        layout.check(&saved.job)?;
+    }
     if saved.uncombined.iter().any(|stage| stage.0 >= saved.job.stages.len()) {
         return Err(Failure::data("it has a decision about a stage that it does not have"));
     }
