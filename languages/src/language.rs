@@ -36,6 +36,11 @@ pub trait Language: Send + Sync + 'static {
         CodeAnalysis::default()
     }
 
+    /// Whether its code computes on the task's own thread, rather than in other processes.
+    fn runs_in_worker(&self) -> bool {
+        true
+    }
+
     /// Adds what this worker can offer to the [`ParsedCode::requirements`] of jobs.
     fn add_capabilities(&self, _capabilities: &mut Capabilities) {}
 

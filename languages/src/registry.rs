@@ -68,6 +68,12 @@ impl Languages {
         CodeAnalysis::default()
     }
 
+    /// See [`Language::runs_in_worker`].
+    pub fn runs_in_worker(&self, operator: &Operator) -> bool {
+        let language = operator.code.as_ref().and_then(|code| self.find(&code.language));
+        language.is_none_or(|language| language.runs_in_worker())
+    }
+
     /// An operator with no code gets a runtime that passes documents through.
     pub fn load(
         &self,
