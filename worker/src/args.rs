@@ -2,11 +2,15 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use bytesize::ByteSize;
-use shardmill_common::{Result, process::LogFormat, rpc::ServerArgs};
-use shardmill_connectors::FileAccess;
+use shardmill_builtin_connectors::FileAccess;
+use shardmill_builtin_languages::USUAL_PYTHON;
+use shardmill_common::Result;
+use shardmill_rpc::{ServerArgs, process::LogFormat};
 
-use crate::{Config, Functions, session::USUAL_PYTHON};
+use crate::{
+    config::{Config, Resources},
+    functions::Functions,
+};
 
 /// Runs tasks for a coordinator. Start one on each host that has a shard and a mongos.
 #[derive(clap::Parser)]
@@ -17,10 +21,12 @@ pub struct Args {
     /// Where other workers fetch this one's map output
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
-    /// That address as they must write it [default: --listen, or the address by which the coordinator is reached]
+    /// That address as they must write it [default: --listen, or the address by which the
+    /// coordinator is reached]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// This host, as the shards' configuration names it [default: the machine's name and addresses]
+    /// This host, as the shards' configuration names it [default: the machine's name and
+    /// addresses]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     #[command(flatten)]
@@ -28,7 +34,8 @@ pub struct Args {
     /// Run Python functions, and the programs that streaming jobs name, with this process's rights
     #[arg(long)]
     allow_exec: bool,
-    /// The interpreter for Python jobs. It needs pymongo and cloudpickle [default: python3, if there is one]
+    /// The interpreter for Python jobs. It needs pymongo and cloudpickle [default: python3, if
+    /// there is one]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
     /// A name by which jobs can choose this worker, in shardmill.worker.label. It may be repeated
@@ -38,7 +45,8 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     file_root: Option<PathBuf>,
     /// After SIGTERM, how long to go on serving files that a job still needs
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    #[arg(value_parser = humantime::parse_duration)]
     pub(crate) drain_wait: Duration,
     /// Where to serve /metrics and /healthz
     #[arg(long, value_name = "ADDR")]
@@ -49,48 +57,20 @@ pub struct Args {
     security: ServerArgs,
 }
 
-#[derive(clap::Parser, Clone, Default, PartialEq)]
-pub struct Resources {
-    /// Where shuffle files go [default: the system's temporary folder]
-    #[arg(long, value_name = "DIR")]
-    pub dir: Option<PathBuf>,
-    /// How many tasks run at once [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
-    pub slots: Option<u32>,
-    /// The memory that all tasks share, such as 512MiB [default: 128MiB a slot, and at least 512MiB]
-    #[arg(long, value_name = "SIZE")]
-    pub memory: Option<ByteSize>,
-}
-
 impl Args {
     pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
-        let Self {
-            coordinator,
-            listen,
-            http,
-            advertise,
-            host,
-            resources,
-            allow_exec,
-            python,
-            label,
-            file_root,
-            security,
-            ..
-        } = self;
-        let (files, trust) = (FileAccess::from_root(file_root.as_deref())?, security.trust()?);
         Ok(Config {
-            coordinators: coordinator,
-            listen,
-            http,
-            advertise,
-            host,
-            resources,
-            allow_exec,
-            python: Some(python.unwrap_or(USUAL_PYTHON.into())),
-            labels: label,
-            files,
-            trust,
+            files: FileAccess::from_root(self.file_root.as_deref())?,
+            trust: self.security.trust()?,
+            coordinators: self.coordinator,
+            listen: self.listen,
+            http: self.http,
+            advertise: self.advertise,
+            host: self.host,
+            resources: self.resources,
+            allow_exec: self.allow_exec,
+            python: Some(self.python.unwrap_or(USUAL_PYTHON.into())),
+            labels: self.label,
             functions,
         })
     }

@@ -23,25 +23,25 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Makes a folder of its own inside `parent`, so that workers may share a `--dir`, and deletes those of the dead.
+    /// Makes a folder of its own inside `parent`, so that workers may share a `--dir`, and deletes
+    /// the folders of dead workers.
     pub fn create(parent: Option<&Path>) -> Result<Self> {
         let parent = parent.map_or_else(std::env::temp_dir, Path::to_owned);
-        let create = || {
-            fs::create_dir_all(&parent)?;
-            sweep(&parent)?;
-            // It takes its name only once it is locked, or another worker could sweep it in between.
-            let (new, folder) = (
-                tempfile::Builder::new()
-                    .permissions(Permissions::from_mode(0o700))
-                    .tempdir_in(&parent)?,
-                parent.join(format!("{PREFIX}{}", JobId::random())),
-            );
-            let lock = File::open(&new)?;
-            lock.try_lock()?;
-            fs::rename(new.keep(), &folder)?;
-            io::Result::Ok(Self { folder, _lock: lock })
-        };
-        create().map_err(|error| Failure::settings(format!("--dir {}: {error}", parent.display())))
+        Self::create_in(&parent)
+            .map_err(|error| Failure::settings(format!("--dir {}: {error}", parent.display())))
+    }
+
+    fn create_in(parent: &Path) -> io::Result<Self> {
+        fs::create_dir_all(parent)?;
+        remove_abandoned_folders(parent)?;
+        // It takes its name only once it is locked, or another worker could delete it in between.
+        let private = Permissions::from_mode(0o700);
+        let unnamed = tempfile::Builder::new().permissions(private).tempdir_in(parent)?;
+        let lock = File::open(&unnamed)?;
+        lock.try_lock()?;
+        let folder = parent.join(format!("{PREFIX}{}", JobId::random()));
+        fs::rename(unnamed.keep(), &folder)?;
+        Ok(Self { folder, _lock: lock })
     }
 
     pub fn new_file(&self) -> Result<NamedTempFile> {
@@ -53,8 +53,9 @@ impl Scratch {
     }
 
     pub fn bytes(&self) -> u64 {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum()
+        let Ok(entries) = fs::read_dir(&self.folder) else { return 0 };
+        let files = entries.flatten().filter_map(|entry| entry.metadata().ok());
+        files.map(|file| file.len()).sum()
     }
 
     /// Where an attempt's output is, once it is complete.
@@ -69,7 +70,7 @@ impl Drop for Scratch {
     }
 }
 
-fn sweep(parent: &Path) -> io::Result<()> {
+fn remove_abandoned_folders(parent: &Path) -> io::Result<()> {
     for entry in fs::read_dir(parent)?.flatten() {
         let is_a_workers = entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_dir());

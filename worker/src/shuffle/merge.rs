@@ -1,39 +1,34 @@
-//! Merges sorted segments into one stream of keys, each with a stream of values.
+//! Merges sorted segments into one cursor over keys, each with a stream of values.
 
 use std::{
     cmp::Ordering,
     collections::{BinaryHeap, VecDeque, binary_heap::PeekMut},
+    mem,
     ops::Range,
 };
 
 use shardmill_common::Result;
+use shardmill_languages::Watchdog;
 
 use super::{
-    BlockReader, BlockWriter, Segment,
-    record::{BLOCK_BYTES, Record},
+    block::{BLOCK_BYTES, BlockReader, BlockWriter, Segment},
+    record::ShuffleRecord,
 };
-use crate::{runtime::ValueStream, scratch::Scratch};
+use crate::scratch::Scratch;
 
 /// Bounds the files that one task has open.
 const MAX_WIDTH: usize = 64;
 
+#[derive(Default)]
 pub struct Merger {
-    runs: BinaryHeap<Run>,
-    /// The first run's record has been handed out, and must be stepped past before anything else.
+    cursors: BinaryHeap<SegmentCursor>,
+    /// The first cursor's record has been handed out, and must be stepped past before all else.
     is_spent: bool,
     /// The encoded key that [`Self::next_key`] last gave.
     current: Vec<u8>,
+    had_partials: bool,
     /// Keeps the file of earlier passes.
     _passes: Option<BlockWriter>,
-}
-
-/// A segment, at one of its records.
-struct Run {
-    order: usize,
-    reader: BlockReader,
-    block: Vec<u8>,
-    record: Range<usize>,
-    encoded: Range<usize>,
 }
 
 impl Merger {
@@ -42,124 +37,146 @@ impl Merger {
         segments: Vec<Segment>,
         scratch: &Scratch,
         memory_bytes: usize,
-        check_stop: impl Fn() -> Result<()>,
+        watchdog: &Watchdog,
     ) -> Result<Self> {
-        let mut segments: VecDeque<_> =
-            segments.into_iter().filter(|segment| !segment.range.is_empty()).collect();
+        let mut segments = VecDeque::from(segments);
+        segments.retain(|segment| segment.bytes() > 0);
         let mut passes = None;
         loop {
-            let mut bytes = 0;
-            let fitting = segments.iter().take(MAX_WIDTH).take_while(|segment| {
-                bytes += segment.largest_block;
-                bytes <= memory_bytes as u64
-            });
-            let width = fitting.count().max(2);
+            let width = how_many_fit(&segments, memory_bytes).max(2);
             if width >= segments.len() {
                 return Ok(Self { _passes: passes, ..Self::over(segments)? });
             }
-            let writer = match &mut passes {
-                Some(writer) => writer,
-                none => none.insert(BlockWriter::new(scratch.new_file()?, BLOCK_BYTES)),
+            let file = match &mut passes {
+                Some(file) => file,
+                None => passes.insert(BlockWriter::create(scratch, BLOCK_BYTES)?),
             };
             // The last pass takes no more than it must, since whatever it takes is written again.
             let width = width.min(segments.len() - width + 1);
-            let merged = Self::over(segments.drain(..width))?.write_to(writer, &check_stop)?;
+            let merged = Self::over(segments.drain(..width))?.write_to(file, watchdog)?;
             segments.push_back(merged);
         }
     }
 
     fn over(segments: impl IntoIterator<Item = Segment>) -> Result<Self> {
-        let mut runs = BinaryHeap::new();
-        for (order, segment) in segments.into_iter().enumerate() {
-            let mut run = Run {
-                order,
-                reader: BlockReader::open(segment)?,
-                block: Vec::new(),
-                record: 0..0,
-                encoded: 0..0,
-            };
-            if run.advance()? {
-                runs.push(run);
+        let mut cursors = BinaryHeap::new();
+        for (rank, segment) in segments.into_iter().enumerate() {
+            let mut cursor = SegmentCursor::open(segment, rank)?;
+            if cursor.advance()? {
+                cursors.push(cursor);
             }
         }
-        Ok(Self { runs, is_spent: false, current: Vec::new(), _passes: None })
+        Ok(Self { cursors, ..Self::default() })
     }
 
-    /// Moves to the next key, past any values that were left unread, and puts it in `key`.
-    pub fn next_key(&mut self, key: &mut Vec<u8>) -> Result<Option<KeyValues<'_>>> {
-        while KeyValues::of(self).next_chunk()?.is_some() {}
-        let Some(record) = self.runs.peek().and_then(Run::record) else { return Ok(None) };
+    /// Moves past any unread values to the next key, which replaces what `key` holds. Returns false
+    /// at the end.
+    pub fn next_key(&mut self, key: &mut Vec<u8>) -> Result<bool> {
+        self.skip_values()?;
+        let Some(record) = self.cursors.peek().and_then(SegmentCursor::record) else {
+            return Ok(false);
+        };
         record.key.as_bytes().clone_into(key);
         record.encoded.clone_into(&mut self.current);
-        Ok(Some(KeyValues::of(self)))
+        self.had_partials = false;
+        Ok(true)
     }
 
-    /// The encoded key that comes next, past any values that were left unread.
-    pub fn peek(&mut self) -> Result<Option<&[u8]>> {
-        while KeyValues::of(self).next_chunk()?.is_some() {}
-        Ok(self.runs.peek().and_then(Run::record).map(|record| record.encoded))
+    /// Moves past any unread values, and gives the encoding of the key that comes next.
+    pub fn peek_encoded(&mut self) -> Result<Option<&[u8]>> {
+        self.skip_values()?;
+        Ok(self.cursors.peek().map(SegmentCursor::encoded))
+    }
+
+    /// Some more of the current key's values, back to back, or `None` at their end.
+    pub fn next_values(&mut self) -> Result<Option<&[u8]>> {
+        if mem::take(&mut self.is_spent) {
+            self.step()?;
+        }
+        match self.cursors.peek().and_then(SegmentCursor::record) {
+            Some(record) if record.encoded == self.current => {
+                self.is_spent = true;
+                self.had_partials |= record.has_partials;
+                Ok(Some(record.values))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether any of the current key's values given so far came out of the combiner.
+    pub fn had_partials(&self) -> bool {
+        self.had_partials
     }
 
     /// Writes everything as one segment.
-    pub fn write_to(
+    pub(super) fn write_to(
         mut self,
-        writer: &mut BlockWriter,
-        check_stop: impl Fn() -> Result<()>,
+        file: &mut BlockWriter,
+        watchdog: &Watchdog,
     ) -> Result<Segment> {
-        while let Some(record) = self.runs.peek().and_then(Run::record) {
-            check_stop()?;
-            record.write(writer)?;
+        while let Some(cursor) = self.cursors.peek() {
+            watchdog.beat()?;
+            file.append(|out| out.extend_from_slice(cursor.record_bytes()))?;
             self.step()?;
         }
-        writer.cut()
+        file.end_segment()
+    }
+
+    fn skip_values(&mut self) -> Result<()> {
+        while self.next_values()?.is_some() {}
+        Ok(())
     }
 
     fn step(&mut self) -> Result<()> {
-        if let Some(mut run) = self.runs.peek_mut()
-            && !run.advance()?
+        if let Some(mut cursor) = self.cursors.peek_mut()
+            && !cursor.advance()?
         {
-            PeekMut::pop(run);
+            PeekMut::pop(cursor);
         }
         Ok(())
     }
 }
 
-/// The values of the key that a merger is at.
-pub struct KeyValues<'a> {
-    merger: &'a mut Merger,
-    has_partials: bool,
-}
-
-impl<'a> KeyValues<'a> {
-    fn of(merger: &'a mut Merger) -> Self {
-        Self { merger, has_partials: false }
-    }
-}
-
-impl ValueStream for KeyValues<'_> {
-    fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
-        let merger = &mut *self.merger;
-        if std::mem::take(&mut merger.is_spent) {
-            merger.step()?;
+/// How many of the first segments can be open at once.
+fn how_many_fit(segments: &VecDeque<Segment>, memory_bytes: usize) -> usize {
+    let mut bytes = 0;
+    for (count, segment) in segments.iter().enumerate() {
+        bytes += segment.largest_block;
+        if count == MAX_WIDTH || bytes > memory_bytes as u64 {
+            return count;
         }
-        let record = merger
-            .runs
-            .peek()
-            .and_then(Run::record)
-            .filter(|record| record.encoded == merger.current);
-        merger.is_spent = record.is_some();
-        self.has_partials |= record.is_some_and(|record| record.has_partials);
-        Ok(record.map(|record| record.values))
     }
-
-    fn had_partials(&self) -> bool {
-        self.has_partials
-    }
+    segments.len()
 }
 
-impl Run {
-    fn record(&self) -> Option<Record<'_>> {
-        Record::take(&mut &self.block[self.record.clone()])
+/// A segment, at one of its records.
+struct SegmentCursor {
+    /// Breaks ties, so that a key's values come in the order of their segments.
+    rank: usize,
+    reader: BlockReader,
+    block: Vec<u8>,
+    /// Where the record lies in the block, and where its encoded key does.
+    record: Range<usize>,
+    encoded: Range<usize>,
+}
+
+impl SegmentCursor {
+    /// It is then before the first record.
+    fn open(segment: Segment, rank: usize) -> Result<Self> {
+        let reader = BlockReader::open(segment)?;
+        Ok(Self { rank, reader, block: Vec::new(), record: 0..0, encoded: 0..0 })
+    }
+
+    fn record_bytes(&self) -> &[u8] {
+        &self.block[self.record.clone()]
+    }
+
+    fn record(&self) -> Option<ShuffleRecord<'_>> {
+        ShuffleRecord::take(&mut self.record_bytes())
+    }
+
+    fn encoded(&self) -> &[u8] {
+        &self.block[self.encoded.clone()]
     }
 
     /// Returns false at the end of the segment.
@@ -172,33 +189,33 @@ impl Run {
             start = 0;
         }
         let mut rest = &self.block[start..];
-        let record = Record::take(&mut rest)
-            .ok_or_else(|| self.reader.segment.unreadable("a record is cut short"))?;
-        let encoded_at = start + Record::HEADER_BYTES;
-        (self.record, self.encoded) =
-            (start..self.block.len() - rest.len(), encoded_at..encoded_at + record.encoded.len());
+        let Some(record) = ShuffleRecord::take(&mut rest) else {
+            return Err(self.reader.segment().unreadable("a record is cut short"));
+        };
+        let encoded_at = start + ShuffleRecord::HEADER_BYTES;
+        self.encoded = encoded_at..encoded_at + record.encoded.len();
+        self.record = start..self.block.len() - rest.len();
         Ok(true)
     }
 }
 
 /// Reversed, because the heap gives its greatest first.
-impl Ord for Run {
+impl Ord for SegmentCursor {
     fn cmp(&self, other: &Self) -> Ordering {
-        (&other.block[other.encoded.clone()], other.order)
-            .cmp(&(&self.block[self.encoded.clone()], self.order))
+        other.encoded().cmp(self.encoded()).then(other.rank.cmp(&self.rank))
     }
 }
 
-impl PartialOrd for Run {
+impl PartialOrd for SegmentCursor {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Run {
+impl PartialEq for SegmentCursor {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Run {}
+impl Eq for SegmentCursor {}

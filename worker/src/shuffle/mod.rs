@@ -1,13 +1,15 @@
 //! Gets every value of a key to one reducer, in bounded memory.
 //!
-//! A map groups its pairs in a table (`table`), and writes them sorted by partition and key,
-//! spilling on the way if it must (`sorter`). A reducer lands its partition of every map's file on
-//! its own disk (`transfer`), and merges them (`merge`), for a join side by side (`sides`).
-//! The bytes are described in `block` and `record`.
+//! A map groups its pairs in a `table`, which the `sorter` combines and sorts by partition and key
+//! whenever it is full. Those `runs` become the map's output. A reducer lands its partition of
+//! every map's output on its own disk (`transfer`), and merges them (`merge`), for a join side by
+//! side (`sides`). The bytes are described in `block` and `record`.
 
 mod block;
 mod merge;
+mod partition;
 mod record;
+mod runs;
 mod sides;
 mod sorter;
 mod table;
@@ -15,9 +17,10 @@ mod table;
 mod tests;
 mod transfer;
 
-pub use block::{BlockReader, BlockWriter, Segment};
+pub use block::{BLOCK_BYTES, BlockReader, BlockWriter, Segment, each_document};
 pub use merge::Merger;
-pub use record::{BLOCK_BYTES, Record};
+pub use partition::Partitioning;
+pub use runs::{PairSummary, SortedRuns};
 pub use sides::{Sides, Spool};
-pub use sorter::Sorter;
+pub use sorter::{Sorter, SorterOptions};
 pub use transfer::{Fetched, Peers, ShuffleService};

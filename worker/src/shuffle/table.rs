@@ -1,155 +1,204 @@
 //! A map's pairs, grouped by encoded key, with an account of the memory that they take.
 
+use std::mem;
+
 use hashbrown::HashTable;
 use shardmill_common::{Result, datum::Datum};
+use shardmill_languages::{Fold, PartialGroup};
 use smallvec::SmallVec;
 
-use super::record::Record;
-use crate::runtime::Terms;
+use super::{partition::Partitioning, record::ShuffleRecord};
 
 /// Roughly what the allocator adds to each buffer.
 const ALLOCATION_OVERHEAD: usize = 24;
 /// Room for a word and its count, which then need no allocation, and one cache miss fewer.
 const INLINE_BYTES: usize = 56;
 
-#[derive(Default)]
-pub struct Table {
-    groups: HashTable<Group>,
+pub struct KeyTable {
+    groups: HashTable<KeyGroup>,
+    /// What the groups have allocated.
     group_bytes: usize,
-    /// What is added to its key's value, rather than kept beside it.
-    adds: Option<Terms>,
+    /// How a value is added to its key's, rather than kept beside it.
+    fold: Option<Fold>,
 }
 
-pub struct Group {
+/// A pair, with the bytes by which it is grouped and sorted.
+#[derive(Clone, Copy)]
+pub struct EncodedPair<'a> {
     pub hash: u64,
+    pub encoded: &'a [u8],
+    pub key: Datum<'a>,
+    pub value: Datum<'a>,
+}
+
+impl KeyTable {
+    pub fn new(fold: Option<Fold>) -> Self {
+        Self { groups: HashTable::new(), group_bytes: 0, fold }
+    }
+
+    /// Adds a value. If its group has grown by it, `shrink` may then change the group.
+    #[inline]
+    pub fn add(
+        &mut self,
+        pair: EncodedPair,
+        shrink: impl FnOnce(&mut KeyGroup) -> Result<()>,
+    ) -> Result<()> {
+        let is_own = |group: &KeyGroup| group.hash == pair.hash && group.encoded() == pair.encoded;
+        let entry = self.groups.entry(pair.hash, is_own, |group| group.hash).or_insert_with(|| {
+            let group = KeyGroup::empty_for(pair);
+            self.group_bytes += group.allocated_bytes();
+            group
+        });
+        let group = entry.into_mut();
+        group.emitted = group.emitted.saturating_add(1);
+        if let Some(fold) = &self.fold
+            && group.fold_in(fold, pair.value)
+        {
+            return Ok(());
+        }
+        self.group_bytes -= group.allocated_bytes();
+        group.push(pair.value);
+        shrink(group)?;
+        self.group_bytes += group.allocated_bytes();
+        Ok(())
+    }
+
+    /// Counts the index as at its next doubling, during which both the old and the new exist.
+    pub fn bytes(&self) -> usize {
+        self.group_bytes + 3 * self.groups.len() * size_of::<KeyGroup>()
+    }
+
+    /// Empties the table, in order of partition and then of key.
+    pub fn take_sorted(&mut self, partitioning: &Partitioning) -> Vec<KeyGroup> {
+        self.group_bytes = 0;
+        let groups = mem::take(&mut self.groups).into_iter();
+        let mut prefixed: Vec<_> =
+            groups.map(|group| (group.sort_prefix(partitioning), group)).collect();
+        prefixed.sort_unstable_by(|(a_prefix, a), (b_prefix, b)| {
+            a_prefix.cmp(b_prefix).then_with(|| a.encoded().cmp(b.encoded()))
+        });
+        prefixed.into_iter().map(|(_, group)| group).collect()
+    }
+}
+
+/// One key and its values. Those that have not been through the combiner are *fresh*.
+pub struct KeyGroup {
+    hash: u64,
     /// The encoded key, the key, the combiner's partial results and then the fresh values.
     bytes: SmallVec<[u8; INLINE_BYTES]>,
     key_at: u32,
     values_at: u32,
     fresh_at: u32,
-    pub fresh_count: u32,
-    /// How many values it has been given, as far as that fits.
-    pub emitted: u32,
-    has_sum: bool,
+    fresh_count: u32,
+    emitted: u32,
+    has_folded: bool,
 }
 
-impl Group {
-    pub fn encoded(&self) -> &[u8] {
-        &self.bytes[..self.key_at as usize]
+impl KeyGroup {
+    fn empty_for(pair: EncodedPair) -> Self {
+        let values_at = pair.encoded.len() + pair.key.as_bytes().len();
+        let mut bytes = SmallVec::with_capacity(values_at + pair.value.as_bytes().len());
+        bytes.extend_from_slice(pair.encoded);
+        bytes.extend_from_slice(pair.key.as_bytes());
+        Self {
+            hash: pair.hash,
+            bytes,
+            key_at: pair.encoded.len() as u32,
+            values_at: values_at as u32,
+            fresh_at: values_at as u32,
+            fresh_count: 0,
+            emitted: 0,
+            has_folded: false,
+        }
     }
 
-    pub fn has_partials(&self) -> bool {
-        self.has_sum || self.fresh_at > self.values_at
+    pub fn key(&self) -> Result<Datum<'_>> {
+        Datum::first(&self.bytes[self.key_at as usize..])
     }
 
-    pub fn record(&self) -> Result<Record<'_>> {
-        let (key, values) = (
-            Datum::first(&self.bytes[self.key_at as usize..])?,
-            &self.bytes[self.values_at as usize..],
-        );
-        Ok(Record { encoded: self.encoded(), key, has_partials: self.has_partials(), values })
+    pub fn partition(&self, partitioning: &Partitioning) -> u32 {
+        partitioning.partition_of(self.hash, self.encoded())
     }
 
-    /// The values that have not been through the combiner.
+    /// How many values it has been given, as far as that fits.
+    pub fn emitted(&self) -> u32 {
+        self.emitted
+    }
+
+    pub fn fresh_count(&self) -> u32 {
+        self.fresh_count
+    }
+
     pub fn fresh(&self) -> &[u8] {
         &self.bytes[self.fresh_at as usize..]
     }
 
-    /// Puts one partial result in place of the fresh values. Partials are not combined again here,
-    /// since a reducer that gathers its values would then take quadratic time.
-    pub fn replace_fresh(&mut self, partial: &[u8]) {
+    /// The fresh values, as the combiner takes them.
+    pub fn to_combine(&self) -> Result<PartialGroup<'_>> {
+        Ok(PartialGroup { key: self.key()?, values: self.fresh(), is_checked: self.has_partials() })
+    }
+
+    /// Puts partial results in place of the fresh values. They are not combined again here, since a
+    /// reducer that collects its values would then take quadratic time.
+    pub fn replace_fresh(&mut self, partials: &[u8]) {
         self.bytes.truncate(self.fresh_at as usize);
-        self.bytes.extend_from_slice(partial);
-        (self.fresh_at, self.fresh_count) = (self.bytes.len() as u32, 0);
+        self.bytes.extend_from_slice(partials);
+        self.fresh_at = self.bytes.len() as u32;
+        self.fresh_count = 0;
     }
 
-    /// Drops the values beyond those `left`, which it counts down. Returns whether it still has any.
-    pub fn keep_first(&mut self, left: &mut u64) -> bool {
-        let kept = Datum::all(self.fresh()).take(*left as usize).inspect(|_| *left -= 1);
-        let bytes: usize = kept.map(|value| value.as_bytes().len()).sum();
-        self.bytes.truncate(self.fresh_at as usize + bytes);
-        bytes > 0
+    /// Drops the fresh values after the first `count`.
+    pub fn truncate_fresh(&mut self, count: u32) {
+        let kept = Datum::all(self.fresh()).take(count as usize);
+        let kept_bytes: usize = kept.map(|value| value.as_bytes().len()).sum();
+        self.bytes.truncate(self.fresh_at as usize + kept_bytes);
+        self.fresh_count = self.fresh_count.min(count);
     }
 
-    fn size(&self) -> usize {
+    pub fn record(&self) -> Result<ShuffleRecord<'_>> {
+        Ok(ShuffleRecord {
+            encoded: self.encoded(),
+            key: self.key()?,
+            has_partials: self.has_partials(),
+            values: &self.bytes[self.values_at as usize..],
+        })
+    }
+
+    fn encoded(&self) -> &[u8] {
+        &self.bytes[..self.key_at as usize]
+    }
+
+    fn has_partials(&self) -> bool {
+        self.has_folded || self.fresh_at > self.values_at
+    }
+
+    /// Adds `value` to the only fresh value, and returns whether that was possible.
+    #[inline]
+    fn fold_in(&mut self, fold: &Fold, value: Datum) -> bool {
+        let is_added =
+            self.fresh_count == 1 && fold.add(value, &mut self.bytes[self.fresh_at as usize..]);
+        self.has_folded |= is_added;
+        is_added
+    }
+
+    #[inline]
+    fn push(&mut self, value: Datum) {
+        self.bytes.extend_from_slice(value.as_bytes());
+        self.fresh_count += 1;
+    }
+
+    fn allocated_bytes(&self) -> usize {
         if self.bytes.spilled() { self.bytes.capacity() + ALLOCATION_OVERHEAD } else { 0 }
     }
-}
 
-impl Table {
-    pub fn new(adds: Option<Terms>) -> Self {
-        Self { adds, ..Self::default() }
-    }
-
-    /// Adds a value, and then lets `tend` change its group.
-    pub fn add(
-        &mut self,
-        hash: u64,
-        encoded: &[u8],
-        (key, value): (Datum, Datum),
-        tend: impl FnOnce(&mut Group) -> Result<()>,
-    ) -> Result<()> {
-        let entry = self.groups.entry(
-            hash,
-            |group| group.hash == hash && group.encoded() == encoded,
-            |group| group.hash,
-        );
-        let entry = entry.or_insert_with(|| {
-            let values_at = encoded.len() + key.as_bytes().len();
-            let mut bytes = SmallVec::with_capacity(values_at + value.as_bytes().len());
-            bytes.extend_from_slice(encoded);
-            bytes.extend_from_slice(key.as_bytes());
-            let group = Group {
-                hash,
-                bytes,
-                key_at: encoded.len() as u32,
-                values_at: values_at as u32,
-                fresh_at: values_at as u32,
-                fresh_count: 0,
-                emitted: 0,
-                has_sum: false,
-            };
-            self.group_bytes += group.size();
-            group
-        });
-        let group = entry.into_mut();
-        group.emitted = group.emitted.saturating_add(1);
-        let added = self.adds.filter(|_| group.fresh_count == 1).and_then(|terms| match terms {
-            Terms::Numbers => value.add_to(&mut group.bytes[group.fresh_at as usize..]),
-            Terms::Fields => value.add_fields_to(&mut group.bytes[group.fresh_at as usize..]),
-        });
-        if added.is_some() {
-            group.has_sum = true;
-            return Ok(());
-        }
-        self.group_bytes -= group.size();
-        group.bytes.extend_from_slice(value.as_bytes());
-        group.fresh_count += 1;
-        tend(group)?;
-        self.group_bytes += group.size();
-        Ok(())
-    }
-
-    /// Counts the index at the size of its next doubling, during which both the old and the new exist.
-    pub fn size(&self) -> usize {
-        self.group_bytes + 3 * self.groups.len() * size_of::<Group>()
-    }
-
-    /// Empties the table, in order of `partition` and then of key.
-    pub fn take_sorted(&mut self, partition: impl Fn(&Group) -> u32) -> Vec<Group> {
-        // The first bytes of the keys settle most comparisons, without a visit to each group's buffer.
-        let place = |group: &Group| {
-            let mut prefix = [0; 12];
-            prefix.iter_mut().zip(group.encoded()).for_each(|(slot, byte)| *slot = *byte);
-            prefix
-                .into_iter()
-                .fold(u128::from(partition(group)), |place, byte| place << 8 | u128::from(byte))
-        };
-        let groups = std::mem::replace(self, Self::new(self.adds)).groups;
-        let mut placed: Vec<_> = groups.into_iter().map(|group| (place(&group), group)).collect();
-        placed.sort_unstable_by(|(a_place, a), (b_place, b)| {
-            a_place.cmp(b_place).then_with(|| a.encoded().cmp(b.encoded()))
-        });
-        placed.into_iter().map(|(_, group)| group).collect()
+    /// The partition and the first bytes of the key. They settle most comparisons, without a visit
+    /// to the group's buffer.
+    fn sort_prefix(&self, partitioning: &Partitioning) -> u128 {
+        let mut prefix = [0; size_of::<u128>()];
+        let (partition, key) = prefix.split_at_mut(size_of::<u32>());
+        partition.copy_from_slice(&self.partition(partitioning).to_be_bytes());
+        let length = key.len().min(self.encoded().len());
+        key[..length].copy_from_slice(&self.encoded()[..length]);
+        u128::from_be_bytes(prefix)
     }
 }

@@ -9,27 +9,30 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use shardmill_common::{
-    Failure, MIB, Result,
-    ids::AttemptId,
-    protocol::PeerOutputs,
-    rpc::{Channel, Trust},
-};
+use shardmill_common::{Failure, MIB, Result, ids::AttemptId, protocol::PeerOutputs};
+use shardmill_connectors::run_blocking;
 use shardmill_proto::{
     FetchChunk, FetchRequest, shuffle_client::ShuffleClient, shuffle_server::Shuffle,
+};
+use shardmill_rpc::{
+    Channel, Trust,
+    status::{to_failure, to_status},
+    wire::{decode_attempt, encode_attempt},
 };
 use tempfile::TempPath;
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-use super::Segment;
+use super::block::Segment;
 use crate::scratch::Scratch;
 
 const CHUNK_BYTES: u64 = MIB as u64 / 4;
 const PEERS_AT_ONCE: usize = 4;
 /// Workers come and go at new ports, so the channels to them are forgotten now and then.
 const KEPT_CHANNELS: usize = 4096;
+
+type ChunkSender = mpsc::Sender<Result<FetchChunk, Status>>;
 
 pub struct ShuffleService(pub Arc<Scratch>);
 
@@ -41,19 +44,26 @@ impl Shuffle for ShuffleService {
         &self,
         request: Request<FetchRequest>,
     ) -> Result<Response<Self::FetchStream>, Status> {
-        let FetchRequest { outputs, partition } = request.into_inner();
-        let (scratch, (sender, chunks)) = (self.0.clone(), mpsc::channel(2));
+        let scratch = self.0.clone();
+        let (sender, chunks) = mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
-            let send_all = outputs.iter().try_for_each(|output| {
-                send(Segment::of_output(&scratch, output.try_into()?, partition)?, &sender)
-            });
-            send_all.or_else(|failure| sender.blocking_send(Err(failure.into()))).ok();
+            if let Err(failure) = send_partition(&scratch, request.get_ref(), &sender) {
+                sender.blocking_send(Err(to_status(failure))).ok();
+            }
         });
         Ok(Response::new(chunks.into()))
     }
 }
 
-fn send(segment: Segment, chunks: &mpsc::Sender<Result<FetchChunk, Status>>) -> Result<()> {
+fn send_partition(scratch: &Scratch, request: &FetchRequest, chunks: &ChunkSender) -> Result<()> {
+    for output in &request.outputs {
+        let segment = Segment::of_output(scratch, decode_attempt(output)?, request.partition)?;
+        send_segment(&segment, chunks)?;
+    }
+    Ok(())
+}
+
+fn send_segment(segment: &Segment, chunks: &ChunkSender) -> Result<()> {
     let mut file = segment.open()?;
     loop {
         let mut data = vec![0; file.limit().min(CHUNK_BYTES) as usize];
@@ -71,10 +81,11 @@ fn send(segment: Segment, chunks: &mpsc::Sender<Result<FetchChunk, Status>>) -> 
 /// One channel to each peer, since a connection for each fetch would use up the ports.
 pub struct Peers {
     trust: Trust,
+    scratch: Arc<Scratch>,
     channels: Mutex<HashMap<String, Channel>>,
 }
 
-/// One partition of every map output, on this worker's disk.
+/// One partition of some outputs, on this worker's disk for as long as this lives.
 #[derive(Default)]
 pub struct Fetched {
     pub segments: Vec<Segment>,
@@ -83,96 +94,109 @@ pub struct Fetched {
     landed: Vec<TempPath>,
 }
 
+/// What one peer had.
+struct PeerSegments {
+    segments: Vec<Segment>,
+    /// `None` if the peer is this worker.
+    landed: Option<TempPath>,
+}
+
 impl Peers {
-    pub fn new(trust: Trust) -> Self {
-        Self { trust, channels: Mutex::default() }
+    pub fn new(trust: Trust, scratch: Arc<Scratch>) -> Self {
+        Self { trust, scratch, channels: Mutex::default() }
     }
 
-    pub async fn fetch(
-        &self,
-        scratch: &Arc<Scratch>,
-        partition: u32,
-        inputs: &[PeerOutputs],
-    ) -> Result<Fetched> {
-        let fetches: Vec<_> =
-            inputs.iter().map(|peer| self.fetch_from(scratch, partition, peer)).collect();
-        let gather = |mut all: Fetched, one: Fetched| async {
-            let bytes =
-                one.segments.iter().map(|segment| segment.range.end - segment.range.start).sum();
-            all.bytes.push((inputs[all.bytes.len()].url.clone(), bytes));
-            all.segments.extend(one.segments);
-            all.landed.extend(one.landed);
-            Ok(all)
-        };
-        stream::iter(fetches).buffered(PEERS_AT_ONCE).try_fold(Fetched::default(), gather).await
+    pub async fn fetch(&self, partition: u32, peers: &[PeerOutputs]) -> Result<Fetched> {
+        let fetches: Vec<_> = peers.iter().map(|peer| self.fetch_from(peer, partition)).collect();
+        let parts: Vec<_> = stream::iter(fetches).buffered(PEERS_AT_ONCE).try_collect().await?;
+
+        let mut fetched = Fetched::default();
+        for (peer, part) in peers.iter().zip(parts) {
+            fetched.bytes.push((peer.url.clone(), part.segments.iter().map(Segment::bytes).sum()));
+            fetched.segments.extend(part.segments);
+            if let Some(file) = part.landed {
+                fetched.landed.push(file);
+            }
+        }
+        Ok(fetched)
     }
 
-    async fn fetch_from(
+    async fn fetch_from(&self, peer: &PeerOutputs, partition: u32) -> Result<PeerSegments> {
+        match &peer.url {
+            Some(url) => self.download(url, &peer.attempts, partition).await,
+            None => self.find_here(peer.attempts.clone(), partition).await,
+        }
+    }
+
+    async fn find_here(&self, attempts: Vec<AttemptId>, partition: u32) -> Result<PeerSegments> {
+        let scratch = self.scratch.clone();
+        run_blocking(move || {
+            let mut segments = Vec::new();
+            for attempt in attempts {
+                segments.push(Segment::of_output(&scratch, attempt, partition)?);
+            }
+            Ok(PeerSegments { segments, landed: None })
+        })
+        .await
+    }
+
+    async fn download(
         &self,
-        scratch: &Arc<Scratch>,
+        url: &str,
+        attempts: &[AttemptId],
         partition: u32,
-        peer: &PeerOutputs,
-    ) -> Result<Fetched> {
-        let Some(address) = &peer.url else {
-            let (scratch, attempts) = (scratch.clone(), peer.attempts.clone());
-            let find = move || {
-                attempts
-                    .into_iter()
-                    .map(|attempt| Segment::of_output(&scratch, attempt, partition))
-                    .collect::<Result<_>>()
-            };
-            let segments = tokio::task::spawn_blocking(find).await.map_err(Failure::internal)??;
-            return Ok(Fetched { segments, ..Fetched::default() });
-        };
+    ) -> Result<PeerSegments> {
         let lost = |attempt: &AttemptId, cause: &str| {
-            Failure::lost_output(attempt, format_args!("fetching from {address}: {cause}"))
+            Failure::lost_output(attempt, format_args!("fetching from {url}: {cause}"))
         };
-        let request = FetchRequest {
-            outputs: peer.attempts.iter().map(|&attempt| attempt.into()).collect(),
-            partition,
+        let Some(first) = attempts.first() else {
+            return Ok(PeerSegments { segments: Vec::new(), landed: None });
         };
-        let mut reply = ShuffleClient::new(self.channel(address)?)
-            .fetch(request)
-            .await
-            .map(Response::into_inner);
+        let outputs = attempts.iter().copied().map(encode_attempt).collect();
+        let mut client = ShuffleClient::new(self.channel(url)?);
+        let reply = client.fetch(FetchRequest { outputs, partition }).await;
+        let mut chunks =
+            reply.map_err(|status| lost(first, &to_failure(status).message))?.into_inner();
 
-        let (file, path) = scratch.new_file()?.into_parts();
-        let (mut file, mut segments, mut end) = (tokio::fs::File::from_std(file), Vec::new(), 0);
-        for attempt in &peer.attempts {
-            let chunks = reply
-                .as_mut()
-                .map_err(|status| lost(attempt, &Failure::from(status.clone()).message))?;
+        let (file, path) = self.scratch.new_file()?.into_parts();
+        let mut file = tokio::fs::File::from_std(file);
+        let mut segments = Vec::new();
+        let mut end = 0;
+        for attempt in attempts {
             let start = end;
-            loop {
-                let chunk =
-                    chunks.message().await.map_err(|status| lost(attempt, status.message()))?;
-                let chunk = chunk.ok_or_else(|| lost(attempt, "the stream ended early"))?;
+            let largest_block = loop {
+                let chunk = match chunks.message().await {
+                    Ok(Some(chunk)) => chunk,
+                    Ok(None) => return Err(lost(attempt, "the stream ended early")),
+                    Err(status) => return Err(lost(attempt, status.message())),
+                };
                 file.write_all(&chunk.data).await?;
                 end += chunk.data.len() as u64;
                 if chunk.last {
-                    let largest_block = chunk.largest_block_bytes;
-                    segments.push(Segment {
-                        path: path.to_path_buf(),
-                        range: start..end,
-                        largest_block,
-                        origin: Some(*attempt),
-                    });
-                    break;
+                    break chunk.largest_block_bytes;
                 }
-            }
+            };
+            segments.push(Segment {
+                path: path.to_path_buf(),
+                range: start..end,
+                largest_block,
+                origin: Some(*attempt),
+            });
         }
         file.flush().await?;
-        Ok(Fetched { segments, landed: vec![path], bytes: Vec::new() })
+        Ok(PeerSegments { segments, landed: Some(path) })
     }
 
-    fn channel(&self, address: &str) -> Result<Channel> {
+    fn channel(&self, url: &str) -> Result<Channel> {
         let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(channel) = channels.get(address) {
+        if let Some(channel) = channels.get(url) {
             return Ok(channel.clone());
         }
         if channels.len() >= KEPT_CHANNELS {
             channels.clear();
         }
-        Ok(channels.entry(address.into()).or_insert(self.trust.channel(address)?).clone())
+        let channel = self.trust.channel(url)?;
+        channels.insert(url.into(), channel.clone());
+        Ok(channel)
     }
 }

@@ -1,101 +1,123 @@
-//! A reduce task's results on their way to being sealed. In mode `reduce`, the values that the target holds are
-//! folded in as the server does it: `finalize(reduce(key, [stored, finalize(new)]))`.
+//! The output mode `reduce`: folds the values that the target holds into a task's results.
+//!
+//! A key that the target has gets `finalize(reduce(key, [stored, new]))`, where `new` has been
+//! finalized already.
 
-use std::collections::HashMap;
+use std::{collections::BTreeMap, mem, sync::Arc};
 
-use bson::RawBsonRef;
+use bson::{RawArrayBuf, RawBsonRef, RawDocument};
 use shardmill_common::{
     Failure, MIB, Result,
     datum::{self, Datum},
-    job::{Mode, MongoOutput},
     json,
+    key::Order,
+    plan::Route,
+    record::Record,
 };
-use shardmill_connectors::mongo;
+use shardmill_connectors::{ReadOutcome, Sink};
+use shardmill_languages::{Pairs, Reducer};
 
-use super::{Task, seal::Sealer};
+use super::{
+    queue::BatchQueue, result_file::ResultWriter, summary::OutputFile, thread::SlotThread,
+};
 
-/// Bounds one lookup in the target.
-const LOOKUP_KEYS: usize = 1000;
+/// These bound one lookup in the target.
+const LOOKUP_KEYS: u64 = 1000;
 const LOOKUP_BYTES: usize = 2 * MIB;
 
-/// Reduces and finalizes a key's stored value and its new one.
-pub type Refold<'a> = &'a mut dyn FnMut(Datum, &[u8], &[u8]) -> Result<Vec<u8>>;
-
-pub struct Results<'a> {
-    task: &'a Task,
-    sealer: Sealer<'a>,
-    /// In mode `reduce`.
-    target: Option<&'a MongoOutput>,
-    router: Option<String>,
-    /// Keys and their finalized values.
-    waiting: Vec<(Vec<u8>, Vec<u8>)>,
-    bytes: usize,
+pub struct FoldingWriter<'a> {
+    thread: &'a SlotThread,
+    results: ResultWriter<'a>,
+    target: Arc<dyn Sink>,
+    route: Route,
+    order: Order,
+    /// Results whose keys have yet to be looked up.
+    waiting: Pairs,
+    waiting_bytes: usize,
 }
 
-impl<'a> Results<'a> {
-    pub fn new(task: &'a Task, router: Option<String>) -> Result<Self> {
-        let target = task.job.target().filter(|output| output.mode == Mode::Reduce);
-        Ok(Self { task, sealer: Sealer::new(task)?, target, router, waiting: Vec::new(), bytes: 0 })
+impl<'a> FoldingWriter<'a> {
+    pub fn new(thread: &'a SlotThread, route: Route) -> Result<Self> {
+        Ok(Self {
+            thread,
+            results: ResultWriter::new(thread)?,
+            target: thread.task.sink()?,
+            route,
+            order: thread.task.key_order()?,
+            waiting: Pairs::default(),
+            waiting_bytes: 0,
+        })
     }
 
-    pub fn add(&mut self, key: Datum, value: Datum, refold: Refold) -> Result<()> {
-        if self.target.is_none() {
-            return self.sealer.add_pair(key, value);
+    pub fn write(&mut self, record: Record, reducer: Option<&mut dyn Reducer>) -> Result<()> {
+        let Record::Pair(key, value) = record else { return self.results.write(record) };
+        self.waiting.add(key, value);
+        self.waiting_bytes += key.as_bytes().len() + value.as_bytes().len();
+        if self.waiting.count() >= LOOKUP_KEYS || self.waiting_bytes >= LOOKUP_BYTES {
+            self.flush(reducer)?;
         }
-        mongo::check_id(key.value()?)?;
-        self.bytes += key.as_bytes().len() + value.as_bytes().len();
-        self.waiting.push((key.as_bytes().into(), value.as_bytes().into()));
-        if self.waiting.len() >= LOOKUP_KEYS || self.bytes >= LOOKUP_BYTES {
-            self.flush(refold)
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
-    /// Returns the checksum of the sealed file.
-    pub fn finish(mut self, refold: Refold) -> Result<i64> {
-        self.flush(refold)?;
-        self.sealer.finish()
+    pub fn finish(mut self, reducer: Option<&mut dyn Reducer>) -> Result<OutputFile> {
+        if self.waiting.count() > 0 {
+            self.flush(reducer)?;
+        }
+        self.results.finish()
     }
 
-    fn flush(&mut self, refold: Refold) -> Result<()> {
-        let Some(target) = self.target else { return Ok(()) };
-        let waiting = std::mem::take(&mut self.waiting);
-        self.bytes = 0;
-        let (mut ids, mut unmatched) = (bson::RawArrayBuf::new(), HashMap::new());
-        let order = self.task.key_order()?;
-        for (key, value) in &waiting {
-            let key = Datum::first(key)?;
-            ids.push(key.value()?);
-            unmatched.insert(order.encoded(key.value()?)?, (key, value));
-        }
-        let (clients, output, router) =
-            (self.task.connectors().clients, target.clone(), self.router.clone());
-        let look_up = |batches| async move {
-            mongo::stored_values(&clients, &output, router.as_deref(), ids, batches).await
+    fn flush(&mut self, reducer: Option<&mut dyn Reducer>) -> Result<()> {
+        let Some(reducer) = reducer else {
+            return Err(Failure::settings("mode reduce needs a reduce that gives one value a key"));
         };
-        self.task.for_each_batch(look_up, |batch| {
-            batch.documents()?.try_for_each(|document| {
+        let waiting = mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        let mut keys = RawArrayBuf::new();
+        let mut unmatched = BTreeMap::new();
+        for (key, new) in waiting.iter() {
+            keys.push(key.value()?);
+            unmatched.insert(self.order.encoded(key.value()?)?, (key, new));
+        }
+
+        let stored = self.look_up(keys);
+        while let Some(batch) = self.thread.wait_for_batch(stored.next())? {
+            for document in batch.documents()? {
                 let document = document?;
-                let id = document.get("_id")?.unwrap_or(RawBsonRef::Null);
-                let (key, new) =
-                    unmatched.remove(&order.encoded(id)?).ok_or_else(|| ambiguous(target, id))?;
-                let mut stored = Vec::new();
-                datum::write(document.get("value")?.unwrap_or(RawBsonRef::Null), &mut stored);
-                self.sealer.add_pair(key, Datum::first(&refold(key, &stored, new)?)?)
-            })
-        })?;
-        unmatched
-            .into_values()
-            .try_for_each(|(key, value)| self.sealer.add_pair(key, Datum::first(value)?))
+                let id = field_or_null(document, "_id")?;
+                let Some((key, new)) = unmatched.remove(&self.order.encoded(id)?) else {
+                    return Err(self.ambiguous(id));
+                };
+                let mut value = Vec::new();
+                datum::write(field_or_null(document, "value")?, &mut value);
+                let folded = reducer.fold_stored(key, Datum::first(&value)?, new)?;
+                self.results.write(Record::Pair(key, Datum::first(&folded)?))?;
+            }
+        }
+        for (key, new) in unmatched.into_values() {
+            self.results.write(Record::Pair(key, new))?;
+        }
+        Ok(())
+    }
+
+    fn look_up(&self, keys: RawArrayBuf) -> BatchQueue {
+        let target = self.target.clone();
+        let route = self.route.clone();
+        BatchQueue::start(|batches| async move {
+            target.stored_values(keys, &route, batches).await?;
+            Ok(ReadOutcome::default())
+        })
+    }
+
+    fn ambiguous(&self, id: RawBsonRef) -> Failure {
+        Failure::data(format!(
+            "cannot reduce into the document of {} with _id {}: either two documents have that \
+             _id, or it equals a result's key only under the target's collation",
+            self.target.name(),
+            json::brief(id)
+        ))
     }
 }
 
-fn ambiguous(target: &MongoOutput, id: RawBsonRef) -> Failure {
-    Failure::data(format!(
-        "cannot reduce into the document of {} with _id {}: either two documents have that _id, \
-         or it equals a result's key only under the target's collation",
-        target.uri.namespace(),
-        json::brief(id)
-    ))
+fn field_or_null<'a>(document: &'a RawDocument, name: &str) -> Result<RawBsonRef<'a>> {
+    Ok(document.get(name)?.unwrap_or(RawBsonRef::Null))
 }

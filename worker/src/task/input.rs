@@ -1,95 +1,148 @@
-//! Where a map task's documents come from.
+//! Where a map task's documents come from: a source, or the results of an earlier stage.
 
-use std::{rc::Rc, sync::Arc};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use bson::{RawArrayBuf, RawDocument};
+use bson::RawArrayBuf;
 use shardmill_common::{
-    Failure, MIB, Result, datum,
-    job::{Input, Job},
-    plan::{Route, Source, Split},
+    Failure, FailureKind, MIB, Result, batch::Batch, plan::Route, protocol::MapInput,
 };
-use shardmill_connectors::{Batch, Scanned};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use shardmill_connectors::{ReadOutcome, ReadRequest, Source, run_blocking};
+use tokio::sync::mpsc;
 
-use super::{Task, brake::Brake, joined};
-use crate::{
-    runtime::Guess,
-    shuffle::{BlockReader, Fetched},
-};
+use super::{context::TaskContext, queue::BatchQueue, throttle::TaskThrottle};
+use crate::shuffle::{Fetched, each_document};
 
+/// The size of the batches that are made of a result file.
 const BATCH_BYTES: usize = MIB / 2;
 
-#[derive(Clone)]
-pub enum Reading {
-    Splits {
-        input: Input,
-        source: Source,
-        splits: Vec<Split>,
-        route: Route,
-    },
-    /// The results of an earlier stage's task.
-    Sealed(Arc<Fetched>),
+/// A map's input, which can be read from its start any number of times.
+pub enum TaskInput {
+    Splits { source: Arc<dyn Source>, request: ReadRequest },
+    Results(Arc<Fetched>),
 }
 
-impl Reading {
-    /// A guess at the fields that the job's map reads, and a reading of only those.
-    pub fn guessed(&self, job: &Job) -> Option<(Rc<Guess>, Self)> {
-        let mut narrowed = self.clone();
-        let Self::Splits { input, .. } = &mut narrowed else { return None };
-        let guess = Guess::new(job.likely_fields(input)?);
-        if let Input::Mongo(input) = input {
-            input.fields = guess.projection();
+impl TaskInput {
+    pub async fn open(task: &TaskContext, input: MapInput, route: Route) -> Result<Self> {
+        match input {
+            MapInput::Splits(to_read) => Ok(Self::Splits {
+                source: task.worker.connectors.source(&to_read.input, &task.job_label())?,
+                request: ReadRequest {
+                    planned: to_read.planned,
+                    splits: to_read.splits,
+                    route,
+                    fields: None,
+                    max_batch_documents: to_read.max_batch_documents,
+                },
+            }),
+            MapInput::Results(outputs) => {
+                Ok(Self::Results(Arc::new(task.fetch(0, &[outputs]).await?)))
+            }
         }
-        Some((Rc::new(guess), narrowed))
     }
 
-    /// On a compute thread.
-    pub fn for_each_batch(
-        self,
-        task: &Task,
-        take: impl FnMut(Batch) -> Result<()>,
-    ) -> Result<Scanned> {
-        task.for_each_batch(|out| self.send(task.clone(), out), take)
-    }
-
-    pub async fn send(self, task: Task, out: mpsc::Sender<Batch>) -> Result<Scanned> {
+    pub fn can_narrow_fields(&self) -> bool {
         match self {
-            Self::Splits { input, source, splits, route } => {
-                let connectors = task.connectors();
-                let scan = |batches| connectors.scan(&input, &source, splits, &route, batches);
-                Brake::new(&task, false).pace(scan, out).await
+            Self::Splits { source, .. } => source.can_narrow_fields(),
+            Self::Results(_) => false,
+        }
+    }
+
+    /// Starts reading. Documents may then lack all but `fields`, if any are given.
+    pub fn read(&self, task: &Arc<TaskContext>, fields: Option<Vec<String>>) -> BatchQueue {
+        match self {
+            Self::Splits { source, request } => {
+                let request = ReadRequest { fields, ..request.clone() };
+                BatchQueue::start(|out| read_splits(task.clone(), source.clone(), request, out))
             }
-            Self::Sealed(sealed) => {
-                joined(spawn_blocking(move || send_sealed(&sealed, &out))).await
+            Self::Results(results) => {
+                let results = results.clone();
+                BatchQueue::start(|out| run_blocking(move || read_results(&results, &out)))
             }
         }
     }
 }
 
-fn send_sealed(sealed: &Fetched, out: &mpsc::Sender<Batch>) -> Result<Scanned> {
+fn read_results(results: &Fetched, out: &mpsc::Sender<Batch>) -> Result<ReadOutcome> {
     let send = |batch: RawArrayBuf| out.blocking_send(batch.into()).map_err(|_| Failure::stopped());
     let mut batch = RawArrayBuf::new();
-    each_document(sealed, |document| {
+    each_document(&results.segments, |document| {
         batch.push(document);
         if batch.as_bytes().len() >= BATCH_BYTES {
-            send(std::mem::take(&mut batch))
-        } else {
-            Ok(())
+            send(std::mem::take(&mut batch))?;
         }
+        Ok(())
     })?;
-    send(batch).map(|()| Scanned::default())
+    send(batch)?;
+    Ok(ReadOutcome::default())
 }
 
-pub fn each_document(
-    sealed: &Fetched,
-    mut visit: impl FnMut(&RawDocument) -> Result<()>,
-) -> Result<()> {
-    let mut block = Vec::new();
-    for segment in &sealed.segments {
-        let mut reader = BlockReader::open(segment.clone())?;
-        while reader.read(&mut block)? {
-            datum::documents(&block).try_for_each(|document| visit(document?))?;
+/// Why no more of a source's batches were passed on.
+enum InputEnd {
+    Exhausted,
+    SampleComplete,
+}
+
+/// Reads at the job's rate and up to its sample. The source reads little ahead of that.
+async fn read_splits(
+    task: Arc<TaskContext>,
+    source: Arc<dyn Source>,
+    request: ReadRequest,
+    out: mpsc::Sender<Batch>,
+) -> Result<ReadOutcome> {
+    // A location may have had more scans than it has splits.
+    if request.splits.is_empty() {
+        return Ok(ReadOutcome::default());
+    }
+    let (sender, batches) = mpsc::channel(1);
+    let passing_on = async {
+        tokio::select! {
+            end = pass_on(&task, batches, &out) => end,
+            () = out.closed() => Err(Failure::stopped()),
+        }
+    };
+    let (read, end) = tokio::join!(source.read(request, sender), passing_on);
+    match (read, end?) {
+        (Err(failure), InputEnd::SampleComplete) if failure.kind == FailureKind::Stopped => {
+            Ok(ReadOutcome::default())
+        }
+        (read, _) => read,
+    }
+}
+
+async fn pass_on(
+    task: &Arc<TaskContext>,
+    mut batches: mpsc::Receiver<Batch>,
+    out: &mpsc::Sender<Batch>,
+) -> Result<InputEnd> {
+    let send = async |batch: Batch| {
+        task.status.note_reader_is_alive();
+        out.send(batch).await.map_err(|_| Failure::stopped())
+    };
+    let mut throttle = TaskThrottle::for_input(task);
+    let mut sample_left = task.options.sample.map(|documents| documents as usize);
+    while sample_left != Some(0) {
+        // Waiting for room first keeps one batch fewer in memory.
+        out.reserve().await.map_err(|_| Failure::stopped())?;
+        let Some(batch) = batches.recv().await else { return Ok(InputEnd::Exhausted) };
+        task.status.read_bytes.fetch_add(batch.bytes(), Relaxed);
+        task.worker.counters.read_bytes.fetch_add(batch.bytes(), Relaxed);
+        if !throttle.is_limited().await? && sample_left.is_none() {
+            send(batch).await?;
+            continue;
+        }
+
+        let wanted = batch.documents()?.take(sample_left.unwrap_or(usize::MAX));
+        let documents: Vec<_> = wanted.collect::<Result<_>>()?;
+        if let Some(left) = &mut sample_left {
+            *left -= documents.len();
+        }
+        let mut rest = &documents[..];
+        while !rest.is_empty() {
+            let (admitted, later) = rest.split_at(throttle.admit(rest.len()).await?);
+            let admitted: RawArrayBuf = admitted.iter().copied().collect();
+            send(admitted.into()).await?;
+            rest = later;
         }
     }
-    Ok(())
+    Ok(InputEnd::SampleComplete)
 }

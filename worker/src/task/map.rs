@@ -1,191 +1,155 @@
-//! A map task: scan, map, and either sort for the shuffle or seal as part of the result.
+//! A map task: gathers what its code needs, maps its input, and makes one file of the output.
 
-use std::{
-    rc::Rc,
-    sync::{Arc, atomic::Ordering::Relaxed},
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use shardmill_common::{
-    Result,
-    job::{Code, Combine},
-    protocol::{Duty, Shuffle, Summary},
+    Failure, Result,
+    job::Join,
+    protocol::{Lookup, MapTerms, MapWork, Summary, TaskKind},
 };
-use shardmill_connectors::Batch;
+use shardmill_languages::Lookups;
+use tracing::debug;
 
 use super::{
-    Reading, Task, join, pig, python, reading::each_document, seal::Sealer, skips::Skips, sort,
-    streaming,
+    borrowing::Borrowing,
+    context::TaskContext,
+    input::TaskInput,
+    join,
+    map_loop::MapPass,
+    map_threads::map_on_slots,
+    output::ThreadOutput,
+    skips::Skips,
+    summary::{OutputFile, keep_output},
+    thread::{SlotThread, compute},
 };
-use crate::{
-    runtime::{Guess, Lookups, Pairs, Runtime, combiner::Combiner},
-    shuffle::{Fetched, Segment},
-};
+use crate::shuffle::{Segment, SortedRuns, each_document};
 
-/// What a map has been sent of other stages, beside its input.
-pub struct Given {
-    pub broadcast: Fetched,
-    pub lookups: Vec<(String, Fetched)>,
-}
-
-pub fn run(
-    task: &Task,
-    reading: Reading,
-    given: &Given,
-    shuffle: Option<Shuffle>,
-) -> Result<Summary> {
-    match (&task.role.duty, shuffle) {
-        (Duty::Sample(order, keys), _) => sort::sample(task, order, *keys, reading),
-        (Duty::Sort(order), Some(shuffle)) => {
-            sort::map(task, order, reading, &given.broadcast, shuffle.partitions)
-        }
-        (Duty::Probe(_, sides), _) => {
-            let mapped = map(
-                task,
-                reading,
-                given,
-                Some(Shuffle { partitions: 1, combine: Combine::Never }),
-            )?;
-            let own = Segment::of_output(&task.workshop.scratch, task.attempt, 0)?;
-            task.progress.note(|insight| *insight = *mapped.insight.clone().unwrap_or_default());
-            let joined =
-                join::combinations(task, sides, [&[own], &given.broadcast.segments[..]].concat())?;
-            Ok(Summary {
-                counts: joined.counts,
-                checksum: joined.checksum,
-                insight: joined.insight,
-                ..mapped
-            })
-        }
-        _ => map(task, reading, given, shuffle),
-    }
-}
-
-fn map(task: &Task, reading: Reading, given: &Given, shuffle: Option<Shuffle>) -> Result<Summary> {
-    let tables = Rc::new(tables(task, given)?);
-    match &task.job.code {
-        Code::Programs(programs) => return streaming::map(task, programs, reading, shuffle),
-        Code::Python(code) => return python::map(task, code, reading, tables, shuffle),
-        Code::Pig(part) => return pig::map(task, part, reading, shuffle),
-        Code::Copy | Code::JavaScript { .. } | Code::Native { .. } => {}
-    }
-    if let Some((guess, narrowed)) = reading.guessed(&task.job) {
-        let outcome = map_here(task, narrowed, &tables, shuffle, Some(guess.clone()));
-        if !guess.has_missed() {
-            return outcome;
-        }
-        tracing::debug!(
-            "map needs other fields than those guessed, so the task starts again with whole documents"
-        );
-        task.progress.start_again();
-    }
-    map_here(task, reading, &tables, shuffle, None)
-}
-
-fn tables(task: &Task, given: &Given) -> Result<Lookups> {
-    let mut tables = Lookups::new(task.key_order()?, task.workshop.budget.sort_bytes());
-    for (name, sealed) in &given.lookups {
-        tables.begin(name);
-        each_document(sealed, |document| {
-            task.progress.pulse.beat().and_then(|()| tables.add(document))
-        })?;
-    }
-    Ok(tables)
-}
-
-/// With code that runs in this process.
-fn map_here(
-    task: &Task,
-    reading: Reading,
-    tables: &Rc<Lookups>,
-    shuffle: Option<Shuffle>,
-    guess: Option<Rc<Guess>>,
-) -> Result<Summary> {
-    let (scanned, checksum, skipped) = if matches!(task.job.code, Code::Copy) {
-        let mut sealer = Sealer::new(task)?;
-        (
-            reading.for_each_batch(task, |batch| copy(task, &batch, &mut sealer))?,
-            sealer.finish()?,
-            Vec::new(),
-        )
-    } else if let Some(Shuffle { partitions, combine }) = shuffle {
-        let mut mapper = Mapper::new(task, tables, guess)?;
-        let combiner = Combiner::choose(combine, mapper.runtime.abilities(), task.job.shortcuts);
-        let mut sorter = task.sorter(partitions, combiner)?;
-        let scanned = reading.for_each_batch(task, |batch| {
-            mapper.map(batch, |pairs, runtime| sorter.add(pairs, runtime))
-        })?;
-        (scanned, task.finish_sorting(sorter, &mut *mapper.runtime)?, mapper.skips.skipped)
-    } else {
-        let (mut mapper, mut sealer) = (Mapper::new(task, tables, guess)?, Sealer::new(task)?);
-        let mut seal = |pairs: &Pairs, _: &mut dyn Runtime| {
-            pairs.iter().try_for_each(|(key, value)| sealer.add_pair(key, value))
-        };
-        (
-            reading.for_each_batch(task, |batch| mapper.map(batch, &mut seal))?,
-            sealer.finish()?,
-            mapper.skips.skipped,
-        )
+pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
+    let terms = work.terms;
+    let input = TaskInput::open(task, work.input, terms.route.clone()).await?;
+    let broadcast = task.fetch(0, &work.broadcast).await?;
+    let lookups = load_lookups(task, work.lookups).await?;
+    let start_pass = |only_fields: Option<Vec<String>>| {
+        Arc::new(MapPass {
+            batches: input.read(task, only_fields.clone()),
+            shuffle: terms.shuffle,
+            broadcast: broadcast.segments.clone(),
+            lookups: lookups.clone(),
+            skips: Skips::new(task.options.max_failed_documents),
+            only_fields,
+            needs_whole_documents: AtomicBool::new(false),
+        })
     };
-    Ok(Summary { chunks_moved: scanned.chunks_moved, skipped, ..task.progress.summary(checksum) })
-}
 
-fn copy(task: &Task, batch: &Batch, sealer: &mut Sealer) -> Result<()> {
-    batch.documents()?.try_for_each(|document| {
-        task.progress.input.fetch_add(1, Relaxed);
-        task.progress.emitted.fetch_add(1, Relaxed);
-        sealer.add_document(document?)
-    })
-}
-
-struct Mapper<'a> {
-    task: &'a Task,
-    runtime: Box<dyn Runtime>,
-    pairs: Pairs,
-    skips: Skips<'a>,
-}
-
-impl<'a> Mapper<'a> {
-    fn new(task: &'a Task, tables: &Rc<Lookups>, guess: Option<Rc<Guess>>) -> Result<Self> {
-        let (mut runtime, pairs) =
-            (task.load_runtime()?, Pairs::new(task.workshop.budget.call_bytes()));
-        guess.map(|guess| runtime.expect_only(guess)).transpose()?;
-        if !task.role.lookups.is_empty() {
-            runtime.offer(tables.clone())?;
+    let mut only_fields = likely_fields(task, &input);
+    loop {
+        let pass = start_pass(only_fields.take());
+        let summary = run_pass(task, &pass, &terms).await;
+        let has_missed = pass.only_fields.is_some() && pass.needs_whole_documents.load(Relaxed);
+        if !has_missed {
+            return summary;
         }
-        Ok(Self { task, runtime, pairs, skips: Skips::new(task) })
+        debug!(
+            "map needs other fields than those guessed, so the task starts again with whole \
+             documents"
+        );
+        task.status.reset_counts();
     }
+}
 
-    /// Maps a batch, handing over the pairs whenever enough have gathered.
-    fn map(
-        &mut self,
-        batch: Batch,
-        mut take: impl FnMut(&Pairs, &mut dyn Runtime) -> Result<()>,
-    ) -> Result<()> {
-        let (progress, batch) = (&self.task.progress, Arc::new(batch));
-        progress.begin_batch(batch.clone());
-        let mut documents = batch.documents()?;
-        loop {
-            let mut current = None;
-            let mut counted = documents.by_ref().map(|document| {
-                progress.pulse.beat()?;
-                progress.input.fetch_add(1, Relaxed);
-                document.inspect(|&document| current = Some(document))
-            });
-            let has_more = match self.runtime.map(&mut counted, &mut self.pairs) {
-                Ok(()) => self.pairs.is_full(),
-                Err(failure) => {
-                    self.skips.add(current, failure)?;
-                    self.pairs.roll_back();
-                    true
-                }
-            };
-            progress.emitted.fetch_add(self.pairs.count(), Relaxed);
-            take(&self.pairs, &mut *self.runtime)?;
-            self.pairs.clear();
-            if !has_more {
-                progress.end_subject();
-                return Ok(());
-            }
-        }
+/// A guess at the only fields that the code reads, if reading just those would be cheaper.
+fn likely_fields(task: &TaskContext, input: &TaskInput) -> Option<Vec<String>> {
+    if !input.can_narrow_fields() {
+        return None;
     }
+    task.worker.languages.analyze(&task.operator).likely_fields
+}
+
+/// The tables are built once, and all threads share them.
+async fn load_lookups(
+    task: &Arc<TaskContext>,
+    lookups: Vec<Lookup>,
+) -> Result<Option<Arc<Lookups>>> {
+    if lookups.is_empty() {
+        return Ok(None);
+    }
+    let mut tables = Lookups::new(task.key_order()?, task.worker.budget.sort_bytes());
+    for lookup in lookups {
+        let results = task.fetch(0, &lookup.outputs).await?;
+        let add_table = move |thread: &SlotThread| {
+            tables.begin(&lookup.name);
+            each_document(&results.segments, |document| {
+                thread.beat()?;
+                tables.add(document)
+            })?;
+            Ok(tables)
+        };
+        tables = compute(task, add_table).await?;
+    }
+    Ok(Some(Arc::new(tables)))
+}
+
+async fn run_pass(
+    task: &Arc<TaskContext>,
+    pass: &Arc<MapPass>,
+    terms: &MapTerms,
+) -> Result<Summary> {
+    let mut outputs = Vec::new();
+    let mut reports = Vec::new();
+    for share in map_on_slots(task, pass, borrowing(task, terms)).await? {
+        outputs.push(share.output);
+        reports.push(share.report);
+    }
+    let read = task.unless_stopped(pass.batches.finish()).await??;
+    let broadcast = pass.broadcast.clone();
+    let file = compute(task, move |thread| write_output(thread, outputs, broadcast)).await?;
+    let summary = keep_output(task, file, &reports)?;
+    Ok(Summary { data_moved: read.data_moved, skipped: pass.skips.all(), ..summary })
+}
+
+/// `None` unless the map may use more slots than its own. A scan promises no order, and a shuffle
+/// keeps none.
+fn borrowing(task: &TaskContext, terms: &MapTerms) -> Option<Borrowing> {
+    if !terms.is_scan || terms.shuffle.is_none() {
+        return None;
+    }
+    let worker = &task.worker;
+    let runs_in_worker = worker.languages.runs_in_worker(&task.operator);
+    Some(Borrowing::new(worker.slots.total(), worker.cores, runs_in_worker))
+}
+
+/// Makes one file of what the threads have left.
+fn write_output(
+    thread: &SlotThread,
+    outputs: Vec<ThreadOutput>,
+    broadcast: Vec<Segment>,
+) -> Result<OutputFile> {
+    let mut outputs = outputs.into_iter();
+    let mut all = outputs.next().ok_or_else(|| Failure::internal("a map had no thread"))?;
+    for other in outputs {
+        let mut runs = all.into_runs()?;
+        runs.absorb(other.into_runs()?, thread.scratch())?;
+        all = ThreadOutput::Runs(runs);
+    }
+    match &thread.task.kind {
+        TaskKind::Probe { join, .. } => probe(thread, join, all.into_runs()?, broadcast),
+        _ => all.into_file(thread),
+    }
+}
+
+/// Joins the map's own pairs with the side that was broadcast.
+fn probe(
+    thread: &SlotThread,
+    join: &Join,
+    mut own: SortedRuns,
+    broadcast: Vec<Segment>,
+) -> Result<OutputFile> {
+    let mut segments = own.segments(0, thread.scratch())?;
+    segments.extend(broadcast);
+    let mut file = join::write_combinations(thread, join, segments)?;
+    file.describe_keys(&own.summary);
+    Ok(file)
 }

@@ -1,67 +1,146 @@
-//! A reduce task: merge one partition of the map outputs, reduce and finalize each key, and seal the results.
+//! A reduce task, and the one reduce loop.
+//!
+//! The task merges its partition of every map's output, and calls its runtime once. The runtime
+//! pulls keys and values from a [`ReduceLoop`] and writes records to it.
+
+use std::sync::Arc;
 
 use shardmill_common::{
     Result,
-    datum::Datum,
-    job::{Code, Combine},
-    protocol::{Duty, Summary},
+    job::{Combine, Join},
+    protocol::{ReduceWork, Summary, TaskKind},
+    record::Record,
 };
+use shardmill_languages::{CodeReport, ReduceContext, Reducer};
 
-use super::{Task, fold::Results, join, pig, python, sort, streaming};
-use crate::{
-    runtime::{Runtime, combiner::Combiner},
-    shuffle::Fetched,
+use super::{
+    context::TaskContext,
+    join::{self, JoinedKeys},
+    output::{TaskOutput, ThreadOutput},
+    sort,
+    summary::{OutputFile, keep_output},
+    thread::{SlotThread, compute},
 };
+use crate::shuffle::{Merger, Segment};
 
-pub fn run(
-    task: &Task,
-    fetched: Fetched,
-    combine: Combine,
-    router: Option<String>,
-) -> Result<Summary> {
-    let mut segments = fetched.segments.clone();
-    // It holds the file that the segments are then in.
-    let _gathered = match (&task.role.duty, &task.job.code) {
-        (_, Code::Pig(part)) => return pig::reduce(task, part, segments),
-        (Duty::Sort(order), _) => return sort::reduce(task, order, segments),
-        (Duty::Join(sides), Code::Copy) => return join::combinations(task, sides, segments),
-        (Duty::Join(sides), _) => Some(join::gather(task, sides, &mut segments)?),
-        _ => None,
-    };
-    if let Some(programs) = task.job.code.programs() {
-        return streaming::reduce(task, programs, segments);
-    }
-    let (budget, mut merger) = (task.workshop.budget, task.merger(segments)?);
-    let mut results = Results::new(task, router)?;
-    if let Code::Python(code) = &task.job.code {
-        return python::reduce(task, code, merger, combine, results);
-    }
-    let mut runtime = task.load_runtime()?;
-    let combiner = Combiner::choose(combine, runtime.abilities(), task.job.shortcuts);
-
-    let mut key = Vec::new();
-    while let Some(mut values) = merger.next_key(&mut key)? {
-        task.progress.pulse.beat()?;
-        task.progress.begin_key(&key);
-        let key = Datum::first(&key)?;
-        let reduced = match combiner {
-            Some(combiner) if !runtime.abilities().streams => {
-                combiner.reduce(&mut *runtime, key, &mut values, budget.call_bytes())?
-            }
-            _ => runtime.reduce(key, &mut values)?,
-        };
-        let value = runtime.finalize(key, reduced)?;
-        results.add(key, Datum::first(&value)?, &mut refold(&mut *runtime))?;
-    }
-    let checksum = results.finish(&mut refold(&mut *runtime))?;
-    Ok(task.progress.summary(checksum))
+pub async fn run(task: &Arc<TaskContext>, work: ReduceWork) -> Result<Summary> {
+    let fetched = task.fetch(work.partition, &work.inputs).await?;
+    let segments = fetched.segments.clone();
+    let mut reduced = compute(task, move |thread| reduce(thread, work, segments)).await?;
+    reduced.file.statistics.fetched_bytes = fetched.bytes;
+    keep_output(task, reduced.file, &[reduced.report])
 }
 
-fn refold(runtime: &mut dyn Runtime) -> impl FnMut(Datum, &[u8], &[u8]) -> Result<Vec<u8>> {
-    |key, stored, new| {
-        let both =
-            if runtime.abilities().reverses { [new, stored] } else { [stored, new] }.concat();
-        let reduced = runtime.reduce(key, &mut Some(&both[..]))?;
-        runtime.finalize(key, reduced)
+struct ReducedPartition {
+    file: OutputFile,
+    report: CodeReport,
+}
+
+fn reduce(
+    thread: &SlotThread,
+    work: ReduceWork,
+    segments: Vec<Segment>,
+) -> Result<ReducedPartition> {
+    let task = &thread.task;
+    let mut runtime = thread.load_runtime(None, None)?;
+    let file = match &task.kind {
+        TaskKind::Join(join) if task.operator.code.is_none() => {
+            join::write_combinations(thread, join, segments)?
+        }
+        kind => {
+            let output = TaskOutput::for_reduce(thread, work.route)?;
+            let mut keys = ReduceLoop::open(thread, segments, work.combine, output)?;
+            match kind {
+                TaskKind::Sort(sort) => sort::write_in_order(sort, &mut keys)?,
+                _ => runtime.reduce(&mut keys)?,
+            }
+            keys.finish(runtime.reducer())?.into_file(thread)?
+        }
+    };
+    Ok(ReducedPartition { file, report: runtime.finish() })
+}
+
+/// Gives a runtime the keys of some sorted segments, and takes what it writes.
+pub struct ReduceLoop<'a> {
+    thread: &'a SlotThread,
+    input: ReduceInput<'a>,
+    combine: Combine,
+    output: TaskOutput<'a>,
+}
+
+enum ReduceInput<'a> {
+    Merged(Merger),
+    Joined(JoinedKeys<'a>),
+}
+
+impl<'a> ReduceLoop<'a> {
+    pub fn open(
+        thread: &'a SlotThread,
+        segments: Vec<Segment>,
+        combine: Combine,
+        output: TaskOutput<'a>,
+    ) -> Result<Self> {
+        let input = match &thread.task.kind {
+            TaskKind::Join(join) => ReduceInput::Joined(JoinedKeys::open(thread, join, segments)?),
+            _ => ReduceInput::Merged(thread.merger(segments)?),
+        };
+        Ok(Self { thread, input, combine, output })
+    }
+
+    pub fn finish(self, reducer: Option<&mut dyn Reducer>) -> Result<ThreadOutput> {
+        self.thread.status.end_input();
+        self.output.finish(reducer)
+    }
+}
+
+impl ReduceContext for ReduceLoop<'_> {
+    fn combine(&self) -> Combine {
+        self.combine
+    }
+
+    fn join(&self) -> Option<&Join> {
+        match &self.input {
+            ReduceInput::Merged(_) => None,
+            ReduceInput::Joined(keys) => Some(keys.join),
+        }
+    }
+
+    fn next_key(&mut self, key: &mut Vec<u8>) -> Result<bool> {
+        self.thread.beat()?;
+        match &mut self.input {
+            ReduceInput::Merged(merger) => {
+                if !merger.next_key(key)? {
+                    return Ok(false);
+                }
+            }
+            ReduceInput::Joined(keys) => {
+                if !keys.next_key()? {
+                    return Ok(false);
+                }
+                keys.sides.key()?.as_bytes().clone_into(key);
+            }
+        }
+        self.thread.status.begin_key(key);
+        Ok(true)
+    }
+
+    fn next_values(&mut self, side: usize) -> Result<Option<&[u8]>> {
+        self.thread.beat()?;
+        match &mut self.input {
+            ReduceInput::Merged(merger) => merger.next_values(),
+            ReduceInput::Joined(keys) => keys.sides.next_values(side),
+        }
+    }
+
+    fn had_partials(&self) -> bool {
+        match &self.input {
+            ReduceInput::Merged(merger) => merger.had_partials(),
+            ReduceInput::Joined(_) => false,
+        }
+    }
+
+    fn write(&mut self, record: Record, reducer: Option<&mut dyn Reducer>) -> Result<()> {
+        self.thread.beat()?;
+        self.output.write(record, reducer)
     }
 }

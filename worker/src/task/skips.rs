@@ -1,44 +1,52 @@
 //! The documents that a map task leaves out because its code failed on them.
 
-use bson::RawDocument;
-use shardmill_common::{Failure, FailureKind, Result, json, protocol::Skipped, text};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::Task;
+use bson::RawDocument;
+use shardmill_common::{Failure, Result, json, protocol::Skipped, text};
 
 /// A thousand errors of this length still make a small receipt.
 const ERROR_CHARACTERS: usize = 400;
 
-pub struct Skips<'a> {
-    task: &'a Task,
-    pub skipped: Vec<Skipped>,
+/// All the threads of an attempt share one, and so one limit.
+pub struct Skips {
+    allowed: u64,
+    skipped: Mutex<Vec<Skipped>>,
 }
 
-impl<'a> Skips<'a> {
-    pub fn new(task: &'a Task) -> Self {
-        Self { task, skipped: Vec::new() }
+impl Skips {
+    pub fn new(allowed: u64) -> Self {
+        Self { allowed, skipped: Mutex::default() }
+    }
+
+    pub fn are_allowed(&self) -> bool {
+        self.allowed > 0
     }
 
     /// How many more the job allows.
     pub fn left(&self) -> u64 {
-        self.task.job.max_failed_documents - self.skipped.len() as u64
+        self.allowed - self.lock().len() as u64
     }
 
-    /// Returns the failure, unless the job allows the document to be left out.
-    pub fn add(&mut self, document: Option<&RawDocument>, failure: Failure) -> Result<()> {
-        let (allowed, pulse) = (self.task.job.max_failed_documents, &self.task.progress.pulse);
-        let Some(document) = document.filter(|_| failure.kind == FailureKind::JobCode) else {
-            return Err(failure);
+    /// Fails if that is one too many.
+    pub fn add(&self, document: &RawDocument, failure: &Failure) -> Result<()> {
+        let one_more = Skipped {
+            id: json::brief(document.get("_id")?.unwrap_or(document.into())),
+            error: text::shortened(&failure.message, ERROR_CHARACTERS),
         };
-        if allowed == 0 || pulse.is_halted() {
-            pulse.voice.blame(document);
-            return Err(failure);
+        let mut skipped = self.lock();
+        if skipped.len() as u64 == self.allowed {
+            return Err(one_more.beyond(self.allowed));
         }
-        let id = json::brief(document.get("_id")?.unwrap_or(document.into()));
-        let skipped = Skipped { id, error: text::shortened(&failure.message, ERROR_CHARACTERS) };
-        if self.left() == 0 {
-            return Err(skipped.beyond(allowed));
-        }
-        self.skipped.push(skipped);
+        skipped.push(one_more);
         Ok(())
+    }
+
+    pub fn all(&self) -> Vec<Skipped> {
+        self.lock().clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Skipped>> {
+        self.skipped.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

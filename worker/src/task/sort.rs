@@ -1,171 +1,253 @@
-//! A total order. Every map cuts the same samples into the same ranges, one for each reducer.
+//! A stage that puts documents in a total order.
+//!
+//! A first set of maps gives samples of the sort keys. Each map of the second set cuts those same
+//! samples into the same ranges, one for each reducer. A reducer then writes its range in order.
 
-use std::{collections::BinaryHeap, sync::atomic::Ordering::Relaxed};
+use std::collections::BinaryHeap;
 
 use bson::{Binary, RawBsonRef, RawDocument, rawdoc, spec::BinarySubtype};
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
-    ids::TaskId,
     job::Sort,
     key::Order,
-    protocol::Summary,
+    record::Record,
 };
+use shardmill_languages::ReduceContext;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Reading, Task, reading::each_document, seal::Sealer};
-use crate::{
-    runtime::{NoFunctions, ValueStream},
-    shuffle::{BLOCK_BYTES, BlockWriter, Fetched, Segment},
+use super::{summary::OutputFile, thread::SlotThread};
+use crate::shuffle::{
+    BLOCK_BYTES, BlockWriter, Partitioning, Segment, SortedRuns, Sorter, SorterOptions,
+    each_document,
 };
 
 /// A prefix of a key cuts as well as the key.
 const SAMPLE_BYTES: usize = 256;
-/// Ends a key. It must sort between the bytes that can follow a NUL in text, whether those are inverted or not.
+/// Ends a key. It must sort between the bytes that can follow a NUL in text, whether those are
+/// inverted or not.
 const END: u8 = 0x80;
 
-fn sort_key(sort: &Sort, order: &Order, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
-    out.clear();
-    for (path, descends) in &sort.fields {
-        let start = out.len();
-        order.encode(datum::at_path(document, path)?, out)?;
-        if *descends {
-            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
-        }
-    }
-    out.push(END);
-    Ok(())
+/// Makes for each document the bytes by which it sorts.
+struct SortKeys<'a> {
+    sort: &'a Sort,
+    order: Order,
+    /// Follows every key.
+    suffix: Vec<u8>,
+    key: Vec<u8>,
 }
 
-fn each_keyed(
-    task: &Task,
-    sort: &Sort,
-    reading: Reading,
-    mut visit: impl FnMut(&[u8], &RawDocument) -> Result<()>,
-) -> Result<()> {
-    let (order, mut key) = (task.key_order()?, Vec::new());
-    let scanning = reading.for_each_batch(task, |batch| {
-        batch.documents()?.try_for_each(|document| {
-            let document = document?;
-            sort_key(sort, &order, document, &mut key)?;
-            if sort.fields.is_empty() {
-                // A limit alone keeps whatever order the earlier stage gave.
-                let TaskId { stage, index } = task.attempt.task;
-                key.extend([stage, index].into_iter().flat_map(usize::to_be_bytes));
+impl<'a> SortKeys<'a> {
+    fn new(thread: &SlotThread, sort: &'a Sort) -> Result<Self> {
+        let mut suffix = Vec::new();
+        if sort.fields.is_empty() {
+            // A limit alone keeps whatever order the earlier stage gave.
+            let task = thread.task.attempt.task;
+            suffix.extend(task.set.0.to_be_bytes());
+            suffix.extend(task.index.to_be_bytes());
+        }
+        Ok(Self { sort, order: thread.task.key_order()?, suffix, key: Vec::new() })
+    }
+
+    fn key_of(&mut self, document: &RawDocument) -> Result<&[u8]> {
+        self.key.clear();
+        for field in &self.sort.fields {
+            let start = self.key.len();
+            self.order.encode(datum::at_path(document, &field.path)?, &mut self.key)?;
+            if field.descends {
+                for byte in &mut self.key[start..] {
+                    *byte = !*byte;
+                }
             }
-            task.progress.input.fetch_add(1, Relaxed);
-            visit(&key, document)
-        })
-    });
-    scanning.map(drop)
+        }
+        self.key.push(END);
+        self.key.extend_from_slice(&self.suffix);
+        Ok(&self.key)
+    }
 }
 
 /// Keeps the keys of the documents with the least hashes, so that a rerun keeps the same ones.
-pub fn sample(task: &Task, sort: &Sort, count: usize, reading: Reading) -> Result<Summary> {
-    let mut kept = BinaryHeap::new();
-    each_keyed(task, sort, reading, |key, document| {
-        let hash = xxh3_64(document.as_bytes());
-        if kept.len() < count || kept.peek().is_some_and(|(greatest, _)| hash < *greatest) {
-            kept.push((hash, key[..key.len().min(SAMPLE_BYTES)].to_vec()));
-            (kept.len() > count).then(|| kept.pop());
-        }
-        Ok(())
-    })?;
-    let weight = task.progress.counts().input as f64 / kept.len().max(1) as f64;
-    let (mut file, mut checksum) =
-        (BlockWriter::new(task.workshop.scratch.new_file()?, BLOCK_BYTES), 0_u64);
-    for (_, bytes) in kept {
-        let sample =
-            rawdoc! {"key": Binary { subtype: BinarySubtype::Generic, bytes }, "weight": weight};
-        checksum = checksum.wrapping_add(xxh3_64(sample.as_bytes()));
-        file.append(|out| out.extend_from_slice(sample.as_bytes()))?;
-    }
-    let segment = file.cut()?;
-    file.finish(&[segment], &task.workshop.scratch.output_of(task.attempt))?;
-    Ok(task.progress.summary(checksum as i64))
+pub struct Sampler<'a> {
+    thread: &'a SlotThread,
+    keys: SortKeys<'a>,
+    wanted: usize,
+    documents: u64,
+    kept: BinaryHeap<HashedKey>,
 }
 
-/// The keys that cut the samples into `partitions` of equal weight. The samples' own order does not matter.
-fn cuts(mut samples: Vec<(Vec<u8>, f64)>, partitions: u32) -> Vec<Vec<u8>> {
-    samples.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    let share = samples.iter().map(|(_, weight)| weight).sum::<f64>() / f64::from(partitions);
-    let (mut cuts, mut before) = (Vec::new(), 0.0);
-    for (key, weight) in samples {
-        if cuts.len() + 1 < partitions as usize && before >= share * (cuts.len() + 1) as f64 {
-            cuts.push(key);
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct HashedKey {
+    document_hash: u64,
+    key: Vec<u8>,
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(thread: &'a SlotThread, sort: &'a Sort, wanted: usize) -> Result<Self> {
+        let keys = SortKeys::new(thread, sort)?;
+        Ok(Self { thread, keys, wanted, documents: 0, kept: BinaryHeap::new() })
+    }
+
+    pub fn add(&mut self, document: &RawDocument) -> Result<()> {
+        self.documents += 1;
+        let document_hash = xxh3_64(document.as_bytes());
+        if self.kept.len() == self.wanted {
+            if self.kept.peek().is_none_or(|greatest| greatest.document_hash <= document_hash) {
+                return Ok(());
+            }
+            self.kept.pop();
         }
-        before += weight;
+        let key = self.keys.key_of(document)?;
+        self.kept.push(HashedKey { document_hash, key: key[..key.len().min(SAMPLE_BYTES)].into() });
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<OutputFile> {
+        let weight = self.documents as f64 / self.kept.len().max(1) as f64;
+        let mut file = BlockWriter::create(self.thread.scratch(), BLOCK_BYTES)?;
+        let mut checksum = 0_u64;
+        for kept in self.kept {
+            let key = Binary { subtype: BinarySubtype::Generic, bytes: kept.key };
+            let sample = rawdoc! {"key": key, "weight": weight};
+            checksum = checksum.wrapping_add(xxh3_64(sample.as_bytes()));
+            file.append(|out| out.extend_from_slice(sample.as_bytes()))?;
+        }
+        let segment = file.end_segment()?;
+        Ok(OutputFile::new(file.finish(&[segment])?, checksum))
+    }
+}
+
+struct KeySample {
+    key: Vec<u8>,
+    /// How many documents it stands for.
+    weight: f64,
+}
+
+fn read_samples(segments: &[Segment]) -> Result<Vec<KeySample>> {
+    let mut samples = Vec::new();
+    each_document(segments, |sample| {
+        let key = sample.get_binary("key")?.bytes.to_vec();
+        samples.push(KeySample { key, weight: sample.get_f64("weight")? });
+        Ok(())
+    })?;
+    Ok(samples)
+}
+
+/// The keys that cut the samples into `partitions` of equal weight, whatever order they come in.
+fn cuts(mut samples: Vec<KeySample>, partitions: u32) -> Vec<Vec<u8>> {
+    samples.sort_by(|a, b| a.key.cmp(&b.key).then(a.weight.total_cmp(&b.weight)));
+    let total_weight: f64 = samples.iter().map(|sample| sample.weight).sum();
+    let share = total_weight / f64::from(partitions);
+    let mut cuts = Vec::new();
+    let mut weight_before = 0.0;
+    for sample in samples {
+        let next_partition = cuts.len() + 1;
+        if next_partition < partitions as usize && weight_before >= share * next_partition as f64 {
+            cuts.push(sample.key);
+        }
+        weight_before += sample.weight;
     }
     cuts
 }
 
-pub fn map(
-    task: &Task,
-    sort: &Sort,
-    reading: Reading,
-    sampled: &Fetched,
-    partitions: u32,
-) -> Result<Summary> {
-    let mut samples = Vec::new();
-    each_document(sampled, |sample| {
-        samples.push((sample.get_binary("key")?.bytes.to_vec(), sample.get_f64("weight")?));
-        Ok(())
-    })?;
-    let (mut sorter, mut data) = (task.sorter(partitions, None)?, Vec::new());
-    (sorter.cuts, sorter.limit) = (Some(cuts(samples, partitions)), sort.limit);
-    each_keyed(task, sort, reading, |key, document| {
-        let shown = sort
-            .fields
-            .first()
-            .map_or(Ok(RawBsonRef::Null), |(path, _)| datum::at_path(document, path))?;
-        data.clear();
-        datum::write(shown, &mut data);
-        let length = data.len();
-        datum::write(document.into(), &mut data);
-        sorter.add_encoded(key, Datum::first(&data)?, Datum::first(&data[length..])?)
-    })?;
-    Ok(task.progress.summary(task.finish_sorting(sorter, &mut NoFunctions)?))
+/// Shuffles whole documents by their sort keys.
+pub struct DocumentSorter<'a> {
+    keys: SortKeys<'a>,
+    sorter: Sorter<'a>,
+    /// A buffer for the pair being added.
+    pair: Vec<u8>,
 }
 
-pub fn reduce(task: &Task, sort: &Sort, segments: Vec<Segment>) -> Result<Summary> {
-    let (mut merger, mut sealer) = (task.merger(segments)?, Sealer::new(task)?);
-    let (mut key, mut left) = (Vec::new(), sort.limit.unwrap_or(u64::MAX));
-    while left > 0
-        && let Some(mut values) = merger.next_key(&mut key)?
-    {
-        while let Some(chunk) = values.next_chunk()? {
-            task.progress.pulse.beat()?;
-            for value in Datum::all(chunk).take(left as usize) {
-                sealer.add_document(
-                    value
-                        .value()?
-                        .as_document()
-                        .ok_or_else(|| Failure::internal("a sort lost a document"))?,
-                )?;
+impl<'a> DocumentSorter<'a> {
+    pub fn new(
+        thread: &'a SlotThread,
+        sort: &'a Sort,
+        samples: &[Segment],
+        partitions: u32,
+    ) -> Result<Self> {
+        let cuts = cuts(read_samples(samples)?, partitions);
+        let options = SorterOptions { limit: sort.limit, ..thread.sorter_options()? };
+        Ok(Self {
+            keys: SortKeys::new(thread, sort)?,
+            sorter: Sorter::new(
+                thread.scratch(),
+                Partitioning::Range { partitions, cuts },
+                options,
+            ),
+            pair: Vec::new(),
+        })
+    }
+
+    pub fn add(&mut self, document: &RawDocument) -> Result<()> {
+        // The pair's key is only for people, who may see it among the heavy keys.
+        let shown = match self.keys.sort.fields.first() {
+            Some(field) => datum::at_path(document, &field.path)?,
+            None => RawBsonRef::Null,
+        };
+        self.pair.clear();
+        datum::write(shown, &mut self.pair);
+        let value_at = self.pair.len();
+        datum::write(document.into(), &mut self.pair);
+        let key = Datum::first(&self.pair)?;
+        let value = Datum::first(&self.pair[value_at..])?;
+        self.sorter.add_encoded(self.keys.key_of(document)?, key, value)
+    }
+
+    pub fn finish(self) -> Result<SortedRuns> {
+        self.sorter.finish(None)
+    }
+}
+
+/// A sort's reduce: writes the documents as they come, up to the limit.
+pub fn write_in_order(sort: &Sort, task: &mut dyn ReduceContext) -> Result<()> {
+    let mut left = sort.limit.unwrap_or(u64::MAX);
+    let mut key = Vec::new();
+    let mut values = Vec::new();
+    while left > 0 && task.next_key(&mut key)? {
+        while left > 0
+            && let Some(chunk) = task.next_values(0)?
+        {
+            chunk.clone_into(&mut values);
+            for value in Datum::all(&values).take(left as usize) {
+                let Some(document) = value.value()?.as_document() else {
+                    return Err(Failure::internal("a sort lost a document"));
+                };
+                task.write(Record::Document(document), None)?;
                 left -= 1;
             }
         }
     }
-    Ok(task.progress.summary(sealer.finish()?))
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
+    use shardmill_common::job::SortField;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn keys_sort_as_their_fields_do_in_either_direction(rows: [[u8; 2]; 2], descends: [bool; 2]) {
+        fn keys_sort_as_their_fields_do_in_either_direction(
+            rows: [[u8; 2]; 2],
+            descends: [bool; 2],
+        ) {
             let text = |seed: u8| ["", "\0", "a", "a\0", "a\0b", "ab"][usize::from(seed) % 6];
-            let sort = Sort { fields: vec![("x".into(), descends[0]), ("y".into(), descends[1])], limit: None };
+            let fields = vec![
+                SortField { path: "x".into(), descends: descends[0] },
+                SortField { path: "y".into(), descends: descends[1] },
+            ];
+            let sort = Sort { fields, limit: None };
+            let mut keys =
+                SortKeys { sort: &sort, order: Order::default(), suffix: vec![], key: vec![] };
             let [a, b] = rows.map(|[x, y]| {
-                let mut key = Vec::new();
-                sort_key(&sort, &Order::default(), &rawdoc! {"x": text(x), "y": text(y)}, &mut key).unwrap();
-                key
+                keys.key_of(&rawdoc! {"x": text(x), "y": text(y)}).unwrap().to_vec()
             });
             let by = |field: usize| {
                 let order = text(rows[0][field]).cmp(text(rows[1][field]));
@@ -177,8 +259,7 @@ mod tests {
 
     #[test]
     fn cuts_follow_weight_rather_than_count() {
-        let samples =
-            (0..8).map(|key| (vec![key], if key < 2 { 3.0 } else { 1.0 })).rev().collect();
-        assert_eq!(cuts(samples, 4), [[1], [2], [5]]);
+        let sample = |key| KeySample { key: vec![key], weight: if key < 2 { 3.0 } else { 1.0 } };
+        assert_eq!(cuts((0..8).rev().map(sample).collect(), 4), [[1], [2], [5]]);
     }
 }

@@ -1,134 +1,88 @@
-//! Copies a sealed file to staging or, if the job has no target, to the coordinator.
+//! A write task: copies a result file to staging, which may be a store's or the coordinator's.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use bson::RawDocument;
-use shardmill_common::{Failure, Result, datum, ids::AttemptId, job::Output, protocol::Depot};
-use shardmill_connectors::{mongo::Stager, write_part};
+use async_trait::async_trait;
+use shardmill_common::{Failure, Result, ids::AttemptId, plan::Staging, protocol::WriteWork};
+use shardmill_connectors::{RateLimiter, ResultFile, WriteRequest, run_blocking};
 use shardmill_proto::Delivery;
-use tokio::{
-    sync::mpsc,
-    task::{JoinHandle, spawn_blocking},
-    time::timeout,
-};
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use shardmill_rpc::{status::to_failure, wire::encode_attempt};
+use tokio::sync::{Mutex, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Task, brake::Brake, database_stalled, joined};
+use super::{context::TaskContext, throttle::TaskThrottle};
 use crate::shuffle::{BlockReader, Segment};
 
-/// One insert runs while another waits for its write concern.
-const INSERTS_AT_ONCE: usize = 2;
-
-pub async fn run(
-    task: &Task,
-    sealed: AttemptId,
-    part: usize,
-    depot: Depot,
-    router: Option<String>,
-    is_replay: bool,
-) -> Result<()> {
-    match (task.job.output.clone(), depot) {
-        (Some(Output::Collection(output)), Depot::Collection(staging)) => {
-            let clients = &task.connectors().clients;
-            let stager =
-                Stager::new(clients, &output, router.as_deref(), staging, is_replay).await?;
-            let (blocks, reading) = read_ahead(task, sealed);
-            insert(task, Arc::new(stager), blocks).await?;
-            joined(reading).await
-        }
-        (Some(Output::Folder(output)), Depot::Folder(staging)) => {
-            let (task, stem) = (task.clone(), format!("part-{part:05}"));
-            joined(spawn_blocking(move || {
-                let results = |visit: &mut dyn FnMut(&RawDocument) -> Result<()>| {
-                    each_block(&task, sealed, |block| {
-                        datum::documents(&block).try_for_each(|result| visit(result?))
-                    })
-                };
-                write_part(&task.workshop.connectors.files, &output, &staging, &stem, &results)
-            }))
-            .await
-        }
-        (_, Depot::Nowhere) => Ok(()),
-        (None, Depot::Coordinator) => {
-            let (attempt, (blocks, reading)) = (task.attempt, read_ahead(task, sealed));
-            let delivery = move |block: Vec<u8>| Delivery {
-                attempt: Some(attempt.into()),
-                documents: block.into(),
-            };
-            task.coordinator.clone().deliver(ReceiverStream::new(blocks).map(delivery)).await?;
-            joined(reading).await
-        }
-        _ => Err(Failure::internal("results were to be staged for another kind of target")),
-    }
-}
-
-fn each_block(
-    task: &Task,
-    sealed: AttemptId,
-    mut take: impl FnMut(Vec<u8>) -> Result<()>,
-) -> Result<()> {
-    let (mut reader, mut block) =
-        (BlockReader::open(Segment::of_output(&task.workshop.scratch, sealed, 0)?)?, Vec::new());
-    while reader.read(&mut block)? {
-        if task.progress.stop.is_cancelled() {
-            return Err(Failure::stopped());
-        }
-        take(std::mem::take(&mut block))?;
-    }
-    Ok(())
-}
-
-fn read_ahead(task: &Task, sealed: AttemptId) -> (mpsc::Receiver<Vec<u8>>, JoinHandle<Result<()>>) {
-    let (task, (sender, blocks)) = (task.clone(), mpsc::channel(1));
-    let send = move |block| sender.blocking_send(block).map_err(|_| Failure::stopped());
-    (blocks, spawn_blocking(move || each_block(&task, sealed, send)))
-}
-
-async fn insert(
-    task: &Task,
-    stager: Arc<Stager>,
-    mut blocks: mpsc::Receiver<Vec<u8>>,
-) -> Result<()> {
-    let (mut inserts, limit) = (VecDeque::new(), task.job.task_timeout.unwrap_or(Duration::MAX));
-    let finished = |insert| async move {
-        timeout(limit, joined(insert)).await.map_err(|_| database_stalled())?
+pub async fn run(task: &Arc<TaskContext>, work: WriteWork) -> Result<()> {
+    let results = LocalResultFile { task: task.clone(), made_by: work.results };
+    let staging = match work.staging {
+        Staging::Nowhere => return Ok(()),
+        Staging::Coordinator => return task.unless_stopped(deliver(task, results)).await?,
+        Staging::Store(staging) => staging,
     };
-    let mut brake = Brake::new(task, true);
-    while let Some(block) = blocks.recv().await {
-        let (mut rest, block, mut start) = (datum::documents(&block).count(), Arc::new(block), 0);
-        while rest > 0 {
-            let (admitted, stager, block) =
-                (brake.admit(rest).await?, stager.clone(), block.clone());
-            let from = start;
-            start += datum::documents(&block[from..])
-                .take(admitted)
-                .flatten()
-                .map(|it| it.as_bytes().len())
-                .sum::<usize>();
-            rest -= admitted;
-            task.workshop.tally.staged_documents.fetch_add(admitted as u64, Relaxed);
-            inserts.push_back(tokio::spawn(async move {
-                stager
-                    .insert(
-                        &datum::documents(&block[from..])
-                            .take(admitted)
-                            .collect::<Result<Vec<_>>>()?,
-                    )
-                    .await
-            }));
-            if let Some(oldest) =
-                (inserts.len() >= INSERTS_AT_ONCE).then(|| inserts.pop_front()).flatten()
-            {
-                finished(oldest).await?;
+    let sink = task.sink()?;
+    let request = WriteRequest {
+        results: Arc::new(results),
+        part: work.part,
+        staging,
+        route: work.route,
+        is_replay: work.is_replay,
+        limiter: Arc::new(OutputLimiter {
+            task: task.clone(),
+            throttle: Mutex::new(TaskThrottle::for_output(task)),
+        }),
+        timeout: task.operator.task_timeout,
+    };
+    // A sink's future must run to its end. If the task is stopped, the file and the limiter end it.
+    let writing = tokio::spawn(async move { sink.write(request).await });
+    task.unless_stopped(writing).await?.map_err(Failure::internal)?
+}
+
+async fn deliver(task: &TaskContext, results: LocalResultFile) -> Result<()> {
+    let attempt = encode_attempt(task.attempt);
+    let (sender, deliveries) = mpsc::channel(1);
+    let reading = run_blocking(move || {
+        results.for_each_block(&mut |block| {
+            let delivery = Delivery { attempt: Some(attempt.clone()), documents: block.into() };
+            sender.blocking_send(delivery).map_err(|_| Failure::stopped())
+        })
+    });
+    let mut coordinator = task.coordinator.clone();
+    coordinator.deliver(ReceiverStream::new(deliveries)).await.map_err(to_failure)?;
+    reading.await
+}
+
+struct LocalResultFile {
+    task: Arc<TaskContext>,
+    made_by: AttemptId,
+}
+
+impl ResultFile for LocalResultFile {
+    fn for_each_block(&self, visit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+        let segment = Segment::of_output(&self.task.worker.scratch, self.made_by, 0)?;
+        let mut reader = BlockReader::open(segment)?;
+        let mut block = Vec::new();
+        while reader.read(&mut block)? {
+            if self.task.status.stop.is_cancelled() {
+                return Err(Failure::stopped());
             }
+            visit(std::mem::take(&mut block))?;
         }
+        Ok(())
     }
-    for insert in inserts {
-        finished(insert).await?;
+}
+
+struct OutputLimiter {
+    task: Arc<TaskContext>,
+    throttle: Mutex<TaskThrottle>,
+}
+
+#[async_trait]
+impl RateLimiter for OutputLimiter {
+    async fn admit(&self, wanted: usize) -> Result<usize> {
+        let mut throttle = self.throttle.lock().await;
+        let admitted = self.task.unless_stopped(throttle.admit(wanted)).await??;
+        self.task.worker.counters.staged_documents.fetch_add(admitted as u64, Relaxed);
+        Ok(admitted)
     }
-    Ok(())
 }

@@ -1,0 +1,37 @@
+//! What all of a worker's tasks share.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64},
+};
+
+use shardmill_connectors::Connectors;
+use shardmill_languages::Languages;
+use tokio::sync::Semaphore;
+
+use crate::{budget::MemoryBudget, scratch::Scratch, shuffle::Peers, slots::Slots};
+
+pub struct WorkerContext {
+    pub connectors: Connectors,
+    pub languages: Languages,
+    pub scratch: Arc<Scratch>,
+    pub peers: Peers,
+    pub budget: MemoryBudget,
+    pub cores: usize,
+    pub slots: Slots,
+    /// Bounds the writes to staging, which take no slot.
+    pub writes: Semaphore,
+    pub counters: WorkerCounters,
+}
+
+/// For `/metrics`.
+#[derive(Default)]
+pub struct WorkerCounters {
+    pub is_connected: AtomicBool,
+    pub succeeded: AtomicU64,
+    pub failed: AtomicU64,
+    pub stopped: AtomicU64,
+    pub read_bytes: AtomicU64,
+    pub fetched_bytes: AtomicU64,
+    pub staged_documents: AtomicU64,
+}

@@ -1,0 +1,62 @@
+//! What every part of an attempt needs to know: its assignment, its worker and its status.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use shardmill_common::{
+    Failure, Result,
+    ids::AttemptId,
+    job::{Destination, JobOptions, Operator},
+    key::Order,
+    plan::CodeContext,
+    protocol::{PeerOutputs, TaskKind},
+};
+use shardmill_connectors::Sink;
+use shardmill_proto::workers_client::WorkersClient;
+use shardmill_rpc::Channel;
+
+use super::status::AttemptStatus;
+use crate::{context::WorkerContext, shuffle::Fetched};
+
+pub struct TaskContext {
+    pub attempt: AttemptId,
+    pub options: Arc<JobOptions>,
+    pub operator: Arc<Operator>,
+    pub code_context: Arc<CodeContext>,
+    pub destination: Destination,
+    pub kind: TaskKind,
+    pub coordinator: WorkersClient<Channel>,
+    pub worker: Arc<WorkerContext>,
+    pub status: AttemptStatus,
+}
+
+impl TaskContext {
+    pub fn job_label(&self) -> String {
+        self.options.label(self.attempt.job)
+    }
+
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.status.stop.run_until_cancelled(work).await.ok_or_else(Failure::stopped)
+    }
+
+    pub(super) fn key_order(&self) -> Result<Order> {
+        Order::new(self.code_context.collation.as_ref())
+    }
+
+    pub(super) fn sink(&self) -> Result<Arc<dyn Sink>> {
+        let Some(output) = self.destination.output() else {
+            return Err(Failure::internal("a stage that has no output was asked for it"));
+        };
+        self.worker.connectors.sink(output, &self.job_label())
+    }
+
+    /// Brings one partition of other attempts' outputs to this worker. A result file has only one.
+    pub(super) async fn fetch(&self, partition: u32, outputs: &[PeerOutputs]) -> Result<Fetched> {
+        let fetched = self.unless_stopped(self.worker.peers.fetch(partition, outputs)).await??;
+        for (url, bytes) in &fetched.bytes {
+            if url.is_some() {
+                self.worker.counters.fetched_bytes.fetch_add(*bytes, Relaxed);
+            }
+        }
+        Ok(fetched)
+    }
+}
