@@ -8,10 +8,10 @@
 //!
 //! It states its own length, so data can lie back to back in one buffer.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use bson::{
-    RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
+    DateTime, RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
     raw::cstr,
     spec::{BinarySubtype, ElementType},
 };
@@ -23,6 +23,16 @@ pub struct Datum<'a>(&'a [u8]);
 
 /// The size of a datum whose payload is empty.
 pub const FRAME_BYTES: usize = 7;
+const TYPE_AT: usize = 4;
+const PAYLOAD_AT: usize = 6;
+
+const DOUBLE: u8 = ElementType::Double as u8;
+const STRING: u8 = ElementType::String as u8;
+const DOCUMENT: u8 = ElementType::EmbeddedDocument as u8;
+const OBJECT_ID: u8 = ElementType::ObjectId as u8;
+const DATE: u8 = ElementType::DateTime as u8;
+const INT32: u8 = ElementType::Int32 as u8;
+const INT64: u8 = ElementType::Int64 as u8;
 
 impl<'a> Datum<'a> {
     /// Takes the first datum off `bytes`.
@@ -49,87 +59,116 @@ impl<'a> Datum<'a> {
     }
 
     fn payload(self) -> &'a [u8] {
-        &self.0[FRAME_BYTES - 1..self.0.len() - 1]
+        &self.0[PAYLOAD_AT..self.0.len() - 1]
     }
 
-    /// Adds this to the datum that `total` holds, if both are doubles, or both are int32s and so is their sum.
+    #[inline]
+    fn element_type(self) -> u8 {
+        self.0[TYPE_AT]
+    }
+
+    /// Adds this to the datum that `total` holds, if both are doubles, or both are int32s and so is
+    /// their sum. `None` leaves `total` as it was.
     #[inline]
     pub fn add_to(self, total: &mut [u8]) -> Option<()> {
-        let [_, _, _, _, kind, _, sum @ .., _] = total else { return None };
-        match (*kind, self.0[4]) {
+        let [_, _, _, _, total_type, _, sum @ .., _] = total else { return None };
+        match (*total_type, self.element_type()) {
             (DOUBLE, DOUBLE) => add_double(self.payload(), sum),
-            (INT32, INT32) => {
-                let (term, sum): ([u8; 4], &mut [u8; 4]) =
-                    (self.payload().try_into().ok()?, sum.try_into().ok()?);
-                i32::from_le_bytes(*sum)
-                    .checked_add(i32::from_le_bytes(term))
-                    .map(|both| *sum = both.to_le_bytes())
-            }
+            (INT32, INT32) => add_int32(self.payload(), sum),
             _ => None,
         }
     }
 
-    /// Adds each field to that of `total`, if both are documents of nothing but doubles, with the same names in order.
+    /// Adds each field to that of `total`, if both are documents of nothing but doubles, with the
+    /// same names in order. `None` leaves `total` as it was.
     pub fn add_fields_to(self, total: &mut [u8]) -> Option<()> {
-        let (term, first) = (self.0, FRAME_BYTES - 1 + size_of::<i32>());
-        // Where the type of each field lies, and its double. Two NULs follow the last.
-        let field_at = |at: usize| {
-            let name = term
-                .get(at..)?
-                .iter()
-                .position(|&byte| byte == 0)
-                .filter(|_| term[at] == DOUBLE)?;
-            Some((at, at + name + 1))
-        };
-        let fields = || std::iter::successors(field_at(first), |(_, double)| field_at(double + 8));
-        let is_alike = term[4] == DOCUMENT
-            && total.get(..first) == term.get(..first)
-            && fields().last()?.1 + 8 + 2 == total.len()
-            && fields().all(|(at, double)| term[at..double] == total[at..double]);
-        is_alike.then(|| {
-            fields().try_for_each(|(_, at)| add_double(&term[at..at + 8], &mut total[at..at + 8]))
-        })?
+        const FIRST_FIELD_AT: usize = PAYLOAD_AT + size_of::<i32>();
+        let term = self.0;
+        let starts_alike = total.get(..FIRST_FIELD_AT) == term.get(..FIRST_FIELD_AT);
+        if self.element_type() != DOCUMENT || !starts_alike {
+            return None;
+        }
+
+        let mut end = FIRST_FIELD_AT;
+        while let Some(double) = double_of_field(term, end) {
+            if term.get(end..double.start) != total.get(end..double.start) {
+                return None;
+            }
+            end = double.end;
+        }
+        // One NUL ends the document, and another the datum.
+        if end == FIRST_FIELD_AT || end + 2 != total.len() {
+            return None;
+        }
+
+        let mut at = FIRST_FIELD_AT;
+        while let Some(double) = double_of_field(term, at) {
+            at = double.end;
+            add_double(&term[double.clone()], &mut total[double])?;
+        }
+        Some(())
     }
 
     #[inline]
     pub fn value(self) -> Result<RawBsonRef<'a>> {
-        let common = match (self.0[4], self.payload()) {
-            (DOUBLE, payload) => {
-                payload.try_into().ok().map(f64::from_le_bytes).map(RawBsonRef::Double)
-            }
-            (INT32, payload) => {
-                payload.try_into().ok().map(i32::from_le_bytes).map(RawBsonRef::Int32)
-            }
-            (STRING, [_, _, _, _, text @ .., 0]) => {
-                std::str::from_utf8(text).ok().map(RawBsonRef::String)
-            }
+        let payload = self.payload();
+        let common = match self.element_type() {
+            DOUBLE => payload.try_into().ok().map(f64::from_le_bytes).map(RawBsonRef::Double),
+            INT32 => payload.try_into().ok().map(i32::from_le_bytes).map(RawBsonRef::Int32),
+            STRING => read_string(payload),
             _ => None,
         };
-        common.map_or_else(|| self.parse(), Ok)
+        match common {
+            Some(value) => Ok(value),
+            None => self.parse(),
+        }
     }
 
     fn parse(self) -> Result<RawBsonRef<'a>> {
-        let field = RawDocument::from_bytes(self.0)?.iter().next();
-        Ok(field.ok_or_else(|| Failure::internal("a value is empty"))??.1)
+        let Some(field) = RawDocument::from_bytes(self.0)?.iter().next() else {
+            return Err(Failure::internal("a value is empty"));
+        };
+        let (_, value) = field?;
+        Ok(value)
     }
 
     /// Appends this value as a field of the document being written to `out`.
     pub fn write_field(self, name: &str, out: &mut Vec<u8>) {
-        write_header(self.0[4], name, out);
+        write_header(self.element_type(), name, out);
         out.extend_from_slice(self.payload());
     }
 }
 
-const DOUBLE: u8 = ElementType::Double as u8;
-const INT32: u8 = ElementType::Int32 as u8;
-const DOCUMENT: u8 = ElementType::EmbeddedDocument as u8;
-const STRING: u8 = ElementType::String as u8;
-
 #[inline]
 fn add_double(term: &[u8], sum: &mut [u8]) -> Option<()> {
-    let (term, sum): ([u8; 8], &mut [u8; 8]) = (term.try_into().ok()?, sum.try_into().ok()?);
-    *sum = (f64::from_le_bytes(*sum) + f64::from_le_bytes(term)).to_le_bytes();
+    let term = f64::from_le_bytes(term.try_into().ok()?);
+    let sum: &mut [u8; 8] = sum.try_into().ok()?;
+    *sum = (f64::from_le_bytes(*sum) + term).to_le_bytes();
     Some(())
+}
+
+#[inline]
+fn add_int32(term: &[u8], sum: &mut [u8]) -> Option<()> {
+    let term = i32::from_le_bytes(term.try_into().ok()?);
+    let sum: &mut [u8; 4] = sum.try_into().ok()?;
+    *sum = i32::from_le_bytes(*sum).checked_add(term)?.to_le_bytes();
+    Some(())
+}
+
+/// Where the value lies of the field that starts at `at`, if it is a double.
+#[inline]
+fn double_of_field(bytes: &[u8], at: usize) -> Option<Range<usize>> {
+    if *bytes.get(at)? != DOUBLE {
+        return None;
+    }
+    let start = at + bytes[at..].iter().position(|&byte| byte == 0)? + 1;
+    Some(start..start + size_of::<f64>())
+}
+
+#[inline]
+fn read_string(payload: &[u8]) -> Option<RawBsonRef<'_>> {
+    let [_, _, _, _, text @ .., 0] = payload else { return None };
+    std::str::from_utf8(text).ok().map(RawBsonRef::String)
 }
 
 impl fmt::Display for Datum<'_> {
@@ -201,81 +240,77 @@ pub fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
 
 /// The value at a dotted path through subdocuments, or null.
 pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'a>> {
-    path.split('.').try_fold(document.into(), |value: RawBsonRef, name| {
-        Ok(value
-            .as_document()
-            .map(|parent| parent.get(name))
-            .transpose()?
-            .flatten()
-            .unwrap_or(RawBsonRef::Null))
-    })
+    let mut value = RawBsonRef::Document(document);
+    for name in path.split('.') {
+        let Some(parent) = value.as_document() else { return Ok(RawBsonRef::Null) };
+        value = parent.get(name)?.unwrap_or(RawBsonRef::Null);
+    }
+    Ok(value)
 }
 
-/// The position and value of a field, found faster than the `bson` crate does by checking no name but its own.
-/// `None` may only mean that the field, or one before it, is of a less common type.
+/// The position and value of a field, found faster than the `bson` crate does by checking no name
+/// but its own. `None` may only mean that the field, or one before it, is of a less common type.
 #[inline]
 pub fn find_simple<'a>(document: &'a RawDocument, name: &[u8]) -> Option<(usize, RawBsonRef<'a>)> {
-    const OBJECT_ID: u8 = ElementType::ObjectId as u8;
-    const DATE: u8 = ElementType::DateTime as u8;
-    const INT64: u8 = ElementType::Int64 as u8;
-    let (mut rest, mut position) = (document.as_bytes().get(size_of::<i32>()..)?, 0);
+    let mut rest = document.as_bytes().get(size_of::<i32>()..)?;
+    let mut position = 0;
     loop {
-        let kind = *rest.split_off_first()?;
-        let own = rest.split_off(..=rest.iter().position(|&byte| byte == 0)?)?;
-        let payload = rest.split_off(
-            ..match kind {
-                INT32 => 4,
-                DOUBLE | DATE | INT64 => 8,
-                OBJECT_ID => 12,
-                STRING => (u32::from_le_bytes(*rest.first_chunk()?) as usize).checked_add(4)?,
+        let element_type = *rest.split_off_first()?;
+        let name_length = rest.iter().position(|&byte| byte == 0)?;
+        let name_and_nul = rest.split_off(..=name_length)?;
+        let payload_length = match element_type {
+            INT32 => 4,
+            DOUBLE | DATE | INT64 => 8,
+            OBJECT_ID => 12,
+            STRING => (u32::from_le_bytes(*rest.first_chunk()?) as usize).checked_add(4)?,
+            _ => return None,
+        };
+        let payload = rest.split_off(..payload_length)?;
+        if name_and_nul[..name_length] == *name {
+            let value = match element_type {
+                INT32 => i32::from_le_bytes(*payload.first_chunk()?).into(),
+                DOUBLE => f64::from_le_bytes(*payload.first_chunk()?).into(),
+                DATE => DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?)).into(),
+                STRING => read_string(payload)?,
                 _ => return None,
-            },
-        )?;
-        if own[..own.len() - 1] == *name {
-            return Some((
-                position,
-                match (kind, payload) {
-                    (INT32, _) => RawBsonRef::Int32(i32::from_le_bytes(*payload.first_chunk()?)),
-                    (DOUBLE, _) => RawBsonRef::Double(f64::from_le_bytes(*payload.first_chunk()?)),
-                    (DATE, _) => {
-                        bson::DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?))
-                            .into()
-                    }
-                    (STRING, [_, _, _, _, text @ .., 0]) => std::str::from_utf8(text).ok()?.into(),
-                    _ => return None,
-                },
-            ));
+            };
+            return Some((position, value));
         }
         position += 1;
     }
 }
 
-/// Checks the whole of a document that came from a file or a program. Like the server, it lets bad UTF-8 pass.
+/// Checks the whole of a document that came from a file or a program. Like the server, it lets bad
+/// UTF-8 pass.
 pub fn checked(bytes: &[u8]) -> Result<&RawDocument, String> {
+    let document = RawDocument::from_bytes(bytes).map_err(|error| error.to_string())?;
+    check_fields(document, 0)?;
+    Ok(document)
+}
+
+fn check_fields(document: &RawDocument, depth: usize) -> Result<(), String> {
     /// What the server accepts. Code that follows recurses.
     const MAX_DEPTH: usize = 200;
-    fn check(document: &RawDocument, depth: usize) -> Result<(), String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
-        }
-        document.iter_elements().try_for_each(|element| {
-            let element = element.map_err(|error| error.to_string())?;
-            let inner = match element.value() {
-                Ok(RawBsonRef::Document(inner)) => inner,
-                Ok(RawBsonRef::JavaScriptCodeWithScope(code)) => code.scope,
-                Ok(RawBsonRef::Array(array)) => {
-                    RawDocument::from_bytes(array.as_bytes()).map_err(|it| it.to_string())?
-                }
-                Ok(_) => return Ok(()),
-                Err(_) => {
-                    return element.value_utf8_lossy().map(drop).map_err(|error| error.to_string());
-                }
-            };
-            check(inner, depth + 1)
-        })
+    if depth > MAX_DEPTH {
+        return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
     }
-    let document = RawDocument::from_bytes(bytes).map_err(|error| error.to_string())?;
-    check(document, 0).map(|()| document)
+    for element in document.iter_elements() {
+        let element = element.map_err(|error| error.to_string())?;
+        let inner = match element.value() {
+            Ok(RawBsonRef::Document(inner)) => inner,
+            Ok(RawBsonRef::JavaScriptCodeWithScope(code)) => code.scope,
+            Ok(RawBsonRef::Array(array)) => {
+                RawDocument::from_bytes(array.as_bytes()).map_err(|error| error.to_string())?
+            }
+            Ok(_) => continue,
+            Err(_) => {
+                element.value_utf8_lossy().map_err(|error| error.to_string())?;
+                continue;
+            }
+        };
+        check_fields(inner, depth + 1)?;
+    }
+    Ok(())
 }
 
 /// The length of the document that starts with these bytes, if one can.
@@ -298,10 +333,12 @@ mod tests {
     fn values_come_back_as_they_went_in() {
         let samples = rawdoc! {
             "a": 1.5, "b": 7, "c": 7_i64, "d": "né\0", "e": {"x": [1]}, "f": null, "g": true,
-            "h": bson::DateTime::from_millis(-1), "i": ["x"],
+            "h": DateTime::from_millis(-1), "i": ["x"],
         };
         let mut bytes = Vec::new();
-        samples.iter().for_each(|field| write(field.unwrap().1, &mut bytes));
+        for field in &samples {
+ write(field.unwrap().1, &mut bytes);
+ }
 
         let mut rebuilt = Vec::new();
         write_document(&mut rebuilt, |out| {
@@ -317,7 +354,8 @@ mod tests {
     #[test]
     fn only_values_of_one_shape_are_added() {
         let add = |a: RawBson, b: RawBson| {
-            let (mut total, mut term) = (Vec::new(), Vec::new());
+            let mut total = Vec::new();
+ let mut term = Vec::new();
             write(a.as_raw_bson_ref(), &mut total);
             write(b.as_raw_bson_ref(), &mut term);
             let term = Datum::first(&term).unwrap();
@@ -342,8 +380,8 @@ mod tests {
     #[test]
     fn a_field_that_is_found_quickly_is_the_one_that_the_library_finds() {
         let document = rawdoc! {
-            "_id": bson::oid::ObjectId::new(), "ab": 1_i64, "a": "né\0", "": 1.5, "b": bson::DateTime::from_millis(-1), "c": 7,
-            "list": [1], "after": 1,
+            "_id": bson::oid::ObjectId::new(), "ab": 1_i64, "a": "né\0", "": 1.5,
+            "b": DateTime::from_millis(-1), "c": 7, "list": [1], "after": 1,
         };
         for (name, position) in [("a", 2), ("", 3), ("b", 4), ("c", 5)] {
             assert_eq!(
@@ -351,11 +389,9 @@ mod tests {
                 Some((position, document.get(name).unwrap().unwrap()))
             );
         }
-        assert!(
-            ["ab", "after", "absent"]
-                .iter()
-                .all(|name| find_simple(&document, name.as_bytes()).is_none())
-        );
+        for name in ["ab", "after", "absent"] {
+ assert_eq!(find_simple(&document, name.as_bytes()), None);
+ }
     }
 
     #[test]

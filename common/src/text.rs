@@ -21,26 +21,34 @@ pub fn count(number: u64, noun: &str) -> String {
 
 /// Text that may be a mistyped or misplaced URI, without what may be its login.
 pub fn without_login(text: &str) -> String {
-    match text.split_once(':').and_then(|(start, rest)| Some((start, rest.rsplit_once('@')?.1))) {
-        Some((start, after_login)) => {
-            format!("{start}:…@{}", after_login.split('?').next().unwrap_or_default())
-        }
-        None => text.to_owned(),
+    if let Some((start, rest)) = text.split_once(':')
+        && let Some((_, after_login)) = rest.rsplit_once('@')
+    {
+        let place = after_login.split('?').next().unwrap_or_default();
+        return format!("{start}:…@{place}");
     }
+    text.to_owned()
 }
 
 /// Any text, without the logins and options of the URIs in it.
 pub fn without_secrets(text: &str) -> String {
+    let ends_uri = |letter: char| letter.is_whitespace() || "\"'`".contains(letter);
     let mut pieces = text.split("://");
-    let before = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(before, |shown, piece| {
+    let mut shown = pieces.next().unwrap_or_default().to_owned();
+    for mut piece in pieces {
+        shown += "://";
         // A password may hold anything but `@`, and a URI does not span lines.
         let line = piece.lines().next().unwrap_or_default();
-        let (login, rest) = line.rfind('@').map_or(("", piece), |at| ("…", &piece[at..]));
-        let (uri, after) = rest.split_at(
-            rest.find(|it: char| it.is_whitespace() || "\"'`".contains(it)).unwrap_or(rest.len()),
-        );
-        let (place, options) = uri.split_once('?').map_or((uri, ""), |(place, _)| (place, "?…"));
-        shown + &format!("://{login}{place}{options}{after}")
-    })
+        if let Some(login_end) = line.rfind('@') {
+            shown += "…";
+            piece = &piece[login_end..];
+        }
+        let (uri, after) = piece.split_at(piece.find(ends_uri).unwrap_or(piece.len()));
+        match uri.split_once('?') {
+            Some((place, _)) => shown += &format!("{place}?…"),
+            None => shown += uri,
+        }
+        shown += after;
+    }
+    shown
 }

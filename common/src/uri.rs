@@ -27,21 +27,15 @@ impl MongoUri {
             return Err("expected a URI that starts with mongodb:// or mongodb+srv://".into());
         }
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        let (path, options) =
-            rest.split_once('?').map_or((rest, None), |(path, options)| (path, Some(options)));
-        let (login, hosts) = authority
-            .rsplit_once('@')
-            .map_or((None, authority), |(login, hosts)| (Some(login), hosts));
-        // After an unescaped `/`, `?` or `@` in a password, the rest of it would pass for a host or a name.
-        let hides_a_host = options
-            .and_then(|all| all.split_once('@'))
-            .is_some_and(|(_, after)| after.contains('/'));
-        let option_names = options
-            .into_iter()
-            .flat_map(|all| all.split('&'))
-            .filter_map(|one| one.split('=').next());
-        let mut parts = [path, login.unwrap_or_default()].into_iter().chain(option_names);
-        if hides_a_host || parts.any(|part| part.contains('@')) {
+        let (path, options) = match rest.split_once('?') {
+            Some((path, options)) => (path, Some(options)),
+            None => (rest, None),
+        };
+        let (login, hosts) = match authority.rsplit_once('@') {
+            Some((login, hosts)) => (Some(login), hosts),
+            None => (None, authority),
+        };
+        if has_stray_at_sign(login.unwrap_or_default(), path, options.unwrap_or_default()) {
             return Err(
                 "write @, / and ? in a user name, password or collection as %40, %2F and %3F"
                     .into(),
@@ -82,19 +76,16 @@ impl MongoUri {
 
     /// The URI as a driver takes it, secrets included.
     pub fn for_driver(&self) -> String {
-        let login = self.login.as_ref().map(|login| format!("{login}@")).unwrap_or_default();
-        let options =
-            self.options.as_ref().map(|options| format!("?{options}")).unwrap_or_default();
-        format!("{}://{login}{}/{}{options}", self.scheme, self.hosts, self.database)
+        let mut text = format!("{}/{}", self.up_to_path(), self.database);
+        if let Some(options) = &self.options {
+            text += &format!("?{options}");
+        }
+        text
     }
 
     /// A certificate can be a login without a user name.
     pub fn has_login(&self) -> bool {
-        self.login.is_some()
-            || self
-                .options
-                .as_ref()
-                .is_some_and(|all| all.to_lowercase().contains("authmechanism="))
+        self.login.is_some() || self.options_contain("authmechanism=")
     }
 
     pub fn hosts(&self) -> &str {
@@ -103,46 +94,47 @@ impl MongoUri {
 
     /// The same URI with more routers to choose from, unless it is of a kind that cannot list any.
     pub fn with_spare_hosts<'a>(&self, spares: impl Iterator<Item = &'a str>) -> Self {
-        let options = self.options.as_deref().unwrap_or_default().to_lowercase();
+        let mut uri = self.clone();
         if self.scheme != "mongodb"
-            || options.contains("directconnection=true")
-            || options.contains("loadbalanced=true")
+            || self.options_contain("directconnection=true")
+            || self.options_contain("loadbalanced=true")
         {
-            return self.clone();
+            return uri;
         }
-        let spares = spares.filter(|spare| self.hosts.split(',').all(|host| host != *spare));
-        Self {
-            hosts: spares.fold(self.hosts.clone(), |hosts, spare| format!("{hosts},{spare}")),
-            ..self.clone()
+        for spare in spares {
+            if self.hosts.split(',').all(|host| host != spare) {
+                uri.hosts += &format!(",{spare}");
+            }
         }
+        uri
     }
 
     /// Another collection on the same hosts. The login is still checked against the first database.
     pub fn moved_to(&self, database: &str, collection: &str) -> Self {
         let mut moved =
             Self { database: database.into(), collection: collection.into(), ..self.clone() };
-        let says_how = self.options.as_ref().map(|all| all.to_lowercase());
-        let says_how = says_how
-            .is_some_and(|all| all.contains("authsource=") || all.contains("authmechanism="));
-        if self.login.is_some() && !says_how && database != self.database {
-            let source = format!(
-                "authSource={}",
-                if self.database.is_empty() { "admin" } else { &self.database }
-            );
-            moved.options =
-                Some(self.options.iter().cloned().chain([source]).collect::<Vec<_>>().join("&"));
+        let says_how_to_log_in =
+            self.options_contain("authsource=") || self.options_contain("authmechanism=");
+        if self.login.is_some() && !says_how_to_log_in && database != self.database {
+            let source = if self.database.is_empty() { "admin" } else { &self.database };
+            moved.options = Some(match &self.options {
+                Some(options) => format!("{options}&authSource={source}"),
+                None => format!("authSource={source}"),
+            });
         }
         moved
     }
 
     /// The URI with these options added, secrets included.
     pub fn to_text(&self, options: &[String]) -> String {
-        let login = self.login.as_ref().map(|login| format!("{login}@")).unwrap_or_default();
+        let database = utf8_percent_encode(&self.database, NON_ALPHANUMERIC);
+        let collection = utf8_percent_encode(&self.collection, NON_ALPHANUMERIC);
+        let mut text = format!("{}/{database}.{collection}", self.up_to_path());
         let options: Vec<_> = self.options.iter().chain(options).map(String::as_str).collect();
-        let (mark, options) = (if options.is_empty() { "" } else { "?" }, options.join("&"));
-        let [database, collection] = [&self.database, &self.collection]
-            .map(|name| utf8_percent_encode(name, NON_ALPHANUMERIC));
-        format!("{}://{login}{}/{database}.{collection}{mark}{options}", self.scheme, self.hosts)
+        if !options.is_empty() {
+            text += &format!("?{}", options.join("&"));
+        }
+        text
     }
 
     pub fn namespace(&self) -> String {

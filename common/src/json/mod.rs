@@ -1,9 +1,13 @@
 //! Extended JSON, as users write it and as they read it.
+//!
+//! Parsing accepts every spelling that MongoDB's shell and tools have used. Its errors are plain
+//! text, since only the caller knows whether a setting or a file was at fault.
 
+mod date;
 mod shell;
 
 use bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf, Utf8Lossy};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{MAX_DOCUMENT_BYTES, Result, text};
 
@@ -40,31 +44,24 @@ fn to_bson(mut value: Value) -> Result<Bson, String> {
 /// Rewrites the forms that older tools wrote, and that the `bson` crate does not read.
 fn modernise(value: &mut Value) -> Result<(), String> {
     match value {
-        Value::Array(elements) => elements.iter_mut().try_for_each(modernise)?,
+        Value::Array(elements) => {
+            for element in elements {
+                modernise(element)?;
+            }
+        }
         Value::Object(fields) => {
-            match (fields.get("$date"), fields.get("$binary"), fields.get("$type")) {
-                (Some(Value::String(date)), ..) => {
-                    fields["$date"] = date_milliseconds(date)?.into()
-                }
-                (_, Some(Value::String(base64)), Some(Value::String(subtype)))
-                    if fields.len() == 2 =>
-                {
-                    *value =
-                        json!({"$binary": {"base64": base64, "subType": format!("{subtype:0>2}")}});
-                }
-                _ => match (fields.get("$regex"), fields.get("$options")) {
-                    (Some(Value::String(pattern)), Some(Value::String(options)))
-                        if fields.len() == 2 =>
-                    {
-                        *value =
-                            json!({"$regularExpression": {"pattern": pattern, "options": options}});
+            if let Some(Value::String(text)) = fields.get("$date") {
+                fields["$date"] = date::milliseconds(text)?.into();
+            } else if let Some(modern) = legacy_binary(fields).or_else(|| legacy_regex(fields)) {
+                *value = modern;
+            } else {
+                for (name, field) in fields {
+                    // There, `$regex` is an operator, and a regular expression would be refused.
+                    let is_operator = name == "$elemMatch" && field["$regex"].is_string();
+                    if !is_operator {
+                        modernise(field)?;
                     }
-                    // There, those two are operators, and a regular expression would be refused.
-                    _ => fields
-                        .iter_mut()
-                        .filter(|(name, it)| *name != "$elemMatch" || !it["$regex"].is_string())
-                        .try_for_each(|(_, it)| modernise(it))?,
-                },
+                }
             }
         }
         _ => {}
@@ -72,33 +69,22 @@ fn modernise(value: &mut Value) -> Result<(), String> {
     Ok(())
 }
 
-/// Reads ISO 8601 with or without its separators. What is left off at the end is 0, and the zone UTC.
-fn date_milliseconds(text: &str) -> Result<i64, String> {
-    let in_full = || {
-        let upper = text.trim().to_ascii_uppercase();
-        let (day, time) = upper.split_once(['T', ' ']).unwrap_or((&upper, ""));
-        let (time, zone) = time.split_at(time.find(['Z', '+', '-']).unwrap_or(time.len()));
-        let (time, fraction) = time.trim().split_once('.').unwrap_or((time.trim(), "0"));
-        let (day, time, offset) =
-            (day.replace('-', ""), time.replace(':', ""), zone.replace(['Z', '+', '-', ':'], ""));
-        let is_whole = day.len() == 8
-            && [0, 2, 4, 6].contains(&time.len())
-            && [0, 2, 4].contains(&offset.len());
-        let digits = Some(format!("{day}{time:0<6}{offset:0<4}"))
-            .filter(|digits| is_whole && digits.is_ascii())?;
-        let [month, day, hour, minute, second, hours, minutes] =
-            [4, 6, 8, 10, 12, 14, 16].map(|at| &digits[at..at + 2]);
-        let (year, sign) = (&digits[..4], if zone.starts_with('-') { '-' } else { '+' });
-        Some(format!(
-            "{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction}{sign}{hours}:{minutes}"
-        ))
-    };
-    let date = DateTime::parse_rfc3339_str(text)
-        .ok()
-        .or_else(|| DateTime::parse_rfc3339_str(in_full()?).ok());
-    let expected =
-        || format!("{:?} is not a date such as 2020-02-29T12:00:00Z", text::shortened(text, 100));
-    date.map(DateTime::timestamp_millis).ok_or_else(expected)
+fn legacy_binary(fields: &Map<String, Value>) -> Option<Value> {
+    if fields.len() != 2 {
+        return None;
+    }
+    let base64 = fields.get("$binary")?.as_str()?;
+    let subtype = fields.get("$type")?.as_str()?;
+    Some(json!({"$binary": {"base64": base64, "subType": format!("{subtype:0>2}")}}))
+}
+
+fn legacy_regex(fields: &Map<String, Value>) -> Option<Value> {
+    if fields.len() != 2 {
+        return None;
+    }
+    let pattern = fields.get("$regex")?.as_str()?;
+    let options = fields.get("$options")?.as_str()?;
+    Some(json!({"$regularExpression": {"pattern": pattern, "options": options}}))
 }
 
 /// Parses a setting that must be a document. See [`parse_value`].
@@ -106,12 +92,12 @@ pub fn parse_relaxed(source: &str) -> Result<Document, String> {
     only_a_document(parse_value(source)?)
 }
 
-/// Parses JSON in which names need no quotes, strings may have single ones, and values may be spelt as in the shell.
+/// Parses JSON in which names need no quotes, strings may have single ones, and values may be
+/// spelt as in the shell.
 pub fn parse_value(source: &str) -> Result<Bson, String> {
-    to_bson(
-        json5::from_str(&shell::to_json5(source)?)
-            .map_err(|error| format!("not valid JSON: {error}"))?,
-    )
+    let source = shell::to_json5(source)?;
+    let value = json5::from_str(&source).map_err(|error| format!("not valid JSON: {error}"))?;
+    to_bson(value)
 }
 
 /// Text that [`parse_value`] turns into the same value, with the same types.
@@ -205,11 +191,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn text_in_a_string_stays_text_and_nothing_panics(text in r#"(ISODate\(|NaN|[/*'"\\\[\]{}():,é1 \n]){0,12}"#) {
+        fn text_in_a_string_stays_text_and_nothing_panics(
+            text in r#"(ISODate\(|NaN|[/*'"\\\[\]{}():,é1 \n]){0,12}"#,
+        ) {
             let document = doc! {"text": &text};
             prop_assert_eq!(parse_relaxed(&exact(&document)), Ok(document));
             parse_value(&text).ok();
-            date_milliseconds(&text).ok();
+            date::milliseconds(&text).ok();
         }
     }
 

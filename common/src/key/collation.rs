@@ -17,66 +17,85 @@ pub struct Collation {
     strength: Strength,
     case_level: bool,
     numeric: bool,
-    /// The last kind of character to pass over, if the collation passes over any.
+    /// The last kind of character to ignore, if the collation ignores any.
     ignorable: Option<MaxVariable>,
+}
+
+/// The fields of a collation document, each with its default until it is read.
+struct CollationFields {
+    strength: Strength,
+    case_level: bool,
+    numeric: bool,
+    is_shifted: bool,
+    max_variable: MaxVariable,
+}
+
+impl CollationFields {
+    fn set(&mut self, field: &str, text: &str) -> Result<(), String> {
+        match field {
+            "strength" => self.strength = values::one_of(text, &STRENGTHS)?,
+            "caseLevel" => self.case_level = values::boolean(text)?,
+            "numericOrdering" => self.numeric = values::boolean(text)?,
+            "alternate" => self.is_shifted = values::one_of(text, &ALTERNATES)?,
+            "maxVariable" => self.max_variable = values::one_of(text, &MAX_VARIABLES)?,
+            "locale" | "caseFirst" | "backwards" | "normalization" | "version" => {}
+            _ => return Err("a collation has no such field".into()),
+        }
+        Ok(())
+    }
 }
 
 impl Collation {
     /// `None` is the simple collation.
     pub fn parse(collation: &Document) -> Result<Option<Self>, String> {
-        const ORDERING: [&str; 4] = ["caseFirst", "backwards", "normalization", "version"];
-        let name = collation
-            .get_str("locale")
-            .map_err(|_| "a collation needs a locale, such as \"en\"")?;
+        let Ok(name) = collation.get_str("locale") else {
+            return Err("a collation needs a locale, such as \"en\"".into());
+        };
         if name == "simple" {
             return Ok(None);
         }
-        let (mut strength, mut case_level, mut numeric) = (Strength::Tertiary, false, false);
-        // Thai is the one locale that passes over punctuation unless told not to.
-        let (mut is_shifted, mut last) = (name == "th", MaxVariable::Punctuation);
+        let mut fields = CollationFields {
+            strength: Strength::Tertiary,
+            case_level: false,
+            numeric: false,
+            // Thai is the one locale that ignores punctuation unless told not to.
+            is_shifted: name == "th",
+            max_variable: MaxVariable::Punctuation,
+        };
         for (field, value) in collation {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-            let parsed = match field.as_str() {
-                "strength" => values::one_of(&text, &STRENGTHS).map(|it| strength = it),
-                "caseLevel" => values::boolean(&text).map(|it| case_level = it),
-                "numericOrdering" => values::boolean(&text).map(|it| numeric = it),
-                "alternate" => {
-                    values::one_of(&text, &[("non-ignorable", false), ("shifted", true)])
-                        .map(|it| is_shifted = it)
-                }
-                "maxVariable" => values::one_of(
-                    &text,
-                    &[("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)],
-                )
-                .map(|it| last = it),
-                other if other == "locale" || ORDERING.contains(&other) => Ok(()),
-                _ => Err("a collation has no such field".into()),
-            };
-            parsed.map_err(|problem| format!("{field}: {problem}"))?;
+            fields.set(field, &text).map_err(|problem| format!("{field}: {problem}"))?;
         }
         Ok(Some(Self {
             locale: locale(name)?,
-            strength,
-            case_level,
-            numeric,
-            ignorable: is_shifted.then_some(last),
+            strength: fields.strength,
+            case_level: fields.case_level,
+            numeric: fields.numeric,
+            ignorable: fields.is_shifted.then_some(fields.max_variable),
         }))
     }
 
     pub(super) fn collator(&self) -> Result<CollatorBorrowed<'static>, String> {
-        let (mut preferences, mut options) =
-            (CollatorPreferences::from(&self.locale), CollatorOptions::default());
+        let mut preferences = CollatorPreferences::from(&self.locale);
         preferences.numeric_ordering = self.numeric.then_some(CollationNumericOrdering::True);
+
+        let mut options = CollatorOptions::default();
         options.strength = Some(self.strength);
         options.case_level = self.case_level.then_some(CaseLevel::On);
         options.max_variable = self.ignorable;
-        options.alternate_handling = Some(
-            self.ignorable.map_or(AlternateHandling::NonIgnorable, |_| AlternateHandling::Shifted),
-        );
+        options.alternate_handling = match self.ignorable {
+            Some(_) => Some(AlternateHandling::Shifted),
+            None => Some(AlternateHandling::NonIgnorable),
+        };
         CollatorBorrowed::try_new(preferences, options)
             .map_err(|error| format!("the locale {}: {error}", self.locale))
     }
 }
+
+const ALTERNATES: [(&str, bool); 2] = [("non-ignorable", false), ("shifted", true)];
+
+const MAX_VARIABLES: [(&str, MaxVariable); 2] =
+    [("punct", MaxVariable::Punctuation), ("space", MaxVariable::Space)];
 
 const STRENGTHS: [(&str, Strength); 5] = [
     ("1", Strength::Primary),
@@ -88,10 +107,12 @@ const STRENGTHS: [(&str, Strength); 5] = [
 
 /// Turns ICU's `de_AT@collation=phonebook` into the standard `de-AT-u-co-phonebk`.
 fn locale(name: &str) -> Result<Locale, String> {
-    let tag = name.replace('_', "-").replace("@collation=", "-u-co-");
-    let tag = tag
+    let tag = name
+        .replace('_', "-")
+        .replace("@collation=", "-u-co-")
         .replace("phonebook", "phonebk")
         .replace("traditional", "trad")
-        .replace("dictionary", "dict");
-    tag.replace("gb2312han", "gb2312").parse().map_err(|_| format!("{name:?} is not a locale"))
+        .replace("dictionary", "dict")
+        .replace("gb2312han", "gb2312");
+    tag.parse().map_err(|_| format!("{name:?} is not a locale"))
 }

@@ -30,11 +30,13 @@ pub struct Order(Option<CollatorBorrowed<'static>>);
 
 impl Order {
     pub fn new(collation: Option<&Document>) -> Result<Self> {
-        let parsed =
-            collation.map(Collation::parse).transpose().map_err(Failure::settings)?.flatten();
-        Ok(Self(
-            parsed.map(|collation| collation.collator()).transpose().map_err(Failure::settings)?,
-        ))
+        if let Some(document) = collation
+            && let Some(collation) = Collation::parse(document).map_err(Failure::settings)?
+        {
+            let collator = collation.collator().map_err(Failure::settings)?;
+            return Ok(Self(Some(collator)));
+        }
+        Ok(Self::default())
     }
 
     /// Appends the encoding of `value` to `out`.
@@ -59,7 +61,8 @@ pub fn encoded(value: RawBsonRef) -> Result<Vec<u8>> {
 pub fn encoded_tuple(fields: &Document) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     for field in &RawDocumentBuf::try_from(fields)? {
-        Order::default().encode(field?.1, &mut out)?;
+        let (_, value) = field?;
+ Order::default().encode(value, &mut out)?;
     }
     Ok(out)
 }
@@ -197,9 +200,8 @@ mod tests {
         assert!(key(9007199254740992.0) < key((1_i64 << 53) + 1));
         assert!(key(decimal("0.1")) < key(0.1));
         assert!(key(i64::MAX) < key(i64::MAX as f64));
-        assert!(
-            key(f64::MAX) < key(decimal("1E+400")) && key(decimal("1E+400")) < key(f64::INFINITY)
-        );
+        assert!(key(f64::MAX) < key(decimal("1E+400")));
+ assert!(key(decimal("1E+400")) < key(f64::INFINITY));
         assert!(key(decimal("-1E-400")) < key(0) && key(0) < key(decimal("1E-400")));
     }
 

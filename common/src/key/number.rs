@@ -18,7 +18,8 @@ pub fn encode_double(double: f64, out: &mut Vec<u8>) {
 }
 
 pub fn encode_long(long: i64, out: &mut Vec<u8>) {
-    if long as f64 as i128 == i128::from(long) {
+let is_exact = long as f64 as i128 == i128::from(long);
+ if is_exact {
         encode_double(long as f64, out);
     } else {
         encode_decimal(&long.to_string(), out);
@@ -42,17 +43,21 @@ pub fn encode_decimal(text: &str, out: &mut Vec<u8>) {
     let negative = text.starts_with('-');
     out.extend_from_slice(&ordered_bits(nearest).to_be_bytes());
     out.push(if magnitude_order.is_lt() == negative { ABOVE } else { BELOW });
-    let digits = (exact.exponent ^ i32::MIN).to_be_bytes().into_iter().chain(exact.digits);
-    out.extend(digits.map(|byte| if negative { !byte } else { byte }));
+let exponent = (exact.exponent ^ i32::MIN).to_be_bytes();
+ for byte in exponent.into_iter().chain(exact.digits) {
+ out.push(if negative { !byte } else { byte });
+ }
 }
 
 /// NaN sorts below every other number, and the two zeros are one.
 fn ordered_bits(double: f64) -> u64 {
     let bits = (double + 0.0).to_bits();
-    match double {
-        _ if double.is_nan() => 0,
-        _ if double < 0.0 => !bits,
-        _ => bits | 1 << 63,
+    if double.is_nan() {
+        0
+    } else if double < 0.0 {
+        !bits
+    } else {
+        bits | (1 << 63)
     }
 }
 
@@ -74,7 +79,9 @@ impl Magnitude {
             return None;
         }
         let mut digits = [b'0'; DIGITS];
-        digits.iter_mut().zip(significant.bytes()).for_each(|(slot, digit)| *slot = digit);
+        for (slot, digit) in digits.iter_mut().zip(significant.bytes()) {
+ *slot = digit;
+ }
         let exponent =
             exponent.parse::<i32>().ok()? + significant.len() as i32 - fraction.len() as i32;
         Some(Self { exponent, digits })
