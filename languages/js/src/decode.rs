@@ -1,34 +1,31 @@
 //! BSON to JavaScript.
 
-use bson::{RawBsonRef, raw::RawElement};
-use rquickjs::{Array, Ctx, Exception, Result, Value, qjs};
+use bson::{RawArray, RawBsonRef, RawDocument, raw::RawElement};
+use rquickjs::{Array, Ctx, Result, Value, qjs};
 use shardmill_common::datum::Datum;
 
-use super::{lazy, realm};
+use crate::{document::DocumentMaker, exception::throw_malformed, raw, realm};
 
-pub fn malformed(ctx: &Ctx, error: impl std::fmt::Display) -> rquickjs::Error {
-    Exception::throw_type(ctx, &format!("malformed BSON: {error}"))
-}
+/// How the fields of a DBRef begin: the type of a string, and the name `$ref`.
+const REFERENCE_START: &[u8] = b"\x02$ref\0";
 
 pub fn datum<'js>(ctx: &Ctx<'js>, datum: Datum) -> Result<Value<'js>> {
-    value(ctx, datum.value().map_err(|error| malformed(ctx, error))?)
+    value(ctx, datum.value().map_err(|error| throw_malformed(ctx, error))?)
 }
 
 /// Text that is not UTF-8 gets replacement characters, as on the server.
 pub fn element<'js>(ctx: &Ctx<'js>, element: &RawElement) -> Result<Value<'js>> {
-    match element.value() {
-        Ok(parsed) => value(ctx, parsed),
-        Err(_) => value(
-            ctx,
-            element.value_utf8_lossy().map_err(|error| malformed(ctx, error))?.as_raw_bson_ref(),
-        ),
+    if let Ok(parsed) = element.value() {
+        return value(ctx, parsed);
     }
+    let mended = element.value_utf8_lossy().map_err(|error| throw_malformed(ctx, error))?;
+    value(ctx, mended.as_raw_bson_ref())
 }
 
 pub fn value<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
     Ok(match value {
-        // QuickJS computes faster with an integer, which JavaScript cannot tell from a whole double.
-        RawBsonRef::Double(number) if f64::from(number as i32).to_bits() == number.to_bits() => {
+        // QuickJS computes faster with an integer, which scripts cannot tell from a whole double.
+        RawBsonRef::Double(number) if is_int32(number) => {
             Value::new_int(ctx.clone(), number as i32)
         }
         RawBsonRef::Double(number) => Value::new_float(ctx.clone(), number),
@@ -38,32 +35,35 @@ pub fn value<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
         }
         RawBsonRef::Boolean(flag) => Value::new_bool(ctx.clone(), flag),
         RawBsonRef::Null | RawBsonRef::Undefined => Value::new_null(ctx.clone()),
-        RawBsonRef::Document(document) => {
-            let object = lazy::Maker::new(ctx)?.make(ctx, document)?;
-            let is_reference = document.as_bytes().get(4..10) == Some(b"\x02$ref\0");
-            if is_reference { realm::helper(ctx, "asReference")?.call((object,))? } else { object }
+        RawBsonRef::Document(document) => subdocument(ctx, document)?,
+        RawBsonRef::Array(elements) => array(ctx, elements)?,
+        RawBsonRef::DateTime(date) => {
+            let milliseconds = date.timestamp_millis() as f64;
+            // SAFETY: the context is alive, and the new value is ours.
+            unsafe { raw::owned(ctx, qjs::JS_NewDate(ctx.as_raw().as_ptr(), milliseconds))? }
         }
-        RawBsonRef::Array(elements) => {
-            let array = Array::new(ctx.clone())?;
-            for (index, next) in elements.iter_elements().enumerate() {
-                array.set(index, element(ctx, &next.map_err(|error| malformed(ctx, error))?)?)?;
-            }
-            array.into_value()
-        }
-        // SAFETY: the context is alive, and the new value is ours.
-        RawBsonRef::DateTime(date) => unsafe {
-            owned(ctx, qjs::JS_NewDate(ctx.as_raw().as_ptr(), date.timestamp_millis() as f64))?
-        },
         other => realm::wrap(ctx, other)?,
     })
 }
 
-/// Takes ownership of what a QuickJS call returned.
-///
-/// # Safety
-/// `raw` must be a value of this context that nothing else will free.
-pub unsafe fn owned<'js>(ctx: &Ctx<'js>, raw: qjs::JSValue) -> Result<Value<'js>> {
-    // SAFETY: the caller's promise.
-    let value = unsafe { Value::from_raw(ctx.clone(), raw) };
-    if value.is_exception() { Err(rquickjs::Error::Exception) } else { Ok(value) }
+/// Whether an int32 holds the number exactly, which it does not for -0.
+pub fn is_int32(number: f64) -> bool {
+    f64::from(number as i32).to_bits() == number.to_bits()
+}
+
+fn subdocument<'js>(ctx: &Ctx<'js>, document: &RawDocument) -> Result<Value<'js>> {
+    let object = DocumentMaker::new(ctx)?.make(ctx, document)?;
+    if document.as_bytes()[size_of::<i32>()..].starts_with(REFERENCE_START) {
+        return realm::helper(ctx, "asReference")?.call((object,));
+    }
+    Ok(object)
+}
+
+fn array<'js>(ctx: &Ctx<'js>, elements: &RawArray) -> Result<Value<'js>> {
+    let array = Array::new(ctx.clone())?;
+    for (index, next) in elements.iter_elements().enumerate() {
+        let next = next.map_err(|error| throw_malformed(ctx, error))?;
+        array.set(index, element(ctx, &next)?)?;
+    }
+    Ok(array.into_value())
 }

@@ -1,6 +1,7 @@
 //! `emit(key, value)`. Both are converted at the call, so later changes to them do not count.
 //!
-//! It is a plain C function, because the safe wrapper costs more than a word and a count take to write.
+//! It is a plain C function, because the safe wrapper costs more than a word and a count take to
+//! write.
 
 use std::{
     cell::RefCell,
@@ -11,70 +12,101 @@ use std::{
 
 use rquickjs::{Ctx, Exception, Result, Value, qjs};
 use shardmill_common::datum;
+use shardmill_languages::Pairs;
 
-use super::{
-    decode,
-    encode::{Encoder, write_primitive},
-};
-use crate::runtime::Pairs;
+use crate::{encode, raw};
 
 /// Where `emit` writes. The pairs are there only while map runs.
-pub type Sink = RefCell<Option<Pairs>>;
+pub type EmitTarget = RefCell<Option<Pairs>>;
 
-pub fn function<'js>(ctx: &Ctx<'js>, sink: &Rc<Sink>) -> Result<Value<'js>> {
-    let (raw, sink) = (ctx.as_raw().as_ptr(), Rc::into_raw(sink.clone()).cast_mut().cast());
-    // SAFETY: the function owns that reference to the sink, until QuickJS calls `release`.
+pub fn function<'js>(ctx: &Ctx<'js>, target: &Rc<EmitTarget>) -> Result<Value<'js>> {
+    let raw_ctx = ctx.as_raw().as_ptr();
+    let target = Rc::into_raw(target.clone()).cast_mut().cast();
+    let name = c"emit".as_ptr();
+    // SAFETY: the function owns that reference to the target, until QuickJS calls `release`.
     unsafe {
-        decode::owned(
-            ctx,
-            qjs::JS_NewCClosure(raw, Some(emit), c"emit".as_ptr(), Some(release), 0, 0, sink),
-        )
+        raw::owned(ctx, qjs::JS_NewCClosure(raw_ctx, Some(emit), name, Some(release), 0, 0, target))
     }
 }
 
-unsafe extern "C" fn release(sink: *mut c_void) {
+unsafe extern "C" fn release(target: *mut c_void) {
     // SAFETY: it came from `Rc::into_raw`, and is released once.
-    drop(unsafe { Rc::from_raw(sink.cast::<Sink>()) });
+    drop(unsafe { Rc::from_raw(target.cast::<EmitTarget>()) });
 }
 
 unsafe extern "C" fn emit(
-    raw: *mut qjs::JSContext,
+    ctx: *mut qjs::JSContext,
     _this: qjs::JSValue,
     count: c_int,
     arguments: *mut qjs::JSValue,
     _magic: c_int,
-    sink: *mut c_void,
+    target: *mut c_void,
 ) -> qjs::JSValue {
-    // SAFETY: QuickJS gives a live context, `count` live arguments, and the pointer that `function` gave it.
+    // SAFETY: QuickJS gives a live context, `count` live arguments, and the pointer that
+    // `function` gave it.
     unsafe {
-        let pair = (count == 2).then(|| arguments.cast::<[qjs::JSValue; 2]>().read());
-        let ctx = || Ctx::from_raw(NonNull::new_unchecked(raw));
-        let write = |value, out: &mut Vec<u8>| {
-            let start = out.len();
-            if datum::write_document(out, |out| write_primitive(raw, "", value, out)) {
-                return Ok(());
-            }
-            out.truncate(start);
-            let ctx = ctx();
-            Encoder::new(&ctx, out).datum(&decode::owned(&ctx, qjs::JS_DupValue(raw, value))?)
+        let emitted = if count == 2 {
+            add_pair(ctx, arguments.read(), arguments.add(1).read(), &*target.cast())
+        } else {
+            Err(Exception::throw_type(&safe(ctx), "emit takes two arguments, a key and a value"))
         };
-        // A getter that emits while it is being converted finds the sink borrowed.
-        let error = match (pair, (*sink.cast::<Sink>()).try_borrow_mut().as_deref_mut()) {
-            (None, _) => {
-                Exception::throw_type(&ctx(), "emit takes two arguments, a key and a value")
-            }
-            (Some([key, value]), Ok(Some(pairs))) => match pairs.overflow() {
-                Some(problem) => Exception::throw_range(&ctx(), &problem),
-                None => match pairs.push(|out| write(key, out).and_then(|()| write(value, out))) {
-                    Ok(()) => return qjs::JS_UNDEFINED,
-                    Err(error) => error,
-                },
-            },
-            _ => Exception::throw_type(&ctx(), "emit can be called only from map"),
-        };
+        let Err(error) = emitted else { return qjs::JS_UNDEFINED };
         if !error.is_exception() {
-            Exception::throw_type(&ctx(), &error.to_string());
+            Exception::throw_type(&safe(ctx), &error.to_string());
         }
         qjs::JS_EXCEPTION
     }
+}
+
+/// # Safety
+/// `key` and `value` must be live values of a live context.
+#[inline]
+unsafe fn add_pair(
+    ctx: *mut qjs::JSContext,
+    key: qjs::JSValue,
+    value: qjs::JSValue,
+    target: &EmitTarget,
+) -> Result<()> {
+    // A getter that emits while it is being converted finds the target borrowed.
+    let mut borrowed = target.try_borrow_mut();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Ok(Some(pairs)) = borrowed.as_deref_mut() else {
+            return Err(Exception::throw_type(&safe(ctx), "emit can be called only from map"));
+        };
+        if let Some(problem) = pairs.overflow() {
+            return Err(Exception::throw_range(&safe(ctx), &problem));
+        }
+        pairs.push(|out| {
+            write_datum(ctx, key, out)?;
+            write_datum(ctx, value, out)
+        })
+    }
+}
+
+/// # Safety
+/// `value` must be a live value of a live context.
+#[inline]
+unsafe fn write_datum(
+    ctx: *mut qjs::JSContext,
+    value: qjs::JSValue,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let start = out.len();
+    // SAFETY: the caller's promise.
+    unsafe {
+        if datum::write_document(out, |out| encode::write_primitive(ctx, "", value, out)) {
+            return Ok(());
+        }
+        out.truncate(start);
+        let ctx = safe(ctx);
+        encode::write_datum(&ctx, &raw::shared(&ctx, value)?, out)
+    }
+}
+
+/// # Safety
+/// `ctx` must be a live context, which this thread has entered.
+unsafe fn safe<'js>(ctx: *mut qjs::JSContext) -> Ctx<'js> {
+    // SAFETY: the caller's promise.
+    unsafe { Ctx::from_raw(NonNull::new_unchecked(ctx)) }
 }

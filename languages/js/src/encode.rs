@@ -1,17 +1,31 @@
-//! JavaScript to BSON, by the server's rules: a number is a double, unless it is a field that was an int32.
+//! JavaScript to BSON, by the server's rules: a number is a double, unless it is a field that was
+//! an int32.
 
 use std::{borrow::Cow, collections::BTreeSet};
 
-use bson::{DateTime, RawBsonRef, spec::ElementType};
-use rquickjs::{Atom, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
+use bson::{DateTime, RawBson, RawBsonRef, spec::ElementType};
+use rquickjs::{Array, Atom, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
 use shardmill_common::{MAX_DOCUMENT_BYTES, datum};
 
-use super::{lazy, realm};
+use crate::{decode::is_int32, document, exception::throw_malformed, realm};
 
 /// What the server allows. It also ends a cycle.
 const MAX_DEPTH: usize = 150;
 
-/// Appends a number as a double, or a string that is valid Unicode and not too long. Returns whether it was one.
+/// A value as a datum.
+pub fn encoded<'js>(ctx: &Ctx<'js>, value: &Value<'js>) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    write_datum(ctx, value, &mut out)?;
+    Ok(out)
+}
+
+pub fn write_datum<'js>(ctx: &Ctx<'js>, value: &Value<'js>, out: &mut Vec<u8>) -> Result<()> {
+    let mut encoder = ValueEncoder { ctx, start: out.len(), out, depth: 0 };
+    encoder.document(|encoder| encoder.field("", value, false))
+}
+
+/// Appends a number as a double, or a string that is valid Unicode and not too long. Returns
+/// whether the value was one of those.
 ///
 /// # Safety
 /// `value` must be a live value of that context.
@@ -25,8 +39,7 @@ pub unsafe fn write_primitive(
     // SAFETY: each accessor follows a look at the tag, and the text is freed after its last use.
     unsafe {
         if qjs::JS_IsNumber(value) {
-            let is_int = qjs::JS_IsInt(value);
-            let number = if is_int {
+            let number = if qjs::JS_IsInt(value) {
                 qjs::JS_VALUE_GET_INT(value).into()
             } else {
                 qjs::JS_VALUE_GET_FLOAT64(value)
@@ -34,29 +47,28 @@ pub unsafe fn write_primitive(
             datum::write_field(name, RawBsonRef::Double(number), out);
             return true;
         }
+        if !qjs::JS_IsString(value) {
+            return false;
+        }
         let mut length = 0;
-        let text = qjs::JS_IsString(value)
-            .then(|| qjs::JS_ToCStringLen2(ctx, &raw mut length, value, false));
-        let Some(text) = text.filter(|text| !text.is_null()) else { return false };
-        let valid = std::str::from_utf8(std::slice::from_raw_parts(text.cast(), length as usize));
-        let valid = valid.ok().filter(|valid| valid.len() < MAX_DOCUMENT_BYTES / 2);
-        let is_written = valid.map(|valid| datum::write_field(name, valid.into(), out)).is_some();
+        let text = qjs::JS_ToCStringLen2(ctx, &raw mut length, value, false);
+        if text.is_null() {
+            return false;
+        }
+        let bytes = std::slice::from_raw_parts(text.cast(), length as usize);
+        let is_written = match std::str::from_utf8(bytes) {
+            Ok(valid) if valid.len() < MAX_DOCUMENT_BYTES / 2 => {
+                datum::write_field(name, valid.into(), out);
+                true
+            }
+            _ => false,
+        };
         qjs::JS_FreeCString(ctx, text);
         is_written
     }
 }
 
-/// Half of a surrogate pair becomes one replacement character, as on the server.
-fn well_formed(text: &[u8]) -> Cow<'_, str> {
-    std::str::from_utf8(text).map(Cow::from).unwrap_or_else(|_| {
-        let pieces = text
-            .utf8_chunks()
-            .flat_map(|it| [it.valid(), if it.invalid() == [0xED] { "\u{fffd}" } else { "" }]);
-        pieces.collect::<String>().into()
-    })
-}
-
-pub struct Encoder<'a, 'js> {
+struct ValueEncoder<'a, 'js> {
     ctx: &'a Ctx<'js>,
     out: &'a mut Vec<u8>,
     /// Where the datum being written starts.
@@ -64,130 +76,176 @@ pub struct Encoder<'a, 'js> {
     depth: usize,
 }
 
-impl<'a, 'js> Encoder<'a, 'js> {
-    pub fn new(ctx: &'a Ctx<'js>, out: &'a mut Vec<u8>) -> Self {
-        Self { ctx, start: out.len(), out, depth: 0 }
-    }
-
-    pub fn datum(&mut self, value: &Value<'js>) -> Result<()> {
-        self.start = self.out.len();
-        self.document(|encoder| encoder.field("", value, false))
-    }
-
-    fn document(&mut self, fill: impl FnOnce(&mut Encoder<'_, 'js>) -> Result<()>) -> Result<()> {
-        if self.depth > MAX_DEPTH {
-            return Err(Exception::throw_range(
-                self.ctx,
-                "a value refers to itself, or is nested more than 150 levels deep",
-            ));
+impl<'js> ValueEncoder<'_, 'js> {
+    fn document(
+        &mut self,
+        fill: impl FnOnce(&mut ValueEncoder<'_, 'js>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { ctx, start, depth, .. } = *self;
+        if depth > MAX_DEPTH {
+            let problem = "a value refers to itself, or is nested more than 150 levels deep";
+            return Err(Exception::throw_range(ctx, problem));
         }
         datum::write_document(self.out, |out| {
-            fill(&mut Encoder { ctx: self.ctx, out, start: self.start, depth: self.depth + 1 })
+            fill(&mut ValueEncoder { ctx, out, start, depth: depth + 1 })
         })
     }
 
     fn field(&mut self, name: &str, value: &Value<'js>, was_int32: bool) -> Result<()> {
-        let is_int32 = |number: &f64| f64::from(*number as i32).to_bits() == number.to_bits();
-        if let Some(number) = was_int32.then(|| value.as_number()).flatten().filter(is_int32) {
-            self.write(name, RawBsonRef::Int32(number as i32))?;
-        // SAFETY: the value is alive, and of this context.
-        } else if !unsafe {
-            write_primitive(self.ctx.as_raw().as_ptr(), name, value.as_raw(), self.out)
-        } {
+        if was_int32
+            && let Some(number) = value.as_number()
+            && is_int32(number)
+        {
+            self.write(name, RawBsonRef::Int32(number as i32));
+        } else if !self.primitive(name, value) {
             self.other(name, value)?;
         }
         if self.out.len() - self.start > MAX_DOCUMENT_BYTES {
-            return Err(Exception::throw_range(
-                self.ctx,
-                "a value is larger than BSON's limit of 16 MiB",
-            ));
+            let problem = "a value is larger than BSON's limit of 16 MiB";
+            return Err(Exception::throw_range(self.ctx, problem));
         }
         Ok(())
+    }
+
+    fn primitive(&mut self, name: &str, value: &Value<'js>) -> bool {
+        // SAFETY: the value is alive, and of this context.
+        unsafe { write_primitive(self.ctx.as_raw().as_ptr(), name, value.as_raw(), self.out) }
     }
 
     fn other(&mut self, name: &str, value: &Value<'js>) -> Result<()> {
         if let Some(object) = value.as_object() {
             return self.object(name, object);
         }
-        match (value.as_string(), value.type_of()) {
-            (Some(text), _) => {
-                self.write(name, (*well_formed(text.clone().to_cstring()?.as_bytes())).into())
-            }
-            (_, Type::Undefined | Type::Null) => self.write(name, RawBsonRef::Null),
-            (_, Type::Bool) => self.write(name, RawBsonRef::Boolean(value.as_bool() == Some(true))),
-            (_, other) => Err(Exception::throw_type(
-                self.ctx,
-                &format!("a value of type {other} has no BSON form"),
-            )),
+        if let Some(text) = value.as_string() {
+            let text = text.clone().to_cstring()?;
+            self.write(name, RawBsonRef::String(&well_formed(text.as_bytes())));
+            return Ok(());
         }
+        match value.type_of() {
+            Type::Undefined | Type::Null => self.write(name, RawBsonRef::Null),
+            Type::Bool => self.write(name, RawBsonRef::Boolean(value.as_bool() == Some(true))),
+            other => {
+                let problem = format!("a value of type {other} has no BSON form");
+                return Err(Exception::throw_type(self.ctx, &problem));
+            }
+        }
+        Ok(())
     }
 
     fn object(&mut self, name: &str, object: &Object<'js>) -> Result<()> {
-        let raw = object.as_raw();
-        // SAFETY: these only look at the class of a live value.
-        let (is_date, is_regex, hides_contents) = unsafe {
-            (
-                qjs::JS_IsDate(raw),
-                qjs::JS_IsRegExp(raw),
-                qjs::JS_IsMap(raw) || qjs::JS_IsSet(raw) || qjs::JS_IsPromise(raw),
-            )
-        };
         if let Some(array) = object.as_array() {
             datum::write_header(ElementType::Array as u8, name, self.out);
-            let length: f64 = object.get("length")?;
-            let element = |encoder: &mut Encoder<'_, 'js>, index: usize| {
-                encoder.field(&index.to_string(), &array.get(index)?, false)
-            };
-            self.document(|encoder| {
-                (0..length as usize).try_for_each(|index| element(encoder, index))
-            })
-        } else if hides_contents {
-            let problem = "a Map, Set or Promise has no BSON form; use an array or a plain object";
-            Err(Exception::throw_type(self.ctx, problem))
-        } else if is_date {
-            let milliseconds = object.as_value().get::<Coerced<f64>>()?.0;
-            // As on the server, an invalid date becomes the start of 1970.
-            self.write(name, DateTime::from_millis(milliseconds as i64).into())
-        } else if is_regex {
-            let regex = realm::to_bson_regex(self.ctx, object)?;
-            self.write(name, regex.as_raw_bson_ref())
-        } else if let Some(scalar) = realm::unwrap(object) {
-            self.write(name, scalar.borrow().0.as_raw_bson_ref())
-        } else if object.is_function() {
-            self.write(
-                name,
-                RawBsonRef::JavaScriptCode(&object.as_value().get::<Coerced<String>>()?),
-            )
-        } else {
-            datum::write_header(ElementType::EmbeddedDocument as u8, name, self.out);
-            self.document(|encoder| encoder.properties(object))
+            return self.document(|encoder| encoder.elements(array));
         }
+        match builtin_class(object) {
+            Some(BuiltinClass::Opaque) => {
+                let problem =
+                    "a Map, Set or Promise has no BSON form; use an array or a plain object";
+                return Err(Exception::throw_type(self.ctx, problem));
+            }
+            Some(BuiltinClass::Date) => {
+                let Coerced::<f64>(milliseconds) = object.as_value().get()?;
+                // As on the server, an invalid date becomes the start of 1970.
+                self.write(name, DateTime::from_millis(milliseconds as i64).into());
+            }
+            Some(BuiltinClass::RegExp) => self.write(name, regex(object)?.as_raw_bson_ref()),
+            None => return self.custom_object(name, object),
+        }
+        Ok(())
     }
 
-    fn write(&mut self, name: &str, value: RawBsonRef) -> Result<()> {
-        datum::write_field(name, value, self.out);
+    fn custom_object(&mut self, name: &str, object: &Object<'js>) -> Result<()> {
+        if let Some(scalar) = realm::unwrap(object) {
+            self.write(name, scalar.borrow().0.as_raw_bson_ref());
+        } else if object.is_function() {
+            let Coerced::<String>(source) = object.as_value().get()?;
+            self.write(name, RawBsonRef::JavaScriptCode(&source));
+        } else {
+            datum::write_header(ElementType::EmbeddedDocument as u8, name, self.out);
+            self.document(|encoder| encoder.properties(object))?;
+        }
+        Ok(())
+    }
+
+    fn elements(&mut self, array: &Array<'js>) -> Result<()> {
+        let length: f64 = array.as_object().get("length")?;
+        for index in 0..length as usize {
+            self.field(&index.to_string(), &array.get(index)?, false)?;
+        }
         Ok(())
     }
 
     fn properties(&mut self, object: &Object<'js>) -> Result<()> {
-        let origin =
-            lazy::origin(object).into_iter().flat_map(|origin| origin.iter_elements().flatten());
-        let int32s: BTreeSet<_> = origin
-            .filter(|field| field.element_type() == ElementType::Int32)
-            .map(|field| field.key().as_str())
-            .collect();
+        let int32s = fields_that_were_int32(object);
         for property in object.props::<Atom, Value>() {
             let (name, value) = property?;
             let name = name.to_js_string()?.to_cstring()?;
             let name = well_formed(name.as_bytes());
             if name.contains('\0') {
-                return Err(Exception::throw_type(
-                    self.ctx,
-                    "a field name cannot hold a NUL character",
-                ));
+                let problem = "a field name cannot hold a NUL character";
+                return Err(Exception::throw_type(self.ctx, problem));
             }
             self.field(&name, &value, int32s.contains(&*name))?;
         }
         Ok(())
     }
+
+    fn write(&mut self, name: &str, value: RawBsonRef) {
+        datum::write_field(name, value, self.out);
+    }
+}
+
+enum BuiltinClass {
+    Date,
+    RegExp,
+    /// Its contents are not properties, and would be lost.
+    Opaque,
+}
+
+fn builtin_class(object: &Object) -> Option<BuiltinClass> {
+    let raw = object.as_raw();
+    // SAFETY: these only look at the class of a live value.
+    unsafe {
+        if qjs::JS_IsDate(raw) {
+            Some(BuiltinClass::Date)
+        } else if qjs::JS_IsRegExp(raw) {
+            Some(BuiltinClass::RegExp)
+        } else if qjs::JS_IsMap(raw) || qjs::JS_IsSet(raw) || qjs::JS_IsPromise(raw) {
+            Some(BuiltinClass::Opaque)
+        } else {
+            None
+        }
+    }
+}
+
+fn fields_that_were_int32<'a>(object: &'a Object) -> BTreeSet<&'a str> {
+    let Some(origin) = document::origin(object) else { return BTreeSet::new() };
+    let fields = origin.iter_elements().flatten();
+    let int32s = fields.filter(|field| field.element_type() == ElementType::Int32);
+    int32s.map(|field| field.key().as_str()).collect()
+}
+
+fn regex(regex: &Object) -> Result<RawBson> {
+    let pattern: String = regex.get("source")?;
+    let flags: String = regex.get("flags")?;
+    let options: String = flags.chars().filter(|flag| "imsu".contains(*flag)).collect();
+    let text = |text: String| text.try_into().map_err(|error| throw_malformed(regex.ctx(), error));
+    Ok(RawBson::RegularExpression(bson::Regex { pattern: text(pattern)?, options: text(options)? }))
+}
+
+/// Half of a surrogate pair becomes one replacement character, as on the server.
+fn well_formed(text: &[u8]) -> Cow<'_, str> {
+    /// The first of the three bytes that QuickJS gives for such a half.
+    const SURROGATE_START: [u8; 1] = [0xED];
+    if let Ok(valid) = std::str::from_utf8(text) {
+        return valid.into();
+    }
+    let mut mended = String::new();
+    for chunk in text.utf8_chunks() {
+        mended.push_str(chunk.valid());
+        if chunk.invalid() == SURROGATE_START {
+            mended.push(char::REPLACEMENT_CHARACTER);
+        }
+    }
+    mended.into()
 }

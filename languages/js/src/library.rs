@@ -3,52 +3,55 @@
 use std::sync::Arc;
 
 use bson::RawBsonRef;
-use rquickjs::{Context, Function, Value, function::Rest};
-use shardmill_common::{Failure, Result};
+use rquickjs::{Context, Ctx, Function, Value, function::Rest};
+use shardmill_common::Result;
+use shardmill_languages::{TaskEnvironment, Watchdog};
 
-use super::{blame, decode, evaluate, exception, new_realm, realm};
-use crate::runtime::Pulse;
+use crate::{decode, encode, engine, exception, globals};
 
-pub struct Library {
+pub struct UdfLibrary {
     context: Context,
     name: String,
     source: String,
-    pulse: Arc<Pulse>,
+    watchdog: Arc<Watchdog>,
 }
 
-impl Library {
-    pub fn load(name: &str, source: &str, heap_bytes: usize, pulse: &Arc<Pulse>) -> Result<Self> {
+impl UdfLibrary {
+    /// `heap_bytes` is its share of the environment's.
+    pub fn load(
+        name: &str,
+        source: &str,
+        heap_bytes: usize,
+        environment: &TaskEnvironment,
+    ) -> Result<Self> {
         let library = Self {
-            context: new_realm(heap_bytes, pulse)?,
+            context: globals::new_context(heap_bytes, &environment.watchdog, &environment.log)?,
             name: name.into(),
             source: source.into(),
-            pulse: pulse.clone(),
+            watchdog: environment.watchdog.clone(),
         };
-        library
-            .with(|ctx| evaluate(ctx, name, source))
-            .map_err(|it| it.during(format_args!("{name} failed to load")))?;
+        let loaded = library.enter(|ctx| engine::evaluate(ctx, name, source));
+        loaded.map_err(|failure| failure.during(format_args!("{name} failed to load")))?;
         Ok(library)
     }
 
     /// Returns a datum. `function` must be an identifier.
     pub fn call(&self, function: &str, arguments: &[RawBsonRef]) -> Result<Vec<u8>> {
-        self.with(|ctx| {
+        self.enter(|ctx| {
             // A `const` is not a property of the global object.
             let function: Function = ctx.globals().get(function).or_else(|_| ctx.eval(function))?;
             let arguments = arguments.iter().map(|argument| decode::value(ctx, *argument));
-            let result: Value =
-                function.call((Rest(arguments.collect::<Result<Vec<_>, _>>()?),))?;
-            realm::encoded(ctx, &result)
+            let arguments = arguments.collect::<rquickjs::Result<Vec<_>>>()?;
+            let result: Value = function.call((Rest(arguments),))?;
+            encode::encoded(ctx, &result)
         })
     }
 
-    fn with<T>(
-        &self,
-        work: impl FnOnce(&rquickjs::Ctx) -> rquickjs::Result<T>,
-    ) -> Result<T, Failure> {
+    fn enter<T>(&self, work: impl FnOnce(&Ctx) -> rquickjs::Result<T>) -> Result<T> {
         self.context.with(|ctx| {
             work(&ctx).map_err(|error| {
-                blame(&self.pulse, exception::describe(&ctx, error, &self.name, &self.source))
+                let problem = exception::describe(&ctx, error, &self.name, &self.source);
+                exception::failure(&self.watchdog, problem)
             })
         })
     }

@@ -7,9 +7,10 @@ use std::{
 
 use bson::Document;
 use rquickjs::{Ctx, Object, Value};
-use shardmill_common::{Failure, MIB, Result, datum::Datum, script};
+use shardmill_common::{Failure, MIB, Result, datum::Datum};
+use shardmill_languages::{LogBuffer, Watchdog};
 
-use super::{Pulse, evaluate, exception, new_realm, realm};
+use crate::{analysis, encode, engine, exception, globals};
 
 const HEAP_BYTES: usize = 256 * MIB;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -24,67 +25,82 @@ pub struct ShellCall {
 
 /// `None` if the script makes no use of `db`, and so is a job as it stands.
 pub fn run_as_shell(name: &str, source: &str) -> Result<Option<ShellCall>> {
-    if !script::mentions(source, "db") && !source.contains(".mapReduce") {
+    if !analysis::mentions(source, "db") && !source.contains(".mapReduce") {
         return Ok(None);
     }
-    let (pulse, (_running, ended)) = (Arc::new(Pulse::default()), mpsc::channel::<()>());
-    let watched = pulse.clone();
-    std::thread::spawn(move || ended.recv_timeout(TIME_LIMIT).map_err(|_| watched.halt()));
-    new_realm(HEAP_BYTES, &pulse)?.with(|ctx| {
-        let describe = |error| Failure::settings(exception::describe(&ctx, error, name, source));
-        let seen: Object = ctx.eval(include_str!("shell.js")).map_err(Failure::internal)?;
-        let problem = evaluate(&ctx, name, &without_use(source)).err().map(describe);
-        let field = |name| seen.get::<_, Value>(name).ok().filter(|value| !value.is_null());
-        if let Some(misuse) = field("misuse") {
-            return Err(describe(ctx.throw(misuse)).advise(ADVICE));
+    let watchdog = Arc::new(Watchdog::default());
+    let log = Arc::new(LogBuffer::default());
+    let _timer = halt_after(TIME_LIMIT, watchdog.clone());
+    let context = globals::new_context(HEAP_BYTES, &watchdog, &log)?;
+    let command = context.with(|ctx| find_command(&ctx, name, source, &watchdog))?;
+    let printed = log.take().unwrap_or_default().lines;
+    Ok(command.map(|command| ShellCall { command, printed }))
+}
+
+/// Dropping what this returns ends the timer's thread.
+fn halt_after(limit: Duration, watchdog: Arc<Watchdog>) -> mpsc::Sender<()> {
+    let (timer, ended) = mpsc::channel();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
+            watchdog.halt();
         }
-        let uses_db = field("usesDb").and_then(|flag| flag.as_bool()) == Some(true);
-        let call = match (problem, field("call")) {
-            (Some(_), _) if pulse.is_halted() => {
-                return Err(Failure::settings(format!("{name} ran for over 10 s")));
-            }
-            (Some(problem), _) if uses_db || source.contains(".mapReduce") => return Err(problem),
-            _ if !uses_db => return Ok(None),
-            (_, None) => {
-                return Err(
-                    Failure::settings(format!("{name} does not call mapReduce")).advise(ADVICE)
-                );
-            }
-            (_, Some(call)) => call,
-        };
-        let mut command = to_document(&ctx, &call, describe)?;
-        command.extend(
-            seen.get::<_, String>("database")
-                .ok()
-                .map(|database| ("$db".to_owned(), database.into())),
-        );
-        Ok(Some(ShellCall { command, printed: pulse.voice.take().unwrap_or_default().lines }))
-    })
+    });
+    timer
+}
+
+fn find_command(
+    ctx: &Ctx,
+    name: &str,
+    source: &str,
+    watchdog: &Watchdog,
+) -> Result<Option<Document>> {
+    let describe = |error| Failure::settings(exception::describe(ctx, error, name, source));
+    // `shell.js` defines a `db` that only notes what is done with it.
+    let notes: Object = ctx.eval(include_str!("shell.js")).map_err(Failure::internal)?;
+    let ran = engine::evaluate(ctx, name, &without_use(source)).map_err(describe);
+    let note = |name| notes.get::<_, Value>(name).ok().filter(|value| !value.is_null());
+
+    if let Some(misuse) = note("misuse") {
+        return Err(describe(ctx.throw(misuse)).advise(ADVICE));
+    }
+    let uses_db = note("usesDb").and_then(|flag| flag.as_bool()) == Some(true);
+    if let Err(problem) = ran {
+        if watchdog.is_halted() {
+            let seconds = TIME_LIMIT.as_secs();
+            return Err(Failure::settings(format!("{name} ran for over {seconds} s")));
+        }
+        if uses_db || source.contains(".mapReduce") {
+            return Err(problem);
+        }
+    }
+    if !uses_db {
+        return Ok(None);
+    }
+    let Some(call) = note("call") else {
+        return Err(Failure::settings(format!("{name} does not call mapReduce")).advise(ADVICE));
+    };
+
+    let call = encode::encoded(ctx, &call).map_err(describe)?;
+    let call = Datum::first(&call)?.value()?.as_document();
+    let call = call.ok_or_else(|| Failure::internal("a call is no document"))?;
+    let mut command = Document::try_from(call)?;
+    if let Ok(database) = notes.get::<_, String>("database") {
+        command.insert("$db", database);
+    }
+    Ok(Some(command))
 }
 
 /// `use NAME` is a command of the shell, and not JavaScript.
 fn without_use(source: &str) -> String {
-    let translate = |line: &str| match line
-        .trim()
-        .trim_end_matches(';')
-        .split_whitespace()
-        .collect::<Vec<_>>()[..]
-    {
-        ["use", name] if line.starts_with("use") => format!("db = db.getSiblingDB({name:?});\n"),
-        _ => line.into(),
-    };
-    source.split_inclusive('\n').map(translate).collect()
-}
-
-fn to_document<'js>(
-    ctx: &Ctx<'js>,
-    call: &Value<'js>,
-    describe: impl Fn(rquickjs::Error) -> Failure,
-) -> Result<Document> {
-    let datum = realm::encoded(ctx, call).map_err(describe)?;
-    let document = Datum::first(&datum)?
-        .value()?
-        .as_document()
-        .ok_or_else(|| Failure::internal("a call is no document"))?;
-    Ok(document.try_into()?)
+    let mut translated = String::new();
+    for line in source.split_inclusive('\n') {
+        let words: Vec<_> = line.trim().trim_end_matches(';').split_whitespace().collect();
+        match words[..] {
+            ["use", name] if line.starts_with("use") => {
+                translated += &format!("db = db.getSiblingDB({name:?});\n");
+            }
+            _ => translated += line,
+        }
+    }
+    translated
 }

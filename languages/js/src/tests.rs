@@ -1,20 +1,94 @@
-use bson::{Bson, Document, RawDocumentBuf, bson, doc};
-use shardmill_common::FailureKind;
+use std::sync::Arc;
 
-use super::*;
+use bson::{Bson, Document, RawArrayBuf, RawBson, RawDocument, RawDocumentBuf, bson, doc, rawbson};
+use shardmill_common::{
+    Failure, FailureKind, MIB, Result,
+    batch::Batch,
+    datum::{self, Datum},
+    ids::{AttemptId, JobId, TaskId},
+    job::{Combine, Operator},
+};
+use shardmill_languages::{
+    Combiner, MapContext, Pairs, PartialGroup, Reducer, Runtime, TaskEnvironment,
+};
 
-pub fn load(source: &str) -> Result<JavaScript> {
-    let (settings, none) = (&[("colour".into(), "red".into())].into(), &Document::new());
-    let script =
-        Script { name: "job.js", source, scope: none, settings, stored: none, shortcuts: true };
-    JavaScript::load(&script, 32 * MIB, &Arc::default())
+use crate::{Script, check_syntax, engine::STACK_BYTES, runtime::ScriptRuntime};
+
+fn load(source: &str) -> Result<ScriptRuntime> {
+    load_for_fields(source, None)
+}
+
+fn load_for_fields(source: &str, only_fields: Option<Vec<String>>) -> Result<ScriptRuntime> {
+    let script = Script { name: "job.js".into(), source: source.into(), scope: Document::new() };
+    let parameters = [("colour".into(), "red".into())].into();
+    let environment = TaskEnvironment {
+        attempt: ATTEMPT,
+        context: Arc::default(),
+        watchdog: Arc::default(),
+        log: Arc::default(),
+        lookups: None,
+        only_fields,
+        heap_bytes: 32 * MIB,
+        call_bytes: 20 * MIB,
+        new_folder: Arc::new(|| unreachable!()),
+    };
+    ScriptRuntime::load(script, &Operator { parameters, ..Operator::default() }, &environment)
+}
+
+/// A task that has one batch, and keeps the values that it is given.
+struct OneBatch {
+    batch: Option<Arc<Batch>>,
+    skips_left: u64,
+    values: Vec<Bson>,
+}
+
+impl OneBatch {
+    fn new(documents: &[Document]) -> Self {
+        let raw = documents.iter().map(|document| RawDocumentBuf::try_from(document).unwrap());
+        let batch = Batch::from(raw.collect::<RawArrayBuf>());
+        Self { batch: Some(Arc::new(batch)), skips_left: 0, values: Vec::new() }
+    }
+}
+
+impl MapContext for OneBatch {
+    fn next_batch(&mut self) -> Result<Option<Arc<Batch>>> {
+        Ok(self.batch.take())
+    }
+
+    fn count_documents(&mut self, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn skip(&mut self, _: &RawDocument, failure: Failure) -> Result<()> {
+        self.skips_left = self.skips_left.checked_sub(1).ok_or(failure)?;
+        Ok(())
+    }
+
+    fn skips_left(&self) -> u64 {
+        self.skips_left
+    }
+
+    fn is_shuffled(&self) -> bool {
+        false
+    }
+
+    fn write_pairs(&mut self, pairs: &Pairs, _: Option<&mut dyn Reducer>) -> Result<()> {
+        for (_, value) in pairs.iter() {
+            self.values.push(value.value()?.try_into()?);
+        }
+        Ok(())
+    }
+
+    fn write_document(&mut self, _: &RawDocument) -> Result<()> {
+        unreachable!()
+    }
 }
 
 /// The values that `source` emits for `document`.
 fn emitted(source: &str, document: &Document) -> Result<Vec<Bson>> {
-    let (document, mut pairs) = (RawDocumentBuf::try_from(document).unwrap(), Pairs::new(20 * MIB));
-    load(source)?.map(&mut std::iter::once(Ok(&*document)), &mut pairs)?;
-    Ok(pairs.iter().map(|(_, value)| value.value().unwrap().try_into().unwrap()).collect())
+    let mut task = OneBatch::new(std::slice::from_ref(document));
+    load(source)?.map(&mut task)?;
+    Ok(task.values)
 }
 
 fn thrown(body: &str) -> String {
@@ -71,7 +145,7 @@ fn functions_may_be_declared_in_any_way_and_read_settings() {
         emitted("const map = function () { emit(0, settings.colour); };", &doc! {}).unwrap(),
         [bson!("red")]
     );
-    assert!(load("map = () => 0; let reduce = () => 0").unwrap().abilities().has_reduce);
+    assert!(load("map = () => 0; let reduce = () => 0").unwrap().describe().has_reduce);
     assert!(load("function mapper() {}").err().unwrap().message.contains("function named map"));
     for source in [
         "async function map() {}",
@@ -129,5 +203,103 @@ fn what_exceeds_a_limit_or_has_no_bson_form_is_an_exception() {
         ("for (var all = [];;) all.push({});", "--memory"),
     ] {
         assert!(thrown(body).contains(problem), "{body}: {}", thrown(body));
+    }
+}
+
+#[test]
+fn a_skipped_document_emits_nothing() {
+    let source = "function map() { emit(0, this.s); if (this.s == 'b') throw 'bad'; }";
+    let documents = [doc! {"s": "a"}, doc! {"s": "b"}, doc! {"s": "c"}];
+    let mut task = OneBatch { skips_left: 1, ..OneBatch::new(&documents) };
+    load(source).unwrap().map(&mut task).unwrap();
+    assert_eq!(task.values, [bson!("a"), bson!("c")]);
+}
+
+#[test]
+fn a_read_outside_the_guess_is_noticed_even_if_the_script_catches_it() {
+    for (body, has_missed) in [("this.a", false), ("try { this['b']; } catch {}", true)] {
+        let source = format!("function map() {{ {body} }}");
+        let mut runtime = load_for_fields(&source, Some(vec!["a".into()])).unwrap();
+        let mapped = runtime.map(&mut OneBatch::new(&[doc! {"a": 1}]));
+        assert_eq!(runtime.needs_whole_documents(), has_missed, "{body}");
+        assert_eq!(mapped.is_err(), has_missed, "{body}");
+    }
+}
+
+fn as_data(values: RawBson) -> Vec<u8> {
+    let mut data = Vec::new();
+    for value in values.as_array().unwrap() {
+        datum::write(value.unwrap(), &mut data);
+    }
+    data
+}
+
+fn reducer(body: &str) -> ScriptRuntime {
+    load(&format!("function map() {{}} function reduce(key, v) {{ {body} }}")).unwrap()
+}
+
+#[test]
+fn reduce_sees_emitted_values_last_first_but_a_stored_one_before_the_new() {
+    let mut runtime = reducer("return v.join('')");
+    let data = as_data(rawbson!(["a", "b"]));
+    let [a, b] = Datum::all(&data).collect::<Vec<_>>()[..] else { unreachable!() };
+    let reduced = Reducer::reduce(&mut runtime, a, &mut Some(&data[..])).unwrap();
+    assert_eq!(reduced, as_data(rawbson!(["ba"])));
+    assert_eq!(runtime.fold_stored(a, a, b).unwrap(), as_data(rawbson!(["ab"])));
+}
+
+/// What the combiner makes of a reducer. Each array of values is a key's, and its first is the key.
+fn verdict(body: &str, groups: impl IntoIterator<Item = RawBson>) -> Result<()> {
+    let mut runtime = reducer(body);
+    let data: Vec<_> = groups.into_iter().map(as_data).collect();
+    let mut groups = Vec::new();
+    for values in &data {
+        groups.push(PartialGroup { key: Datum::first(values)?, values, is_checked: false });
+    }
+    Combiner::choose(Combine::Auto, &runtime).unwrap().combine(&mut runtime, &groups)?;
+    Ok(())
+}
+
+#[test]
+fn reducers_that_cannot_take_their_own_output_are_caught() {
+    for body in [
+        "return v.length",
+        "return Array.avg(v)",
+        "return new Set(v).size",
+        "return v.sort()[v.length >> 1]",
+        "return {all: v}",
+        "return v.length > 5000 ? 'many' : 'few'",
+        "return 2 * Array.sum(v)",
+        "return v.map(n => n.toFixed(1)).join()",
+        "return v.length > 5 ? -1 : Array.sum(v)",
+    ] {
+        let failure = verdict(body, [rawbson!([5, 5, 1, 9, 2, 7, 3, 8])]).unwrap_err();
+        assert_eq!(failure.kind, FailureKind::NotCombinable, "{body}");
+    }
+}
+
+#[test]
+fn sound_reducers_pass_despite_rounding() {
+    for body in ["return Array.sum(v)", "return Math.max(...v)", "return v[0]"] {
+        let numbers = rawbson!([0.1, 0.2, 0.3, -0.6, 1e-3, -1e-3]);
+        assert_eq!(verdict(body, [numbers]), Ok(()), "{body}");
+    }
+    assert_eq!(verdict("return v.join()", [rawbson!(["a", "b", "c"])]), Ok(()));
+    let sums = rawbson!([{"sum": 0.1}, {"sum": 0.2}, {"sum": -0.3}]);
+    assert_eq!(verdict("return {sum: Array.sum(v.map(part => part.sum))}", [sums]), Ok(()));
+}
+
+#[test]
+fn a_check_of_many_keys_names_the_one_that_fails() {
+    let groups = || [rawbson!([1]), rawbson!([2, 2, 2]), rawbson!([3, 4, 8]), rawbson!([4, 5])];
+    for (for_key_3, problem) in [
+        ("return Array.avg(v)", "gives another result"),
+        ("if (v.length == 2) throw 'no'", "throws"),
+    ] {
+        let body = format!("if (key == 3) {{ {for_key_3} }} return Array.sum(v)");
+        assert_eq!(
+            verdict(&body, groups()).unwrap_err().message,
+            format!("reduce {problem} when it takes the values of the key 3 in parts")
+        );
     }
 }

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{is_name, tokens};
+use super::tokens::{is_name, tokens};
 
-// In a pattern, a capital letter stands for a variable, the same one each time. Semicolons are left out.
+// In a pattern, a capital letter stands for a variable, the same one each time. Semicolons are left
+// out.
 const HEADS: [&str; 3] = ["function F(K, V)", "function (K, V)", "(K, V) =>"];
 const EXPRESSIONS: [&str; 7] = [
     "Array.sum(V)",
@@ -34,49 +35,68 @@ const MAX_FIELDS: usize = 64;
 /// The fields that the text of one function adds up, or none if it adds whole values.
 pub fn summed_fields(function: &str) -> Option<Vec<String>> {
     let tokens = significant(function);
-    let mut parser = Parser { rest: &tokens, ..Parser::default() };
-    parser.function().filter(|()| parser.rest.is_empty())?;
-    Some(parser.fields.into_iter().flatten().map(Into::into).collect())
+    let mut matcher = SumMatcher::new(&tokens);
+    matcher.function()?;
+    if !matcher.rest.is_empty() {
+        return None;
+    }
+    Some(matcher.fields.into_iter().flatten().map(Into::into).collect())
 }
 
-/// Whether a script seems to define its reduce as such a function. Only a worker, which runs it, can be sure.
+/// Whether a script seems to define its reduce as such a function. Only a worker, which runs it,
+/// can be sure.
 pub fn has_sum(script: &str) -> bool {
     let tokens = significant(script);
-    let mut definitions = (0..tokens.len()).filter_map(|at| match tokens[at..] {
+    let last_definition = (0..tokens.len()).rev().find_map(|at| match tokens[at..] {
         ["function", "reduce", ..] => Some(&tokens[at..]),
         ["reduce", "=", ..] => Some(&tokens[at + 2..]),
         _ => None,
     });
-    definitions
-        .next_back()
-        .and_then(|rest| Parser { rest, ..Parser::default() }.function())
-        .is_some()
+    last_definition.is_some_and(|tokens| SumMatcher::new(tokens).function().is_some())
 }
 
-/// A semicolon after `)` may be a loop's whole body, so that one stays unless it ends a block or precedes `return`.
+/// The tokens without semicolons, and with `var` for any kind of declaration.
 fn significant(source: &str) -> Vec<&str> {
     let tokens = tokens(source);
-    let is_empty_body = |at: usize| {
-        at > 0
-            && tokens[at - 1] == ")"
-            && tokens.get(at + 1).is_some_and(|next| !["}", "return"].contains(next))
+    // One after `)` may be a loop's whole body, unless it ends a block or precedes `return`.
+    let may_be_a_body = |at: usize| {
+        let follows_head = at > 0 && tokens[at - 1] == ")";
+        follows_head && tokens.get(at + 1).is_some_and(|next| !["}", "return"].contains(next))
     };
-    let kept = tokens.iter().enumerate().filter(|&(at, token)| *token != ";" || is_empty_body(at));
-    kept.map(|(_, &token)| if ["let", "const"].contains(&token) { "var" } else { token }).collect()
+    let mut kept = Vec::new();
+    for (at, &token) in tokens.iter().enumerate() {
+        match token {
+            ";" if !may_be_a_body(at) => {}
+            "let" | "const" => kept.push("var"),
+            _ => kept.push(token),
+        }
+    }
+    kept
 }
 
-#[derive(Default)]
-struct Parser<'a> {
+/// A parser by recursive descent. Each method moves past what it matches, or gives `None`.
+struct SumMatcher<'a> {
     rest: &'a [&'a str],
-    /// Each variable, with its letter, or with [`TOTAL`]. No two have one name.
-    variables: Vec<(&'static str, &'a str)>,
+    /// No two have one name.
+    variables: Vec<BoundVariable<'a>>,
     /// `None` is the whole value.
     fields: BTreeSet<Option<&'a str>>,
 }
 
+#[derive(PartialEq)]
+struct BoundVariable<'a> {
+    /// Its capital in the patterns, or [`TOTAL`].
+    letter: &'static str,
+    name: &'a str,
+}
+
 const TOTAL: &str = "total";
 
-impl<'a> Parser<'a> {
+impl<'a> SumMatcher<'a> {
+    fn new(tokens: &'a [&'a str]) -> Self {
+        Self { rest: tokens, variables: Vec::new(), fields: BTreeSet::new() }
+    }
+
     fn function(&mut self) -> Option<()> {
         self.one_of(&HEADS)?;
         if !self.has("{") {
@@ -85,16 +105,11 @@ impl<'a> Parser<'a> {
         if self.has("return") {
             self.one_of(&EXPRESSIONS)?;
         } else {
-            while self.one_of(&["var", ","]).is_some() {
+            while self.has("var") || self.has(",") {
                 self.declaration()?;
             }
             self.additions()?;
-            self.take("return")?;
-            if self.has("{") {
-                self.properties(|parser| if parser.has(":") { parser.total() } else { Some(()) })
-            } else {
-                self.total()
-            }?;
+            self.result()?;
         }
         self.take("}")
     }
@@ -102,15 +117,27 @@ impl<'a> Parser<'a> {
     /// `n = 0` or `n = {a: 0, b: 0}`.
     fn declaration(&mut self) -> Option<()> {
         let name = self.name()?;
-        self.bind(TOTAL, name).and_then(|()| self.take("="))?;
-        if self.has("{") { self.properties(|parser| parser.take(": 0")) } else { self.take("0") }
+        self.bind(TOTAL, name)?;
+        self.take("=")?;
+        if self.has("{") { self.properties(|matcher| matcher.take(": 0")) } else { self.take("0") }
     }
 
+    /// `return n` or `return {a, b: n}`.
+    fn result(&mut self) -> Option<()> {
+        self.take("return")?;
+        if !self.has("{") {
+            return self.total();
+        }
+        self.properties(|matcher| if matcher.has(":") { matcher.total() } else { Some(()) })
+    }
+
+    /// The rest of an object, in which `value` matches what follows each name.
     fn properties(&mut self, value: impl Fn(&mut Self) -> Option<()>) -> Option<()> {
         while !self.has("}") {
             let name = self.name()?;
             let is_shorthand = self.rest.first() != Some(&":");
-            value(self).filter(|()| !is_shorthand || self.variables.contains(&(TOTAL, name)))?;
+            require(!is_shorthand || self.is_total(name))?;
+            value(self)?;
             self.has(",");
         }
         Some(())
@@ -124,21 +151,31 @@ impl<'a> Parser<'a> {
             value = "X";
         }
         loop {
-            self.total().and_then(|()| self.field())?;
-            self.take("+=").and_then(|()| self.take(value))?;
+            self.total()?;
+            self.field()?;
+            self.take("+=")?;
+            self.take(value)?;
             let field = self.field()?;
             self.fields.insert(field);
             if !is_block || self.has("}") {
-                let most = if self.fields.contains(&None) { 1 } else { MAX_FIELDS };
-                return self.take(after).filter(|()| self.fields.len() <= most);
+                break;
             }
         }
+        let most = if self.fields.contains(&None) { 1 } else { MAX_FIELDS };
+        require(self.fields.len() <= most)?;
+        self.take(after)
     }
 
     fn total(&mut self) -> Option<()> {
-        self.name().filter(|name| self.variables.contains(&(TOTAL, name))).map(drop)
+        let name = self.name()?;
+        require(self.is_total(name))
     }
 
+    fn is_total(&self, name: &str) -> bool {
+        self.variables.contains(&BoundVariable { letter: TOTAL, name })
+    }
+
+    /// `.name`, or nothing.
     fn field(&mut self) -> Option<Option<&'a str>> {
         if self.has(".") { self.name().map(Some) } else { Some(None) }
     }
@@ -148,34 +185,32 @@ impl<'a> Parser<'a> {
     }
 
     fn bind(&mut self, letter: &'static str, name: &'a str) -> Option<()> {
-        let is_new = is_name(name)
-            && name != "Array"
-            && self.variables.iter().all(|(_, taken)| *taken != name);
-        (is_new && self.variables.len() < 2 * MAX_FIELDS)
-            .then(|| self.variables.push((letter, name)))
+        let is_taken = name == "Array" || self.variables.iter().any(|bound| bound.name == name);
+        require(is_name(name) && !is_taken && self.variables.len() < 2 * MAX_FIELDS)?;
+        self.variables.push(BoundVariable { letter, name });
+        Some(())
     }
 
     /// Moves past `pattern`, if the tokens begin with it.
     fn take(&mut self, pattern: &'static str) -> Option<()> {
-        let (pattern, bound) = (tokens(pattern), self.variables.len());
+        let pattern = tokens(pattern);
         let (found, rest) = self.rest.split_at_checked(pattern.len())?;
-        let fits = |(&wanted, &found): (&&'static str, &&'a str)| match self
-            .variables
-            .iter()
-            .find(|it| it.0 == wanted)
-        {
-            Some(&(_, name)) => name == found,
-            None if matches!(wanted.as_bytes(), [b'A'..=b'Z']) => {
-                self.bind(wanted, found).is_some()
-            }
-            None => wanted == found,
-        };
-        if pattern.iter().zip(found).all(fits) {
+        let bound_before = self.variables.len();
+        if pattern.into_iter().zip(found).all(|(wanted, found)| self.fits(wanted, found)) {
             self.rest = rest;
             return Some(());
         }
-        self.variables.truncate(bound);
+        self.variables.truncate(bound_before);
         None
+    }
+
+    /// A capital that is not yet bound is bound to `found`.
+    fn fits(&mut self, wanted: &'static str, found: &'a str) -> bool {
+        if let Some(bound) = self.variables.iter().find(|bound| bound.letter == wanted) {
+            return bound.name == found;
+        }
+        let is_variable = matches!(wanted.as_bytes(), [b'A'..=b'Z']);
+        if is_variable { self.bind(wanted, found).is_some() } else { wanted == found }
     }
 
     fn has(&mut self, pattern: &'static str) -> bool {
@@ -185,6 +220,10 @@ impl<'a> Parser<'a> {
     fn one_of(&mut self, patterns: &[&'static str]) -> Option<()> {
         patterns.iter().find_map(|pattern| self.take(pattern))
     }
+}
+
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
-//! Guesses which fields of a document a script reads. A wrong guess costs time only: the runtime notices it.
+//! Guesses which fields of a document a script reads. A wrong guess costs time only: the runtime
+//! notices it.
 
 use std::collections::BTreeSet;
 
-use super::{is_name, tokens};
+use super::tokens::{is_name, tokens};
 
 /// With more, a projection saves little, and is slow to apply.
 const MAX_FIELDS: usize = 256;
@@ -11,18 +12,30 @@ const MAX_FIELDS: usize = 256;
 /// `_id` is always there, since errors cite it.
 pub fn likely_fields(source: &str) -> Option<Vec<String>> {
     let tokens = tokens(source);
-    let uses = tokens.iter().enumerate().filter(|(_, token)| **token == "this");
-    let direct: Option<Vec<_>> = uses
-        .map(|(at, _)| match tokens[at + 1..] {
-            [".", _, "(", ..] => None,
-            [".", name, ..] => Some(name),
-            _ => None,
-        })
-        .collect();
-    let names =
-        direct.unwrap_or(tokens).into_iter().filter(|name| is_name(name) && !name.contains('$'));
-    let names: BTreeSet<_> = names.chain(["_id"]).collect();
-    (names.len() <= MAX_FIELDS).then(|| names.into_iter().map(Into::into).collect())
+    let mut names = BTreeSet::from(["_id"]);
+    for token in properties_of_this(&tokens).unwrap_or(tokens) {
+        if is_name(token) && !token.contains('$') {
+            names.insert(token);
+        }
+    }
+    if names.len() > MAX_FIELDS {
+        return None;
+    }
+    Some(names.into_iter().map(Into::into).collect())
+}
+
+/// `None` if `this` is used for anything but to read a named property.
+fn properties_of_this<'a>(tokens: &[&'a str]) -> Option<Vec<&'a str>> {
+    let mut properties = Vec::new();
+    for at in 0..tokens.len() {
+        match tokens[at..] {
+            ["this", ".", _, "(", ..] => return None,
+            ["this", ".", name, ..] => properties.push(name),
+            ["this", ..] => return None,
+            _ => {}
+        }
+    }
+    Some(properties)
 }
 
 #[cfg(test)]

@@ -1,0 +1,164 @@
+//! Runs a job's script, and finds the functions that it defines.
+
+use std::{rc::Rc, sync::Arc};
+
+use bson::{Document, RawBsonRef, RawDocumentBuf};
+use rquickjs::{Ctx, Exception, Function, Persistent, Value};
+use shardmill_common::{Failure, Result, datum::Datum, job::Operator};
+use shardmill_languages::{Fold, Lookups, TaskEnvironment};
+
+use crate::{
+    analysis,
+    command::HOLDER,
+    decode,
+    emit::{self, EmitTarget},
+    encode, engine,
+    exception::{self, throw_malformed},
+    realm,
+    script::Script,
+};
+
+pub type SavedFunction = Persistent<Function<'static>>;
+
+/// They must be dropped before their context.
+pub struct ScriptFunctions {
+    pub map: SavedFunction,
+    pub reduce: Option<SavedFunction>,
+    pub finalize: Option<SavedFunction>,
+    /// The arrays' own, from before the script could replace it.
+    pub reverse: SavedFunction,
+    /// What reduce does, if that is known.
+    pub fold: Option<Fold>,
+}
+
+impl ScriptFunctions {
+    pub fn load(
+        ctx: &Ctx,
+        script: &Script,
+        operator: &Operator,
+        environment: &TaskEnvironment,
+        emitted: &Rc<EmitTarget>,
+    ) -> Result<Self> {
+        let Script { name, source, .. } = script;
+        let failed = |error| {
+            let problem = exception::describe(ctx, error, name, source);
+            exception::failure(&environment.watchdog, problem).during("the script failed to load")
+        };
+        let stored = &environment.context.stored;
+
+        engine::compile(ctx, name, source)?;
+        let reverse = Persistent::save(ctx, ctx.eval::<Function, _>("[].reverse").map_err(failed)?);
+        define_globals(ctx, script, operator, stored, emitted).map_err(failed)?;
+        engine::evaluate(ctx, name, source).map_err(failed)?;
+        let map = find(ctx, "map")?;
+        let reduce = find(ctx, "reduce")?;
+        let finalize = find(ctx, "finalize")?;
+        // Last, so that a stored function named `reduce` is not taken for the script's.
+        let is_free = |name: &str| ctx.globals().contains_key(name).is_ok_and(|has| !has);
+        define_fields(ctx, stored, is_free).map_err(failed)?;
+
+        let Some(map) = map else {
+            return Err(Failure::settings(format!(
+                "{name} must define a function named map, \
+                 as in: function map() {{ emit(this.key, 1); }}"
+            )));
+        };
+        if finalize.is_some() && reduce.is_none() {
+            return Err(Failure::settings(format!(
+                "{name} defines finalize but no reduce; add one, or move that work into map"
+            )));
+        }
+        let fold = match &reduce {
+            Some(reduce) if operator.shortcuts => recognize_fold(ctx, reduce),
+            _ => None,
+        };
+        if let Some(lookups) = &environment.lookups {
+            define_lookup(ctx, lookups.clone()).map_err(Failure::internal)?;
+        }
+        Ok(Self { map, reduce, finalize, reverse, fold })
+    }
+}
+
+fn define_globals(
+    ctx: &Ctx,
+    script: &Script,
+    operator: &Operator,
+    stored: &Document,
+    emitted: &Rc<EmitTarget>,
+) -> rquickjs::Result<()> {
+    ctx.globals().set("emit", emit::function(ctx, emitted)?)?;
+    ctx.globals().set("settings", operator.parameters.clone())?;
+    // Keeping `RegExp.$1` and its like slows every match, so it is done only for code that asks.
+    let all_code = [&script.source, &script.scope.to_string(), &stored.to_string()];
+    if all_code.iter().any(|code| code.contains("RegExp.")) {
+        realm::helper(ctx, "noteMatches")?.call::<_, ()>(())?;
+    }
+    define_fields(ctx, &script.scope, |_| true)
+}
+
+/// Makes a global of each field that `is_wanted`.
+fn define_fields(
+    ctx: &Ctx,
+    fields: &Document,
+    is_wanted: impl Fn(&str) -> bool,
+) -> rquickjs::Result<()> {
+    let fields = RawDocumentBuf::try_from(fields).map_err(|error| throw_malformed(ctx, error))?;
+    for field in fields.iter_elements().flatten() {
+        let name = field.key().as_str();
+        if is_wanted(name) {
+            ctx.globals().set(name, decode::element(ctx, &field)?)?;
+        }
+    }
+    Ok(())
+}
+
+fn define_lookup<'js>(ctx: &Ctx<'js>, lookups: Arc<Lookups>) -> rquickjs::Result<()> {
+    let lookup = move |ctx: Ctx<'js>, stage: String, id: Value<'js>| {
+        let id = encode::encoded(&ctx, &id)?;
+        let id = Datum::first(&id).and_then(Datum::value);
+        match id.and_then(|id| lookups.get(&stage, id)) {
+            Ok(found) => decode::value(&ctx, found.map_or(RawBsonRef::Null, Into::into)),
+            Err(failure) => Err(Exception::throw_reference(&ctx, &failure.message)),
+        }
+    };
+    ctx.globals().set("lookup", Function::new(ctx.clone(), lookup)?)
+}
+
+/// A `const` is not a property of the global object, so the name is looked up by evaluating it.
+fn find(ctx: &Ctx, name: &str) -> Result<Option<SavedFunction>> {
+    let expression = format!(
+        "(typeof {HOLDER} === 'object' ? {HOLDER}.{name} ?? null \
+         : typeof {name} === 'undefined' ? null : {name})"
+    );
+    let value: Value = ctx.eval(&*expression).map_err(Failure::internal)?;
+    if value.is_null() {
+        return Ok(None);
+    }
+    let Some(function) = value.as_function() else {
+        let found = value.type_name();
+        return Err(Failure::settings(format!(
+            "the script's {name} must be a function, not {found}"
+        )));
+    };
+    // Calling one with a tag would only make a promise or a generator, and hide any exception.
+    let tag = ctx.eval::<String, _>(format!("{expression}[Symbol.toStringTag] ?? ''"));
+    if tag.is_ok_and(|tag| !tag.is_empty()) {
+        return Err(Failure::settings(format!(
+            "the script's {name} must be a plain function, with no async or *"
+        )));
+    }
+    Ok(Some(Persistent::save(ctx, function.clone())))
+}
+
+/// Its text must show that reduce is a sum, and a trial must agree.
+fn recognize_fold(ctx: &Ctx, reduce: &SavedFunction) -> Option<Fold> {
+    let reduce = reduce.clone().restore(ctx).ok()?;
+    let text_of = realm::helper(ctx, "textUnlessPatched").ok()?;
+    let text: String = text_of.call((reduce.clone(),)).ok()?;
+    let fields = analysis::summed_fields(&text)?;
+    let adds_up: bool = realm::helper(ctx, "addsUp").ok()?.call((reduce, fields.clone())).ok()?;
+    if !adds_up {
+        return None;
+    }
+    Some(if fields.is_empty() { Fold::Sum } else { Fold::SumFields(fields) })
+}

@@ -1,0 +1,128 @@
+//! The globals that scripts for `mapReduce` expect.
+//!
+//! They are written in JavaScript: BSON's types in `prelude.js`, and the rest in `helpers.js`. Both
+//! are given a `host` object, which has the few functions that need Rust.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bson::{Bson, RawBson, oid::ObjectId};
+use md5::{Digest, Md5};
+use rquickjs::{
+    Class, Coerced, Context, Ctx, Exception, Function, Object, Result, Value, context::EvalOptions,
+    function::Func,
+};
+use shardmill_common::{
+    Failure,
+    datum::{self, Datum},
+    key,
+};
+use shardmill_languages::{LogBuffer, Watchdog};
+
+use crate::{
+    decode, document,
+    encode::encoded,
+    engine,
+    exception::throw_malformed,
+    hooks,
+    realm::{self, BsonScalar, wrap},
+};
+
+const PRELUDES: [&str; 2] = [include_str!("prelude.js"), include_str!("helpers.js")];
+
+/// A context with the server's globals, whose code stops when the watchdog is halted.
+pub fn new_context(
+    heap_bytes: usize,
+    watchdog: &Arc<Watchdog>,
+    log: &Arc<LogBuffer>,
+) -> std::result::Result<Context, Failure> {
+    let context = engine::new_context(heap_bytes)?;
+    let watched = watchdog.clone();
+    context.runtime().set_interrupt_handler(Some(Box::new(move || watched.is_halted())));
+    context.with(|ctx| install(&ctx, watchdog.clone(), log.clone())).map_err(Failure::internal)?;
+    Ok(context)
+}
+
+fn install<'js>(ctx: &Ctx<'js>, watchdog: Arc<Watchdog>, log: Arc<LogBuffer>) -> Result<()> {
+    let exports = realm::install(ctx, hooks::register(ctx)?)?;
+
+    let host = Object::new(ctx.clone())?;
+    host.set("fromJson", Func::from(from_json))?;
+    host.set("toJson", Func::from(to_json))?;
+    host.set("int", Func::from(|ctx: Ctx<'js>, number: f64| wrap(&ctx, (number as i32).into())))?;
+    host.set("long", Func::from(|ctx: Ctx<'js>, number: f64| wrap(&ctx, (number as i64).into())))?;
+    host.set("primitive", Func::from(primitive))?;
+    host.set("newObjectId", Func::from(|ctx: Ctx<'js>| wrap(&ctx, ObjectId::new().into())))?;
+    host.set("print", Func::from(move |text: Coerced<String>| log.add_line(&text)))?;
+    host.set("sleep", Func::from(move |milliseconds: f64| sleep(milliseconds, &watchdog)))?;
+    host.set("md5", Func::from(|text: String| Md5::digest(text).to_vec()))?;
+    host.set("size", Func::from(size))?;
+    host.set("bytes", Func::from(|ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value)))?;
+    host.set("compare", Func::from(compare))?;
+    host.set("version", env!("CARGO_PKG_VERSION"))?;
+
+    for source in PRELUDES {
+        let mut options = EvalOptions::default();
+        options.filename = Some("<prelude>".into());
+        let prelude: Function = ctx.eval_with_options(source, options)?;
+        prelude.call::<_, ()>((host.clone(), exports.clone()))?;
+    }
+    Ok(())
+}
+
+fn sleep(milliseconds: f64, watchdog: &Watchdog) {
+    const LOOK_EVERY: Duration = Duration::from_millis(20);
+    let started = Instant::now();
+    let length = Duration::from_millis(milliseconds as u64);
+    while let Some(rest) = length.checked_sub(started.elapsed())
+        && !watchdog.is_halted()
+    {
+        std::thread::sleep(rest.min(LOOK_EVERY));
+    }
+}
+
+fn size<'js>(ctx: Ctx<'js>, object: Object<'js>) -> Result<usize> {
+    match document::untouched(&object) {
+        Some(document) => Ok(document.as_bytes().len()),
+        None => Ok(encoded(&ctx, &object)?.len() - datum::FRAME_BYTES),
+    }
+}
+
+fn compare<'js>(ctx: Ctx<'js>, a: Value<'js>, b: Value<'js>) -> Result<i32> {
+    let as_key = |value| {
+        let datum = encoded(&ctx, value)?;
+        let key = Datum::first(&datum).and_then(Datum::value).and_then(key::encoded);
+        key.map_err(|failure| throw_malformed(&ctx, failure))
+    };
+    Ok(as_key(&a)?.cmp(&as_key(&b)?) as i32)
+}
+
+fn from_json(ctx: Ctx<'_>, json: String) -> Result<Value<'_>> {
+    match parse_extended_json(&json) {
+        Ok(value) => wrap(&ctx, value.as_raw_bson_ref()),
+        Err(error) => Err(Exception::throw_type(&ctx, &format!("{json} is not valid: {error}"))),
+    }
+}
+
+fn parse_extended_json(json: &str) -> std::result::Result<RawBson, Box<dyn std::error::Error>> {
+    let parsed: serde_json::Value = serde_json::from_str(json)?;
+    Ok(Bson::try_from(parsed)?.try_into()?)
+}
+
+fn to_json<'js>(ctx: Ctx<'js>, scalar: Class<'js, BsonScalar>) -> Result<Value<'js>> {
+    let raw = scalar.borrow().0.clone();
+    let value = Bson::try_from(raw).map_err(|error| throw_malformed(&ctx, error))?;
+    ctx.json_parse(value.into_canonical_extjson().to_string())
+}
+
+/// What `valueOf` gives, for the types that jobs use on every document.
+fn primitive<'js>(ctx: Ctx<'js>, scalar: Class<'js, BsonScalar>) -> Result<Value<'js>> {
+    match scalar.borrow().0 {
+        RawBson::Int32(number) => decode::value(&ctx, number.into()),
+        RawBson::Int64(number) => decode::value(&ctx, (number as f64).into()),
+        RawBson::ObjectId(id) => decode::value(&ctx, id.to_hex().as_str().into()),
+        _ => Ok(Value::new_undefined(ctx)),
+    }
+}

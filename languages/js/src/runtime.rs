@@ -1,0 +1,237 @@
+//! Calls a script's map, reduce and finalize.
+//!
+//! A QuickJS context cannot be entered twice. Map therefore leaves it before it hands its pairs to
+//! the task, which may call reduce on them.
+
+use std::{fmt, rc::Rc, sync::Arc};
+
+use bson::RawDocument;
+use rquickjs::{Array, Context, Ctx, Exception, Function, Value, function::This};
+use shardmill_common::{Failure, Result, datum::Datum, job::Operator, json};
+use shardmill_languages::{
+    CallStyle, CodeInfo, Combinable, Equality, MapContext, Pairs, ReduceContext, Reducer,
+    ReducerInfo, Runtime, TaskEnvironment, ValueStream, Watchdog, reduce_each_key,
+};
+
+use crate::{
+    decode,
+    document::DocumentMaker,
+    emit::EmitTarget,
+    encode, exception,
+    functions::{SavedFunction, ScriptFunctions},
+    globals,
+    script::Script,
+};
+
+pub struct ScriptRuntime {
+    // The functions are declared first because they must be dropped before their context.
+    functions: ScriptFunctions,
+    context: Context,
+    emitted: Rc<EmitTarget>,
+    documents: DocumentMaker,
+    script: Script,
+    watchdog: Arc<Watchdog>,
+    call_bytes: usize,
+}
+
+/// The order in which reduce sees its values.
+#[derive(Clone, Copy, PartialEq)]
+enum ValueOrder {
+    AsGiven,
+    /// As on the server, which a job with a `sort` may count on.
+    LastFirst,
+}
+
+impl ScriptRuntime {
+    pub fn load(
+        script: Script,
+        operator: &Operator,
+        environment: &TaskEnvironment,
+    ) -> Result<Self> {
+        let TaskEnvironment { watchdog, log, heap_bytes, call_bytes, .. } = environment;
+        let context = globals::new_context(*heap_bytes, watchdog, log)?;
+        let emitted = Rc::default();
+        let (functions, documents) = context.with(|ctx| {
+            let functions = ScriptFunctions::load(&ctx, &script, operator, environment, &emitted)?;
+            let mut documents = DocumentMaker::new(&ctx).map_err(Failure::internal)?;
+            if let Some(names) = &environment.only_fields {
+                documents.expect_only(&ctx, names);
+            }
+            Ok::<_, Failure>((functions, documents))
+        })?;
+        Ok(Self {
+            functions,
+            context,
+            emitted,
+            documents,
+            script,
+            watchdog: watchdog.clone(),
+            call_bytes: *call_bytes,
+        })
+    }
+
+    /// Maps documents until they end or enough has been emitted. Returns whether they ended.
+    fn map_until_full<'d>(
+        &self,
+        ctx: &Ctx,
+        documents: &mut impl Iterator<Item = Result<&'d RawDocument>>,
+        task: &mut dyn MapContext,
+    ) -> Result<bool> {
+        let map = self.functions.map.clone().restore(ctx).map_err(Failure::internal)?;
+        for document in documents {
+            let document = document?;
+            task.count_documents(1)?;
+            let mapped = self.map_one(ctx, &map, document);
+            // The script may have caught the exception that a miss throws.
+            if self.documents.has_missed() {
+                return Err(Failure::internal("map read a field that was not guessed"));
+            }
+            if let Err(error) = mapped {
+                let activity = format_args!("map failed on {}", json::identify(document));
+                task.skip(document, self.failure(ctx, error, activity))?;
+                self.with_pairs(Pairs::roll_back);
+            }
+            let is_full = self.with_pairs(|pairs| {
+                pairs.commit();
+                pairs.is_full()
+            });
+            if is_full == Some(true) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn map_one<'js>(
+        &self,
+        ctx: &Ctx<'js>,
+        map: &Function<'js>,
+        document: &RawDocument,
+    ) -> rquickjs::Result<()> {
+        let returned: Value = map.call((This(self.documents.make(ctx, document)?),))?;
+        if returned.is_promise() {
+            return Err(Exception::throw_type(
+                ctx,
+                "map returned a promise, and nothing awaits it",
+            ));
+        }
+        Ok(())
+    }
+
+    fn with_pairs<T>(&self, act: impl FnOnce(&mut Pairs) -> T) -> Option<T> {
+        self.emitted.borrow_mut().as_mut().map(act)
+    }
+
+    fn call_reduce(
+        &self,
+        key: Datum,
+        values: &mut dyn ValueStream,
+        order: ValueOrder,
+    ) -> Result<Vec<u8>> {
+        let Some(reduce) = &self.functions.reduce else {
+            return Err(Failure::internal("a map-only job was asked to reduce"));
+        };
+        self.watchdog.beat()?;
+        self.context.with(|ctx| {
+            let failed =
+                |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
+            let array = Array::new(ctx.clone()).map_err(failed)?;
+            let mut length = 0;
+            while let Some(chunk) = values.next_chunk()? {
+                for value in Datum::all(chunk) {
+                    let value = decode::datum(&ctx, value).map_err(failed)?;
+                    array.set(length, value).map_err(failed)?;
+                    length += 1;
+                }
+            }
+            if order == ValueOrder::LastFirst && length > 1 {
+                let reverse = self.functions.reverse.clone().restore(&ctx).map_err(failed)?;
+                reverse.call::<_, ()>((This(array.clone()),)).map_err(failed)?;
+            }
+            call(&ctx, reduce, key, array.into_value()).map_err(failed)
+        })
+    }
+
+    /// `activity` says what job code was doing when `error` came.
+    fn failure(&self, ctx: &Ctx, error: rquickjs::Error, activity: fmt::Arguments) -> Failure {
+        let problem = exception::describe(ctx, error, &self.script.name, &self.script.source);
+        exception::failure(&self.watchdog, problem).during(activity)
+    }
+}
+
+impl Runtime for ScriptRuntime {
+    fn describe(&self) -> CodeInfo {
+        CodeInfo { has_reduce: self.functions.reduce.is_some(), ..CodeInfo::default() }
+    }
+
+    fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
+        let mut pairs = Pairs::new(self.call_bytes);
+        while let Some(batch) = task.next_batch()? {
+            let mut documents = batch.documents()?;
+            let mut has_ended = false;
+            while !has_ended {
+                self.emitted.replace(Some(pairs));
+                has_ended =
+                    self.context.with(|ctx| self.map_until_full(&ctx, &mut documents, task))?;
+                pairs = self.emitted.take().unwrap_or_default();
+                task.write_pairs(&pairs, self.reducer())?;
+                pairs.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
+        let call_bytes = self.call_bytes;
+        reduce_each_key(self, task, call_bytes)
+    }
+
+    fn reducer(&mut self) -> Option<&mut dyn Reducer> {
+        if self.functions.reduce.is_some() { Some(self) } else { None }
+    }
+
+    fn needs_whole_documents(&self) -> bool {
+        self.documents.has_missed()
+    }
+}
+
+impl Reducer for ScriptRuntime {
+    fn info(&self) -> ReducerInfo {
+        ReducerInfo {
+            combinable: Combinable::Unknown(Equality::Exact),
+            style: CallStyle::InMemory,
+            fold: self.functions.fold.clone(),
+        }
+    }
+
+    fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>> {
+        self.call_reduce(key, values, ValueOrder::LastFirst)
+    }
+
+    fn reduce_in_order(&mut self, key: Datum, values: &[u8]) -> Result<Vec<u8>> {
+        self.call_reduce(key, &mut Some(values), ValueOrder::AsGiven)
+    }
+
+    fn finalize(&mut self, key: Datum, value: Vec<u8>) -> Result<Vec<u8>> {
+        let Some(finalize) = &self.functions.finalize else { return Ok(value) };
+        let value = Datum::first(&value)?;
+        self.context.with(|ctx| {
+            let failed =
+                |error| self.failure(&ctx, error, format_args!("finalize failed on the key {key}"));
+            let value = decode::datum(&ctx, value).map_err(failed)?;
+            call(&ctx, finalize, key, value).map_err(failed)
+        })
+    }
+}
+
+/// Calls reduce or finalize, and returns its result as a datum.
+fn call<'js>(
+    ctx: &Ctx<'js>,
+    function: &SavedFunction,
+    key: Datum,
+    argument: Value<'js>,
+) -> rquickjs::Result<Vec<u8>> {
+    let function = function.clone().restore(ctx)?;
+    let result: Value = function.call((decode::datum(ctx, key)?, argument))?;
+    encode::encoded(ctx, &result)
+}
