@@ -3,7 +3,7 @@
 use bson::{Binary, Bson, Document, doc};
 use shardmill_common::Failure;
 
-use super::{
+use crate::{
     connection::{Connection, number},
     error::DbResult,
     reader::Reader,
@@ -13,22 +13,22 @@ use super::{
 const MAX_VIEW_DEPTH: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Collection {
+pub struct CollectionInfo {
     pub name: String,
-    pub kind: Kind,
+    pub kind: CollectionKind,
     /// As given to `create`.
     pub options: Document,
     pub uuid: Option<Binary>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
+pub enum CollectionKind {
     Plain,
     View { on: String },
     TimeSeries { time_field: String },
 }
 
-impl Collection {
+impl CollectionInfo {
     /// The default collation, unless it is the simple one.
     pub fn collation(&self) -> Option<&Document> {
         self.options.get_document("collation").ok()
@@ -39,19 +39,19 @@ impl Collection {
     }
 }
 
-pub async fn describe(connection: &Connection, name: &str) -> DbResult<Option<Collection>> {
+pub async fn describe(connection: &Connection, name: &str) -> DbResult<Option<CollectionInfo>> {
     let listed = connection.ask_all(doc! {"listCollections": 1, "filter": {"name": name}}).await?;
     let Some(entry) = listed.first() else { return Ok(None) };
     let options = entry.get_document("options")?.clone();
     let kind = match entry.get_str("type")? {
-        "view" => Kind::View { on: options.get_str("viewOn")?.into() },
-        "timeseries" => Kind::TimeSeries {
+        "view" => CollectionKind::View { on: options.get_str("viewOn")?.into() },
+        "timeseries" => CollectionKind::TimeSeries {
             time_field: options.get_document("timeseries")?.get_str("timeField")?.into(),
         },
-        _ => Kind::Plain,
+        _ => CollectionKind::Plain,
     };
     let uuid = entry.get_document("info")?.get("uuid").and_then(as_binary);
-    Ok(Some(Collection { name: name.into(), kind, options, uuid }))
+    Ok(Some(CollectionInfo { name: name.into(), kind, options, uuid }))
 }
 
 pub fn as_binary(value: &Bson) -> Option<Binary> {
@@ -59,26 +59,24 @@ pub fn as_binary(value: &Bson) -> Option<Binary> {
 }
 
 /// Like [`describe`], for an input: a misspelt name must not pass for an empty collection.
-pub async fn describe_input(connection: &Connection, name: &str) -> DbResult<Collection> {
-    let missing = || {
-        let (namespace, server) = (connection.namespace(name), &connection.server);
-        Failure::settings(format!(
-            "the collection {namespace} does not exist on {server}; check mongo.input.uri"
-        ))
-        .into()
-    };
-    describe(connection, name).await?.ok_or_else(missing)
+pub async fn describe_input(connection: &Connection, name: &str) -> DbResult<CollectionInfo> {
+    if let Some(collection) = describe(connection, name).await? {
+        return Ok(collection);
+    }
+    let namespace = connection.namespace(name);
+    let message = format!("the collection {namespace} does not exist on {}", connection.server);
+    Err(Failure::settings(message).advise("check mongo.input.uri").into())
 }
 
 /// The collection that stores the documents of `collection`, which may be a view or a time series.
-pub async fn storage_of(connection: &Connection, collection: &Collection) -> DbResult<Collection> {
+pub async fn storage_of(connection: &Connection, collection: &CollectionInfo) -> DbResult<CollectionInfo> {
     let mut current = collection.clone();
     for _ in 0..MAX_VIEW_DEPTH {
         let under = match &current.kind {
             _ if current.uuid.is_some() => break,
-            Kind::Plain => break,
-            Kind::View { on } => on.clone(),
-            Kind::TimeSeries { .. } => format!("system.buckets.{}", current.name),
+            CollectionKind::Plain => break,
+            CollectionKind::View { on } => on.clone(),
+            CollectionKind::TimeSeries { .. } => format!("system.buckets.{}", current.name),
         };
         current = describe_input(connection, &under).await?;
     }
@@ -92,23 +90,25 @@ pub async fn indexes(connection: &Connection, name: &str) -> DbResult<Vec<Docume
 
 /// How much of a collection one shard, or the only server, holds.
 #[derive(Clone, Debug)]
-pub struct Share {
+pub struct ShardSize {
     pub shard: Option<String>,
     pub documents: u64,
     pub bytes: u64,
 }
 
-pub async fn shares(reader: &Reader, name: &str) -> DbResult<Vec<Share>> {
-    let pipeline = [
-        doc! {"$collStats": {"storageStats": {}}},
-        doc! {"$project": {"shard": 1, "count": "$storageStats.count", "size": "$storageStats.size"}},
-    ];
-    let rows =
-        reader.all(doc! {"aggregate": name, "pipeline": &pipeline[..], "cursor": {}}).await?;
-    let share = |row: &Document| Share {
+pub async fn sizes(reader: &Reader, name: &str) -> DbResult<Vec<ShardSize>> {
+    let statistics = doc! {
+        "aggregate": name,
+        "pipeline": [
+            {"$collStats": {"storageStats": {}}},
+            {"$project": {"shard": 1, "count": "$storageStats.count", "size": "$storageStats.size"}},
+        ],
+        "cursor": {},
+    };
+    let size = |row: &Document| ShardSize {
         shard: row.get_str("shard").ok().map(Into::into),
         documents: number(row, "count"),
         bytes: number(row, "size"),
     };
-    Ok(rows.iter().map(share).collect())
+    Ok(reader.all(statistics).await?.iter().map(size).collect())
 }

@@ -9,23 +9,28 @@ use std::{
 use bson::Document;
 use mongodb::{
     Client,
-    options::{ClientOptions, ConnectionString, ServerAddress},
+    options::{ClientOptions, ConnectionString, Credential, ServerAddress},
 };
-use shardmill_common::{Failure, Result, job::MongoInput, plan::Route, uri::MongoUri};
+use shardmill_common::{Failure, Result, uri::MongoUri};
 
-use super::{
-    connection::{Connection, write_errors},
+use crate::{
+    connection::{Connection, check_writes},
     error::DbError,
+    input::MongoInput,
+    route::MongoRoute,
 };
 
 /// The driver's own 30 seconds are too long to wait for news of a mistyped address.
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(5);
-/// After this a client, and the password in it, lasts only while a task is using it.
+/// After this a client, and the password in it, lives only while a task is using it.
 const KEPT_FOR: Duration = Duration::from_secs(300);
+/// The pool is shared by all of a worker's slots, whose number already bounds it.
+const MAX_POOL_SIZE: u32 = 256;
 
+/// Clones share their clients.
 #[derive(Clone, Default)]
 pub struct Clients {
-    kept: Arc<Mutex<HashMap<String, Connection>>>,
+    kept: Arc<Mutex<HashMap<ClientKey, Connection>>>,
     comment: Option<String>,
 }
 
@@ -39,18 +44,31 @@ pub enum Login<'a> {
     Anonymous,
 }
 
+/// All that sets one client apart from another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ClientKey {
+    /// Gives the options, and the hosts too unless `addresses` names others.
+    uri: String,
+    /// The URI whose credentials to present, if any.
+    login_uri: Option<String>,
+    replica_set: Option<String>,
+    addresses: Vec<String>,
+}
+
 impl<'a> Login<'a> {
     /// The login that reads `input`'s documents by `route`.
-    pub fn for_reading(input: &'a MongoInput, route: &Route) -> Self {
-        let other = match route {
-            Route::Shard { .. } => input.direct_auth.as_ref().or(input.auth.as_ref()),
-            _ => input.auth.as_ref().filter(|_| !input.uri.has_login()),
+    pub fn for_reading(input: &'a MongoInput, route: &MongoRoute) -> Self {
+        let other = if route.is_direct() {
+            input.direct_auth.as_ref().or(input.auth.as_ref())
+        } else {
+            input.auth.as_ref().filter(|_| !input.uri.has_login())
         };
         other.map_or(Self::Own, Self::Of)
     }
 }
 
 impl Clients {
+    /// The same, with `comment` on every operation, so that `currentOp` shows whose it is.
     pub(crate) fn commenting(&self, comment: &str) -> Self {
         Self { kept: self.kept.clone(), comment: Some(comment.into()) }
     }
@@ -59,91 +77,114 @@ impl Clients {
     pub async fn command(&self, uri: &str, command: Document) -> Result<Document> {
         let uri = MongoUri::parse(uri).map_err(Failure::settings)?;
         let reply = self.database(&uri).await?.ask(command).await?;
-        write_errors(&reply).next().map_or(Ok(()), |(_, error)| Err(error))?;
+        check_writes(&reply)?;
         Ok(reply)
     }
 
     /// A connection to the database of `uri`, with its hosts and its login.
     pub async fn database(&self, uri: &MongoUri) -> Result<Connection> {
-        self.connect(uri, Login::Own, &Route::Uri).await
+        self.connect(uri, Login::Own, &MongoRoute::Uri).await
     }
 
     /// A connection to the hosts of `input`'s URI, with the login that reads it.
-    pub(super) async fn for_reading(&self, input: &MongoInput) -> Result<Connection> {
-        self.connect(&input.uri, Login::for_reading(input, &Route::Uri), &Route::Uri).await
+    pub(crate) async fn for_reading(&self, input: &MongoInput) -> Result<Connection> {
+        self.for_reading_by(input, &MongoRoute::Uri).await
     }
 
-    pub(super) async fn connect(
+    /// A connection by `route`, with the login that reads `input` that way.
+    pub(crate) async fn for_reading_by(
+        &self,
+        input: &MongoInput,
+        route: &MongoRoute,
+    ) -> Result<Connection> {
+        self.connect(&input.uri, Login::for_reading(input, route), route).await
+    }
+
+    pub(crate) async fn connect(
         &self,
         uri: &MongoUri,
         login: Login<'_>,
-        route: &Route,
+        route: &MongoRoute,
     ) -> Result<Connection> {
-        let (replica_set, addresses) = match route {
-            Route::Uri | Route::Primary => (None, &[][..]),
-            Route::Router { address, .. } | Route::Member { address } => {
-                (None, std::slice::from_ref(address))
-            }
-            Route::Shard { replica_set, addresses } => (replica_set.as_deref(), &addresses[..]),
+        let key = ClientKey::new(uri, login, route);
+        let kept = self.kept().get(&key).cloned();
+        let connection = match kept {
+            Some(connection) => connection,
+            None => self.open_and_keep(uri, key).await?,
         };
-        let credentials = match login {
-            Login::Own => Some(uri.for_driver()),
-            Login::Of(other) => Some(other.for_driver()),
-            Login::Anonymous => None,
-        };
-        let key = format!("{:?}", (uri.for_driver(), &credentials, replica_set, addresses));
-        if let Some(open) = self.kept().get(&key) {
-            return Ok(Connection { comment: self.comment.clone(), ..open.clone() });
-        }
+        Ok(Connection { comment: self.comment.clone(), ..connection })
+    }
 
+    async fn open_and_keep(&self, uri: &MongoUri, key: ClientKey) -> Result<Connection> {
         let server =
-            if addresses.is_empty() { uri.hosts().to_owned() } else { addresses.join(",") };
-        let client = open(uri, credentials, replica_set, addresses).await;
-        let (client, options) = client.map_err(|error| DbError::from_driver(&error, &server))?;
+            if key.addresses.is_empty() { uri.hosts().to_owned() } else { key.addresses.join(",") };
+        let explain = |error| DbError::from_driver(&error, &server);
+        let options = key.options().await.map_err(explain)?;
+        let client = Client::with_options(options.clone()).map_err(explain)?;
         let connection = Connection::new(&client, &options, &uri.database, server);
+
         self.kept().insert(key.clone(), connection.clone());
         let clients = self.clone();
         tokio::spawn(async move {
             tokio::time::sleep(KEPT_FOR).await;
             clients.kept().remove(&key);
         });
-        Ok(Connection { comment: self.comment.clone(), ..connection })
+        Ok(connection)
     }
 
-    fn kept(&self) -> MutexGuard<'_, HashMap<String, Connection>> {
+    fn kept(&self) -> MutexGuard<'_, HashMap<ClientKey, Connection>> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A client with the options of `uri`, and its hosts too unless `addresses` names others.
-async fn open(
-    uri: &MongoUri,
-    credentials: Option<String>,
-    replica_set: Option<&str>,
-    addresses: &[String],
-) -> mongodb::error::Result<(Client, ClientOptions)> {
-    let mut options = ClientOptions::parse(uri.for_driver()).await?;
-    options.credential = match credentials {
-        Some(own) if own == uri.for_driver() => options.credential,
-        Some(other) => {
-            let other = ConnectionString::parse(other)?;
-            other.credential.map(|mut credential| {
-                credential.source = credential.source.or(other.default_database);
-                credential
-            })
+impl ClientKey {
+    fn new(uri: &MongoUri, login: Login, route: &MongoRoute) -> Self {
+        let login_uri = match login {
+            Login::Own => Some(uri.for_driver()),
+            Login::Of(other) => Some(other.for_driver()),
+            Login::Anonymous => None,
+        };
+        let mut key =
+            Self { uri: uri.for_driver(), login_uri, replica_set: None, addresses: Vec::new() };
+        match route {
+            MongoRoute::Uri | MongoRoute::Primary => {}
+            MongoRoute::Mongos { address, .. } | MongoRoute::Member { address } => {
+                key.addresses.push(address.clone());
+            }
+            MongoRoute::Shard { replica_set, addresses } => {
+                key.replica_set.clone_from(replica_set);
+                key.addresses.clone_from(addresses);
+            }
         }
-        None => None,
-    };
-    options.app_name.get_or_insert_with(|| "shardmill".into());
-    options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
-    options.connect_timeout.get_or_insert(SELECTION_TIMEOUT);
-    // The pool is shared by all of a worker's slots, whose number already bounds it.
-    options.max_pool_size.get_or_insert(256);
-    if !addresses.is_empty() {
-        options.hosts = addresses.iter().map(ServerAddress::parse).collect::<Result<_, _>>()?;
-        options.direct_connection = Some(replica_set.is_none());
-        options.repl_set_name = replica_set.map(Into::into);
-        (options.load_balanced, options.srv_max_hosts) = (None, None);
+        key
     }
-    Ok((Client::with_options(options.clone())?, options))
+
+    async fn options(&self) -> mongodb::error::Result<ClientOptions> {
+        let mut options = ClientOptions::parse(&self.uri).await?;
+        match &self.login_uri {
+            Some(own) if *own == self.uri => {}
+            Some(other) => options.credential = credential_of(other)?,
+            None => options.credential = None,
+        }
+        options.app_name.get_or_insert_with(|| "shardmill".into());
+        options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
+        options.connect_timeout.get_or_insert(SELECTION_TIMEOUT);
+        options.max_pool_size.get_or_insert(MAX_POOL_SIZE);
+        if !self.addresses.is_empty() {
+            let hosts = self.addresses.iter().map(ServerAddress::parse);
+            options.hosts = hosts.collect::<Result<_, _>>()?;
+            options.direct_connection = Some(self.replica_set.is_none());
+            options.repl_set_name.clone_from(&self.replica_set);
+            options.load_balanced = None;
+            options.srv_max_hosts = None;
+        }
+        Ok(options)
+    }
+}
+
+fn credential_of(uri: &str) -> mongodb::error::Result<Option<Credential>> {
+    let parsed = ConnectionString::parse(uri)?;
+    let Some(mut credential) = parsed.credential else { return Ok(None) };
+    credential.source = credential.source.or(parsed.default_database);
+    Ok(Some(credential))
 }

@@ -1,20 +1,23 @@
 //! What the `config` database says about a sharded cluster.
 
-use bson::{Binary, Bson, Document, doc};
-use shardmill_common::{
-    Failure,
-    job::MongoInput,
-    key,
-    plan::{Bounds, Chunk, Placement, Route},
-};
+use std::collections::BTreeMap;
 
-use super::{
+use bson::{Binary, Bson, Document, doc};
+use shardmill_common::{Failure, key};
+
+use crate::{
     catalog::as_binary,
     clients::{Clients, Login},
     connection::Connection,
     error::DbResult,
+    input::MongoInput,
+    planned::{Bounds, Chunk, ChunkPlacement, ShardVersion},
     reader::Reader,
+    route::MongoRoute,
 };
+
+/// Containers that come and go leave their entries in `config.mongos`.
+const MAX_KNOWN_ROUTERS: i32 = 1000;
 
 pub struct Cluster {
     config: Reader,
@@ -35,13 +38,15 @@ pub struct Sharding {
     /// In key order, covering every key.
     pub chunks: Vec<Chunk>,
     /// Absent before MongoDB 7.0, which does not record when a chunk arrived.
-    pub placement: Option<Placement>,
+    pub placement: Option<ChunkPlacement>,
+    /// For each shard that owns a chunk, as of the same moment as `chunks`.
+    pub versions: BTreeMap<String, ShardVersion>,
 }
 
 impl Cluster {
     /// `None` if the login may not read `config`.
     pub async fn open(mongos: &Connection) -> DbResult<Option<Self>> {
-        // A snapshot, so that a split or merge under a long cursor cannot tear the list of chunks.
+        // A snapshot, so that a split or merge under a long cursor cannot tear the chunks' list.
         let config =
             Reader { concern: doc! {"level": "snapshot"}, ..Reader::primary(&mongos.on("config")) };
         let shards = match config.all(doc! {"find": "shards", "sort": {"_id": 1}}).await {
@@ -55,12 +60,11 @@ impl Cluster {
     pub async fn open_for(
         clients: &Clients,
         input: &MongoInput,
-        route: &Route,
+        route: &MongoRoute,
     ) -> DbResult<Option<Self>> {
         for login in input.auth.iter().map(Login::Of).chain([Login::Own]) {
-            if let Some(cluster) =
-                Self::open(&clients.connect(&input.uri, login, route).await?).await?
-            {
+            let mongos = clients.connect(&input.uri, login, route).await?;
+            if let Some(cluster) = Self::open(&mongos).await? {
                 return Ok(Some(cluster));
             }
         }
@@ -69,13 +73,18 @@ impl Cluster {
 
     /// The routers that have been seen lately, as `host:port`.
     pub async fn known_routers(&self) -> DbResult<Vec<String>> {
-        let recent =
-            self.config.all(doc! {"find": "mongos", "sort": {"ping": -1}, "limit": 1000}).await?;
+        let find = doc! {"find": "mongos", "sort": {"ping": -1}, "limit": MAX_KNOWN_ROUTERS};
+        let recent = self.config.all(find).await?;
         Ok(recent.iter().filter_map(|router| router.get_str("_id").ok().map(Into::into)).collect())
     }
 
+    async fn first(&self, mut find: Document) -> DbResult<Option<Document>> {
+        find.insert("limit", 1);
+        Ok(self.config.all(find).await?.pop())
+    }
+
     async fn entry(&self, namespace: &str) -> DbResult<Option<Document>> {
-        Ok(self.config.all(doc! {"find": "collections", "filter": {"_id": namespace}}).await?.pop())
+        self.first(doc! {"find": "collections", "filter": {"_id": namespace}}).await
     }
 
     /// `None` if the collection is unsharded, which one that `moveCollection` placed still is.
@@ -84,80 +93,88 @@ impl Cluster {
         namespace: &str,
         uuid: Option<&Binary>,
     ) -> DbResult<Option<Sharding>> {
-        let entry = self
-            .entry(namespace)
-            .await?
-            .filter(|entry| !entry.get_bool("unsplittable").unwrap_or(false));
-        let Some(entry) = entry else { return Ok(None) };
-        let registered =
-            entry.get("uuid").and_then(as_binary).filter(|registered| Some(registered) == uuid);
-        let Some(uuid) = registered else {
-            return Err(Failure::unavailable(format!(
-                "{namespace} is being replaced; run the job again"
-            ))
-            .into());
-        };
-        let rows = self
-            .config
-            .all(doc! {"find": "chunks", "filter": {"uuid": uuid}, "sort": {"min": 1}})
-            .await?;
+        let Some(entry) = self.entry(namespace).await? else { return Ok(None) };
+        if entry.get_bool("unsplittable").unwrap_or(false) {
+            return Ok(None);
+        }
+        let registered = entry.get("uuid").and_then(as_binary);
+        if uuid.is_none() || registered.as_ref() != uuid {
+            let message = format!("{namespace} is being replaced; run the job again");
+            return Err(Failure::unavailable(message).into());
+        }
+
+        let find = doc! {"find": "chunks", "filter": {"uuid": registered}, "sort": {"min": 1}};
+        let rows = self.config.all(find).await?;
         let chunks = rows.iter().map(parse_chunk).collect::<DbResult<Vec<_>>>()?;
         if !covers_every_key(&chunks) {
-            return Err(Failure::refused(format!(
-                "config.chunks does not cover every key of {namespace}"
-            ))
-            .into());
+            let message = format!("config.chunks does not cover every key of {namespace}");
+            return Err(Failure::refused(message).into());
         }
-        let arrivals: Option<Vec<_>> =
-            rows.iter().map(|row| row.get_timestamp("onCurrentShardSince").ok()).collect();
-        let newest_arrival = arrivals.and_then(|arrivals| arrivals.into_iter().max());
-        let generation = entry.get_timestamp("timestamp")?;
         Ok(Some(Sharding {
             key: entry.get_document("key")?.clone(),
             unique: entry.get_bool("unique").unwrap_or(false),
             chunks,
-            placement: newest_arrival
-                .map(|newest_arrival| Placement { generation, newest_arrival }),
+            placement: parse_placement(&entry, &rows)?,
+            versions: parse_versions(&entry, &rows)?,
         }))
     }
 
-    /// Whether `chunks` have been on `shard` ever since `placement` was read.
+    /// Whether `chunks`, all of one shard, have been there ever since `placement` was read.
     ///
     /// Splits and merges change a chunk's version and history, so neither of those would serve.
-    pub async fn stayed(
+    pub async fn chunks_stayed(
         &self,
         namespace: &str,
-        placement: &Placement,
-        shard: &str,
-        chunks: &[&Bounds],
+        placement: &ChunkPlacement,
+        chunks: &[&Chunk],
     ) -> DbResult<bool> {
+        let Some(Chunk { shard, .. }) = chunks.first() else { return Ok(true) };
         let entry = self.entry(namespace).await?.unwrap_or_default();
         if entry.get_timestamp("timestamp").ok() != Some(placement.generation) {
             return Ok(false);
         }
-        let overlapping =
-            |bounds: &&Bounds| doc! {"min": {"$lt": &bounds.max}, "max": {"$gt": &bounds.min}};
-        let filter = doc! {"uuid": entry.get("uuid"), "$and": [
-            {"$or": chunks.iter().map(overlapping).collect::<Vec<_>>()},
-            {"$or": [{"shard": {"$ne": shard}}, {"onCurrentShardSince": {"$gt": placement.newest_arrival}}]},
-        ]};
-        Ok(self.config.all(doc! {"find": "chunks", "filter": filter, "limit": 1}).await?.is_empty())
+        let mut overlaps = Vec::new();
+        for Chunk { bounds, .. } in chunks {
+            overlaps.push(doc! {"min": {"$lt": &bounds.max}, "max": {"$gt": &bounds.min}});
+        }
+        let moved = vec![
+            doc! {"shard": {"$ne": shard}},
+            doc! {"onCurrentShardSince": {"$gt": placement.newest_arrival}},
+        ];
+        let filter = doc! {"uuid": entry.get("uuid"), "$and": [{"$or": overlaps}, {"$or": moved}]};
+        Ok(self.first(doc! {"find": "chunks", "filter": filter}).await?.is_none())
+    }
+
+    /// Whether no chunk has reached or left a shard since it had `version`.
+    ///
+    /// The request is as small for any number of chunks. Its price is that a split or a merge on
+    /// that shard may be taken for a move.
+    pub async fn shard_stayed(&self, namespace: &str, version: &ShardVersion) -> DbResult<bool> {
+        let entry = self.entry(namespace).await?.unwrap_or_default();
+        if entry.get_timestamp("timestamp").ok() != Some(version.generation) {
+            return Ok(false);
+        }
+        let find = doc! {
+            "find": "chunks",
+            "filter": {"uuid": entry.get("uuid"), "shard": &version.shard},
+            "sort": {"lastmod": -1},
+        };
+        let Some(newest) = self.first(find).await? else { return Ok(false) };
+        Ok(newest.get_timestamp("lastmod")?.time == version.newest_chunk.time)
     }
 
     pub async fn has_zones(&self, namespace: &str) -> DbResult<bool> {
-        Ok(!self
-            .config
-            .all(doc! {"find": "tags", "filter": {"ns": namespace}, "limit": 1})
-            .await?
-            .is_empty())
+        Ok(self.first(doc! {"find": "tags", "filter": {"ns": namespace}}).await?.is_some())
     }
 }
 
 /// `host` is `set/host:port,host:port`.
 fn parse_shard(row: &Document) -> DbResult<Shard> {
     let host = row.get_str("host")?;
-    let (replica_set, members) =
-        host.split_once('/').map_or((None, host), |(set, members)| (Some(set.into()), members));
+    let (replica_set, members) = match host.split_once('/') {
+        Some((set, members)) => (Some(set.into()), members),
+        None => (None, host),
+    };
     Ok(Shard {
         name: row.get_str("_id")?.into(),
         replica_set,
@@ -169,6 +186,33 @@ fn parse_chunk(row: &Document) -> DbResult<Chunk> {
     let bounds =
         Bounds { min: row.get_document("min")?.clone(), max: row.get_document("max")?.clone() };
     Ok(Chunk { bounds, shard: row.get_str("shard")?.into() })
+}
+
+fn parse_placement(entry: &Document, chunks: &[Document]) -> DbResult<Option<ChunkPlacement>> {
+    let generation = entry.get_timestamp("timestamp")?;
+    let mut newest = None;
+    for chunk in chunks {
+        let Ok(arrival) = chunk.get_timestamp("onCurrentShardSince") else { return Ok(None) };
+        newest = newest.max(Some(arrival));
+    }
+    Ok(newest.map(|newest_arrival| ChunkPlacement { generation, newest_arrival }))
+}
+
+fn parse_versions(
+    entry: &Document,
+    chunks: &[Document],
+) -> DbResult<BTreeMap<String, ShardVersion>> {
+    let epoch = entry.get_object_id("lastmodEpoch")?;
+    let generation = entry.get_timestamp("timestamp")?;
+    let mut versions = BTreeMap::new();
+    for chunk in chunks {
+        let shard = chunk.get_str("shard")?.to_owned();
+        let newest_chunk = chunk.get_timestamp("lastmod")?;
+        let first_seen = ShardVersion { shard: shard.clone(), epoch, generation, newest_chunk };
+        let version = versions.entry(shard).or_insert(first_seen);
+        version.newest_chunk = version.newest_chunk.max(newest_chunk);
+    }
+    Ok(versions)
 }
 
 fn covers_every_key(chunks: &[Chunk]) -> bool {

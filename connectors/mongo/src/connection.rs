@@ -1,7 +1,7 @@
 //! Commands against one database. Everything goes as a raw command, because the driver's helpers
 //! cannot name a collection's UUID or a cluster time.
 
-use bson::{Document, RawDocumentBuf, doc};
+use bson::{Bson, Document, RawDocumentBuf, doc, raw::cstr};
 use futures_util::TryStreamExt;
 use mongodb::{
     Client, ClientSession, Database,
@@ -9,7 +9,7 @@ use mongodb::{
 };
 use shardmill_common::{Failure, host::Host};
 
-use super::error::{DbError, DbResult};
+use crate::error::{DbError, DbResult};
 
 /// MongoDB 6.0, the first whose commands take `collectionUUID`.
 const OLDEST_WIRE_VERSION: i32 = 17;
@@ -20,8 +20,10 @@ pub struct Connection {
     /// The addresses connected to, for messages.
     pub server: String,
     pub seeds: Vec<String>,
+    /// Whether it is to one server, whatever others that server knows of.
     pub is_direct: bool,
     pub read_preference: ReadPreference,
+    /// The URI's `readConcernLevel`.
     pub read_level: Option<String>,
     /// The URI's, or else majority.
     pub write_concern: WriteConcern,
@@ -33,6 +35,13 @@ pub enum Deployment {
     Standalone,
     ReplicaSet { members: Vec<String> },
     Sharded,
+}
+
+/// A statement of a write that failed.
+pub struct WriteError {
+    /// Its position in the write.
+    pub index: usize,
+    pub error: DbError,
 }
 
 impl Connection {
@@ -73,10 +82,13 @@ impl Connection {
     }
 
     pub fn commented(&self, mut command: Document) -> Document {
-        command.extend(self.comment.iter().map(|comment| ("comment".to_owned(), comment.into())));
+        if let Some(comment) = &self.comment {
+            command.insert("comment", comment);
+        }
         command
     }
 
+    /// Says what an error of the driver means for the job.
     pub fn classed<T>(&self, result: mongodb::error::Result<T>) -> DbResult<T> {
         result.map_err(|error| DbError::from_driver(&error, &self.server))
     }
@@ -87,22 +99,15 @@ impl Connection {
 
     /// Asks about the deployment, of the primary if there is one.
     pub async fn ask(&self, command: Document) -> DbResult<Document> {
-        self.classed(
-            self.database
-                .run_command(self.commented(command))
-                .selection_criteria(primary_preferred())
-                .await,
-        )
+        let request = self.database.run_command(self.commented(command));
+        self.classed(request.selection_criteria(primary_preferred()).await)
     }
 
     /// Like [`Self::ask`], for a command that answers with a short cursor.
     pub async fn ask_all(&self, command: Document) -> DbResult<Vec<Document>> {
-        let cursor = self
-            .database
-            .run_cursor_command(self.commented(command))
-            .selection_criteria(primary_preferred())
-            .await;
-        self.classed(self.classed(cursor)?.try_collect().await)
+        let request = self.database.run_cursor_command(self.commented(command));
+        let cursor = self.classed(request.selection_criteria(primary_preferred()).await)?;
+        self.classed(cursor.try_collect().await)
     }
 
     /// The first result of a pipeline, from the primary.
@@ -112,18 +117,20 @@ impl Connection {
         mut pipeline: Vec<Document>,
     ) -> DbResult<Option<Document>> {
         pipeline.push(doc! {"$limit": 1});
-        let command = doc! {"aggregate": collection, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
-        self.classed(
-            self.classed(self.database.run_cursor_command(self.commented(command)).await)?
-                .try_next()
-                .await,
-        )
+        let command = self.commented(doc! {
+            "aggregate": collection,
+            "pipeline": pipeline,
+            "allowDiskUse": true,
+            "cursor": {},
+        });
+        let mut cursor = self.classed(self.database.run_cursor_command(command).await)?;
+        self.classed(cursor.try_next().await)
     }
 
     /// Runs a command that changes something, and fails if any part of it did.
     pub async fn write(&self, command: Document) -> DbResult<Document> {
         let reply = self.write_raw(command.try_into()?, None).await?;
-        write_errors(&reply).next().map_or(Ok(()), |(_, error)| Err(error))?;
+        check_writes(&reply)?;
         Ok(reply)
     }
 
@@ -133,16 +140,14 @@ impl Connection {
         mut command: RawDocumentBuf,
         transaction: Option<&mut ClientSession>,
     ) -> DbResult<Document> {
-        self.comment
-            .iter()
-            .for_each(|comment| command.append(bson::raw::cstr!("comment"), comment.as_str()));
+        if let Some(comment) = &self.comment {
+            command.append(cstr!("comment"), comment.as_str());
+        }
         let reply = match transaction {
             Some(session) => self.database.run_raw_command(command).session(session).await,
             None => {
-                command.append(
-                    bson::raw::cstr!("writeConcern"),
-                    bson::serialize_to_raw_document_buf(&self.write_concern)?,
-                );
+                let concern = bson::serialize_to_raw_document_buf(&self.write_concern)?;
+                command.append(cstr!("writeConcern"), concern);
                 self.database.run_raw_command(command).await
             }
         };
@@ -158,23 +163,23 @@ impl Connection {
         let hello = self.ask(doc! {"hello": 1}).await?;
         if hello.get_i32("maxWireVersion")? < OLDEST_WIRE_VERSION {
             let build = self.ask(doc! {"buildInfo": 1}).await?;
-            let (server, version) = (&self.server, build.get_str("version")?);
-            return Err(Failure::refused(format!(
-                "{server} runs MongoDB {version}; Shardmill needs 6.0 or later"
-            ))
-            .into());
+            let version = build.get_str("version")?;
+            let message =
+                format!("{} runs MongoDB {version}; Shardmill needs 6.0 or later", self.server);
+            return Err(Failure::refused(message).into());
         }
-        let listed = ["hosts", "passives"]
-            .into_iter()
-            .filter_map(|list| hello.get_array(list).ok())
-            .flatten();
-        Ok(match hello.get_str("msg") {
-            Ok("isdbgrid") => Deployment::Sharded,
-            _ if hello.contains_key("setName") => Deployment::ReplicaSet {
-                members: listed.filter_map(|host| host.as_str().map(Into::into)).collect(),
-            },
-            _ => Deployment::Standalone,
-        })
+        if hello.get_str("msg").is_ok_and(|kind| kind == "isdbgrid") {
+            return Ok(Deployment::Sharded);
+        }
+        if !hello.contains_key("setName") {
+            return Ok(Deployment::Standalone);
+        }
+        let mut members = Vec::new();
+        for list in ["hosts", "passives"] {
+            let addresses = hello.get_array(list).into_iter().flatten();
+            members.extend(addresses.filter_map(Bson::as_str).map(String::from));
+        }
+        Ok(Deployment::ReplicaSet { members })
     }
 
     pub async fn host(&self) -> Host {
@@ -186,22 +191,30 @@ fn primary_preferred() -> SelectionCriteria {
     ReadPreference::PrimaryPreferred { options: None }.into()
 }
 
-/// The statements of a write that failed, by their index in it.
-pub fn write_errors(reply: &Document) -> impl Iterator<Item = (usize, DbError)> {
-    let errors = reply
-        .get_array("writeErrors")
-        .into_iter()
-        .flatten()
-        .filter_map(|error| error.as_document());
-    errors.map(|error| (number(error, "index") as usize, server_error(error)))
+pub fn write_errors(reply: &Document) -> impl Iterator<Item = WriteError> {
+    let errors = reply.get_array("writeErrors").into_iter().flatten();
+    errors.filter_map(Bson::as_document).map(|error| WriteError {
+        index: number(error, "index") as usize,
+        error: server_error(error),
+    })
+}
+
+/// Fails if any statement of a write did.
+pub fn check_writes(reply: &Document) -> DbResult<()> {
+    match write_errors(reply).next() {
+        Some(failed) => Err(failed.error),
+        None => Ok(()),
+    }
 }
 
 fn server_error(error: &Document) -> DbError {
-    let message = error.get_str("errmsg").unwrap_or("the write failed");
+    let mut message = error.get_str("errmsg").unwrap_or("the write failed").to_owned();
     // A validator's reasons are in `errInfo`, and its message says only that it failed.
-    let details = error.get_document("errInfo").and_then(|info| info.get_document("details"));
-    let message =
-        details.map_or_else(|_| message.to_owned(), |details| format!("{message}: {details}"));
+    if let Ok(info) = error.get_document("errInfo")
+        && let Ok(details) = info.get_document("details")
+    {
+        message += &format!(": {details}");
+    }
     DbError::from_server(number(error, "code") as i32, &message)
 }
 
@@ -210,6 +223,11 @@ pub fn number(document: &Document, field: &str) -> u64 {
     document.get(field).and_then(as_f64).unwrap_or_default() as u64
 }
 
-pub fn as_f64(value: &bson::Bson) -> Option<f64> {
-    value.as_f64().or(value.as_i32().map(f64::from)).or(value.as_i64().map(|long| long as f64))
+pub fn as_f64(value: &Bson) -> Option<f64> {
+    match *value {
+        Bson::Double(double) => Some(double),
+        Bson::Int32(int) => Some(int.into()),
+        Bson::Int64(long) => Some(long as f64),
+        _ => None,
+    }
 }

@@ -1,11 +1,11 @@
-//! Decides what a database error means for the job, and retries the ones that pass.
+//! Decides what a database error means for the job, and retries those that are transient.
 
 use std::time::{Duration, Instant};
 
 use mongodb::error::{
     Error, ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT,
 };
-use shardmill_common::{Failure, FailureKind};
+use shardmill_common::{Failure, FailureKind, text};
 
 pub const UNAUTHORIZED: i32 = 13;
 pub const AUTHENTICATION_FAILED: i32 = 18;
@@ -13,11 +13,13 @@ pub const NAMESPACE_NOT_FOUND: i32 = 26;
 pub const NAMESPACE_EXISTS: i32 = 48;
 pub const UUID_MISMATCH: i32 = 361;
 pub const DUPLICATE_KEY: i32 = 11000;
+/// A command named a version of a shard's chunks that is not the shard's own.
+pub const STALE_VERSION: [i32; 3] = [63, 150, 13388];
 /// SnapshotTooOld, SnapshotUnavailable and StaleChunkHistory.
 pub const SNAPSHOT_GONE: [i32; 3] = [239, 246, 250];
 
 /// Codes after which the same request may succeed.
-const PASSING: &[i32] = &[
+const TRANSIENT: &[i32] = &[
     6, 7, 89, 9001, // a host is unreachable, unknown or slow to answer
     91, 189, 10107, 11600, 11602, 13435, 13436, // a shutdown or an election
     43, 175, 237, 11601, // a cursor or an operation was killed
@@ -26,6 +28,9 @@ const PASSING: &[i32] = &[
     63, 150, 249, 13388, // routing information is stale
     46, 112, 117, 251, // a lock, write or transaction collided with another
 ];
+
+/// A server's message may quote a whole document.
+const MAX_MESSAGE_CHARS: usize = 600;
 
 pub type DbResult<T> = Result<T, DbError>;
 
@@ -39,8 +44,8 @@ pub struct DbError {
 impl DbError {
     pub fn from_server(code: i32, message: &str) -> Self {
         let kind =
-            if PASSING.contains(&code) { FailureKind::Unavailable } else { FailureKind::Refused };
-        let message = shardmill_common::text::shortened(message, 600);
+            if TRANSIENT.contains(&code) { FailureKind::Unavailable } else { FailureKind::Refused };
+        let message = text::shortened(message, MAX_MESSAGE_CHARS);
         Self {
             code: Some(code),
             failure: Failure::new(kind, format!("{message} (MongoDB error {code})")),
@@ -52,18 +57,23 @@ impl DbError {
         let mut classed = match &*error.kind {
             ErrorKind::Command(error) => Self::from_server(error.code, &error.message),
             ErrorKind::Authentication { message, .. } => {
-                let message = format!("{server} refused the login: {message}; check the user, password and authSource");
-                Self { code: Some(AUTHENTICATION_FAILED), failure: Failure::refused(message) }
+                let failure = Failure::refused(format!("{server} refused the login: {message}"))
+                    .advise("check the user, password and authSource");
+                Self { code: Some(AUTHENTICATION_FAILED), failure }
             }
-            ErrorKind::ServerSelection { message, .. } => Failure::new(FailureKind::Unreachable, format!(
-                "cannot reach MongoDB at {server}: {}; check that it is running, and the URI's host, port and TLS options",
-                cause_of_selection_timeout(message)
-            ))
-            .into(),
+            ErrorKind::ServerSelection { message, .. } => {
+                let cause = cause_of_selection_timeout(message);
+                let message = format!("cannot reach MongoDB at {server}: {cause}");
+                Failure::new(FailureKind::Unreachable, message)
+                    .advise("check that it is running, and the URI's host, port and TLS options")
+                    .into()
+            }
             kind @ (ErrorKind::InvalidArgument { .. } | ErrorKind::InvalidTlsConfig { .. }) => {
                 Failure::settings(format!("the URI for {server}: {kind}")).into()
             }
-            kind @ ErrorKind::IncompatibleServer { .. } => Failure::refused(format!("{server}: {kind}")).into(),
+            kind @ ErrorKind::IncompatibleServer { .. } => {
+                Failure::refused(format!("{server}: {kind}")).into()
+            }
             kind => Failure::unavailable(format!("MongoDB at {server}: {kind}")).into(),
         };
         if error.contains_label(TRANSIENT_TRANSACTION_ERROR)
@@ -82,7 +92,7 @@ impl DbError {
         self.is(&[UNAUTHORIZED, AUTHENTICATION_FAILED])
     }
 
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.failure.kind, FailureKind::Unavailable | FailureKind::Unreachable)
     }
 }
@@ -101,10 +111,8 @@ impl From<Failure> for DbError {
 
 impl From<bson::error::Error> for DbError {
     fn from(error: bson::error::Error) -> Self {
-        Failure::refused(format!(
-            "MongoDB's reply has a shape that Shardmill does not know: {error}"
-        ))
-        .into()
+        let message = format!("MongoDB's reply has a shape that Shardmill does not know: {error}");
+        Failure::refused(message).into()
     }
 }
 
@@ -124,7 +132,8 @@ pub struct Backoff {
 impl Backoff {
     const MAX_FAILURES: u32 = 9;
 
-    /// Rides out a cut connection, but not a server that stays away: the attempt is then retried by another route.
+    /// Rides out a cut connection, but not a server that stays away: the attempt is then retried
+    /// by another route.
     pub fn brief() -> Self {
         Self { failures: 0, deadline: Some(Instant::now() + Duration::from_secs(3)) }
     }
@@ -132,7 +141,7 @@ impl Backoff {
     /// Waits if `error` is worth another try, and otherwise returns it.
     pub async fn absorb(&mut self, error: DbError) -> DbResult<()> {
         let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        if !error.is_passing() || self.failures >= Self::MAX_FAILURES || is_late {
+        if !error.is_transient() || self.failures >= Self::MAX_FAILURES || is_late {
             return Err(error);
         }
         tracing::debug!(error = %error.failure, "retrying");
@@ -142,7 +151,7 @@ impl Backoff {
     }
 }
 
-/// Repeats a request that is safe to repeat, while it fails for a passing cause.
+/// Repeats a request that is safe to repeat, while it fails for a transient cause.
 pub async fn retrying<T, F: Future<Output = DbResult<T>>>(
     mut request: impl FnMut() -> F,
 ) -> DbResult<T> {
@@ -155,7 +164,8 @@ pub async fn retrying<T, F: Future<Output = DbResult<T>>>(
     }
 }
 
-/// Repeats work that only reads, if a connection is cut under it. A server that cannot be reached is reported at once.
+/// Repeats work that only reads, if a connection is cut under it. A server that cannot be reached
+/// is reported at once.
 pub async fn again_if_cut<T, F: Future<Output = Result<T, Failure>>>(
     mut work: impl FnMut() -> F,
 ) -> Result<T, Failure> {

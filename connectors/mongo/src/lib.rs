@@ -1,27 +1,33 @@
-//! MongoDB as an input and as a target.
+//! MongoDB as an input and as a target, and GridFS as an input.
+//!
+//! The coordinator plans an input: it cuts it into splits, finds the hosts on which each is local,
+//! and offers collection scans where they cost the servers less. Workers read what was planned.
+//! The two tell each other everything through the types of [`planned`] and [`route`].
 
 mod catalog;
 mod clients;
 mod cluster;
 mod connection;
+mod connector;
 mod error;
-pub(crate) mod gridfs;
+mod explain;
+mod gridfs;
+mod input;
 mod locality;
 pub mod oracle;
-mod output;
+pub mod output;
 mod plan;
+pub mod planned;
+mod read;
 mod reader;
-mod scan;
+mod record_ids;
+pub mod route;
+mod source;
 mod system_js;
 
 pub use clients::Clients;
 pub use connection::{Connection, number};
+pub use connector::MongoConnector;
 pub use error::{DbError, DbResult, again_if_cut, retrying};
-pub use output::{
-    Author, Brake, Claim, LagWatch, Partial, Published, Recalled, Stager, Target, check_id, recall,
-    stored_values, write_staged_update,
-};
-pub(crate) use plan::plan;
+pub use input::{MongoInput, NAME};
 pub use reader::Reader;
-pub(crate) use scan::scan;
-pub(crate) use system_js::stored_functions;

@@ -2,20 +2,23 @@
 
 use std::pin::pin;
 
-use bson::{Document, doc};
+use bson::{Document, RawArray, doc};
 use futures_util::StreamExt;
 use mongodb::{
     ClientSession, ClusterTime,
     options::{ReadPreference, RunCursorCommandOptions, SelectionCriteria},
-    raw_batch_cursor::SessionRawBatchCursor,
+    raw_batch_cursor::{RawBatch, SessionRawBatchCursor},
+};
+use shardmill_common::{
+    Failure, Result,
+    batch::{Batch, HoldsDocuments},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
+use crate::{
     connection::{Connection, Deployment},
     error::DbResult,
 };
-use crate::Batch;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -34,6 +37,9 @@ pub struct Cursor<'a> {
     batches: SessionRawBatchCursor,
     session: ClientSession,
 }
+
+/// A server's reply to a `find` or a `getMore`, as it arrived.
+pub struct CursorReply(RawBatch);
 
 impl Reader {
     /// Reads the latest data, from primaries.
@@ -73,34 +79,37 @@ impl Reader {
             .selection_criteria(self.select(&mut command)?)
             .batch_size(batch_documents)
             .build();
-        let opening = connection
-            .database
-            .run_cursor_command(connection.commented(command))
-            .with_options(options);
-        let id = session.id().clone();
-        let batches = self
-            .unless_abandoned(id, async { opening.session(&mut session).batch().await })
-            .await?;
+        let request =
+            connection.database.run_cursor_command(connection.commented(command)).with_options(options);
+        let session_id = session.id().clone();
+        let opening = async { request.session(&mut session).batch().await };
+        let batches = self.unless_abandoned(session_id, opening).await?;
         Ok(Cursor { reader: self, batches, session })
     }
 
     /// The driver's futures must not be dropped, so a request is ended by killing its session.
     async fn unless_abandoned<T>(
         &self,
-        session: Document,
+        session_id: Document,
         request: impl Future<Output = mongodb::error::Result<T>>,
     ) -> DbResult<T> {
         let mut request = pin!(request);
         let reply = tokio::select! {
             reply = &mut request => reply,
             () = self.abandoned.cancelled() => {
-                let admin = self.connection.on("admin").database;
-                let member = if self.is_mongos { ReadPreference::Primary } else { self.preference.clone() };
-                let kill = admin.run_command(doc! {"killSessions": [session]}).selection_criteria(member.into());
-                tokio::join!(request, kill.into_future()).0
+                let (reply, ()) = tokio::join!(request, self.kill_session(session_id));
+                reply
             }
         };
         self.connection.classed(reply)
+    }
+
+    async fn kill_session(&self, session_id: Document) {
+        let member = if self.is_mongos { ReadPreference::Primary } else { self.preference.clone() };
+        let admin = self.connection.on("admin").database;
+        let kill = admin.run_command(doc! {"killSessions": [session_id]});
+        // If it fails, the request merely runs to its own end.
+        kill.selection_criteria(member.into()).await.ok();
     }
 
     /// All the results of a command that has few.
@@ -119,9 +128,8 @@ impl Reader {
         let mut explain =
             self.connection.commented(doc! {"explain": find, "verbosity": "queryPlanner"});
         let criteria = self.select(&mut explain)?;
-        self.connection.classed(
-            self.connection.database.run_command(explain).selection_criteria(criteria).await,
-        )
+        let request = self.connection.database.run_command(explain);
+        self.connection.classed(request.selection_criteria(criteria).await)
     }
 
     /// Gives the read preference to whoever chooses the member: the driver, or mongos.
@@ -142,8 +150,26 @@ impl Reader {
 
 impl Cursor<'_> {
     pub async fn next(&mut self) -> DbResult<Option<Batch>> {
-        let id = self.session.id().clone();
+        Ok(self.next_reply().await?.map(Batch::new))
+    }
+
+    pub(crate) async fn next_reply(&mut self) -> DbResult<Option<CursorReply>> {
+        let session_id = self.session.id().clone();
         let next = async { self.batches.stream(&mut self.session).next().await.transpose() };
-        Ok(self.reader.unless_abandoned(id, next).await?.map(Batch::from))
+        Ok(self.reader.unless_abandoned(session_id, next).await?.map(CursorReply))
+    }
+}
+
+impl CursorReply {
+    /// The id of the last record that the server examined, if the command asked for resume tokens.
+    pub fn last_record_id(&self) -> Option<i64> {
+        let cursor = self.0.as_raw_document().get_document("cursor").ok()?;
+        cursor.get_document("postBatchResumeToken").ok()?.get_i64("$recordId").ok()
+    }
+}
+
+impl HoldsDocuments for CursorReply {
+    fn array(&self) -> Result<&RawArray> {
+        self.0.doc_slices().map_err(Failure::unavailable)
     }
 }

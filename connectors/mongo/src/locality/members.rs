@@ -11,28 +11,30 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 type Tags = HashMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Member {
+pub struct SetMember {
     pub address: String,
     pub is_primary: bool,
     pub tags: Tags,
     pub last_write_ms: i64,
 }
 
-impl Member {
+impl SetMember {
     /// `None` if the member serves no reads.
     pub fn from_hello(address: &str, hello: &Document) -> Option<Self> {
         let is_primary = hello.get_bool("isWritablePrimary").unwrap_or(false);
-        let tags = hello.get_document("tags").into_iter().flatten();
+        if !is_primary && !hello.get_bool("secondary").unwrap_or(false) {
+            return None;
+        }
+        let mut tags = Tags::new();
+        for (name, value) in hello.get_document("tags").into_iter().flatten() {
+            if let Some(value) = value.as_str() {
+                tags.insert(name.clone(), value.into());
+            }
+        }
         let last_write =
             hello.get_document("lastWrite").and_then(|write| write.get_datetime("lastWriteDate"));
-        (is_primary || hello.get_bool("secondary").unwrap_or(false)).then(|| Self {
-            address: address.into(),
-            is_primary,
-            tags: tags
-                .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into())))
-                .collect(),
-            last_write_ms: last_write.map_or(0, |date| date.timestamp_millis()),
-        })
+        let last_write_ms = last_write.map_or(0, |date| date.timestamp_millis());
+        Some(Self { address: address.into(), is_primary, tags, last_write_ms })
     }
 
     fn has(&self, tags: &Tags) -> bool {
@@ -55,41 +57,44 @@ fn tag_sets(options: &ReadPreferenceOptions) -> Vec<Tags> {
 }
 
 /// The members among which mongos or a driver would choose.
-pub fn eligible<'a>(members: &'a [Member], preference: &ReadPreference) -> Vec<&'a Member> {
+pub fn eligible<'a>(members: &'a [SetMember], preference: &ReadPreference) -> Vec<&'a SetMember> {
     let options = options(preference);
     let newest_write_ms =
         members.iter().map(|member| member.last_write_ms).max().unwrap_or_default();
-    let is_fresh = |member: &Member| {
+    let is_fresh = |member: &SetMember| {
         let lag = Duration::from_millis(newest_write_ms.abs_diff(member.last_write_ms));
         member.is_primary || options.max_staleness.is_none_or(|limit| lag + HEARTBEAT <= limit)
     };
-    // The first tag set that any candidate has decides.
-    let tagged = |with_primary: bool| {
-        let candidates = || {
-            members.iter().filter(|member| (with_primary || !member.is_primary) && is_fresh(member))
-        };
-        let matches = tag_sets(&options)
-            .into_iter()
-            .map(|tags| candidates().filter(|member| member.has(&tags)).collect());
-        matches.into_iter().find(|matched: &Vec<_>| !matched.is_empty()).unwrap_or_default()
-    };
-    let primary: Vec<_> = members.iter().filter(|member| member.is_primary).collect();
-    let or_else = |first: Vec<&'a Member>, second| if first.is_empty() { second } else { first };
+    let fresh: Vec<_> = members.iter().filter(|member| is_fresh(member)).collect();
+    let (primary, secondaries): (Vec<_>, Vec<_>) = fresh.iter().partition(|it| it.is_primary);
+    let tag_sets = tag_sets(&options);
+    let secondaries = tagged(&secondaries, &tag_sets);
     match preference {
-        ReadPreference::PrimaryPreferred { .. } => or_else(primary, tagged(false)),
-        ReadPreference::Secondary { .. } => tagged(false),
-        ReadPreference::SecondaryPreferred { .. } => or_else(tagged(false), primary),
-        ReadPreference::Nearest { .. } => tagged(true),
+        ReadPreference::PrimaryPreferred { .. } if primary.is_empty() => secondaries,
+        ReadPreference::Secondary { .. } => secondaries,
+        ReadPreference::SecondaryPreferred { .. } if !secondaries.is_empty() => secondaries,
+        ReadPreference::Nearest { .. } => tagged(&fresh, &tag_sets),
         _ => primary,
     }
+}
+
+/// The first tag set that any candidate has decides.
+fn tagged<'a>(candidates: &[&'a SetMember], tag_sets: &[Tags]) -> Vec<&'a SetMember> {
+    for tags in tag_sets {
+        let matched: Vec<_> = candidates.iter().copied().filter(|it| it.has(tags)).collect();
+        if !matched.is_empty() {
+            return matched;
+        }
+    }
+    Vec::new()
 }
 
 /// A read preference that leads to `member` and to no other of `members`, if there is one.
 ///
 /// A range may be sent to every shard, so the preference must still find a member on the others.
 pub fn pin(
-    member: &Member,
-    members: &[Member],
+    member: &SetMember,
+    members: &[SetMember],
     preference: &ReadPreference,
 ) -> Option<ReadPreference> {
     let given = options(preference);
@@ -99,9 +104,10 @@ pub fn pin(
         ReadPreference::Secondary { .. } => ReadPreference::Secondary { options: Some(options) },
         _ => ReadPreference::SecondaryPreferred { options: Some(options) },
     };
-    let candidates = match member.is_primary {
-        true => vec![preference.clone(), ReadPreference::Primary],
-        false => vec![preference.clone(), with(given), with(by_tags)],
+    let candidates = if member.is_primary {
+        vec![preference.clone(), ReadPreference::Primary]
+    } else {
+        vec![preference.clone(), with(given), with(by_tags)]
     };
     candidates.into_iter().find(|candidate| eligible(members, candidate) == [member])
 }
@@ -112,9 +118,9 @@ mod tests {
 
     use super::*;
 
-    fn member(address: &str, tags: &[(&str, &str)], lag_seconds: i64) -> Member {
+    fn member(address: &str, tags: &[(&str, &str)], lag_seconds: i64) -> SetMember {
         let tags = tags.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        Member {
+        SetMember {
             address: address.into(),
             is_primary: address == "p",
             tags,

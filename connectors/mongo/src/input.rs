@@ -1,0 +1,233 @@
+//! What a job's settings say about a collection or a GridFS bucket that it reads.
+
+use bson::{Bson, Document, doc};
+use serde::{Deserialize, Serialize};
+use shardmill_common::{
+    Failure, Result,
+    job::{
+        self, Input,
+        hadoop::{self, StoreKind},
+    },
+    json,
+    settings::{Settings, keys, values},
+    uri::MongoUri,
+};
+
+/// This connector's name in a job's inputs and outputs.
+pub const NAME: &str = "mongodb";
+
+/// The spec of an [`Input`] of this connector.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum MongoInputSpec {
+    Collection(Box<MongoInput>),
+    GridFs(Box<GridFsInput>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MongoInput {
+    pub uri: MongoUri,
+    /// The login for the `config` database, and for reading if `uri` has none.
+    pub auth: Option<MongoUri>,
+    /// The login on the shards themselves.
+    pub direct_auth: Option<MongoUri>,
+    pub query: Document,
+    pub fields: Document,
+    pub sort: Document,
+    pub skip: u64,
+    /// 0 is no limit.
+    pub limit: u64,
+    /// For the filter and the sort, in place of the collection's own.
+    pub collation: Option<Document>,
+    pub no_timeout: bool,
+    pub snapshot: bool,
+    /// `None` reads the input as one split.
+    pub split_bytes: Option<u64>,
+    /// The most that one collection scan may read. `None` rules scans out.
+    pub max_scan_bytes: Option<u64>,
+    /// The addresses of the mongos that the user listed.
+    pub routers: Vec<String>,
+    /// Whether to cut within shards, and not only between them.
+    pub read_chunks: bool,
+    /// Whether to bypass mongos.
+    pub direct: bool,
+    pub split_key: Option<Document>,
+    pub split_min: Document,
+    pub split_max: Document,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GridFsInput {
+    /// Its collection is the bucket, and its filter selects files.
+    pub bucket: MongoInput,
+    pub records: GridFsRecords,
+    pub whole_file: bool,
+}
+
+/// How a GridFS file is divided.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum GridFsRecords {
+    Lines,
+    /// At the matches of a regular expression.
+    Delimited(String),
+    /// The text of a chunk, or of the whole file.
+    Text,
+    Bytes,
+}
+
+impl MongoInputSpec {
+    pub fn parse(uri: &str, settings: &Settings) -> Result<Self> {
+        let kind = settings.optional(&keys::INPUT_FORMAT, hadoop::store_kind)?;
+        let sample_size = job::sample_size(settings)?;
+        if matches!(kind, Some(StoreKind::GridFs)) {
+            let mut input = GridFsInput::parse(uri, settings)?;
+            if sample_size.is_some() {
+                input.bucket.split_bytes = None;
+            }
+            return Ok(Self::GridFs(Box::new(input)));
+        }
+        let mut input = MongoInput::parse(uri, settings)?;
+        if let Some(documents) = sample_size {
+            input.narrow_to(documents);
+        }
+        Ok(Self::Collection(Box::new(input)))
+    }
+
+    pub fn uri(&self) -> &MongoUri {
+        match self {
+            Self::Collection(input) => &input.uri,
+            Self::GridFs(input) => &input.bucket.uri,
+        }
+    }
+
+    /// Its part of a job's fingerprint. Every name, type and position in it is frozen.
+    pub fn identity(&self) -> Document {
+        match self {
+            Self::Collection(input) => input.identity(),
+            Self::GridFs(input) => doc! {
+                "bucket": input.bucket.identity(),
+                "records": input.records.identity(),
+                "whole": input.whole_file,
+            },
+        }
+    }
+}
+
+impl MongoInput {
+    /// `None` unless `input` is a collection.
+    pub fn of(input: &Input) -> Option<Self> {
+        if input.connector != NAME {
+            return None;
+        }
+        match input.spec.decode().ok()? {
+            MongoInputSpec::Collection(input) => Some(*input),
+            MongoInputSpec::GridFs(_) => None,
+        }
+    }
+
+    fn parse(uri: &str, settings: &Settings) -> Result<Self> {
+        let document = |key| settings.get(key, json::parse_relaxed);
+        let is_snapshot = |text: &str| values::one_of(text, &[("live", false), ("snapshot", true)]);
+        Ok(Self {
+            uri: MongoUri::parse_collection(uri)
+                .map_err(|problem| Failure::settings(problem).during(keys::INPUT.name))?,
+            auth: settings.optional(&keys::AUTH, MongoUri::parse)?,
+            direct_auth: settings.optional(&keys::DIRECT_AUTH, MongoUri::parse)?,
+            query: document(&keys::QUERY)?,
+            fields: document(&keys::FIELDS)?,
+            sort: document(&keys::SORT)?,
+            skip: settings.get(&keys::SKIP, values::count)?,
+            limit: settings.get(&keys::LIMIT, values::count)?,
+            collation: settings.optional(&keys::COLLATION, values::collation)?.flatten(),
+            no_timeout: settings.get(&keys::NO_TIMEOUT, values::boolean)?,
+            split_bytes: job::split_bytes(settings)?,
+            snapshot: settings.get(&keys::CONSISTENCY, is_snapshot)?,
+            routers: settings.optional(&keys::MONGOS_HOSTS, values::addresses)?.unwrap_or_default(),
+            read_chunks: settings.get(&keys::READ_CHUNKS, values::boolean)?,
+            direct: settings.get(&keys::READ_FROM_SHARDS, values::boolean)?,
+            max_scan_bytes: max_scan_bytes(settings)?,
+            split_key: settings
+                .optional(&keys::SPLIT_KEY, json::parse_relaxed)?
+                .filter(|key| !key.is_empty()),
+            split_min: document(&keys::SPLIT_MIN)?,
+            split_max: document(&keys::SPLIT_MAX)?,
+        })
+    }
+
+    /// Plans for reading only the first `documents`.
+    fn narrow_to(&mut self, documents: u64) {
+        if self.is_confined() {
+            // A limit cannot be combined with a range, so it is the reader that stops.
+            self.split_bytes = None;
+        } else if self.limit == 0 || self.limit > documents {
+            self.limit = documents;
+        }
+    }
+
+    /// Whether `split_key_min` or `split_key_max` leaves part of the collection out.
+    pub fn is_confined(&self) -> bool {
+        !self.split_min.is_empty() || !self.split_max.is_empty()
+    }
+
+    /// Whether the documents to read depend on their order across the whole collection.
+    pub fn is_ordered(&self) -> bool {
+        !self.sort.is_empty() || self.skip > 0 || self.limit > 0
+    }
+
+    fn identity(&self) -> Document {
+        doc! {
+            "collection": self.uri.namespace(),
+            "query": &self.query,
+            "fields": &self.fields,
+            "sort": &self.sort,
+            "skip": self.skip as i64,
+            "limit": self.limit as i64,
+            "min": &self.split_min,
+            "max": &self.split_max,
+        }
+    }
+}
+
+/// A job that names its split size gets tasks made of such splits.
+fn max_scan_bytes(settings: &Settings) -> Result<Option<u64>> {
+    let bytes = settings.get(&keys::SCAN_SIZE, values::megabytes)?;
+    let takes_shortcuts = settings.get(&keys::SHORTCUTS, values::boolean)?;
+    let names_split_size = settings.given(&keys::SPLIT_SIZE).is_some();
+    Ok((takes_shortcuts && !names_split_size).then_some(bytes))
+}
+
+impl GridFsInput {
+    fn parse(uri: &str, settings: &Settings) -> Result<Self> {
+        let inapplicable = [keys::SPLIT_MIN, keys::SPLIT_MAX, keys::CONSISTENCY];
+        job::refuse_narrowing(settings, &inapplicable, "a GridFS bucket")?;
+        let is_binary = settings.get(&keys::READ_BINARY, values::boolean)?;
+        let records = match settings.verbatim(&keys::DELIMITER) {
+            _ if is_binary => GridFsRecords::Bytes,
+            None | Some(r"(\n|\r\n)" | r"\r?\n") => GridFsRecords::Lines,
+            Some("") => GridFsRecords::Text,
+            Some(pattern) => GridFsRecords::Delimited(pattern.into()),
+        };
+        let whole_file = settings.get(&keys::WHOLE_FILE, values::boolean)?;
+        Ok(Self { bucket: MongoInput::parse(uri, settings)?, records, whole_file })
+    }
+
+    /// The collection with a document for each file.
+    pub fn files(&self) -> String {
+        format!("{}.files", self.bucket.uri.collection)
+    }
+
+    /// The collection with the files' bytes.
+    pub fn chunks(&self) -> String {
+        format!("{}.chunks", self.bucket.uri.collection)
+    }
+}
+
+impl GridFsRecords {
+    fn identity(&self) -> Bson {
+        match self {
+            Self::Lines => "Lines".into(),
+            Self::Delimited(pattern) => doc! {"Delimited": pattern}.into(),
+            Self::Text => "Text".into(),
+            Self::Bytes => "Bytes".into(),
+        }
+    }
+}
