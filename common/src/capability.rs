@@ -22,6 +22,8 @@ pub struct Requirement {
     pub value: Option<String>,
     /// Completes "a worker that has …".
     pub description: String,
+    /// Comes before the values that a worker has, if it has the wrong ones.
+    pub known_prefix: String,
     /// An operator grants it when starting workers, so a job that no connected worker grants it to
     /// fails soon, rather than waiting for another worker.
     pub is_granted_by_operator: bool,
@@ -45,7 +47,8 @@ impl Capabilities {
             return None;
         }
         let known: Vec<_> = known.iter().map(String::as_str).collect();
-        Some(format!("{} (known: {})", requirement.description, known.join(", ")))
+        let Requirement { description, known_prefix, .. } = requirement;
+        Some(format!("{description} ({known_prefix} {})", known.join(", ")))
     }
 }
 
@@ -55,6 +58,7 @@ impl Requirement {
             capability: capability.into(),
             value: None,
             description: description.into(),
+            known_prefix: "known:".into(),
             is_granted_by_operator: false,
         }
     }

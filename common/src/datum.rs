@@ -234,6 +234,22 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = Result<&RawDocument>>
     })
 }
 
+/// Cuts data or documents that lie back to back into runs of about `bytes`.
+pub fn runs(mut data: &[u8], bytes: usize) -> Vec<&[u8]> {
+    let mut runs = Vec::new();
+    while data.len() > bytes {
+        let mut rest = data;
+        while data.len() - rest.len() < bytes && Datum::take(&mut rest).is_some() {}
+        if rest.is_empty() || rest.len() == data.len() {
+            break;
+        }
+        runs.push(&data[..data.len() - rest.len()]);
+        data = rest;
+    }
+    runs.push(data);
+    runs
+}
+
 pub fn binary(bytes: &[u8]) -> RawBsonRef<'_> {
     RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes })
 }

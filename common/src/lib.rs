@@ -12,6 +12,7 @@ pub mod java_pattern;
 pub mod job;
 pub mod json;
 pub mod key;
+pub mod memory;
 pub mod plan;
 pub mod protocol;
 pub mod record;

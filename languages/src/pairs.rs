@@ -1,7 +1,8 @@
 //! What map has emitted, until the task takes it.
 
+use bson::RawBsonRef;
 use bytesize::ByteSize;
-use shardmill_common::datum::Datum;
+use shardmill_common::datum::{self, Datum};
 
 /// Keys and values in turn. Those of the document being mapped can be rolled back.
 #[derive(Default)]
@@ -39,6 +40,13 @@ impl Pairs {
     pub fn add(&mut self, key: Datum, value: Datum) {
         self.bytes.extend_from_slice(key.as_bytes());
         self.bytes.extend_from_slice(value.as_bytes());
+        self.count += 1;
+    }
+
+    #[inline]
+    pub fn add_values(&mut self, key: RawBsonRef, value: RawBsonRef) {
+        datum::write(key, &mut self.bytes);
+        datum::write(value, &mut self.bytes);
         self.count += 1;
     }
 

@@ -15,18 +15,10 @@ pub fn routes(worker: Arc<WorkerContext>) -> Router {
 pub async fn usage(worker: &WorkerContext) -> Usage {
     let scratch = worker.scratch.clone();
     let measure = move || Usage {
-        resident_bytes: resident_bytes().unwrap_or(0),
+        resident_bytes: shardmill_common::memory::resident_bytes().unwrap_or(0),
         disk_bytes: scratch.bytes(),
     };
     tokio::task::spawn_blocking(measure).await.unwrap_or_default()
-}
-
-/// `None` on systems other than Linux.
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let (_, rest) = status.split_once("VmRSS:")?;
-    let kibibytes: u64 = rest.split_whitespace().next()?.parse().ok()?;
-    Some(1024 * kibibytes)
 }
 
 async fn healthz(State(worker): State<Arc<WorkerContext>>) -> impl IntoResponse {

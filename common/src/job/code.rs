@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Shape;
 use crate::{
-    Result, Spec,
+    Failure, Result, Spec,
     capability::Requirement,
     settings::{Key, Settings},
 };
@@ -90,6 +90,16 @@ impl CodeRole {
                 Some(("map", "a stage with sides only reduces; map in a side, or in a later stage"))
             }
         }
+    }
+
+    /// Refuses settings that name the forbidden function, given the keys that name each.
+    pub fn refuse_settings(self, settings: &Settings, map: &[Key], reduce: &[Key]) -> Result<()> {
+        let Some((function, why)) = self.forbidden() else { return Ok(()) };
+        let keys = if function == "map" { map } else { reduce };
+        if keys.iter().any(|key| settings.given(key).is_some()) {
+            return Err(Failure::settings(why));
+        }
+        Ok(())
     }
 }
 

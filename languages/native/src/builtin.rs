@@ -3,92 +3,129 @@
 use std::sync::Arc;
 
 use bson::{DateTime, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
+use shardmill_common::{
+    datum,
+    job::{KEYED_FIELD, KEYED_MAPPER},
+    json,
+    update::Update,
+};
+use shardmill_languages::{Combinable, Fold};
 
-use shardmill_common::{datum, job::KEYED};
+use crate::{
+    arguments::{Emitter, JobError, Values},
+    functions::NativeFunctions,
+};
 
-use super::native::Nature;
-use crate::{Emitter, Functions, JobError, Update, Values};
+/// The reducer whose value is the fields of its result.
+pub const TREASURY_SUMMARY: &str = "treasury_summary";
+/// The reducer whose value is an update.
+pub const TREASURY_UPDATE: &str = "treasury_update";
 
-impl Functions {
-    /// The mappers `wordcount`, `treasury` and `keyed`, and the reducers `sum`, `mean`, `treasury_summary` and `treasury_update`.
+impl NativeFunctions {
     pub fn builtin() -> Self {
         Self::default()
             .mapper("wordcount", words)
             .mapper("treasury", yields)
-            .mapper(KEYED.0, keyed)
-            .with_reducer("sum", Arc::new(sum), Nature::Adds)
-            .reducer("mean", |_, values| totals(values).map(|(count, sum)| (sum / count).into()))
-            .reducer("treasury_summary", |_, values| summary(values).map(RawBson::from))
-            .reducer("treasury_update", summary_as_update)
+            .mapper(KEYED_MAPPER, keyed)
+            .with_reducer("sum", Arc::new(sum), Combinable::Yes, Some(Fold::Sum))
+            .reducer("mean", |_, values| Ok(Totals::of(values)?.mean().into()))
+            .reducer(TREASURY_SUMMARY, |_, values| Ok(summary(values)?.into()))
+            .reducer(TREASURY_UPDATE, summary_as_update)
     }
 }
 
-/// Emits 1 for each word of the field `x`, or of the field that the setting `wordcount.field` names.
+/// Emits 1 for each word of the field `x`, or of the field that `wordcount.field` names.
 fn words(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
     let field = out.setting("wordcount.field").unwrap_or("x");
     let text = document.get_str(field).map_err(|_| {
         format!("it has no text in {field}; wordcount.field names the field to read")
     })?;
-    text.split_ascii_whitespace().for_each(|word| out.emit(word, 1));
+    for word in text.split_ascii_whitespace() {
+        out.emit(word, 1);
+    }
     Ok(())
 }
 
-/// Emits the document under the field that the setting `keyed.field` names, or under an array of the fields if it has
-/// one on each line. The key is null if the document lacks any.
+/// Emits the document under the field that `keyed.field` names, or under an array of the fields if
+/// it has one on each line. The key is null if the document lacks any.
 fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
-    let paths = out.setting(KEYED.1).unwrap_or("_id");
+    let paths = out.setting(KEYED_FIELD).unwrap_or("_id");
     if !paths.contains('\n') {
         out.emit(datum::at_path(document, paths)?, document);
         return Ok(());
     }
-    let parts =
-        paths.lines().map(|path| datum::at_path(document, path)).collect::<Result<Vec<_>, _>>()?;
-    match parts.contains(&RawBsonRef::Null) {
-        true => out.emit(RawBsonRef::Null, document),
-        false => out.emit(RawArrayBuf::from_iter(parts), document),
+    let parts = paths.lines().map(|path| datum::at_path(document, path));
+    let parts = parts.collect::<Result<Vec<_>, _>>()?;
+    if parts.contains(&RawBsonRef::Null) {
+        out.emit(RawBsonRef::Null, document);
+    } else {
+        out.emit(RawArrayBuf::from_iter(parts), document);
     }
     Ok(())
 }
 
 /// Emits a day's ten-year Treasury yield under its year.
 fn yields(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
-    let day = time::UtcDateTime::from_unix_timestamp(
-        document.get_datetime("_id")?.timestamp_millis().div_euclid(1000),
-    )?;
-    out.emit(day.year(), as_double(document.get("bc10Year")?.ok_or("it has no bc10Year")?)?);
+    let seconds = document.get_datetime("_id")?.timestamp_millis().div_euclid(1000);
+    let year = time::UtcDateTime::from_unix_timestamp(seconds)?.year();
+    let ten_year_yield = document.get("bc10Year")?.ok_or("it has no bc10Year")?;
+    out.emit(year, as_double(ten_year_yield)?);
     Ok(())
 }
 
 /// The result has the widest type among the values, or a wider one if it would not fit.
 fn sum(_key: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
-    let (mut whole, mut fraction, mut is_long) = (0_i128, None, false);
+    let mut whole = 0_i128;
+    let mut has_long = false;
+    let mut doubles = None;
     for value in values {
         match value {
             RawBson::Int32(number) => whole += i128::from(number),
-            RawBson::Int64(number) => (whole, is_long) = (whole + i128::from(number), true),
-            other => *fraction.get_or_insert(0.0) += as_double(other.as_raw_bson_ref())?,
+            RawBson::Int64(number) => {
+                whole += i128::from(number);
+                has_long = true;
+            }
+            other => *doubles.get_or_insert(0.0) += as_double(other.as_raw_bson_ref())?,
         }
     }
-    Ok(match (fraction, i32::try_from(whole), i64::try_from(whole)) {
-        (None, Ok(int), _) if !is_long => int.into(),
+    Ok(match (doubles, i32::try_from(whole), i64::try_from(whole)) {
+        (None, Ok(int), _) if !has_long => int.into(),
         (None, _, Ok(long)) => long.into(),
-        _ => (whole as f64 + fraction.unwrap_or(0.0)).into(),
+        _ => (whole as f64 + doubles.unwrap_or(0.0)).into(),
     })
 }
 
-fn totals(values: &mut Values) -> Result<(f64, f64), JobError> {
-    values.try_fold((0.0, 0.0), |(count, sum), value| {
-        Ok((count + 1.0, sum + as_double(value.as_raw_bson_ref())?))
-    })
+struct Totals {
+    count: u64,
+    sum: f64,
+}
+
+impl Totals {
+    fn of(values: &mut Values) -> Result<Self, JobError> {
+        let mut totals = Self { count: 0, sum: 0.0 };
+        for value in values {
+            totals.count += 1;
+            totals.sum += as_double(value.as_raw_bson_ref())?;
+        }
+        Ok(totals)
+    }
+
+    fn mean(&self) -> f64 {
+        self.sum / self.count as f64
+    }
 }
 
 fn summary(values: &mut Values) -> Result<RawDocumentBuf, JobError> {
-    let (count, sum) = totals(values)?;
-    Ok(rawdoc! {"count": i32::try_from(count as i64)?, "avg": sum / count, "sum": sum})
+    let totals = Totals::of(values)?;
+    Ok(rawdoc! {"count": i32::try_from(totals.count)?, "avg": totals.mean(), "sum": totals.sum})
 }
 
 fn summary_as_update(year: RawBsonRef, values: &mut Values) -> Result<RawBson, JobError> {
-    let modifiers = rawdoc! {"$set": summary(values)?, "$push": {"calculatedAt": DateTime::now()}, "$inc": {"numCalculations": 1}};
+    let modifiers = rawdoc! {
+        "$set": summary(values)?,
+        "$push": {"calculatedAt": DateTime::now()},
+        "$inc": {"numCalculations": 1},
+    };
     Ok(Update::new(rawdoc! {"_id": RawBson::from(year)}, modifiers).into())
 }
 
@@ -97,10 +134,6 @@ fn as_double(value: RawBsonRef) -> Result<f64, JobError> {
         RawBsonRef::Double(number) => Ok(number),
         RawBsonRef::Int32(number) => Ok(number.into()),
         RawBsonRef::Int64(number) => Ok(number as f64),
-        other => Err(format!(
-            "expected an int, long or double, found {}",
-            shardmill_common::json::brief(other)
-        )
-        .into()),
+        _ => Err(format!("expected an int, long or double, found {}", json::brief(value)).into()),
     }
 }

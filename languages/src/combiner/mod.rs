@@ -8,7 +8,7 @@
 mod agree;
 mod check;
 
-use shardmill_common::{Failure, FailureKind, Result, datum::Datum, job::Combine};
+use shardmill_common::{Failure, FailureKind, Result, datum::{self, Datum}, job::Combine};
 
 use crate::{
     context::ReduceContext,
@@ -94,7 +94,7 @@ impl Combiner {
         let mut pieces = Vec::new();
         let mut owners = Vec::new();
         for (owner, group) in groups.iter().enumerate() {
-            for values in cut(group.values, BULK_CALL_BYTES) {
+            for values in datum::runs(group.values, BULK_CALL_BYTES) {
                 pieces.push(PartialGroup { values, ..*group });
                 owners.push(owner);
             }
@@ -131,6 +131,14 @@ impl Combiner {
             check::run(reducer, equality, trials)?;
         }
         Ok(results)
+    }
+
+    /// Only checks the reducer on these groups, for a caller that then reduces them itself.
+    pub fn check(&self, reducer: &mut dyn Reducer, groups: &[PartialGroup]) -> Result<()> {
+        if self.check.is_some() {
+            self.combine(reducer, groups)?;
+        }
+        Ok(())
     }
 
     /// Reads the values of the task's current key, and combines them whenever they take
@@ -189,20 +197,4 @@ impl<'a> PartialGroup<'a> {
     fn call(&self) -> ReduceCall<'a> {
         ReduceCall { key: self.key, values: self.values }
     }
-}
-
-/// Cuts data that lie back to back into runs of about `bytes`.
-fn cut(mut data: &[u8], bytes: usize) -> Vec<&[u8]> {
-    let mut runs = Vec::new();
-    while data.len() > bytes {
-        let mut rest = data;
-        while data.len() - rest.len() < bytes && Datum::take(&mut rest).is_some() {}
-        if rest.is_empty() || rest.len() == data.len() {
-            break;
-        }
-        runs.push(&data[..data.len() - rest.len()]);
-        data = rest;
-    }
-    runs.push(data);
-    runs
 }

@@ -1,136 +1,151 @@
 //! Documents to a program's standard input, and from its standard output.
 
-use std::cell::Cell;
+use std::time::{Duration, Instant};
 
-use bson::RawDocument;
+use bson::{RawDocument, RawDocumentBuf};
 use shardmill_common::{
-    Failure, FailureKind, Result, datum,
-    job::Framing,
+    Failure, Result, datum,
     json::{self, MAX_TEXT_BYTES},
     text::shortened,
 };
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{ChildStdin, ChildStdout},
-};
+use shardmill_languages::Watchdog;
+use shardmill_subprocess::{ErrorLog, Subprocess, misbehaved};
 
-use crate::runtime::Pulse;
+use crate::programs::{Framing, StreamProgram};
 
-const BUFFER_BYTES: usize = 64 * 1024;
+/// What a pipe holds.
+const FULL_BYTES: usize = 64 * 1024;
+/// How long what a program has left running may hold its pipes open without using them.
+const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 
-pub fn misbehaved(problem: impl std::fmt::Display) -> Failure {
-    Failure::new(FailureKind::Program, problem)
+/// What is [`put`](Self::put) waits in memory. It is written during [`exchange`](Self::exchange),
+/// which reads at the same time, so that neither side can block the other.
+pub struct Pipes<'a> {
+    process: &'a mut Subprocess,
+    program: &'a StreamProgram,
+    errors: &'a mut ErrorLog,
+    watchdog: &'a Watchdog,
+    /// How many documents or lines have been read.
+    output_count: u64,
+    /// How much of the unfinished line has been searched for its end.
+    searched_bytes: usize,
 }
 
-/// What tells a program that is working from one that is not.
-pub struct Activity<'a> {
-    pub pulse: &'a Pulse,
-    /// Counts reads and writes on the two pipes of data.
-    pub transfers: Cell<u64>,
-    /// It is we who have nothing to send.
-    pub is_starved: Cell<bool>,
-}
+/// Takes a document that a program has written.
+pub type OutputHandler<'a> = &'a mut dyn FnMut(&RawDocument) -> Result<()>;
 
-impl<'a> Activity<'a> {
-    pub fn new(pulse: &'a Pulse) -> Self {
-        Self { pulse, transfers: Cell::new(0), is_starved: Cell::new(false) }
+impl<'a> Pipes<'a> {
+    pub fn new(
+        process: &'a mut Subprocess,
+        program: &'a StreamProgram,
+        errors: &'a mut ErrorLog,
+        watchdog: &'a Watchdog,
+    ) -> Self {
+        Self { process, program, errors, watchdog, output_count: 0, searched_bytes: 0 }
     }
 
-    pub fn note(&self) -> Result<()> {
-        self.transfers.set(self.transfers.get() + 1);
-        self.pulse.beat()
-    }
-}
-
-pub struct Feed<'a> {
-    pipe: ChildStdin,
-    framing: Framing,
-    buffer: Vec<u8>,
-    activity: &'a Activity<'a>,
-}
-
-impl<'a> Feed<'a> {
-    pub(super) fn new(pipe: ChildStdin, framing: Framing, activity: &'a Activity) -> Self {
-        Self { pipe, framing, buffer: Vec::new(), activity }
-    }
-
-    pub async fn put(&mut self, document: &RawDocument) -> Result<()> {
-        match self.framing {
-            Framing::Bson => self.buffer.extend_from_slice(document.as_bytes()),
-            Framing::Json => {
-                self.buffer.extend_from_slice((json::line(document)? + "\n").as_bytes())
-            }
+    pub fn put(&mut self, document: &RawDocument) -> Result<()> {
+        match self.program.input.framing {
+            Framing::Bson => self.process.send(document.as_bytes()),
+            Framing::Json => self.process.send((json::line(document)? + "\n").as_bytes()),
         }
-        if self.buffer.len() >= BUFFER_BYTES { self.flush().await } else { Ok(()) }
-    }
-
-    /// Waits for more to send. A stall meanwhile is not the program's.
-    pub async fn starving<T>(&self, wait: impl Future<Output = T>) -> T {
-        self.activity.is_starved.set(true);
-        let more = wait.await;
-        self.activity.is_starved.set(false);
-        more
-    }
-
-    pub(super) async fn flush(&mut self) -> Result<()> {
-        let mut rest = &self.buffer[..];
-        while !rest.is_empty() {
-            let written = self
-                .pipe
-                .write(rest)
-                .await
-                .map_err(|_| misbehaved("did not read all of its input"))?;
-            rest = &rest[written..];
-            self.activity.note()?;
-        }
-        self.buffer.clear();
         Ok(())
     }
-}
 
-pub async fn drain(
-    pipe: ChildStdout,
-    framing: Framing,
-    activity: &Activity<'_>,
-    mut take: impl FnMut(&RawDocument) -> Result<()>,
-) -> Result<()> {
-    let (mut pipe, mut bytes) = (BufReader::with_capacity(BUFFER_BYTES, pipe), Vec::new());
-    let broken = |error| misbehaved(format!("could not be read: {error}"));
-    for number in 1_u64.. {
-        if pipe.fill_buf().await.map_err(broken)?.is_empty() {
-            break;
-        }
-        activity.note()?;
-        bytes.clear();
-        if framing == Framing::Json {
-            (&mut pipe)
-                .take(MAX_TEXT_BYTES as u64)
-                .read_until(b'\n', &mut bytes)
-                .await
-                .map_err(broken)?;
-            if !bytes.trim_ascii().is_empty() {
-                let parsed = serde_json::from_slice(&bytes).map_err(|error| error.to_string());
-                take(&parsed.and_then(json::to_raw_document).map_err(|problem| {
-                    let line = shortened(&String::from_utf8_lossy(bytes.trim_ascii()), 100);
-                    misbehaved(format!(
-                        "wrote {line:?} as line {number}, which is no JSON document ({problem})"
-                    ))
-                })?)?;
-            }
-            continue;
-        }
-        let garbage = |problem| {
-            let advice = "send messages to standard error, or use -io json for lines of JSON";
-            misbehaved(format!(
-                "wrote something other than BSON as its document {number} ({problem}); {advice}"
-            ))
-        };
-        let cut_short = |_| garbage("it is cut short".into());
-        let start = pipe.read_u32_le().await.map_err(cut_short)?.to_le_bytes();
-        bytes.extend_from_slice(&start);
-        bytes.resize(datum::document_length(start).map_err(garbage)?, 0);
-        pipe.read_exact(&mut bytes[start.len()..]).await.map_err(cut_short)?;
-        take(datum::checked(&bytes).map_err(garbage)?)?;
+    /// Whether it is time for an exchange.
+    pub fn is_full(&self) -> bool {
+        self.process.unsent_bytes() >= FULL_BYTES
     }
-    Ok(())
+
+    /// Returns once the program has been given all that was put.
+    pub fn exchange(&mut self, take: OutputHandler) -> Result<()> {
+        self.step_until(|process| process.unsent_bytes() == 0, take)
+    }
+
+    /// Ends the program's input, and returns once the program has ended too.
+    pub fn finish(&mut self, take: OutputHandler) -> Result<()> {
+        self.exchange(take)?;
+        self.process.close_input();
+        self.step_until(Subprocess::has_ended, take)
+    }
+
+    fn step_until(&mut self, is_done: fn(&Subprocess) -> bool, take: OutputHandler) -> Result<()> {
+        let mut last_used = Instant::now();
+        while !is_done(self.process) {
+            let has_moved = self.process.step(self.errors);
+            if self.watchdog.is_halted() {
+                let problem = "showed no sign of life for as long as mapreduce.task.timeout";
+                return Err(misbehaved(problem));
+            }
+            if has_moved? {
+                self.errors.note_progress()?;
+                self.take_output(take)?;
+                last_used = Instant::now();
+            } else if self.process.exit_status().is_none() {
+                last_used = Instant::now();
+            } else if last_used.elapsed() >= ORPHAN_WAIT {
+                self.process.kill();
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over every whole document that has been received.
+    fn take_output(&mut self, take: OutputHandler) -> Result<()> {
+        let mut start = 0;
+        while let Some(length) = self.next_length(start)? {
+            let bytes = &self.process.received[start..start + length];
+            match self.program.output.framing {
+                Framing::Bson => take(datum::checked(bytes).map_err(|it| self.not_bson(&it))?)?,
+                Framing::Json if bytes.trim_ascii().is_empty() => {}
+                Framing::Json => take(&self.parse_line(bytes)?)?,
+            }
+            self.output_count += 1;
+            start += length;
+        }
+        self.process.received.drain(..start);
+        Ok(())
+    }
+
+    /// The length of the document or line at `start`, if all of it has been received.
+    fn next_length(&mut self, start: usize) -> Result<Option<usize>> {
+        let rest = &self.process.received[start..];
+        let is_last = self.process.has_closed_output() && !rest.is_empty();
+        if self.program.output.framing == Framing::Json {
+            let end = rest[self.searched_bytes..].iter().position(|&byte| byte == b'\n');
+            let length = match end {
+                Some(end) => Some(self.searched_bytes + end + 1),
+                None if is_last || rest.len() >= MAX_TEXT_BYTES => Some(rest.len()),
+                None => None,
+            };
+            self.searched_bytes = if length.is_some() { 0 } else { rest.len() };
+            return Ok(length);
+        }
+        if let Some(header) = rest.first_chunk() {
+            let length = datum::document_length(*header).map_err(|it| self.not_bson(&it))?;
+            if length <= rest.len() {
+                return Ok(Some(length));
+            }
+        }
+        if is_last { Err(self.not_bson("it is cut short")) } else { Ok(None) }
+    }
+
+    fn parse_line(&self, line: &[u8]) -> Result<RawDocumentBuf> {
+        let parsed = serde_json::from_slice(line).map_err(|error| error.to_string());
+        parsed.and_then(json::to_raw_document).map_err(|problem| {
+            let line = shortened(&String::from_utf8_lossy(line.trim_ascii()), 100);
+            let number = self.output_count + 1;
+            misbehaved(format!(
+                "wrote {line:?} as line {number}, which is no JSON document ({problem})"
+            ))
+        })
+    }
+
+    fn not_bson(&self, problem: &str) -> Failure {
+        let number = self.output_count + 1;
+        misbehaved(format!(
+            "wrote something other than BSON as its document {number} ({problem}); send messages \
+             to standard error, or use -io json for lines of JSON"
+        ))
+    }
 }

@@ -1,165 +1,165 @@
-//! Map and reduce tasks whose code is a program.
+//! Gives a task's documents to a program, and the program's documents to the task.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
-use bson::RawDocument;
+use bson::{RawBsonRef, RawDocument};
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
-    job::{Program, Programs},
+    job::Join,
     json,
-    protocol::{Shuffle, Summary},
+    record::Record,
 };
-use shardmill_connectors::Scanned;
-use tokio::sync::mpsc;
+use shardmill_languages::{
+    CodeInfo, CodeReport, MapContext, Pairs, ReduceContext, Runtime, TaskEnvironment, side_arrays,
+};
+use shardmill_subprocess::misbehaved;
 
-use super::{Reading, Task, joined, seal::Sealer};
 use crate::{
-    runtime::{
-        Pairs, ValueStream,
-        program::{Feed, Runner, misbehaved},
-    },
-    shuffle::Segment,
+    launch::ProgramLauncher,
+    pipes::Pipes,
+    programs::{Programs, StreamProgram},
 };
 
-pub fn map(
-    task: &Task,
-    programs: &Programs,
-    reading: Reading,
-    shuffle: Option<Shuffle>,
-) -> Result<Summary> {
-    let (mut runner, mut scanned) = (runner(task, programs, true)?, Scanned::default());
-    let feed = async |pipe: &mut Feed| {
-        let (sender, mut batches) = mpsc::channel(1);
-        let reading = tokio::spawn(reading.send(task.clone(), sender));
-        while let Some(batch) = pipe.starving(batches.recv()).await {
-            for document in batch.documents()? {
-                task.progress.input.fetch_add(1, Relaxed);
-                pipe.put(document?).await?;
-            }
-        }
-        pipe.starving(joined(reading)).await.map(|ended| scanned = ended)
-    };
-    let count = || task.progress.emitted.fetch_add(1, Relaxed);
-    let checksum = match (shuffle, &programs.combiner) {
-        (None, _) => seal(task, &mut runner, &programs.mapper, feed, count)?,
-        (Some(Shuffle { partitions, .. }), None) => {
-            sort(task, &mut runner, &programs.mapper, feed, partitions, count)?
-        }
-        (Some(Shuffle { partitions, .. }), Some(combiner)) => {
-            sort(task, &mut runner, &programs.mapper, feed, 1, count)?;
-            let sorted = vec![Segment::of_output(&task.workshop.scratch, task.attempt, 0)?];
-            sort(
-                task,
-                &mut runner,
-                combiner,
-                async |pipe| feed_in_order(task, sorted, pipe).await,
-                partitions,
-                || 0,
-            )?
-        }
-    };
-    Ok(Summary { chunks_moved: scanned.chunks_moved, ..summary(task, runner, checksum) })
+pub struct StreamingRuntime {
+    programs: Arc<Programs>,
+    launcher: ProgramLauncher,
+    call_bytes: usize,
 }
 
-pub fn reduce(task: &Task, programs: &Programs, segments: Vec<Segment>) -> Result<Summary> {
-    let reducer = programs
-        .reducer
-        .as_ref()
-        .ok_or_else(|| Failure::internal("a map-only job was asked to reduce"))?;
-    let mut runner = runner(task, programs, false)?;
-    let checksum = seal(
-        task,
-        &mut runner,
-        reducer,
-        async |pipe| feed_in_order(task, segments, pipe).await,
-        || 0,
-    )?;
-    Ok(summary(task, runner, checksum))
-}
+/// Writes one of a program's documents to a reduce task or a combine pass.
+type ReduceWriter<'a> = &'a mut dyn FnMut(&mut dyn ReduceContext, &RawDocument) -> Result<()>;
 
-fn runner<'a>(task: &'a Task, programs: &'a Programs, is_map: bool) -> Result<Runner<'a>> {
-    // The coordinator knows which workers consent, but it is not the one that must be sure.
-    if !task.workshop.allow_exec {
-        return Err(Failure::refused("this worker was not started with --allow-exec"));
+impl StreamingRuntime {
+    pub fn load(programs: Programs, environment: TaskEnvironment) -> Result<Self> {
+        let programs = Arc::new(programs);
+        let launcher = ProgramLauncher::new(programs.clone(), &environment)?;
+        Ok(Self { programs, launcher, call_bytes: environment.call_bytes })
     }
-    let variables = vec![
-        ("mapreduce_job_id", task.attempt.job.to_string()),
-        ("mapreduce_task_attempt_id", task.attempt.to_string()),
-        ("mapreduce_task_partition", task.attempt.task.index.to_string()),
-        ("mapreduce_task_ismap", is_map.to_string()),
-    ];
-    Runner::new(programs, task.workshop.scratch.new_folder()?, variables, &task.progress.pulse)
 }
 
-fn summary(task: &Task, runner: Runner, checksum: i64) -> Summary {
-    Summary { counters: runner.counters.into_iter().collect(), ..task.progress.summary(checksum) }
-}
-
-/// Feeds documents so that those with equal `_id`s are neighbours.
-async fn feed_in_order(task: &Task, segments: Vec<Segment>, pipe: &mut Feed<'_>) -> Result<()> {
-    let (mut merger, mut key) = (task.merger(segments)?, Vec::new());
-    while let Some(mut values) = merger.next_key(&mut key)? {
-        while let Some(chunk) = values.next_chunk()? {
-            for value in Datum::all(chunk) {
-                pipe.put(
-                    value
-                        .value()?
-                        .as_document()
-                        .ok_or_else(|| Failure::internal("a value is no document"))?,
-                )
-                .await?;
-            }
+impl Runtime for StreamingRuntime {
+    fn describe(&self) -> CodeInfo {
+        CodeInfo {
+            has_reduce: self.programs.reducer.is_some(),
+            has_combine_pass: self.programs.combiner.is_some(),
         }
     }
+
+    fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
+        let mapper = &self.programs.mapper;
+        let mut pairs = Pairs::default();
+        let mut write = |task: &mut dyn MapContext, document: &RawDocument| {
+            if !task.is_shuffled() {
+                return task.write_document(document);
+            }
+            set_pair(&mut pairs, mapper, document)?;
+            task.write_pairs(&pairs, None)
+        };
+        self.launcher.run(mapper, |pipes| {
+            while let Some(batch) = task.next_batch()? {
+                for document in batch.documents()? {
+                    task.count_documents(1)?;
+                    pipes.put(document?)?;
+                    if pipes.is_full() {
+                        pipes.exchange(&mut |output| write(task, output))?;
+                    }
+                }
+            }
+            pipes.finish(&mut |output| write(task, output))
+        })
+    }
+
+    fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
+        let Some(reducer) = &self.programs.reducer else {
+            return Err(Failure::internal("a map-only job was asked to reduce"));
+        };
+        let write: ReduceWriter = &mut |task, result| task.write(Record::Document(result), None);
+        self.launcher.run(reducer, |pipes| feed_keys(task, pipes, self.call_bytes, write))
+    }
+
+    fn combine(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
+        let Some(combiner) = &self.programs.combiner else {
+            return Err(Failure::internal("a job with no combiner was asked to combine"));
+        };
+        let mut pairs = Pairs::default();
+        let write: ReduceWriter = &mut |task, document| {
+            set_pair(&mut pairs, combiner, document)?;
+            for (key, value) in pairs.iter() {
+                task.write(Record::Pair(key, value), None)?;
+            }
+            Ok(())
+        };
+        self.launcher.run(combiner, |pipes| feed_keys(task, pipes, self.call_bytes, write))
+    }
+
+    fn finish(self: Box<Self>) -> CodeReport {
+        CodeReport { counters: self.launcher.errors.into_counters(), ..CodeReport::default() }
+    }
+}
+
+/// Makes `pairs` hold only `document`, under its `_id`.
+fn set_pair(pairs: &mut Pairs, program: &StreamProgram, document: &RawDocument) -> Result<()> {
+    let Some(key) = document.get("_id")? else {
+        let document = json::brief(document.into());
+        return Err(misbehaved(format!("wrote {document}, which has no _id to be its key")));
+    };
+    // As in mongo-hadoop, of an update the reducer gets only the query.
+    let is_update = program.output.has_updates && document.get("modifiers")?.is_some();
+    let value = if is_update && key.as_document().is_some() { key } else { document.into() };
+    pairs.clear();
+    pairs.add_values(key, value);
     Ok(())
 }
 
-/// Makes a program's output the task's part of the result.
-fn seal(
-    task: &Task,
-    runner: &mut Runner,
-    program: &Program,
-    feed: impl AsyncFnOnce(&mut Feed) -> Result<()>,
-    count: impl Fn() -> u64,
-) -> Result<i64> {
-    let mut sealer = Sealer::new(task)?;
-    runner.run(program, feed, |document| {
-        count();
-        sealer.add_document(document)
-    })?;
-    sealer.finish()
+/// Feeds documents so that those with equal `_id`s are neighbours.
+fn feed_keys(
+    task: &mut dyn ReduceContext,
+    pipes: &mut Pipes,
+    call_bytes: usize,
+    write: ReduceWriter,
+) -> Result<()> {
+    let join = task.join().cloned();
+    let mut key = Vec::new();
+    while task.next_key(&mut key)? {
+        let mut has_more = true;
+        while has_more {
+            has_more = match &join {
+                Some(join) => {
+                    let key = Datum::first(&key)?;
+                    put_sides(join, key, &side_arrays(key, task, call_bytes)?, pipes)?;
+                    false
+                }
+                None => put_next_values(task, pipes)?,
+            };
+            if pipes.is_full() {
+                pipes.exchange(&mut |output| write(task, output))?;
+            }
+        }
+    }
+    pipes.finish(&mut |output| write(task, output))
 }
 
-/// Makes a program's output the task's output for the shuffle, keyed by `_id`.
-fn sort(
-    task: &Task,
-    runner: &mut Runner,
-    program: &Program,
-    feed: impl AsyncFnOnce(&mut Feed) -> Result<()>,
-    partitions: u32,
-    count: impl Fn() -> u64,
-) -> Result<i64> {
-    let (mut sorter, mut runtime, mut pairs) =
-        (task.sorter(partitions, None)?, task.load_runtime()?, Pairs::default());
-    runner.run(program, feed, |document: &RawDocument| {
-        let no_key = || {
-            misbehaved(format!(
-                "wrote {}, which has no _id to be its key",
-                json::brief(document.into())
-            ))
+/// Returns false once the key has no more values.
+fn put_next_values(task: &mut dyn ReduceContext, pipes: &mut Pipes) -> Result<bool> {
+    let Some(values) = task.next_values(0)? else { return Ok(false) };
+    for value in Datum::all(values) {
+        let RawBsonRef::Document(document) = value.value()? else {
+            return Err(Failure::internal("a value is no document"));
         };
-        let key = document.get("_id")?.ok_or_else(no_key)?;
-        // As in mongo-hadoop, of an update the reducer gets only the query.
-        let is_update = program.writes_updates && document.get("modifiers")?.is_some();
-        let value = if is_update && key.as_document().is_some() { key } else { document.into() };
-        count();
-        pairs.clear();
-        pairs.push(|out| {
-            [key, value].into_iter().for_each(|it| datum::write(it, out));
-            Ok::<_, Failure>(())
-        })?;
-        sorter.add(&pairs, &mut *runtime)
-    })?;
-    task.finish_sorting(sorter, &mut *runtime)
+        pipes.put(document)?;
+    }
+    Ok(true)
+}
+
+/// A key of a join is one document: `{_id: key, side: […], …}`.
+fn put_sides(join: &Join, key: Datum, arrays: &[u8], pipes: &mut Pipes) -> Result<()> {
+    let mut document = Vec::new();
+    datum::write_document(&mut document, |out| {
+        key.write_field("_id", out);
+        for (side, array) in join.sides.iter().zip(Datum::all(arrays)) {
+            array.write_field(&side.name, out);
+        }
+    });
+    pipes.put(RawDocument::from_bytes(&document)?)
 }

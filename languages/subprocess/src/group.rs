@@ -7,24 +7,17 @@ use std::{io, process::Stdio};
 
 use tokio::process::{Child, Command};
 
-pub struct Group {
+pub struct ProcessGroup {
     leader: Child,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn new() -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", "trap '' HUP INT TERM; read -r _; kill -KILL 0"])
-            .process_group(0)
-            .env_clear();
-        Ok(Self {
-            leader: command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()?,
-        })
+        command.args(["-c", "trap '' HUP INT TERM; read -r _; kill -KILL 0"]);
+        command.process_group(0).env_clear();
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self { leader: command.spawn()? })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {

@@ -1,0 +1,137 @@
+//! Calls a job's native mapper and reducer.
+
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use bson::RawDocument;
+use shardmill_common::{
+    Failure, Result,
+    datum::{self, Datum},
+    job::Operator,
+    json,
+};
+use shardmill_languages::{
+    CallStyle, CodeInfo, Lookups, MapContext, Pairs, ReduceContext, Reducer, ReducerInfo, Runtime,
+    TaskEnvironment, ValueStream, reduce_each_key,
+};
+
+use crate::{
+    arguments::{Emitter, JobError, Values},
+    functions::{MapFunction, NativeReducer},
+};
+
+pub struct NativeRuntime {
+    mapper: MapFunction,
+    reducer: Option<NativeReducer>,
+    settings: BTreeMap<String, String>,
+    lookups: Arc<Lookups>,
+    call_bytes: usize,
+}
+
+impl NativeRuntime {
+    pub fn new(
+        mapper: MapFunction,
+        mut reducer: Option<NativeReducer>,
+        operator: &Operator,
+        environment: TaskEnvironment,
+    ) -> Self {
+        if !operator.shortcuts
+            && let Some(reducer) = &mut reducer
+        {
+            reducer.fold = None;
+        }
+        Self {
+            mapper,
+            reducer,
+            settings: operator.parameters.clone(),
+            lookups: environment.lookups.unwrap_or_default(),
+            call_bytes: environment.call_bytes,
+        }
+    }
+
+    fn map_one(&self, document: &RawDocument, pairs: &mut Pairs) -> Result<(), String> {
+        let mut emitter =
+            Emitter { pairs, settings: &self.settings, lookups: &self.lookups, overflow: None };
+        guarded(|| (self.mapper)(document, &mut emitter))?;
+        emitter.overflow.map_or(Ok(()), Err)
+    }
+}
+
+impl Runtime for NativeRuntime {
+    fn describe(&self) -> CodeInfo {
+        CodeInfo { has_reduce: self.reducer.is_some(), ..CodeInfo::default() }
+    }
+
+    fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
+        let mut pairs = Pairs::new(self.call_bytes);
+        while let Some(batch) = task.next_batch()? {
+            for document in batch.documents()? {
+                let document = document?;
+                task.count_documents(1)?;
+                if let Err(problem) = self.map_one(document, &mut pairs) {
+                    let problem = format!("map failed on {}: {problem}", json::identify(document));
+                    task.skip(document, Failure::job_code(problem))?;
+                    pairs.roll_back();
+                }
+                pairs.commit();
+                if pairs.is_full() {
+                    task.write_pairs(&pairs, self.reducer())?;
+                    pairs.clear();
+                }
+            }
+            task.write_pairs(&pairs, self.reducer())?;
+            pairs.clear();
+        }
+        Ok(())
+    }
+
+    fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
+        let Some(reducer) = &mut self.reducer else {
+            return Err(Failure::internal("a map-only job was asked to reduce"));
+        };
+        reduce_each_key(reducer, task, self.call_bytes)
+    }
+
+    fn reducer(&mut self) -> Option<&mut dyn Reducer> {
+        Some(self.reducer.as_mut()?)
+    }
+}
+
+impl Reducer for NativeReducer {
+    fn info(&self) -> ReducerInfo {
+        ReducerInfo {
+            combinable: self.combinable,
+            style: CallStyle::Streaming,
+            fold: self.fold.clone(),
+        }
+    }
+
+    fn reduce(&mut self, key: Datum, stream: &mut dyn ValueStream) -> Result<Vec<u8>> {
+        let parsed_key = key.value()?;
+        let mut values = Values::new(stream);
+        let reduced = guarded(|| (self.function)(parsed_key, &mut values));
+        if let Some(failure) = values.failure {
+            return Err(failure);
+        }
+        let reduced = reduced.map_err(|problem| {
+            Failure::job_code(format!("reduce failed on the key {key}: {problem}"))
+        })?;
+        let mut result = Vec::new();
+        datum::write(reduced.as_raw_bson_ref(), &mut result);
+        Ok(result)
+    }
+}
+
+/// A panic fails the job that caused it, and leaves the worker to the others.
+fn guarded<T>(call: impl FnOnce() -> Result<T, JobError>) -> Result<T, String> {
+    let panic = match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => return result.map_err(|error| error.to_string()),
+        Err(panic) => panic,
+    };
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    Err(format!("it panicked: {}", formatted.or(literal).unwrap_or("no message")))
+}
