@@ -56,7 +56,7 @@ pub enum Operation {
     },
     Call(&'static Function),
     Aggregate(Aggregate),
-    LogicalPlan {
+    Udf {
         library: usize,
         name: String,
         arguments: Vec<Type>,

@@ -1,132 +1,139 @@
-//! Map and reduce tasks whose code is a part of a Pig script.
+//! Runs one fragment of a script for a map task or a reduce task.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use bson::RawBsonRef;
-use shardmill_common::{
-    Failure, Result,
-    datum::Datum,
-    job::PigPart,
-    json,
-    protocol::{Duty, Shuffle, Summary},
-};
-use shardmill_pig::{Host, Made, Program};
-
-use super::{Reading, Task, join, seal::Sealer, skips::Skips};
-use crate::{
-    runtime::{Library, NoFunctions, Pairs, ValueStream},
-    shuffle::Segment,
+use bson::{RawBsonRef, RawDocument};
+use shardmill_common::{Failure, FailureKind, Result, datum::Datum, json, record::Record};
+use shardmill_js::UdfLibrary;
+use shardmill_languages::{
+    CodeInfo, CodeReport, MapContext, Pairs, ReduceContext, Runtime, TaskEnvironment,
 };
 
-/// The script's JavaScript.
-struct Libraries(Vec<Library>);
+use crate::{executor::FragmentExecutor, expression::UdfHost, program::Program};
 
-impl Host for Libraries {
+pub struct PigRuntime {
+    program: Program,
+    fragment: String,
+    libraries: UdfLibraries,
+    heap_bytes: usize,
+    report: CodeReport,
+}
+
+/// The script's JavaScript, in the order in which it was registered.
+struct UdfLibraries(Vec<UdfLibrary>);
+
+impl UdfHost for UdfLibraries {
     fn call(&self, library: usize, function: &str, arguments: &[RawBsonRef]) -> Result<Vec<u8>> {
         self.0[library].call(function, arguments)
     }
 }
 
-fn load(task: &Task, part: &PigPart) -> Result<(Program, Libraries)> {
-    let (program, heap_bytes) = (Program::again(part)?, task.workshop.budget.heap_bytes());
-    let load = |(name, source): &(String, String)| {
-        Library::load(name, source, heap_bytes / program.libraries.len(), &task.progress.pulse)
-    };
-    let libraries = program.libraries.iter().map(load).collect::<Result<_>>()?;
-    Ok((program, Libraries(libraries)))
+impl PigRuntime {
+    pub fn load(program: Program, fragment: String, environment: &TaskEnvironment) -> Result<Self> {
+        let heap_bytes = environment.heap_bytes;
+        let mut libraries = Vec::new();
+        for (name, source) in &program.libraries {
+            let share = heap_bytes / program.libraries.len();
+            libraries.push(UdfLibrary::load(name, source, share, environment)?);
+        }
+        let libraries = UdfLibraries(libraries);
+        Ok(Self { program, fragment, libraries, heap_bytes, report: CodeReport::default() })
+    }
+
+    fn executor(&self, memory_bytes: usize) -> Result<FragmentExecutor<'_>> {
+        let fragment = self.program.fragment(&self.fragment)?;
+        Ok(FragmentExecutor::new(fragment, &self.libraries, memory_bytes))
+    }
 }
 
-pub fn map(
-    task: &Task,
-    part: &PigPart,
-    reading: Reading,
-    shuffle: Option<Shuffle>,
-) -> Result<Summary> {
-    let (program, libraries) = load(task, part)?;
-    let mut sorter = shuffle.map(|shuffle| task.sorter(shuffle.partitions, None)).transpose()?;
-    let mut sealer = shuffle.is_none().then(|| Sealer::new(task)).transpose()?;
-    let (mut pairs, mut skips) = (Pairs::default(), Skips::new(task));
-    let mut take = |made: Made| match (made, &mut sorter, &mut sealer) {
-        (Made::Pair(key, value), Some(sorter), _) => {
-            task.progress.pulse.beat()?;
-            pairs.clear();
-            pairs.add(key, value);
-            sorter.add(&pairs, &mut NoFunctions)
-        }
-        (Made::Document(document), _, Some(sealer)) => {
-            task.progress.pulse.beat().and(sealer.add_document(document))
-        }
-        _ => Err(Failure::internal("a part of a Pig script is in the wrong kind of stage")),
-    };
-    // What a document gave before it failed cannot be taken back, so it is first tried with nowhere to go.
-    let mut trial = (task.job.max_failed_documents > 0)
-        .then(|| program.machine(&part.part, &libraries, 0))
-        .transpose()?;
-    let mut machine = program.machine(&part.part, &libraries, task.workshop.budget.heap_bytes())?;
-    let scanned = reading.for_each_batch(task, |batch| {
-        for document in batch.documents()? {
-            let document = document?;
-            task.progress.pulse.beat()?;
-            task.progress.input.fetch_add(1, Relaxed);
-            let tried = trial.as_mut().map_or(Ok(()), |trial| trial.map(document, &mut |_| Ok(())));
-            if let Err(failure) = tried.and_then(|()| machine.map(document, &mut take)) {
-                let on_it = || {
-                    failure
-                        .clone()
-                        .during(format_args!("Pig failed on {}", json::identify(document)))
-                };
-                let is_its_fault = failure.kind == shardmill_common::FailureKind::JobCode;
-                skips.add(Some(document), if is_its_fault { on_it() } else { failure })?;
+impl Runtime for PigRuntime {
+    fn describe(&self) -> CodeInfo {
+        CodeInfo { has_reduce: true, ..CodeInfo::default() }
+    }
+
+    fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
+        let mut executor = self.executor(self.heap_bytes)?;
+        // What a document gave before it failed cannot be taken back. So while it could be skipped,
+        // it is first tried with nowhere to go.
+        let mut trial = self.executor(0)?;
+        let may_skip = task.skips_left() > 0;
+        let mut pairs = Pairs::default();
+        while let Some(batch) = task.next_batch()? {
+            for document in batch.documents()? {
+                let document = document?;
+                task.count_documents(1)?;
+                if may_skip && let Err(failure) = trial.map(document, &mut |_| Ok(())) {
+                    task.skip(document, failed_on(document, failure))?;
+                    continue;
+                }
+                let mapped = executor.map(document, &mut |record| write(record, &mut pairs, task));
+                if let Err(failure) = mapped {
+                    let failure = failed_on(document, failure);
+                    if may_skip {
+                        // The trial passed, so some of this document's records may be out already.
+                        return Err(failure);
+                    }
+                    task.skip(document, failure)?;
+                }
             }
         }
-        task.progress.emitted.store(machine.rows, Relaxed);
+        executor.flush(&mut |record| write(record, &mut pairs, task))?;
+        if pairs.count() > 0 {
+            task.write_pairs(&pairs, None)?;
+        }
+        let emitted = Some(executor.rows);
+        self.report = CodeReport { warnings: executor.warnings(), emitted, counters: Vec::new() };
         Ok(())
-    })?;
-    machine.flush(&mut take)?;
-    let checksum = match (sorter, sealer) {
-        (Some(sorter), _) => task.finish_sorting(sorter, &mut NoFunctions)?,
-        (_, sealer) => sealer.map_or(Ok(0), Sealer::finish)?,
-    };
-    let (chunks_moved, warnings) = (scanned.chunks_moved, machine.warnings());
-    Ok(Summary {
-        chunks_moved,
-        skipped: skips.skipped,
-        warnings,
-        ..task.progress.summary(checksum)
-    })
+    }
+
+    fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
+        let mut executor = self.executor(self.heap_bytes)?;
+        let mut key = Vec::new();
+        while task.next_key(&mut key)? {
+            let key = Datum::first(&key)?;
+            reduce_group(&mut executor, task)
+                .map_err(|failure| blame(failure, || format!("the group {key}")))?;
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> CodeReport {
+        self.report
+    }
 }
 
-pub fn reduce(task: &Task, part: &PigPart, segments: Vec<Segment>) -> Result<Summary> {
-    let ((program, libraries), mut sealer) = (load(task, part)?, Sealer::new(task)?);
-    let mut machine = program.machine(&part.part, &libraries, task.workshop.budget.heap_bytes())?;
-    let mut take = |made: Made| match made {
-        Made::Document(document) => task.progress.pulse.beat().and(sealer.add_document(document)),
-        Made::Pair(..) => Err(Failure::internal("a Pig reducer made a pair")),
-    };
-    let on = |key: Datum, failure: Failure| {
-        failure.during(format_args!("Pig failed on the group {key}"))
-    };
-    if let Duty::Join(sides) = &task.role.duty {
-        join::each_key(task, sides, segments, |key, sides| {
-            for (side, values) in sides.iter().enumerate() {
-                values
-                    .each(&mut |value| machine.gather(side, value))
-                    .map_err(|failure| on(key, failure))?;
+fn write(record: Record, pairs: &mut Pairs, task: &mut dyn MapContext) -> Result<()> {
+    match record {
+        Record::Document(document) => task.write_document(document)?,
+        Record::Pair(key, value) => pairs.add(key, value),
+    }
+    if pairs.is_full() {
+        task.write_pairs(pairs, None)?;
+        pairs.clear();
+    }
+    Ok(())
+}
+
+fn reduce_group(executor: &mut FragmentExecutor, task: &mut dyn ReduceContext) -> Result<()> {
+    let sides = task.join().map_or(1, |join| join.sides.len());
+    for side in 0..sides {
+        while let Some(values) = task.next_values(side)? {
+            for value in Datum::all(values) {
+                executor.gather(side, value)?;
             }
-            machine.reduce(&mut take).map_err(|failure| on(key, failure))
-        })?;
-    } else {
-        let (mut merger, mut key) = (task.merger(segments)?, Vec::new());
-        while let Some(mut values) = merger.next_key(&mut key)? {
-            let key = Datum::first(&key)?;
-            while let Some(chunk) = values.next_chunk()? {
-                task.progress.pulse.beat()?;
-                Datum::all(chunk)
-                    .try_for_each(|value| machine.gather(0, value))
-                    .map_err(|it| on(key, it))?;
-            }
-            machine.reduce(&mut take).map_err(|failure| on(key, failure))?;
         }
     }
-    Ok(task.progress.summary(sealer.finish()?))
+    executor.reduce(&mut |record| task.write(record, None))
+}
+
+fn failed_on(document: &RawDocument, failure: Failure) -> Failure {
+    blame(failure, || json::identify(document))
+}
+
+/// Names the input that the script failed on. A failure of the task is not the script's.
+fn blame(failure: Failure, input: impl FnOnce() -> String) -> Failure {
+    match failure.kind {
+        FailureKind::JobCode | FailureKind::Data => {
+            failure.during(format_args!("Pig failed on {}", input()))
+        }
+        _ => failure,
+    }
 }

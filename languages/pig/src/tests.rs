@@ -1,8 +1,10 @@
 use bson::{RawBsonRef, rawdoc};
 use proptest::{prelude::*, test_runner::RngSeed};
-use shardmill_common::{FailureKind, Result, json, settings::Settings};
+use shardmill_common::{FailureKind, Result, json, record::Record, settings::Settings};
 
-use crate::{Made, Program, codec, expression::UdfHost, substitute, value::Value};
+use crate::{
+    Program, codec, executor::FragmentExecutor, expression::UdfHost, substitute, value::Value,
+};
 
 struct NoHost;
 
@@ -35,13 +37,13 @@ fn generated(items: &str) -> String {
     );
     let (program, mut lines) =
         (compile(&script).unwrap_or_else(|failure| panic!("{failure}")), Vec::new());
-    let mut take = |made: Made| {
-        let Made::Document(document) = made else { unreachable!() };
+    let mut take = |record: Record| {
+        let Record::Document(document) = record else { unreachable!() };
         lines.push(document.get_str("line")?.to_owned());
         Ok(())
     };
     let row = rawdoc! {"line": "2.5|7|1.5|Héllo world||(1,two)|{(3),(),(4)}|[k#9]"};
-    program.machine("1/0", &NoHost, 0).unwrap().map(&row, &mut take).unwrap();
+    FragmentExecutor::new(program.fragment("1/0").unwrap(), &NoHost, 0).map(&row, &mut take).unwrap();
     lines.join("\n")
 }
 

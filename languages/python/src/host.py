@@ -10,7 +10,6 @@ job code does to an object later changes what it emitted, and reduce sees the sa
 import array
 import contextlib
 import linecache
-import math
 import os
 import pickle
 import socket
@@ -36,18 +35,13 @@ PLAIN = frozenset({int, float, str})
 # A reply is due once it has this many pairs, or bytes of frozen ones.
 FULL_PAIRS = 10_000
 FULL_BYTES = 1024 * 1024
-# These two are as for JavaScript.
-TOLERANCE = 1e-9
-CANCELLATION = 1e-13
 NO_PAIRS = "map must yield (key, value) pairs or return a list of them"
+# A position past the end of any request.
+NOWHERE = 2**31 - 1
 REPORT_SECONDS = 0.05
 MAX_TRACEBACK_CHARACTERS = 6000
 # A document with a date past the year 9999 can still be mapped.
 DECODING: "bson.CodecOptions[Message]" = bson.CodecOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO)
-
-
-class NotCombinable(Exception):
-    pass
 
 
 def unwrapped(value: Any) -> Any:
@@ -107,46 +101,6 @@ def kind(value: Any) -> type:
     return float if isinstance(value, (int, float)) and not isinstance(value, bool) else type(value)
 
 
-def agree(a: Any, b: Any, terms: list[Any]) -> bool:
-    """Whether two results are the same but for rounding. `terms` are the values at the same place in the inputs."""
-    if kind(a) is not kind(b):
-        return False
-    if a == b:
-        return True
-    if isinstance(a, float) or isinstance(b, float):
-        size_of_terms = sum(abs(term) for term in terms if kind(term) is float and math.isfinite(term))
-        both_nan = math.isnan(a) and math.isnan(b)
-        return both_nan or math.isclose(a, b, rel_tol=TOLERANCE, abs_tol=CANCELLATION * size_of_terms)
-    ours, theirs, inner = dict(fields(a)), dict(fields(b)), [dict(fields(term)) for term in terms]
-    if not ours or ours.keys() != theirs.keys():
-        return False
-    return all(agree(ours[name], theirs[name], [term.get(name) for term in inner]) for name in ours)
-
-
-def passes(reduce: Callable[[list[Any]], Any], values: list[Any], whole: Any) -> bool:
-    """Whether `reduce`, which gave `whole` for `values`, gives the same when it takes them in parts."""
-
-    def same(a: Any, b: Any) -> bool:
-        return bool(a == b) or agree(thaw([a])[0], thaw([b])[0], thaw(values))
-
-    # One that turns numbers into a verdict may agree with itself on every small part, and still not on the whole.
-    kind_of_whole = kind(thaw([whole])[0])
-    if not any(kind(thaw([value])[0]) is kind_of_whole for value in values) or not same(whole, reduce([whole])):
-        return False
-    if len(values) < 2:
-        return True
-    # A plain mean survives equal values, so `b` differs from `a` if any value does.
-    a = values[0]
-    b = a if values.count(a) == len(values) else next(value for value in values if value != a)
-    third = -(-len(values) // 3)
-    return (
-        same(reduce([a, a, b]), reduce([reduce([a, a]), b]))
-        # A mode or a median may give `a` both times there.
-        and (a == b or same(reduce([a, b, b]), reduce([a, reduce([b, b])])))
-        and same(whole, reduce([reduce(values[:third]), reduce(values[third:])]))
-    )
-
-
 def is_sum(reduce: Any) -> bool:
     """Whether it is `sum(values)` and no more."""
     if not isinstance(reduce, types.FunctionType) or reduce.__globals__.get("sum", sum) is not sum:
@@ -177,7 +131,6 @@ class Host:
     def __init__(self) -> None:
         # The position, in the request, of the document or key that job code has.
         self.at = 0
-        self.key: Any = None
         self.functions: dict[str, Callable[..., Any]] = {}
         self.state: tuple[Any, ...] | None = None
         self.tables: dict[str, dict[Any, bytes]] = {}
@@ -271,43 +224,26 @@ class Host:
         self.frozen_bytes += len(frozen)
         return frozen
 
-    def reduce(self, groups: list[list[Any]], combine: str, is_final: bool) -> Message:
-        """Each group is a key, whether reduce meets only part of its values or partial results, and the values."""
-        results, finalize = [], self.functions.get("finalize") if is_final else None
-        for self.at, (self.key, has_partials, values) in enumerate(groups):
-            # Each map saw values that may all have been alike. Here, those of different maps meet.
-            value = self.combined(values, combine) if has_partials else self.reduced(values)
-            results.append(freeze(finalize(*thaw([self.key, value]))) if finalize else value)
+    def reduce(self, calls: list[list[Any]], is_final: bool) -> Message:
+        """Each call is a key and some of its values."""
+        reduce = self.functions["reduce"]
+        finalize = self.functions.get("finalize") if is_final else None
+        results = []
+        for self.at, (key, values) in enumerate(calls):
+            value = reduce(thaw([key])[0] if type(key) is bytes else key, thaw(values))
+            if type(value) not in PLAIN:
+                value = freeze(value)
+            results.append(freeze(finalize(*thaw([key, value]))) if finalize else value)
         return {"values": results}
 
-    def reduced(self, values: list[Any]) -> Any:
-        key = thaw([self.key])[0] if type(self.key) is bytes else self.key
-        value = self.functions["reduce"](key, thaw(values))
-        return value if type(value) in PLAIN else freeze(value)
-
-    def combined(self, values: list[Any], combine: str) -> Any:
-        if combine != "auto":
-            return self.reduced(values)
-        try:
-            whole = self.reduced(values)
-            is_sound = passes(self.reduced, values, whole)
-        except Exception:
-            raise NotCombinable("throws") from None
-        if not is_sound:
-            raise NotCombinable("gives another result")
-        return whole
-
     def answer(self, request: Message) -> bytes:
-        self.key = None
         try:
             reply = getattr(self, request.pop("op"))(**request)
-            # What fails from here on is some number or text that BSON cannot hold, under any of the keys.
-            self.key = None
+            # What fails from here on is some number or text that BSON cannot hold, at any position.
+            self.at = NOWHERE
             return bson.encode(reply)
-        except NotCombinable as verdict:
-            return bson.encode({"error": str(verdict), "key": self.key, "is_not_combinable": True})
         except Exception as error:
-            return bson.encode({"error": describe(error)} | ({} if self.key is None else {"key": self.key}))
+            return bson.encode({"error": describe(error), "failed_at": self.at})
 
 
 def main() -> None:

@@ -1,81 +1,62 @@
-//! A worker's interpreter, and its processes that are between tasks. Each serves one job alone.
+//! A worker's Python processes that are between tasks.
 
 use std::{
     collections::VecDeque,
-    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use shardmill_common::{Failure, Result, ids::JobId};
+use shardmill_common::ids::JobId;
 
-use super::Process;
-use crate::runtime::program::command;
+use crate::process::PythonProcess;
 
-const ANSWER_WAIT: Duration = Duration::from_secs(20);
 /// For a job that is paused, or whose coordinator never said that it had ended.
 const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
 
-/// A job, and a hash of which of its code.
-pub type Owner = (JobId, u64);
-
-pub struct Pool {
-    pub interpreter: PathBuf,
-    pub version: String,
-    /// Oldest first.
-    idle: Mutex<VecDeque<(Owner, Instant, Process)>>,
+/// What a process has loaded, and so the only thing that it may run.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ProcessOwner {
+    pub job: JobId,
+    pub code_hash: u64,
 }
 
-impl Pool {
-    pub async fn new(interpreter: &Path) -> Result<Self> {
-        let mut asking = command(interpreter.as_os_str());
-        asking
-            .args(["-c", "import sys; print('%d.%d' % sys.version_info[:2], sys.executable)"])
-            .kill_on_drop(true);
-        let wrong = |problem: String| {
-            Failure::settings(format!("--python {}: {problem}", interpreter.display()))
-        };
-        let output = tokio::time::timeout(ANSWER_WAIT, asking.output()).await;
-        let output = output
-            .map_err(|_| wrong("it does not answer".into()))?
-            .map_err(|it| wrong(it.to_string()))?;
-        let answer = String::from_utf8_lossy(&output.stdout);
-        let answer = answer
-            .lines()
-            .last()
-            .and_then(|line| line.split_once(' '))
-            .filter(|_| output.status.success());
-        let (version, path) = answer.ok_or_else(|| wrong("it is not Python".into()))?;
-        Ok(Self { interpreter: path.into(), version: version.into(), idle: Mutex::default() })
+struct IdleProcess {
+    owner: ProcessOwner,
+    since: Instant,
+    process: PythonProcess,
+}
+
+#[derive(Default)]
+pub struct ProcessPool {
+    /// Oldest first.
+    idle: Mutex<VecDeque<IdleProcess>>,
+}
+
+impl ProcessPool {
+    pub fn take(&self, owner: ProcessOwner) -> Option<PythonProcess> {
+        let mut all = self.lock();
+        all.retain_mut(|idle| idle.process.is_running());
+        let position = all.iter().position(|idle| idle.owner == owner)?;
+        all.remove(position).map(|idle| idle.process)
     }
 
-    pub fn take(&self, wanted: Owner) -> Option<Process> {
-        let mut idle = self.lock();
-        idle.retain_mut(|(_, _, process)| process.is_running());
-        let position = idle.iter().position(|(owner, ..)| *owner == wanted)?;
-        idle.remove(position).map(|(_, _, process)| process)
+    pub fn keep(&self, owner: ProcessOwner, process: PythonProcess) {
+        self.lock().push_back(IdleProcess { owner, since: Instant::now(), process });
     }
 
-    pub fn keep(&self, owner: Owner, process: Process) {
-        self.lock().push_back((owner, Instant::now(), process));
-    }
-
-    /// An idle process lives on the memory of a free slot, so there may be no more of them than of those.
-    pub fn shrink_to(&self, free_slots: usize) {
-        let mut idle = self.lock();
-        let excess = idle.len().saturating_sub(free_slots);
-        idle.drain(..excess);
+    /// Ends those that have been idle for long, and then the oldest beyond `most`.
+    pub fn trim(&self, most: usize) {
+        let mut all = self.lock();
+        all.retain(|idle| idle.since.elapsed() < KEPT_FOR);
+        let excess = all.len().saturating_sub(most);
+        all.drain(..excess);
     }
 
     pub fn release(&self, job: JobId) {
-        self.lock().retain(|(owner, ..)| owner.0 != job);
+        self.lock().retain(|idle| idle.owner.job != job);
     }
 
-    pub fn expire(&self) {
-        self.lock().retain(|(_, since, _)| since.elapsed() < KEPT_FOR);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(Owner, Instant, Process)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<IdleProcess>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

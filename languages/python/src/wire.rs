@@ -5,31 +5,15 @@ use shardmill_common::{
     Failure, Result,
     datum::{self, Datum, binary},
 };
+use shardmill_languages::ReduceCall;
 
-/// Keys, each with some or all of its values.
-#[derive(Default)]
-pub struct Groups {
-    pub(super) frozen: RawArrayBuf,
-    pub keys: Vec<Vec<u8>>,
-}
-
-impl Groups {
-    /// `is_partial` says that the values are not all the key's, or that some came out of reduce.
-    pub fn push(&mut self, key: Datum, is_partial: bool, values: &[u8]) -> Result<()> {
-        let mut frozen = RawArrayBuf::new();
-        Datum::all(values).try_for_each(|value| freeze(value).map(|value| frozen.push(value)))?;
-        self.frozen.push(RawArrayBuf::from_iter([
-            freeze(key)?,
-            is_partial.into(),
-            RawBsonRef::Array(&frozen),
-        ]));
-        self.keys.push(key.as_bytes().into());
-        Ok(())
+/// A call to reduce, as `[key, [value, …]]`.
+pub fn freeze_call(call: ReduceCall) -> Result<RawArrayBuf> {
+    let mut values = RawArrayBuf::new();
+    for value in Datum::all(call.values) {
+        values.push(freeze(value)?);
     }
-
-    pub fn bytes(&self) -> usize {
-        self.frozen.as_bytes().len()
-    }
+    Ok(RawArrayBuf::from_iter([freeze(call.key)?, RawBsonRef::Array(&values)]))
 }
 
 fn freeze(datum: Datum<'_>) -> Result<RawBsonRef<'_>> {
@@ -39,44 +23,60 @@ fn freeze(datum: Datum<'_>) -> Result<RawBsonRef<'_>> {
     })
 }
 
-/// Appends a frozen key or value as a datum.
-pub fn thaw(frozen: RawBsonRef, out: &mut Vec<u8>) -> Result<()> {
+/// A frozen key or value as a datum.
+pub fn thaw(frozen: RawBsonRef) -> Result<Vec<u8>> {
+    let mut thawed = Vec::new();
     match frozen {
-        RawBsonRef::Binary(binary) => out.extend_from_slice(checked(binary.bytes)?),
-        plain => datum::write(plain, out),
+        RawBsonRef::Binary(binary) => {
+            check_storable(binary.bytes)?;
+            thawed.extend_from_slice(binary.bytes);
+        }
+        plain => datum::write(plain, &mut thawed),
     }
-    Ok(())
+    Ok(thawed)
 }
 
 /// The data that a column stands for, back to back.
-pub fn column(column: &RawDocument) -> Result<Vec<u8>> {
+pub fn read_column(column: &RawDocument) -> Result<Vec<u8>> {
     let (form, content) = column.iter().next().transpose()?.ok_or_else(garbled)?;
-    let (bytes, mut data) = (content.as_binary().ok_or_else(garbled)?.bytes, Vec::new());
-    let (words, mut write) =
-        (bytes.as_chunks().0.iter().copied(), |value| datum::write(value, &mut data));
+    let bytes = content.as_binary().ok_or_else(garbled)?.bytes;
+    let (words, _) = bytes.as_chunks();
+    let mut data = Vec::new();
     match form.as_str() {
-        "ints" => words
-            .map(i64::from_ne_bytes)
-            .for_each(|it| write(i32::try_from(it).map_or(it.into(), Into::into))),
-        "doubles" => words.map(f64::from_ne_bytes).for_each(|number| write(number.into())),
-        "texts" => std::str::from_utf8(bytes)
-            .map_err(|_| garbled())?
-            .split('\0')
-            .for_each(|text| write(text.into())),
+        "ints" => {
+            for &word in words {
+                let long = i64::from_ne_bytes(word);
+                let narrowest = i32::try_from(long).map_or(long.into(), RawBsonRef::Int32);
+                datum::write(narrowest, &mut data);
+            }
+        }
+        "doubles" => {
+            for &word in words {
+                datum::write(f64::from_ne_bytes(word).into(), &mut data);
+            }
+        }
+        "texts" => {
+            for text in str::from_utf8(bytes).map_err(|_| garbled())?.split('\0') {
+                datum::write(text.into(), &mut data);
+            }
+        }
         _ => {
-            return Datum::all(bytes)
-                .try_for_each(|it| checked(it.as_bytes()).map(drop))
-                .map(|()| bytes.into());
+            for value in Datum::all(bytes) {
+                check_storable(value.as_bytes())?;
+            }
+            data.extend_from_slice(bytes);
         }
     }
     Ok(data)
 }
 
-fn checked(datum: &[u8]) -> Result<&[u8]> {
-    let unfit = |problem| {
-        Failure::job_code(format!("Python made a value that MongoDB cannot hold: {problem}"))
-    };
-    datum::checked(datum).map(|_| datum).map_err(unfit)
+fn check_storable(datum: &[u8]) -> Result<()> {
+    match datum::checked(datum) {
+        Ok(_) => Ok(()),
+        Err(problem) => Err(Failure::job_code(format!(
+            "Python made a value that MongoDB cannot hold: {problem}"
+        ))),
+    }
 }
 
 pub fn garbled() -> Failure {
@@ -84,7 +84,10 @@ pub fn garbled() -> Failure {
 }
 
 pub fn count(reply: &RawDocument, name: &str) -> Result<usize> {
-    let number =
-        reply.get(name)?.and_then(|number| number.as_i64().or(number.as_i32().map(i64::from)));
-    number.and_then(|number| number.try_into().ok()).ok_or_else(garbled)
+    let count = match reply.get(name)? {
+        Some(RawBsonRef::Int32(count)) => usize::try_from(count),
+        Some(RawBsonRef::Int64(count)) => usize::try_from(count),
+        _ => return Err(garbled()),
+    };
+    count.map_err(|_| garbled())
 }

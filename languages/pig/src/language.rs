@@ -1,0 +1,92 @@
+//! Pig among the languages.
+
+use bson::{Document, doc};
+use serde::{Deserialize, Serialize};
+use shardmill_common::{
+    Result, Spec,
+    job::{Code, CodeRole, Operator, ParsedCode},
+    json,
+    settings::{Key, Settings, keys, values},
+    text,
+};
+use shardmill_languages::{Language, Runtime, TaskEnvironment};
+
+use crate::{program::Program, runtime::PigRuntime};
+
+const NAME: &str = "pig";
+
+pub struct Pig;
+
+/// What one mapper or reducer runs of a script, as it travels to workers.
+#[derive(Serialize, Deserialize)]
+struct PigCode {
+    script: String,
+    /// The JavaScript that the script registers, by the path that it gives.
+    files: Document,
+    fragment: String,
+    /// When the script was compiled, in milliseconds.
+    now: i64,
+}
+
+impl PigCode {
+    fn parse(settings: &Settings) -> Result<Option<Self>> {
+        let Some(fragment) = settings.optional(&keys::PIG_PART, values::text)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            script: settings.given(&keys::PIG).unwrap_or_default().into(),
+            files: settings.get(&keys::PIG_FILES, json::parse_relaxed)?,
+            fragment,
+            now: settings.get(&keys::PIG_TIME, values::count)? as i64,
+        }))
+    }
+
+    fn identity(&self) -> Document {
+        let script = text::without_secrets(&self.script);
+        doc! {"pig": script, "files": &self.files, "part": &self.fragment}
+    }
+
+    fn compile(&self) -> Result<Program> {
+        let read = |path: &str| match self.files.get_str(path) {
+            Ok(source) => Ok(source.into()),
+            Err(_) => Err("it was not sent".into()),
+        };
+        Program::compile("the Pig script", &self.script, self.now, &read)
+    }
+}
+
+impl Language for Pig {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn keys(&self) -> &'static [Key] {
+        &[keys::PIG_PART]
+    }
+
+    fn parse(&self, settings: &Settings, _role: CodeRole) -> Result<Option<ParsedCode>> {
+        let Some(pig) = PigCode::parse(settings)? else { return Ok(None) };
+        let code = Code {
+            language: NAME.into(),
+            spec: Spec::new(&pig)?,
+            label: "Pig".into(),
+            has_reduce: Some(true),
+            inherits_from_input: false,
+        };
+        Ok(Some(ParsedCode { code, identity: pig.identity(), ..ParsedCode::default() }))
+    }
+
+    fn describe_conflict(&self, _other: &str) -> String {
+        "Python or Pig and other code".into()
+    }
+
+    fn load(
+        &self,
+        code: &Code,
+        _operator: &Operator,
+        environment: TaskEnvironment,
+    ) -> Result<Box<dyn Runtime>> {
+        let pig: PigCode = code.spec.decode()?;
+        Ok(Box::new(PigRuntime::load(pig.compile()?, pig.fragment, &environment)?))
+    }
+}

@@ -1,0 +1,169 @@
+//! The requests that a task makes of a Python process. Each is a method of `Host` in `host.py`.
+
+use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, raw::cstr, rawdoc};
+use shardmill_common::{
+    Failure, Result,
+    datum::{self, Datum, binary},
+    json,
+};
+use shardmill_languages::{CallFailure, Pairs, ReduceCall, TaskEnvironment};
+
+use crate::{
+    code::PythonFunctions,
+    process::{ProcessWatch, PythonProcess},
+    wire::{self, garbled},
+};
+
+const LOADING_FAILED: &str = "loading the Python functions failed";
+
+/// One task's use of a process.
+pub struct PythonSession {
+    process: PythonProcess,
+    watch: ProcessWatch,
+}
+
+/// What a process can tell of the job's reduce.
+#[derive(Clone, Copy)]
+pub struct ReduceFacts {
+    pub exists: bool,
+    /// It plainly adds up its values.
+    pub is_sum: bool,
+}
+
+/// What came of mapping some documents.
+pub struct MapReply<'d> {
+    /// The first of those that were sent. Python stops early if they emit much.
+    pub documents: Vec<&'d RawDocument>,
+    pub failures: Vec<(&'d RawDocument, Failure)>,
+}
+
+/// Whether finalize follows each call to reduce.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Finality {
+    Partial,
+    Final,
+}
+
+impl PythonSession {
+    pub fn new(process: PythonProcess, environment: &TaskEnvironment) -> Self {
+        Self { process, watch: ProcessWatch::new(environment) }
+    }
+
+    /// The process, for another task, and what job code has counted.
+    pub fn end(mut self) -> (PythonProcess, Vec<(String, i64)>) {
+        self.process.settle(&mut self.watch);
+        (self.process, self.watch.errors.into_counters())
+    }
+
+    pub fn load(&mut self, functions: &PythonFunctions) -> Result<()> {
+        let request = match functions {
+            PythonFunctions::Pickled { pickle, .. } => {
+                rawdoc! {"op": "unpickle", "pickled": pickle.clone()}
+            }
+            PythonFunctions::Module { name, source } => {
+                rawdoc! {"op": "load", "name": name.as_str(), "source": source.as_str()}
+            }
+        };
+        self.ask(&request).map_err(|failure| failure.during(LOADING_FAILED))?;
+        Ok(())
+    }
+
+    pub fn inspect(&mut self) -> Result<ReduceFacts> {
+        let reply = self.ask(&rawdoc! {"op": "inspect"});
+        let reply = reply.map_err(|failure| failure.during(LOADING_FAILED))?;
+        Ok(ReduceFacts { exists: reply.get_bool("has_reduce")?, is_sum: reply.get_bool("is_sum")? })
+    }
+
+    /// Adds to a lookup table, which the first documents begin afresh.
+    pub fn add_to_table(&mut self, name: &str, documents: &[u8], is_first: bool) -> Result<()> {
+        let mut request = rawdoc! {"op": "table", "name": name, "is_first": is_first};
+        request.append(cstr!("documents"), binary(documents));
+        let activity = format!("loading the lookup table {name} failed");
+        self.ask(&request).map_err(|failure| failure.during(activity))?;
+        Ok(())
+    }
+
+    /// Calls the job's hook, unless this process has.
+    pub fn set_up(&mut self) -> Result<()> {
+        self.ask(&rawdoc! {"op": "setup"}).map_err(|failure| failure.during("setup failed"))?;
+        Ok(())
+    }
+
+    /// Adds what the documents emit to `pairs`. It stops once more than `may_fail` have failed.
+    pub fn map<'d>(
+        &mut self,
+        documents: &'d [u8],
+        is_batch: bool,
+        may_fail: u64,
+        pairs: &mut Pairs,
+    ) -> Result<MapReply<'d>> {
+        let mut request = rawdoc! {"op": "map", "is_batch": is_batch, "may_fail": may_fail as i64};
+        request.append(cstr!("documents"), binary(documents));
+        let mut documents = datum::documents(documents).collect::<Result<Vec<_>>>()?;
+        let reply = self.ask(&request).map_err(|failure| {
+            let batch = if is_batch { "the batch that has " } else { "" };
+            match documents.get(self.watch.position) {
+                Some(it) => failure.during(format!("map failed on {batch}{}", json::identify(it))),
+                None => failure.during("map failed"),
+            }
+        })?;
+
+        let mut failures = Vec::new();
+        for report in reply.get_array("failures").into_iter().flatten() {
+            let report = report?.as_document().ok_or_else(garbled)?;
+            let document = *documents.get(wire::count(report, "at")?).ok_or_else(garbled)?;
+            let activity = format!("map failed on {}", json::identify(document));
+            failures.push((document, Failure::job_code(report.get_str("error")?).during(activity)));
+        }
+        let keys = wire::read_column(reply.get_document("keys")?)?;
+        let values = wire::read_column(reply.get_document("values")?)?;
+        for (key, value) in Datum::all(&keys).zip(Datum::all(&values)) {
+            pairs.add(key, value);
+        }
+        documents.truncate(wire::count(&reply, "mapped")?);
+        Ok(MapReply { documents, failures })
+    }
+
+    /// Makes all the calls in one request, and gives a datum for each.
+    pub fn reduce(
+        &mut self,
+        calls: &[ReduceCall],
+        finality: Finality,
+    ) -> Result<Vec<Vec<u8>>, CallFailure> {
+        self.reduce_unlocated(calls, finality).map_err(|failure| {
+            let position = self.watch.position;
+            let failure = match calls.get(position) {
+                Some(call) => failure.during(format!("reduce failed on the key {}", call.key)),
+                None => failure.during("reduce failed"),
+            };
+            CallFailure { position, failure }
+        })
+    }
+
+    fn reduce_unlocated(
+        &mut self,
+        calls: &[ReduceCall],
+        finality: Finality,
+    ) -> Result<Vec<Vec<u8>>> {
+        let mut frozen = RawArrayBuf::new();
+        for &call in calls {
+            frozen.push(wire::freeze_call(call)?);
+        }
+        let is_final = finality == Finality::Final;
+        let reply = self.ask(&rawdoc! {"op": "reduce", "is_final": is_final, "calls": frozen})?;
+        let mut results = Vec::with_capacity(calls.len());
+        for value in reply.get_array("values")? {
+            self.watch.position = results.len();
+            results.push(wire::thaw(value?)?);
+        }
+        if results.len() == calls.len() { Ok(results) } else { Err(garbled()) }
+    }
+
+    /// After an error, the watch has the position in the request that is to blame.
+    fn ask(&mut self, request: &RawDocument) -> Result<RawDocumentBuf> {
+        let reply = self.process.exchange(request, &mut self.watch)?;
+        let Ok(error) = reply.get_str("error") else { return Ok(reply) };
+        self.watch.position = wire::count(&reply, "failed_at")?;
+        Err(Failure::job_code(error))
+    }
+}
