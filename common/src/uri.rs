@@ -140,6 +140,29 @@ impl MongoUri {
     pub fn namespace(&self) -> String {
         format!("{}.{}", self.database, self.collection)
     }
+
+    /// The scheme, the login and the hosts.
+    fn up_to_path(&self) -> String {
+        match &self.login {
+            Some(login) => format!("{}://{login}@{}", self.scheme, self.hosts),
+            None => format!("{}://{}", self.scheme, self.hosts),
+        }
+    }
+
+    /// `text` must be in lower case.
+    fn options_contain(&self, text: &str) -> bool {
+        self.options.as_ref().is_some_and(|options| options.to_lowercase().contains(text))
+    }
+}
+
+/// After an unescaped `/`, `?` or `@` in a password, the rest of it would pass for a host or a name.
+fn has_stray_at_sign(login: &str, path: &str, options: &str) -> bool {
+    let hides_a_host = options.split_once('@').is_some_and(|(_, after)| after.contains('/'));
+    let mut option_names = options.split('&').filter_map(|option| option.split('=').next());
+    hides_a_host
+        || login.contains('@')
+        || path.contains('@')
+        || option_names.any(|name| name.contains('@'))
 }
 
 impl fmt::Display for MongoUri {

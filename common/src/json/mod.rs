@@ -6,7 +6,7 @@
 mod date;
 mod shell;
 
-use bson::{Bson, DateTime, Document, RawBsonRef, RawDocument, RawDocumentBuf, Utf8Lossy};
+use bson::{Bson, Document, RawBsonRef, RawDocument, RawDocumentBuf, Utf8Lossy};
 use serde_json::{Map, Value, json};
 
 use crate::{MAX_DOCUMENT_BYTES, Result, text};

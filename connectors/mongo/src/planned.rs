@@ -106,6 +106,16 @@ pub enum ScanExtent {
     Records(RecordRange),
 }
 
+impl ScanExtent {
+    pub(crate) fn records(&self) -> Option<&RecordRange> {
+        match self {
+            Self::Keys { .. } => None,
+            Self::Shard { records } => records.as_ref(),
+            Self::Records(records) => Some(records),
+        }
+    }
+}
+
 /// The documents whose record ids are above `after`, up to and including `last`.
 ///
 /// Every member numbers its records itself, so only the one that was asked can serve the range.

@@ -13,11 +13,12 @@ use shardmill_common::{
     Failure, Result,
     batch::{Batch, HoldsDocuments},
 };
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     connection::{Connection, Deployment},
-    error::DbResult,
+    error::{Backoff, DbResult, STALE_VERSION},
 };
 
 #[derive(Clone)]
@@ -85,6 +86,44 @@ impl Reader {
         let opening = async { request.session(&mut session).batch().await };
         let batches = self.unless_abandoned(session_id, opening).await?;
         Ok(Cursor { reader: self, batches, session })
+    }
+
+    /// Sends all that `find` gives.
+    pub(crate) async fn send_all(
+        &self,
+        find: Document,
+        batch_documents: u32,
+        batches: &mpsc::Sender<Batch>,
+    ) -> DbResult<()> {
+        let mut cursor = self.open_scan(&find, batch_documents, batches).await?;
+        while let Some(batch) = cursor.next().await? {
+            batches.send(batch).await.map_err(|_| Failure::stopped())?;
+        }
+        Ok(())
+    }
+
+    /// Until a cursor's first batch has gone to `batches`, a failure can be retried without counting
+    /// any document twice.
+    pub(crate) async fn open_scan(
+        &self,
+        find: &Document,
+        batch_documents: u32,
+        batches: &mpsc::Sender<Batch>,
+    ) -> DbResult<Cursor<'_>> {
+        let mut find = find.clone();
+        find.insert("batchSize", batch_documents);
+        let mut backoff = Backoff::brief();
+        loop {
+            match self.open(find.clone(), Some(batch_documents)).await {
+                Ok(cursor) => return Ok(cursor),
+                Err(_) if batches.is_closed() => return Err(Failure::stopped().into()),
+                // A shard learns of a newer version before it answers, so this one is the older.
+                Err(error) if error.is(&STALE_VERSION) && find.contains_key("shardVersion") => {
+                    return Err(error);
+                }
+                Err(error) => backoff.absorb(error).await?,
+            }
+        }
     }
 
     /// The driver's futures must not be dropped, so a request is ended by killing its session.

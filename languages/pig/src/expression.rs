@@ -255,7 +255,7 @@ impl Operation {
             }
             Self::Call(function) => function.call(&all()?).map_err(Failure::job_code)?,
             Self::Aggregate(aggregate) => aggregate.of(&operand(0)?),
-            Self::LogicalPlan { library, name, arguments, result } => {
+            Self::Udf { library, name, arguments, result } => {
                 let bson = all()?
                     .into_iter()
                     .zip(arguments)

@@ -1,23 +1,24 @@
 //! Finds the stretch of an index outside which a filter matches nothing, so that a job over
 //! yesterday's documents does not scan the years before them.
 
-use bson::{Bson, DateTime, Document, oid::ObjectId};
-use shardmill_common::plan::Bounds;
+use std::cmp::{max_by, min_by};
 
-use super::index::Index;
-use crate::mongo::connection::as_f64;
+use bson::{Bson, Document};
+
+use super::{index::Index, neighbours::just_above};
+use crate::planned::Bounds;
 
 /// Bounds that hold every match of `filter`. They may hold more, and may be empty.
 pub fn clip(index: &Index, filter: &Document, filter_is_collated: bool) -> Bounds {
     let mut bounds = index.whole();
     let Some(field) = index.leading_field() else { return bounds };
     let text_is_comparable = !filter_is_collated && index.collation.is_none();
+    let order = |a: &Document, b: &Document| index.compare(a, b);
     for (operator, value) in conditions(filter, field) {
-        let Some(next) =
-            successor(value).filter(|_| text_is_comparable || value.as_str().is_none())
-        else {
+        let Some(next) = just_above(value) else { continue };
+        if value.as_str().is_some() && !text_is_comparable {
             continue;
-        };
+        }
         let (min, max) = match operator {
             "$gt" | "$gte" => (Some(value.clone()), None),
             "$lt" => (None, Some(value.clone())),
@@ -26,14 +27,10 @@ pub fn clip(index: &Index, filter: &Document, filter_is_collated: bool) -> Bound
             _ => continue,
         };
         if let Some(min) = min {
-            bounds.min = std::cmp::max_by(bounds.min, index.starting_with([min]), |a, b| {
-                index.compare(a, b)
-            });
+            bounds.min = max_by(bounds.min, index.starting_with([min]), order);
         }
         if let Some(max) = max {
-            bounds.max = std::cmp::min_by(bounds.max, index.starting_with([max]), |a, b| {
-                index.compare(a, b)
-            });
+            bounds.max = min_by(bounds.max, index.starting_with([max]), order);
         }
     }
     bounds
@@ -50,26 +47,6 @@ fn conditions<'a>(filter: &'a Document, field: &str) -> Vec<(&'a str, &'a Bson)>
         other => found.extend(other.map(|value| ("$eq", value))),
     }
     found
-}
-
-/// A value just above `value`, for the types whose comparisons hold no surprises.
-fn successor(value: &Bson) -> Option<Bson> {
-    match value {
-        Bson::String(text) => Some(format!("{text}\0").into()),
-        Bson::DateTime(date) => {
-            Some(DateTime::from_millis(date.timestamp_millis().checked_add(1)?).into())
-        }
-        Bson::ObjectId(id) => {
-            let mut bytes = id.bytes();
-            let last_to_carry = bytes.iter().rposition(|&byte| byte < u8::MAX)?;
-            bytes[last_to_carry] += 1;
-            bytes[last_to_carry + 1..].fill(0);
-            Some(ObjectId::from_bytes(bytes).into())
-        }
-        number => {
-            as_f64(number).filter(|number| number.is_finite()).map(|number| number.next_up().into())
-        }
-    }
 }
 
 #[cfg(test)]

@@ -2,10 +2,10 @@
 //! index for the job's own filter, and they work where `min` and `max` do not, as on a time series.
 
 use bson::{Bson, Document, RawBson, doc};
-use shardmill_common::key;
+use shardmill_common::{Failure, Result, key};
 
-use super::ranges::Point;
-use crate::mongo::connection::as_f64;
+use super::{facts::InputFacts, ranges::Point};
+use crate::connection::as_f64;
 
 /// What the server's plan for a query does.
 #[derive(Default)]
@@ -17,6 +17,29 @@ pub struct QueryPlan {
 }
 
 impl QueryPlan {
+    /// Also has the server check the filter, projection and sort before any task starts.
+    pub async fn ask(facts: &InputFacts<'_>) -> Result<Self> {
+        let input = facts.input;
+        if input.query.is_empty() && input.fields.is_empty() && input.sort.is_empty() {
+            return Ok(Self { scans_collection: true, ..Self::default() });
+        }
+        let mut find = doc! {
+            "find": &input.uri.collection,
+            "filter": &input.query,
+            "projection": &input.fields,
+            "sort": &input.sort,
+        };
+        if let Some(collation) = facts.chosen_collation() {
+            find.insert("collation", collation);
+        }
+        match facts.reader.explain(find).await {
+            Ok(explained) => Ok(Self::from_explain(&explained)),
+            Err(error) if error.is_transient() || error.is_denial() => Err(error.into()),
+            Err(error) => Err(Failure::settings(error.failure)
+                .during("mongo.input.query, fields, sort or collation")),
+        }
+    }
+
     pub fn from_explain(explained: &Document) -> Self {
         let mut plan = Self::default();
         if let Some(planner) = explained.get("queryPlanner") {
@@ -26,45 +49,50 @@ impl QueryPlan {
     }
 
     fn visit(&mut self, node: &Bson) {
-        match node {
-            Bson::Array(nodes) => nodes.iter().for_each(|node| self.visit(node)),
-            Bson::Document(node) => {
-                self.scans_collection |=
-                    node.get_str("stage").is_ok_and(|stage| stage == "COLLSCAN");
-                self.is_multikey |= node.get_bool("isMultiKey").unwrap_or(false);
-                let index = node
-                    .get_document("keyPattern")
-                    .ok()
-                    .filter(|index| !self.indexes.contains(index));
-                self.indexes.extend(index.cloned());
-                let skipped = ["rejectedPlans", "parsedQuery", "filter"];
-                node.iter()
-                    .filter(|(name, _)| !skipped.contains(&name.as_str()))
-                    .for_each(|(_, child)| self.visit(child));
+        for element in node.as_array().into_iter().flatten() {
+            self.visit(element);
+        }
+        let Some(node) = node.as_document() else { return };
+        self.scans_collection |= node.get_str("stage").is_ok_and(|stage| stage == "COLLSCAN");
+        self.is_multikey |= node.get_bool("isMultiKey").unwrap_or(false);
+        if let Ok(index) = node.get_document("keyPattern")
+            && !self.indexes.contains(index)
+        {
+            self.indexes.push(index.clone());
+        }
+        for (name, child) in node {
+            if !["rejectedPlans", "parsedQuery", "filter"].contains(&name.as_str()) {
+                self.visit(child);
             }
-            _ => {}
         }
     }
 
     /// The fields on which a further condition would shorten the scan, as an ascending key.
     pub fn cuttable_key(&self) -> Option<Document> {
         let ([index], false) = (&self.indexes[..], self.is_multikey) else { return None };
-        let plain =
-            index.iter().filter(|(name, kind)| !name.contains('$') && as_f64(kind).is_some());
-        Some(plain.map(|(name, _)| (name.clone(), 1.into())).collect::<Document>())
-            .filter(|key| !key.is_empty())
+        let mut key = Document::new();
+        for (name, kind) in index {
+            if !name.contains('$') && as_f64(kind).is_some() {
+                key.insert(name, 1);
+            }
+        }
+        (!key.is_empty()).then_some(key)
     }
 }
 
 /// The first of `operators` that `filter` uses, at any depth.
 pub fn uses<'a>(filter: &Document, operators: &[&'a str]) -> Option<&'a str> {
-    filter.iter().find_map(|(name, value)| {
-        let nested = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let here = operators.iter().find(|operator| *operator == name).copied();
-        here.or_else(|| {
-            nested.iter().filter_map(Bson::as_document).find_map(|nested| uses(nested, operators))
-        })
-    })
+    for (name, value) in filter {
+        if let Some(operator) = operators.iter().find(|operator| *operator == name) {
+            return Some(operator);
+        }
+        let elements = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let mut nested = elements.iter().filter_map(Bson::as_document);
+        if let Some(operator) = nested.find_map(|nested| uses(nested, operators)) {
+            return Some(operator);
+        }
+    }
+    None
 }
 
 /// Up to `count - 1` ascending values, all of one type, of the first field that varies among `points`.
@@ -74,7 +102,10 @@ pub fn cuts(points: &[Point], count: usize) -> Option<(String, Vec<Bson>)> {
         |name: &&String| points.iter().any(|point| point.key.get(name) != first.key.get(name));
     let field = first.key.keys().find(varies)?;
     let alike = of_the_usual_type(points.iter().filter_map(|point| point.key.get(field)));
-    let count = count.min(Some(alike.len()).filter(|&length| length > 0)?);
+    if alike.is_empty() {
+        return None;
+    }
+    let count = count.min(alike.len());
     let mut cuts: Vec<_> =
         (1..count).map(|step| alike[alike.len() * step / count].clone()).collect();
     cuts.dedup();
@@ -112,24 +143,20 @@ fn rank(value: &Bson) -> Option<u8> {
 /// for arrays too, and the first filter takes the other types and the documents without the field.
 /// `$lt` is simpler for the server, but serves only where every document has the cuts' type.
 pub fn partition(field: &str, cuts: &[Bson], always_of_that_type: bool) -> Vec<Document> {
-    let below = |cut: &Bson| {
-        if always_of_that_type {
-            doc! {"$lt": cut}
-        } else {
-            doc! {"$not": {"$gte": cut}}
+    let mut filters = Vec::new();
+    for position in 0..=cuts.len() {
+        let mut conditions = Document::new();
+        if let Some(lower) = cuts[..position].last() {
+            conditions.insert("$gte", lower);
         }
-    };
-    let lower = [None].into_iter().chain(cuts.iter().map(|cut| Some(doc! {"$gte": cut})));
-    let upper = cuts.iter().map(|cut| Some(below(cut))).chain([None]);
-    let filter = |(lower, upper): (Option<Document>, Option<Document>)| {
-        let conditions: Document = lower.into_iter().chain(upper).flatten().collect();
-        if conditions.is_empty() {
-            doc! {}
-        } else {
-            doc! {field: conditions}
-        }
-    };
-    lower.zip(upper).map(filter).collect()
+        match cuts.get(position) {
+            Some(upper) if always_of_that_type => conditions.insert("$lt", upper),
+            Some(upper) => conditions.insert("$not", doc! {"$gte": upper}),
+            None => None,
+        };
+        filters.push(if conditions.is_empty() { conditions } else { doc! {field: conditions} });
+    }
+    filters
 }
 
 #[cfg(test)]

@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 
 use bson::{Bson, Document};
-use shardmill_common::{Failure, Result, key, plan::Bounds};
+use shardmill_common::{Failure, Result, key};
 
-use crate::mongo::connection::as_f64;
+use crate::{connection::as_f64, planned::Bounds};
 
 #[derive(Clone, Debug)]
 pub struct Index {
@@ -24,43 +24,36 @@ impl Index {
         key: &Document,
         must_be_simple: bool,
     ) -> Option<Self> {
-        let usable = specifications.iter().filter_map(|specification| {
-            let pattern = specification.get_document("key").ok()?;
-            let is_on = |flag| {
-                specification
-                    .get(flag)
-                    .is_some_and(|value| *value == true.into() || as_f64(value) == Some(1.0))
-            };
-            let collation = specification.get_document("collation").ok();
-            let collation =
-                collation.filter(|collation| collation.get_str("locale").ok() != Some("simple"));
-            let is_partial = is_on("sparse")
-                || is_on("hidden")
-                || specification.contains_key("partialFilterExpression");
-            let is_ordinary = pattern.iter().all(|(name, kind)| {
-                !name.contains('$') && (as_f64(kind).is_some() || is_hashed(kind))
-            });
-            let same_field = |((a, a_kind), (b, b_kind))| a == b && shape(a_kind) == shape(b_kind);
-            let starts_with_key =
-                pattern.len() >= key.len() && pattern.iter().zip(key).all(same_field);
-            // The index of a clustered collection has a name, but cannot be hinted by it.
-            let hint = if is_on("clustered") {
-                pattern.into()
-            } else {
-                specification.get("name")?.clone()
-            };
-            (starts_with_key
-                && is_ordinary
-                && !is_partial
-                && !(must_be_simple && collation.is_some()))
-            .then(|| Self {
-                key: key.clone(),
-                pattern: pattern.clone(),
-                hint,
-                collation: collation.cloned(),
-            })
-        });
+        let complete = specifications.iter().filter_map(|it| Self::if_complete(it, key));
+        let usable = complete.filter(|index| !(must_be_simple && index.collation.is_some()));
         usable.min_by_key(|index| index.pattern.len())
+    }
+
+    fn if_complete(specification: &Document, key: &Document) -> Option<Self> {
+        let pattern = specification.get_document("key").ok()?;
+        let is_on = |flag| match specification.get(flag) {
+            Some(value) => *value == true.into() || as_f64(value) == Some(1.0),
+            None => false,
+        };
+        let is_partial = is_on("sparse") || specification.contains_key("partialFilterExpression");
+        let is_ordinary = pattern.iter().all(|(name, kind)| {
+            !name.contains('$') && (as_f64(kind).is_some() || is_hashed(kind))
+        });
+        let starts_with_key = fields(pattern).take(key.len()).eq(fields(key));
+        if is_partial || is_on("hidden") || !is_ordinary || !starts_with_key {
+            return None;
+        }
+        // The index of a clustered collection has a name, but cannot be hinted by it.
+        let hint =
+            if is_on("clustered") { pattern.into() } else { specification.get("name")?.clone() };
+        let collation = specification.get_document("collation").ok();
+        let collation = collation.filter(|it| it.get_str("locale").ok() != Some("simple"));
+        Some(Self { key: key.clone(), pattern: pattern.clone(), hint, collation: collation.cloned() })
+    }
+
+    /// Whether it is the order in which the documents are stored.
+    pub fn is_clustered(&self) -> bool {
+        self.hint.as_document().is_some()
     }
 
     /// The key before all others, which is itself a possible key.
@@ -81,7 +74,9 @@ impl Index {
     /// The first key that starts with `values`.
     pub fn starting_with(&self, values: impl IntoIterator<Item = Bson>) -> Document {
         let mut key = self.first();
-        key.iter_mut().zip(values).for_each(|((_, slot), value)| *slot = value);
+        for ((_, slot), value) in key.iter_mut().zip(values) {
+            *slot = value;
+        }
         key
     }
 
@@ -89,7 +84,8 @@ impl Index {
     pub fn bound(&self, setting: &str, given: &Document) -> Result<Document> {
         if given.len() > self.key.len() || !given.keys().eq(self.key.keys().take(given.len())) {
             return Err(Failure::settings(format!(
-                "{setting}: the fields of {given} are not those of mongo.input.split.split_key_pattern, {}",
+                "{setting}: the fields of {given} are not those of \
+                 mongo.input.split.split_key_pattern, {}",
                 self.key
             )));
         }
@@ -99,12 +95,11 @@ impl Index {
     /// `min` and `max` must name every field of the index, not only those that are cut.
     pub fn padded(&self, bounds: &Bounds) -> Bounds {
         let pad = |key: &Document| {
-            let rest = self
-                .pattern
-                .iter()
-                .skip(key.len())
-                .map(|(name, kind)| (name.clone(), start_of(kind)));
-            key.clone().into_iter().chain(rest).collect()
+            let mut padded = key.clone();
+            for (name, kind) in self.pattern.iter().skip(key.len()) {
+                padded.insert(name, start_of(kind));
+            }
+            padded
         };
         Bounds { min: pad(&bounds.min), max: pad(&bounds.max) }
     }
@@ -112,11 +107,13 @@ impl Index {
     /// The index's order. Under a collation, it holds only where one of the keys has no text.
     pub fn compare(&self, a: &Document, b: &Document) -> Ordering {
         let encoded = |value: &Bson| key::encoded_tuple(&bson::doc! {"": value}).ok();
-        let orders = self.key.values().zip(a.values().zip(b.values())).map(|(kind, (a, b))| {
+        for (kind, (a, b)) in self.key.values().zip(a.values().zip(b.values())) {
             let order = encoded(a).cmp(&encoded(b));
-            if is_descending(kind) { order.reverse() } else { order }
-        });
-        orders.into_iter().find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            if order.is_ne() {
+                return if is_descending(kind) { order.reverse() } else { order };
+            }
+        }
+        Ordering::Equal
     }
 
     /// The keys that both ranges hold, if there are any.
@@ -136,11 +133,8 @@ impl Index {
 
     /// The first field, if it is plain and ascending.
     pub fn leading_field(&self) -> Option<&str> {
-        self.key
-            .iter()
-            .next()
-            .filter(|(_, kind)| !is_hashed(kind) && !is_descending(kind))
-            .map(|(name, _)| name.as_str())
+        let (name, kind) = self.key.iter().next()?;
+        (!is_hashed(kind) && !is_descending(kind)).then_some(name)
     }
 }
 
@@ -152,15 +146,13 @@ pub fn is_descending(kind: &Bson) -> bool {
     as_f64(kind).is_some_and(|direction| direction < 0.0)
 }
 
-/// Directions are equal whatever type of number spells them.
-fn shape(kind: &Bson) -> (Option<&str>, bool) {
-    (kind.as_str(), is_descending(kind))
+/// Each field's name and kind, in a form that is equal whatever type of number spells a direction.
+fn fields(key: &Document) -> impl Iterator<Item = (&String, Option<&str>, bool)> {
+    key.iter().map(|(name, kind)| (name, kind.as_str(), is_descending(kind)))
 }
 
 pub fn is_same_key(a: &Document, b: &Document) -> bool {
-    a.iter()
-        .map(|(name, kind)| (name, shape(kind)))
-        .eq(b.iter().map(|(name, kind)| (name, shape(kind))))
+    fields(a).eq(fields(b))
 }
 
 fn start_of(kind: &Bson) -> Bson {

@@ -1,209 +1,129 @@
-//! Plans a read of one collection: looks at it, cuts it, and finds where each piece is local.
+//! Plans a read of one collection: looks at it, cuts it, finds where each piece is local, and
+//! offers collection scans where they cost the servers less.
 
+mod by_filter;
+mod by_index;
 mod clip;
+mod cost;
 mod cut;
+mod cuts;
+mod facts;
 mod filter;
 mod index;
+mod key_scan;
+mod neighbours;
 mod ranges;
 mod sample;
-mod sweep;
+mod scans;
 
-use bson::{Document, doc};
-use mongodb::options::ReadPreference;
+use std::collections::BTreeSet;
+
 use shardmill_common::{
-    Failure, MIB, Result,
-    job::MongoInput,
-    plan::{MongoSource, Plan, Route, Source},
+    MIB, Result, Spec,
+    ids::LocationId,
+    plan::{Plan, PlannedInput, Split},
 };
 
-use super::{
-    catalog::{self, Collection, Kind, Share},
+use self::{cuts::Cuts, facts::InputFacts, filter::QueryPlan, scans::ScanPlanner};
+use crate::{
+    catalog::CollectionKind,
     clients::Clients,
-    cluster::{Cluster, Sharding},
-    connection::{Connection, Deployment},
-    error::DbResult,
-    locality::Survey,
-    reader::Reader,
+    connection::Deployment,
+    input::MongoInput,
+    locality::{self, Prober, Topology},
+    planned::PlannedCollection,
+    route::Mongos,
 };
 
 /// Large enough that round trips vanish, small enough that read-ahead costs a slot little memory.
 const BATCH_BYTES: u64 = 2 * MIB as u64;
-
-/// What is known about the input before it is cut.
-struct Subject<'a> {
-    input: &'a MongoInput,
-    /// For planning's own reads, which go to the members that the job will read.
-    reader: Reader,
-    collection: Collection,
-    sharding: Option<Sharding>,
-    shares: Vec<Share>,
-}
-
-impl Subject<'_> {
-    fn documents(&self) -> u64 {
-        self.shares.iter().map(|share| share.documents).sum()
-    }
-
-    fn bytes(&self) -> u64 {
-        self.shares.iter().map(|share| share.bytes).sum()
-    }
-
-    /// The job's own collation, if it has anything to compare while reading.
-    fn chosen_collation(&self) -> Option<&Document> {
-        self.input
-            .collation
-            .as_ref()
-            .filter(|_| !self.input.query.is_empty() || !self.input.sort.is_empty())
-    }
-
-    /// What the filter compares text by. `None` is the simple collation.
-    fn filter_collation(&self) -> Option<&Document> {
-        let collation = self.chosen_collation().or(self.collection.collation());
-        collation.filter(|collation| collation.get_str("locale").ok() != Some("simple"))
-    }
-
-    /// The shard that holds every document, if one does.
-    fn only_shard(&self) -> Option<&str> {
-        match (&self.sharding, &self.shares[..]) {
-            (None, [share]) => share.shard.as_deref(),
-            (None, _) => None,
-            (Some(Sharding { chunks, .. }), _) => chunks
-                .first()
-                .map(|first| &*first.shard)
-                .filter(|first| chunks.iter().all(|chunk| chunk.shard == *first)),
-        }
-    }
-}
+const MAX_BATCH_DOCUMENTS: u64 = 100_000;
 
 pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
-    let connection = clients.for_reading(input).await?;
-    let deployment = connection.deployment().await?;
-    check_read_concern(&connection, input, &deployment)?;
-    let collection = catalog::describe_input(&connection, &input.uri.collection).await?;
-    let stored = catalog::storage_of(&connection, &collection).await?;
+    let facts = InputFacts::gather(clients, input).await?;
+    let query_plan = QueryPlan::ask(&facts).await?;
+    let mut cuts = cut::cut(&facts, &query_plan).await?;
 
-    let cluster = match deployment {
-        Deployment::Sharded => Cluster::open_for(clients, input, &Route::Uri).await?,
-        _ => None,
-    };
-    let sharding = match &cluster {
-        Some(cluster) => {
-            cluster.sharding(&connection.namespace(&stored.name), stored.uuid.as_ref()).await?
+    let is_direct = input.direct && cuts.follows_chunks() && facts.placement().is_some();
+    if input.direct && !is_direct {
+        let reason = "it needs splits cut along the shard key, and MongoDB 7.0 or later";
+        cuts.warnings.push(format!("read_from_shards was not used: {reason}"));
+    }
+    let (mut topology, location_of_split) = locate(clients, &facts, &cuts, is_direct).await?;
+
+    let mut plan = Plan { documents: cuts.documents, method: cuts.method.clone(), ..Plan::default() };
+    plan.warnings.append(&mut cuts.warnings);
+    plan.warnings.append(&mut topology.warnings);
+    let planned = describe(&facts, &cuts, &query_plan, &topology.routers);
+    plan.inputs.push(PlannedInput { spec: Spec::new(&planned)?, limits_readers: true });
+
+    let mut splits_of_site = vec![Vec::new(); topology.sites.len()];
+    for (split, location) in cuts.splits.iter().zip(location_of_split) {
+        plan.splits.push(Split { location, bytes: split.bytes, spec: Spec::new(&split.spec)? });
+        splits_of_site[location.0].push(split);
+    }
+    let scan_planner = ScanPlanner::new(clients, &facts, &cuts).await;
+    for (site, splits) in topology.sites.iter().zip(splits_of_site) {
+        let mut location = site.to_location(&topology.routers)?;
+        if let Some(planner) = &scan_planner {
+            location.scans = planner.scans(site, &splits).await?;
         }
-        None => None,
-    };
-    // Taken after the chunks, so a member that has reached it has every chunk listed as its own.
-    let cluster_time = cluster_time(&connection, &deployment).await?;
-    let reader = planning_reader(&connection, &deployment, cluster_time.as_ref())?;
-    let sized = if matches!(collection.kind, Kind::View { .. }) {
-        stored.name.trim_start_matches("system.buckets.")
-    } else {
-        &collection.name
-    };
-    let shares = catalog::shares(&reader, sized).await?;
-    let subject = Subject { input, reader, collection, sharding, shares };
-    let query_plan = cut::explain_query(&subject).await?;
-    let mut cuts = cut::cut(&subject, &query_plan).await?;
+        plan.locations.push(location);
+    }
+    Ok(plan)
+}
 
-    let placement = subject.sharding.as_ref().and_then(|sharding| sharding.placement.clone());
-    let may_be_sharded = subject.sharding.is_some() || (cluster.is_none() && !stored.is_capped());
-    let source = MongoSource {
-        names_uuid: subject.collection.kind == Kind::Plain,
-        stored_in: stored.name,
-        uuid: stored.uuid,
-        hint: cuts.hint,
-        collation: cuts.collation.or_else(|| subject.chosen_collation().cloned()),
-        own_collation: subject.collection.collation().cloned(),
-        batch_documents: (BATCH_BYTES / cuts.document_bytes.max(1)).clamp(1, 100_000) as u32,
+/// The sites that store the splits, and each split's place among them.
+async fn locate(
+    clients: &Clients,
+    facts: &InputFacts<'_>,
+    cuts: &Cuts,
+    is_direct: bool,
+) -> Result<(Topology, Vec<LocationId>)> {
+    let connection = &facts.reader.connection;
+    let prober = Prober { clients, input: facts.input, connection, stored: &facts.stored };
+    let all_in_one = vec![LocationId(0); cuts.splits.len()];
+    if facts.deployment != Deployment::Sharded {
+        return Ok((locality::without_mongos(&prober, &facts.deployment).await, all_in_one));
+    }
+    let Some(cluster) = &facts.cluster else {
+        return Ok((locality::without_config(&prober).await, all_in_one));
+    };
+
+    let only_shard = facts.only_shard();
+    let shard_of_split: Vec<_> = cuts.splits.iter().map(|it| it.shard().or(only_shard)).collect();
+    let shards = Vec::from_iter(BTreeSet::from_iter(shard_of_split.iter().copied()));
+    let location = |shard| LocationId(shards.partition_point(|other| other < shard));
+    let topology = locality::of_shards(&prober, cluster, &shards, is_direct).await?;
+    Ok((topology, shard_of_split.iter().map(location).collect()))
+}
+
+fn describe(
+    facts: &InputFacts,
+    cuts: &Cuts,
+    query_plan: &QueryPlan,
+    routers: &[Mongos],
+) -> PlannedCollection {
+    let InputFacts { input, collection, stored, .. } = facts;
+    let behind_mongos = facts.deployment == Deployment::Sharded;
+    // Without the config database, only a capped collection is known to be unsharded.
+    let may_be_sharded = facts.sharding.is_some() || (facts.cluster.is_none() && !stored.is_capped());
+    let batch_documents = (BATCH_BYTES / cuts.document_bytes.max(1)).clamp(1, MAX_BATCH_DOCUMENTS);
+    PlannedCollection {
+        namespace: input.uri.namespace(),
+        hosts: input.uri.hosts().into(),
+        routers: routers.into(),
+        stored_in: stored.name.clone(),
+        uuid: stored.uuid.clone(),
+        names_uuid: collection.kind == CollectionKind::Plain,
+        hint: cuts.along.as_ref().map(|along| along.index.hint.clone()),
+        collation: cuts.collation.as_ref().or(facts.chosen_collation()).cloned(),
+        own_collation: collection.collation().cloned(),
+        batch_documents: batch_documents as u32,
         filter_scans: query_plan.scans_collection && !input.query.is_empty(),
-        cluster_time,
-        behind_mongos: deployment == Deployment::Sharded,
-        sharded: deployment == Deployment::Sharded && may_be_sharded,
-        placement,
-    };
-    let direct = input.direct && cuts.follows_chunks && source.placement.is_some();
-    if input.direct && !direct {
-        cuts.warnings.push(
-            "read_from_shards was not used: it needs splits cut along the shard key, and MongoDB 7.0 or later".into(),
-        );
+        cluster_time: facts.cluster_time.clone(),
+        behind_mongos,
+        sharded: behind_mongos && may_be_sharded,
+        placement: facts.placement().cloned(),
     }
-
-    let only_shard = subject.only_shard();
-    let shards: Vec<_> = cuts.splits.iter().map(|split| split.shard().or(only_shard)).collect();
-    let survey = Survey { clients, input, connection: &connection, source: &source };
-    let located = survey.locate(&deployment, cluster.as_ref(), &shards, direct).await?;
-    let mut splits = cuts.splits;
-    splits
-        .iter_mut()
-        .zip(located.location_of_split)
-        .for_each(|(split, location)| split.location = location);
-    for sweep in &mut cuts.sweeps {
-        sweep.location = splits
-            .iter()
-            .find(|split| split.shard() == sweep.shard())
-            .map_or(0, |split| split.location);
-    }
-    Ok(Plan {
-        sources: vec![Source::Mongo(Box::new(source))],
-        inherited: Default::default(),
-        splits,
-        sweeps: cuts.sweeps,
-        locations: located.locations,
-        routers: located.routers,
-        documents: cuts.documents,
-        method: cuts.method,
-        warnings: [cuts.warnings, located.warnings].concat(),
-    })
-}
-
-fn check_read_concern(
-    connection: &Connection,
-    input: &MongoInput,
-    deployment: &Deployment,
-) -> Result<()> {
-    if let Some(level) =
-        connection.read_level.as_deref().filter(|level| !["local", "majority"].contains(level))
-    {
-        return Err(Failure::settings(format!(
-            "mongo.input.uri: readConcernLevel={level} cannot give an exact scan; \
-             use local or majority, or mongo.input.consistency=snapshot"
-        )));
-    }
-    if input.snapshot && *deployment == Deployment::Standalone {
-        return Err(Failure::settings(format!(
-            "mongo.input.consistency=snapshot needs a replica set or a sharded cluster, and {} is a standalone",
-            connection.server
-        )));
-    }
-    Ok(())
-}
-
-/// A signed time that follows every write acknowledged so far.
-async fn cluster_time(
-    connection: &Connection,
-    deployment: &Deployment,
-) -> DbResult<Option<Document>> {
-    let command = match deployment {
-        Deployment::Standalone => return Ok(None),
-        Deployment::ReplicaSet { .. } => doc! {"ping": 1},
-        // A mongos knows nothing of writes made through another. This makes it hear from every shard.
-        Deployment::Sharded => doc! {"dbStats": 1},
-    };
-    Ok(connection.ask(command).await?.get_document("$clusterTime").ok().cloned())
-}
-
-fn planning_reader(
-    connection: &Connection,
-    deployment: &Deployment,
-    cluster_time: Option<&Document>,
-) -> DbResult<Reader> {
-    let (preference, is_mongos) =
-        (connection.read_preference.clone(), *deployment == Deployment::Sharded);
-    let mut reader = Reader { preference, is_mongos, ..Reader::primary(connection) };
-    if let Some(time) = cluster_time.filter(|_| reader.preference != ReadPreference::Primary) {
-        reader.concern =
-            doc! {"level": "local", "afterClusterTime": time.get_timestamp("clusterTime")?};
-        reader.cluster_time = Some(bson::deserialize_from_document(time.clone())?);
-    }
-    Ok(reader)
 }

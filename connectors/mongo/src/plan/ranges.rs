@@ -2,9 +2,9 @@
 //! fall, the pieces hold each document once, so a poor estimate costs balance and nothing else.
 
 use bson::{Bson, Document, doc};
-use shardmill_common::plan::Bounds;
 
 use super::{filter, index::Index};
+use crate::planned::Bounds;
 
 /// A key that was sampled, and how many bytes of the collection it stands for.
 pub struct Point {
@@ -33,15 +33,17 @@ pub fn cut_at_points(
     let total: f64 = points.iter().map(|point| point.bytes).sum();
     let share = total / (total / split_bytes as f64).ceil().max(1.0);
     let mut pieces = Vec::new();
-    let (mut min, mut bytes, mut passed, mut next_cut) = (bounds.min.clone(), 0.0, 0.0, share);
+    let mut min = bounds.min.clone();
+    let mut bytes = 0.0;
+    let mut passed = 0.0;
+    let mut next_cut = share;
     for point in points {
         if passed >= next_cut && index.compare(&point.key, &bounds.min).is_gt() {
-            let min = std::mem::replace(&mut min, point.key.clone());
-            pieces.push(Piece {
-                bounds: Bounds { min, max: point.key.clone() },
-                bytes: bytes as u64,
-            });
-            (bytes, next_cut) = (0.0, (next_cut + share).max(passed + share / 2.0));
+            let bounds = Bounds { min, max: point.key.clone() };
+            pieces.push(Piece { bounds, bytes: bytes as u64 });
+            min = point.key.clone();
+            bytes = 0.0;
+            next_cut = (next_cut + share).max(passed + share / 2.0);
         }
         bytes += point.bytes;
         passed += point.bytes;
@@ -71,18 +73,28 @@ pub fn cut_hashes(
     let width = (i128::from(hash_of(&bounds.max)) - low).max(1);
     let bytes = (collection_bytes as f64 * width as f64 / u64::MAX as f64) as u64;
     let count = i128::from(bytes.div_ceil(split_bytes)).clamp(1, width);
-    let cuts = (1..count)
-        .map(|step| index.starting_with([Bson::Int64((low + width * step / count) as i64)]));
-    let inside = cuts.filter(|cut| {
-        index.compare(&bounds.min, cut).is_lt() && index.compare(cut, &bounds.max).is_lt()
-    });
-    let edges: Vec<_> =
-        [bounds.min.clone()].into_iter().chain(inside).chain([bounds.max.clone()]).collect();
+    let mut edges = vec![bounds.min.clone()];
+    for step in 1..count {
+        let cut = index.starting_with([Bson::Int64((low + width * step / count) as i64)]);
+        if index.compare(&bounds.min, &cut).is_lt() && index.compare(&cut, &bounds.max).is_lt() {
+            edges.push(cut);
+        }
+    }
+    edges.push(bounds.max.clone());
     let piece = |pair: &[Document]| Piece {
         bounds: Bounds { min: pair[0].clone(), max: pair[1].clone() },
         bytes: bytes / count as u64,
     };
     edges.windows(2).map(piece).collect()
+}
+
+/// A filter that exactly the documents in `bounds` pass, if one that the index serves can say so.
+pub fn exact_filter(index: &Index, bounds: &Bounds) -> Option<Document> {
+    let field = index.leading_field()?;
+    let min = bounds.min.get(field)?;
+    let max = bounds.max.get(field)?;
+    let is_exact = index.key.len() == 1 && filter::of_the_usual_type([min, max]).len() == 2;
+    is_exact.then(|| doc! {field: {"$gte": min, "$lt": max}})
 }
 
 /// A filter that every document in `bounds` passes, and that lets mongos ask only their shard.
@@ -143,7 +155,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn sampled_cuts_tile_their_range(
@@ -152,16 +164,19 @@ mod tests {
             split_bytes in 1..2000_u64,
         ) {
             let by_a = index(doc! {"a": 1});
-            let points: Vec<_> = sampled.into_iter().map(|(a, bytes)| Point { key: doc! {"a": a}, bytes }).collect();
+            let point = |(a, bytes)| Point { key: doc! {"a": a}, bytes };
+            let points: Vec<_> = sampled.into_iter().map(point).collect();
             let bounds = Bounds { min: doc! {"a": low}, max: doc! {"a": high} };
-            assert_tiles(&by_a, &bounds, &cut_at_points(&by_a, &bounds, within(&by_a, &points, &bounds), split_bytes));
+            let points = within(&by_a, &points, &bounds);
+            assert_tiles(&by_a, &bounds, &cut_at_points(&by_a, &bounds, points, split_bytes));
         }
 
         #[test]
         fn hashed_cuts_tile_their_range(low: i64, shift in 0..63, bytes in 0..1_000_000_u64) {
             prop_assume!(low < i64::MAX);
             let hashed = index(doc! {"a": "hashed", "b": 1});
-            let narrow = Bounds { min: doc! {"a": low, "b": 5}, max: doc! {"a": low.saturating_add(1_i64 << shift), "b": 5} };
+            let high = low.saturating_add(1_i64 << shift);
+            let narrow = Bounds { min: doc! {"a": low, "b": 5}, max: doc! {"a": high, "b": 5} };
             for bounds in [narrow, hashed.whole()] {
                 assert_tiles(&hashed, &bounds, &cut_hashes(&hashed, &bounds, bytes, 50_000));
             }

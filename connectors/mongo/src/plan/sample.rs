@@ -3,11 +3,11 @@
 use bson::{Bson, Document, doc};
 
 use super::{
-    Subject,
+    facts::InputFacts,
     index::{is_descending, is_hashed},
     ranges::Point,
 };
-use crate::mongo::{connection::number, error::DbResult};
+use crate::{connection::number, error::DbResult};
 
 /// Enough to keep most splits within a quarter of their size.
 const SAMPLES_PER_SPLIT: u64 = 16;
@@ -16,7 +16,7 @@ const MAX_SAMPLES: u64 = 100_000;
 const UNLUCKY_SAMPLE: i32 = 28799;
 const TRIES: usize = 3;
 
-pub struct Sample<'a> {
+pub struct KeySample<'a> {
     /// With no fields, the sample is one point, which tells only how much matches.
     pub key: &'a Document,
     /// Only the sampled documents that match it give points.
@@ -36,40 +36,46 @@ pub fn size_for(splits: u64, allowance: u64) -> u64 {
     splits.saturating_mul(SAMPLES_PER_SPLIT).max(100).min(allowance)
 }
 
-impl Sample<'_> {
-    /// The distinct keys of the sample, in order. The server sorts them, since only it has the collation.
+impl KeySample<'_> {
+    /// The distinct keys of the sample, in order. Only the server has the collation to sort them.
     pub async fn take(
         &self,
-        subject: &Subject<'_>,
+        facts: &InputFacts<'_>,
         documents: u64,
         bytes: u64,
     ) -> DbResult<Vec<Point>> {
-        let (mut group, mut order) = (Document::new(), Document::new());
+        let mut group = Document::new();
+        let mut order = Document::new();
         for (position, (name, kind)) in self.key.iter().enumerate() {
-            let value = doc! {"$ifNull": [format!("${name}"), Bson::Null]};
-            group.insert(
-                format!("k{position}"),
-                if is_hashed(kind) {
-                    doc! {"$toHashedIndexKey": value}
-                } else {
-                    value
-                },
-            );
+            let mut value = doc! {"$ifNull": [format!("${name}"), Bson::Null]};
+            if is_hashed(kind) {
+                value = doc! {"$toHashedIndexKey": value};
+            }
+            group.insert(format!("k{position}"), value);
             order.insert(format!("_id.k{position}"), if is_descending(kind) { -1 } else { 1 });
         }
         let mut pipeline = vec![doc! {"$sample": {"size": self.size as i64}}];
-        pipeline.extend(self.filter.map(|filter| doc! {"$match": filter}));
+        if let Some(filter) = self.filter {
+            pipeline.push(doc! {"$match": filter});
+        }
         pipeline.push(doc! {"$group": {"_id": group, "n": {"$sum": 1}}});
-        pipeline.extend((!order.is_empty()).then(|| doc! {"$sort": order}));
-        let mut command = doc! {"aggregate": &subject.collection.name, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
+        if !order.is_empty() {
+            pipeline.push(doc! {"$sort": order});
+        }
+        let mut command = doc! {
+            "aggregate": &facts.collection.name,
+            "pipeline": pipeline,
+            "allowDiskUse": true,
+            "cursor": {},
+        };
         if let Some(collation) = self.collation {
             command.insert("collation", collation);
         }
 
-        let mut rows = subject.reader.all(command.clone()).await;
+        let mut rows = facts.reader.all(command.clone()).await;
         for _ in 1..TRIES {
             if rows.as_ref().is_err_and(|error| error.is(&[UNLUCKY_SAMPLE])) {
-                rows = subject.reader.all(command.clone()).await;
+                rows = facts.reader.all(command.clone()).await;
             }
         }
         let bytes_per_sample = bytes as f64 / self.size.min(documents).max(1) as f64;

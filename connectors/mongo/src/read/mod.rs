@@ -1,210 +1,255 @@
-//! Reads splits, and makes sure that what was read is all there was.
+//! Reads splits and scans, and makes sure that what was read is all there was.
+
+mod find;
+
+use std::pin::pin;
 
 use bson::{Document, doc};
 use mongodb::options::ReadPreference;
-use shardmill_common::{
-    Failure, FailureKind, Result,
-    job::MongoInput,
-    plan::{MongoSource, Part, Route, Split},
-};
+use shardmill_common::{Failure, FailureKind, Result, Spec, batch::Batch};
+use shardmill_connectors::{ReadOutcome, ReadRequest};
 use tokio::sync::mpsc;
 
-use super::{
+use self::find::FindBuilder;
+use crate::{
     catalog,
-    clients::{Clients, Login},
+    clients::Clients,
     cluster::Cluster,
     connection::Connection,
-    error::{Backoff, DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, UUID_MISMATCH},
+    error::{
+        DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, STALE_VERSION, UUID_MISMATCH,
+    },
+    input::MongoInput,
+    planned::{
+        CollectionScan, CollectionSplit, PlannedCollection, RecordRange, ScanExtent, SplitPart,
+    },
     reader::Reader,
+    record_ids,
+    route::MongoRoute,
 };
-use crate::{Batch, Scanned};
 
-pub async fn scan(
+const CHUNK_MOVED: &str = "a chunk moved during a direct read";
+
+/// What one task reads.
+enum Portion {
+    Splits(Vec<CollectionSplit>),
+    Scan(CollectionScan),
+}
+
+impl Portion {
+    fn decode(specs: &[Spec]) -> Result<Self> {
+        if let [only] = specs
+            && let Ok(scan) = only.decode()
+        {
+            return Ok(Self::Scan(scan));
+        }
+        Ok(Self::Splits(specs.iter().map(Spec::decode).collect::<Result<_, _>>()?))
+    }
+
+    fn records(&self) -> Option<&RecordRange> {
+        match self {
+            Self::Scan(scan) => scan.extent.records(),
+            Self::Splits(_) => None,
+        }
+    }
+}
+
+struct CollectionRead<'a> {
+    clients: &'a Clients,
+    input: &'a MongoInput,
+    planned: &'a PlannedCollection,
+    route: &'a MongoRoute,
+    reader: Reader,
+    finds: FindBuilder<'a>,
+    batch_documents: u32,
+    batches: &'a mpsc::Sender<Batch>,
+}
+
+pub async fn read(
     clients: &Clients,
     input: &MongoInput,
-    source: &MongoSource,
-    splits: &[Split],
-    route: &Route,
+    request: ReadRequest,
     batches: &mpsc::Sender<Batch>,
-) -> Result<Scanned> {
-    let connection = clients.connect(&input.uri, Login::for_reading(input, route), route).await?;
-    let reader = reader(connection, input, source, route)?;
-    let is_direct = matches!(route, Route::Shard { .. });
-    let reading = async {
-        for part in splits.iter().flat_map(|split| &split.parts) {
-            let find = find_command(input, source, part, is_direct)?;
-            read(&reader, &find, source.batch_documents, batches).await?;
+) -> Result<ReadOutcome> {
+    let planned: &PlannedCollection = &request.planned.decode()?;
+    let portion = Portion::decode(&request.splits)?;
+    let route = &match portion.records() {
+        Some(records) => records.member.clone(),
+        None => MongoRoute::decode(&request.route)?,
+    };
+    let connection = clients.for_reading_by(input, route).await?;
+    let read = CollectionRead {
+        clients,
+        input,
+        planned,
+        route,
+        reader: reader(&connection, input, planned, route)?,
+        finds: FindBuilder::new(input, planned, request.fields.as_deref()),
+        batch_documents: planned.batch_documents.min(request.max_batch_documents.unwrap_or(u32::MAX)),
+        batches,
+    };
+
+    let mut sending = pin!(read.send(&portion));
+    let sent = tokio::select! {
+        sent = &mut sending => sent,
+        () = batches.closed() => {
+            read.reader.abandoned.cancel();
+            sending.await
+        }
+    };
+    sent.map_err(|error| read.explain_failure(error, &portion))?;
+
+    match read.chunks_stayed(&portion).await {
+        Ok(false) if route.is_direct() => Err(route.inexact(CHUNK_MOVED)),
+        Err(error) if route.is_direct() => Err(error.into()),
+        stayed => Ok(ReadOutcome { data_moved: !stayed.unwrap_or(false) }),
+    }
+}
+
+impl CollectionRead<'_> {
+    async fn send(&self, portion: &Portion) -> DbResult<()> {
+        match portion {
+            Portion::Splits(splits) => {
+                for split in splits {
+                    self.send_parts(&split.parts).await?;
+                }
+            }
+            Portion::Scan(scan) => self.send_scan(scan).await?,
         }
         // A `find` on a view cannot name the UUID of the collection under it.
-        if !source.names_uuid {
-            let stored = catalog::describe(&reader.connection, &source.stored_in).await?;
-            if stored.and_then(|stored| stored.uuid) != source.uuid {
+        if !self.planned.names_uuid {
+            let stored = catalog::describe(&self.reader.connection, &self.planned.stored_in).await?;
+            if stored.and_then(|stored| stored.uuid) != self.planned.uuid {
                 return Err(DbError::from_server(UUID_MISMATCH, "the collection changed"));
             }
         }
         Ok(())
-    };
-    let mut reading = std::pin::pin!(reading);
-    let read = tokio::select! {
-        read = &mut reading => read,
-        () = batches.closed() => {
-            reader.abandoned.cancel();
-            reading.await
-        }
-    };
-    read.map_err(|error| explain_failure(error, input, is_direct))?;
-
-    let stayed =
-        chunks_stayed(clients, input, source, splits, if is_direct { &Route::Uri } else { route })
-            .await;
-    match stayed {
-        Ok(false) if is_direct => {
-            Err(Failure::new(FailureKind::Inexact, "a chunk moved during a direct read"))
-        }
-        Err(error) if is_direct => Err(error.into()),
-        stayed => Ok(Scanned { chunks_moved: !stayed.unwrap_or(false) }),
     }
-}
 
-/// Sends one cursor's documents. Until the first has gone, a failure can be retried here without counting any twice.
-async fn read(
-    reader: &Reader,
-    find: &Document,
-    batch_documents: u32,
-    batches: &mpsc::Sender<Batch>,
-) -> DbResult<()> {
-    let mut backoff = Backoff::brief();
-    let mut cursor = loop {
-        match reader.open(find.clone(), Some(batch_documents)).await {
-            Ok(cursor) => break cursor,
-            Err(_) if batches.is_closed() => return Err(Failure::stopped().into()),
-            Err(error) => backoff.absorb(error).await?,
+    async fn send_parts(&self, parts: &[SplitPart]) -> DbResult<()> {
+        for part in parts {
+            self.send_found(self.finds.for_part(part, self.route.is_direct())).await?;
         }
-    };
-    while let Some(batch) = cursor.next().await? {
-        batches.send(batch).await.map_err(|_| Failure::stopped())?;
+        Ok(())
     }
-    Ok(())
+
+    async fn send_scan(&self, scan: &CollectionScan) -> DbResult<()> {
+        let find = match (&scan.extent, &scan.shard_version, self.route.is_direct()) {
+            (ScanExtent::Keys { filter, rest }, _, false) => {
+                self.send_found(self.finds.in_stored_order(filter)).await?;
+                return self.send_parts(rest).await;
+            }
+            (ScanExtent::Records(_), _, false) => self.finds.in_stored_order(&doc! {}),
+            (ScanExtent::Shard { .. }, Some(version), true) => {
+                let mut find = self.finds.in_stored_order(&doc! {});
+                find.insert("shardVersion", version.to_argument());
+                find
+            }
+            _ => return Err(Failure::inexact("a shard could not be read directly", None).into()),
+        };
+        match scan.extent.records() {
+            Some(range) => {
+                record_ids::read(&self.reader, find, range, self.batch_documents, self.batches).await
+            }
+            None => self.send_found(find).await,
+        }
+    }
+
+    async fn send_found(&self, find: Document) -> DbResult<()> {
+        self.reader.send_all(find, self.batch_documents, self.batches).await
+    }
+
+    /// Whether what was read has been on its shard ever since planning.
+    async fn chunks_stayed(&self, portion: &Portion) -> DbResult<bool> {
+        let PlannedCollection { namespace, placement: Some(placement), .. } = self.planned else {
+            return Ok(true);
+        };
+        let to_config = if self.route.is_direct() { &MongoRoute::Uri } else { self.route };
+        let open_config = || Cluster::open_for(self.clients, self.input, to_config);
+        match portion {
+            Portion::Scan(CollectionScan { shard_version, .. }) => {
+                let Some(version) = shard_version else { return Ok(true) };
+                let Some(cluster) = open_config().await? else { return Ok(false) };
+                cluster.shard_stayed(namespace, version).await
+            }
+            Portion::Splits(splits) => {
+                let mut chunks: Vec<_> = splits.iter().flat_map(|split| &split.chunks).collect();
+                chunks.dedup();
+                if chunks.is_empty() {
+                    return Ok(true);
+                }
+                let Some(cluster) = open_config().await? else { return Ok(false) };
+                cluster.chunks_stayed(namespace, placement, &chunks).await
+            }
+        }
+    }
+
+    fn explain_failure(&self, error: DbError, portion: &Portion) -> Failure {
+        let namespace = &self.planned.namespace;
+        let is_direct = self.route.is_direct();
+        let is_gone = error.is(&[UUID_MISMATCH, NAMESPACE_NOT_FOUND]);
+        if error.is(&SNAPSHOT_GONE) && self.input.snapshot {
+            return Failure::data(format!(
+                "the snapshot of {namespace} is no longer available: {}; raise \
+                 minSnapshotHistoryWindowInSeconds on every member to outlast the map phase, or \
+                 use mongo.input.consistency=live",
+                error.failure
+            ));
+        }
+        if error.is(&SNAPSHOT_GONE) {
+            let problem = "a secondary could not hold a snapshot for the whole of a split";
+            return self.route.inexact(problem);
+        }
+        if is_direct && error.is(&STALE_VERSION) {
+            return self.route.inexact(CHUNK_MOVED);
+        }
+        if is_direct && (is_gone || error.is_denial()) {
+            return self.route.inexact("a shard refused a direct read");
+        }
+        if is_gone {
+            return Failure::data(format!(
+                "{namespace} was dropped, renamed or moved during the job; run the job again"
+            ));
+        }
+        match error.failure.kind {
+            // No other server has the same record ids.
+            FailureKind::Unreachable if portion.records().is_some() => {
+                Failure::inexact("the server that was being scanned went away", None)
+            }
+            FailureKind::Inexact(_) => error.failure,
+            _ => error.failure.during(format_args!("reading {namespace}")),
+        }
+    }
 }
 
 fn reader(
-    connection: Connection,
+    connection: &Connection,
     input: &MongoInput,
-    source: &MongoSource,
-    route: &Route,
+    planned: &PlannedCollection,
+    route: &MongoRoute,
 ) -> DbResult<Reader> {
-    let preference = match route {
-        Route::Primary => ReadPreference::Primary,
-        Route::Router { pin: Some(pin), .. } => bson::deserialize_from_document(pin.clone())?,
+    let mut reader = Reader::primary(connection);
+    reader.is_mongos = planned.behind_mongos && !route.is_direct();
+    reader.preference = match route {
+        MongoRoute::Primary => ReadPreference::Primary,
+        MongoRoute::Mongos { pin: Some(pin), .. } => bson::deserialize_from_document(pin.clone())?,
         _ => connection.read_preference.clone(),
     };
-    let mut concern = connection
-        .read_level
-        .iter()
-        .map(|level| ("level".to_owned(), level.into()))
-        .collect::<Document>();
-    let is_mongos = source.behind_mongos && !matches!(route, Route::Shard { .. });
-    if let Some(time) = &source.cluster_time {
-        let time = time.get_timestamp("clusterTime")?;
-        let is_primary = preference == ReadPreference::Primary;
-        if input.snapshot {
-            concern = doc! {"level": "snapshot", "atClusterTime": time};
-        } else if is_mongos && source.sharded && !is_primary {
-            // A secondary deletes a migrated range under an open cursor, unless that reads a snapshot.
-            concern = doc! {"level": "snapshot", "afterClusterTime": time};
-        } else if !(is_mongos && is_primary) {
-            concern.insert("afterClusterTime", time);
-        }
+    if let Some(level) = &connection.read_level {
+        reader.concern.insert("level", level);
     }
-    let cluster_time =
-        source.cluster_time.clone().map(bson::deserialize_from_document).transpose()?;
-    Ok(Reader { preference, is_mongos, concern, cluster_time, ..Reader::primary(&connection) })
-}
+    let Some(signed_time) = &planned.cluster_time else { return Ok(reader) };
 
-fn find_command(
-    input: &MongoInput,
-    source: &MongoSource,
-    part: &Part,
-    is_direct: bool,
-) -> Result<Document> {
-    let mut find = doc! {"find": &input.uri.collection, "batchSize": source.batch_documents};
-    let narrowing = match part {
-        Part::Range { bounds, guard } => {
-            find.extend(doc! {"min": &bounds.min, "max": &bounds.max, "hint": &source.hint});
-            Some(guard).filter(|_| !is_direct)
-        }
-        Part::Matching(filter) => Some(filter),
-        Part::Swept(filter) => {
-            find.insert("hint", doc! {"$natural": 1});
-            Some(filter)
-        }
-        Part::File { .. } | Part::GridFile { .. } => {
-            return Err(Failure::internal("a collection was planned as a file"));
-        }
-    };
-    let filter = match narrowing.filter(|narrowing| !narrowing.is_empty()) {
-        Some(narrowing) => doc! {"$and": [&input.query, narrowing]},
-        None => input.query.clone(),
-    };
-    find.extend(doc! {"filter": filter, "projection": &input.fields});
-    if input.is_ordered() {
-        find.extend(doc! {"sort": &input.sort, "skip": input.skip as i64, "allowDiskUse": true});
+    let time = signed_time.get_timestamp("clusterTime")?;
+    let is_primary = reader.preference == ReadPreference::Primary;
+    if input.snapshot {
+        reader.concern = doc! {"level": "snapshot", "atClusterTime": time};
+    } else if reader.is_mongos && planned.sharded && !is_primary {
+        // A secondary deletes a migrated range under an open cursor, unless that reads a snapshot.
+        reader.concern = doc! {"level": "snapshot", "afterClusterTime": time};
+    } else if !(reader.is_mongos && is_primary) {
+        reader.concern.insert("afterClusterTime", time);
     }
-    if input.limit > 0 {
-        find.insert("limit", input.limit as i64);
-    }
-    if let Some(collation) = &source.collation {
-        find.insert("collation", collation);
-    }
-    if input.no_timeout {
-        find.insert("noCursorTimeout", true);
-    }
-    if source.names_uuid {
-        find.insert("collectionUUID", &source.uuid);
-    }
-    Ok(find)
-}
-
-async fn chunks_stayed(
-    clients: &Clients,
-    input: &MongoInput,
-    source: &MongoSource,
-    splits: &[Split],
-    route: &Route,
-) -> DbResult<bool> {
-    let mut chunks: Vec<_> = splits.iter().flat_map(|split| &split.chunks).collect();
-    chunks.dedup();
-    let (Some(placement), Some(first)) = (&source.placement, chunks.first()) else {
-        return Ok(true);
-    };
-    let Some(cluster) = Cluster::open_for(clients, input, route).await? else { return Ok(false) };
-    let bounds: Vec<_> = chunks.iter().map(|chunk| &chunk.bounds).collect();
-    cluster.stayed(&input.uri.namespace(), placement, &first.shard, &bounds).await
-}
-
-fn explain_failure(error: DbError, input: &MongoInput, is_direct: bool) -> Failure {
-    let namespace = input.uri.namespace();
-    let is_gone = error.is(&[UUID_MISMATCH, NAMESPACE_NOT_FOUND]);
-    if error.is(&SNAPSHOT_GONE) && input.snapshot {
-        return Failure::data(format!(
-            "the snapshot of {namespace} is no longer available: {}; raise minSnapshotHistoryWindowInSeconds \
-             on every member to outlast the map phase, or use mongo.input.consistency=live",
-            error.failure
-        ));
-    }
-    if error.is(&SNAPSHOT_GONE) {
-        return Failure::new(
-            FailureKind::Inexact,
-            "a secondary could not hold a snapshot for the whole of a split",
-        );
-    }
-    if is_direct && (is_gone || error.is_denial()) {
-        return Failure::new(FailureKind::Inexact, "a shard refused a direct read");
-    }
-    if is_gone {
-        return Failure::data(format!(
-            "{namespace} was dropped, renamed or moved during the job; run the job again"
-        ));
-    }
-    error.failure.during(format_args!("reading {namespace}"))
+    reader.cluster_time = Some(bson::deserialize_from_document(signed_time.clone())?);
+    Ok(reader)
 }

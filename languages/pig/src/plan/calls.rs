@@ -30,7 +30,7 @@ impl Names<'_> {
         for (library, registered) in self.script.libraries.iter().enumerate() {
             if let Some((name, result)) = registered.find(name).map_err(at(place))? {
                 let kinds = arguments.iter().map(|argument| argument.kind().clone()).collect();
-                let script = Operation::LogicalPlan {
+                let script = Operation::Udf {
                     library,
                     name,
                     arguments: kinds,

@@ -76,7 +76,7 @@ impl Typed {
     pub fn apply(operation: Operation, operands: Vec<Self>, kind: Type) -> Result<Self, String> {
         let is_known = |operand: &Self| matches!(operand.expression, Expression::Constant(_));
         let is_pure = !operands.is_empty()
-            && !matches!(operation, Operation::LogicalPlan { .. })
+            && !matches!(operation, Operation::Udf { .. })
             && operands.iter().all(is_known);
         let expression = Expression::Apply(
             operation,

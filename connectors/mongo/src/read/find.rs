@@ -1,0 +1,88 @@
+//! The `find` commands that read a collection.
+
+use bson::{Document, doc};
+
+use crate::{
+    input::MongoInput,
+    planned::{PlannedCollection, SplitPart},
+};
+
+/// No index has this field, so no index covers a projection that names it. One that did would give
+/// null for a missing field.
+const IN_NO_INDEX: &str = "shardmill_unindexed";
+
+pub struct FindBuilder<'a> {
+    input: &'a MongoInput,
+    planned: &'a PlannedCollection,
+    projection: Document,
+}
+
+impl<'a> FindBuilder<'a> {
+    /// `wanted` are the only top-level fields that the reader needs, if it has said.
+    pub fn new(
+        input: &'a MongoInput,
+        planned: &'a PlannedCollection,
+        wanted: Option<&[String]>,
+    ) -> Self {
+        let projection = match wanted {
+            Some(names) if input.fields.is_empty() => projection_of(names),
+            _ => input.fields.clone(),
+        };
+        Self { input, planned, projection }
+    }
+
+    pub fn for_part(&self, part: &SplitPart, is_direct: bool) -> Document {
+        match part {
+            SplitPart::Matching(filter) => self.matching(filter),
+            SplitPart::Range { bounds, guard } => {
+                let mut find = if is_direct { self.matching(&doc! {}) } else { self.matching(guard) };
+                find.extend(doc! {"min": &bounds.min, "max": &bounds.max, "hint": &self.planned.hint});
+                find
+            }
+        }
+    }
+
+    pub fn in_stored_order(&self, filter: &Document) -> Document {
+        let mut find = self.matching(filter);
+        find.insert("hint", doc! {"$natural": 1});
+        find
+    }
+
+    /// The documents of the input that also match `narrowing`.
+    fn matching(&self, narrowing: &Document) -> Document {
+        let Self { input, planned, projection } = self;
+        let filter = if narrowing.is_empty() {
+            input.query.clone()
+        } else {
+            doc! {"$and": [&input.query, narrowing]}
+        };
+        let mut find = doc! {"find": &input.uri.collection, "filter": filter, "projection": projection};
+        if input.is_ordered() {
+            find.extend(doc! {"sort": &input.sort, "skip": input.skip as i64, "allowDiskUse": true});
+        }
+        if input.limit > 0 {
+            find.insert("limit", input.limit as i64);
+        }
+        if let Some(collation) = &planned.collation {
+            find.insert("collation", collation);
+        }
+        if input.no_timeout {
+            find.insert("noCursorTimeout", true);
+        }
+        if planned.names_uuid {
+            find.insert("collectionUUID", &planned.uuid);
+        }
+        find
+    }
+}
+
+fn projection_of(names: &[String]) -> Document {
+    let mut projection = Document::new();
+    for name in names {
+        projection.insert(name, 1);
+    }
+    if names.iter().any(|name| name != "_id") {
+        projection.insert(IN_NO_INDEX, 1);
+    }
+    projection
+}
