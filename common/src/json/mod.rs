@@ -140,7 +140,7 @@ mod tests {
         let parsed =
             parse_relaxed("{z: 'x', _id: {$gt: {$date: 631238400000}}, n: 9007199254740993}")
                 .unwrap();
-        let after = DateTime::from_millis(631_238_400_000);
+        let after = bson::DateTime::from_millis(631_238_400_000);
         assert_eq!(parsed, doc! {"z": "x", "_id": {"$gt": after}, "n": 9_007_199_254_740_993_i64});
         assert_eq!(parsed.keys().collect::<Vec<_>>(), ["z", "_id", "n"]);
     }

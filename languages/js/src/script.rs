@@ -24,7 +24,7 @@ pub struct Script {
 impl Script {
     /// `None` if the code is in another language.
     pub fn of(code: &Code) -> Result<Option<Self>> {
-        if code.language == NAME { code.spec.decode().map(Some) } else { Ok(None) }
+        if code.language == NAME { Ok(Some(code.spec.decode()?)) } else { Ok(None) }
     }
 
     pub(crate) fn parse(settings: &Settings, role: CodeRole) -> Result<Option<Self>> {

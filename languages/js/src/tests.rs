@@ -5,7 +5,7 @@ use shardmill_common::{
     Failure, FailureKind, MIB, Result,
     batch::Batch,
     datum::{self, Datum},
-    ids::{AttemptId, JobId, TaskId},
+    ids::{AttemptId, JobId, TaskId, TaskSetId},
     job::{Combine, Operator},
 };
 use shardmill_languages::{
@@ -13,6 +13,9 @@ use shardmill_languages::{
 };
 
 use crate::{Script, check_syntax, engine::STACK_BYTES, runtime::ScriptRuntime};
+
+const TASK: TaskId = TaskId { set: TaskSetId(0), index: 0 };
+const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TASK, epoch: 1, number: 1 };
 
 fn load(source: &str) -> Result<ScriptRuntime> {
     load_for_fields(source, None)

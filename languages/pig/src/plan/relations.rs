@@ -47,7 +47,7 @@ impl Node {
     pub fn inputs(&self) -> Vec<usize> {
         match self {
             Self::Load(_) => Vec::new(),
-            Self::RowStep(input, _) | Self::Sort { input, .. } => vec![*input],
+            Self::Step(input, _) | Self::Sort { input, .. } => vec![*input],
             Self::Group(sides) | Self::Join { sides, .. } => {
                 sides.iter().map(|(input, _)| *input).collect()
             }
