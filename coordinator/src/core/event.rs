@@ -113,7 +113,7 @@ pub struct WrittenOutput {
 
 /// Where workers write the results of one final stage, and how they get there.
 #[derive(Clone, Debug)]
-pub struct PreparedOutput {
+pub struct OutputStaging {
     pub staging: Staging,
     pub routes: Routes,
 }
@@ -127,7 +127,7 @@ pub enum StepOutcome {
     PublishedEarlier(Box<Receipt>),
     Planned(Arc<Plan>),
     /// With an entry for each final stage, in order.
-    Prepared(Vec<PreparedOutput>),
+    Prepared(Vec<OutputStaging>),
     Leased,
     Verified,
     Published {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::core::{
     attempt::{Attempt, ResultFile, Transition},
-    event::{PreparedOutput, StepOutcome, WrittenOutput},
+    event::{OutputStaging, StepOutcome, WrittenOutput},
 };
 
 /// Something that keeps taking a job's staging is no accident.
@@ -24,7 +24,7 @@ const MAX_DISPLACEMENTS: u32 = 3;
 pub struct Commit {
     phase: CommitPhase,
     /// Each final stage's staging and routes. The staging is current only while `has_staging`.
-    outputs: BTreeMap<StageId, PreparedOutput>,
+    outputs: BTreeMap<StageId, OutputStaging>,
     /// The final stages whose reduce tasks read their output.
     reading_stages: Vec<StageId>,
     /// Without one, all results go to the client, which takes no preparing and no lease.
@@ -136,7 +136,7 @@ impl Commit {
         let mut reading_stages = Vec::new();
         for (id, stage) in job.stages.iter_enumerated().filter(|(_, stage)| stage.is_final()) {
             let routes = Routes::default();
-            outputs.insert(id, PreparedOutput { staging: Staging::Coordinator, routes });
+            outputs.insert(id, OutputStaging { staging: Staging::Coordinator, routes });
             if stage.destination.is_read_by_reduce() {
                 reading_stages.push(id);
             }

@@ -8,7 +8,7 @@ use shardmill_proto::Receipt;
 
 use crate::core::{
     attempt::{ResultFile, Transition},
-    event::{PreparedOutput, StepOutcome},
+    event::{OutputStaging, StepOutcome},
 };
 
 #[derive(Clone, Copy)]
@@ -91,7 +91,7 @@ pub struct PendingWrite<'a> {
     pub file: ResultFile,
     /// Its place among the files of its stage.
     pub part: usize,
-    pub output: &'a PreparedOutput,
+    pub output: &'a OutputStaging,
     /// Some of the same results may be in staging already.
     pub is_replay: bool,
 }

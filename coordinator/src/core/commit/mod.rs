@@ -37,8 +37,6 @@
 mod ledger;
 mod machine;
 mod messages;
-#[cfg(test)]
-mod tests;
 
 pub use machine::Commit;
 pub use messages::{CommitAction, CommitPhase, CommitStart, Ending, PendingWrite, StepKind};

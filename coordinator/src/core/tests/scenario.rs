@@ -1,37 +1,53 @@
-//! A harness for tests that read as stories.
+//! Runs one job through events that a test chooses.
 
-use super::*;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use shardmill_common::{
+    Result,
+    ids::WorkerId,
+    plan::Plan,
+    protocol::{Assignment, KeptMap, MapTerms, Outcome, ToCoordinator, ToWorker, Work},
+};
+use shardmill_proto::Receipt;
+
+use super::fixture::{JOB, accepted, job, kept, plan, record, registration, staging, success};
+use crate::core::{Core, Decision, Effect, Event, SavedJob, Step, StepOutcome};
 
 /// Answers steps and persists decisions at once, and leaves attempts for the test to end.
 #[derive(Default)]
-pub struct Story {
+pub struct Scenario {
     pub core: Core,
+    epoch: u32,
     now: Duration,
-    plan: Option<Plan>,
+    plan: Plan,
+    slots: u32,
+    /// The host of each worker, by its id.
     hosts: Vec<&'static str>,
     running: Vec<(WorkerId, Assignment)>,
     /// The maps whose outputs workers hold.
     finished: Vec<(WorkerId, KeptMap)>,
-    saved: Option<Saved>,
+    saved: Option<SavedJob>,
     published: Option<Box<Receipt>>,
-    pub steps: Vec<String>,
-    /// While this is `Some`, decisions wait in it.
-    pub unpersisted: Option<Vec<Decision>>,
+    pub steps: Vec<&'static str>,
+    /// While this is set, decisions are stored but the core does not hear of it.
+    pub withholds_persisted: bool,
 }
 
-impl Story {
-    /// A worker with one slot on each of `hosts`, and a job with two reducers over `shards`.
-    pub fn new(
-        hosts: &[&'static str],
-        shards: &[(&str, usize)],
-        settings: &[(&str, &str)],
-    ) -> Self {
-        let mut story = Self { plan: Some(plan(shards)), ..Self::default() };
-        hosts.iter().for_each(|host| story.join(host));
-        let job = job(&[&[("mapreduce.job.reduces", "2")], settings].concat());
-        story.saved = Some(accepted(job.clone()));
-        story.happen(Event::Submitted(JOB, job));
-        story
+impl Scenario {
+    /// A worker with one slot on each of `hosts`, and a job with two reducers over `locations`.
+    pub fn new(hosts: &[&'static str], locations: &[(&str, usize)], settings: &str) -> Self {
+        Self::with_plan(hosts, 1, plan(locations), settings)
+    }
+
+    pub fn with_plan(hosts: &[&'static str], slots: u32, plan: Plan, settings: &str) -> Self {
+        let mut scenario = Self { plan, slots, ..Self::default() };
+        for host in hosts {
+            scenario.join(host);
+        }
+        let job = job(&format!("mapreduce.job.reduces=2 {settings}"));
+        scenario.saved = Some(accepted(job.clone()));
+        scenario.happen(Event::Submitted(JOB, job));
+        scenario
     }
 
     pub fn happen(&mut self, event: Event) {
@@ -43,43 +59,25 @@ impl Story {
         }
     }
 
+    pub fn hear(&mut self, host: &str, message: ToCoordinator) {
+        self.happen(Event::Heard(self.worker(host), message));
+    }
+
     fn answer(&mut self, effect: Effect) -> Option<Event> {
         match effect {
             Effect::Persist(job, decision) => {
                 record(self.saved.as_mut()?, &decision);
-                match &mut self.unpersisted {
-                    Some(held) => held.push(decision),
-                    None => return Some(Event::Persisted(job, decision)),
+                if !self.withholds_persisted {
+                    return Some(Event::Persisted(job, decision));
                 }
             }
-            Effect::Step(job, step) => {
-                let (name, outcome) = match step {
-                    Step::Recall(_) => (
-                        "recall",
-                        self.published
-                            .clone()
-                            .map_or(StepOutcome::NotPublished, StepOutcome::PublishedEarlier),
-                    ),
-                    Step::Plan(..) => {
-                        ("plan", StepOutcome::Planned(Arc::new(self.plan.clone().unwrap())))
-                    }
-                    Step::Prepare => ("prepare", StepOutcome::Prepared(vec![staging(0)])),
-                    Step::Lease => ("lease", StepOutcome::Leased),
-                    Step::Verify { .. } => ("verify", StepOutcome::Verified),
-                    Step::Publish { receipt, .. } => {
-                        self.published = Some(receipt);
-                        ("publish", StepOutcome::Published { warnings: Vec::new() })
-                    }
-                    Step::Close => ("close", StepOutcome::Closed { warnings: Vec::new() }),
-                };
-                self.steps.push(name.into());
-                return Some(Event::StepEnded(job, outcome));
-            }
+            Effect::Step(job, step) => return Some(Event::StepEnded(job, self.take_step(step))),
             Effect::Send(worker, ToWorker::Start(assignment)) => {
-                self.running.push((worker, *assignment))
+                self.running.push((worker, *assignment));
             }
             Effect::Send(_, ToWorker::Abort(attempt)) => {
-                self.running.retain(|(_, other)| other.attempt != attempt)
+                self.running.retain(|(_, other)| other.attempt != attempt);
+                self.finished.retain(|(_, map)| map.attempt != attempt);
             }
             Effect::Send(worker, ToWorker::Release(job)) => {
                 self.running.retain(|(_, other)| other.attempt.job != job);
@@ -91,32 +89,59 @@ impl Story {
         None
     }
 
+    fn take_step(&mut self, step: Step) -> StepOutcome {
+        let (name, outcome) = match step {
+            Step::Recall(_) => match self.published.clone() {
+                Some(receipt) => ("recall", StepOutcome::PublishedEarlier(receipt)),
+                None => ("recall", StepOutcome::NotPublished),
+            },
+            Step::Plan(..) => ("plan", StepOutcome::Planned(Arc::new(self.plan.clone()))),
+            Step::Prepare => ("prepare", StepOutcome::Prepared(vec![staging(0)])),
+            Step::Lease => ("lease", StepOutcome::Leased),
+            Step::Verify { .. } => ("verify", StepOutcome::Verified),
+            Step::Publish { receipt, .. } => {
+                self.published = Some(receipt);
+                ("publish", StepOutcome::Published { warnings: Vec::new() })
+            }
+            Step::Close => ("close", StepOutcome::Closed { warnings: Vec::new() }),
+        };
+        self.steps.push(name);
+        outcome
+    }
+
+    /// Lets the core hear of a decision that was withheld.
+    pub fn confirm(&mut self, decision: Decision) {
+        self.happen(Event::Persisted(JOB, decision));
+    }
+
     pub fn join(&mut self, host: &'static str) {
         self.hosts.push(host);
-        self.happen(Event::Joined(self.worker(host), registration(host, 1), Vec::new()));
+        self.happen(Event::Joined(self.worker(host), registration(host, self.slots), Vec::new()));
     }
 
     /// A new coordinator starts from the store, and the workers on `returning` offer it their maps.
     pub fn restart(&mut self, returning: &[&'static str]) {
-        (self.core, self.unpersisted) = (Core::new(self.core.epoch + 1, Vec::new()), None);
-        self.running.retain(|(_, assignment)| matches!(assignment.work, Work::Map { .. }));
+        self.epoch += 1;
+        self.core = Core::new(self.epoch, Vec::new());
+        self.withholds_persisted = false;
+        self.running.retain(|(_, assignment)| matches!(assignment.work, Work::Map(_)));
         self.steps.clear();
         self.happen(Event::Resumed(JOB, self.saved.clone().unwrap()));
-        returning.iter().for_each(|host| self.come_back(host));
+        for host in returning {
+            self.come_back(host);
+        }
     }
 
     pub fn come_back(&mut self, host: &str) {
         let worker = self.worker(host);
-        let running = self
-            .running
-            .iter()
-            .filter_map(|(holder, assignment)| Some((*holder, kept(assignment, None)?)));
-        let maps = running.chain(self.finished.clone()).filter(|(holder, _)| *holder == worker);
-        self.happen(Event::Joined(
-            worker,
-            registration(host, 1),
-            maps.map(|(_, map)| map).collect(),
-        ));
+        let mut maps = Vec::new();
+        for (_, assignment) in self.running.iter().filter(|(holder, _)| *holder == worker) {
+            maps.extend(kept(assignment, None));
+        }
+        for (_, map) in self.finished.iter().filter(|(holder, _)| *holder == worker) {
+            maps.push(map.clone());
+        }
+        self.happen(Event::Joined(worker, registration(host, self.slots), maps));
     }
 
     pub fn worker(&self, host: &str) -> WorkerId {
@@ -127,41 +152,49 @@ impl Story {
     pub fn pass(&mut self, milliseconds: u64, silent: &[&str]) {
         self.now += Duration::from_millis(milliseconds);
         for host in self.hosts.clone().into_iter().filter(|host| !silent.contains(host)) {
-            self.happen(Event::Heard(self.worker(host), ToCoordinator::Heartbeat(Vec::new())));
+            self.hear(host, ToCoordinator::Heartbeat(Vec::new()));
         }
         self.happen(Event::Tick);
     }
 
     /// Such as `a: map 0`, in order.
     pub fn doing(&self) -> Vec<String> {
-        let describe = |(worker, Assignment { attempt, work, .. }): &(WorkerId, Assignment)| {
-            let verb = match work {
+        let describe = |(worker, assignment): &(WorkerId, Assignment)| {
+            let verb = match &assignment.work {
                 Work::Inspect => "inspect",
-                Work::Map { .. } => "map",
-                Work::Relay { .. } => "relay",
-                Work::Reduce { .. } => "reduce",
-                Work::Stage { .. } => "stage",
+                Work::Map(map) if map.terms.is_scan => "scan",
+                Work::Map(_) => "map",
+                Work::Reduce(_) => "reduce",
+                Work::Write(_) => "write",
             };
-            format!("{}: {verb} {}", self.hosts[worker.0 as usize], attempt.task.index)
+            format!("{}: {verb} {}", self.hosts[worker.0 as usize], assignment.attempt.task.index)
         };
         self.running.iter().map(describe).collect()
     }
 
+    fn position(&self, doing: &str) -> usize {
+        let all = self.doing();
+        let position = all.iter().position(|other| other == doing);
+        position.unwrap_or_else(|| panic!("no {doing:?} in {all:?}"))
+    }
+
     pub fn assignment(&self, doing: &str) -> Assignment {
-        let position = self.doing().iter().position(|other| other == doing);
-        self.running[position.unwrap_or_else(|| panic!("no {doing:?} in {:?}", self.doing()))]
-            .1
-            .clone()
+        self.running[self.position(doing)].1.clone()
+    }
+
+    pub fn terms(&self, doing: &str) -> MapTerms {
+        let Work::Map(map) = self.assignment(doing).work else { panic!("{doing} is no map") };
+        map.terms
     }
 
     pub fn end(&mut self, doing: &str, outcome: Result<Outcome>) {
-        let attempt = self.assignment(doing).attempt;
-        let (worker, ended) =
-            self.running.extract_if(.., |(_, other)| other.attempt == attempt).next().unwrap();
-        if let Ok(Outcome::Wrote(summary)) = &outcome {
-            self.finished.extend(kept(&ended, Some(summary.clone())).map(|map| (worker, map)));
+        let (worker, ended) = self.running.remove(self.position(doing));
+        if let Ok(Outcome::Computed(summary)) = &outcome
+            && let Some(map) = kept(&ended, Some(summary.clone()))
+        {
+            self.finished.push((worker, map));
         }
-        self.happen(Event::Heard(worker, ToCoordinator::Finished(attempt, outcome)));
+        self.happen(Event::Heard(worker, ToCoordinator::Finished(ended.attempt, outcome)));
     }
 
     pub fn finish(&mut self, all: &[&str]) {
@@ -175,13 +208,6 @@ impl Story {
             self.finish(&[doing]);
         }
         self.receipt()
-    }
-
-    pub fn route(&self, doing: &str) -> Route {
-        let Work::Map { terms, .. } = self.assignment(doing).work else {
-            panic!("{doing} is no map")
-        };
-        terms.route
     }
 
     pub fn receipt(&self) -> Receipt {
