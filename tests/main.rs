@@ -8,7 +8,6 @@
 )]
 
 mod bad_input;
-mod throttle;
 mod collections;
 mod commands;
 mod differential;
@@ -37,6 +36,7 @@ mod splits;
 mod streaming;
 mod support;
 mod targets;
+mod throttle;
 mod trust;
 mod updates;
 mod web;

@@ -44,7 +44,8 @@ fn a_rate_can_be_lifted_while_reading_and_while_publishing() {
     deployed.ask(&["rate", "slow", "--write", "0"]);
     running.wait().succeeded();
     assert_each_once(&target.rows(), 0..5000);
-    shardmill(&["resume", "slow", "--coordinator", &deployed.cluster.url]).failed(1, &["has ended"]);
+    shardmill(&["resume", "slow", "--coordinator", &deployed.cluster.url])
+        .failed(1, &["has ended"]);
 }
 
 #[test]

@@ -6,12 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use shardmill_builtin_connectors::{FileAccess, connectors};
 use shardmill_common::{
-    Failure, Result,
+    Failure, Result, Spec,
+    capability::Capabilities,
     host::Host,
-    ids::{JobId, WorkerId},
+    ids::{JobId, LocationId, WorkerId},
     job::Job,
-    plan::{Location, Place, Plan, Route, Source, Split},
+    plan::{Location, Plan, PlannedInput, Split},
     protocol::{Outcome, Registration, Summary, ToCoordinator, ToWorker, Work},
     settings::Settings,
 };
@@ -25,19 +27,16 @@ const SLOTS: u32 = 4;
 const JOB: JobId = JobId(1);
 
 pub fn measure() -> Result<String> {
-    let settings = [
-        ("mongo.input.uri", "mongodb://host/database.collection"),
-        ("mongo.job.mapper", "map"),
-        ("mongo.job.reducer", "reduce"),
-        ("mapreduce.job.reduces", "4"),
-    ];
-    let job = Job::parse(&Settings::from_pairs(
-        settings.map(|(name, value)| (name.into(), value.into())),
-    )?)?;
-    let joined = |number| Event::Joined(WorkerId(number as u64), registration(number), Vec::new());
-    let mut events: VecDeque<_> =
-        (0..WORKERS).map(joined).chain([Event::Submitted(JOB, Arc::new(job))]).collect();
-    let (mut core, plan, mut assignments) = (Core::default(), Arc::new(plan()), 0);
+    let job = Arc::new(job()?);
+    let plan = Arc::new(plan());
+    let mut events = VecDeque::new();
+    for number in 0..WORKERS {
+        let worker = WorkerId(number as u64);
+        events.push_back(Event::Joined(worker, registration(number, &job), Vec::new()));
+    }
+    events.push_back(Event::Submitted(JOB, job));
+    let mut core = Core::default();
+    let mut assignments = 0;
 
     let started = Instant::now();
     while let Some(event) = events.pop_front() {
@@ -47,16 +46,15 @@ pub fn measure() -> Result<String> {
         }
     }
     let seconds = started.elapsed().as_secs_f64();
-    if core
-        .receipt(Duration::ZERO, JOB)
-        .is_none_or(|receipt| receipt.local_splits != SPLITS as u64 || !core.running().is_empty())
-    {
+    let local_splits = core.receipt(Duration::ZERO, JOB).map(|receipt| receipt.local_splits);
+    if local_splits != Some(SPLITS as u64) || !core.running().is_empty() {
         return Err(Failure::data(
             "the scheduler did not finish its job with every split read locally",
         ));
     }
     Ok(format!(
-        "{SPLITS} splits over {WORKERS} workers: {assignments} assignments in {seconds:.1} s, {:.0} a second, peak {:.0} MiB",
+        "{SPLITS} splits over {WORKERS} workers: {assignments} assignments in {seconds:.1} s, \
+         {:.0} a second, peak {:.0} MiB",
         assignments as f64 / seconds,
         meter::peak_mebibytes(&[std::process::id()])
     ))
@@ -73,9 +71,10 @@ fn answer(effect: Effect, plan: &Arc<Plan>) -> Option<Event> {
         }
         Effect::Step(_, Step::Close) => step_ended(StepOutcome::Closed { warnings: Vec::new() }),
         Effect::Send(worker, ToWorker::Start(assignment)) => {
-            let is_copy = matches!(assignment.work, Work::Stage { .. });
-            let outcome =
-                if is_copy { Outcome::Staged } else { Outcome::Wrote(Summary::default()) };
+            let outcome = match assignment.work {
+                Work::Write(_) => Outcome::Written,
+                _ => Outcome::Computed(Summary::default()),
+            };
             Some(Event::Heard(worker, ToCoordinator::Finished(assignment.attempt, Ok(outcome))))
         }
         Effect::Send(worker, ToWorker::Release(job)) => {
@@ -85,42 +84,41 @@ fn answer(effect: Effect, plan: &Arc<Plan>) -> Option<Event> {
     }
 }
 
+fn job() -> Result<Job> {
+    let mut settings = Settings::default();
+    settings.set("mongo.input.uri", "mongodb://host/database.collection")?;
+    settings.set("mongo.job.mapper", "map")?;
+    settings.set("mongo.job.reducer", "reduce")?;
+    settings.set("mapreduce.job.reduces", "4")?;
+    let languages = shardmill_builtin_languages::for_parsing();
+    Job::parse(&settings, &connectors(FileAccess::default()), &languages)
+}
+
 fn host(number: usize) -> Host {
     Host::named(&format!("host{number}"))
 }
 
 /// A shard on every worker's host, with splits so large that each is a task.
 fn plan() -> Plan {
-    let location = |number| Location {
-        input: 0,
-        shard: Some(format!("shard{number}")),
-        places: vec![Place {
-            host: host(number),
-            route: Route::Router { address: format!("host{number}:27017"), pin: None },
-        }],
-        obstacle: None,
-        remote: Route::Uri,
-    };
-    let split = |number| Split {
-        location: number % WORKERS,
-        bytes: 1 << 30,
-        parts: Vec::new(),
-        chunks: Vec::new(),
-    };
-    Plan {
-        sweeps: Vec::new(),
-        sources: vec![Source::Files],
-        inherited: Default::default(),
-        splits: (0..SPLITS).map(split).collect(),
-        locations: (0..WORKERS).map(location).collect(),
-        routers: Vec::new(),
-        documents: 0,
-        method: String::new(),
-        warnings: Vec::new(),
+    let mut plan = Plan::default();
+    plan.inputs.push(PlannedInput { spec: Spec::default(), limits_readers: true });
+    for number in 0..WORKERS {
+        let name = Some(format!("shard{number}"));
+        plan.locations.push(Location { name, hosts: vec![host(number)], ..Location::default() });
     }
+    for number in 0..SPLITS {
+        let location = LocationId(number % WORKERS);
+        plan.splits.push(Split { location, bytes: 1 << 30, spec: Spec::default() });
+    }
+    plan
 }
 
-fn registration(number: usize) -> Registration {
+/// A worker that has all that `job` asks for.
+fn registration(number: usize, job: &Job) -> Registration {
+    let mut capabilities = Capabilities::default();
+    for requirement in &job.requirements {
+        capabilities.add(&requirement.capability, requirement.value.clone());
+    }
     Registration {
         host: host(number),
         address: format!("host{number}:7071"),
@@ -128,11 +126,7 @@ fn registration(number: usize) -> Registration {
         is_draining: false,
         slots: SLOTS,
         memory_bytes: 0,
-        mappers: vec!["map".into()],
-        reducers: vec!["reduce".into()],
-        reaches_files: false,
-        runs_programs: false,
-        python: None,
+        capabilities,
         labels: Vec::new(),
     }
 }

@@ -353,8 +353,8 @@ mod tests {
         };
         let mut bytes = Vec::new();
         for field in &samples {
- write(field.unwrap().1, &mut bytes);
- }
+            write(field.unwrap().1, &mut bytes);
+        }
 
         let mut rebuilt = Vec::new();
         write_document(&mut rebuilt, |out| {
@@ -371,7 +371,7 @@ mod tests {
     fn only_values_of_one_shape_are_added() {
         let add = |a: RawBson, b: RawBson| {
             let mut total = Vec::new();
- let mut term = Vec::new();
+            let mut term = Vec::new();
             write(a.as_raw_bson_ref(), &mut total);
             write(b.as_raw_bson_ref(), &mut term);
             let term = Datum::first(&term).unwrap();
@@ -406,8 +406,8 @@ mod tests {
             );
         }
         for name in ["ab", "after", "absent"] {
- assert_eq!(find_simple(&document, name.as_bytes()), None);
- }
+            assert_eq!(find_simple(&document, name.as_bytes()), None);
+        }
     }
 
     #[test]

@@ -118,7 +118,7 @@ impl Location {
 ///
 /// A worker tries the first of `preferred` that is meant for its host. If there is none, or it
 /// fails, the worker uses [`Route::Default`], and if that cannot be reached either, the `spares`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Routes {
     pub preferred: Vec<PreferredRoute>,
     pub spares: Vec<Route>,
@@ -133,7 +133,7 @@ impl Routes {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PreferredRoute {
     /// The host whose workers should take it. `None` stands for every host.
     pub host: Option<Host>,
@@ -173,4 +173,11 @@ pub enum Staging {
     Store(Spec),
     /// An earlier run has published this output, so its results are dropped.
     Nowhere,
+}
+
+/// Where workers are to write one output's results, and how they get there.
+#[derive(Clone, Debug)]
+pub struct PreparedOutput {
+    pub staging: Staging,
+    pub routes: Routes,
 }

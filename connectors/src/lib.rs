@@ -34,7 +34,7 @@ pub use claims::{Claims, EarlierRuns};
 pub use commit::{Claim, Committer, JobRun, PartlyPublished, Published, Recalled, StagedOutput};
 pub use connector::Connector;
 pub use encoder::ResultEncoder;
-pub use publish::{PreparedOutput, Publisher};
+pub use publish::Publisher;
 pub use rate::{RateLimiter, Unlimited};
 pub use registry::Connectors;
 pub use replication::ReplicationWatch;

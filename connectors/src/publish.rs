@@ -14,7 +14,7 @@ use std::{mem, sync::Arc};
 use shardmill_common::{
     Failure, Result,
     job::Job,
-    plan::{Plan, Routes, Staging},
+    plan::{Plan, PreparedOutput, Staging},
 };
 
 use crate::{
@@ -36,13 +36,6 @@ enum OutputState {
     Open(Box<dyn Committer>),
     /// Another run of the job has published it.
     Done(Published),
-}
-
-/// Where workers are to write one output's results, and how they get there.
-#[derive(Clone, Debug)]
-pub struct PreparedOutput {
-    pub staging: Staging,
-    pub routes: Routes,
 }
 
 impl Publisher {

@@ -27,9 +27,9 @@ fn strike(random: &mut fastrand::Rng, cluster: &Launcher, mongo: &Launcher) -> &
     let number = random.usize(..2);
     let freezes = random.usize(..4) == 0;
     let (launcher, name, restarted, frozen) = match random.usize(..8) {
-        0..3 => (mill, format!("worker-{number}"), "workers killed", Some("workers frozen")),
+        0..3 => (cluster, format!("worker-{number}"), "workers killed", Some("workers frozen")),
         3..6 => (
-            mill,
+            cluster,
             ["coordinator", "standby"][number].into(),
             "coordinators killed",
             Some("coordinators frozen"),

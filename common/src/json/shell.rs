@@ -70,8 +70,8 @@ fn closing(source: &str, mark: char) -> Option<usize> {
     loop {
         match letters.next()? {
             (_, '\\') => {
- letters.next();
- }
+                letters.next();
+            }
             (_, bracket @ ('[' | ']')) if mark == '/' => is_in_class = bracket == '[',
             (at, letter) if letter == mark && !is_in_class => return Some(at),
             _ => {}
@@ -87,7 +87,7 @@ fn regex(source: &str) -> Result<Lexeme, String> {
     options.sort_unstable();
     let regex = json!({"pattern": source[1..end], "options": String::from_iter(options)});
     let replacement = Some(json!({"$regularExpression": regex}));
- Ok(Lexeme { length: end + 1 + flags.len(), replacement })
+    Ok(Lexeme { length: end + 1 + flags.len(), replacement })
 }
 
 /// A bare word, or a call such as `new Date(0)`.

@@ -62,7 +62,7 @@ pub fn encoded_tuple(fields: &Document) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     for field in &RawDocumentBuf::try_from(fields)? {
         let (_, value) = field?;
- Order::default().encode(value, &mut out)?;
+        Order::default().encode(value, &mut out)?;
     }
     Ok(out)
 }
@@ -201,7 +201,7 @@ mod tests {
         assert!(key(decimal("0.1")) < key(0.1));
         assert!(key(i64::MAX) < key(i64::MAX as f64));
         assert!(key(f64::MAX) < key(decimal("1E+400")));
- assert!(key(decimal("1E+400")) < key(f64::INFINITY));
+        assert!(key(decimal("1E+400")) < key(f64::INFINITY));
         assert!(key(decimal("-1E-400")) < key(0) && key(0) < key(decimal("1E-400")));
     }
 

@@ -18,8 +18,8 @@ pub fn encode_double(double: f64, out: &mut Vec<u8>) {
 }
 
 pub fn encode_long(long: i64, out: &mut Vec<u8>) {
-let is_exact = long as f64 as i128 == i128::from(long);
- if is_exact {
+    let is_exact = long as f64 as i128 == i128::from(long);
+    if is_exact {
         encode_double(long as f64, out);
     } else {
         encode_decimal(&long.to_string(), out);
@@ -43,10 +43,10 @@ pub fn encode_decimal(text: &str, out: &mut Vec<u8>) {
     let negative = text.starts_with('-');
     out.extend_from_slice(&ordered_bits(nearest).to_be_bytes());
     out.push(if magnitude_order.is_lt() == negative { ABOVE } else { BELOW });
-let exponent = (exact.exponent ^ i32::MIN).to_be_bytes();
- for byte in exponent.into_iter().chain(exact.digits) {
- out.push(if negative { !byte } else { byte });
- }
+    let exponent = (exact.exponent ^ i32::MIN).to_be_bytes();
+    for byte in exponent.into_iter().chain(exact.digits) {
+        out.push(if negative { !byte } else { byte });
+    }
 }
 
 /// NaN sorts below every other number, and the two zeros are one.
@@ -80,8 +80,8 @@ impl Magnitude {
         }
         let mut digits = [b'0'; DIGITS];
         for (slot, digit) in digits.iter_mut().zip(significant.bytes()) {
- *slot = digit;
- }
+            *slot = digit;
+        }
         let exponent =
             exponent.parse::<i32>().ok()? + significant.len() as i32 - fraction.len() as i32;
         Some(Self { exponent, digits })

@@ -69,7 +69,10 @@ pub async fn describe_input(connection: &Connection, name: &str) -> DbResult<Col
 }
 
 /// The collection that stores the documents of `collection`, which may be a view or a time series.
-pub async fn storage_of(connection: &Connection, collection: &CollectionInfo) -> DbResult<CollectionInfo> {
+pub async fn storage_of(
+    connection: &Connection,
+    collection: &CollectionInfo,
+) -> DbResult<CollectionInfo> {
     let mut current = collection.clone();
     for _ in 0..MAX_VIEW_DEPTH {
         let under = match &current.kind {

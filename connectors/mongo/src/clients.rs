@@ -69,7 +69,7 @@ impl<'a> Login<'a> {
 
 impl Clients {
     /// The same, with `comment` on every operation, so that `currentOp` shows whose it is.
-    pub(crate) fn commenting(&self, comment: &str) -> Self {
+    pub fn commenting(&self, comment: &str) -> Self {
         Self { kept: self.kept.clone(), comment: Some(comment.into()) }
     }
 

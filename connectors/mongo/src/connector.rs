@@ -31,8 +31,11 @@ impl Connector for MongoConnector {
             return Ok(None);
         }
         let spec = MongoInputSpec::parse(place, settings)?;
-        let input =
-            Input { connector: NAME.into(), spec: Spec::new(&spec)?, shown: spec.uri().to_string() };
+        let input = Input {
+            connector: NAME.into(),
+            spec: Spec::new(&spec)?,
+            shown: spec.uri().to_string(),
+        };
         Ok(Some(ParsedInput { input, identity: spec.identity().into(), requirements: Vec::new() }))
     }
 

@@ -29,5 +29,5 @@ pub use clients::Clients;
 pub use connection::{Connection, number};
 pub use connector::MongoConnector;
 pub use error::{DbError, DbResult, again_if_cut, retrying};
-pub use input::{MongoInput, NAME};
+pub use input::{MongoInput, MongoInputSpec, NAME};
 pub use reader::Reader;

@@ -80,8 +80,10 @@ impl Reader {
             .selection_criteria(self.select(&mut command)?)
             .batch_size(batch_documents)
             .build();
-        let request =
-            connection.database.run_cursor_command(connection.commented(command)).with_options(options);
+        let request = connection
+            .database
+            .run_cursor_command(connection.commented(command))
+            .with_options(options);
         let session_id = session.id().clone();
         let opening = async { request.session(&mut session).batch().await };
         let batches = self.unless_abandoned(session_id, opening).await?;

@@ -78,9 +78,10 @@ impl MongoRoute {
             Self::Primary => return Failure::inexact(message, None),
         };
         match route.encode() {
-            Ok(route) => {
-                Failure::inexact(message, Some(SaferRoute { route, description: description.into() }))
-            }
+            Ok(route) => Failure::inexact(
+                message,
+                Some(SaferRoute { route, description: description.into() }),
+            ),
             Err(failure) => failure,
         }
     }

@@ -86,10 +86,19 @@ pub struct ResultFile {
 /// and lists these. Slots, messages to workers and the job's history all follow from them.
 #[derive(Debug)]
 pub enum Transition {
-    Started { worker: WorkerId, activity: Activity },
-    Ended { attempt: Box<Attempt>, is_done: bool },
+    Started {
+        worker: WorkerId,
+        activity: Activity,
+    },
+    Ended {
+        attempt: Box<Attempt>,
+        is_done: bool,
+    },
     /// The worker should stop this attempt, and delete its file.
-    Discarded { worker: WorkerId, attempt: AttemptId },
+    Discarded {
+        worker: WorkerId,
+        attempt: AttemptId,
+    },
     Measured(Measurement),
     ResultReady(ResultFile),
     /// The task will run again, so its result file must not be used.

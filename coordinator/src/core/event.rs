@@ -10,7 +10,7 @@ use shardmill_common::{
     Failure,
     ids::{AttemptId, JobId, LocationId, StageId, WorkerId},
     job::Job,
-    plan::{Plan, Routes, Staging},
+    plan::{Plan, PreparedOutput},
     protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
 };
 use shardmill_proto::Receipt;
@@ -111,13 +111,6 @@ pub struct WrittenOutput {
     pub documents: u64,
 }
 
-/// Where workers write the results of one final stage, and how they get there.
-#[derive(Clone, Debug)]
-pub struct OutputStaging {
-    pub staging: Staging,
-    pub routes: Routes,
-}
-
 #[derive(Debug)]
 pub enum StepOutcome {
     NotPublished,
@@ -127,7 +120,7 @@ pub enum StepOutcome {
     PublishedEarlier(Box<Receipt>),
     Planned(Arc<Plan>),
     /// With an entry for each final stage, in order.
-    Prepared(Vec<OutputStaging>),
+    Prepared(Vec<PreparedOutput>),
     Leased,
     Verified,
     Published {

@@ -91,7 +91,11 @@ impl Core {
             assert_eq!(run.slots_held(), 0, "job {id} ended and kept slots");
             let receipt = run.receipt(self.now, &self.pool);
             self.totals.add(&receipt);
-            self.ended.push_back(EndedJob { id, fingerprint: run.job().fingerprint.clone(), receipt });
+            self.ended.push_back(EndedJob {
+                id,
+                fingerprint: run.job().fingerprint.clone(),
+                receipt,
+            });
             self.details.push_back((id, report::detail(&run.view(self.now))));
             effects.push(Effect::Ended(id));
         }
@@ -122,7 +126,8 @@ impl Core {
 
     /// The latest job that users know by this id or name.
     pub fn find(&self, name: &str) -> Option<KnownJob> {
-        if let Some((&id, run)) = self.runs.0.iter().find(|(id, run)| run.job().label(**id) == name) {
+        if let Some((&id, run)) = self.runs.0.iter().find(|(id, run)| run.job().label(**id) == name)
+        {
             return Some(KnownJob { id, fingerprint: run.job().fingerprint.clone() });
         }
         let ended = self.ended.iter().rfind(|ended| ended.receipt.job_id == name)?;
@@ -203,7 +208,9 @@ impl Runs {
             Event::Cancel(id) => self.with(id, |run| run.cancel(context)),
             Event::Throttle(id, command) => self.with(id, |run| run.throttle(command, context)),
             Event::Lag(id, server) => self.with(id, |run| run.note_lag(server)),
-            Event::Persisted(id, decision) => self.with(id, |run| run.persisted(&decision, context)),
+            Event::Persisted(id, decision) => {
+                self.with(id, |run| run.persisted(&decision, context))
+            }
             Event::StepEnded(id, outcome) => self.with(id, |run| run.step_ended(outcome, context)),
             Event::Joined(worker, registration, kept) => {
                 context.pool.add(worker, registration, context.now);

@@ -56,7 +56,7 @@ mod tests;
 mod throttle;
 mod warnings;
 
-pub use event::{Decision, Effect, Event, OutputStaging, SavedJob, Step, StepOutcome, WrittenOutput};
+pub use event::{Decision, Effect, Event, SavedJob, Step, StepOutcome, WrittenOutput};
 pub use jobs::{Core, EndedJob, KEPT_RECEIPTS, KnownJob};
 pub use layout::{FeedLayout, Layout, MapLayout, StageLayout, likely_scans};
 pub use report::{JobDetail, JobTotals, UnservedShard, WorkerView, outline};

@@ -4,11 +4,7 @@
 //! the part that it concerns, and then [settles](Run::settle): it carries out what that part has
 //! asked for, and whatever that leads to, until no part has anything left to say.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use shardmill_common::{
     Failure, Result,
@@ -102,7 +98,10 @@ impl Run {
             graph: TaskGraph::default(),
             scheduler: Scheduler::new(id, job.clone()),
             commit: Commit::new(&job, start),
-            throttle: Throttle::new(ThrottleSettings { is_paused: false, rates: job.options.rates }),
+            throttle: Throttle::new(ThrottleSettings {
+                is_paused: false,
+                rates: job.options.rates,
+            }),
             history: History::new(submitted),
             warnings: Warnings::default(),
             has_reduce: job.stages.iter().map(|stage| stage.reduce.has_reduce()).collect(),
@@ -170,7 +169,9 @@ impl Run {
     pub fn receipt(&self, now: Duration, pool: &WorkerPool) -> Receipt {
         let view = self.view(now);
         match self.commit.phase() {
-            CommitPhase::Closed(ending) if self.has_ended(now) => report::final_receipt(&view, ending),
+            CommitPhase::Closed(ending) if self.has_ended(now) => {
+                report::final_receipt(&view, ending)
+            }
             _ => report::running_receipt(&view, pool),
         }
     }
@@ -310,7 +311,12 @@ impl Run {
     }
 
     /// A report of an attempt that is not running is late, and changes nothing.
-    pub fn attempt_ended(&mut self, id: AttemptId, report: Result<Outcome>, context: &mut EventContext) {
+    pub fn attempt_ended(
+        &mut self,
+        id: AttemptId,
+        report: Result<Outcome>,
+        context: &mut EventContext,
+    ) {
         let activity = match self.graph.attempt(id) {
             _ if !self.commit.needs_workers() => return,
             Some(attempt) => attempt.activity,

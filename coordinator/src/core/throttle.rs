@@ -31,7 +31,10 @@ pub enum ThrottleCommand {
     Pause,
     Resume,
     /// `None` leaves a rate as it is.
-    SetRates { input: Option<u64>, output: Option<u64> },
+    SetRates {
+        input: Option<u64>,
+        output: Option<u64>,
+    },
 }
 
 /// Which of a job's two rates some documents count against.

@@ -13,7 +13,9 @@ use shardmill_common::{
 use shardmill_languages::{Language, Runtime, TaskEnvironment};
 use shardmill_subprocess::ExecConsent;
 
-use crate::{code::PythonCode, interpreter::Interpreter, pool::ProcessPool, runtime::PythonRuntime};
+use crate::{
+    code::PythonCode, interpreter::Interpreter, pool::ProcessPool, runtime::PythonRuntime,
+};
 
 /// The name of the language.
 pub const NAME: &str = "python";

@@ -8,7 +8,11 @@
 mod agree;
 mod check;
 
-use shardmill_common::{Failure, FailureKind, Result, datum::{self, Datum}, job::Combine};
+use shardmill_common::{
+    Failure, FailureKind, Result,
+    datum::{self, Datum},
+    job::Combine,
+};
 
 use crate::{
     context::ReduceContext,

@@ -73,10 +73,16 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(records: &GridFsRecords, whole_file: bool, is_at_start: bool) -> Result<Self, String> {
+    pub fn new(
+        records: &GridFsRecords,
+        whole_file: bool,
+        is_at_start: bool,
+    ) -> Result<Self, String> {
         let delimiter = match records {
             GridFsRecords::Lines => Some(Regex::new(r"\r?\n")),
-            GridFsRecords::Delimited(pattern) => Some(Regex::new(&java_pattern::translated(pattern))),
+            GridFsRecords::Delimited(pattern) => {
+                Some(Regex::new(&java_pattern::translated(pattern)))
+            }
             GridFsRecords::Text | GridFsRecords::Bytes => None,
         };
         let decoder = if is_at_start {
@@ -123,8 +129,8 @@ impl Cutter {
         let has_last =
             if self.delimiter.is_some() { !is_at_break && !self.is_empty } else { self.whole_file };
         if has_last {
- records.push(self.take_rest());
- }
+            records.push(self.take_rest());
+        }
         Ok(records)
     }
 
@@ -173,14 +179,14 @@ impl Cutter {
                 Some(found) => {
                     records.push(self.text[self.start..found.start()].into());
                     self.start = found.end();
- from = found.end();
+                    from = found.end();
                 }
             }
         };
         let forgotten = self.text.floor_char_boundary(self.start.saturating_sub(REACH_BYTES));
         self.text.drain(..forgotten);
         self.start -= forgotten;
- self.searched -= forgotten;
+        self.searched -= forgotten;
         Ok(records)
     }
 }
@@ -197,7 +203,7 @@ mod tests {
 
     fn records(text: &str, kind: &GridFsRecords, chunk_bytes: usize, step: usize) -> Vec<String> {
         let length = text.len() as u64;
- let mut all = Vec::new();
+        let mut all = Vec::new();
         for start in (0..length).step_by(step) {
             let mut window = SplitWindow::new(start, length.min(start + step as u64), length);
             let mut cutter = Cutter::new(kind, false, start == 0).unwrap();
@@ -216,7 +222,8 @@ mod tests {
     #[test]
     fn a_delimiter_may_look_behind_or_span_chunks() {
         let text = "Who? Né! ".repeat(30_000);
-        let sentences = records(&text, &GridFsRecords::Delimited("(?<=[.?!])".into()), 1001, text.len());
+        let sentences =
+            records(&text, &GridFsRecords::Delimited("(?<=[.?!])".into()), 1001, text.len());
         assert!(sentences == text.split_inclusive(['?', '!']).collect::<Vec<_>>());
         let words = records(&text, &GridFsRecords::Delimited(r"[?!]\s+".into()), 1001, text.len());
         assert!(words == text.replace('?', "!").split("! ").collect::<Vec<_>>());

@@ -35,8 +35,7 @@ pub async fn plan(clients: &Clients, input: &GridFsInput) -> Result<Plan> {
         "skip": bucket.skip as i64,
         "limit": bucket.limit as i64,
     };
-    let mut plan =
-        Plan { method: "between the records of GridFS files".into(), ..Plan::default() };
+    let mut plan = Plan { method: "between the records of GridFS files".into(), ..Plan::default() };
     plan.inputs.push(PlannedInput::default());
     plan.locations.push(Location::nowhere("the chunks of a GridFS file may lie on any shard"));
 

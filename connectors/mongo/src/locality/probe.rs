@@ -48,7 +48,8 @@ impl Prober<'_> {
 
     async fn router(&self, address: &str) -> Result<Mongos> {
         let route = MongoRoute::Mongos { address: address.into(), pin: None };
-        let connection = self.reach(address, Login::for_reading(self.input, &route), &route).await?;
+        let connection =
+            self.reach(address, Login::for_reading(self.input, &route), &route).await?;
         if connection.deployment().await? != Deployment::Sharded {
             return Err(Failure::refused(format!("{address} is not a mongos")));
         }
@@ -62,7 +63,11 @@ impl Prober<'_> {
     /// The members that answer and can serve reads.
     pub(super) async fn members(&self, addresses: &[String]) -> Vec<SetMember> {
         if let [only] = addresses {
-            return vec![SetMember { address: only.clone(), is_primary: true, ..Default::default() }];
+            return vec![SetMember {
+                address: only.clone(),
+                is_primary: true,
+                ..Default::default()
+            }];
         }
         let probes = addresses.iter().map(|address| self.member(address)).collect();
         concurrently(probes).await.into_iter().flatten().collect()

@@ -154,7 +154,11 @@ pub fn partition(field: &str, cuts: &[Bson], always_of_that_type: bool) -> Vec<D
             Some(upper) => conditions.insert("$not", doc! {"$gte": upper}),
             None => None,
         };
-        filters.push(if conditions.is_empty() { conditions } else { doc! {field: conditions} });
+        filters.push(if conditions.is_empty() {
+            conditions
+        } else {
+            doc! {field: conditions}
+        });
     }
     filters
 }

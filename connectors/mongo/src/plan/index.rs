@@ -36,9 +36,9 @@ impl Index {
             None => false,
         };
         let is_partial = is_on("sparse") || specification.contains_key("partialFilterExpression");
-        let is_ordinary = pattern.iter().all(|(name, kind)| {
-            !name.contains('$') && (as_f64(kind).is_some() || is_hashed(kind))
-        });
+        let is_ordinary = pattern
+            .iter()
+            .all(|(name, kind)| !name.contains('$') && (as_f64(kind).is_some() || is_hashed(kind)));
         let starts_with_key = fields(pattern).take(key.len()).eq(fields(key));
         if is_partial || is_on("hidden") || !is_ordinary || !starts_with_key {
             return None;
@@ -48,7 +48,12 @@ impl Index {
             if is_on("clustered") { pattern.into() } else { specification.get("name")?.clone() };
         let collation = specification.get_document("collation").ok();
         let collation = collation.filter(|it| it.get_str("locale").ok() != Some("simple"));
-        Some(Self { key: key.clone(), pattern: pattern.clone(), hint, collation: collation.cloned() })
+        Some(Self {
+            key: key.clone(),
+            pattern: pattern.clone(),
+            hint,
+            collation: collation.cloned(),
+        })
     }
 
     /// Whether it is the order in which the documents are stored.

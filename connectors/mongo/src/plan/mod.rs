@@ -51,7 +51,8 @@ pub async fn plan(clients: &Clients, input: &MongoInput) -> Result<Plan> {
     }
     let (mut topology, location_of_split) = locate(clients, &facts, &cuts, is_direct).await?;
 
-    let mut plan = Plan { documents: cuts.documents, method: cuts.method.clone(), ..Plan::default() };
+    let mut plan =
+        Plan { documents: cuts.documents, method: cuts.method.clone(), ..Plan::default() };
     plan.warnings.append(&mut cuts.warnings);
     plan.warnings.append(&mut topology.warnings);
     let planned = describe(&facts, &cuts, &query_plan, &topology.routers);
@@ -107,7 +108,8 @@ fn describe(
     let InputFacts { input, collection, stored, .. } = facts;
     let behind_mongos = facts.deployment == Deployment::Sharded;
     // Without the config database, only a capped collection is known to be unsharded.
-    let may_be_sharded = facts.sharding.is_some() || (facts.cluster.is_none() && !stored.is_capped());
+    let may_be_sharded =
+        facts.sharding.is_some() || (facts.cluster.is_none() && !stored.is_capped());
     let batch_documents = (BATCH_BYTES / cuts.document_bytes.max(1)).clamp(1, MAX_BATCH_DOCUMENTS);
     PlannedCollection {
         namespace: input.uri.namespace(),

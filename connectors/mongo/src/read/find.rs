@@ -35,8 +35,11 @@ impl<'a> FindBuilder<'a> {
         match part {
             SplitPart::Matching(filter) => self.matching(filter),
             SplitPart::Range { bounds, guard } => {
-                let mut find = if is_direct { self.matching(&doc! {}) } else { self.matching(guard) };
-                find.extend(doc! {"min": &bounds.min, "max": &bounds.max, "hint": &self.planned.hint});
+                let mut find =
+                    if is_direct { self.matching(&doc! {}) } else { self.matching(guard) };
+                find.extend(
+                    doc! {"min": &bounds.min, "max": &bounds.max, "hint": &self.planned.hint},
+                );
                 find
             }
         }
@@ -56,9 +59,12 @@ impl<'a> FindBuilder<'a> {
         } else {
             doc! {"$and": [&input.query, narrowing]}
         };
-        let mut find = doc! {"find": &input.uri.collection, "filter": filter, "projection": projection};
+        let mut find =
+            doc! {"find": &input.uri.collection, "filter": filter, "projection": projection};
         if input.is_ordered() {
-            find.extend(doc! {"sort": &input.sort, "skip": input.skip as i64, "allowDiskUse": true});
+            find.extend(
+                doc! {"sort": &input.sort, "skip": input.skip as i64, "allowDiskUse": true},
+            );
         }
         if input.limit > 0 {
             find.insert("limit", input.limit as i64);

@@ -16,9 +16,7 @@ use crate::{
     clients::Clients,
     cluster::Cluster,
     connection::Connection,
-    error::{
-        DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, STALE_VERSION, UUID_MISMATCH,
-    },
+    error::{DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, STALE_VERSION, UUID_MISMATCH},
     input::MongoInput,
     planned::{
         CollectionScan, CollectionSplit, PlannedCollection, RecordRange, ScanExtent, SplitPart,
@@ -85,7 +83,9 @@ pub async fn read(
         route,
         reader: reader(&connection, input, planned, route)?,
         finds: FindBuilder::new(input, planned, request.fields.as_deref()),
-        batch_documents: planned.batch_documents.min(request.max_batch_documents.unwrap_or(u32::MAX)),
+        batch_documents: planned
+            .batch_documents
+            .min(request.max_batch_documents.unwrap_or(u32::MAX)),
         batches,
     };
 
@@ -118,7 +118,8 @@ impl CollectionRead<'_> {
         }
         // A `find` on a view cannot name the UUID of the collection under it.
         if !self.planned.names_uuid {
-            let stored = catalog::describe(&self.reader.connection, &self.planned.stored_in).await?;
+            let stored =
+                catalog::describe(&self.reader.connection, &self.planned.stored_in).await?;
             if stored.and_then(|stored| stored.uuid) != self.planned.uuid {
                 return Err(DbError::from_server(UUID_MISMATCH, "the collection changed"));
             }
@@ -149,7 +150,8 @@ impl CollectionRead<'_> {
         };
         match scan.extent.records() {
             Some(range) => {
-                record_ids::read(&self.reader, find, range, self.batch_documents, self.batches).await
+                record_ids::read(&self.reader, find, range, self.batch_documents, self.batches)
+                    .await
             }
             None => self.send_found(find).await,
         }

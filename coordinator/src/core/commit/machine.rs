@@ -6,7 +6,7 @@ use shardmill_common::{
     Failure, FailureKind,
     ids::{AttemptId, StageId, TaskId, WorkerId},
     job::Job,
-    plan::{Routes, Staging},
+    plan::{PreparedOutput, Routes, Staging},
 };
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::core::{
     attempt::{Attempt, ResultFile, Transition},
-    event::{OutputStaging, StepOutcome, WrittenOutput},
+    event::{StepOutcome, WrittenOutput},
 };
 
 /// Something that keeps taking a job's staging is no accident.
@@ -24,7 +24,7 @@ const MAX_DISPLACEMENTS: u32 = 3;
 pub struct Commit {
     phase: CommitPhase,
     /// Each final stage's staging and routes. The staging is current only while `has_staging`.
-    outputs: BTreeMap<StageId, OutputStaging>,
+    outputs: BTreeMap<StageId, PreparedOutput>,
     /// The final stages whose reduce tasks read their output.
     reading_stages: Vec<StageId>,
     /// Without one, all results go to the client, which takes no preparing and no lease.
@@ -136,7 +136,7 @@ impl Commit {
         let mut reading_stages = Vec::new();
         for (id, stage) in job.stages.iter_enumerated().filter(|(_, stage)| stage.is_final()) {
             let routes = Routes::default();
-            outputs.insert(id, OutputStaging { staging: Staging::Coordinator, routes });
+            outputs.insert(id, PreparedOutput { staging: Staging::Coordinator, routes });
             if stage.destination.is_read_by_reduce() {
                 reading_stages.push(id);
             }
@@ -216,7 +216,9 @@ impl Commit {
             StepOutcome::NotPublished => self.plan(),
             StepOutcome::SomePublished => {
                 self.is_completing = true;
-                self.warn("an earlier run of this job published some of its outputs, and those are kept");
+                self.warn(
+                    "an earlier run of this job published some of its outputs, and those are kept",
+                );
                 self.plan();
             }
             StepOutcome::PublishedEarlier(receipt) => self.end(Ending::PublishedEarlier(receipt)),
@@ -378,7 +380,8 @@ impl Commit {
             other => unreachable!("write {id} ended while its part was {other:?}"),
         };
         if is_done {
-            self.ledger.set_state(id.task, PartState::Written { file, by: id, is_file_lost: false });
+            self.ledger
+                .set_state(id.task, PartState::Written { file, by: id, is_file_lost: false });
         } else {
             self.ledger.set_state(id.task, PartState::Ready(file));
         }

@@ -3,25 +3,30 @@
 use shardmill_common::{
     Failure,
     ids::{StageId, TaskId},
+    plan::PreparedOutput,
 };
 use shardmill_proto::Receipt;
 
 use crate::core::{
     attempt::{ResultFile, Transition},
-    event::{OutputStaging, StepOutcome},
+    event::StepOutcome,
 };
 
 #[derive(Clone, Copy)]
 pub enum CommitStart {
     Submitted,
     /// An earlier leader had the job, and may have stored the decision to publish.
-    Resumed { was_publishing: bool },
+    Resumed {
+        was_publishing: bool,
+    },
 }
 
 #[derive(Debug)]
 pub enum CommitPhase {
     /// Asking the outputs about an earlier run, which may have been publishing.
-    Recalling { was_publishing: bool },
+    Recalling {
+        was_publishing: bool,
+    },
     Planning,
     /// Tasks run, and their results are written to staging.
     Writing,
@@ -91,7 +96,7 @@ pub struct PendingWrite<'a> {
     pub file: ResultFile,
     /// Its place among the files of its stage.
     pub part: usize,
-    pub output: &'a OutputStaging,
+    pub output: &'a PreparedOutput,
     /// Some of the same results may be in staging already.
     pub is_replay: bool,
 }

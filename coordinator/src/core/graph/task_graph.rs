@@ -235,7 +235,8 @@ impl TaskGraph {
         let location = task.location();
         let is_first = !std::mem::replace(&mut task.was_accepted, true);
         if let Some(statistics) = output.summary.statistics.take() {
-            let measured = Measurement { task: id, worker, location, is_final, is_first, statistics };
+            let measured =
+                Measurement { task: id, worker, location, is_final, is_first, statistics };
             self.transitions.push_back(Transition::Measured(measured));
         }
 

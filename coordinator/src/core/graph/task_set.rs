@@ -44,9 +44,13 @@ pub struct LookedUpStage {
 pub enum TaskSetKind {
     /// Loads a stage's code, to learn whether it has a reduce.
     Inspect,
-    MapSplits { partitions: Option<u32> },
+    MapSplits {
+        partitions: Option<u32>,
+    },
     /// Maps the results of an earlier stage, with a task for each of that stage's.
-    MapResults { partitions: Option<u32> },
+    MapResults {
+        partitions: Option<u32>,
+    },
     Reduce,
 }
 

@@ -21,7 +21,9 @@ fn outline_stage(job: &Job, stage: &Stage) -> StageOutline {
     for feed in &stage.feeds {
         match &feed.origin {
             Origin::Stage(earlier) => from.push(name_of(earlier)),
-            Origin::Inputs(ids) => inputs.extend(ids.iter().map(|&id| job.inputs[id].shown.clone())),
+            Origin::Inputs(ids) => {
+                inputs.extend(ids.iter().map(|&id| job.inputs[id].shown.clone()))
+            }
         }
     }
     StageOutline {

@@ -43,7 +43,8 @@ pub fn final_receipt(view: &JobView, ending: &Ending) -> Receipt {
         }
         Ending::PublishedEarlier(earlier) => {
             receipt = Receipt { has_results: false, ..Receipt::clone(earlier) };
-            let warning = "an earlier run of this job made the result, so nothing was computed again";
+            let warning =
+                "an earlier run of this job made the result, so nothing was computed again";
             receipt.warnings.push(warning.into());
         }
         Ending::Failed(failure) | Ending::PartlyPublished { failure, .. } => {
@@ -231,7 +232,9 @@ fn awaited_worker(view: &JobView, pool: &WorkerPool) -> Option<String> {
     if view.scheduler.workers().next().is_none() {
         return Some(match pool.registrations().find_map(|worker| worker.lacks(view.job)) {
             Some(lacking) => format!("for a worker that has {lacking}"),
-            None => "for a worker, since none is connected; start one with `shardmill worker`".into(),
+            None => {
+                "for a worker, since none is connected; start one with `shardmill worker`".into()
+            }
         });
     }
     let is_starved = view.slots_held == 0

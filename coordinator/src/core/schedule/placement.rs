@@ -131,7 +131,8 @@ impl Placer<'_> {
             for queue in self.graph.set(set).queues() {
                 let id = QueueId { set, location: queue.location };
                 if self.is_open(set, queue, worker)
-                    && (!self.roster.has_local_worker(id.location) || self.has_waited(id, &mut choice))
+                    && (!self.roster.has_local_worker(id.location)
+                        || self.has_waited(id, &mut choice))
                 {
                     willing.push(queue);
                 }

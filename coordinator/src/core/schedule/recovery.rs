@@ -69,7 +69,9 @@ impl Recovery<'_> {
             (FailureKind::Inexact(_), Some(location)) => {
                 return Ok(self.abandon_scans(location, &failure));
             }
-            (FailureKind::Inexact(Some(safer)), None) if self.retries.may_take_safer_route(task) => {
+            (FailureKind::Inexact(Some(safer)), None)
+                if self.retries.may_take_safer_route(task) =>
+            {
                 self.retries.take_safer_route(task, safer.route.clone());
                 let how = &safer.description;
                 self.warnings.add(format!("some splits were read again {how}: {failure}"));

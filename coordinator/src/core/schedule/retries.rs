@@ -36,12 +36,19 @@ impl Retries {
     }
 
     /// Returns how long the task should wait, or fails once it has failed `allowed` times.
-    pub fn count_failure(&mut self, task: TaskId, allowed: u64, cause: &Failure) -> Result<Duration> {
+    pub fn count_failure(
+        &mut self,
+        task: TaskId,
+        allowed: u64,
+        cause: &Failure,
+    ) -> Result<Duration> {
         let retries = self.0.entry(task).or_default();
         retries.failures += 1;
         let failures = retries.failures;
         if failures >= allowed {
-            return Err(cause.clone().during(format_args!("a task failed {failures} times, last with")));
+            return Err(cause
+                .clone()
+                .during(format_args!("a task failed {failures} times, last with")));
         }
         let doublings = (failures - 1).min(16);
         Ok((FIRST_BACK_OFF * (1 << doublings)).min(LONGEST_BACK_OFF))

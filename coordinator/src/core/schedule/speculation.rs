@@ -19,7 +19,10 @@ const SHORTEST_STRAGGLER: Duration = Duration::from_secs(5);
 pub fn stragglers(placer: &Placer, id: TaskSetId) -> Vec<TaskId> {
     let set = placer.graph.set(id);
     let mut stragglers = Vec::new();
-    if set.has_waiting_task() || set.running().is_empty() || 2 * set.running().len() > set.tasks().len() {
+    if set.has_waiting_task()
+        || set.running().is_empty()
+        || 2 * set.running().len() > set.tasks().len()
+    {
         return stragglers;
     }
     let timings = set.timings();
@@ -28,7 +31,8 @@ pub fn stragglers(placer: &Placer, id: TaskSetId) -> Vec<TaskId> {
         let task = &set.tasks()[index];
         let Some(attempt) = task.running() else { continue };
         let elapsed = placer.now - attempt.started;
-        let usual_seconds = median.duration.as_secs_f64() * relative_size(placer, set, task, median);
+        let usual_seconds =
+            median.duration.as_secs_f64() * relative_size(placer, set, task, median);
         if elapsed > SHORTEST_STRAGGLER && elapsed.as_secs_f64() > SLOWNESS * usual_seconds {
             stragglers.push(TaskId { set: id, index });
         }

@@ -11,7 +11,7 @@ use super::fixture::{JOB, job, staging};
 use crate::core::{
     StepOutcome,
     attempt::{Activity, Attempt, ResultFile},
-    commit::{Commit, CommitAction, CommitPhase, CommitStart, Ending, StepKind},
+    commit::{Commit, CommitAction, CommitPhase, CommitStart, Ending},
 };
 
 const PARTS: [TaskId; 2] =

@@ -104,7 +104,10 @@ fn a_worker_with_a_full_disk_is_set_aside_for_a_minute() {
     scenario.end("a: map 0", Err(Failure::new(FailureKind::Disk, "no space")));
     scenario.finish(&["b: map 3"]);
     assert_eq!(scenario.doing(), ["b: map 0"]);
-    assert_eq!(scenario.receipt().warnings, ["the worker on a was set aside for a while: no space"]);
+    assert_eq!(
+        scenario.receipt().warnings,
+        ["the worker on a was set aside for a while: no space"]
+    );
 
     scenario.pass(60_000, &[]);
     assert_eq!(scenario.doing(), ["b: map 0", "a: map 1"]);
@@ -188,5 +191,8 @@ fn a_new_coordinator_does_not_publish_again() {
     scenario.confirm(Decision::Publish);
     scenario.restart(&[]);
     assert_eq!(scenario.steps, ["recall", "close"]);
-    assert_eq!((scenario.receipt().state(), scenario.receipt().input_documents), (State::Succeeded, 10));
+    assert_eq!(
+        (scenario.receipt().state(), scenario.receipt().input_documents),
+        (State::Succeeded, 10)
+    );
 }

@@ -11,12 +11,15 @@ use shardmill_common::{
         Code, CodeParser, CodeRole, Input, Job, Output, OutputMode, ParsedCode, ParsedInput,
         ParsedOutput, PlaceParser,
     },
-    plan::{Location, Plan, PlannedInput, PreferredRoute, Route, Routes, Scan, Split, Staging},
+    plan::{
+        Location, Plan, PlannedInput, PreferredRoute, PreparedOutput, Route, Routes, Scan, Split,
+        Staging,
+    },
     protocol::{Assignment, Counts, KeptMap, MapInput, Outcome, Registration, Summary, Work},
     settings::{Key, Settings, keys},
 };
 
-use crate::core::{Decision, OutputStaging, SavedJob};
+use crate::core::{Decision, SavedJob};
 
 pub const JOB: JobId = JobId(1);
 pub const DOCUMENTS_PER_SPLIT: usize = 10;
@@ -152,9 +155,9 @@ pub fn registration(host: &str, slots: u32) -> Registration {
     }
 }
 
-pub fn staging(generation: u8) -> OutputStaging {
+pub fn staging(generation: u8) -> PreparedOutput {
     let staging = Staging::Store(Spec::from_bytes(&[generation]));
-    OutputStaging { staging, routes: Routes::default() }
+    PreparedOutput { staging, routes: Routes::default() }
 }
 
 /// What a worker reports when `work` goes well. A task that reads no split gives one document.

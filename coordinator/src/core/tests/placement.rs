@@ -13,7 +13,10 @@ use crate::core::{Decision, Event};
 fn each_shard_is_mapped_on_its_own_host_through_its_own_gateway() {
     let mut scenario = Scenario::new(&["a", "b"], &[("a", 2), ("b", 1)], "");
     assert_eq!(scenario.doing(), ["a: map 0", "b: map 2"]);
-    assert_eq!([scenario.terms("a: map 0").route, scenario.terms("b: map 2").route], [through("a"), through("b")]);
+    assert_eq!(
+        [scenario.terms("a: map 0").route, scenario.terms("b: map 2").route],
+        [through("a"), through("b")]
+    );
 
     let receipt = scenario.finish_the_rest();
     assert_eq!(
@@ -39,8 +42,7 @@ fn a_free_slot_elsewhere_is_used_once_the_wait_is_over_whatever_starts_locally_m
 
 #[test]
 fn an_unlimited_wait_lasts_only_while_a_local_worker_is_alive() {
-    let mut scenario =
-        Scenario::new(&["a", "b"], &[("a", 2)], "shardmill.locality.wait=unlimited");
+    let mut scenario = Scenario::new(&["a", "b"], &[("a", 2)], "shardmill.locality.wait=unlimited");
     scenario.pass(3_600_000, &[]);
     assert_eq!(scenario.doing(), ["a: map 0"]);
 

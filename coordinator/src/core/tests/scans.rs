@@ -1,6 +1,6 @@
 //! When locations are scanned, and what a lost or inexact scan costs.
 
-use shardmill_common::{Failure, FailureKind};
+use shardmill_common::Failure;
 
 use super::{
     fixture::{plan, with_scans},
@@ -43,7 +43,7 @@ fn a_failed_task_repeats_only_its_own_scan() {
 fn abandon_the_scans_of_a() -> Scenario {
     let mut scenario = scanning(&["a", "b"], 1, 2);
     scenario.finish(&["a: scan 0"]);
-    scenario.end("a: scan 1", Err(Failure::new(FailureKind::Inexact, "data moved")));
+    scenario.end("a: scan 1", Err(Failure::inexact("data moved", None)));
     scenario
 }
 

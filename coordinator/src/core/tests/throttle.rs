@@ -12,7 +12,8 @@ use crate::core::{Event, ThrottleCommand, ThrottleSettings, Traffic, throttle::T
 fn a_pause_keeps_finished_work_and_outlives_the_coordinator() {
     let mut scenario = Scenario::new(&["a"], &[("a", 3)], "");
     scenario.finish(&["a: map 0"]);
-    scenario.happen(Event::Throttle(JOB, ThrottleCommand::SetRates { input: Some(5), output: None }));
+    scenario
+        .happen(Event::Throttle(JOB, ThrottleCommand::SetRates { input: Some(5), output: None }));
     scenario.happen(Event::Throttle(JOB, ThrottleCommand::Pause));
     assert!(scenario.doing().is_empty());
     scenario.restart(&["a"]);
@@ -48,17 +49,10 @@ fn readers_of_one_shard_are_capped() {
 fn the_detail_of_100_000_tasks_is_small_and_counts_them_all() {
     let mut scenario = Scenario::new(&["a", "b"], &[("a", 50_000), ("b", 50_000)], "");
     scenario.finish_the_rest();
-    let detail = scenario.core.detail(Duration::ZERO, JOB).unwrap();
-    assert_eq!(
-        detail
-            .bars
-            .iter()
-            .filter(|bar| bar.look.work == "map")
-            .map(|bar| bar.attempts)
-            .sum::<u64>(),
-        100_000
-    );
-    assert!(serde_json::to_vec(&detail).unwrap().len() < 300_000);
+    let detail = serde_json::to_value(scenario.core.detail(Duration::ZERO, JOB)).unwrap();
+    let maps = detail["bars"].as_array().unwrap().iter().filter(|bar| bar["work"] == "map");
+    assert_eq!(maps.map(|bar| bar["attempts"].as_u64().unwrap()).sum::<u64>(), 100_000);
+    assert!(detail.to_string().len() < 300_000);
 }
 
 #[test]

@@ -30,12 +30,8 @@ impl Names<'_> {
         for (library, registered) in self.script.libraries.iter().enumerate() {
             if let Some((name, result)) = registered.find(name).map_err(at(place))? {
                 let kinds = arguments.iter().map(|argument| argument.kind().clone()).collect();
-                let script = Operation::Udf {
-                    library,
-                    name,
-                    arguments: kinds,
-                    result: result.kind.clone(),
-                };
+                let script =
+                    Operation::Udf { library, name, arguments: kinds, result: result.kind.clone() };
                 return Ok(Typed {
                     field: result,
                     ..Typed::apply(script, arguments, Type::Null).map_err(at(place))?

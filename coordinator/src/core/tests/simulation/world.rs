@@ -309,7 +309,7 @@ impl World {
         }
         let is_scan = matches!(&assignment.work, Work::Map(map) if map.terms.is_scan);
         if with_faults && is_scan && self.random.usize(..5) == 0 {
-            outcome = Err(Failure::new(FailureKind::Inexact, "data moved"));
+            outcome = Err(Failure::inexact("data moved", None));
         }
 
         let process = &mut self.processes[process];
