@@ -66,9 +66,12 @@ fn an_exception_in_any_function_fails_the_job_once_and_leaves_nothing() {
     let deployed = Deployed::beside_the_shards();
     let source = db.collection("in").in_halves(4000);
     let target = db.collection("out").insert([doc! {"_id": "old", "value": 1}]);
-    let script = "function map() { if (settings.fail == 'map' && this.n == 3001) throw new Error('no price'); emit(this.n, 1); }
-                  function reduce(n, v) { if (settings.fail == 'reduce' && n == 3001) null.price; return v[0]; }
-                  function finalize(n, v) { if (settings.fail == 'finalize' && n == 3001) throw 'no price'; return v; }";
+    let script = "function map() { if (settings.fail == 'map' && this.n == 3001) throw new \
+                  Error('no price'); emit(this.n, 1); }
+                  function reduce(n, v) { if (settings.fail == 'reduce' && n == 3001) null.price; \
+                  return v[0]; }
+                  function finalize(n, v) { if (settings.fail == 'finalize' && n == 3001) throw \
+                  'no price'; return v; }";
     for (function, line) in [("map", "line 1"), ("reduce", "line 2"), ("finalize", "line 3")] {
         let job = Job::script(script)
             .set(SMALL_SPLITS)

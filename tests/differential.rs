@@ -10,39 +10,65 @@ const ADD: &str = "function (key, values) { return Array.sum(values); }";
 /// Each is emitted as an array, for one document that has every type.
 const EXPRESSIONS: &[&str] = &[
     "this, this.sub, this.small, {inner: this.small}, (this.small++, this.added = 1, this)",
-    "this.big, this.big + 1, String(this.big), NumberLong('9007199254740993'), new NumberLong(5), {n: NumberInt(5)}",
-    "this.price, this.price + '', NumberDecimal('1.50'), Array.sum([this.big]), Array.sum([this.big, 1])",
-    "this._id, this._id.str, this._id + '', String(this._id), this._id.getTimestamp(), ObjectId(this._id.str).equals(this._id)",
-    "this._id instanceof ObjectId, this.at instanceof Date, Array.isArray(this.list), this.least === MinKey",
-    "this.at, this.at.getYear(), this.at.getHours(), new Date(2020, 1, 29), ISODate('2020-02-29T12:00:00Z'), ISODate('2020-02-29')",
-    "this.text.length, this.text.toUpperCase(), Object.keys(this), Object.keys(this.sub), this.absent === undefined",
-    "this.stamp.t, String(this.stamp), String(this.blob), this.blob.hex(), this.blob.len, String(this.uuid), HexData(0, '6162')",
-    "Array.sum([]), Array.avg([1, 2]), Array.stdDev([1, 2, 3]), Array.unique([1, 1, 2]), Array.contains([1], 1)",
+    "this.big, this.big + 1, String(this.big), NumberLong('9007199254740993'), new NumberLong(5), \
+     {n: NumberInt(5)}",
+    "this.price, this.price + '', NumberDecimal('1.50'), Array.sum([this.big]), \
+     Array.sum([this.big, 1])",
+    "this._id, this._id.str, this._id + '', String(this._id), this._id.getTimestamp(), \
+     ObjectId(this._id.str).equals(this._id)",
+    "this._id instanceof ObjectId, this.at instanceof Date, Array.isArray(this.list), this.least \
+     === MinKey",
+    "this.at, this.at.getYear(), this.at.getHours(), new Date(2020, 1, 29), \
+     ISODate('2020-02-29T12:00:00Z'), ISODate('2020-02-29')",
+    "this.text.length, this.text.toUpperCase(), Object.keys(this), Object.keys(this.sub), \
+     this.absent === undefined",
+    "this.stamp.t, String(this.stamp), String(this.blob), this.blob.hex(), this.blob.len, \
+     String(this.uuid), HexData(0, '6162')",
+    "Array.sum([]), Array.avg([1, 2]), Array.stdDev([1, 2, 3]), Array.unique([1, 1, 2]), \
+     Array.contains([1], 1)",
     "JSON.stringify(this), -0, 1 / 0, 2 ** 31, true, null",
-    "tojson(this), tojsononeline(this), tojson(this.list), tojson(this.sub), tojson([]), tojson({})",
-    "tojson({a: 1, b: {c: [2]}}, '', true), tojson([1, [2]], '', false), tojsonObject({a: 1}), Array.tojson([1]), tojson({a: 1}, '  ')",
-    "tojson(undefined), tojson(null), tojson('a\\tb\"é'), tojson(NaN), tojson(new Date(5)), tojson(NumberInt(3)), tojson(MaxKey), tojson(/a/i)",
+    "tojson(this), tojsononeline(this), tojson(this.list), tojson(this.sub), tojson([]), \
+     tojson({})",
+    "tojson({a: 1, b: {c: [2]}}, '', true), tojson([1, [2]], '', false), tojsonObject({a: 1}), \
+     Array.tojson([1]), tojson({a: 1}, '  ')",
+    "tojson(undefined), tojson(null), tojson('a\\tb\"é'), tojson(NaN), tojson(new Date(5)), \
+     tojson(NumberInt(3)), tojson(MaxKey), tojson(/a/i)",
     "tojson({a: 'x'.repeat(66)}), tojson({a: 'x'.repeat(67)}), tojson(Array(40).fill(10))",
     "Object.bsonsize(this), Object.bsonsize({a: 1}), Object.bsonsize([1]), Object.bsonsize(null)",
-    "hex_md5(this.text), hex_md5(''), String(MD5(hex_md5('a'))), UUID('0123456789abcdef0123456789abcdef'), String(UUID()).length",
-    "isNumber(1), isNumber(this.big), isObject({}), isObject(null), isObject(print), isString(''), typeof gc(), typeof sleep(1)",
-    "ISODate('2020-02-29 12:00:00'), ISODate('20200229T120000Z'), ISODate('2020-02-29T12:00:00.12345-01'), ISODate('2020-02-30T12')",
-    "String(this.at), this.at.toTimeString(), this.at.toUTCString(), this.at.toISOString(), this.at.getTimezoneOffset(), +this.at",
-    "Object.extend({a: 1}, {b: {c: 2}}), Object.merge({a: 1, b: {x: 1}}, {b: [2]}, true), Object.keySet(this.sub)",
-    "RegExp.escape('a.b-c d/#,é'), 'a'.pad(3), 'a'.pad(3, true, 'x'), ' a '.ltrim(), ' a '.rtrim(), (5).zeroPad(3), (0.5).toPercentStr()",
-    "this.big.top, this.big.bottom, this.big.floatApprox, NumberLong(-5).exactValueString, NumberLong(5).compare(this.big), NumberLong(5) == 5",
-    "NumberInt(5.7), NumberInt('6'), NumberDecimal(0.1), NumberDecimal(5), NumberDecimal(), NumberDecimal(NumberLong(5))",
-    "this.stamp.getTime(), this.stamp.getInc(), Timestamp(3, 4), ObjectId.fromDate(this.at), this._id.isObjectId, BinData(128, 'YQ==')",
+    "hex_md5(this.text), hex_md5(''), String(MD5(hex_md5('a'))), \
+     UUID('0123456789abcdef0123456789abcdef'), String(UUID()).length",
+    "isNumber(1), isNumber(this.big), isObject({}), isObject(null), isObject(print), \
+     isString(''), typeof gc(), typeof sleep(1)",
+    "ISODate('2020-02-29 12:00:00'), ISODate('20200229T120000Z'), \
+     ISODate('2020-02-29T12:00:00.12345-01'), ISODate('2020-02-30T12')",
+    "String(this.at), this.at.toTimeString(), this.at.toUTCString(), this.at.toISOString(), \
+     this.at.getTimezoneOffset(), +this.at",
+    "Object.extend({a: 1}, {b: {c: 2}}), Object.merge({a: 1, b: {x: 1}}, {b: [2]}, true), \
+     Object.keySet(this.sub)",
+    "RegExp.escape('a.b-c d/#,é'), 'a'.pad(3), 'a'.pad(3, true, 'x'), ' a '.ltrim(), ' a \
+     '.rtrim(), (5).zeroPad(3), (0.5).toPercentStr()",
+    "this.big.top, this.big.bottom, this.big.floatApprox, NumberLong(-5).exactValueString, \
+     NumberLong(5).compare(this.big), NumberLong(5) == 5",
+    "NumberInt(5.7), NumberInt('6'), NumberDecimal(0.1), NumberDecimal(5), NumberDecimal(), \
+     NumberDecimal(NumberLong(5))",
+    "this.stamp.getTime(), this.stamp.getInc(), Timestamp(3, 4), ObjectId.fromDate(this.at), \
+     this._id.isObjectId, BinData(128, 'YQ==')",
     "this.pattern, this.pattern.test('AxB'), String(this.pattern), /a/m",
     "this.code, typeof this.code, this.code(2), String(this.code), Code('function () {}')",
-    "this.link, this.link instanceof DBRef, String(this.link), this.link.$id, this.link.getRef(), DBRef('a', 'x', 'd')",
+    "this.link, this.link instanceof DBRef, String(this.link), this.link.$id, this.link.getRef(), \
+     DBRef('a', 'x', 'd')",
     "DBPointer('a.b', this._id), String(DBPointer('a.b', this._id)), DBPointer('a.b', this._id).id",
-    "bsonWoCompare({a: 1}, {a: 2}), bsonWoCompare({a: 1}, {a: NumberLong(1)}), assert(true) === undefined, assert.gte(2, 1) === undefined",
-    "Array.sum(['a', 1]), Array.sum([this.price, this.price]), Array.avg([]), this.text.split(''), [10, 9, 1].sort()",
+    "bsonWoCompare({a: 1}, {a: 2}), bsonWoCompare({a: 1}, {a: NumberLong(1)}), assert(true) === \
+     undefined, assert.gte(2, 1) === undefined",
+    "Array.sum(['a', 1]), Array.sum([this.price, this.price]), Array.avg([]), \
+     this.text.split(''), [10, 9, 1].sort()",
     "(delete this.small, this.list.push(4), this.sub.x = this.sub, delete this.sub.x, this)",
-    "/(n)(x)?/.test(this.text) && [RegExp.$1, RegExp.$2, RegExp.lastMatch, RegExp.rightContext], 'ab'.match(/(b)/) && RegExp.$1",
-    "'😀a'.charAt(0), {['😀'.slice(1)]: 1}, (function depth(n) { return n && 1 + depth(n - 1); })(2500), Array.shuffle([1])",
-    "parseInt('12px'), (1234.5678).toFixed(2), 0.1 + 0.2, String(1e21), Math.round(-2.5), escape('é'), 7 % -3",
+    "/(n)(x)?/.test(this.text) && [RegExp.$1, RegExp.$2, RegExp.lastMatch, RegExp.rightContext], \
+     'ab'.match(/(b)/) && RegExp.$1",
+    "'😀a'.charAt(0), {['😀'.slice(1)]: 1}, (function depth(n) { return n && 1 + depth(n - 1); \
+     })(2500), Array.shuffle([1])",
+    "parseInt('12px'), (1234.5678).toFixed(2), 0.1 + 0.2, String(1e21), Math.round(-2.5), \
+     escape('é'), 7 % -3",
 ];
 
 fn assert_same(db: &Db, command: Document) {
@@ -196,7 +222,8 @@ fn collations() {
     let db = Db::standalone();
     events(&db);
     let groups = |command: Document| {
-        let reduce = "function (key, v) { return {all: Array.unique(v.flatMap(it => it.all)).sort(), n: Array.sum(v.map(it => it.n))}; }";
+        let reduce = "function (key, v) { return {all: Array.unique(v.flatMap(it => \
+                      it.all)).sort(), n: Array.sum(v.map(it => it.n))}; }";
         let map = mapping("emit({nested: [this.word]}, {all: [this.word], n: 1});");
         let command: Document = command
             .into_iter()

@@ -26,8 +26,10 @@ fn enron() {
         .flag("-combiner", "reducer.py");
     let outcome =
         job.flag("-file", &mapper).flag("-file", &reducer).from(&db.collection("messages")).run();
-    let pairs = "[{$set: {t: {$split: ['$headers.To', ',']}}}, {$unwind: '$t'}, {$set: {t: {$trim: {input: '$t'}}}},
-                  {$match: {t: {$ne: ''}}}, {$group: {_id: {f: '$headers.From', t: '$t'}, count: {$sum: 1}}}]";
+    let pairs = "[{$set: {t: {$split: ['$headers.To', ',']}}}, {$unwind: '$t'}, {$set: {t: \
+                 {$trim: {input: '$t'}}}},
+                  {$match: {t: {$ne: ''}}}, {$group: {_id: {f: '$headers.From', t: '$t'}, count: \
+                 {$sum: 1}}}]";
     assert_eq!(as_bytes(&outcome.rows()), as_bytes(&aggregate(&db.collection("messages"), pairs)));
     assert_eq!(
         outcome.json()["counters"]["enron.without recipient"],
@@ -46,7 +48,8 @@ fn sensors() {
             .run();
     }
     let groups = "[{$lookup: {from: 'logs', localField: '_id', foreignField: 'd_id', as: 'logs'}},
-                   {$group: {_id: {$concat: ['$owner', ' ', '$type']}, devices: {$sum: 1}, logs_count: {$sum: {$size: '$logs'}}}}]";
+                   {$group: {_id: {$concat: ['$owner', ' ', '$type']}, devices: {$sum: 1}, \
+                  logs_count: {$sum: {$size: '$logs'}}}}]";
     let ours = aggregate(&target, "[{$set: {devices: {$size: '$devices'}}}]");
     assert_eq!(as_bytes(&ours), as_bytes(&aggregate(&db.collection("devices"), groups)));
 }
@@ -116,7 +119,8 @@ fn the_join_and_the_pig_script() {
         files.write(name, text.replace("/demo.", &format!("/{}.", db.handle.name())))
     };
     let joined = |rest: &str| {
-        let lookup = "{$lookup: {from: 'devices', localField: 'd_id', foreignField: '_id', as: 'd'}}, {$unwind: '$d'}";
+        let lookup = "{$lookup: {from: 'devices', localField: 'd_id', foreignField: '_id', as: \
+                      'd'}}, {$unwind: '$d'}";
         aggregate(&db.collection("logs"), &format!("[{lookup}, {rest}]"))
     };
     moved("join/mean_by_type.py");
@@ -140,7 +144,8 @@ fn the_join_and_the_pig_script() {
         .run()
         .rows();
     ranked.iter_mut().for_each(|row| assert!(row.remove("mean").unwrap().as_f64() > Some(0.9)));
-    let owners = "{$match: {v: {$gt: 0.9}}}, {$group: {_id: '$d.owner', n: {$sum: 1}, all: {$addToSet: '$d_id'}}}, {$sort: {n: -1}},
+    let owners = "{$match: {v: {$gt: 0.9}}}, {$group: {_id: '$d.owner', n: {$sum: 1}, all: \
+                  {$addToSet: '$d_id'}}}, {$sort: {n: -1}},
                   {$project: {_id: 0, owner: '$_id', readings: '$n', sensors: {$size: '$all'}}}";
     assert_eq!(ranked, joined(owners));
 }

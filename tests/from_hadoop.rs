@@ -19,8 +19,8 @@ fn files_and_flags_combine_as_in_hadoop() {
     let db = Db::standalone();
     let files = Files::new();
     db.collection("in").numbered(1);
-    let finals = "<property><name>a</name><value>site</value><final>true</final></property>\
-                  <property name='b' value='site' final='true'/>";
+    let finals = "<property><name>a</name><value>site</value><final>true</final></\
+                  property><property name='b' value='site' final='true'/>";
     files.write("conf/more.xml", xml(&[("c", "included"), ("d", "included")], ""));
     let includes =
         "<xi:include href='more.xml'/><xi:include href='absent.xml'><xi:fallback/></xi:include>";
@@ -156,8 +156,9 @@ fn several_inputs_may_be_on_several_deployments_and_in_files() {
     );
 
     let each = format!(
-        "mongo.input.multi_uri.json=[{{'mongo.input.uri': '{}', 'mongo.input.query': {{n: {{$gte: NumberLong(1990)}}}}}}, \
-         {{'mongo.input.uri': '{}', 'mongo.input.limit': 5, 'mongo.input.sort': '{{n: 1}}', 'mongo.input.notimeout': true}}]",
+        "mongo.input.multi_uri.json=[{{'mongo.input.uri': '{}', 'mongo.input.query': {{n: {{$gte: \
+         NumberLong(1990)}}}}}}, {{'mongo.input.uri': '{}', 'mongo.input.limit': 5, \
+         'mongo.input.sort': '{{n: 1}}', 'mongo.input.notimeout': true}}]",
         low.uri(),
         high.uri()
     );

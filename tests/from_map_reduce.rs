@@ -80,7 +80,8 @@ fn a_shell_script_runs_as_it_is() {
     let files = Files::new();
     db.collection("a.b").numbered(10);
     let script = |text: &str| Job::file(files.write("job.js", text)).flag("--input", &db.uri());
-    let functions = "var least = 4;\nfunction r(k, v) { return Array.sum(v) }\n\nfunction m() {\n emit(this.n % 2, by(this.n)) }\n";
+    let functions = "var least = 4;\nfunction r(k, v) { return Array.sum(v) }\n\nfunction m() {\n \
+                     emit(this.n % 2, by(this.n)) }\n";
     let options = "{query: {n: {$gte: least}}, scope: {by: function (n) { return 2 * n }}}";
     for call in [
         "print('hello'); result = db.a.b.mapReduce",

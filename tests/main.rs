@@ -1,4 +1,5 @@
-//! Real `shardmill` processes against real MongoDB. Run them with `make test`, which puts MongoDB on `PATH`.
+//! Real `shardmill` processes against real MongoDB. Run them with `make test`, which puts MongoDB
+//! on `PATH`.
 
 #![allow(
     clippy::unwrap_used,

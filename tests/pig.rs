@@ -28,33 +28,80 @@ fn dumped(job: Job) -> Vec<String> {
 fn relational_operators_follow_pigs_rules_for_nulls() {
     let db = Db::standalone();
     let files = Files::new();
-    files.write("f.js", "shout.outputSchema = 'r:(text:chararray, n:int)';\nfunction shout(who, all) { return {text: who + '!', n: all.length}; }");
+    files.write(
+        "f.js",
+        "shout.outputSchema = 'r:(text:chararray, n:int)';\nfunction shout(who, all) { return \
+         {text: who + '!', n: all.length}; }",
+    );
     for (rest, expected) in [
-        ("r = FOREACH (GROUP p BY town) GENERATE group, COUNT(p.age), COUNT_STAR(p), AVG(p.age), MAX(p.name);", "null 1 1 20 dee|ely 2 3 30 bob|rye 1 1 50 cy"),
+        (
+            "r = FOREACH (GROUP p BY town) GENERATE group, COUNT(p.age), COUNT_STAR(p), \
+             AVG(p.age), MAX(p.name);",
+            "null 1 1 20 dee|ely 2 3 30 bob|rye 1 1 50 cy",
+        ),
         ("r = FOREACH (GROUP p ALL) GENERATE group, SUM(p.age);", "all 130"),
-        ("r = FOREACH (COGROUP p BY town, t BY town) GENERATE group, COUNT_STAR(p), SUM(t.size);", "null 0 1|null 1 null|ely 3 20|rye 1 null|wem 0 5"),
-        ("r = FOREACH (COGROUP p BY town INNER, t BY town INNER) GENERATE FLATTEN(p.name), FLATTEN(t.size);", "ann 20|ann 20|bob 20"),
-        ("j = JOIN p BY town FULL OUTER, t BY town; r = DISTINCT (FOREACH j GENERATE name, t::size);", "null 1|null 5|ann 20|bob 20|cy null|dee null"),
-        ("q = FOREACH p GENERATE *; r = FOREACH (JOIN p BY (town, age), q BY (town, age)) GENERATE p::name;", "ann|ann|ann|ann|cy"),
-        ("SPLIT p INTO old IF age > 25, young OTHERWISE; r = FOREACH (UNION young, old, young) GENERATE name;", "ann|ann|cy|dee|dee"),
-        ("r = FILTER (UNION ONSCHEMA p, t) BY town == 'wem' OR name == 'cy';", "null wem null 5|cy rye 50 null"),
+        (
+            "r = FOREACH (COGROUP p BY town, t BY town) GENERATE group, COUNT_STAR(p), \
+             SUM(t.size);",
+            "null 0 1|null 1 null|ely 3 20|rye 1 null|wem 0 5",
+        ),
+        (
+            "r = FOREACH (COGROUP p BY town INNER, t BY town INNER) GENERATE FLATTEN(p.name), \
+             FLATTEN(t.size);",
+            "ann 20|ann 20|bob 20",
+        ),
+        (
+            "j = JOIN p BY town FULL OUTER, t BY town; r = DISTINCT (FOREACH j GENERATE name, \
+             t::size);",
+            "null 1|null 5|ann 20|bob 20|cy null|dee null",
+        ),
+        (
+            "q = FOREACH p GENERATE *; r = FOREACH (JOIN p BY (town, age), q BY (town, age)) \
+             GENERATE p::name;",
+            "ann|ann|ann|ann|cy",
+        ),
+        (
+            "SPLIT p INTO old IF age > 25, young OTHERWISE; r = FOREACH (UNION young, old, young) \
+             GENERATE name;",
+            "ann|ann|cy|dee|dee",
+        ),
+        (
+            "r = FILTER (UNION ONSCHEMA p, t) BY town == 'wem' OR name == 'cy';",
+            "null wem null 5|cy rye 50 null",
+        ),
         ("r = FOREACH (LIMIT (ORDER p BY age DESC, name) 2) GENERATE name;", "ann|cy"),
         ("r = LIMIT (FOREACH (ORDER p BY age PARALLEL 3) GENERATE name) 2;", "bob|dee"),
         (
-            "r = FOREACH (GROUP p BY town) { top = MAX(p.age); a = FILTER p BY age == top; b = ORDER p BY name DESC; c = LIMIT b 1;
+            "r = FOREACH (GROUP p BY town) { top = MAX(p.age); a = FILTER p BY age == top; b = \
+             ORDER p BY name DESC; c = LIMIT b 1;
                d = DISTINCT p.name; GENERATE FLATTEN(c.name), COUNT(a), COUNT(d); }",
             "bob 2 2|cy 1 1|dee 1 1",
         ),
         (
-            "s = FOREACH (GROUP p ALL) GENERATE SUM(p.age) AS sum, MIN(p.age); none = FILTER t BY size < 0; old = FILTER p BY age > s.$1;
-             r = FOREACH (GROUP old BY town) { big = FILTER old BY age * 3 > s.sum; GENERATE group, 100 * SUM(old.age) / s.sum, COUNT(big), none.size; }",
+            "s = FOREACH (GROUP p ALL) GENERATE SUM(p.age) AS sum, MIN(p.age); none = FILTER t BY \
+             size < 0; old = FILTER p BY age > s.$1;
+             r = FOREACH (GROUP old BY town) { big = FILTER old BY age * 3 > s.sum; GENERATE \
+             group, 100 * SUM(old.age) / s.sum, COUNT(big), none.size; }",
             "ely 46 0 null|rye 38 1 null",
         ),
-        ("raw = LOAD '$dir/towns.csv' USING PigStorage('\\\\x2c'); r = FOREACH (JOIN raw BY $0 LEFT, t BY town) GENERATE $1 ..;", "1 null null|20 ely 20|5 wem 5"),
-        ("r = FOREACH (FOREACH (COGROUP p BY town, t BY town) GENERATE FLATTEN(p.town), FLATTEN(t.town)) GENERATE t::town;", "ely|ely|ely"),
-        ("REGISTER 'f.js' USING javascript AS f; r = FOREACH (GROUP p BY name) GENERATE FLATTEN(f.shout(group, p));", "ann! 2|bob! 1|cy! 1|dee! 1"),
+        (
+            "raw = LOAD '$dir/towns.csv' USING PigStorage('\\\\x2c'); r = FOREACH (JOIN raw BY $0 \
+             LEFT, t BY town) GENERATE $1 ..;",
+            "1 null null|20 ely 20|5 wem 5",
+        ),
+        (
+            "r = FOREACH (FOREACH (COGROUP p BY town, t BY town) GENERATE FLATTEN(p.town), \
+             FLATTEN(t.town)) GENERATE t::town;",
+            "ely|ely|ely",
+        ),
+        (
+            "REGISTER 'f.js' USING javascript AS f; r = FOREACH (GROUP p BY name) GENERATE \
+             FLATTEN(f.shout(group, p));",
+            "ann! 2|bob! 1|cy! 1|dee! 1",
+        ),
     ] {
-        let job = script(&files, &db, &format!("{PEOPLE} {rest} sorted = ORDER r BY *; DUMP sorted;"));
+        let job =
+            script(&files, &db, &format!("{PEOPLE} {rest} sorted = ORDER r BY *; DUMP sorted;"));
         assert_eq!(dumped(job).join("|"), expected, "{rest}");
     }
     script(&files, &db, &format!("{PEOPLE} r = FOREACH p GENERATE t.size; DUMP r;"))
@@ -70,7 +117,8 @@ fn word_count_equals_the_servers_on_workers_beside_the_shards() {
     let job = Job::file(repository("examples/pig/wordcount.pig"))
         .flag("-param", &format!("input={}", source.uri()));
     job.flag("-p", &format!("output={}", target.uri())).on(&deployed).run().assert_all_local();
-    let words = "[{$project: {w: {$split: ['$x', ' ']}}}, {$unwind: '$w'}, {$group: {_id: '$w', value: {$sum: 1}}}]";
+    let words = "[{$project: {w: {$split: ['$x', ' ']}}}, {$unwind: '$w'}, {$group: {_id: '$w', \
+                 value: {$sum: 1}}}]";
     assert_eq!(totals(&target.rows()), totals(&aggregate(&source, words)));
 }
 
@@ -103,7 +151,8 @@ fn pushing_down_changes_no_answer() {
     ];
     let dump = |(kind, condition)| {
         format!(
-            "a = LOAD '$db.in' USING MongoLoader('id:int, v:{kind}', 'id'); b = FOREACH (FILTER a BY {condition}) GENERATE id; DUMP b;"
+            "a = LOAD '$db.in' USING MongoLoader('id:int, v:{kind}', 'id'); b = FOREACH (FILTER a \
+             BY {condition}) GENERATE id; DUMP b;"
         )
     };
     let job = script(&files, &db, &filters.map(dump).concat());
@@ -155,7 +204,8 @@ fn every_storer_writes_what_mongo_hadoop_would() {
     );
     let line = std::fs::read_to_string(files.path("text/part-00000.txt")).unwrap();
     assert_eq!(line, format!("{id};1970-01-01T00:00:00.005Z;true;{{(x),(y)}};[n#1]\n"));
-    let again = "a = LOAD '$dir/dump' USING BSONLoader; b = FOREACH a GENERATE $0#'_id', $0#'n', $0#'at'; DUMP b;";
+    let again = "a = LOAD '$dir/dump' USING BSONLoader; b = FOREACH a GENERATE $0#'_id', $0#'n', \
+                 $0#'at'; DUMP b;";
     assert_eq!(dumped(script(&files, &db, again)), [format!("{id} 1 5")]);
 }
 
@@ -166,7 +216,8 @@ fn sums_need_no_memory_for_a_groups_rows_and_bags_say_when_they_lack_it() {
     files.write("many.txt", (0..200_000).map(|n| format!("{n}\n")).collect::<String>());
     let job = |rest: &str| {
         let text = format!(
-            "a = DISTINCT (LOAD '$dir/many.txt' AS (n:int)); b = FOREACH (GROUP a ALL) GENERATE {rest}; DUMP b;"
+            "a = DISTINCT (LOAD '$dir/many.txt' AS (n:int)); b = FOREACH (GROUP a ALL) GENERATE \
+             {rest}; DUMP b;"
         );
         script(&files, &db, &text).flag("--slots", "1").flag("--memory", "32MiB")
     };
@@ -180,7 +231,8 @@ fn a_value_that_is_loaded_as_null_is_counted_in_a_warning() {
     let files = Files::new();
     db.collection("in").insert([doc! {"n": 1}, doc! {"n": "many"}, doc! {"n": null}, doc! {}]);
     files.write("days.txt", "1\t2020-01-02\n2\t02/01/2020\n3\t\n4,2020-01-02\n5\t2.1.2020\n");
-    let text = "a = LOAD '$dir/days.txt' AS (id, day:datetime); b = LOAD '$db.in' USING MongoLoader('n:int'); DUMP a; DUMP b;";
+    let text = "a = LOAD '$dir/days.txt' AS (id, day:datetime); b = LOAD '$db.in' USING \
+                MongoLoader('n:int'); DUMP a; DUMP b;";
     let warnings = script(&files, &db, text).run().warnings();
     assert_mentions(
         &warnings,

@@ -7,7 +7,8 @@ fn pipeline(files: &Files, db: &Db, toml: &str) -> Job {
     Job::file(files.write("job.toml", toml)).set(&format!("db={}", db.uri()))
 }
 
-/// Orders 0 to 599 are of customers 0 to 29 or of none. Customers 10 to 49 exist, one of them twice and one with no number.
+/// Orders 0 to 599 are of customers 0 to 29 or of none. Customers 10 to 49 exist, one of them twice
+/// and one with no number.
 fn shop(db: &Db) -> Collection<'_> {
     let customer = |c: i32| doc! {"_id": c, "number": (c < 51).then_some(i64::from(if c == 50 { 10 } else { c }))};
     db.collection("customers").insert((10..52).map(customer));
@@ -41,7 +42,8 @@ fn every_kind_of_join_equals_lookup_whether_broadcast_or_not() {
     let left = ids(aggregate(
         &orders,
         "[{$set: {order: {_id: '$_id'}, customer: {$ifNull: ['$customer', -1]}}},
-        {$lookup: {from: 'customers', localField: 'customer', foreignField: 'number', as: 'customer'}},
+        {$lookup: {from: 'customers', localField: 'customer', foreignField: 'number', as: \
+         'customer'}},
         {$unwind: {path: '$customer', preserveNullAndEmptyArrays: true}}]",
     ));
     let idle = (30..50).chain([51]).map(|customer| (None, Some(customer)));
@@ -74,7 +76,9 @@ fn a_joins_reducer_gets_each_sides_values_in_any_runtime() {
     let db = Db::sharded();
     let files = Files::new();
     shop(&db);
-    let program = "import json, sys\nfor it in map(json.loads, sys.stdin):\n print(json.dumps({'_id': it['_id'], 'value': 100 * len(it['order']) + len(it['customer'])}))";
+    let program = "import json, sys\nfor it in map(json.loads, sys.stdin):\n \
+                   print(json.dumps({'_id': it['_id'], 'value': 100 * len(it['order']) + \
+                   len(it['customer'])}))";
     let command =
         format!("stream.reduce.streamprocessor=python3 {}", files.write("reducer.py", program));
     let python = files.write(
@@ -83,7 +87,8 @@ fn a_joins_reducer_gets_each_sides_values_in_any_runtime() {
     );
     for settings in [
         vec![
-            "script=function reduce(key, [orders, customers]) { return 100 * orders.length + customers.length; }",
+            "script=function reduce(key, [orders, customers]) { return 100 * orders.length + \
+             customers.length; }",
         ],
         vec![&format!("script_file={python}")],
         vec![&command, "stream.reduce.input=json", "stream.reduce.output=json"],
@@ -116,7 +121,8 @@ fn a_function_that_a_join_would_never_call_fails_it() {
         [format!("script=function map() {{ emit(1, 1); }} {SUM}"), format!("script_file={both}")]
     {
         let job = |place: &str| {
-            let toml = "[stage.j]\njoin = 'inner'\nside.a.input = '${db}.orders'\nside.b.input = '${db}.customers'";
+            let toml = "[stage.j]\njoin = 'inner'\nside.a.input = '${db}.orders'\nside.b.input = \
+                        '${db}.customers'";
             pipeline(&files, &db, toml).set(&format!("stage.j.{place}{code}"))
         };
         job("").fails(1, &["only reduces"]);
@@ -133,7 +139,8 @@ fn a_side_with_a_misspelt_key_is_warned_of() {
         "script_file={}",
         files.write("side.py", "def map(it):\n    yield it.get('nmber'), 1")
     );
-    let toml = "[stage.j]\njoin = 'inner'\nside.a.input = '${db}.orders'\nside.b.input = '${db}.customers'";
+    let toml = "[stage.j]\njoin = 'inner'\nside.a.input = '${db}.orders'\nside.b.input = \
+                '${db}.customers'";
     for is_broadcast in [true, false] {
         let job =
             pipeline(&files, &db, toml).set(&format!("stage.j.side.b.broadcast={is_broadcast}"));
@@ -189,9 +196,14 @@ fn a_stage_can_be_looked_up_from_map() {
     let db = Db::sharded();
     let files = Files::new();
     let orders = shop(&db);
-    files.write("known.py", "def map(order):\n    yield str(lookup('people', order['customer']) is not None).lower(), 1\ndef reduce(key, ones):\n    return sum(ones)");
+    files.write(
+        "known.py",
+        "def map(order):\n    yield str(lookup('people', order['customer']) is not None).lower(), \
+         1\ndef reduce(key, ones):\n    return sum(ones)",
+    );
     let script = format!(
-        "script = \"function map() {{ emit(String(!!lookup('people', this.customer)), 1); }} {SUM}\""
+        "script = \"function map() {{ emit(String(!!lookup('people', this.customer)), 1); }} \
+         {SUM}\""
     );
     let known = orders.count(doc! {"customer": {"$gte": 10}}) as i32;
     for code in [&*script, "script_file = 'known.py'"] {
@@ -289,15 +301,18 @@ fn a_wrong_graph_is_refused_before_anything_runs() {
         ("stage.a.input = '${nothing}.c'", "-D nothing="),
         ("stage.a.input = '${db}.c'\nmongo.input.query = { n = 1 }", "would have no effect"),
         (
-            "stage.a = { input = 'x.json', output = 'o' }\nstage.b = { input = 'x.json', output = 'o' }",
+            "stage.a = { input = 'x.json', output = 'o' }\nstage.b = { input = 'x.json', output = \
+             'o' }",
             "two stages write",
         ),
         (
-            "stage.a = { input = '${db}.in', output = 'o/p' }\nstage.b = { input = '${db}.in', output = 'o/' }",
+            "stage.a = { input = '${db}.in', output = 'o/p' }\nstage.b = { input = '${db}.in', \
+             output = 'o/' }",
             "its own folder",
         ),
         (
-            "stage.a = { join = 'inner', side.x = { mapper = 'wordcount', reducer = 'sum' }, side.y.key = 'k' }",
+            "stage.a = { join = 'inner', side.x = { mapper = 'wordcount', reducer = 'sum' }, \
+             side.y.key = 'k' }",
             "only maps",
         ),
     ] {
@@ -318,7 +333,8 @@ fn a_worker_that_dies_in_a_late_stage_leaves_every_output_of_one_random_draw() {
            stage.one = {{ from = "draw", output = "${{db}}.one" }}
            stage.two = {{ from = "draw", output = "${{db}}.two", script = "function map() {{ emit(this._id, this.value); }}" }}"#
     );
-    // Slow code could finish before staging is ready. A rate leaves work on both workers however late that is.
+    // Slow code could finish before staging is ready. A rate leaves work on both workers however
+    // late that is.
     let job = pipeline(&files, &db, &toml).set("mongo.output.rate=80");
     let running = job.from(&db.collection("in").in_halves(4000)).on(&deployed).start();
     let is_staging = |name: &String| {

@@ -1,4 +1,5 @@
-//! The journal and the lease: a result is applied once, whoever dies and whoever else wants the target.
+//! The journal and the lease: a result is applied once, whoever dies and whoever else wants the
+//! target.
 
 use crate::support::*;
 

@@ -79,16 +79,20 @@ fn adding_in_place_changes_no_sum() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(600);
     let map = "function map() {
-        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', NumberLong(this.n)); emit('zeros', -0);
-        emit('mixed', [1.5, NumberInt(2), NumberLong(3)][this.n % 3]); emit(this.n, NumberLong(7)); emit('flags', true);
+        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', \
+               NumberLong(this.n)); emit('zeros', -0);
+        emit('mixed', [1.5, NumberInt(2), NumberLong(3)][this.n % 3]); emit(this.n, \
+               NumberLong(7)); emit('flags', true);
         if (this.n < 2) emit('pair', NumberInt(1));
     }";
     for reduce in [
         SUM,
-        "function reduce(k, v) { var n = 0; for (var i = 0; i < v.length; i++) n += v[i]; return n; }",
+        "function reduce(k, v) { var n = 0; for (var i = 0; i < v.length; i++) n += v[i]; return \
+         n; }",
         "function reduce(k, v) { return\nArray.sum(v); }",
         &format!("Array.sum = values => values.length; {SUM}"),
-        "Array.prototype.reduce = function () { return this.length; }; var reduce = (k, v) => v.reduce((a, b) => a + b);",
+        "Array.prototype.reduce = function () { return this.length; }; var reduce = (k, v) => \
+         v.reduce((a, b) => a + b);",
     ] {
         assert_as_plain(&Job::script(&format!("{map} {reduce}")).from(&source));
     }
@@ -99,8 +103,10 @@ fn adding_fields_in_place_changes_no_sum() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(600);
     let map = "function map() {
-        emit('alike', {a: 1, b: this.n / 4}); emit('more', {c: 'x', a: 1, b: NumberLong(2)}); emit(this.n >> 1, {a: 1, b: 2});
-        emit('turned', this.n % 5 ? {a: 1, b: 2} : {b: 3, a: 4}); emit('short', {a: 1}); emit('bare', 1);
+        emit('alike', {a: 1, b: this.n / 4}); emit('more', {c: 'x', a: 1, b: NumberLong(2)}); \
+               emit(this.n >> 1, {a: 1, b: 2});
+        emit('turned', this.n % 5 ? {a: 1, b: 2} : {b: 3, a: 4}); emit('short', {a: 1}); \
+               emit('bare', 1);
     }";
     for steps in [
         "n.a += x.a; n.b += x.b;",
@@ -109,7 +115,8 @@ fn adding_fields_in_place_changes_no_sum() {
         "n.a += x.a; n.b += 1;",
     ] {
         let reduce = format!(
-            "function reduce(k, v) {{ var n = {{a: 0, b: 0}}; for (var x of v) {{ {steps} }} return n; }}"
+            "function reduce(k, v) {{ var n = {{a: 0, b: 0}}; for (var x of v) {{ {steps} }} \
+             return n; }}"
         );
         assert_as_plain(&Job::script(&format!("{map} {reduce}")).from(&source));
     }
@@ -125,7 +132,8 @@ fn numbers_that_meet_text_are_not_added_first() {
     assert!(["a11", "1a1", "2a"].contains(&rows[0].get_str("value").unwrap()), "{rows:?}");
 }
 
-/// Checks a thousand sums that between them depend on every `n`, and returns whether the job scanned the collection.
+/// Checks a thousand sums that between them depend on every `n`, and returns whether the job
+/// scanned the collection.
 fn swept(source: &Collection, deployed: &Deployed, route: &str) -> bool {
     let job = summing("emit(this.n % 1000, this.n + 1);")
         .set(route)

@@ -19,8 +19,10 @@ fn a_shuffle_several_times_the_memory_stays_within_it() {
     by_number().from(&source).on(&deployed).run();
     let at_rest = peak_mib();
 
-    let script = "function map() { for (var i = 0; i < 100; i++) emit((this.n + i) % 400, (this.n + ':' + i).padEnd(1000, this.pad)); }
-                  function reduce(key, texts) { return texts.reduce((length, text) => length + text.length, 0); }";
+    let script = "function map() { for (var i = 0; i < 100; i++) emit((this.n + i) % 400, (this.n \
+                  + ':' + i).padEnd(1000, this.pad)); }
+                  function reduce(key, texts) { return texts.reduce((length, text) => length + \
+                  text.length, 0); }";
     let rows =
         Job::script(script).set("shardmill.combine=never").from(&source).on(&deployed).run().rows();
     assert!(rows.len() == 400 && totals(&rows).values().all(|&length| length == 1e6));

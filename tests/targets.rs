@@ -64,7 +64,8 @@ fn a_target_sharded_on_another_key_keeps_one_document_for_each_id() {
     let source = db.collection("in").numbered(100);
     let script = |region: &str| {
         Job::script(&format!(
-            "function map() {{ emit(this.n, {{region: {region}}}); }} function reduce(k, v) {{ return v.at(-1); }}"
+            "function map() {{ emit(this.n, {{region: {region}}}); }} function reduce(k, v) {{ \
+             return v.at(-1); }}"
         ))
     };
     let target =

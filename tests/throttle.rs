@@ -1,10 +1,12 @@
-//! Rates, pausing, lag, and knowing whose load it is. Only lower bounds on time are asserted: a busy machine may be slow.
+//! Rates, pausing, lag, and knowing whose load it is. Only lower bounds on time are asserted: a
+//! busy machine may be slow.
 
 use crate::support::*;
 
 fn phase_seconds(outcome: &Outcome, name: &str) -> f64 {
     let receipt = outcome.json();
-    receipt["phases"].as_array().unwrap().iter().find(|phase| phase["name"] == name).unwrap()["seconds"]
+    receipt["phases"].as_array().unwrap().iter().find(|phase| phase["name"] == name).unwrap()
+        ["seconds"]
         .as_f64()
         .unwrap()
 }

@@ -15,7 +15,8 @@ fn incrementing(db: &Db, count: i32) -> Job {
 fn upsert_multi_and_replace_apply_in_order() {
     for db in Db::on_every_deployment() {
         let target = db.collection("out").insert((0..3).map(|n| doc! {"_id": n, "kind": "old"}));
-        let updates = "emit(0, {query: {kind: 'old'}, modifiers: {$set: {all: true}}, options: {multi: true}});
+        let updates = "emit(0, {query: {kind: 'old'}, modifiers: {$set: {all: true}}, options: \
+                       {multi: true}});
             emit(1, {modifiers: {new: true}, options: {replace: true}});
             emit(7, {modifiers: {new: true}, options: {replace: true}});
             emit(8, {modifiers: {$set: {a: 1}}, options: {upsert: false}});

@@ -57,7 +57,10 @@ fn an_operator_can_watch_slow_pause_and_cancel_by_keyboard() {
         "between workers",
     ]);
     assert_eq!(
-        browser.evaluate("['remote', 'retried'].every((mark) => document.querySelector(`svg[role=img] rect.${mark}`))"),
+        browser.evaluate(
+            "['remote', 'retried'].every((mark) => document.querySelector(`svg[role=img] \
+             rect.${mark}`))"
+        ),
         true
     );
     let backgrounds = ["light", "dark"].map(|scheme| {

@@ -57,8 +57,8 @@ pub fn tables(timings: &[Timing]) -> String {
 
 fn every_figure(timings: &[Timing]) -> String {
     let mut lines = vec![
-        "| Job | Run by | Seconds | Times as fast as mapReduce \
-         | Database CPU, s | Worker CPU, s | Worker peak, MiB |"
+        "| Job | Run by | Seconds | Times as fast as mapReduce | Database CPU, s | Worker CPU, s \
+         | Worker peak, MiB |"
             .to_owned(),
         "|---|---|--:|--:|--:|--:|--:|".to_owned(),
     ];

@@ -202,7 +202,8 @@ pub fn write_header(element_type: u8, name: &str, out: &mut Vec<u8>) {
     out.push(0);
 }
 
-/// Appends a field. The common types are written in place, because `emit` cannot afford an allocation.
+/// Appends a field. The common types are written in place, because `emit` cannot afford an
+/// allocation.
 #[inline]
 pub fn write_field(name: &str, value: RawBsonRef, out: &mut Vec<u8>) {
     write_header(value.element_type() as u8, name, out);

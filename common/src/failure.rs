@@ -25,7 +25,8 @@ pub enum FailureKind {
     Settings,
     /// Job code threw or panicked. It would do so again, so the job fails.
     JobCode,
-    /// A streaming program crashed, hung or wrote garbage. Its host may be to blame, so the attempt is retried.
+    /// A streaming program crashed, hung or wrote garbage. Its host may be to blame, so the attempt
+    /// is retried.
     Program,
     /// The input is malformed or gone, or the target cannot take a result. The job fails.
     Data,
@@ -37,7 +38,8 @@ pub enum FailureKind {
     Unreachable,
     /// A worker's disk is full or broken. The attempt is retried on another worker.
     Disk,
-    /// The job was out of touch for so long that others took it for dead. Its results are written afresh.
+    /// The job was out of touch for so long that others took it for dead. Its results are written
+    /// afresh.
     Displaced,
     /// The output of this attempt is missing or corrupt. Its task is rerun.
     LostOutput(Box<AttemptId>),

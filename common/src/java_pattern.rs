@@ -6,7 +6,8 @@ const POSIX_CLASSES: [&str; 13] = [
 ];
 
 pub fn translated(java: &str) -> String {
-    // Java's classes are ASCII unless this flag is given. Here, the flag would make repetition lazy.
+    // Java's classes are ASCII unless this flag is given. Here, the flag would make repetition
+    // lazy.
     let (mut rest, is_unicode) =
         java.strip_prefix("(?U)").map_or((java, false), |rest| (rest, true));
     let (mut out, mut depth) = (String::new(), 0);

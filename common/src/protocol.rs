@@ -25,7 +25,8 @@ pub enum ToCoordinator {
     /// Sent at least once a second, however busy the worker is.
     Heartbeat(Vec<(AttemptId, Progress)>),
     Finished(AttemptId, Result<Outcome>),
-    /// What job code has logged since the last such message. It comes before the attempt's `Finished`.
+    /// What job code has logged since the last such message. It comes before the attempt's
+    /// `Finished`.
     Logged(JobId, JobLog),
     /// The job's attempts have stopped and its files are gone.
     Released(JobId),
@@ -213,7 +214,8 @@ pub struct WriteWork {
 pub struct MapTerms {
     pub route: Route,
     pub locality: Locality,
-    /// It reads a scan, whose batches may be mapped in any order by any of the worker's idle slots.
+    /// It reads a scan, whose batches may be mapped in any order by any of the worker's idle
+    /// slots.
     pub is_scan: bool,
     /// With none, its output is a part of the stage's results.
     pub shuffle: Option<Shuffle>,

@@ -8,7 +8,8 @@ pub fn shortened(text: &str, limit: usize) -> String {
     }
 }
 
-/// The one of `known` that is spelt most like `word`, in any letter case, after the number of edits between them.
+/// The one of `known` that is spelt most like `word`, in any letter case, after the number of edits
+/// between them.
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<(usize, &'a str)> {
     let word = shortened(word, 100).to_lowercase();
     known.map(|known| (strsim::damerau_levenshtein(&word, &known.to_lowercase()), known)).min()

@@ -15,7 +15,8 @@ pub struct Update {
 }
 
 impl Update {
-    /// Applies `modifiers`, such as `$inc`, to one document that matches `query`, or to a new one if none does.
+    /// Applies `modifiers`, such as `$inc`, to one document that matches `query`, or to a new one
+    /// if none does.
     pub fn new(query: RawDocumentBuf, modifiers: RawDocumentBuf) -> Self {
         Self { query, modifiers, upsert: true, multi: false, replace: false }
     }

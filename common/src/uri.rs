@@ -36,10 +36,9 @@ impl MongoUri {
             None => (None, authority),
         };
         if has_stray_at_sign(login.unwrap_or_default(), path, options.unwrap_or_default()) {
-            return Err(
-                "write @, / and ? in a user name, password or collection as %40, %2F and %3F"
-                    .into(),
-            );
+            return Err("write @, / and ? in a user name, password or collection as %40, %2F and \
+                        %3F"
+            .into());
         }
         if hosts.is_empty() {
             return Err("the URI names no host".into());
@@ -155,7 +154,8 @@ impl MongoUri {
     }
 }
 
-/// After an unescaped `/`, `?` or `@` in a password, the rest of it would pass for a host or a name.
+/// After an unescaped `/`, `?` or `@` in a password, the rest of it would pass for a host or a
+/// name.
 fn has_stray_at_sign(login: &str, path: &str, options: &str) -> bool {
     let hides_a_host = options.split_once('@').is_some_and(|(_, after)| after.contains('/'));
     let mut option_names = options.split('&').filter_map(|option| option.split('=').next());

@@ -11,7 +11,8 @@ use crate::rate::{RateLimiter, Unlimited};
 /// Takes one target from before its job starts until it has the job's results.
 ///
 /// The steps come in the order below, and any may be the last before [`close`](Self::close). If
-/// staging is lost, they start again from `prepare`. Only `publish` may change the target's records.
+/// staging is lost, they start again from `prepare`. Only `publish` may change the target's
+/// records.
 #[async_trait]
 pub trait Committer: Send {
     /// What messages call the target. Leases are taken in order of it.
@@ -42,7 +43,8 @@ pub trait Committer: Send {
     /// on. Returns what another run of this job has published meanwhile.
     async fn lease(&mut self) -> Result<Option<Published>>;
 
-    /// Checks that staging holds exactly `documents` results, and that the target can take them all.
+    /// Checks that staging holds exactly `documents` results, and that the target can take them
+    /// all.
     async fn verify(&mut self, documents: u64) -> Result<()>;
 
     /// Moves the results to the target, and leaves `record` for later runs if the job may have any.

@@ -12,10 +12,11 @@ use crate::{sink::Sink, source::Source};
 /// Turns the places that users name into inputs and outputs, and opens those.
 ///
 /// One value serves every job of its process, so it is where connections are pooled. None of its
-/// methods connects to anything or reads a file, and parsing gives the same answer in every process.
+/// methods connects to anything or reads a file, and parsing gives the same answer in every
+/// process.
 ///
-/// The coordinator and every worker of a job need a connector of the same name. They tell each other
-/// everything through [`Spec`](shardmill_common::Spec)s, which nothing else reads.
+/// The coordinator and every worker of a job need a connector of the same name. They tell each
+/// other everything through [`Spec`](shardmill_common::Spec)s, which nothing else reads.
 pub trait Connector: Send + Sync {
     /// What it puts in [`Input::connector`] and [`Output::connector`].
     fn name(&self) -> &'static str;

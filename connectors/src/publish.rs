@@ -5,9 +5,9 @@
 //! ```
 //!
 //! A job's outputs take each step together, so none is published until all are written, leased and
-//! checked. They are then published one after another. A run that finds some of them published by an
-//! earlier run makes only the rest. In mode `reduce` the lease comes before the writing, since the
-//! results depend on what the target holds.
+//! checked. They are then published one after another. A run that finds some of them published by
+//! an earlier run makes only the rest. In mode `reduce` the lease comes before the writing, since
+//! the results depend on what the target holds.
 
 use std::{mem, sync::Arc};
 

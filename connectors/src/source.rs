@@ -67,7 +67,8 @@ pub struct ReadRequest {
 /// What is known once a read has ended.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOutcome {
-    /// Some of the data may have left its location. The read is still exact, but perhaps not local.
+    /// Some of the data may have left its location. The read is still exact, but perhaps not
+    /// local.
     pub data_moved: bool,
 }
 

@@ -254,8 +254,8 @@ impl CoreLink for Driver {
 fn stop_process() -> ! {
     // Not through the log, which may be turned off. The panic has printed what was broken.
     eprintln!(
-        "error: the coordinator's state is inconsistent, so it stops; \
-         this is a fault in Shardmill, please report it with the lines above"
+        "error: the coordinator's state is inconsistent, so it stops; this is a fault in \
+         Shardmill, please report it with the lines above"
     );
     std::process::abort()
 }

@@ -10,7 +10,8 @@ use crate::{log::LogBuffer, lookups::Lookups, watchdog::Watchdog};
 /// Makes an empty folder on the worker's scratch disk.
 pub type NewFolder = Arc<dyn Fn() -> Result<TempDir> + Send + Sync>;
 
-/// The thread that gets it has a large stack and has entered a tokio runtime, on which it may block.
+/// The thread that gets it has a large stack and has entered a tokio runtime, on which it may
+/// block.
 #[derive(Clone)]
 pub struct TaskEnvironment {
     pub attempt: AttemptId,

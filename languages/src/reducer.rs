@@ -19,7 +19,8 @@ pub trait Reducer: 'static {
         self.reduce(key, &mut Some(values))
     }
 
-    /// Makes many calls, and gives their results in order. Code that is costly to call overrides it.
+    /// Makes many calls, and gives their results in order. Code that is costly to call overrides
+    /// it.
     fn reduce_all(&mut self, calls: &[ReduceCall]) -> Result<Vec<Vec<u8>>, CallFailure> {
         let mut results = Vec::with_capacity(calls.len());
         for (position, call) in calls.iter().enumerate() {

@@ -24,7 +24,8 @@ pub trait Runtime {
     }
 
     /// Called after a map that shuffles, if the code [has a combine pass](CodeInfo). It is given
-    /// all the pairs of that map, in order of key. Those that it writes are shuffled in their place.
+    /// all the pairs of that map, in order of key. Those that it writes are shuffled in their
+    /// place.
     fn combine(&mut self, _task: &mut dyn ReduceContext) -> Result<()> {
         Err(Failure::internal("a job with no combiner was asked to combine"))
     }

@@ -51,13 +51,13 @@ pub fn unanswered(url: &str, failure: Failure) -> Failure {
     let advice = if NOBODY_THERE.iter().any(|words| cause.contains(words)) {
         "check the address, and that `shardmill coordinator` or `worker` is running there"
     } else if cause.contains("peer certificate") {
-        "give the authority that signed its certificate in --tls-ca, \
-         and the name on it in --tls-name"
+        "give the authority that signed its certificate in --tls-ca, and the name on it in \
+         --tls-name"
     } else if cause.contains(STANDING_BY) {
         "list every coordinator in --coordinator"
     } else {
-        "check whether it takes http:// or https://, \
-         and whether it needs a client certificate (--tls-cert)"
+        "check whether it takes http:// or https://, and whether it needs a client certificate \
+         (--tls-cert)"
     };
     failure.during(url).advise(advice)
 }

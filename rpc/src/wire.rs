@@ -62,8 +62,8 @@ fn encode(message: &impl Serialize) -> Result<Frame> {
 fn decode<T: DeserializeOwned>(frame: &Frame) -> Result<T> {
     if frame.protocol_version != VERSION {
         return Err(Failure::settings(format!(
-            "protocol version {} met version {VERSION}; \
-             run one release of Shardmill on the coordinator and all workers",
+            "protocol version {} met version {VERSION}; run one release of Shardmill on the \
+             coordinator and all workers",
             frame.protocol_version
         )));
     }

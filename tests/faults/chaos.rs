@@ -1,6 +1,8 @@
-//! Kills and freezes processes at random while jobs run, and compares each result with the server's.
+//! Kills and freezes processes at random while jobs run, and compares each result with the
+//! server's.
 //!
-//! `SHARDMILL_CHAOS_JOBS` is the number of jobs, and `SHARDMILL_SEED` chooses the jobs and the faults.
+//! `SHARDMILL_CHAOS_JOBS` is the number of jobs, and `SHARDMILL_SEED` chooses the jobs and the
+//! faults.
 
 use std::{collections::BTreeMap, thread::sleep, time::Duration};
 
@@ -89,7 +91,8 @@ fn every_job_gives_the_servers_result() {
         }
         let mut outcome = running.wait();
         let settle = || eventually("MongoDB", || source.handle.count_documents(doc! {}).run().ok());
-        // A job may end in an error, if that tells the truth. It is then submitted again, as a scheduler would.
+        // A job may end in an error, if that tells the truth. It is then submitted again, as a
+        // scheduler would.
         for _ in 1..SUBMISSIONS {
             settle();
             if outcome.status == Some(0) {

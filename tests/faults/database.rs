@@ -15,7 +15,8 @@ fn reading_as_faulty(source: &Collection) -> Job {
 fn a_cursor_that_dies_part_way_counts_nothing_twice() {
     let db = Db::sharded();
     let job = reading_as_faulty(&bulky(db.collection("in")));
-    // The cursor was killed, a time limit was imposed, the primary stepped down, and the connection was cut.
+    // The cursor was killed, a time limit was imposed, the primary stepped down, and the connection
+    // was cut.
     for mut fault in [
         doc! {"errorCode": 43},
         doc! {"errorCode": 50},

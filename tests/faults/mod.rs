@@ -1,4 +1,5 @@
-//! Real processes are killed, frozen and starved, and every job must end as a clean run would, or in a clear error.
+//! Real processes are killed, frozen and starved, and every job must end as a clean run would, or
+//! in a clear error.
 
 mod chaos;
 mod coordinator;

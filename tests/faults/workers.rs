@@ -60,7 +60,8 @@ fn a_random_map_gives_one_consistent_result_though_a_worker_dies_while_reducing(
     let db = Db::sharded();
     let deployed = Deployed::beside_the_shards();
     let script = format!(
-        "function map() {{ emit(Math.floor(Math.random() * 200), 1); }} {SUM} function finalize(key, n) {{ {} return n; }}",
+        "function map() {{ emit(Math.floor(Math.random() * 200), 1); }} {SUM} function \
+         finalize(key, n) {{ {} return n; }}",
         busy(30)
     );
     let job = Job::script(&script).set("mapreduce.job.reduces=8");

@@ -118,7 +118,8 @@ impl Browser {
         self.call("Input.insertText", json!({"text": text}));
     }
 
-    /// Switches to a colour scheme. If `SHARDMILL_SCREENSHOTS` names a folder, it saves a picture there.
+    /// Switches to a colour scheme. If `SHARDMILL_SCREENSHOTS` names a folder, it saves a picture
+    /// there.
     pub fn look(&mut self, name: &str, scheme: &str) {
         self.call(
             "Emulation.setEmulatedMedia",

@@ -120,7 +120,8 @@ impl Db {
         self.names().iter().any(|name| name.starts_with("shardmill.staging"))
     }
 
-    /// Runs `work` while the next `times` matching commands on each of `servers` meet the fault in `data`.
+    /// Runs `work` while the next `times` matching commands on each of `servers` meet the fault in
+    /// `data`.
     pub fn failing<T>(
         &self,
         servers: &[String],
@@ -146,7 +147,8 @@ impl Db {
         result
     }
 
-    /// Runs `work`, and returns for each of `members` how many documents of this database it examined meanwhile.
+    /// Runs `work`, and returns for each of `members` how many documents of this database it
+    /// examined meanwhile.
     pub fn examined<T>(&self, members: &[String], work: impl FnOnce() -> T) -> (T, Vec<u64>) {
         let databases: Vec<_> = members
             .iter()
@@ -199,7 +201,8 @@ impl Collection<'_> {
         self
     }
 
-    /// Moves the chunk that starts at `min`. Unless it is cleaned up, the donor keeps its copy as orphans.
+    /// Moves the chunk that starts at `min`. Unless it is cleaned up, the donor keeps its copy as
+    /// orphans.
     pub fn move_chunk(&self, min: &Document, to: &str, clean_up: bool) {
         let chunk = self
             .chunks()
@@ -246,7 +249,8 @@ impl Collection<'_> {
         self
     }
 
-    /// Inserts the documents, numbered in `n`, and padded so that a few thousand make several splits.
+    /// Inserts the documents, numbered in `n`, and padded so that a few thousand make several
+    /// splits.
     pub fn fill(self, documents: impl IntoIterator<Item = Document>) -> Self {
         let pad = ".".repeat(200);
         self.insert(
@@ -302,7 +306,8 @@ pub const WORDS: &str = "for (const word of this.x.split(' ')) emit(word, 1);";
 /// What [`WORDS`] makes of [`Collection::sentences`].
 pub const WORD_COUNTS: [(&str, i32); 4] = [("mill", 1), ("and", 2), ("stone", 3), ("wheel", 1)];
 
-/// One value of every kind that may be a key, none equal to another or to a whole number below 2^53.
+/// One value of every kind that may be a key, none equal to another or to a whole number below
+/// 2^53.
 pub fn odd_keys() -> Vec<Bson> {
     let uuid = bson::Binary::from_uuid(bson::Uuid::from_bytes([7; 16]));
     let decimal: bson::Decimal128 = "0.1".parse().unwrap();

@@ -55,7 +55,8 @@ pub fn http(address: &str, request: &str, headers: &[&str], body: &str) -> (u16,
     let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
     write!(
         stream,
-        "{request} HTTP/1.1\r\n{host}{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        "{request} HTTP/1.1\r\n{host}{headers}Connection: close\r\nContent-Length: \
+         {}\r\n\r\n{body}",
         body.len()
     )
     .unwrap();

@@ -120,7 +120,8 @@ pub struct JobArgs {
     /// mongodb://host/database.collection, or a folder to create [default: standard output]
     #[arg(long, value_name = "URI", value_parser = NonEmptyStringValueParser::new())]
     pub output: Option<String>,
-    /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its receipt
+    /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its
+    /// receipt
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub id: Option<String>,
     /// Try the job on this many documents and print the results, writing nothing [default for

@@ -85,7 +85,8 @@ async fn submit_and_follow(
             return Ok(());
         }
         eprintln!(
-            "warning: mongo.job.background needs a --coordinator, so the job runs in the foreground"
+            "warning: mongo.job.background needs a --coordinator, so the job runs in the \
+             foreground"
         );
     }
 

@@ -19,7 +19,8 @@ pub async fn run(command: &[OsString]) -> Result<ExitCode> {
     };
     let Some((program, arguments)) = command.split_first() else {
         eprintln!(
-            "Ready. Paste this into another terminal, and press Ctrl-C here to remove everything.\n"
+            "Ready. Paste this into another terminal, and press Ctrl-C here to remove \
+             everything.\n"
         );
         for (name, value) in variables {
             println!("export {name}={value}");
@@ -44,7 +45,8 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
     let mongo = servers.sharded(&[vec![Member::on(0)], vec![Member::on(1)]]).await?;
 
     eprintln!(
-        "Loading demo.lines and demo.yields, half on each shard, and the data of the other examples"
+        "Loading demo.lines and demo.yields, half on each shard, and the data of the other \
+         examples"
     );
     sample::load(&servers, &mongo).await?;
 

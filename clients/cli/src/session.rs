@@ -39,8 +39,8 @@ impl JobSession {
         if args.resources != from_variables {
             return Err(Failure::settings(
                 "--dir, --slots and --memory are for a job that runs in this process, but a \
-                 coordinator is named (by --coordinator or SHARDMILL_COORDINATOR); \
-                 give them to its workers instead",
+                 coordinator is named (by --coordinator or SHARDMILL_COORDINATOR); give them to \
+                 its workers instead",
             ));
         }
         let client = JobClient::connect(&args.coordinator, &args.tls.trust()?).await?;

@@ -64,8 +64,8 @@ impl JobFiles {
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         if !["js", "json", "pig", "py", "toml", "xml"].contains(&extension.as_str()) {
             return Err(Failure::settings(format!(
-                "{name}: a job is a .js, .json, .pig, .py, .toml or .xml file; \
-                 name data with --input"
+                "{name}: a job is a .js, .json, .pig, .py, .toml or .xml file; name data with \
+                 --input"
             )));
         }
         let in_file = |failure: Failure| failure.during(&name);

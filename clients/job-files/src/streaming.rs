@@ -107,8 +107,8 @@ impl Shipment {
         File::open(path)?.take(self.free_bytes as u64 + 1).read_to_end(&mut bytes)?;
         if bytes.len() > self.free_bytes || self.contents.len() >= MAX_SHIPPED_FILES {
             return Err(io::Error::other(format!(
-                "a job may ship {MAX_SHIPPED_FILES} files and 2.5 MiB; \
-                 install the rest on the workers"
+                "a job may ship {MAX_SHIPPED_FILES} files and 2.5 MiB; install the rest on the \
+                 workers"
             )));
         }
         self.free_bytes -= bytes.len();

@@ -109,8 +109,8 @@ impl<'a> ColumnValues<'a> {
 
     fn mismatch(&self, value: RawBsonRef, owner: &RawDocument, kind: &SparkType) -> Failure {
         Failure::data(format!(
-            "the field {} of {} is {}, which does not fit the type {}; \
-             give the column another type, or set shardmill.spark.misfits to null",
+            "the field {} of {} is {}, which does not fit the type {}; give the column another \
+             type, or set shardmill.spark.misfits to null",
             self.path,
             json::identify(owner),
             json::brief(value),

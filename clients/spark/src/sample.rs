@@ -51,7 +51,8 @@ pub async fn infer_schema(table: &SparkTable) -> Result<Value> {
     Ok(fields.to_json())
 }
 
-/// Evenly spaced splits, and then the others, which make up for any that have less than their share.
+/// Evenly spaced splits, and then the others, which make up for any that have less than their
+/// share.
 fn spread_first<'a>(splits: &[&'a Split]) -> Vec<&'a Split> {
     let spread = splits.len().min(SAMPLED_SPLITS);
     let spaced: Vec<_> =

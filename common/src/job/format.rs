@@ -40,7 +40,8 @@ impl Format {
         (format, plain.is_some())
     }
 
-    /// Whether a name says that its file is compressed in a way that Shardmill cannot read or write.
+    /// Whether a name says that its file is compressed in a way that Shardmill cannot read or
+    /// write.
     pub fn is_otherwise_compressed(path: &Path) -> bool {
         const OTHERS: [&str; 7] = ["bz2", "deflate", "lz4", "snappy", "xz", "zip", "zst"];
         path.extension()

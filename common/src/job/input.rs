@@ -39,7 +39,8 @@ pub struct ParsedInput {
     pub requirements: Vec<Requirement>,
 }
 
-/// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's name.
+/// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's
+/// name.
 pub fn is_uri(place: &str) -> bool {
     let has_login = place
         .split_once('@')
@@ -51,7 +52,8 @@ pub fn is_uri(place: &str) -> bool {
             .any(|scheme| place.trim().to_lowercase().starts_with(scheme))
 }
 
-/// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas too.
+/// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas
+/// too.
 pub fn places(list: &str) -> Vec<&str> {
     let mut places = Vec::new();
     for mut line in list.lines() {

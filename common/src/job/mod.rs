@@ -97,8 +97,8 @@ impl Job {
         match &self.options.name {
             Some(name) if self.fingerprint != earlier_fingerprint => {
                 Err(Failure::settings(format!(
-                    "the id {name:?} belongs to a job with other input, code or output; \
-                     give this one its own"
+                    "the id {name:?} belongs to a job with other input, code or output; give this \
+                     one its own"
                 )))
             }
             _ => Ok(()),

@@ -125,8 +125,8 @@ impl<'a> JobParser<'a> {
         };
         if mode.mode == Mode::Reduce && (shape == Shape::Fields || code.is_documents_only) {
             return Err(Failure::settings(
-                "mongo.output.mode=reduce needs results of the form {_id, value}, \
-                 from JavaScript, Python or Rust; use update",
+                "mongo.output.mode=reduce needs results of the form {_id, value}, from \
+                 JavaScript, Python or Rust; use update",
             ));
         }
         // A sample's results go to the client.

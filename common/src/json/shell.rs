@@ -1,4 +1,5 @@
-//! Rewrites what the MongoDB shell adds to JSON, such as `ISODate(…)` and `/regex/`, as Extended JSON.
+//! Rewrites what the MongoDB shell adds to JSON, such as `ISODate(…)` and `/regex/`, as Extended
+//! JSON.
 
 use serde_json::{Value, json};
 

@@ -10,7 +10,8 @@ use icu_locale_core::Locale;
 
 use crate::settings::values;
 
-/// The parts of a collation that decide which texts are equal. The rest only order those that are not.
+/// The parts of a collation that decide which texts are equal. The rest only order those that are
+/// not.
 #[derive(Debug, PartialEq)]
 pub struct Collation {
     locale: Locale,

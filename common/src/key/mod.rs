@@ -24,7 +24,8 @@ use crate::{Failure, Result};
 
 const END: u8 = 0;
 
-/// A way to compare values. The default is MongoDB's `simple` collation, which compares text by its bytes.
+/// A way to compare values. The default is MongoDB's `simple` collation, which compares text by its
+/// bytes.
 #[derive(Default)]
 pub struct Order(Option<CollatorBorrowed<'static>>);
 

@@ -83,8 +83,8 @@ impl TargetFolder {
         let found = parts.read_dir().map_err(|error| self.cannot_create(error))?.count();
         if found != expected {
             return Err(Failure::data(format!(
-                "the workers wrote {expected} parts, but {} has {found}; \
-                 every host must see the same folder",
+                "the workers wrote {expected} parts, but {} has {found}; every host must see the \
+                 same folder",
                 parts.display()
             )));
         }

@@ -25,8 +25,8 @@ pub fn notes(input: &MongoInput, request: ExplainRequest) -> Result<InputNotes> 
     }
     if input.snapshot && request.read_seconds > USUAL_SNAPSHOT_SECONDS {
         notes.cautions.push(format!(
-            "reading will take about {} s or more, and a snapshot lasts {USUAL_SNAPSHOT_SECONDS} s \
-             unless minSnapshotHistoryWindowInSeconds has been raised",
+            "reading will take about {} s or more, and a snapshot lasts {USUAL_SNAPSHOT_SECONDS} \
+             s unless minSnapshotHistoryWindowInSeconds has been raised",
             request.read_seconds
         ));
     }

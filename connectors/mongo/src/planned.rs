@@ -148,7 +148,8 @@ impl ShardVersion {
     }
 }
 
-/// The spec of a split of a GridFS bucket: the records of a file that begin in a range of its bytes.
+/// The spec of a split of a GridFS bucket: the records of a file that begin in a range of its
+/// bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GridFsSplit {
     pub id: Bson,

@@ -104,8 +104,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Until a cursor's first batch has gone to `batches`, a failure can be retried without counting
-    /// any document twice.
+    /// Until a cursor's first batch has gone to `batches`, a failure can be retried without
+    /// counting any document twice.
     pub(crate) async fn open_scan(
         &self,
         find: &Document,

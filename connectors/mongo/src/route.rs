@@ -137,7 +137,8 @@ mod tests {
         MongoRoute::Mongos { address: format!("{host}:27017"), pin }
     }
 
-    /// The usual routes from the hosts `shard`, `other` and `bare`, of which the last has no mongos.
+    /// The usual routes from the hosts `shard`, `other` and `bare`, of which the last has no
+    /// mongos.
     fn usual_routes(local: &MongoRoute, remote: &MongoRoute) -> [MongoRoute; 3] {
         let mongos = |host| Mongos { host: Host::named(host), address: format!("{host}:27017") };
         let local = LocalRoute { host: Host::named("shard"), route: local.clone() };

@@ -72,7 +72,8 @@ impl WorkerPool {
         self.workers.values().map(|worker| &worker.registration)
     }
 
-    /// Fails if there are workers for the job, and each lacks something that an operator must grant.
+    /// Fails if there are workers for the job, and each lacks something that an operator must
+    /// grant.
     pub fn check_grants(&self, job: &Job) -> Result<()> {
         let meant = self.registrations().filter(|worker| worker.is_meant_for(job));
         let lacks: Option<Vec<_>> = meant.map(|worker| worker.lacks_grant(job)).collect();

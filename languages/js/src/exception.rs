@@ -6,8 +6,8 @@ use rquickjs::{Coerced, Ctx, Error, Exception, Value, qjs};
 use shardmill_common::{Failure, text};
 use shardmill_languages::Watchdog;
 
-const NO_DB: &str = "ReferenceError: db is not defined, as on the server; \
-                     docs/incremental.md shows what to do instead";
+const NO_DB: &str = "ReferenceError: db is not defined, as on the server; docs/incremental.md \
+                     shows what to do instead";
 const OUT_OF_MEMORY: &str = "it needs more memory than a slot has; raise the worker's --memory";
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 

@@ -59,8 +59,8 @@ impl ScriptFunctions {
 
         let Some(map) = map else {
             return Err(Failure::settings(format!(
-                "{name} must define a function named map, \
-                 as in: function map() {{ emit(this.key, 1); }}"
+                "{name} must define a function named map, as in: function map() {{ emit(this.key, \
+                 1); }}"
             )));
         };
         if finalize.is_some() && reduce.is_none() {
@@ -127,8 +127,8 @@ fn define_lookup<'js>(ctx: &Ctx<'js>, lookups: Arc<Lookups>) -> rquickjs::Result
 /// A `const` is not a property of the global object, so the name is looked up by evaluating it.
 fn find(ctx: &Ctx, name: &str) -> Result<Option<SavedFunction>> {
     let expression = format!(
-        "(typeof {HOLDER} === 'object' ? {HOLDER}.{name} ?? null \
-         : typeof {name} === 'undefined' ? null : {name})"
+        "(typeof {HOLDER} === 'object' ? {HOLDER}.{name} ?? null : typeof {name} === 'undefined' \
+         ? null : {name})"
     );
     let value: Value = ctx.eval(&*expression).map_err(Failure::internal)?;
     if value.is_null() {

@@ -294,7 +294,8 @@ impl LazyDocument<'_> {
         let flags = (qjs::JS_GPN_STRING_MASK | qjs::JS_GPN_SYMBOL_MASK) as c_int;
         let mut list = std::ptr::null_mut();
         let mut count = 0;
-        // SAFETY: on success there are `count` entries, whose atoms are ours once the list is freed.
+        // SAFETY: on success there are `count` entries, whose atoms are ours once the list is
+        // freed.
         unsafe {
             if qjs::JS_GetOwnPropertyNames(raw_ctx, &mut list, &mut count, plain, flags) < 0 {
                 return Err(Error::Exception);

@@ -110,22 +110,30 @@ fn a_lazy_document_behaves_as_a_plain_object_does() {
         doc! {"a": 1, "s": "é", "sub": {"x": {"y": [1, {"z": 2}]}}, "toString": 5, "nothing": null};
     let plain = Bson::from(&document).into_relaxed_extjson();
     for body in [
-        "return [d.a, d.s, d.sub.x.y[1].z, d.absent, d.toString, d.sub === d.sub, d.sub.x.y === d.sub.x.y]",
-        "return ['a' in d, 'b' in d, 'valueOf' in d, d.hasOwnProperty('nothing'), d.hasOwnProperty('valueOf')]",
+        "return [d.a, d.s, d.sub.x.y[1].z, d.absent, d.toString, d.sub === d.sub, d.sub.x.y === \
+         d.sub.x.y]",
+        "return ['a' in d, 'b' in d, 'valueOf' in d, d.hasOwnProperty('nothing'), \
+         d.hasOwnProperty('valueOf')]",
         "var all = []; for (var name in d) all.push(name, d[name]); return all",
-        "return [Object.entries(d.sub), {...d}, Object.assign({}, d.sub.x), d.sub instanceof Object, `${d.sub}`]",
+        "return [Object.entries(d.sub), {...d}, Object.assign({}, d.sub.x), d.sub instanceof \
+         Object, `${d.sub}`]",
         "d.sub.x.y.push(3); d.sub.x.w = 4; d.b = d.a++; return d",
         "var sub = d.sub; delete d.a; d.c = 1; sub.n = 1; return [d, 'a' in d, sub === d.sub]",
         "for (var name in d) delete d[name]; return d",
-        "Object.defineProperty(d, 'a', {get() { return this.s; }}); Object.defineProperty(d, 'h', {value: 1}); return [d, d.h]",
+        "Object.defineProperty(d, 'a', {get() { return this.s; }}); Object.defineProperty(d, 'h', \
+         {value: 1}); return [d, d.h]",
         "Object.freeze(d); d.a = 2; d.b = 3; delete d.s; return [d, Object.isFrozen(d)]",
-        "var child = Object.create(d); child.a = 9; return [child.a, child.s, d.a, Object.getOwnPropertyDescriptor(d, 's')]",
-        "var mark = Symbol('a'), before = d[mark]; d[mark] = 1; d.sub.self = d; return [before, d[mark], Object.keys(d)]",
-        "var total = 0; for (var i = 0; i < 5000; i++) total += d.a + d.sub.x.y.length; return total",
+        "var child = Object.create(d); child.a = 9; return [child.a, child.s, d.a, \
+         Object.getOwnPropertyDescriptor(d, 's')]",
+        "var mark = Symbol('a'), before = d[mark]; d[mark] = 1; d.sub.self = d; return [before, \
+         d[mark], Object.keys(d)]",
+        "var total = 0; for (var i = 0; i < 5000; i++) total += d.a + d.sub.x.y.length; return \
+         total",
         "with (d) { return [a, sub.x]; }",
     ] {
         let source = format!(
-            "function f(d) {{ {body} }} function map() {{ for (var d of [this, {plain}]) emit(0, JSON.stringify(f(d))); }}"
+            "function f(d) {{ {body} }} function map() {{ for (var d of [this, {plain}]) emit(0, \
+             JSON.stringify(f(d))); }}"
         );
         let seen = emitted(&source, &document).unwrap();
         assert_eq!(seen[0], seen[1], "{body}");

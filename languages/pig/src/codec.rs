@@ -1,4 +1,5 @@
-//! Values between stages, where they must come back as they were, and as keys, where they must compare as BSON does.
+//! Values between stages, where they must come back as they were, and as keys, where they must
+//! compare as BSON does.
 //!
 //! ```text
 //! value = tag: u8 | payload                    numbers are little-endian, and a count is a u32
@@ -131,7 +132,8 @@ pub fn scalar(value: &Value) -> Option<RawBsonRef<'_>> {
     })
 }
 
-/// Appends a field that is equal for equal values. A bag and a map have no order, so they are given one.
+/// Appends a field that is equal for equal values. A bag and a map have no order, so they are given
+/// one.
 pub fn write_key(name: &str, value: &Value, out: &mut Vec<u8>) {
     let items: Vec<Value> = match value {
         Value::Tuple(items) => items.to_vec(),

@@ -1,4 +1,5 @@
-//! Expressions once they have been checked, and their evaluation. Casts have given each operand its type.
+//! Expressions once they have been checked, and their evaluation. Casts have given each operand its
+//! type.
 
 use bson::{RawBson, RawBsonRef};
 use shardmill_common::{Failure, Result, datum::Datum};
@@ -50,7 +51,8 @@ pub enum Operation {
     If,
     /// The first operand, and then others that it may equal.
     In,
-    /// Each test and its value, and then the value for the rest. A subject, if it has one, comes before them.
+    /// Each test and its value, and then the value for the rest. A subject, if it has one, comes
+    /// before them.
     Case {
         has_subject: bool,
     },
@@ -106,7 +108,8 @@ impl Expression {
         Self::Apply(operation, operands.into())
     }
 
-    /// Shows `visit` each part that is evaluated on the row `depth` levels out, and then its parts if `visit` says so.
+    /// Shows `visit` each part that is evaluated on the row `depth` levels out, and then its parts
+    /// if `visit` says so.
     pub fn walk(&mut self, depth: usize, visit: &mut dyn FnMut(&mut Self) -> bool) {
         if depth == 0 && !visit(self) {
             return;
@@ -177,7 +180,8 @@ impl Operation {
             Self::OneColumn(kind) => {
                 let one = |row: &Value| match row {
                     Value::Tuple(fields) if fields.len() > 1 => Err(Failure::job_code(
-                        "FLATTEN found several fields where no type is declared; cast to bag{} for rows, or name the fields with AS",
+                        "FLATTEN found several fields where no type is declared; cast to bag{} \
+                         for rows, or name the fields with AS",
                     )),
                     Value::Tuple(_) => Ok(Value::Tuple([cast::cast(field(row, &0), kind)].into())),
                     _ => Ok(Value::Tuple([cast::cast(row.clone(), kind)].into())),

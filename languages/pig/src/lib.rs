@@ -1,8 +1,8 @@
 //! Pig Latin without a JVM.
 //!
 //! A script is parsed (`syntax`), checked into relations with typed expressions, and cut into the
-//! stages of a pipeline (`plan`). What one mapper or reducer runs is a *fragment*. A worker compiles
-//! the script again, and gives the fragment to an `executor`.
+//! stages of a pipeline (`plan`). What one mapper or reducer runs is a *fragment*. A worker
+//! compiles the script again, and gives the fragment to an `executor`.
 
 mod cast;
 mod codec;

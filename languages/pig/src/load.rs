@@ -77,7 +77,8 @@ impl Loader {
             }
             Mismatch::Type if field.kind == Type::Date => {
                 format!(
-                    "LOAD gave null for {name} where it is no datetime; load it as a chararray, and use ToDate"
+                    "LOAD gave null for {name} where it is no datetime; load it as a chararray, \
+                     and use ToDate"
                 )
             }
             Mismatch::Type => {
@@ -145,7 +146,8 @@ fn entries(document: &RawDocument, kind: &Type, convert: Convert) -> Result<Valu
     document.iter().map(entry).collect::<Result<_>>().map(Value::Map)
 }
 
-/// A tuple takes a subdocument by its names or an array by position, and a bag an array of those or of plain values.
+/// A tuple takes a subdocument by its names or an array by position, and a bag an array of those or
+/// of plain values.
 fn complex(value: RawBsonRef, kind: &Type, convert: Convert) -> Result<Value> {
     Ok(match (value, kind) {
         (RawBsonRef::Document(document), Type::Map(kind)) => entries(document, kind, convert)?,

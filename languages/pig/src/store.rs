@@ -208,7 +208,8 @@ fn filled_value(
                     if is_query =>
                 {
                     Err(Failure::job_code(format!(
-                        "{column} holds a document or a pattern, which a query's array would take for a condition"
+                        "{column} holds a document or a pattern, which a query's array would take \
+                         for a condition"
                     )))
                 }
                 (value, _) => Ok(value),

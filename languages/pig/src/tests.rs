@@ -32,7 +32,8 @@ fn values_of<'a>(pipeline: &'a Settings, ending: &str) -> Vec<&'a str> {
 /// What `GENERATE` makes of one row, as PigStorage writes it.
 fn generated(items: &str) -> String {
     let script = format!(
-        "a = LOAD 'in' USING PigStorage('|') AS (raw, i:int, d:double, s:chararray, none:int, t:(x:int, y), b:{{(v:int)}}, m:[]);
+        "a = LOAD 'in' USING PigStorage('|') AS (raw, i:int, d:double, s:chararray, none:int, \
+         t:(x:int, y), b:{{(v:int)}}, m:[]);
          b = FOREACH a GENERATE {items}; STORE b INTO 'out' USING PigStorage('|');"
     );
     let (program, mut lines) =
@@ -89,7 +90,8 @@ fn expressions_follow_pigs_rules() {
             "(1,a)|{(1),(2)}|[k#7]|[a#2]|{(4)}",
         ),
         (
-            "SUBSTRING(s, 1, 99), SUBSTRING(s, 20, 21), INDEXOF(s, 'o', 5), UPPER(s), CONCAT(s, null)",
+            "SUBSTRING(s, 1, 99), SUBSTRING(s, 20, 21), INDEXOF(s, 'o', 5), UPPER(s), CONCAT(s, \
+             null)",
             "éllo world||7|HÉLLO WORLD|",
         ),
         (
@@ -101,7 +103,8 @@ fn expressions_follow_pigs_rules() {
             "H_llo_world|a>|ab|true|true",
         ),
         (
-            "GetHour(ToDate('2020-01-01T23:00+08:00')), ToDate('10 -0100', 'HH Z', '+02:00'), ToString(ToDate('7.25', 's.SS'), 's.S')",
+            "GetHour(ToDate('2020-01-01T23:00+08:00')), ToDate('10 -0100', 'HH Z', '+02:00'), \
+             ToString(ToDate('7.25', 's.SS'), 's.S')",
             "23|1970-01-01T13:00:00.000+02:00|7.2",
         ),
         (
@@ -113,11 +116,13 @@ fn expressions_follow_pigs_rules() {
             "-2|2|2.68|0.12|7|1.0",
         ),
         (
-            "ToDate('2020-02-29T23:00-02:00'), GetYear(ToDate(0L)), ToString(ToDate('5/3/21', 'd/M/yy'), 'MMM dd')",
+            "ToDate('2020-02-29T23:00-02:00'), GetYear(ToDate(0L)), ToString(ToDate('5/3/21', \
+             'd/M/yy'), 'MMM dd')",
             "2020-02-29T23:00:00.000-02:00|1970|Mar 05",
         ),
         (
-            "AddDuration(ToDate('2020-01-31'), 'P1MT1H'), MonthsBetween(ToDate('2020-03-30'), ToDate('2020-01-31'))",
+            "AddDuration(ToDate('2020-01-31'), 'P1MT1H'), MonthsBetween(ToDate('2020-03-30'), \
+             ToDate('2020-01-31'))",
             "2020-02-29T01:00:00.000Z|1",
         ),
     ] {
@@ -127,7 +132,8 @@ fn expressions_follow_pigs_rules() {
 
 #[test]
 fn a_fault_has_its_line_column_and_source_but_no_password() {
-    let script = "\n a = FILTER (LOAD 'mongodb://me:secret@h/d.c' USING MongoLoader('name')) BY nmae == 'x';";
+    let script = "\n a = FILTER (LOAD 'mongodb://me:secret@h/d.c' USING MongoLoader('name')) BY \
+                  nmae == 'x';";
     let message = compile(script).err().unwrap().message;
     let [first, source, caret] = message.lines().collect::<Vec<_>>()[..] else {
         panic!("{message}")
@@ -202,11 +208,13 @@ fn steps_fuse_and_filters_and_fields_reach_the_server() {
     );
 }
 
-const WORDS: &str = "a b x y group $0 $1 * .. . , ; = == < + - / ? : # ( ) ( ) { } [ ] 'k' 1 2.5 null AND NOT IS IN MATCHES AS BY \
-    LOAD FILTER FOREACH GENERATE FLATTEN GROUP ALL JOIN LEFT ORDER LIMIT UNION DISTINCT SPLIT INTO IF DUMP STORE CASE WHEN THEN END \
-    int map bag COUNT SUM TOKENIZE TOTUPLE ToDate";
-const SCRIPT: &str = "a = LOAD 'in' AS ( x : int , y : { ( z ) } ) ; b = GROUP a BY ( x , y ) ; c = FOREACH b { d = ORDER a BY x ; \
-    GENERATE FLATTEN ( group ) , ( SUM ( d . x ) > 1 ? 'k' : null ) AS k ; } e = JOIN c BY $0 LEFT , a BY x ; DUMP e ;";
+const WORDS: &str = "a b x y group $0 $1 * .. . , ; = == < + - / ? : # ( ) ( ) { } [ ] 'k' 1 2.5 \
+                     null AND NOT IS IN MATCHES AS BY LOAD FILTER FOREACH GENERATE FLATTEN GROUP \
+                     ALL JOIN LEFT ORDER LIMIT UNION DISTINCT SPLIT INTO IF DUMP STORE CASE WHEN \
+                     THEN END int map bag COUNT SUM TOKENIZE TOTUPLE ToDate";
+const SCRIPT: &str = "a = LOAD 'in' AS ( x : int , y : { ( z ) } ) ; b = GROUP a BY ( x , y ) ; c \
+                      = FOREACH b { d = ORDER a BY x ; GENERATE FLATTEN ( group ) , ( SUM ( d . x \
+                      ) > 1 ? 'k' : null ) AS k ; } e = JOIN c BY $0 LEFT , a BY x ; DUMP e ;";
 
 fn any_value() -> impl Strategy<Value = Value> {
     let scalar = prop_oneof![

@@ -141,7 +141,8 @@ impl Type {
         }
     }
 
-    /// Counts itself and its parts off `room`. A few statements could otherwise double a schema beyond any memory.
+    /// Counts itself and its parts off `room`. A few statements could otherwise double a schema
+    /// beyond any memory.
     pub fn fits(&self, room: &mut usize, depth: usize) -> bool {
         let Some((left, depth)) = room.checked_sub(1).zip(depth.checked_sub(1)) else {
             return false;

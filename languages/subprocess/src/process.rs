@@ -39,7 +39,8 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Its methods block, so they are for a task's thread. Dropping it kills it and all that it started.
+/// Its methods block, so they are for a task's thread. Dropping it kills it and all that it
+/// started.
 pub struct Subprocess {
     /// What it has written to its standard output. The owner takes what it can use.
     pub received: Vec<u8>,

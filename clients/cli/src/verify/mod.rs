@@ -112,8 +112,8 @@ impl ServerJob {
             return Ok(Self { input, script, parameters });
         }
         Err(Failure::settings(
-            "verify compares with mapReduce, so it needs JavaScript, \
-             and one collection with no split_key_min or max",
+            "verify compares with mapReduce, so it needs JavaScript, and one collection with no \
+             split_key_min or max",
         ))
     }
 }

@@ -9,15 +9,16 @@ use shardmill_js::Script;
 
 /// The `map`, `reduce`, `finalize` and `scope` of a `mapReduce` command that runs `script`.
 pub fn for_the_server(script: &Script, parameters: Document) -> Document {
-    // The server takes three functions. Each brings the whole script, and the first to run loads it.
+    // The server takes three functions. Each brings the whole script, and the first to run loads
+    // it.
     let functions = functions_of(&script.source);
     let function = |body: &str| {
         format!("function (key, it) {{ shardmillLoaded = shardmillLoaded || {functions}; {body} }}")
     };
     let map = function("(0, shardmillLoaded.map).call(this);");
     let reduce = function(
-        "if (!shardmillLoaded.reduce) throw 'mapReduce needs a reduce'; \
-         return (0, shardmillLoaded.reduce)(key, it);",
+        "if (!shardmillLoaded.reduce) throw 'mapReduce needs a reduce'; return (0, \
+         shardmillLoaded.reduce)(key, it);",
     );
     let finalize =
         function("return shardmillLoaded.finalize ? (0, shardmillLoaded.finalize)(key, it) : it;");

@@ -146,8 +146,8 @@ fn visit<'a>(
         let reader = path.last().unwrap_or(&"");
         let (_, guess) = text::nearest(name, drafts.keys().copied()).unwrap_or_default();
         return Err(Failure::settings(format!(
-            "stage {reader}: there is no stage {}; did you mean {guess}? \
-             A collection or a file goes in input",
+            "stage {reader}: there is no stage {}; did you mean {guess}? A collection or a file \
+             goes in input",
             text::without_login(name)
         )));
     };

@@ -72,8 +72,8 @@ fn join(draft: &Draft, names: &[&str], kind: JoinKind, has_code: bool) -> Result
     for (position, side) in join.sides.iter().enumerate() {
         if side.is_broadcast == Some(true) && (has_code || !join.can_broadcast(position)) {
             return Err(Failure::settings(
-                "broadcast needs two sides and no reducer, \
-                 and cannot keep the unmatched documents of the broadcast side",
+                "broadcast needs two sides and no reducer, and cannot keep the unmatched \
+                 documents of the broadcast side",
             ));
         }
     }

@@ -265,8 +265,8 @@ impl PipelineParser<'_> {
             };
             if !places.insert(identity.first()) {
                 return Err(Failure::settings(format!(
-                    "two stages write {}, or a collection of that name; \
-                     give one stage both as its inputs, or use two jobs",
+                    "two stages write {}, or a collection of that name; give one stage both as \
+                     its inputs, or use two jobs",
                     output.shown
                 )));
             }

@@ -67,8 +67,8 @@ fn read_error(error: csv::Error) -> ReadError {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "a cell starts with a quote and does not end with one; double the quotes inside a cell, \
-     or is the file cut short?"
+    "a cell starts with a quote and does not end with one; double the quotes inside a cell, or is \
+     the file cut short?"
 )]
 struct StrayQuote;
 

@@ -38,8 +38,8 @@ pub fn read(folder: &Path, run: &str) -> Result<Option<Published>> {
     let Ok(document) = json::parse_relaxed(&text) else { return Ok(None) };
     if document.get_i32("version").is_ok_and(|version| version > v1::VERSION) {
         return Err(Failure::settings(format!(
-            "the output {} exists already, and a newer release of Shardmill wrote it; \
-             use that release, remove it, or name another",
+            "the output {} exists already, and a newer release of Shardmill wrote it; use that \
+             release, remove it, or name another",
             folder.display()
         )));
     }

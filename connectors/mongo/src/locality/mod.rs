@@ -71,8 +71,8 @@ pub async fn without_config(prober: &Prober<'_>) -> Topology {
     let mut topology = with_listed_routers(prober).await;
     topology.sites.push(Site::nowhere("the login may not read the config database"));
     topology.warnings.push(
-        "no split is read locally, because the chunks cannot be listed; grant the login \
-         {role: \"read\", db: \"config\"}, or name one that has it in mongo.auth.uri"
+        "no split is read locally, because the chunks cannot be listed; grant the login {role: \
+         \"read\", db: \"config\"}, or name one that has it in mongo.auth.uri"
             .into(),
     );
     topology
@@ -136,9 +136,9 @@ async fn site_of(
         Ok(site) => site,
         Err(failure) => {
             let warning = format!(
-                "{} is read through mongos, because a direct read failed: {failure}; with auth on, \
-                 direct reads need a user of the shard itself, named in shardmill.direct.auth.uri, \
-                 with the roles read and directShardOperations",
+                "{} is read through mongos, because a direct read failed: {failure}; with auth \
+                 on, direct reads need a user of the shard itself, named in \
+                 shardmill.direct.auth.uri, with the roles read and directShardOperations",
                 shard.name
             );
             let mut site = through_mongos(prober, shard, &members, routers).await;
@@ -183,8 +183,8 @@ async fn through_mongos(
         let Some(pin) = members::pin(member, members, preference) else {
             let address = &member.address;
             let advice = format!(
-                "mongos cannot be made to read from {address}: \
-                 add tags: {{\"member\": \"{address}\"}} to it in the configuration of {}",
+                "mongos cannot be made to read from {address}: add tags: {{\"member\": \
+                 \"{address}\"}} to it in the configuration of {}",
                 shard.name
             );
             obstacles.push(advice.clone());

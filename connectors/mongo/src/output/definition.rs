@@ -93,8 +93,8 @@ impl TargetDefinition {
                  grant the login {role: \"read\", db: \"config\"} and the action enableSharding",
             ),
             TargetSharding::Sharded { has_zones: true, .. } => Some(
-                "MongoDB cannot rename over a collection that has zones; \
-                 use mongo.output.mode=merge",
+                "MongoDB cannot rename over a collection that has zones; use \
+                 mongo.output.mode=merge",
             ),
             _ => None,
         }

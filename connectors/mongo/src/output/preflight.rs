@@ -56,8 +56,8 @@ fn obstacle_to_mode(
     let is_an_input = inputs.iter().any(|input| input.uuid == definition.collection.uuid);
     if is_an_input && !output.is_mode_named {
         return Some(
-            "it is also the input, so say what should happen to it in mongo.output.mode; \
-             `set` changes fields in place",
+            "it is also the input, so say what should happen to it in mongo.output.mode; `set` \
+             changes fields in place",
         );
     }
     let meaning = |collation: Option<&Document>| Collation::parse(collation?).ok()?;
@@ -65,8 +65,8 @@ fn obstacle_to_mode(
     let of_target = meaning(definition.collection.collation());
     match output.mode {
         Mode::Reduce if of_keys.is_some() && of_keys != of_target => Some(
-            "mode reduce needs it to have the collation that the job's keys have; \
-             see mongo.input.collation",
+            "mode reduce needs it to have the collation that the job's keys have; see \
+             mongo.input.collation",
         ),
         Mode::Replace => definition.obstacle_to_replacing(),
         _ => None,

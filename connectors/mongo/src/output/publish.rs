@@ -19,7 +19,8 @@ use crate::{
     reader::Reader,
 };
 
-/// Records `decision`, then carries it out. Returns how many results of mode `set` found no document.
+/// Records `decision`, then carries it out. Returns how many results of mode `set` found no
+/// document.
 pub async fn begin(
     target: &Target,
     lease: &mut TargetLease,
@@ -60,8 +61,8 @@ pub fn how_to_finish(target: &Target, decision: &PublishDecision) -> String {
     let staging = target.connection.namespace(&decision.staging.name);
     format!(
         "once the cause is removed, the next job that writes to {name} publishes the rest before \
-         its own result, and a repeat of this one with the same --id does only that; \
-         to abandon the rest, delete {{_id: {name:?}}} from {journal} and drop {staging}"
+         its own result, and a repeat of this one with the same --id does only that; to abandon \
+         the rest, delete {{_id: {name:?}}} from {journal} and drop {staging}"
     )
 }
 
@@ -108,7 +109,8 @@ impl<'a> Publication<'a> {
         let mut backoff = Backoff::default();
         loop {
             let written_before = self.lease.written;
-            // A transaction that is too large for the cache or its time limit fails as if by chance.
+            // A transaction that is too large for the cache or its time limit fails as if by
+            // chance.
             let batch_documents = (self.decision.batch_documents >> backoff.failures).max(1);
             let Err(error) = self.copy_rest(batch_documents).await else { return Ok(()) };
             if self.lease.written > written_before {

@@ -18,7 +18,8 @@ use crate::{
 };
 
 const PREFIX: &str = "shardmill.staging.";
-/// Moving even an empty chunk takes a tenth of a second. Beyond this many, the balancer does better.
+/// Moving even an empty chunk takes a tenth of a second. Beyond this many, the balancer does
+/// better.
 const MAX_COPIED_RANGES: usize = 64;
 const VALIDATION_OPTIONS: [&str; 3] = ["validator", "validationLevel", "validationAction"];
 

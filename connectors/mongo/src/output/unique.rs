@@ -29,7 +29,8 @@ impl<'a> UniqueIndex<'a> {
         Ok(Self { name: index.get_str("name")?, covered, key, collation })
     }
 
-    /// A document of the target that has an entry in common with one of `results`, but not its `_id`.
+    /// A document of the target that has an entry in common with one of `results`, but not its
+    /// `_id`.
     pub async fn find_collision(
         &self,
         target: &Target,

@@ -48,7 +48,8 @@ pub fn first_refused(reply: &Document, results: &[&RawDocument]) -> Option<Refus
     Some(RefusedUpdate { index, is_multi, error })
 }
 
-/// Has the server parse every update in `staging`, by aiming it at a collection that does not exist.
+/// Has the server parse every update in `staging`, by aiming it at a collection that does not
+/// exist.
 pub async fn rehearse(connection: &Connection, staging: &str) -> DbResult<()> {
     let reader = Reader::primary(connection);
     let mut cursor = reader.open(doc! {"find": staging}, None).await?;

@@ -52,7 +52,8 @@ impl<'a> InputFacts<'a> {
             Some(cluster) => cluster.sharding(&namespace, stored.uuid.as_ref()).await?,
             None => None,
         };
-        // Taken after the chunks, so a member that has reached it has every chunk listed as its own.
+        // Taken after the chunks, so a member that has reached it has every chunk listed as its
+        // own.
         let cluster_time = cluster_time(&connection, &deployment).await?;
         let reader = planning_reader(&connection, &deployment, cluster_time.as_ref())?;
         let measured = match collection.kind {
@@ -124,8 +125,8 @@ fn check_read_concern(
         && !["local", "majority"].contains(&level)
     {
         return Err(Failure::settings(format!(
-            "mongo.input.uri: readConcernLevel={level} cannot give an exact scan; \
-             use local or majority, or mongo.input.consistency=snapshot"
+            "mongo.input.uri: readConcernLevel={level} cannot give an exact scan; use local or \
+             majority, or mongo.input.consistency=snapshot"
         )));
     }
     if input.snapshot && *deployment == Deployment::Standalone {

@@ -95,7 +95,8 @@ pub fn uses<'a>(filter: &Document, operators: &[&'a str]) -> Option<&'a str> {
     None
 }
 
-/// Up to `count - 1` ascending values, all of one type, of the first field that varies among `points`.
+/// Up to `count - 1` ascending values, all of one type, of the first field that varies among
+/// `points`.
 pub fn cuts(points: &[Point], count: usize) -> Option<(String, Vec<Bson>)> {
     let first = points.first()?;
     let varies =
@@ -139,9 +140,9 @@ fn rank(value: &Bson) -> Option<u8> {
 
 /// Filters of which every document matches exactly one.
 ///
-/// Whatever is at least one cut is at least the cuts before it, so "this cut but not the next" holds
-/// for arrays too, and the first filter takes the other types and the documents without the field.
-/// `$lt` is simpler for the server, but serves only where every document has the cuts' type.
+/// Whatever is at least one cut is at least the cuts before it, so "this cut but not the next"
+/// holds for arrays too, and the first filter takes the other types and the documents without the
+/// field. `$lt` is simpler for the server, but serves only where every document has the cuts' type.
 pub fn partition(field: &str, cuts: &[Bson], always_of_that_type: bool) -> Vec<Document> {
     let mut filters = Vec::new();
     for position in 0..=cuts.len() {

@@ -66,7 +66,8 @@ impl Index {
         self.key.iter().map(|(name, kind)| (name.clone(), start_of(kind))).collect()
     }
 
-    /// The key after all others. A range leaves out its `max`, so this one needs a query of its own.
+    /// The key after all others. A range leaves out its `max`, so this one needs a query of its
+    /// own.
     pub fn last(&self) -> Document {
         let end_of = |kind| if is_descending(kind) { Bson::MinKey } else { Bson::MaxKey };
         self.key.iter().map(|(name, kind)| (name.clone(), end_of(kind))).collect()

@@ -118,7 +118,8 @@ impl<'a> LayoutChooser<'a> {
 
         let broadcast = broadcast_side(stage, &volumes);
         if !shuffles || broadcast.is_some() {
-            // Such a stage is bound by writing, which overlaps with reading only if tasks are small.
+            // Such a stage is bound by writing, which overlaps with reading only if tasks are
+            // small.
             let tasks = broadcast.map_or(mapped.tasks, |small| volumes[1 - small].tasks);
             self.results.push(Volume { tasks, ..mapped });
             return StageLayout { feeds, reducers: None, broadcast };
@@ -250,8 +251,8 @@ fn check_reduce(stage: &Stage, has_reduce: bool) -> Result<()> {
     if stage.destination.is_read_by_reduce() {
         if matches!(stage.method, Method::Join(_)) {
             return Err(Failure::settings(
-                "mongo.output.mode=reduce cannot use a join's reducer, which takes sides; \
-                 reduce in a later stage",
+                "mongo.output.mode=reduce cannot use a join's reducer, which takes sides; reduce \
+                 in a later stage",
             ));
         }
         if !(has_reduce && shuffles(stage, has_reduce)) {

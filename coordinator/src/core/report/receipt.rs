@@ -160,8 +160,8 @@ fn keyless_side(view: &JobView, set: &TaskSet) -> Option<String> {
         return None;
     }
     Some(format!(
-        "stage {}: every key of side {} is null or missing, so it matches nothing; \
-         check the field's name",
+        "stage {}: every key of side {} is null or missing, so it matches nothing; check the \
+         field's name",
         stage.name, join.sides[side].name
     ))
 }

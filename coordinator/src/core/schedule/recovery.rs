@@ -156,8 +156,8 @@ impl Recovery<'_> {
 
     fn uncombine(&mut self, task: TaskId, failure: &Failure) -> Remedy {
         self.warnings.add(format!(
-            "{failure}, so the job ran again without combining; \
-             shardmill.combine=never skips the first try"
+            "{failure}, so the job ran again without combining; shardmill.combine=never skips the \
+             first try"
         ));
         let stage = self.graph.set(task.set).definition.stage;
         self.graph.uncombine(stage);

@@ -72,8 +72,8 @@ pub fn parse_job(pairs: &str) -> Arc<Job> {
 /// A job of one stage that reduces into a store.
 pub fn job(settings: &str) -> Arc<Job> {
     parse_job(&format!(
-        "mongo.input.uri=in mongo.output.uri=out \
-         mongo.job.mapper={LANGUAGE} mongo.job.reducer={LANGUAGE} {settings}"
+        "mongo.input.uri=in mongo.output.uri=out mongo.job.mapper={LANGUAGE} \
+         mongo.job.reducer={LANGUAGE} {settings}"
     ))
 }
 

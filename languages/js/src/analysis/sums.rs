@@ -236,19 +236,23 @@ mod tests {
             ("function (key, values) { return Array.sum(values); }", ""),
             ("(_, all) => all.reduce((a, b) => a + b, 0)", ""),
             (
-                "function f(k, v) { let n = 0; // so far\n for (let i = 0; i < v.length; i++) n += v[i]; return n; }",
+                "function f(k, v) { let n = 0; // so far\n for (let i = 0; i < v.length; i++) n \
+                 += v[i]; return n; }",
                 "",
             ),
             (
-                "(k, v) => { var n = {a: 0, b: 0}; v.forEach(function (x) { n.a += x.a; n.b += x.b; }); return n; }",
+                "(k, v) => { var n = {a: 0, b: 0}; v.forEach(function (x) { n.a += x.a; n.b += \
+                 x.b; }); return n; }",
                 "a b",
             ),
             (
-                "(k, v) => { let a = 0, n = 0; for (const x of v) { a += x.a; n += x.b } return {a, b: n} }",
+                "(k, v) => { let a = 0, n = 0; for (const x of v) { a += x.a; n += x.b } return \
+                 {a, b: n} }",
                 "a b",
             ),
             (
-                "(k, v) => { var n = {a: 0}; for (var i in v) { var x = v[i]; n.a += x.a; } return n; }",
+                "(k, v) => { var n = {a: 0}; for (var i in v) { var x = v[i]; n.a += x.a; } \
+                 return n; }",
                 "a",
             ),
         ] {
@@ -270,11 +274,13 @@ mod tests {
             "(k, v) => Array.sum(v) * 2",
             "(k, v) => v.reduce((a, a) => a + a)",
             "(k, v) => v.reduce((a, b) => a + b, 1)",
-            "function (k, v) { var n = 0; for (var i = 1; i < v.length; i++) n += v[i]; return n; }",
+            "function (k, v) { var n = 0; for (var i = 1; i < v.length; i++) n += v[i]; return n; \
+             }",
             "function (k, v) { var n = 0; for (var one of v); n += one; return n; }",
             "function (k, v) { var n = 0; for (var n of v) n += n; return n; }",
             "function (k, v) { var n = 0; for (var x of v) outer += x; return n; }",
-            "function (k, v) { var n = {a: 0, b: 0}; for (var x of v) { n.a += x.a; n.b += 1; } return n; }",
+            "function (k, v) { var n = {a: 0, b: 0}; for (var x of v) { n.a += x.a; n.b += 1; } \
+             return n; }",
             "function (k, v) { var n = 0; for (var x of v) n += x.a; return {n, v}; }",
         ] {
             assert_eq!(summed_fields(function), None, "{function}");

@@ -20,9 +20,9 @@ type Outcome = Result<Value, String>;
 
 pub struct Function {
     pub name: &'static str,
-    /// A letter for each parameter: `s` chararray, `i` int, `l` long, `d` double, `n` any number, `t` datetime,
-    /// `r` a regular expression, `f` a date's format, `z` a zone, `b` bag, `m` map, `a` anything.
-    /// Those after `|` may be left out, and `*` repeats the last.
+    /// A letter for each parameter: `s` chararray, `i` int, `l` long, `d` double, `n` any number,
+    /// `t` datetime, `r` a regular expression, `f` a date's format, `z` a zone, `b` bag, `m`
+    /// map, `a` anything. Those after `|` may be left out, and `*` repeats the last.
     pub parameters: &'static str,
     pub result: Gives,
     /// Otherwise a null argument gives null.

@@ -52,7 +52,8 @@ fn scores(arguments: &[Value]) -> Outcome {
     let rows: Vec<_> =
         rows.collect::<Option<_>>().ok_or("it takes a bag of (ngram, hour, count)")?;
     let (hours, counts) = (rows.len() as f64, || rows.iter().map(|(_, count)| double(count)));
-    // Sums of whole numbers are exact, so a score of exactly 2 cannot round to more, whatever the rows' order.
+    // Sums of whole numbers are exact, so a score of exactly 2 cannot round to more, whatever the
+    // rows' order.
     let (sum, squares) = (counts().sum::<f64>(), counts().map(|count| count * count).sum::<f64>());
     let score = |(hour, count): &(&Value, &Value)| {
         let excess = hours * double(count) - sum;

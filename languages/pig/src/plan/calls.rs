@@ -46,7 +46,8 @@ impl Names<'_> {
                 fault(
                     place,
                     format!(
-                        "{name} takes a bag, such as GROUP makes, of values that it can use; found {found}"
+                        "{name} takes a bag, such as GROUP makes, of values that it can use; \
+                         found {found}"
                     ),
                 )
             };

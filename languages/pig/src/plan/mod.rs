@@ -1,5 +1,6 @@
-//! From statements to stages: `terms`, `calls` and `generate` check expressions, `script` and `relations` check
-//! statements, `storage` the loaders and storers, and `stages` cuts the relations up, with `pushdown`'s help.
+//! From statements to stages: `terms`, `calls` and `generate` check expressions, `script` and
+//! `relations` check statements, `storage` the loaders and storers, and `stages` cuts the relations
+//! up, with `pushdown`'s help.
 
 mod calls;
 pub mod fragment;

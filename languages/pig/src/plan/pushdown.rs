@@ -1,6 +1,8 @@
-//! Moves work towards the data: filters and projections into MongoDB, and aggregates into the mappers.
+//! Moves work towards the data: filters and projections into MongoDB, and aggregates into the
+//! mappers.
 //!
-//! Pig applies its filters again, so what is pushed may match too much. It must never match too little.
+//! Pig applies its filters again, so what is pushed may match too much. It must never match too
+//! little.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +24,8 @@ fn on_first_rows(steps: &mut [RowStep]) -> (Vec<&mut Expression>, bool) {
     (seeing.flat_map(RowStep::expressions).collect(), remade_at.is_none())
 }
 
-/// Rewrites a reducer's steps to take sums in place of bags, if they use their bags for nothing else.
+/// Rewrites a reducer's steps to take sums in place of bags, if they use their bags for nothing
+/// else.
 pub fn sums(steps: &[RowStep]) -> Option<(Vec<RowStep>, Vec<Sum>)> {
     let (mut steps, mut sums) = (steps.to_vec(), Vec::new());
     let (expressions, mut needs_bags) = on_first_rows(&mut steps);
@@ -49,7 +52,8 @@ pub fn sums(steps: &[RowStep]) -> Option<(Vec<RowStep>, Vec<Sum>)> {
     (!needs_bags).then_some((steps, sums))
 }
 
-/// The columns that are used of a loader's rows, and the keys that are looked up in them. `None` is all.
+/// The columns that are used of a loader's rows, and the keys that are looked up in them. `None` is
+/// all.
 fn used(steps: &[RowStep], end: &End) -> Option<BTreeSet<(usize, Option<String>)>> {
     let (mut steps, mut end, mut used, mut is_all) =
         (steps.to_vec(), end.clone(), BTreeSet::new(), false);

@@ -1,4 +1,5 @@
-//! `total.n`, where `total` is a relation of one row. That row is joined onto the end of every row of the step's input.
+//! `total.n`, where `total` is a relation of one row. That row is joined onto the end of every row
+//! of the step's input.
 
 use std::cell::RefCell;
 

@@ -1,5 +1,5 @@
-//! Cuts relations into the stages of a pipeline. Row-wise steps join whatever mapper or reducer comes before them.
-//! A relation that is used twice is made once.
+//! Cuts relations into the stages of a pipeline. Row-wise steps join whatever mapper or reducer
+//! comes before them. A relation that is used twice is made once.
 
 use bson::{Document, doc};
 use shardmill_common::{

@@ -92,7 +92,8 @@ impl LogicalPlan {
             return fault(
                 position,
                 format!(
-                    "{full} is not supported; use PigStorage, or one of mongo-hadoop's loaders and storers"
+                    "{full} is not supported; use PigStorage, or one of mongo-hadoop's loaders \
+                     and storers"
                 ),
             );
         }
@@ -120,7 +121,8 @@ impl LogicalPlan {
         {
             return fault(
                 place.at,
-                "an earlier STORE writes this, and none is published until the script ends; use a second script, or its relation in place of a LOAD",
+                "an earlier STORE writes this, and none is published until the script ends; use a \
+                 second script, or its relation in place of a LOAD",
             );
         }
         Ok((
@@ -182,7 +184,8 @@ impl LogicalPlan {
             return fault(
                 position,
                 format!(
-                    "the loader gives ({}), and AS names {} fields; list them in the loader's schema",
+                    "the loader gives ({}), and AS names {} fields; list them in the loader's \
+                     schema",
                     types::list(&own),
                     given.len()
                 ),
@@ -382,7 +385,8 @@ fn upsert(fields: &[Field], list: &str, is_multi: bool) -> Result<Storer, String
 fn index(text: &str) -> Result<Document, String> {
     let wrong = || {
         format!(
-            "expected an index such as '{{a: 1}}, {{unique: true}}', or 'update [a, b]', found {text:?}"
+            "expected an index such as '{{a: 1}}, {{unique: true}}', or 'update [a, b]', found \
+             {text:?}"
         )
     };
     let parts = json::parse_value(&format!("[{text}]")).map_err(|_| wrong())?;

@@ -1,4 +1,5 @@
-//! Gives the names in an expression their columns, and each operand the type that its operator needs.
+//! Gives the names in an expression their columns, and each operand the type that its operator
+//! needs.
 
 use bson::RawBsonRef;
 use shardmill_common::Failure;
@@ -223,7 +224,8 @@ impl Names<'_> {
                     return fault(
                         place,
                         format!(
-                            "{name} is a relation; GROUP it to aggregate it or, if it has one row, use {name}.field in FILTER, FOREACH or SPLIT"
+                            "{name} is a relation; GROUP it to aggregate it or, if it has one \
+                             row, use {name}.field in FILTER, FOREACH or SPLIT"
                         ),
                     );
                 }

@@ -209,7 +209,8 @@ impl Parser<'_> {
         Ok(vec![key, self.expression()?])
     }
 
-    /// Its operands are the subject if it has one, each test and its value, and the value for the rest.
+    /// Its operands are the subject if it has one, each test and its value, and the value for the
+    /// rest.
     fn case(&mut self, at: usize) -> Checked<Term> {
         let mut operands =
             Vec::from_iter((!self.is("when")).then(|| self.expression()).transpose()?);

@@ -47,7 +47,8 @@ pub struct Using {
 
 pub enum Statement {
     Assign(Name, Relation),
-    /// A branch with no condition is `OTHERWISE`, which takes the rows that have only null ones if it says `ALL`.
+    /// A branch with no condition is `OTHERWISE`, which takes the rows that have only null ones if
+    /// it says `ALL`.
     Split {
         input: Input,
         branches: Vec<(Name, Option<Term>)>,

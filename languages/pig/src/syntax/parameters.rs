@@ -1,4 +1,5 @@
-//! `$name`, `%default` and `%declare`, which are dealt with before anything is parsed. Lines keep their numbers.
+//! `$name`, `%default` and `%declare`, which are dealt with before anything is parsed. Lines keep
+//! their numbers.
 
 use std::collections::HashMap;
 
@@ -55,7 +56,8 @@ fn expand(
                     return fault(
                         at,
                         format!(
-                            "the parameter {name} has no value; give -param {name}=…, or write \\$ for a plain $"
+                            "the parameter {name} has no value; give -param {name}=…, or write \
+                             \\$ for a plain $"
                         ),
                     );
                 };

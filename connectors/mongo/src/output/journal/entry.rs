@@ -63,7 +63,8 @@ pub fn has_expired() -> Document {
     doc! {"$lt": ["$expires", "$$NOW"]}
 }
 
-/// Deletes the entries that match `filter`. If all have the field `kept_for`, it frees them instead.
+/// Deletes the entries that match `filter`. If all have the field `kept_for`, it frees them
+/// instead.
 pub async fn release(connection: &Connection, filter: Document, kept_for: &str) -> DbResult<()> {
     let needless = doc! {"$and": [&filter, {kept_for: {"$exists": false}}]};
     let delete = doc! {"delete": COLLECTION, "deletes": [{"q": needless, "limit": 0}]};

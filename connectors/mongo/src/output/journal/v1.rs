@@ -1,8 +1,8 @@
 //! Version 1 of the journal's entries. It is frozen.
 //!
 //! Entries outlive processes, and releases that share a database share its journal. So every name
-//! and type below counts, and a change needs a new version beside this one. An entry with no version
-//! is of this one. An entry of any other is neither read nor changed.
+//! and type below counts, and a change needs a new version beside this one. An entry with no
+//! version is of this one. An entry of any other is neither read nor changed.
 
 use bson::{Binary, Bson, DateTime, Document, doc, spec::BinarySubtype};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};

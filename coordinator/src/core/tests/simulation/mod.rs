@@ -54,8 +54,8 @@ impl JobKind {
 
 fn simulate(kind: JobKind, seed: u64, breaks_fencing: bool) -> Result<(), String> {
     let limits = format!(
-        "mapreduce.job.reduces={REDUCERS} \
-         mapreduce.map.maxattempts=20 mapreduce.reduce.maxattempts=20"
+        "mapreduce.job.reduces={REDUCERS} mapreduce.map.maxattempts=20 \
+         mapreduce.reduce.maxattempts=20"
     );
     let job = match kind {
         JobKind::Plain | JobKind::Scanned => job(&limits),
