@@ -1,6 +1,6 @@
 //! The times, as a bar chart with a panel for each job.
 
-use crate::{contenders::Contender, report::Timing};
+use crate::{contenders::Contender, report::MedianRun};
 
 const PANEL_WIDTH: usize = 170;
 const LONGEST_BAR: f64 = 120.0;
@@ -8,7 +8,7 @@ const LABEL_WIDTH: usize = 140;
 const ROW_HEIGHT: usize = 22;
 const TITLE_HEIGHT: usize = 28;
 
-pub fn svg(timings: &[Timing]) -> String {
+pub fn svg(timings: &[MedianRun]) -> String {
     let is_floor = |contender| matches!(contender, Contender::Floor | Contender::FloorDirect);
     let bars: Vec<_> = timings.iter().filter(|bar| !is_floor(bar.contender)).collect();
     let panels: Vec<_> = bars.chunk_by(|a, b| a.job == b.job).collect();
@@ -26,7 +26,7 @@ pub fn svg(timings: &[Timing]) -> String {
         let left = LABEL_WIDTH + column * PANEL_WIDTH;
         let job = panel[0].job;
         elements.push(format!(r#"<text x="{left}" y="18" font-weight="bold">{job}</text>"#));
-        for (row, Timing { contender, figures, .. }) in panel.iter().enumerate() {
+        for (row, MedianRun { contender, figures, .. }) in panel.iter().enumerate() {
             let top = TITLE_HEIGHT + row * ROW_HEIGHT;
             if column == 0 {
                 elements.push(label(8, top, contender.title()));

@@ -9,7 +9,7 @@ use shardmill_sandbox::Launcher;
 use crate::{
     contenders::{Arena, Contender},
     meter,
-    report::{Figures, Timing},
+    report::{Figures, MedianRun},
     results,
     shardmill::{Shardmill, WorkerSize},
     testbed::Testbed,
@@ -21,7 +21,7 @@ pub async fn measure(
     contenders: &[Contender],
     scale: f64,
     runs: u32,
-) -> Result<Vec<Timing>> {
+) -> Result<Vec<MedianRun>> {
     let launcher = Launcher::new()?;
     let testbed = Testbed::start(&launcher, scale).await?;
     let datasets: BTreeSet<_> = workloads.iter().map(|workload| workload.dataset).collect();
@@ -47,7 +47,7 @@ pub async fn measure(
         }
         for (&contender, own_runs) in contenders.iter().zip(&runs_of_each) {
             let figures = results::median(own_runs, |figures| figures.seconds);
-            timings.push(Timing { job: workload.name, contender, figures });
+            timings.push(MedianRun { job: workload.name, contender, figures });
         }
     }
     Ok(timings)

@@ -11,7 +11,7 @@ pub struct Figures {
 }
 
 /// The median run of one job by one contender.
-pub struct Timing {
+pub struct MedianRun {
     pub job: &'static str,
     pub contender: Contender,
     pub figures: Figures,
@@ -38,7 +38,7 @@ const HEADLINES: [TimeRatio; 7] = [
 
 impl TimeRatio<'_> {
     /// `None` unless both contenders ran all of the jobs.
-    fn value(&self, timings: &[Timing]) -> Option<f64> {
+    fn value(&self, timings: &[MedianRun]) -> Option<f64> {
         let seconds = |job, contender| {
             let found = timings.iter().find(|it| it.job == job && it.contender == contender);
             Some(found?.figures.seconds)
@@ -51,18 +51,18 @@ impl TimeRatio<'_> {
     }
 }
 
-pub fn tables(timings: &[Timing]) -> String {
+pub fn tables(timings: &[MedianRun]) -> String {
     format!("{}\n\n{}", every_figure(timings), headlines(timings))
 }
 
-fn every_figure(timings: &[Timing]) -> String {
+fn every_figure(timings: &[MedianRun]) -> String {
     let mut lines = vec![
         "| Job | Run by | Seconds | Times as fast as mapReduce | Database CPU, s | Worker CPU, s \
          | Worker peak, MiB |"
             .to_owned(),
         "|---|---|--:|--:|--:|--:|--:|".to_owned(),
     ];
-    for &Timing { job, contender, figures } in timings {
+    for &MedianRun { job, contender, figures } in timings {
         let speed_up = TimeRatio { slower: Contender::MapReduce, faster: contender, jobs: &[job] };
         let speed_up = speed_up.value(timings).map(|ratio| format!("{ratio:.1}"));
         let worker_cells = if contender.is_shardmill() {
@@ -81,7 +81,7 @@ fn every_figure(timings: &[Timing]) -> String {
     lines.join("\n")
 }
 
-fn headlines(timings: &[Timing]) -> String {
+fn headlines(timings: &[MedianRun]) -> String {
     let mut lines = vec![
         "| Time of | Over that of | Jobs | Geometric mean |".to_owned(),
         "|---|---|---|--:|".to_owned(),

@@ -30,10 +30,10 @@ struct JobSpool {
     length: u64,
     /// What each attempt delivered, including attempts that did not finish.
     deliveries: HashMap<AttemptId, Vec<SpoolExtent>>,
-    published: Option<Publication>,
+    published: Option<PublishedResults>,
 }
 
-struct Publication {
+struct PublishedResults {
     at: Instant,
     /// Those whose deliveries make up the result, in order.
     attempts: Vec<AttemptId>,
@@ -86,7 +86,7 @@ impl ResultSpools {
     /// Makes what `attempts` have delivered the job's result.
     pub fn publish(&self, job: JobId, attempts: Vec<AttemptId>) {
         if let Some(spool) = self.lock().get_mut(&job) {
-            spool.published = Some(Publication { at: Instant::now(), attempts });
+            spool.published = Some(PublishedResults { at: Instant::now(), attempts });
         }
     }
 

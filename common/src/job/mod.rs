@@ -23,8 +23,10 @@ use std::sync::Arc;
 
 pub use code::{Code, CodeParser, CodeRole, Combine, Operator, ParsedCode};
 pub use format::Format;
-pub use input::{Input, NARROWING, ParsedInput, is_uri, one_path_a_line, places};
-pub use input::{refuse_narrowing, sample_size, split_bytes};
+pub use input::{
+    Input, NARROWING, ParsedInput, is_uri, one_path_a_line, places, refuse_narrowing, sample_size,
+    split_bytes,
+};
 pub use options::{JobOptions, Rates};
 pub use output::{Destination, Mode, Output, OutputMode, ParsedOutput, Shape};
 pub use pipeline::{KEYED_FIELD, KEYED_MAPPER};

@@ -9,6 +9,7 @@ use super::sample_size;
 use crate::{
     Result,
     ids::JobId,
+    key::Collation,
     settings::{Settings, keys, values},
 };
 
@@ -56,7 +57,7 @@ impl JobOptions {
             // A sample writes nothing, so it must not use up the name.
             name: settings.optional(&keys::ID, values::job_name)?.filter(|_| sample.is_none()),
             title: settings.optional(&keys::TITLE, values::job_name)?,
-            collation: settings.optional(&keys::COLLATION, values::collation)?.flatten(),
+            collation: settings.optional(&keys::COLLATION, Collation::parse_setting)?.flatten(),
             worker_label: settings.optional(&keys::WORKER_LABEL, values::job_name)?,
             map_attempts: count(&keys::MAP_ATTEMPTS, 1, 1000)?,
             reduce_attempts: count(&keys::REDUCE_ATTEMPTS, 1, 1000)?,

@@ -8,7 +8,7 @@ use icu_collator::{
 };
 use icu_locale_core::Locale;
 
-use crate::settings::values;
+use crate::{json, settings::values};
 
 /// The parts of a collation that decide which texts are equal. The rest only order those that are
 /// not.
@@ -47,6 +47,13 @@ impl CollationFields {
 }
 
 impl Collation {
+    /// Checks a setting that gives a collation as MongoDB takes it. `{}` is none.
+    pub fn parse_setting(text: &str) -> Result<Option<Document>, String> {
+        let collation = Some(json::parse_relaxed(text)?).filter(|collation| !collation.is_empty());
+        collation.as_ref().map(Self::parse).transpose()?;
+        Ok(collation)
+    }
+
     /// `None` is the simple collation.
     pub fn parse(collation: &Document) -> Result<Option<Self>, String> {
         let Ok(name) = collation.get_str("locale") else {

@@ -16,7 +16,7 @@ pub struct Settings(BTreeMap<String, String>);
 impl Settings {
     /// Sets a key by its current or an old name, replacing any earlier value.
     pub fn set(&mut self, name: &str, value: impl Into<String>) -> Result<()> {
-        if let Some(stages::Parsed { prefix, key, .. }) = stages::parse(name.trim()) {
+        if let Some(stages::StageKey { prefix, key, .. }) = stages::parse(name.trim()) {
             self.0.insert(format!("{prefix}{key}"), value.into());
             return Ok(());
         }

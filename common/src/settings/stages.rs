@@ -21,7 +21,7 @@ const SHORT_NAMES: [(&str, Key); 10] = [
     ("mode", keys::OUTPUT_MODE),
 ];
 
-pub struct Parsed<'a> {
+pub struct StageKey<'a> {
     pub stage: &'a str,
     pub side: Option<&'a str>,
     /// By its full and current name.
@@ -30,14 +30,14 @@ pub struct Parsed<'a> {
     pub prefix: &'a str,
 }
 
-pub fn parse(name: &str) -> Option<Parsed<'_>> {
+pub fn parse(name: &str) -> Option<StageKey<'_>> {
     let (stage, rest) = name.strip_prefix(PREFIX)?.split_once('.')?;
     let (side, key) = match rest.strip_prefix("side.").and_then(|rest| rest.split_once('.')) {
         Some((side, key)) => (Some(side), key),
         None => (None, rest),
     };
     let full = SHORT_NAMES.iter().find(|(short, _)| *short == key).map(|(_, full)| full.name);
-    Some(Parsed {
+    Some(StageKey {
         stage,
         side,
         key: full.unwrap_or(keys::current_name(key)),

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use bson::Document;
-
-use crate::{MIB, host::split_address, json, key::Collation};
+use crate::{MIB, host::split_address};
 
 type Parsed<T> = Result<T, String>;
 
@@ -74,13 +72,6 @@ pub fn job_name(text: &str) -> Parsed<String> {
     is_plain
         .then(|| text.into())
         .ok_or_else(|| format!("expected one line of at most {MAX_BYTES} bytes"))
-}
-
-/// As MongoDB takes it. `{}` is none.
-pub fn collation(text: &str) -> Parsed<Option<Document>> {
-    let collation = Some(json::parse_relaxed(text)?).filter(|collation| !collation.is_empty());
-    collation.as_ref().map(Collation::parse).transpose()?;
-    Ok(collation)
 }
 
 /// `host:port` addresses, separated by commas or spaces, with or without `mongodb://`.

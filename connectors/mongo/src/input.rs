@@ -9,6 +9,7 @@ use shardmill_common::{
         hadoop::{self, StoreKind},
     },
     json,
+    key::Collation,
     settings::{Settings, keys, values},
     uri::MongoUri,
 };
@@ -137,7 +138,7 @@ impl MongoInput {
             sort: document(&keys::SORT)?,
             skip: settings.get(&keys::SKIP, values::count)?,
             limit: settings.get(&keys::LIMIT, values::count)?,
-            collation: settings.optional(&keys::COLLATION, values::collation)?.flatten(),
+            collation: settings.optional(&keys::COLLATION, Collation::parse_setting)?.flatten(),
             no_timeout: settings.get(&keys::NO_TIMEOUT, values::boolean)?,
             split_bytes: job::split_bytes(settings)?,
             snapshot: settings.get(&keys::CONSISTENCY, is_snapshot)?,

@@ -75,7 +75,7 @@ pub struct AttemptMarks {
 
 /// The output of a task of a final stage, on the worker that made it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ResultFile {
+pub struct HeldResult {
     pub attempt: AttemptId,
     pub worker: WorkerId,
     pub checksum: i64,
@@ -100,7 +100,7 @@ pub enum Transition {
         attempt: AttemptId,
     },
     Measured(Measurement),
-    ResultReady(ResultFile),
+    ResultReady(HeldResult),
     /// The task will run again, so its result file must not be used.
     ResultWithdrawn(TaskId),
     /// Results that were made before now may not fit with those made from now on.

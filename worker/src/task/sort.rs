@@ -116,24 +116,24 @@ impl<'a> Sampler<'a> {
     }
 }
 
-struct KeySample {
+struct SortKeySample {
     key: Vec<u8>,
     /// How many documents it stands for.
     weight: f64,
 }
 
-fn read_samples(segments: &[Segment]) -> Result<Vec<KeySample>> {
+fn read_samples(segments: &[Segment]) -> Result<Vec<SortKeySample>> {
     let mut samples = Vec::new();
     each_document(segments, |sample| {
         let key = sample.get_binary("key")?.bytes.to_vec();
-        samples.push(KeySample { key, weight: sample.get_f64("weight")? });
+        samples.push(SortKeySample { key, weight: sample.get_f64("weight")? });
         Ok(())
     })?;
     Ok(samples)
 }
 
 /// The keys that cut the samples into `partitions` of equal weight, whatever order they come in.
-fn cuts(mut samples: Vec<KeySample>, partitions: u32) -> Vec<Vec<u8>> {
+fn cuts(mut samples: Vec<SortKeySample>, partitions: u32) -> Vec<Vec<u8>> {
     samples.sort_by(|a, b| a.key.cmp(&b.key).then(a.weight.total_cmp(&b.weight)));
     let total_weight: f64 = samples.iter().map(|sample| sample.weight).sum();
     let share = total_weight / f64::from(partitions);
@@ -259,7 +259,8 @@ mod tests {
 
     #[test]
     fn cuts_follow_weight_rather_than_count() {
-        let sample = |key| KeySample { key: vec![key], weight: if key < 2 { 3.0 } else { 1.0 } };
+        let sample =
+            |key| SortKeySample { key: vec![key], weight: if key < 2 { 3.0 } else { 1.0 } };
         assert_eq!(cuts((0..8).rev().map(sample).collect(), 4), [[1], [2], [5]]);
     }
 }

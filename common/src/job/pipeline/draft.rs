@@ -93,7 +93,8 @@ pub fn gather(settings: &Settings) -> Result<Drafts<'_>> {
     for (name, value) in settings.iter().filter(|(name, _)| name.starts_with(stages::PREFIX)) {
         let wrong =
             |problem: &str| Failure::settings(format!("{}: {problem}", text::shortened(name, 200)));
-        let is_well_named = |it: &stages::Parsed| is_word(it.stage) && it.side.is_none_or(is_word);
+        let is_well_named =
+            |it: &stages::StageKey| is_word(it.stage) && it.side.is_none_or(is_word);
         let Some(parsed) = stages::parse(name).filter(is_well_named) else {
             return Err(wrong("expected stage.NAME.KEY, with a name of letters, digits, _ and -"));
         };

@@ -7,8 +7,8 @@ use super::{
     clip::clip,
     cuts::{CutIndex, Cuts, SizedSplit},
     facts::InputFacts,
-    index::{Index, has_text},
-    ranges::{self, Point},
+    index::{Index, Point, has_text},
+    ranges::{self},
     sample::{self, KeySample},
 };
 use crate::planned::{Bounds, Chunk, CollectionSplit, SplitPart};

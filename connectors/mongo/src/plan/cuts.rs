@@ -4,8 +4,8 @@ use bson::Document;
 
 use super::{
     facts::InputFacts,
-    index::Index,
-    ranges::{self, Point},
+    index::{Index, Point},
+    ranges::{self},
 };
 use crate::planned::{Bounds, CollectionSplit, SplitPart};
 

@@ -4,7 +4,7 @@
 use bson::{Bson, Document, RawBson, doc};
 use shardmill_common::{Failure, Result, key};
 
-use super::{facts::InputFacts, ranges::Point};
+use super::{facts::InputFacts, index::Point};
 use crate::connection::as_f64;
 
 /// What the server's plan for a query does.

@@ -17,6 +17,12 @@ pub struct Index {
     pub collation: Option<Document>,
 }
 
+/// A key that was sampled, and how many bytes of the collection it stands for.
+pub struct Point {
+    pub key: Document,
+    pub bytes: f64,
+}
+
 impl Index {
     /// The shortest index that starts with `key` and has an entry for every document.
     pub fn choose(

@@ -3,14 +3,11 @@
 
 use bson::{Bson, Document, doc};
 
-use super::{filter, index::Index};
+use super::{
+    filter,
+    index::{Index, Point},
+};
 use crate::planned::Bounds;
-
-/// A key that was sampled, and how many bytes of the collection it stands for.
-pub struct Point {
-    pub key: Document,
-    pub bytes: f64,
-}
 
 pub struct Piece {
     pub bounds: Bounds,

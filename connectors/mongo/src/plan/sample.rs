@@ -4,8 +4,7 @@ use bson::{Bson, Document, doc};
 
 use super::{
     facts::InputFacts,
-    index::{is_descending, is_hashed},
-    ranges::Point,
+    index::{Point, is_descending, is_hashed},
 };
 use crate::{connection::number, error::DbResult};
 

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use shardmill_common::ids::{AttemptId, StageId, TaskId, WorkerId};
 
 use crate::core::{
-    attempt::{Attempt, ResultFile},
+    attempt::{Attempt, HeldResult},
     event::WrittenOutput,
 };
 
@@ -38,9 +38,9 @@ pub struct LedgerEntry {
 #[derive(Debug)]
 pub enum PartState {
     Missing,
-    Ready(ResultFile),
-    Writing(ResultFile, Box<Attempt>),
-    Written { file: ResultFile, by: AttemptId, is_file_lost: bool },
+    Ready(HeldResult),
+    Writing(HeldResult, Box<Attempt>),
+    Written { file: HeldResult, by: AttemptId, is_file_lost: bool },
 }
 
 impl Ledger {

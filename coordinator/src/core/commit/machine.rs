@@ -14,7 +14,7 @@ use super::{
     messages::{CommitAction, CommitPhase, CommitStart, Ending, PendingWrite, StepKind},
 };
 use crate::core::{
-    attempt::{Attempt, ResultFile, Transition},
+    attempt::{Attempt, HeldResult, Transition},
     event::{StepOutcome, WrittenOutput},
 };
 
@@ -340,7 +340,7 @@ impl Commit {
         self.are_parts_known = true;
     }
 
-    pub fn file_ready(&mut self, file: ResultFile) {
+    pub fn file_ready(&mut self, file: HeldResult) {
         let task = file.attempt.task;
         let old = self.ledger.set_state(task, PartState::Ready(file));
         assert!(matches!(old, PartState::Missing), "{task:?} has two result files");
@@ -449,7 +449,7 @@ impl Commit {
 
     /// The file that stands for a task's result, if one does.
     #[cfg(test)]
-    pub fn file(&self, task: TaskId) -> Option<ResultFile> {
+    pub fn file(&self, task: TaskId) -> Option<HeldResult> {
         match self.ledger.get(task)?.state {
             PartState::Missing => None,
             PartState::Ready(file) | PartState::Writing(file, _) => Some(file),

@@ -8,7 +8,7 @@ use shardmill_common::{
 use shardmill_proto::Receipt;
 
 use crate::core::{
-    attempt::{ResultFile, Transition},
+    attempt::{HeldResult, Transition},
     event::StepOutcome,
 };
 
@@ -93,7 +93,7 @@ impl StepKind {
 
 /// A result file that may be written now.
 pub struct PendingWrite<'a> {
-    pub file: ResultFile,
+    pub file: HeldResult,
     /// Its place among the files of its stage.
     pub part: usize,
     pub output: &'a PreparedOutput,

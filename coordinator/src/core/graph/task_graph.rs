@@ -17,7 +17,7 @@ use super::{
     wiring,
 };
 use crate::core::{
-    attempt::{Attempt, Measurement, ResultFile, Transition},
+    attempt::{Attempt, HeldResult, Measurement, Transition},
     layout::Layout,
 };
 
@@ -246,7 +246,7 @@ impl TaskGraph {
             TaskState::Waiting | TaskState::Lost(_) => {}
         }
         if is_final {
-            let file = ResultFile { attempt, worker, checksum, documents };
+            let file = HeldResult { attempt, worker, checksum, documents };
             self.transitions.push_back(Transition::ResultReady(file));
             return;
         }

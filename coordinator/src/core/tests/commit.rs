@@ -10,7 +10,7 @@ use shardmill_common::{
 use super::fixture::{JOB, job, staging};
 use crate::core::{
     StepOutcome,
-    attempt::{Activity, Attempt, ResultFile},
+    attempt::{Activity, Attempt, HeldResult},
     commit::{Commit, CommitAction, CommitPhase, CommitStart, Ending},
 };
 
@@ -18,9 +18,9 @@ const PARTS: [TaskId; 2] =
     [TaskId { set: TaskSetId(1), index: 0 }, TaskId { set: TaskSetId(1), index: 1 }];
 
 /// The file of each part is on a worker of its own.
-fn file(part: usize, checksum: i64) -> ResultFile {
+fn file(part: usize, checksum: i64) -> HeldResult {
     let attempt = AttemptId { job: JOB, task: PARTS[part], epoch: 0, number: 1 };
-    ResultFile { attempt, worker: WorkerId(part as u64), checksum, documents: 5 }
+    HeldResult { attempt, worker: WorkerId(part as u64), checksum, documents: 5 }
 }
 
 /// What the machine asks for next, without what it only reports.

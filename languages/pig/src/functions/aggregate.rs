@@ -4,13 +4,13 @@ use crate::{cast::cast, types::Type, value::Value};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Aggregate {
-    pub kind: Kind,
+    pub kind: AggregateKind,
     /// Pig takes a `bytearray` for a double here.
     pub is_untyped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum AggregateKind {
     /// Of the tuples whose first field is not null.
     Count,
     CountAll,
@@ -33,26 +33,30 @@ impl Accumulator {
 }
 
 impl Aggregate {
-    pub const NAMES: [(&str, Kind); 6] = [
-        ("COUNT", Kind::Count),
-        ("COUNT_STAR", Kind::CountAll),
-        ("SUM", Kind::Sum),
-        ("AVG", Kind::Mean),
-        ("MIN", Kind::Least),
-        ("MAX", Kind::Greatest),
+    pub const NAMES: [(&str, AggregateKind); 6] = [
+        ("COUNT", AggregateKind::Count),
+        ("COUNT_STAR", AggregateKind::CountAll),
+        ("SUM", AggregateKind::Sum),
+        ("AVG", AggregateKind::Mean),
+        ("MIN", AggregateKind::Least),
+        ("MAX", AggregateKind::Greatest),
     ];
-    pub const SIZE: Self = Self { kind: Kind::CountAll, is_untyped: false };
+    pub const SIZE: Self = Self { kind: AggregateKind::CountAll, is_untyped: false };
 
     /// With the type of its result, if it can take a bag whose first field has this type.
-    pub fn new(kind: Kind, of: &Type) -> Option<(Self, Type)> {
+    pub fn new(kind: AggregateKind, of: &Type) -> Option<(Self, Type)> {
         let result = match (kind, of) {
-            (Kind::Count | Kind::CountAll, _) => {
+            (AggregateKind::Count | AggregateKind::CountAll, _) => {
                 return Some((Self { kind, is_untyped: false }, Type::Long));
             }
             (_, Type::Null | Type::Bytes) => Type::Double,
-            (Kind::Sum, Type::Int | Type::Long) => Type::Long,
-            (Kind::Sum | Kind::Mean, _) => of.is_number().then_some(Type::Double)?,
-            (Kind::Least | Kind::Greatest, _) => (!of.is_complex()).then(|| of.clone())?,
+            (AggregateKind::Sum, Type::Int | Type::Long) => Type::Long,
+            (AggregateKind::Sum | AggregateKind::Mean, _) => {
+                of.is_number().then_some(Type::Double)?
+            }
+            (AggregateKind::Least | AggregateKind::Greatest, _) => {
+                (!of.is_complex()).then(|| of.clone())?
+            }
         };
         Some((Self { kind, is_untyped: of.is_unknown() }, result))
     }
@@ -68,8 +72,8 @@ impl Aggregate {
     #[inline]
     pub fn add(self, tally: &mut Accumulator, value: &Value) {
         match self.kind {
-            Kind::Count | Kind::CountAll => {
-                tally.count += i64::from(self.kind == Kind::CountAll || !value.is_null())
+            AggregateKind::Count | AggregateKind::CountAll => {
+                tally.count += i64::from(self.kind == AggregateKind::CountAll || !value.is_null())
             }
             _ => {
                 let value = if self.is_untyped {
@@ -87,10 +91,14 @@ impl Aggregate {
         let (total, is_first) = (&mut tally.value, tally.count == count.long().unwrap_or_default());
         match self.kind {
             _ if value.is_null() => {}
-            Kind::Least if is_first || value.compare(total).is_lt() => *total = value.clone(),
-            Kind::Greatest if is_first || value.compare(total).is_gt() => *total = value.clone(),
-            Kind::Sum | Kind::Mean => {
-                *total = match value.long().filter(|_| self.kind == Kind::Sum) {
+            AggregateKind::Least if is_first || value.compare(total).is_lt() => {
+                *total = value.clone()
+            }
+            AggregateKind::Greatest if is_first || value.compare(total).is_gt() => {
+                *total = value.clone()
+            }
+            AggregateKind::Sum | AggregateKind::Mean => {
+                *total = match value.long().filter(|_| self.kind == AggregateKind::Sum) {
                     Some(whole) => {
                         Value::Long(whole.wrapping_add(total.long().unwrap_or_default()))
                     }
@@ -105,9 +113,11 @@ impl Aggregate {
 
     pub fn result(self, Accumulator { count, value }: Accumulator) -> Value {
         match self.kind {
-            Kind::Count | Kind::CountAll => Value::Long(count),
-            Kind::Mean => value.double().map(|sum| Value::Double(sum / count as f64)).into(),
-            Kind::Sum | Kind::Least | Kind::Greatest => value,
+            AggregateKind::Count | AggregateKind::CountAll => Value::Long(count),
+            AggregateKind::Mean => {
+                value.double().map(|sum| Value::Double(sum / count as f64)).into()
+            }
+            AggregateKind::Sum | AggregateKind::Least | AggregateKind::Greatest => value,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Functions of tuples, bags and maps.
 
-use super::{Function, Outcome, function, long};
+use super::{Evaluated, Function, function, long};
 use crate::{
     types::{Field, Type},
     value::{Value, joined},
@@ -62,7 +62,7 @@ fn bag_of(arguments: &[Field]) -> Type {
     }
 }
 
-fn to_map(arguments: &[Value]) -> Outcome {
+fn to_map(arguments: &[Value]) -> Evaluated {
     let flat = if let [bag @ Value::Bag(_)] = arguments { fields(bag) } else { arguments.into() };
     let (pairs, []) = flat.as_chunks() else {
         return Err("it takes keys and values, in turn".into());
@@ -89,7 +89,7 @@ fn without(bag: &Value, other: &Value) -> Vec<Value> {
         .collect()
 }
 
-fn top(arguments: &[Value]) -> Outcome {
+fn top(arguments: &[Value]) -> Evaluated {
     let mut tuples = arguments[2].items().to_vec();
     let key = |tuple: &Value| {
         tuple.items().get(long(&arguments[1]) as usize).cloned().unwrap_or_default()

@@ -5,7 +5,7 @@ use chrono::{
     format::{self, Parsed, StrftimeItems},
 };
 
-use super::{Function, Outcome, function, long};
+use super::{Evaluated, Function, function, long};
 use crate::value::Value;
 
 type Date = DateTime<FixedOffset>;
@@ -153,7 +153,7 @@ pub fn zone(name: &str) -> Result<FixedOffset, String> {
 }
 
 /// As in Pig, ISO text keeps its own zone, and what has a format is moved to the given one.
-fn to_date(arguments: &[Value]) -> Outcome {
+fn to_date(arguments: &[Value]) -> Evaluated {
     let (text, zone) =
         (arguments[0].to_string(), zone(arguments.get(2).map_or("UTC", Value::text))?);
     match (&arguments[0], arguments.get(1)) {
@@ -179,7 +179,7 @@ fn to_date(arguments: &[Value]) -> Outcome {
     }
 }
 
-fn to_string(arguments: &[Value]) -> Outcome {
+fn to_string(arguments: &[Value]) -> Evaluated {
     let Some(joda) = arguments.get(1) else { return Ok(arguments[0].to_string().into()) };
     let date = date(&arguments[0])?;
     let fraction =
@@ -193,7 +193,7 @@ fn plus_months(date: Date, months: i64) -> Option<Date> {
 }
 
 /// By an ISO 8601 duration, such as `P1Y2M3DT4H`.
-fn shifted(arguments: &[Value], sign: i64) -> Outcome {
+fn shifted(arguments: &[Value], sign: i64) -> Evaluated {
     let (start, text) = (date(&arguments[0])?, arguments[1].text());
     let shift = || {
         let (mut months, mut milliseconds, mut is_time) = (0.0, 0.0, false);

@@ -1,6 +1,6 @@
 //! Functions of numbers.
 
-use super::{Function, Outcome, double, function, long};
+use super::{Evaluated, Function, double, function, long};
 use crate::{
     cast::cast,
     types::{Field, Type},
@@ -42,7 +42,7 @@ fn fraction_like(arguments: &[Field]) -> Type {
     if arguments[0].kind == Type::Float { Type::Float } else { Type::Double }
 }
 
-fn absolute(arguments: &[Value]) -> Outcome {
+fn absolute(arguments: &[Value]) -> Evaluated {
     Ok(match &arguments[0] {
         Value::Int(number) => Value::Int(number.wrapping_abs()),
         Value::Long(number) => Value::Long(number.wrapping_abs()),
@@ -52,7 +52,7 @@ fn absolute(arguments: &[Value]) -> Outcome {
 }
 
 /// A half goes up, as in Java.
-fn round(arguments: &[Value]) -> Outcome {
+fn round(arguments: &[Value]) -> Evaluated {
     let number = double(&arguments[0]);
     let rounded = number.floor() + f64::from(u8::from(number - number.floor() >= 0.5));
     Ok(match &arguments[0] {
@@ -62,7 +62,7 @@ fn round(arguments: &[Value]) -> Outcome {
 }
 
 /// Of the number's shortest decimal digits, with a half going to the even one.
-fn round_to(arguments: &[Value]) -> Outcome {
+fn round_to(arguments: &[Value]) -> Evaluated {
     let (digits, is_float) =
         (long(&arguments[1]).clamp(-300, 300), matches!(arguments[0], Value::Float(_)));
     let shifted = |text: String, by: i64| {

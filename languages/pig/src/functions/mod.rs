@@ -16,7 +16,7 @@ use crate::{
     value::Value,
 };
 
-type Outcome = Result<Value, String>;
+type Evaluated = Result<Value, String>;
 
 pub struct Function {
     pub name: &'static str,
@@ -27,7 +27,7 @@ pub struct Function {
     pub result: Gives,
     /// Otherwise a null argument gives null.
     takes_null: bool,
-    body: fn(&[Value]) -> Outcome,
+    body: fn(&[Value]) -> Evaluated,
 }
 
 pub enum Gives {
@@ -40,7 +40,7 @@ const fn function(
     name: &'static str,
     parameters: &'static str,
     result: &'static str,
-    body: fn(&[Value]) -> Outcome,
+    body: fn(&[Value]) -> Evaluated,
 ) -> Function {
     Function { name, parameters, result: Gives::Always(result), takes_null: false, body }
 }
@@ -56,7 +56,7 @@ impl Function {
         self
     }
 
-    pub fn call(&self, arguments: &[Value]) -> Outcome {
+    pub fn call(&self, arguments: &[Value]) -> Evaluated {
         if !self.takes_null && arguments.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bson::{Binary, RawBson, oid::ObjectId, rawdoc, spec::BinarySubtype};
 
-use super::{Function, Outcome, function};
+use super::{Evaluated, Function, function};
 use crate::value::Value;
 
 pub const ALL: &[Function] = &[
@@ -20,7 +20,7 @@ pub const ALL: &[Function] = &[
     function("GenMaxKey", "", "bytearray", |_| bson(RawBson::MaxKey)),
 ];
 
-fn bson(value: impl Into<RawBson>) -> Outcome {
+fn bson(value: impl Into<RawBson>) -> Evaluated {
     Ok(Value::Bson(Rc::new(value.into())))
 }
 
@@ -40,7 +40,7 @@ fn object_id(value: &Value) -> Result<ObjectId, String> {
         .ok_or_else(|| format!("{:?} is not an ObjectId", value.to_string()))
 }
 
-fn reference(arguments: &[Value]) -> Outcome {
+fn reference(arguments: &[Value]) -> Evaluated {
     let part = |wanted: &str| {
         let found = arguments[0].entries().iter().find(|(name, _)| **name == *wanted);
         found.map(|(_, value)| value).ok_or_else(|| format!("the map has no {wanted}"))

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::HashMap, rc::Rc};
 use fancy_regex::{Captures, Regex};
 use shardmill_common::java_pattern;
 
-use super::{Function, Outcome, function, long};
+use super::{Evaluated, Function, function, long};
 use crate::value::{Value, joined};
 
 const KEPT_PATTERNS: usize = 256;
@@ -58,7 +58,7 @@ pub fn with_pattern(
     pattern: &str,
     is_whole: bool,
     work: impl FnOnce(&Regex) -> fancy_regex::Result<Value>,
-) -> Outcome {
+) -> Evaluated {
     let compiled = PATTERNS.with_borrow_mut(|both| {
         let kept = &mut both[usize::from(is_whole)];
         if let Some(compiled) = kept.get(pattern) {
@@ -100,14 +100,14 @@ fn position(text: &str, found: Option<usize>) -> Value {
     Value::Int(found.map_or(-1, |at| text[..at].chars().count() as i32))
 }
 
-fn index_of(arguments: &[Value]) -> Outcome {
+fn index_of(arguments: &[Value]) -> Evaluated {
     let text = arguments[0].text();
     let start =
         offset(text, arguments.get(2).map_or(0, long).max(0) as usize).unwrap_or(text.len());
     Ok(position(text, text[start..].find(arguments[1].text()).map(|at| start + at)))
 }
 
-fn tokenize(arguments: &[Value]) -> Outcome {
+fn tokenize(arguments: &[Value]) -> Evaluated {
     let text = arguments[0].text();
     let bag = |tokens: &mut dyn Iterator<Item = &str>| {
         Value::bag_of(tokens.filter(|it| !it.is_empty()).map(Into::into))
@@ -135,14 +135,14 @@ fn expanded(replacement: &str, groups: &Captures<str>) -> String {
     text
 }
 
-fn replace(arguments: &[Value]) -> Outcome {
+fn replace(arguments: &[Value]) -> Evaluated {
     let by = |groups: &Captures<str>| expanded(arguments[2].text(), groups);
     with_pattern(arguments[1].text(), false, |pattern| {
         Ok((*pattern.try_replacen(arguments[0].text(), 0, by)?).into())
     })
 }
 
-fn extract(arguments: &[Value]) -> Outcome {
+fn extract(arguments: &[Value]) -> Evaluated {
     with_pattern(arguments[1].text(), false, |pattern| {
         let groups = pattern.captures(arguments[0].text())?;
         Ok(groups
@@ -151,7 +151,7 @@ fn extract(arguments: &[Value]) -> Outcome {
     })
 }
 
-fn extract_all(arguments: &[Value]) -> Outcome {
+fn extract_all(arguments: &[Value]) -> Evaluated {
     with_pattern(arguments[1].text(), true, |pattern| {
         let tuple = |groups: Captures<str>| {
             Value::Tuple(groups.iter().skip(1).map(|it| it.map(|it| it.as_str()).into()).collect())
@@ -161,7 +161,7 @@ fn extract_all(arguments: &[Value]) -> Outcome {
 }
 
 /// As Java's `split`: with no limit, empty pieces at the end are dropped.
-fn split(arguments: &[Value]) -> Outcome {
+fn split(arguments: &[Value]) -> Evaluated {
     let (text, limit) = (arguments[0].text(), arguments.get(2).map_or(0, long));
     with_pattern(arguments.get(1).map_or(r"\s", Value::text), false, |pattern| {
         let (mut pieces, mut start) = (Vec::new(), 0);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Function, Outcome, double, function,
+    Evaluated, Function, double, function,
     text::{substring, trim},
 };
 use crate::value::Value;
@@ -36,7 +36,7 @@ fn is_no_url(query: &str) -> bool {
         || query.contains("www."))
 }
 
-fn ngrams(arguments: &[Value]) -> Outcome {
+fn ngrams(arguments: &[Value]) -> Evaluated {
     let words =
         arguments[0].text().split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
@@ -46,7 +46,7 @@ fn ngrams(arguments: &[Value]) -> Outcome {
 }
 
 /// Takes tuples of an n-gram, an hour and a count.
-fn scores(arguments: &[Value]) -> Outcome {
+fn scores(arguments: &[Value]) -> Evaluated {
     let rows =
         arguments[0].items().iter().map(|tuple| tuple.items().get(1).zip(tuple.items().get(2)));
     let rows: Vec<_> =

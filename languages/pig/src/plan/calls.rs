@@ -1,7 +1,7 @@
 //! Finds the function that a call names, and checks its arguments.
 
 use super::{
-    script::simple_name,
+    logical::simple_name,
     terms::{Names, Typed},
 };
 use crate::{

@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, rc::Rc};
 
-use super::terms::{Names, Typed, check_size};
+use super::{
+    logical::check_size,
+    terms::{Names, Typed},
+};
 use crate::{
     cast,
     expression::{Expression, Form, Item, Operation, RowStep},

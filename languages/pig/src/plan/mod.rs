@@ -1,17 +1,24 @@
-//! From statements to stages: `terms`, `calls` and `generate` check expressions, `script` and
-//! `relations` check statements, `storage` the loaders and storers, and `stages` cuts the relations
-//! up, with `pushdown`'s help.
+//! From statements to stages.
+//!
+//! The first half builds a [`LogicalPlan`], a graph of relations. `script` checks the statements,
+//! `relations` their operators, `storage` their loaders and storers, and `terms`, `calls` and
+//! `generate` their expressions. The second half, `stages`, cuts that graph into a
+//! [`PhysicalPlan`], with the help of `pushdown`.
 
 mod calls;
 pub mod fragment;
 mod generate;
+mod library;
+mod logical;
 mod pushdown;
 mod relations;
 mod scalars;
 mod script;
+mod settings;
 mod stages;
 mod storage;
 mod terms;
+mod union;
 
-pub use script::LogicalPlan;
+pub use logical::LogicalPlan;
 pub use stages::PhysicalPlan;

@@ -4,10 +4,8 @@
 use std::cell::RefCell;
 
 use super::{
-    LogicalPlan,
-    relations::{Node, generate},
-    script::everything,
-    terms::{Names, Typed},
+    logical::{LogicalPlan, Node, everything, generate},
+    terms::{Names, Scalars, Typed},
 };
 use crate::{
     expression::{Expression, Operation, RowStep},
@@ -16,37 +14,30 @@ use crate::{
     types::{Field, Schema, Type},
 };
 
-/// The relations that one step uses as values.
-pub struct Scalars {
-    input: usize,
-    used: RefCell<Vec<usize>>,
-}
-
 impl Names<'_> {
     /// `None` unless the term names a relation and no field.
     pub fn scalar(&self, term: &Term) -> Checked<Option<Typed>> {
-        let (Kind::Name(name), Some(scalars)) = (&term.kind, self.scalars) else { return Ok(None) };
-        let (Ok(None), Some(&relation)) = (self.named(name), self.script.aliases.get(name)) else {
+        let Kind::Name(name) = &term.kind else { return Ok(None) };
+        let Some(scalars) = self.scalars else { return Ok(None) };
+        let Some(&relation) = self.script.aliases.get(name) else { return Ok(None) };
+        if !matches!(self.named(name), Ok(None)) {
             return Ok(None);
-        };
-        if relation == scalars.input {
-            return fault(
-                term.at,
-                format!("{name} is a relation; name its own fields without \"{name}.\""),
-            );
         }
+        if relation == scalars.input {
+            let advice = format!("name its own fields without \"{name}.\"");
+            return fault(term.at, format!("{name} is a relation; {advice}"));
+        }
+
         let mut used = scalars.used.borrow_mut();
-        let position = used.iter().position(|it| *it == relation).unwrap_or_else(|| {
+        let position = used.iter().position(|it| *it == relation).unwrap_or(used.len());
+        if position == used.len() {
             used.push(relation);
-            used.len() - 1
-        });
-        let levels = std::iter::successors(Some(self), |names| names.outer);
-        let expression = levels
-            .fold(Expression::Column(position), |inner, _| Expression::Outer(Box::new(inner)));
-        Ok(Some(Typed::new(
-            expression,
-            Type::Tuple(self.script.relations[relation].schema.clone()),
-        )))
+        }
+        let mut expression = Expression::Column(position);
+        for _ in std::iter::successors(Some(self), |names| names.outer) {
+            expression = Expression::Outer(Box::new(expression));
+        }
+        Ok(Some(Typed::new(expression, Type::Tuple(self.script.schema(relation)))))
     }
 }
 
@@ -60,30 +51,28 @@ impl LogicalPlan {
         check: impl FnOnce(Names) -> Checked<(RowStep, Schema)>,
     ) -> Checked<usize> {
         let scalars = Scalars { input, used: RefCell::default() };
-        let (step, schema) = check(Names { scalars: Some(&scalars), ..self.names(input) })?;
-        let (used, mut widened) = (scalars.used.into_inner(), input);
+        let (mut step, schema) = check(Names { scalars: Some(&scalars), ..self.names(input) })?;
+        let used = scalars.used.into_inner();
+        let mut widened = input;
         for &relation in &used {
-            let (name, all) =
-                (self.relations[relation].label.clone(), || Expression::Constant(everything()));
-            let group = self.add(&name, at, Node::Group(vec![(relation, all())]), None)?;
-            let only = generate(
-                [Expression::of(Operation::Only(name.clone()), [Expression::Column(1)])]
-                    .into_iter(),
-            );
-            let row = self.add(
-                &name,
-                at,
-                Node::Step(group, only),
-                Some([Field::unnamed(Type::Bytes)].into()),
-            )?;
-            let join = Node::Join {
-                sides: vec![(widened, all()), (row, all())],
-                kind: "left",
-                is_replicated: true,
-            };
+            let row = self.only_row(relation, at)?;
+            let sides = [widened, row].map(|side| (side, Expression::Constant(everything())));
+            let join = Node::Join { sides: sides.into(), kind: "left", is_replicated: true };
             widened = self.add(label, at, join, None)?;
         }
-        let step = if used.is_empty() { step } else { RowStep::Beside(used.len(), Box::new(step)) };
+        if !used.is_empty() {
+            step = RowStep::Beside(used.len(), Box::new(step));
+        }
         self.add(label, at, Node::Step(widened, step), schema)
+    }
+
+    /// Adds a relation whose one field is the row of `relation`. It fails if there are several.
+    fn only_row(&mut self, relation: usize, at: usize) -> Checked<usize> {
+        let name = self.relations[relation].label.clone();
+        let group = Node::Group(vec![(relation, Expression::Constant(everything()))]);
+        let group = self.add(&name, at, group, None)?;
+        let only = Expression::of(Operation::Only(name.clone()), [Expression::Column(1)]);
+        let schema = Some([Field::unnamed(Type::Bytes)].into());
+        self.add(&name, at, Node::Step(group, generate([only])), schema)
     }
 }

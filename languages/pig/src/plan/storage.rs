@@ -9,10 +9,8 @@ use shardmill_common::{
 };
 
 use super::{
-    LogicalPlan,
     generate::renamed,
-    relations::{Node, generate},
-    script::simple_name,
+    logical::{Load, LogicalPlan, Node, Store, generate, simple_name},
     terms::Typed,
 };
 use crate::{
@@ -23,22 +21,6 @@ use crate::{
     syntax::{Name, Using, parse_fields},
     types::{self, Field, Schema, Type},
 };
-
-#[derive(Clone)]
-pub struct Load {
-    pub place: String,
-    /// `None` for a collection.
-    pub format: Option<&'static str>,
-    pub loader: Loader,
-}
-
-pub struct Output {
-    pub relation: usize,
-    /// `None` for the client.
-    pub place: Option<Name>,
-    pub storer: Storer,
-    pub settings: Vec<(&'static str, String)>,
-}
 
 fn separator(arguments: &[&str]) -> Result<char, String> {
     if let Some(options) =
@@ -229,7 +211,7 @@ impl LogicalPlan {
             .as_ref()
             .map(|fields| fields.iter().map(|field| shown(fields, field)).collect());
         let storer = Storer::Documents { schema, spreads: Spreads::Nothing, id: None };
-        self.outputs.push(Output { relation, place: None, storer, settings: Vec::new() });
+        self.outputs.push(Store { relation, place: None, storer, settings: Vec::new() });
     }
 
     pub fn store(&mut self, relation: usize, place: &Name, using: Option<&Using>) -> Checked<()> {
@@ -241,7 +223,7 @@ impl LogicalPlan {
             matches!(storer, Storer::Updates { .. })
                 .then(|| (keys::OUTPUT_MODE.name, "update".into())),
         );
-        self.outputs.push(Output { relation, place: Some(place.clone()), storer, settings });
+        self.outputs.push(Store { relation, place: Some(place.clone()), storer, settings });
         Ok(())
     }
 }

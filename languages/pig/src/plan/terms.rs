@@ -1,10 +1,12 @@
 //! Gives the names in an expression their columns, and each operand the type that its operator
 //! needs.
 
+use std::cell::RefCell;
+
 use bson::RawBsonRef;
 use shardmill_common::Failure;
 
-use super::{LogicalPlan, scalars::Scalars};
+use super::logical::{LogicalPlan, MAX_TYPE_PARTS, check_size};
 use crate::{
     cast,
     expression::{Expression, Operation, Scope, UdfHost},
@@ -13,9 +15,6 @@ use crate::{
     types::{self, Field, Schema, Type},
     value::Value,
 };
-
-const MAX_TYPE_PARTS: usize = 20_000;
-const MAX_TYPE_DEPTH: usize = 40;
 
 #[derive(Clone)]
 pub struct Typed {
@@ -34,23 +33,25 @@ pub struct Names<'a> {
     pub scalars: Option<&'a Scalars>,
 }
 
+/// The relations that one step uses as values.
+pub struct Scalars {
+    pub input: usize,
+    pub used: RefCell<Vec<usize>>,
+}
+
+impl LogicalPlan {
+    /// What names mean in a step that reads `relation`.
+    pub fn names(&self, relation: usize) -> Names<'_> {
+        let schema = &self.relations[relation].schema;
+        Names { script: self, schema, locals: &[], outer: None, scalars: None }
+    }
+}
+
 struct NoHost;
 
 impl UdfHost for NoHost {
     fn call(&self, _: usize, _: &str, _: &[RawBsonRef]) -> Result<Vec<u8>, Failure> {
         Err(Failure::internal("JavaScript was called while compiling"))
-    }
-}
-
-pub fn check_size(kind: &Type, at: usize) -> Checked<()> {
-    match kind.fits(&mut { MAX_TYPE_PARTS }, MAX_TYPE_DEPTH) {
-        true => Ok(()),
-        false => fault(
-            at,
-            format!(
-                "a schema may have at most {MAX_TYPE_PARTS} fields, nested {MAX_TYPE_DEPTH} deep"
-            ),
-        ),
     }
 }
 

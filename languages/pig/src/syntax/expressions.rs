@@ -1,6 +1,6 @@
 //! The grammar of expressions, from the operators that bind least to those that bind most.
 
-use super::{Kind, Term, parser::Parser, tokens::Token};
+use super::{Kind, Term, parser::Parser, tokens::PigToken};
 use crate::{
     fault::{Checked, fault},
     value::Value,
@@ -45,7 +45,7 @@ impl Parser<'_> {
         if !self.eat("..")? {
             return first.map_or_else(|| self.expected("an expression"), Ok);
         }
-        let has_last = matches!(self.next, Token::Word(_) | Token::Position(_))
+        let has_last = matches!(self.next, PigToken::Word(_) | PigToken::Position(_))
             && !["as", "asc", "desc"].iter().any(|it| self.is(it));
         let last = has_last.then(|| self.column()).transpose()?;
         term(at, Kind::Range(first.is_some(), has_last), first.into_iter().chain(last).collect())
@@ -160,8 +160,8 @@ impl Parser<'_> {
 
     fn column(&mut self) -> Checked<Term> {
         let kind = match self.next {
-            Token::Word(name) => Kind::Name(name.into()),
-            Token::Position(position) => Kind::Position(position),
+            PigToken::Word(name) => Kind::Name(name.into()),
+            PigToken::Position(position) => Kind::Position(position),
             _ => return self.expected("an expression"),
         };
         let at = self.at;
@@ -185,7 +185,7 @@ impl Parser<'_> {
             Some(word) => constant(Value::Boolean(word == "true")),
             None => {
                 let mut ahead = self.clone();
-                if let Token::Constant(value) = self.next.clone() {
+                if let PigToken::Constant(value) = self.next.clone() {
                     self.advance().and_then(|_| constant(value))
                 } else if let Ok(name) = ahead.dotted_name()
                     && ahead.eat("(")?
@@ -201,7 +201,7 @@ impl Parser<'_> {
 
     /// `'key'#value`, or one of a list in which keys and values take turns.
     fn entry(&mut self) -> Checked<Vec<Term>> {
-        if !(matches!(self.next, Token::Constant(_)) && self.second() == Token::Sign("#")) {
+        if !(matches!(self.next, PigToken::Constant(_)) && self.second() == PigToken::Sign("#")) {
             return Ok(vec![self.expression()?]);
         }
         let key = self.primary()?;

@@ -46,20 +46,20 @@ pub struct Using {
 }
 
 pub enum Statement {
-    Assign(Name, Relation),
+    Assign(Name, RelationSyntax),
     /// A branch with no condition is `OTHERWISE`, which takes the rows that have only null ones if
     /// it says `ALL`.
     Split {
-        input: Input,
+        input: RelationInput,
         branches: Vec<(Name, Option<Term>)>,
         takes_nulls: bool,
     },
     Store {
-        input: Input,
+        input: RelationInput,
         place: Name,
         using: Option<Using>,
     },
-    Dump(Input),
+    Dump(RelationInput),
     Describe(Name),
     Define(Name, Using),
     /// With the language and the namespace of a script.
@@ -71,27 +71,27 @@ pub enum Statement {
     Remove(Name),
 }
 
-pub enum Input {
+pub enum RelationInput {
     Alias(Name),
-    Inline(Box<Relation>),
+    Inline(Box<RelationSyntax>),
 }
 
-pub struct Relation {
+pub struct RelationSyntax {
     pub at: usize,
-    pub operator: Operator,
+    pub operator: RelationalOperator,
     pub parallel: Option<u64>,
 }
 
-pub enum Operator {
+pub enum RelationalOperator {
     Alias(Name),
     Load {
         place: Name,
         using: Option<Using>,
         schema: Schema,
     },
-    Filter(Input, Term),
+    Filter(RelationInput, Term),
     Foreach {
-        input: Input,
+        input: RelationInput,
         has_braces: bool,
         block: Vec<(Name, Nested)>,
         items: Vec<Generated>,
@@ -103,18 +103,18 @@ pub enum Operator {
         kind: &'static str,
         is_replicated: bool,
     },
-    Distinct(Input),
-    Order(Input, Vec<(Term, bool)>),
-    Limit(Input, Term),
-    Sample(Input, Term),
+    Distinct(RelationInput),
+    Order(RelationInput, Vec<(Term, bool)>),
+    Limit(RelationInput, Term),
+    Sample(RelationInput, Term),
     Union {
-        inputs: Vec<Input>,
+        inputs: Vec<RelationInput>,
         by_name: bool,
     },
 }
 
 pub struct Keyed {
-    pub input: Input,
+    pub input: RelationInput,
     pub keys: Vec<Term>,
     pub is_inner: bool,
 }

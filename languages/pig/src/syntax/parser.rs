@@ -2,7 +2,7 @@
 
 use super::{
     Name,
-    tokens::{Token, skip, token},
+    tokens::{PigToken, skip, token},
 };
 use crate::{
     fault::{Checked, fault, suggestion},
@@ -16,7 +16,7 @@ const MAX_NESTING: usize = 64;
 #[derive(Clone)]
 pub struct Parser<'a> {
     text: &'a str,
-    pub next: Token<'a>,
+    pub next: PigToken<'a>,
     /// Where `next` starts and ends.
     pub at: usize,
     end: usize,
@@ -25,11 +25,11 @@ pub struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Checked<Self> {
-        let mut parser = Self { text, next: Token::End, at: 0, end: 0, depth: 0 };
+        let mut parser = Self { text, next: PigToken::End, at: 0, end: 0, depth: 0 };
         parser.advance().map(|_| parser)
     }
 
-    pub fn advance(&mut self) -> Checked<Token<'a>> {
+    pub fn advance(&mut self) -> Checked<PigToken<'a>> {
         self.at = skip(self.text, self.end)?;
         let (next, length) = token(self.text, self.at)?;
         self.end = self.at + length;
@@ -37,10 +37,10 @@ impl<'a> Parser<'a> {
     }
 
     /// The token after the next.
-    pub fn second(&self) -> Token<'a> {
+    pub fn second(&self) -> PigToken<'a> {
         skip(self.text, self.end)
             .and_then(|at| token(self.text, at))
-            .map_or(Token::End, |(token, _)| token)
+            .map_or(PigToken::End, |(token, _)| token)
     }
 
     /// Passes over the next token, and takes the path after it, which needs no quotes.
@@ -59,7 +59,7 @@ impl<'a> Parser<'a> {
 
     /// Whether the next token is this sign, or this keyword in any case.
     pub fn is(&self, wanted: &str) -> bool {
-        matches!(self.next, Token::Word(found) | Token::Sign(found) if found.eq_ignore_ascii_case(wanted))
+        matches!(self.next, PigToken::Word(found) | PigToken::Sign(found) if found.eq_ignore_ascii_case(wanted))
     }
 
     pub fn eat(&mut self, wanted: &str) -> Checked<bool> {
@@ -80,15 +80,15 @@ impl<'a> Parser<'a> {
 
     pub fn expected<T>(&self, what: &str) -> Checked<T> {
         let found = match self.next {
-            Token::End => "the end",
-            Token::Constant(Value::Text(_)) => "a string",
+            PigToken::End => "the end",
+            PigToken::Constant(Value::Text(_)) => "a string",
             _ => &self.text[self.at..self.end],
         };
         fault(self.at, format!("expected {what}, found {found}"))
     }
 
     pub fn name(&mut self) -> Checked<Name> {
-        let (Token::Word(text), at) = (self.next.clone(), self.at) else {
+        let (PigToken::Word(text), at) = (self.next.clone(), self.at) else {
             return self.expected("a name");
         };
         self.advance().map(|_| Name { at, text: text.into() })
@@ -96,7 +96,7 @@ impl<'a> Parser<'a> {
 
     pub fn dotted_name(&mut self) -> Checked<Name> {
         let mut name = self.name()?;
-        while self.is(".") && matches!(self.second(), Token::Word(_)) {
+        while self.is(".") && matches!(self.second(), PigToken::Word(_)) {
             self.advance()?;
             name.text += &format!(".{}", self.name()?.text);
         }
@@ -104,7 +104,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn string(&mut self) -> Checked<Name> {
-        let (Token::Constant(Value::Text(text)), at) = (self.next.clone(), self.at) else {
+        let (PigToken::Constant(Value::Text(text)), at) = (self.next.clone(), self.at) else {
             return self.expected("a string");
         };
         self.advance().map(|_| Name { at, text: text.to_string() })
@@ -139,19 +139,19 @@ impl<'a> Parser<'a> {
 
     pub fn whole<T>(&mut self, parse: impl FnOnce(&mut Self) -> Checked<T>) -> Checked<T> {
         let parsed = parse(self)?;
-        if self.next == Token::End { Ok(parsed) } else { self.expected("the end") }
+        if self.next == PigToken::End { Ok(parsed) } else { self.expected("the end") }
     }
 
     pub fn is_at_type(&self) -> bool {
-        let is_complex = |(word, open)| self.is(word) && self.second() == Token::Sign(open);
+        let is_complex = |(word, open)| self.is(word) && self.second() == PigToken::Sign(open);
         SCALARS.iter().any(|(word, _)| self.is(word))
             || [("tuple", "("), ("bag", "{"), ("map", "[")].into_iter().any(is_complex)
     }
 
     pub fn field(&mut self) -> Checked<Field> {
         // A field may be called `long`, but `long` alone is a type.
-        if !matches!(self.next, Token::Word(_))
-            || (self.is_at_type() && self.second() != Token::Sign(":"))
+        if !matches!(self.next, PigToken::Word(_))
+            || (self.is_at_type() && self.second() != PigToken::Sign(":"))
         {
             return self.kind().map(Field::unnamed);
         }
@@ -185,7 +185,7 @@ impl<'a> Parser<'a> {
             (Some("bag"), None) => Ok(Type::Bag(None)),
             (Some("map"), None) => Ok(Type::Map(Type::Bytes.into())),
             _ => match self.next {
-                Token::Word(word) => fault(
+                PigToken::Word(word) => fault(
                     at,
                     format!(
                         "the type {word} is not supported{}",

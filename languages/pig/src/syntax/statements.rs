@@ -1,8 +1,8 @@
 //! The grammar of statements.
 
 use super::{
-    Generated, Input, Keyed, Kind, Name, Nested, Operator, Relation, Statement, Term, Using,
-    parser::Parser, tokens::Token,
+    Generated, Keyed, Kind, Name, Nested, RelationInput, RelationSyntax, RelationalOperator,
+    Statement, Term, Using, parser::Parser, tokens::PigToken,
 };
 use crate::{
     fault::{Checked, fault, suggestion},
@@ -42,7 +42,7 @@ const UNSUPPORTED: [&str; 22] = [
 impl Parser<'_> {
     pub fn script(&mut self) -> Checked<Vec<Statement>> {
         let mut statements = Vec::new();
-        while self.next != Token::End {
+        while self.next != PigToken::End {
             if statements.len() == MAX_STATEMENTS {
                 return fault(
                     self.at,
@@ -54,7 +54,10 @@ impl Parser<'_> {
                 let needs_no_end = match &statement {
                     Statement::Assign(
                         _,
-                        Relation { operator: Operator::Foreach { has_braces, .. }, .. },
+                        RelationSyntax {
+                            operator: RelationalOperator::Foreach { has_braces, .. },
+                            ..
+                        },
                     ) => *has_braces,
                     Statement::Assign(..)
                     | Statement::Split { .. }
@@ -62,7 +65,7 @@ impl Parser<'_> {
                     | Statement::Define(..) => false,
                     _ => true,
                 };
-                if !needs_no_end && self.next != Token::End {
+                if !needs_no_end && self.next != PigToken::End {
                     self.expect(";")?;
                 }
                 statements.push(statement);
@@ -79,7 +82,7 @@ impl Parser<'_> {
     }
 
     fn statement(&mut self) -> Checked<Statement> {
-        if self.second() == Token::Sign("=") {
+        if self.second() == PigToken::Sign("=") {
             let alias = self.name()?;
             self.advance()?;
             return Ok(Statement::Assign(alias, self.relation()?));
@@ -116,7 +119,9 @@ impl Parser<'_> {
             Some(_) => {
                 let (name, sign) = (self.dotted_name()?, self.eat_any(&["-"])?.unwrap_or_default());
                 let value = match self.next.clone() {
-                    Token::Constant(value) => self.advance().map(|_| format!("{sign}{value}"))?,
+                    PigToken::Constant(value) => {
+                        self.advance().map(|_| format!("{sign}{value}"))?
+                    }
                     _ => self.dotted_name()?.text,
                 };
                 Statement::Set(name, value)
@@ -151,49 +156,60 @@ impl Parser<'_> {
         self.eat("using")?.then(|| self.function()).transpose()
     }
 
-    fn input(&mut self) -> Checked<Input> {
+    fn input(&mut self) -> Checked<RelationInput> {
         if !self.eat("(")? {
-            return self.name().map(Input::Alias);
+            return self.name().map(RelationInput::Alias);
         }
         let relation = self.nested(Self::relation)?;
-        self.expect(")").map(|()| Input::Inline(Box::new(relation)))
+        self.expect(")").map(|()| RelationInput::Inline(Box::new(relation)))
     }
 
-    fn relation(&mut self) -> Checked<Relation> {
+    fn relation(&mut self) -> Checked<RelationSyntax> {
         let at = self.at;
         self.refuse_unsupported()?;
         let operator = match self.eat_any(&OPERATORS)? {
             Some("load") => {
                 let (place, using) = (self.string()?, self.using()?);
                 let schema = self.eat("as")?.then(|| self.fields()).transpose()?;
-                Operator::Load { place, using, schema: schema.map(Into::into) }
+                RelationalOperator::Load { place, using, schema: schema.map(Into::into) }
             }
-            Some("filter") => Operator::Filter(self.input()?, self.by(Self::expression)?),
+            Some("filter") => RelationalOperator::Filter(self.input()?, self.by(Self::expression)?),
             Some("foreach") => self.foreach()?,
-            Some("group" | "cogroup") => Operator::Group(self.list(Self::keyed)?),
+            Some("group" | "cogroup") => RelationalOperator::Group(self.list(Self::keyed)?),
             Some("join") => {
                 let mut sides = vec![self.keyed()?];
                 let kind = self.eat_any(&["left", "right", "full"])?.unwrap_or("inner");
                 self.eat("outer")?;
                 self.expect(",")?;
                 sides.extend(self.list(Self::keyed)?);
-                Operator::Join { sides, kind, is_replicated: self.hint()? == "replicated" }
+                RelationalOperator::Join {
+                    sides,
+                    kind,
+                    is_replicated: self.hint()? == "replicated",
+                }
             }
             Some("cross") => {
                 let side = |parser: &mut Self| {
                     Ok(Keyed { input: parser.input()?, keys: Vec::new(), is_inner: true })
                 };
-                Operator::Join { sides: self.list(side)?, kind: "inner", is_replicated: false }
+                RelationalOperator::Join {
+                    sides: self.list(side)?,
+                    kind: "inner",
+                    is_replicated: false,
+                }
             }
-            Some("distinct") => Operator::Distinct(self.input()?),
-            Some("order") => Operator::Order(self.input()?, self.by(Self::directed)?),
-            Some("limit") => Operator::Limit(self.input()?, self.expression()?),
-            Some("sample") => Operator::Sample(self.input()?, self.expression()?),
-            Some(_) => {
-                Operator::Union { by_name: self.eat("onschema")?, inputs: self.list(Self::input)? }
-            }
+            Some("distinct") => RelationalOperator::Distinct(self.input()?),
+            Some("order") => RelationalOperator::Order(self.input()?, self.by(Self::directed)?),
+            Some("limit") => RelationalOperator::Limit(self.input()?, self.expression()?),
+            Some("sample") => RelationalOperator::Sample(self.input()?, self.expression()?),
+            Some(_) => RelationalOperator::Union {
+                by_name: self.eat("onschema")?,
+                inputs: self.list(Self::input)?,
+            },
             None => match self.name()? {
-                alias if self.is(";") || self.next == Token::End => Operator::Alias(alias),
+                alias if self.is(";") || self.next == PigToken::End => {
+                    RelationalOperator::Alias(alias)
+                }
                 Name { at, text } => {
                     return fault(
                         at,
@@ -210,11 +226,11 @@ impl Parser<'_> {
             return fault(self.at, "PARTITION BY is not supported");
         }
         let parallel = match self.eat("parallel")?.then(|| self.advance()).transpose()? {
-            Some(Token::Constant(Value::Int(count @ 1..))) => Some(count as u64),
+            Some(PigToken::Constant(Value::Int(count @ 1..))) => Some(count as u64),
             Some(_) => return fault(at, "PARALLEL takes a number of reducers"),
             None => None,
         };
-        Ok(Relation { at, operator, parallel })
+        Ok(RelationSyntax { at, operator, parallel })
     }
 
     /// `USING 'skewed'` and the like, which change no result.
@@ -252,9 +268,9 @@ impl Parser<'_> {
         })
     }
 
-    fn foreach(&mut self) -> Checked<Operator> {
+    fn foreach(&mut self) -> Checked<RelationalOperator> {
         let (input, has_braces, mut block) = (self.input()?, self.eat("{")?, Vec::new());
-        while has_braces && self.second() == Token::Sign("=") {
+        while has_braces && self.second() == PigToken::Sign("=") {
             let alias = self.name()?;
             self.advance()?;
             block.push((alias, self.in_a_block()?));
@@ -265,7 +281,7 @@ impl Parser<'_> {
             self.eat(";")?;
             self.expect("}")?;
         }
-        Ok(Operator::Foreach { input, has_braces, block, items })
+        Ok(RelationalOperator::Foreach { input, has_braces, block, items })
     }
 
     fn in_a_block(&mut self) -> Checked<Nested> {
@@ -285,7 +301,7 @@ impl Parser<'_> {
     fn generate(&mut self) -> Checked<Vec<Generated>> {
         self.expect("generate")?;
         self.list(|parser| {
-            let is_flattened = parser.second() == Token::Sign("(") && parser.eat("flatten")?;
+            let is_flattened = parser.second() == PigToken::Sign("(") && parser.eat("flatten")?;
             let term = if is_flattened { parser.expression()? } else { parser.columns()? };
             Ok(Generated {
                 term,

@@ -11,7 +11,7 @@ const SIGNS: [&str; 25] = [
 ];
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Token<'a> {
+pub enum PigToken<'a> {
     Word(&'a str),
     Position(usize),
     Constant(Value),
@@ -35,16 +35,16 @@ pub fn skip(text: &str, mut at: usize) -> Checked<usize> {
 }
 
 /// The token that starts at `at`, and its length.
-pub fn token(text: &str, at: usize) -> Checked<(Token<'_>, usize)> {
+pub fn token(text: &str, at: usize) -> Checked<(PigToken<'_>, usize)> {
     let rest = &text[at..];
     let is_digit = |offset: usize| rest.as_bytes().get(offset).is_some_and(u8::is_ascii_digit);
     match rest.chars().next() {
-        None => Ok((Token::End, 0)),
+        None => Ok((PigToken::End, 0)),
         Some('\'') => string(rest, at),
         Some('$') if is_digit(1) => {
             let length = 1 + digits(&rest[1..]);
             rest[1..length].parse::<u16>().map_or(fault(at, "no row has so many fields"), |it| {
-                Ok((Token::Position(it.into()), length))
+                Ok((PigToken::Position(it.into()), length))
             })
         }
         Some(first) if is_digit(0) || (first == '.' && is_digit(1)) => number(rest, at),
@@ -56,7 +56,7 @@ pub fn token(text: &str, at: usize) -> Checked<(Token<'_>, usize)> {
                     .unwrap_or(rest.len() - length);
                 match rest[length..].starts_with("::") {
                     true => length += 2,
-                    false => return Ok((Token::Word(&rest[..length]), length)),
+                    false => return Ok((PigToken::Word(&rest[..length]), length)),
                 }
             }
         }
@@ -67,7 +67,7 @@ pub fn token(text: &str, at: usize) -> Checked<(Token<'_>, usize)> {
             fault(at, "running a command is not supported; use a streaming stage in a pipeline")
         }
         Some(other) => match SIGNS.iter().find(|sign| rest.starts_with(**sign)) {
-            Some(sign) => Ok((Token::Sign(sign), sign.len())),
+            Some(sign) => Ok((PigToken::Sign(sign), sign.len())),
             None => fault(at, format!("{other:?} has no meaning here")),
         },
     }
@@ -77,7 +77,7 @@ fn digits(text: &str) -> usize {
     text.bytes().take_while(u8::is_ascii_digit).count()
 }
 
-fn number(text: &str, at: usize) -> Checked<(Token<'static>, usize)> {
+fn number(text: &str, at: usize) -> Checked<(PigToken<'static>, usize)> {
     let mut length = digits(text);
     let whole = length;
     if text[length..].starts_with('.') && !text[length..].starts_with("..") {
@@ -100,16 +100,16 @@ fn number(text: &str, at: usize) -> Checked<(Token<'static>, usize)> {
         _ => None,
     };
     value.map_or(fault(at, "this is no int, long, float or double"), |value| {
-        Ok((Token::Constant(value), length + suffix))
+        Ok((PigToken::Constant(value), length + suffix))
     })
 }
 
-fn string(text: &str, at: usize) -> Checked<(Token<'static>, usize)> {
+fn string(text: &str, at: usize) -> Checked<(PigToken<'static>, usize)> {
     let (mut value, mut letters) = (String::new(), text[1..].chars());
     while let Some(letter) = letters.next().filter(|letter| *letter != '\n') {
         match (letter, (letter == '\\').then(|| letters.next()).flatten()) {
             ('\'', _) => {
-                return Ok((Token::Constant(value.into()), text.len() - letters.as_str().len()));
+                return Ok((PigToken::Constant(value.into()), text.len() - letters.as_str().len()));
             }
             (_, None) => value.push(letter),
             (_, Some('u')) => {

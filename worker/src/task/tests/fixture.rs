@@ -21,8 +21,10 @@ use shardmill_common::{
         ParsedCode, ParsedInput, ParsedOutput,
     },
     plan::{Plan, Route},
-    protocol::{Locality, MapInput, MapTerms, MapWork, Outcome, Shuffle, SplitsToRead},
-    protocol::{Summary, TaskKind, Work},
+    protocol::{
+        Locality, MapInput, MapTerms, MapWork, Outcome, Shuffle, SplitsToRead, Summary, TaskKind,
+        Work,
+    },
     settings::{Key, Settings},
 };
 use shardmill_connectors::{Connector, Connectors, ReadOutcome, ReadRequest, Sink, Source};

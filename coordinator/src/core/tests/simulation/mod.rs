@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use shardmill_common::plan::Plan;
 use shardmill_proto::receipt::State;
 
-use self::world::{Publication, World};
+use self::world::{PublishedVersions, World};
 use super::fixture::{DOCUMENTS_PER_SPLIT, job, parse_job, plan, with_scans};
 
 const SEEDS: u64 = 1000;
@@ -76,7 +76,7 @@ fn simulate(kind: JobKind, seed: u64, breaks_fencing: bool) -> Result<(), String
 
 fn judge(kind: JobKind, world: &World) -> Result<(), String> {
     let receipt = world.receipt();
-    let [Publication { results, .. }] = &world.published[..] else {
+    let [PublishedVersions { results, .. }] = &world.published[..] else {
         return Err(format!("published {} times: {receipt:?}", world.published.len()));
     };
     let versions: BTreeSet<_> = results.values().flatten().collect();

@@ -35,7 +35,7 @@ pub struct TaskVersion {
 
 type Versions = BTreeSet<TaskVersion>;
 
-pub struct Publication {
+pub struct PublishedVersions {
     /// For each task of a final stage, all that any attempt at it has written.
     pub results: BTreeMap<TaskId, Versions>,
     receipt: Box<Receipt>,
@@ -57,7 +57,7 @@ pub struct World {
     pub random: fastrand::Rng,
     pub core: Core,
     pub now: Duration,
-    pub published: Vec<Publication>,
+    pub published: Vec<PublishedVersions>,
     plan: Arc<Plan>,
     /// Whether a rerun of a task gives the same output.
     is_repeatable: bool,
@@ -133,9 +133,8 @@ impl World {
     }
 
     fn happen(&mut self, mut event: Event) {
-        if let Event::Heard(_, ToCoordinator::Finished(attempt, outcome)) = &mut event
+        if let Event::Heard(_, ToCoordinator::Finished(attempt, _)) = &mut event
             && self.breaks_fencing
-            && matches!(outcome, Ok(Outcome::Computed(_) | Outcome::Written))
         {
             *attempt = *self.started.iter().rfind(|latest| latest.task == attempt.task).unwrap();
         }
@@ -214,7 +213,7 @@ impl World {
             Step::Lease => StepOutcome::Leased,
             Step::Verify { .. } => StepOutcome::Verified,
             Step::Publish { receipt, .. } => {
-                self.published.push(Publication { results: self.staged.clone(), receipt });
+                self.published.push(PublishedVersions { results: self.staged.clone(), receipt });
                 StepOutcome::Published { warnings: Vec::new() }
             }
             Step::Close => StepOutcome::Closed { warnings: Vec::new() },

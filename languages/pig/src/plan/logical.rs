@@ -1,0 +1,139 @@
+//! A checked script, as a graph of relations. A relation is known by its place in the list.
+
+use std::collections::HashMap;
+
+use super::library::Library;
+use crate::{
+    expression::{Expression, Form, Item, RowStep},
+    fault::{Checked, fault, suggestion},
+    load::Loader,
+    store::Storer,
+    syntax::{Name, Using},
+    types::{Schema, Type},
+    value::Value,
+};
+
+pub const MAX_TYPE_PARTS: usize = 20_000;
+const MAX_TYPE_DEPTH: usize = 40;
+/// Where the classes live whose work is built in.
+const PACKAGES: [&str; 3] = ["org.apache.pig.", "com.mongodb.hadoop.pig.", "com.mongodb.pig."];
+
+#[derive(Default)]
+pub struct LogicalPlan {
+    /// Each comes after those that it reads.
+    pub relations: Vec<Relation>,
+    pub aliases: HashMap<String, usize>,
+    pub definitions: HashMap<String, Using>,
+    pub libraries: Vec<Library>,
+    pub outputs: Vec<Store>,
+    pub descriptions: Vec<String>,
+    pub notes: Vec<String>,
+    pub settings: Vec<(String, String)>,
+    pub now: i64,
+}
+
+pub struct Relation {
+    pub label: String,
+    /// Its offset in the script.
+    pub at: usize,
+    pub node: Node,
+    pub schema: Schema,
+    pub reducers: Option<u64>,
+}
+
+pub enum Node {
+    Load(Load),
+    Step(usize, RowStep),
+    /// Each side's relation and key. Its rows are the key, and a bag for each side.
+    Group(Vec<(usize, Expression)>),
+    Join {
+        sides: Vec<(usize, Expression)>,
+        kind: &'static str,
+        is_replicated: bool,
+    },
+    Sort {
+        input: usize,
+        /// Each with whether it descends.
+        keys: Vec<(Expression, bool)>,
+        limit: Option<u64>,
+    },
+    Union(Vec<usize>),
+}
+
+#[derive(Clone)]
+pub struct Load {
+    pub place: String,
+    /// `None` for a collection.
+    pub format: Option<&'static str>,
+    pub loader: Loader,
+}
+
+/// A `STORE` or a `DUMP`.
+pub struct Store {
+    pub relation: usize,
+    /// `None` for the client.
+    pub place: Option<Name>,
+    pub storer: Storer,
+    pub settings: Vec<(&'static str, String)>,
+}
+
+impl LogicalPlan {
+    pub fn add(&mut self, label: &str, at: usize, node: Node, schema: Schema) -> Checked<usize> {
+        check_size(&Type::Tuple(schema.clone()), at)?;
+        self.relations.push(Relation { label: label.into(), at, node, schema, reducers: None });
+        Ok(self.relations.len() - 1)
+    }
+
+    pub fn schema(&self, relation: usize) -> Schema {
+        self.relations[relation].schema.clone()
+    }
+
+    pub fn find(&self, alias: &Name) -> Checked<usize> {
+        if let Some(&relation) = self.aliases.get(&alias.text) {
+            return Ok(relation);
+        }
+        let advice = suggestion(&alias.text, self.aliases.keys().map(String::as_str));
+        fault(alias.at, format!("there is no relation {}{advice}", alias.text))
+    }
+}
+
+impl Node {
+    pub fn inputs(&self) -> Vec<usize> {
+        match self {
+            Self::Load(_) => Vec::new(),
+            Self::Step(input, _) | Self::Sort { input, .. } => vec![*input],
+            Self::Group(sides) | Self::Join { sides, .. } => {
+                sides.iter().map(|(input, _)| *input).collect()
+            }
+            Self::Union(inputs) => inputs.clone(),
+        }
+    }
+}
+
+pub fn check_size(kind: &Type, at: usize) -> Checked<()> {
+    let mut parts_left = MAX_TYPE_PARTS;
+    if kind.fits(&mut parts_left, MAX_TYPE_DEPTH) {
+        return Ok(());
+    }
+    let limits = format!("{MAX_TYPE_PARTS} fields, nested {MAX_TYPE_DEPTH} deep");
+    fault(at, format!("a schema may have at most {limits}"))
+}
+
+/// Makes rows of these values.
+pub fn generate(values: impl IntoIterator<Item = Expression>) -> RowStep {
+    let items = values.into_iter().map(|expression| Item { expression, form: Form::Column });
+    RowStep::Generate { locals: Vec::new(), items: items.collect() }
+}
+
+/// What `GROUP … ALL` groups by.
+pub fn everything() -> Value {
+    "all".into()
+}
+
+/// `None` for a class that is not one of Pig's or mongo-hadoop's.
+pub fn simple_name(name: &str) -> Option<&str> {
+    let is_known = !name.contains('.')
+        || name.starts_with("udf.")
+        || PACKAGES.iter().any(|package| name.starts_with(package));
+    name.rsplit('.').next().filter(|_| is_known)
+}
