@@ -31,6 +31,7 @@ mod preflight;
 mod privileges;
 mod publishing;
 mod released;
+mod scans;
 mod shortcuts;
 mod shuffle;
 mod splits;

@@ -3,8 +3,6 @@
 use crate::support::*;
 
 const PLAIN: &str = "shardmill.shortcuts=false";
-/// Enough for two shards to be swept.
-const MANY: i32 = 204_000;
 
 #[track_caller]
 fn assert_as_plain(job: &Job) {
@@ -130,61 +128,4 @@ fn numbers_that_meet_text_are_not_added_first() {
     let rows = job.from(&db.collection("in").numbered(3000)).run().rows();
     // Values come in no promised order, but no order gives "a2".
     assert!(["a11", "1a1", "2a"].contains(&rows[0].get_str("value").unwrap()), "{rows:?}");
-}
-
-/// Checks a thousand sums that between them depend on every `n`, and returns whether the job
-/// scanned the collection.
-fn swept(source: &Collection, deployed: &Deployed, route: &str) -> bool {
-    let job = summing("emit(this.n % 1000, this.n + 1);")
-        .set(route)
-        .set("shardmill.locality.wait=unlimited");
-    let since = bson::DateTime::now();
-    let members: Vec<_> = CLUSTER.shards.iter().map(|shard| shard.members[0].clone()).collect();
-    let (outcome, _) = source.db.examined(&members, || job.from(source).on(deployed).run());
-    let sums =
-        doc! {"$group": {"_id": {"$mod": ["$n", 1000]}, "value": {"$sum": {"$add": ["$n", 1]}}}};
-    let expected: Vec<_> =
-        source.handle.aggregate([sums]).run().unwrap().map(Result::unwrap).collect();
-    assert!(totals(&outcome.rows()) == totals(&expected), "{route}");
-    outcome.assert_all_local();
-    let scans = doc! {"ts": {"$gte": since}, "command.find": source.handle.name(), "command.hint": {"$exists": true}, "planSummary": "COLLSCAN"};
-    source.db.collection("system.profile").count(scans) > 0
-}
-
-#[test]
-fn a_sweep_reads_keys_of_every_type_and_no_orphans() {
-    let (db, deployed) = (Db::sharded(), Deployed::beside_the_shards());
-    let cuts =
-        [MANY / 4, MANY / 2, MANY / 2 + 1000, MANY * 3 / 4].map(|cut| doc! {"k": cut, "n": 5});
-    for (name, key, cuts) in
-        [("ranged", doc! {"k": 1, "n": 1}, &cuts[..]), ("hashed", doc! {"k": "hashed"}, &[])]
-    {
-        let keys =
-            (0..MANY).map(Bson::from).chain(odd_keys()).chain(["text".into(), Bson::Undefined]);
-        let keys = keys.filter(|key| *key != Bson::Undefined || name == "hashed");
-        let documents = keys.map(|key| doc! {"k": key}).chain([doc! {}]).zip(0..);
-        let source = db.collection(name).shard(key, cuts);
-        let source = source.insert(
-            documents.map(|(document, n)| document.into_iter().chain(doc! {"n": n}).collect()),
-        );
-        let stray = |shard: usize| {
-            connect_directly(&CLUSTER.shards[shard].members[0]).database(db.handle.name())
-        };
-        for (from, to) in [(0, 1), (1, 0)] {
-            let some = stray(from)
-                .collection::<Document>(name)
-                .find(doc! {"n": {"$mod": [100, from as i32]}})
-                .run();
-            stray(to)
-                .collection::<Document>(name)
-                .insert_many(some.unwrap().map(Result::unwrap))
-                .run()
-                .unwrap();
-        }
-        assert!(ROUTES.iter().all(|route| swept(&source, &deployed, route)));
-        assert_mentions(
-            &summing("").from(&source).explain(),
-            &["suggestion: mongo.input.split.read_from_shards"],
-        );
-    }
 }

@@ -277,7 +277,7 @@ impl Deployed {
         }
     }
 
-    /// A worker with one slot on each of `hosts`.
+    /// A worker on each of `hosts`, with one slot unless the flags say otherwise.
     pub fn on(hosts: &[&str], worker_flags: &[&str]) -> Self {
         let mut deployed = Self::with(&[]);
         hosts.iter().for_each(|host| deployed.add_worker(host, worker_flags));
@@ -289,11 +289,8 @@ impl Deployed {
     }
 
     pub fn add_worker(&mut self, host: &str, flags: &[&str]) {
-        block_on(self.cluster.add_worker(
-            &self.launcher,
-            host,
-            &[&["--slots", "1"], flags].concat(),
-        ));
+        let slots: &[&str] = if flags.contains(&"--slots") { &[] } else { &["--slots", "1"] };
+        block_on(self.cluster.add_worker(&self.launcher, host, &[slots, flags].concat()));
     }
 
     /// A leader and a standby that keep their state in `db`, and a worker on each of `hosts`.

@@ -3,7 +3,7 @@
 use bson::RawBson;
 
 use crate::{
-    functions::parse_date,
+    date_text,
     types::{Schema, Type},
     value::Value,
 };
@@ -101,7 +101,7 @@ pub fn parse(text: &str, to: &Type) -> Value {
         Type::Long => whole().map(Value::Long),
         Type::Float => parse_double(trimmed).map(|number| Value::Float(number as f32)),
         Type::Double => parse_double(trimmed).map(Value::Double),
-        Type::Date => parse_date(trimmed).map(Value::from),
+        Type::Date => date_text::parse_iso(trimmed).map(Value::from),
         Type::Tuple(schema) => pieces(trimmed, '(', ')')
             .map(|pieces| Value::Tuple(fields(pieces.into_iter(), schema).into())),
         Type::Bag(schema) => pieces(trimmed, '{', '}').and_then(|pieces| {

@@ -6,6 +6,7 @@
 
 mod cast;
 mod codec;
+mod date_text;
 mod executor;
 mod expression;
 mod fault;

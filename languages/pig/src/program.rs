@@ -9,14 +9,11 @@ use shardmill_common::{
 use crate::{
     fault::Checked,
     plan::{
-        LogicalPlan, PhysicalPlan,
+        LogicalPlan, PhysicalPlan, ReadFile,
         fragment::{Fragment, PLAN_VERSION},
     },
     syntax,
 };
-
-/// Gives the text of a file that a script registers, or says why it cannot.
-type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 
 pub struct Program {
     /// The path and the source of each JavaScript file that it registers.

@@ -9,9 +9,8 @@ mod text;
 mod tutorial;
 
 pub use aggregate::{Accumulator, Aggregate};
-pub use dates::parse as parse_date;
 
-use crate::{
+use crate::{date_text, 
     types::{Field, Type},
     value::Value,
 };
@@ -78,8 +77,8 @@ pub fn find(name: &str) -> Option<&'static Function> {
 pub fn check_text(letter: char, text: &str) -> Result<(), String> {
     match letter {
         'r' => text::with_pattern(text, false, |_| Ok(Value::Null)).map(drop),
-        'f' => dates::strftime(text, |_| String::new()).map(drop),
-        'z' => dates::zone(text).map(drop),
+        'f' => date_text::strftime(text, |_| String::new()).map(drop),
+        'z' => date_text::parse_zone(text).map(drop),
         _ => Ok(()),
     }
 }

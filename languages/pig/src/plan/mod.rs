@@ -21,4 +21,5 @@ mod terms;
 mod union;
 
 pub use logical::LogicalPlan;
+pub use script::ReadFile;
 pub use stages::PhysicalPlan;

@@ -10,8 +10,8 @@ use crate::{
     types,
 };
 
-/// Gives the text of the file at a path.
-type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
+/// Gives the text of a file that a script registers, or says why it cannot.
+pub type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 /// A branch of a `SPLIT`, whose condition is `None` for `OTHERWISE`.
 type Branch = (Name, Option<Term>);
 
