@@ -10,8 +10,8 @@ show() {
 }
 
 if [[ ${1:-} == --inside ]]; then
-  show shardmill explain $job --input "$MONGOS/demo.lines" -D mongo.input.split_size=0.5
-  show shardmill run $job --input "$MONGOS/demo.lines" -D mongo.input.split_size=0.5 --output "$MONGOS/demo.counts"
+  show shardmill explain $job --input "$MONGOS/demo.lines"
+  show shardmill run $job --input "$MONGOS/demo.lines" --output "$MONGOS/demo.counts"
   printf '\nThe ten commonest words, from demo.counts:\n'
   shardmill run --input "$MONGOS/demo.counts" -D 'mongo.input.sort={value: -1}' -D mongo.input.limit=10 2>/dev/null
 elif mongodb=$(deploy/mongodb.sh); then

@@ -110,7 +110,7 @@ fn values_and_helpers() {
 
 fn events(db: &Db) {
     let owners = [(); 5].map(|()| ObjectId::new());
-    let words = ["mill", "LocalCluster", "MÜLL", "müll", "a-b", "ab", "x01", "x1"];
+    let words = ["mill", "Mill", "MÜLL", "müll", "a-b", "ab", "x01", "x1"];
     let event = |n: usize| {
         doc! {
             "owner": owners[n % 5], "at": DateTime::from_millis(n as i64 * 3_600_000), "z": (n == 2999).then_some(7),
@@ -198,7 +198,7 @@ fn options_and_ways_to_write_a_function() {
     let count = mapping("emit(this.word, 1);");
     let join = "function (key, v) { return v.join(); }";
     for command in [
-        doc! {"map": &count, "query": {"tags": {"$in": ["mill", "LocalCluster"]}, "at": {"$gt": DateTime::from_millis(1 << 32)}}},
+        doc! {"map": &count, "query": {"tags": {"$in": ["mill", "Mill"]}, "at": {"$gt": DateTime::from_millis(1 << 32)}}},
         doc! {"map": &count, "query": {"word": {"$regex": "^m", "$options": "i"}}, "limit": 70.0, "sort": {"n": -1}},
         doc! {"map": &count, "query": null, "sort": null, "scope": null, "finalize": null, "verbose": true, "jsMode": true},
         doc! {"map": mapping("emit(this.n % 2, this.n);"), "reduce": FIRST, "sort": {"n": 1}},

@@ -166,12 +166,20 @@ fn a_chunk_that_moves_during_its_scan_is_read_once() {
         let db = Db::sharded();
         let deployed = Deployed::on(&CLUSTER.hosts(), &TWO_SLOTS);
         let source = db.collection("in").in_halves(4000);
-        let job = sums().set(route).set("shardmill.input.rate=500");
+        let job = sums().set(route).set("mongo.input.rate=500");
         let running = job.from(&source).on(&deployed).start();
         deployed.mapped(200);
         source.move_chunk(&doc! {"_id": 2000}, "shard0", false);
         assert_sums(&source, &running.wait().succeeded());
     }
+}
+
+#[test]
+fn explain_suggests_reading_a_large_collection_directly() {
+    let db = Db::sharded();
+    let source = db.collection("in").in_halves(100_000);
+    let plan = sums().from(&source).explain();
+    assert_mentions(&plan, &["scan", "suggestion: mongo.input.split.read_from_shards"]);
 }
 
 #[test]

@@ -168,6 +168,7 @@ impl PipelineParser<'_> {
         settings: &Settings,
         role: CodeRole,
     ) -> Result<Vec<ParsedFeed>> {
+        let mut map = self.parser.parse_part(settings, role)?;
         let from = draft.names("from");
         let mut inputs = Vec::new();
         if draft.has(&SOURCES) {
@@ -187,7 +188,6 @@ impl PipelineParser<'_> {
             ));
         }
 
-        let mut map = self.parser.parse_part(settings, role)?;
         let mut origins = Vec::new();
         if !inputs.is_empty() {
             origins.push(self.parser.add_inputs(inputs, &mut map));

@@ -10,7 +10,8 @@ mod tutorial;
 
 pub use aggregate::{Accumulator, Aggregate};
 
-use crate::{date_text, 
+use crate::{
+    date_text,
     types::{Field, Type},
     value::Value,
 };

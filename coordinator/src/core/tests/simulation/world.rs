@@ -66,7 +66,8 @@ pub struct World {
     epoch: u32,
     processes: Vec<Process>,
     connections: u64,
-    started: Vec<AttemptId>,
+    /// Each with whether it is a write.
+    started: Vec<(AttemptId, bool)>,
     /// On their way to the core, in no order.
     events: Vec<Event>,
     /// The same, but in order.
@@ -136,7 +137,7 @@ impl World {
         if let Event::Heard(_, ToCoordinator::Finished(attempt, _)) = &mut event
             && self.breaks_fencing
         {
-            *attempt = *self.started.iter().rfind(|latest| latest.task == attempt.task).unwrap();
+            *attempt = self.latest_like(*attempt);
         }
         for effect in self.core.handle(self.now, event) {
             match effect {
@@ -152,6 +153,13 @@ impl World {
             }
         }
         self.core.assert_consistent();
+    }
+
+    fn latest_like(&self, attempt: AttemptId) -> AttemptId {
+        let is_write = self.started.contains(&(attempt, true));
+        let is_like =
+            |other: &&(AttemptId, bool)| other.0.task == attempt.task && other.1 == is_write;
+        self.started.iter().rfind(is_like).unwrap().0
     }
 
     fn deliver_an_event(&mut self) {
@@ -272,7 +280,7 @@ impl World {
     /// A message on a connection that has been cut is lost.
     fn send(&mut self, worker: WorkerId, message: ToWorker) {
         if let ToWorker::Start(assignment) = &message {
-            self.started.push(assignment.attempt);
+            self.started.push((assignment.attempt, matches!(assignment.work, Work::Write(_))));
         }
         let Some(process) = self.connected_as(worker) else { return };
         match message {
