@@ -30,6 +30,10 @@ job = shardmill.run(
     setup=load_model,
     map=shardmill.batched(score, size=500),
     output=uri,
-    settings={"mongo.output.mode": "set", "mongo.input.fields": {"x": 1}, "shardmill.worker.label": label},
+    settings={
+        "mongo.output.mode": "set",
+        "mongo.input.fields": {"x": 1},
+        "shardmill.worker.label": label,
+    },
 )
 print(job.receipt["output_documents"], "lines scored")

@@ -5,4 +5,14 @@ from ._errors import Error, JobFailed, SettingsError, Unavailable
 from ._functions import batched
 from ._job import Job, run
 
-__all__ = ["Client", "Error", "Job", "JobFailed", "Receipt", "SettingsError", "Unavailable", "batched", "run"]
+__all__ = [
+    "Client",
+    "Error",
+    "Job",
+    "JobFailed",
+    "Receipt",
+    "SettingsError",
+    "Unavailable",
+    "batched",
+    "run",
+]

@@ -32,17 +32,30 @@ def local_engine(slots: int | None, memory: str | None) -> Iterator[tuple[str, s
         machine_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         memory = str(min(SLOT_BYTES * (slots or os.cpu_count() or 1), machine_bytes // 2))
     command = [str(path()), "local", "--python", sys.executable]
-    command += [f"--{flag}={value}" for flag, value in {"slots": slots, "memory": memory}.items() if value is not None]
+    command += [
+        f"--{flag}={value}"
+        for flag, value in {"slots": slots, "memory": memory}.items()
+        if value is not None
+    ]
     # So that the functions find the modules that this process does, such as those beside its script.
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path)}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
+    }
     # In a session of its own it is spared Ctrl-C, and can still cancel its job.
     engine = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True, start_new_session=True
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=environment,
+        text=True,
+        start_new_session=True,
     )
     try:
         greeting = engine.stdout.readline().split() if engine.stdout else []
         if len(greeting) != 2:
-            raise SettingsError("Shardmill did not start, and said why on standard error; check slots and memory")
+            raise SettingsError(
+                "Shardmill did not start, and said why on standard error; check slots and memory"
+            )
         yield greeting[0], greeting[1]
     finally:
         try:

@@ -35,7 +35,11 @@ CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     # The command line ignores http_proxy too.
     ("grpc.enable_http_proxy", 0),
 ]
-WRONG_SETTINGS = {grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.OUT_OF_RANGE}
+WRONG_SETTINGS = {
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.OUT_OF_RANGE,
+}
 
 
 class Client:
@@ -55,12 +59,22 @@ class Client:
         tls_key: Place | None = None,
         tls_name: str | None = None,
     ) -> None:
-        urls = [url.strip() for url in _or_variable(coordinator, "COORDINATOR").split(",") if url.strip()]
+        urls = [
+            url.strip()
+            for url in _or_variable(coordinator, "COORDINATOR").split(",")
+            if url.strip()
+        ]
         if not urls or any("@" in url for url in urls):
-            raise SettingsError("expected a coordinator's address such as http://host:7070, or SHARDMILL_COORDINATOR")
+            raise SettingsError(
+                "expected a coordinator's address such as http://host:7070, or SHARDMILL_COORDINATOR"
+            )
         token = _or_variable(token, "TOKEN").strip()
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        authority, key, certificate = _pem(tls_ca, "CA"), _pem(tls_key, "KEY"), _pem(tls_cert, "CERT")
+        authority, key, certificate = (
+            _pem(tls_ca, "CA"),
+            _pem(tls_key, "KEY"),
+            _pem(tls_cert, "CERT"),
+        )
         if bool(key) != bool(certificate):
             raise SettingsError("tls_cert and tls_key go together")
         name = _or_variable(tls_name, "TLS_NAME")
@@ -179,7 +193,11 @@ class Client:
         method, (_, channel) = _messages.service().methods_by_name[name], self._channels[0]
         request, reply = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
         kind: Any = channel.unary_stream if method.server_streaming else channel.unary_unary
-        call = kind(f"/{method.containing_service.full_name}/{name}", request.SerializeToString, reply.FromString)
+        call = kind(
+            f"/{method.containing_service.full_name}/{name}",
+            request.SerializeToString,
+            reply.FromString,
+        )
         timeout = None if method.server_streaming else ANSWER_SECONDS
         return call(request(**fields), metadata=self._metadata, timeout=timeout)
 

@@ -23,4 +23,6 @@ class JobFailed(Error):
         self.receipt = receipt
 
     def __str__(self) -> str:
-        return str(self.receipt.get("error") or f"job {self.receipt['job_id']} was {self.receipt['state']}")
+        return str(
+            self.receipt.get("error") or f"job {self.receipt['job_id']} was {self.receipt['state']}"
+        )

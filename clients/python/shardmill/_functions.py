@@ -46,8 +46,14 @@ def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
 
 def _javascript(functions: Mapping[str, object]) -> dict[str, str]:
     if "setup" in functions or not all(isinstance(source, str) for source in functions.values()):
-        raise SettingsError("map is JavaScript, so reduce and finalize must be too, and there is no setup")
-    return {"shardmill.script": "".join(f"var {name} = {source}\n;" for name, source in functions.items())}
+        raise SettingsError(
+            "map is JavaScript, so reduce and finalize must be too, and there is no setup"
+        )
+    return {
+        "shardmill.script": "".join(
+            f"var {name} = {source}\n;" for name, source in functions.items()
+        )
+    }
 
 
 def _python(functions: Mapping[str, object]) -> dict[str, str]:
@@ -60,7 +66,9 @@ def _python(functions: Mapping[str, object]) -> dict[str, str]:
         settings["shardmill.python.batch"] = str(mapper.size)
     for name, function in functions.items():
         if not callable(function):
-            raise SettingsError(f"{name} is a {type(function).__name__}; all of a job's code is Python, or none")
+            raise SettingsError(
+                f"{name} is a {type(function).__name__}; all of a job's code is Python, or none"
+            )
     try:
         pickled = cloudpickle.dumps(dict(functions))
     except Exception as error:  # Any object that they refer to has a say in this.
@@ -68,5 +76,7 @@ def _python(functions: Mapping[str, object]) -> dict[str, str]:
             f"the functions cannot be sent to the workers: {error}; open connections, files and locks in setup"
         ) from error
     if len(pickled) > MAX_PICKLE_BYTES:
-        raise SettingsError("the functions, with the data that they use, are over 2.5 MiB; load the data in setup")
+        raise SettingsError(
+            "the functions, with the data that they use, are over 2.5 MiB; load the data in setup"
+        )
     return settings | {"shardmill.python.functions": base64.b64encode(pickled).decode()}

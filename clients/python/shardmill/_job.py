@@ -39,7 +39,10 @@ class _Engine:
             with Client(self.coordinator) as client:
                 yield client
         else:
-            with local_engine(self.slots, self.memory) as (url, token), Client(url, token=token) as client:
+            with (
+                local_engine(self.slots, self.memory) as (url, token),
+                Client(url, token=token) as client,
+            ):
                 yield client
 
     def run(self, settings: dict[str, str]) -> "Job":
@@ -57,14 +60,22 @@ class _Engine:
                 raise
             # Others may be waiting for the results of a job that has a name.
             is_private = "shardmill.id" not in settings
-            results = client._raw_results(job_id, release=is_private) if receipt["has_results"] else iter(())
-            return Job(receipt, results, lambda: self.run({"mongo.input.uri": _output(settings, receipt)}))
+            results = (
+                client._raw_results(job_id, release=is_private)
+                if receipt["has_results"]
+                else iter(())
+            )
+            return Job(
+                receipt, results, lambda: self.run({"mongo.input.uri": _output(settings, receipt)})
+            )
 
 
 class Job:
     """A job that has succeeded."""
 
-    def __init__(self, receipt: Receipt, results: Iterator[bytes], read_output: Callable[[], "Job"]) -> None:
+    def __init__(
+        self, receipt: Receipt, results: Iterator[bytes], read_output: Callable[[], "Job"]
+    ) -> None:
         self.receipt = receipt
         self._read_output = read_output
         # On disk, since they may be more than fits in memory, and a coordinator does not keep them for long.
@@ -74,7 +85,9 @@ class Job:
             file.writelines(results)
 
     def __repr__(self) -> str:
-        return "<Job {job_id}: {input_documents} documents read, {output_documents} results>".format_map(self.receipt)
+        return "<Job {job_id}: {input_documents} documents read, {output_documents} results>".format_map(
+            self.receipt
+        )
 
     def __iter__(self) -> Iterator[Document]:
         """The results one by one. For a job with an output, they are what that now holds."""
@@ -125,13 +138,17 @@ def run(
     """
     coordinator = os.environ.get("SHARDMILL_COORDINATOR") if coordinator is None else coordinator
     if coordinator and (slots or memory):
-        raise SettingsError("slots and memory are for a job with no coordinator; give them to its workers instead")
+        raise SettingsError(
+            "slots and memory are for a job with no coordinator; give them to its workers instead"
+        )
     inputs = [input] if isinstance(input, str | os.PathLike) else input or []
     functions = {"map": map, "reduce": reduce, "finalize": finalize, "setup": setup}
     own = {
         "mongo.input.uri": "\n".join(located(place) for place in inputs) or None,
         "mongo.output.uri": None if output is None else located(output),
         "mongo.input.query": query,
-        **code_settings({name: function for name, function in functions.items() if function is not None}),
+        **code_settings(
+            {name: function for name, function in functions.items() if function is not None}
+        ),
     }
     return _Engine(coordinator, slots, memory, progress).run(as_text(settings) | as_text(own))

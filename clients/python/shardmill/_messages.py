@@ -15,7 +15,9 @@ NULLABLE = {"output"}
 
 @functools.cache
 def service() -> Any:
-    printed = subprocess.run([_binary.path(), "descriptors"], capture_output=True, check=True).stdout
+    printed = subprocess.run(
+        [_binary.path(), "descriptors"], capture_output=True, check=True
+    ).stdout
     pool = descriptor_pool.DescriptorPool()
     for file in descriptor_pb2.FileDescriptorSet.FromString(printed).file:
         pool.AddSerializedFile(file.SerializeToString())

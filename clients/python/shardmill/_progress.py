@@ -33,10 +33,15 @@ class Progress:
                 self._bar.set_description(self._phase, refresh=False)
                 self._bar.reset()
             self._bar.total = phase["total"] or None
-            self._bar.set_postfix_str(f"waiting {receipt['waiting']}" if "waiting" in receipt else "", refresh=False)
+            self._bar.set_postfix_str(
+                f"waiting {receipt['waiting']}" if "waiting" in receipt else "", refresh=False
+            )
             self._bar.update(phase["done"] - self._bar.n)
 
     def say(self, lines: Iterable[str]) -> None:
         for line in lines:
             # A document's text must not drive the terminal.
-            self._bar.write("".join(c if c.isprintable() or c == "\t" else "\ufffd" for c in line), file=sys.stderr)
+            self._bar.write(
+                "".join(c if c.isprintable() or c == "\t" else "\ufffd" for c in line),
+                file=sys.stderr,
+            )

@@ -23,7 +23,9 @@ def _text(value: Any) -> str:
         try:
             return json_util.dumps(value, json_options=json_util.CANONICAL_JSON_OPTIONS)
         except (TypeError, ValueError) as error:
-            raise SettingsError(f"a query or a setting holds what PyMongo cannot send: {error}") from error
+            raise SettingsError(
+                f"a query or a setting holds what PyMongo cannot send: {error}"
+            ) from error
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -24,7 +24,9 @@ for name in [name for name in os.environ if name.startswith("SHARDMILL_")]:
 def running(*command, **options):
     """The command stops when a pipe closes, so also when this process is killed."""
     leash = ["sh", "-c", '"$@" & trap "" TERM; read -r _; kill 0; wait', "sh", *map(str, command)]
-    with subprocess.Popen(leash, stdin=subprocess.PIPE, start_new_session=True, text=True, **options) as process:
+    with subprocess.Popen(
+        leash, stdin=subprocess.PIPE, start_new_session=True, text=True, **options
+    ) as process:
         yield process
 
 
@@ -38,12 +40,21 @@ def eventually(what, probe, seconds=90):
 
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory):
-    with running("shardmill", "sandbox", stdout=subprocess.PIPE, cwd=tmp_path_factory.mktemp("root")) as process:
-        mongos, coordinator = (process.stdout.readline().strip().partition("=")[2] for _ in range(2))
+    with running(
+        "shardmill", "sandbox", stdout=subprocess.PIPE, cwd=tmp_path_factory.mktemp("root")
+    ) as process:
+        mongos, coordinator = (
+            process.stdout.readline().strip().partition("=")[2] for _ in range(2)
+        )
         assert coordinator, "the sandbox did not start"
         with pymongo.MongoClient(mongos) as client:
-            hosts = {it["_id"]: it["host"].split("/")[1].split(":")[0] for it in client.config.shards.find()}
-            yield SimpleNamespace(mongos=mongos, coordinator=coordinator, client=client, hosts=hosts)
+            hosts = {
+                it["_id"]: it["host"].split("/")[1].split(":")[0]
+                for it in client.config.shards.find()
+            }
+            yield SimpleNamespace(
+                mongos=mongos, coordinator=coordinator, client=client, hosts=hosts
+            )
 
 
 @pytest.fixture
@@ -73,7 +84,9 @@ def filled(collection, documents, key=None, middle=None):
 
 def example(name, *arguments, **variables):
     command = [sys.executable, EXAMPLES / name, *arguments]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False, cwd="/")
+    done = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, check=False, cwd="/"
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
@@ -81,4 +94,6 @@ def example(name, *arguments, **variables):
 def assert_treasury_means(sandbox, lines):
     by_year = {"$group": {"_id": {"$year": "$_id"}, "mean": {"$avg": "$bc10Year"}}}
     expected = {row["_id"]: row["mean"] for row in sandbox.client.demo.yields.aggregate([by_year])}
-    assert {int(line.split()[0]): float(line.split()[1]) for line in lines} == pytest.approx(expected, rel=1e-12)
+    assert {int(line.split()[0]): float(line.split()[1]) for line in lines} == pytest.approx(
+        expected, rel=1e-12
+    )

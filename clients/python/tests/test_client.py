@@ -22,7 +22,9 @@ def free_address():
 def test_submit_watch_list_and_cancel(sandbox):
     with shardmill.Client(f"{free_address()},{sandbox.coordinator}") as client:
         job_id = client.submit(slow_copy(sandbox), id="slow")
-        assert next(it for it in client.watch(job_id) if it["input_documents"])["state"] == "running"
+        assert (
+            next(it for it in client.watch(job_id) if it["input_documents"])["state"] == "running"
+        )
         assert client.list()[-1]["job_id"] == job_id == "slow"
         assert client.cancel(job_id)["state"] == "cancelled"
         with pytest.raises(shardmill.JobFailed, match="was cancelled"):
@@ -37,7 +39,9 @@ def test_submit_watch_list_and_cancel(sandbox):
 
 def test_results_and_the_progress_bar(sandbox, capsys):
     with shardmill.Client(sandbox.coordinator) as client:
-        job_id = client.submit({"mongo.input.uri": f"{sandbox.mongos}/demo.yields", "mongo.input.rate": 5000})
+        job_id = client.submit(
+            {"mongo.input.uri": f"{sandbox.mongos}/demo.yields", "mongo.input.rate": 5000}
+        )
         client.wait(job_id, progress=True)
         assert sorted(client.results(job_id), key=lambda day: day["_id"]) == list(
             sandbox.client.demo.yields.find().sort("_id")
@@ -48,8 +52,14 @@ def test_results_and_the_progress_bar(sandbox, capsys):
 def test_ctrl_c_cancels_the_job(sandbox):
     settings = slow_copy(sandbox) | {"mapreduce.job.name": "interrupted"}
     program = f"import shardmill; shardmill.run(settings={settings!r}, coordinator={sandbox.coordinator!r})"
-    with shardmill.Client(sandbox.coordinator) as client, subprocess.Popen([sys.executable, "-c", program]) as script:
-        [job] = eventually("the job", lambda: [it for it in client.list() if it.get("name") and it["input_documents"]])
+    with (
+        shardmill.Client(sandbox.coordinator) as client,
+        subprocess.Popen([sys.executable, "-c", program]) as script,
+    ):
+        [job] = eventually(
+            "the job",
+            lambda: [it for it in client.list() if it.get("name") and it["input_documents"]],
+        )
         script.send_signal(signal.SIGINT)
         script.wait()
         assert client.status(job["job_id"])["state"] == "cancelled"
@@ -58,15 +68,26 @@ def test_ctrl_c_cancels_the_job(sandbox):
 def test_a_token_and_tls(tmp_path):
     def certify(name, *more):
         command = f"openssl req -x509 -config /dev/null -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key"
-        subprocess.run([*command.split(), "-out", f"{name}.crt", *more], cwd=tmp_path, check=True, capture_output=True)
+        subprocess.run(
+            [*command.split(), "-out", f"{name}.crt", *more],
+            cwd=tmp_path,
+            check=True,
+            capture_output=True,
+        )
 
     certify("ca", "-addext", "basicConstraints=critical,CA:TRUE")
     certify("mill", "-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=DNS:mill")
     address = free_address()
-    files = {"tls_ca": tmp_path / "ca.crt", "tls_cert": tmp_path / "mill.crt", "tls_key": tmp_path / "mill.key"}
+    files = {
+        "tls_ca": tmp_path / "ca.crt",
+        "tls_cert": tmp_path / "mill.crt",
+        "tls_key": tmp_path / "mill.key",
+    }
     flags = [f"--{name.replace('_', '-')}={path}" for name, path in files.items()]
     command = ["shardmill", "coordinator", "--listen", address, "--tls-require-client-cert", *flags]
-    with running(*command, env=os.environ | {"SHARDMILL_TOKEN": "right"}, stderr=subprocess.PIPE) as coordinator:
+    with running(
+        *command, env=os.environ | {"SHARDMILL_TOKEN": "right"}, stderr=subprocess.PIPE
+    ) as coordinator:
         assert "listening" in coordinator.stderr.readline()
         assert shardmill.Client(address, token="right", tls_name="mill", **files).list() == []
         with pytest.raises(shardmill.SettingsError, match="token"):

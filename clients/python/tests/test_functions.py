@@ -44,15 +44,34 @@ def is_alive(pid):
 
 def test_the_treasury_example_with_and_without_a_cluster(sandbox):
     for variables in [{}, {"SHARDMILL_COORDINATOR": sandbox.coordinator}]:
-        assert_treasury_means(sandbox, example("treasury.py", f"{sandbox.mongos}/demo.yields", **variables))
+        assert_treasury_means(
+            sandbox, example("treasury.py", f"{sandbox.mongos}/demo.yields", **variables)
+        )
 
 
 def test_the_backfill_example_runs_on_the_labelled_worker(sandbox, db):
-    lines = filled(db.lines, ({"_id": n, "x": "mill " * (n % 3) + "lost"} for n in range(3000)), {"_id": "hashed"})
+    lines = filled(
+        db.lines,
+        ({"_id": n, "x": "mill " * (n % 3) + "lost"} for n in range(3000)),
+        {"_id": "hashed"},
+    )
     db.lines.update_one({"_id": 0}, {"$set": {"score": 9}})
-    flags = ["--coordinator", sandbox.coordinator, "--host", "far", "--allow-exec", "--python", sys.executable]
-    with running("shardmill", "worker", *flags, "--label", "gpu"), shardmill.Client(sandbox.coordinator) as client:
-        assert example("backfill.py", lines, "gpu", SHARDMILL_COORDINATOR=sandbox.coordinator) == ["2999 lines scored"]
+    flags = [
+        "--coordinator",
+        sandbox.coordinator,
+        "--host",
+        "far",
+        "--allow-exec",
+        "--python",
+        sys.executable,
+    ]
+    with (
+        running("shardmill", "worker", *flags, "--label", "gpu"),
+        shardmill.Client(sandbox.coordinator) as client,
+    ):
+        assert example("backfill.py", lines, "gpu", SHARDMILL_COORDINATOR=sandbox.coordinator) == [
+            "2999 lines scored"
+        ]
         assert client.list()[-1]["local_splits"] == 0
     assert {line["_id"]: line["score"] for line in db.lines.find({"x": {"$exists": True}})} == {
         n: n % 3 - 2 if n else 9 for n in range(3000)
@@ -61,10 +80,20 @@ def test_the_backfill_example_runs_on_the_labelled_worker(sandbox, db):
 
 def test_word_count_equals_the_servers_and_is_local(sandbox, run):
     lines = sandbox.client.demo.lines
-    job = run(uri(lines), lambda line: ((word, 1) for word in line["x"].split()), lambda word, counts: sum(counts))
-    words = [{"$project": {"w": {"$split": ["$x", " "]}}}, {"$unwind": "$w"}, {"$sortByCount": "$w"}]
+    job = run(
+        uri(lines),
+        lambda line: ((word, 1) for word in line["x"].split()),
+        lambda word, counts: sum(counts),
+    )
+    words = [
+        {"$project": {"w": {"$split": ["$x", " "]}}},
+        {"$unwind": "$w"},
+        {"$sortByCount": "$w"},
+    ]
     assert values(job) == {row["_id"]: row["count"] for row in lines.aggregate(words)}
-    assert job.receipt["local_splits"] == job.receipt["splits"] and job.receipt["emitted"] == 1_200_000
+    assert (
+        job.receipt["local_splits"] == job.receipt["splits"] and job.receipt["emitted"] == 1_200_000
+    )
     assert job.receipt["state"] == "succeeded" and not job.receipt["warnings"]
     assert job.to_pandas().set_index("_id")["value"].to_dict() == values(job)
 
@@ -74,17 +103,46 @@ def test_documents_and_results_have_pymongos_types(run, db):
         "_id": bson.ObjectId(),
         "at": datetime.datetime(1969, 1, 2, 3, 4, 5, 6000),
         "long": bson.Int64(5),
-        "all": [1, 1.0, True, None, "é", b"\0", bson.Decimal128("1.50"), bson.Timestamp(1, 2), bson.MinKey()],
-        "more": {"uuid": bson.Binary.from_uuid(uuid.uuid4()), "regex": bson.Regex("a", "i"), "code": bson.Code("1")},
+        "all": [
+            1,
+            1.0,
+            True,
+            None,
+            "é",
+            b"\0",
+            bson.Decimal128("1.50"),
+            bson.Timestamp(1, 2),
+            bson.MinKey(),
+        ],
+        "more": {
+            "uuid": bson.Binary.from_uuid(uuid.uuid4()),
+            "regex": bson.Regex("a", "i"),
+            "code": bson.Code("1"),
+        },
     }
     source = filled(db.source, [document])
-    job = run(source, lambda it: [(it["at"], it), (b"text", repr(it))], lambda key, values: values[0])
+    job = run(
+        source, lambda it: [(it["at"], it), (b"text", repr(it))], lambda key, values: values[0]
+    )
     stored = db.source.find_one()
     assert repr(values(job)[document["at"]]) == repr(stored) == values(job)[b"text"]
 
 
 def test_keys_group_as_mongodb_groups_them(run, db):
-    keys = [1, 1.0, bson.Int64(1), True, "1", None, {"a": 1}, {"a": True}, {"a": 1.0}, float("nan"), 0, False]
+    keys = [
+        1,
+        1.0,
+        bson.Int64(1),
+        True,
+        "1",
+        None,
+        {"a": 1},
+        {"a": True},
+        {"a": 1.0},
+        float("nan"),
+        0,
+        False,
+    ]
     source = filled(db.source, ({"key": key} for key in keys * 40))
     job = run(source, lambda it: [(it["key"], 1)], lambda key, counts: sum(counts))
     expected = db.source.aggregate([{"$group": {"_id": "$key", "value": {"$sum": 1}}}])
@@ -107,24 +165,40 @@ def test_changing_a_value_after_emitting_it_or_in_reduce_does_no_harm(run, numbe
     assert values(job) == {0: {"n": 30_000}} and not job.receipt["warnings"]
 
 
-@pytest.mark.parametrize("reduce", [len, statistics.mean, statistics.median, lambda it: len(set(it)), sorted])
+@pytest.mark.parametrize(
+    "reduce", [len, statistics.mean, statistics.median, lambda it: len(set(it)), sorted]
+)
 def test_a_reducer_that_cannot_combine_is_caught_and_still_right(run, numbers, reduce):
-    job = run(numbers, lambda it: [(it["n"] % 2, it["n"] ** 2 % 1001)], lambda key, all: reduce(all))
-    assert values(job) == {key: reduce([n**2 % 1001 for n in range(key, 5000, 2)]) for key in (0, 1)}
+    job = run(
+        numbers, lambda it: [(it["n"] % 2, it["n"] ** 2 % 1001)], lambda key, all: reduce(all)
+    )
+    assert values(job) == {
+        key: reduce([n**2 % 1001 for n in range(key, 5000, 2)]) for key in (0, 1)
+    }
     assert "without combining" in job.receipt["warnings"][0]
 
 
 def test_a_plain_sum_gives_the_same_with_and_without_the_shortcut(run, numbers):
     def terms(it):
-        return [("ints", 2**30), ("mixed", [1, 0.5, True, bson.Int64(2)][it["n"] % 4]), ("floats", 0.25)]
+        return [
+            ("ints", 2**30),
+            ("mixed", [1, 0.5, True, bson.Int64(2)][it["n"] % 4]),
+            ("floats", 0.25),
+        ]
 
     for settings in ({}, {"shardmill.shortcuts": False}):
         job = run(numbers, terms, lambda key, all: sum(all), settings=settings)
         assert values(job) == {"ints": 5000 * 2**30, "mixed": 1250 * 4.5, "floats": 1250}
         ones = run(
-            numbers, lambda it: [(it["n"] % 2, [1, 1.0][it["n"] > 4990])], lambda key, all: sum(all), settings=settings
+            numbers,
+            lambda it: [(it["n"] % 2, [1, 1.0][it["n"] > 4990])],
+            lambda key, all: sum(all),
+            settings=settings,
         )
-        assert repr(sorted(values(ones).items())) == "[(0, 2500.0), (1, 2500.0)]" and ones.receipt["emitted"] == 5000
+        assert (
+            repr(sorted(values(ones).items())) == "[(0, 2500.0), (1, 2500.0)]"
+            and ones.receipt["emitted"] == 5000
+        )
     shadowed = eval("lambda key, all: sum(all)", {"sum": max})
     assert values(run(numbers, lambda it: [(0, it["n"])], shadowed)) == {0: 4999}
 
@@ -133,7 +207,9 @@ def test_a_mode_is_caught_though_each_map_sees_only_one_value(run, db):
     source = filled(db.source, ({"_id": n} for n in range(1100)), {"_id": 1}, {"_id": 100})
     for few, many in ["ab", "ba"]:
         job = run(
-            source, lambda it, both=(few, many): [(0, both[it["_id"] >= 100])], lambda _, all: statistics.mode(all)
+            source,
+            lambda it, both=(few, many): [(0, both[it["_id"] >= 100])],
+            lambda _, all: statistics.mode(all),
         )
         assert values(job) == {0: many}
 
@@ -143,9 +219,19 @@ def test_a_process_is_set_up_once_for_many_tasks_and_ends_with_its_job(run, numb
         print("loading")
         return os.getpid()
 
-    job = run(numbers, lambda it, pid: [(pid, 1)], lambda pid, ones: sum(ones), setup=setup, settings=SMALL_SPLITS)
+    job = run(
+        numbers,
+        lambda it, pid: [(pid, 1)],
+        lambda pid, ones: sum(ones),
+        setup=setup,
+        settings=SMALL_SPLITS,
+    )
     assert sum(values(job).values()) == 5000
-    assert capsys.readouterr().err.count("loading") == len(values(job)) < job.receipt["phases"][1]["total"]
+    assert (
+        capsys.readouterr().err.count("loading")
+        == len(values(job))
+        < job.receipt["phases"][1]["total"]
+    )
     eventually("the processes to end", lambda: not any(map(is_alive, values(job))))
 
 
@@ -164,10 +250,19 @@ def test_an_exception_has_its_traceback_and_document(run, numbers):
     def invert(document):
         yield 0, 1 / (document["n"] - 1234)
 
-    for map in [invert, shardmill.batched(lambda documents: [pair for it in documents for pair in invert(it)])]:
+    for map in [
+        invert,
+        shardmill.batched(lambda documents: [pair for it in documents for pair in invert(it)]),
+    ]:
         message = failure(run, numbers, map)
-        assert "_id 1234: ZeroDivisionError" in message and "in invert" in message and "shardmill_host" not in message
-    message = failure(run, numbers, lambda it: [("k", 1)], lambda key, ones: sum(ones), lambda key, total: {}[key])
+        assert (
+            "_id 1234: ZeroDivisionError" in message
+            and "in invert" in message
+            and "shardmill_host" not in message
+        )
+    message = failure(
+        run, numbers, lambda it: [("k", 1)], lambda key, ones: sum(ones), lambda key, total: {}[key]
+    )
     assert 'the key "k": KeyError' in message
     assert "must yield" in failure(run, numbers, lambda it: ("ab", "cd"))
     assert "is no pair" in failure(run, numbers, lambda it: [{"key": 1, "value": 2}])
@@ -180,7 +275,9 @@ def test_a_document_that_fails_is_skipped_whole_on_request(run, numbers):
         assert document["n"] % 2000
         yield "after", 1
 
-    job = run(numbers, twice, lambda key, ones: sum(ones), settings={"shardmill.max_failed_documents": 3})
+    job = run(
+        numbers, twice, lambda key, ones: sum(ones), settings={"shardmill.max_failed_documents": 3}
+    )
     assert values(job) == {"before": 4997, "after": 4997}
     assert sorted(skipped["id"] for skipped in job.receipt["skipped"]) == ["0", "2000", "4000"]
 
@@ -188,9 +285,15 @@ def test_a_document_that_fails_is_skipped_whole_on_request(run, numbers):
 def test_what_a_worker_lacks_is_named(sandbox, run, numbers, monkeypatch):
     module = types.ModuleType("only_here")
     monkeypatch.setitem(sys.modules, "only_here", module)
-    assert "No module named 'only_here'; install it" in failure(run, numbers, lambda it: [(module.__name__, 1)])
+    assert "No module named 'only_here'; install it" in failure(
+        run, numbers, lambda it: [(module.__name__, 1)]
+    )
     with shardmill.Client(sandbox.coordinator) as client:
-        settings = {"mongo.input.uri": numbers, "shardmill.python.functions": "AA==", "shardmill.python.version": "2.7"}
+        settings = {
+            "mongo.input.uri": numbers,
+            "shardmill.python.functions": "AA==",
+            "shardmill.python.version": "2.7",
+        }
         message = failure(client.wait, client.submit(settings))
     assert "Python 2.7" in message and f"has Python 3.{sys.version_info.minor}" in message
     lock = threading.Lock()
@@ -216,7 +319,9 @@ def test_code_that_hangs_hoards_or_dies_fails_only_its_job(run, numbers):
         print("last words")
         os._exit(3)
 
-    assert "_id 77: it ran for longer" in failure(run, numbers, hang, settings={"mapreduce.task.timeout": "3s"})
+    assert "_id 77: it ran for longer" in failure(
+        run, numbers, hang, settings={"mapreduce.task.timeout": "3s"}
+    )
     assert "raise the worker's --memory" in failure(run, numbers, hoard)
     message = failure(run, numbers, die, settings={"mapreduce.map.maxattempts": 1})
     assert "exit status: 3" in message and "last words" in message
@@ -245,11 +350,20 @@ def test_more_pairs_than_fit_in_memory(numbers):
 
 
 def test_javascript_a_query_and_an_output_that_is_reduced_into(run, db, numbers):
-    options = {"query": {"n": {"$lt": 100}}, "output": uri(db.out), "settings": {"mongo.output.mode": "reduce"}}
-    script = "function () { emit(this.n % 2, 1); } // parity", "function (key, ones) { return Array.sum(ones); }"
+    options = {
+        "query": {"n": {"$lt": 100}},
+        "output": uri(db.out),
+        "settings": {"mongo.output.mode": "reduce"},
+    }
+    script = (
+        "function () { emit(this.n % 2, 1); } // parity",
+        "function (key, ones) { return Array.sum(ones); }",
+    )
     assert values(run(numbers, *script, **options)) == {0: 50, 1: 50}
     job = run(numbers, lambda it: [(it["n"] % 3, 1)], lambda key, ones: sum(ones), **options)
-    assert values(job) == {0: 84, 1: 83, 2: 33} == {row["_id"]: row["value"] for row in db.out.find()}
+    assert (
+        values(job) == {0: 84, 1: 83, 2: 33} == {row["_id"]: row["value"] for row in db.out.find()}
+    )
     with pytest.raises(shardmill.SettingsError, match="must be too"):
         run(numbers, script[0], lambda key, ones: sum(ones))
     with pytest.raises(shardmill.SettingsError, match="did you mean mongo.input.query"):
@@ -261,5 +375,10 @@ def test_files_and_a_module_beside_the_script(tmp_path, monkeypatch):
     (tmp_path / "a:b.txt").write_text("one\ntwo\nthree\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
-    job = shardmill.run(tmp_path / "a:b.txt", __import__("beside").lengths, lambda key, ones: sum(ones), output="out")
+    job = shardmill.run(
+        tmp_path / "a:b.txt",
+        __import__("beside").lengths,
+        lambda key, ones: sum(ones),
+        output="out",
+    )
     assert values(job) == {3: 2, 5: 1} and (tmp_path / "out" / "_SUCCESS").exists()

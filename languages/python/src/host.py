@@ -25,7 +25,9 @@ try:
     import bson
     import cloudpickle  # noqa: F401 (the functions' pickle refers to it)
 except ModuleNotFoundError as missing:
-    sys.exit(f"it lacks the module {missing.name}; run: {sys.executable} -m pip install pymongo cloudpickle")
+    sys.exit(
+        f"it lacks the module {missing.name}; run: {sys.executable} -m pip install pymongo cloudpickle"
+    )
 
 Message = dict[str, Any]
 
@@ -41,7 +43,9 @@ NOWHERE = 2**31 - 1
 REPORT_SECONDS = 0.05
 MAX_TRACEBACK_CHARACTERS = 6000
 # A document with a date past the year 9999 can still be mapped.
-DECODING: "bson.CodecOptions[Message]" = bson.CodecOptions(datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO)
+DECODING: "bson.CodecOptions[Message]" = bson.CodecOptions(
+    datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO
+)
 
 
 def unwrapped(value: Any) -> Any:
@@ -93,7 +97,11 @@ def hashable(key: Any) -> Any:
 
 def fields(value: Any) -> list[tuple[Any, Any]]:
     return list(
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, (list, tuple)) else ()
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, (list, tuple))
+        else ()
     )
 
 
@@ -152,11 +160,16 @@ class Host:
         return {}
 
     def inspect(self) -> Message:
-        return {"has_reduce": "reduce" in self.functions, "is_sum": is_sum(self.functions.get("reduce"))}
+        return {
+            "has_reduce": "reduce" in self.functions,
+            "is_sum": is_sum(self.functions.get("reduce")),
+        }
 
     def table(self, name: str, documents: bytes, is_first: bool) -> Message:
         table = self.tables[name] = {} if is_first else self.tables[name]
-        table.update((hashable(it["_id"]), freeze(it)) for it in bson.decode_all(documents, DECODING))
+        table.update(
+            (hashable(it["_id"]), freeze(it)) for it in bson.decode_all(documents, DECODING)
+        )
         return {}
 
     def lookup(self, name: str, key: Any) -> Any:
@@ -203,7 +216,9 @@ class Host:
 
     def add(self, pairs: Iterable[tuple[Any, Any]] | None) -> None:
         """Adds all of the pairs or, if making them fails, none."""
-        if isinstance(pairs, dict) or (type(pairs) is tuple and not all(type(it) is tuple for it in pairs)):
+        if isinstance(pairs, dict) or (
+            type(pairs) is tuple and not all(type(it) is tuple for it in pairs)
+        ):
             raise TypeError(f"{NO_PAIRS}, not a {type(pairs).__name__}")
         keys, values, before = self.keys, self.values, len(self.keys)
         try:
@@ -214,7 +229,9 @@ class Host:
                 key, value = pair
                 # `is` takes half the time of `in`, so the commonest types are tried first.
                 keys.append(key if type(key) is str or type(key) in PLAIN else self.frozen(key))
-                values.append(value if type(value) is int or type(value) in PLAIN else self.frozen(value))
+                values.append(
+                    value if type(value) is int or type(value) in PLAIN else self.frozen(value)
+                )
         except Exception:
             del keys[before:], values[before:]
             raise

@@ -12,18 +12,30 @@ if TYPE_CHECKING:
 
 __all__ = ["jar", "read", "write"]
 
-MODES = {name: name for name in ("merge", "replace", "insert", "set")} | {"append": "insert", "overwrite": "replace"}
+MODES = {name: name for name in ("merge", "replace", "insert", "set")} | {
+    "append": "insert",
+    "overwrite": "replace",
+}
 
 
 def read(
-    spark: "SparkSession", uri: Place, schema: "StructType | str | None" = None, settings: Settings | None = None
+    spark: "SparkSession",
+    uri: Place,
+    schema: "StructType | str | None" = None,
+    settings: Settings | None = None,
 ) -> "DataFrame":
     """A DataFrame with a partition for each split. With no `schema`, it is inferred from a sample of every shard."""
-    reader = spark.read.format("shardmill").options(**as_text(settings)).option("mongo.uri", located(uri))
+    reader = (
+        spark.read.format("shardmill")
+        .options(**as_text(settings))
+        .option("mongo.uri", located(uri))
+    )
     return (reader if schema is None else reader.schema(schema)).load()
 
 
-def write(frame: "DataFrame", uri: str, mode: str = "merge", settings: Settings | None = None) -> None:
+def write(
+    frame: "DataFrame", uri: str, mode: str = "merge", settings: Settings | None = None
+) -> None:
     """Stages every row, and then publishes them by `merge`, `replace` (`overwrite`), `insert` (`append`) or `set`."""
     if mode.lower() not in MODES:
         raise SettingsError(f"the mode is one of {', '.join(MODES)}, not {mode!r}")

@@ -20,7 +20,11 @@ def jar() -> str:
     """The path to put in `spark.jars`. The first call compiles it, which takes a JDK and a few seconds."""
     libraries, program = _spark_jars(), _binary.path()
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in SOURCES))
-    digest.update(repr((sorted(os.listdir(libraries)), program.stat().st_size, program.stat().st_mtime_ns)).encode())
+    digest.update(
+        repr(
+            (sorted(os.listdir(libraries)), program.stat().st_size, program.stat().st_mtime_ns)
+        ).encode()
+    )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "shardmill"
     path = cache / f"shardmill-{digest.hexdigest()[:16]}.jar"
     if not path.exists():
@@ -44,11 +48,25 @@ def _build(libraries: Path, program: Path, folder: Path) -> Path:
     java_home = os.environ.get("JAVA_HOME")
     javac = shutil.which("javac", path=java_home and os.path.join(java_home, "bin"))
     if javac is None:
-        raise Error("javac was not found; install a JDK, version 17 or later, or point JAVA_HOME at one")
-    command = [javac, "--release", "17", "-proc:none", "-cp", f"{libraries}/*", "-d", str(folder), *map(str, SOURCES)]
+        raise Error(
+            "javac was not found; install a JDK, version 17 or later, or point JAVA_HOME at one"
+        )
+    command = [
+        javac,
+        "--release",
+        "17",
+        "-proc:none",
+        "-cp",
+        f"{libraries}/*",
+        "-d",
+        str(folder),
+        *map(str, SOURCES),
+    ]
     compiled = subprocess.run(command, capture_output=True, text=True, check=False)
     if compiled.returncode != 0:
-        raise Error(f"the data source needs Spark 4 and a JDK 17 or later, and did not compile:\n{compiled.stderr}")
+        raise Error(
+            f"the data source needs Spark 4 and a JDK 17 or later, and did not compile:\n{compiled.stderr}"
+        )
     with zipfile.ZipFile(folder / "built.jar", "w", strict_timestamps=False) as archive:
         for file in folder.rglob("*.class"):
             archive.write(file, file.relative_to(folder))
