@@ -42,6 +42,11 @@ $(VENV)/ready:
 	"$(VENV)"/bin/$(PIP_INSTALL) pymongo cloudpickle
 	touch "$@"
 
+# Our Java is compiled against Spark's libraries.
+$(VENV)/has-spark: $(VENV)/ready
+	"$(VENV)"/bin/$(PIP_INSTALL) 'pyspark>=4,<5'
+	touch "$@"
+
 # The linters, and the typed libraries that mypy checks our calls against. Nothing is compiled for them.
 $(LINTERS)/ready:
 	$(call with,python3) python3 -m venv "$(LINTERS)"
@@ -55,10 +60,12 @@ chaos:
 	$(call with,mongod) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
 		cargo test --workspace --locked --test cluster -- faults::chaos --nocapture
 
-lint: $(LINTERS)/ready
+lint: $(LINTERS)/ready $(VENV)/has-spark
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(call with,shellcheck) git ls-files '*.sh' .ci/run | xargs shellcheck
+	$(call with,javac) javac -Xlint:all,-path -Werror --release 17 -proc:none -d "$(TARGET)/java" \
+		-cp "$$(echo "$(VENV)"/lib/python*/site-packages/pyspark/jars)/*" clients/python/shardmill/spark/java/*.java
 	"$(LINTERS)/bin/ruff" check
 	"$(LINTERS)/bin/ruff" format --check
 	"$(LINTERS)/bin/mypy" clients/python/shardmill languages/python bench examples .ci/layout.py

@@ -70,9 +70,9 @@ fn capped_and_clustered_collections_are_split() {
     }
     let db = Db::sharded();
     let source = db.create("in", clustered).in_halves(4000);
-    ROUTES.iter().for_each(|route| {
-        assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000)
-    });
+    for route in ROUTES.iter() {
+        assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000);
+    }
 }
 
 #[test]

@@ -143,7 +143,9 @@ fn the_join_and_the_pig_script() {
         .flag("-param", &format!("mongos={}", db.server))
         .run()
         .rows();
-    ranked.iter_mut().for_each(|row| assert!(row.remove("mean").unwrap().as_f64() > Some(0.9)));
+    for row in ranked.iter_mut() {
+        assert!(row.remove("mean").unwrap().as_f64() > Some(0.9));
+    }
     let owners = "{$match: {v: {$gt: 0.9}}}, {$group: {_id: '$d.owner', n: {$sum: 1}, all: \
                   {$addToSet: '$d_id'}}}, {$sort: {n: -1}},
                   {$project: {_id: 0, owner: '$_id', readings: '$n', sensors: {$size: '$all'}}}";

@@ -11,7 +11,9 @@ fn every_format_is_written_all_at_once_and_reads_back() {
     let source = db.collection("in").in_halves(2000);
     let root = ["--file-root", &files.path("")];
     let mut deployed = Deployed::with(&root);
-    CLUSTER.hosts().iter().for_each(|host| deployed.add_worker(host, &root));
+    for host in CLUSTER.hosts().iter() {
+        deployed.add_worker(host, &root);
+    }
     let names = ["a.bson", "a.bson.gz", "a.csv", "a.json.gz", "a.tsv", "array", "plain"];
     for name in names {
         let format =

@@ -56,9 +56,9 @@ fn workers_beside_secondaries_leave_every_primary_unread() {
         .map(|member| connect_directly(member));
     let replicate = |mode: &str| {
         let command = doc! {"configureFailPoint": "rsSyncApplyStop", "mode": mode};
-        secondaries.iter().for_each(|member| {
-            drop(member.database("admin").run_command(command.clone()).run().unwrap())
-        });
+        for member in secondaries.iter() {
+            member.database("admin").run_command(command.clone()).run().unwrap();
+        }
     };
     replicate("alwaysOn");
     std::thread::sleep(std::time::Duration::from_millis(1500));
@@ -72,7 +72,9 @@ fn workers_beside_secondaries_leave_every_primary_unread() {
     });
     std::thread::sleep(std::time::Duration::from_secs(2));
     replicate("off");
-    running.into_iter().for_each(|job| assert_each_once(&job.wait().succeeded().rows(), 0..6001));
+    for job in running {
+        assert_each_once(&job.wait().succeeded().rows(), 0..6001);
+    }
 
     // A secondary deletes a range that has migrated, even under an open cursor.
     let large = db.collection("large").shard(doc! {"_id": 1}, &[doc! {"_id": 0}]);

@@ -17,9 +17,9 @@ fn orphans_are_left_out() {
         source.move_chunk(chunk.get_document("min").unwrap(), "shard1", false);
         let donor = connect_directly(&CLUSTER.shards[0].members[0]).database(db.handle.name());
         assert!(donor.collection::<Document>(name).find_one(doc! {}).run().unwrap().is_some());
-        ROUTES.iter().for_each(|route| {
-            assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000)
-        });
+        for route in ROUTES.iter() {
+            assert_each_once(&by_number().set(route).from(&source).run().rows(), 0..4000);
+        }
     }
 }
 
@@ -53,9 +53,9 @@ fn chunks_move_there_and_back_while_they_are_read() {
         let source = db.collection("in").in_halves(8000);
         let running = slowly_by_number().set(route).from(&source).on(&deployed).start();
         deployed.mapped(1);
-        ["shard0", "shard1"]
-            .iter()
-            .for_each(|shard| source.move_chunk(&doc! {"_id": 4000}, shard, true));
+        for shard in ["shard0", "shard1"].iter() {
+            source.move_chunk(&doc! {"_id": 4000}, shard, true);
+        }
         assert_each_once(&running.wait().succeeded().rows(), 0..8000);
     }
 }
@@ -97,13 +97,15 @@ fn an_input_that_is_dropped_or_replaced_fails_the_job() {
         deployed.ask(&["jobs"]).as_array().unwrap().iter().filter(|job| job["splits"] != 0).count()
     };
     eventually("the plans", || (planned() == sources.len()).then_some(()));
-    ["dropped", "direct", "replaced", "series"]
-        .iter()
-        .for_each(|name| db.collection(name).handle.drop().run().unwrap());
+    for name in ["dropped", "direct", "replaced", "series"].iter() {
+        db.collection(name).handle.drop().run().unwrap();
+    }
     db.collection("replaced").numbered(10);
 
     deployed.add_worker(&host(0), &[]);
-    running.into_iter().for_each(|job| drop(job.wait().failed(1, &["was dropped"])));
+    for job in running {
+        job.wait().failed(1, &["was dropped"]);
+    }
     assert_eq!(db.names(), ["replaced", "system.views", "view"]);
 }
 

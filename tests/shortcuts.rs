@@ -6,7 +6,8 @@ const PLAIN: &str = "shardmill.shortcuts=false";
 
 #[track_caller]
 fn assert_as_plain(job: &Job) {
-    let (short, plain) = (job.run(), job.clone().set(PLAIN).run());
+    let short = job.run();
+    let plain = job.clone().set(PLAIN).run();
     assert!(!plain.rows().is_empty());
     assert!(
         as_bytes(&short.rows()) == as_bytes(&plain.rows()),

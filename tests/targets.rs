@@ -54,7 +54,9 @@ fn every_mode(db: &Db, prepare: impl Fn(Collection) -> Collection) {
 
 #[test]
 fn every_mode_on_every_deployment() {
-    Db::on_every_deployment().iter().for_each(|db| every_mode(db, |target| target));
+    for db in Db::on_every_deployment().iter() {
+        every_mode(db, |target| target);
+    }
     every_mode(&Db::sharded(), |target| target.shard(doc! {"_id": "hashed"}, &[]));
 }
 

@@ -7,7 +7,9 @@ use crate::support::*;
 fn served(hosts: &[&str]) -> (Deployed, String) {
     let address = free_address("127.0.0.1").unwrap();
     let mut deployed = Deployed::with(&["--http", &address]);
-    hosts.iter().for_each(|host| deployed.add_worker(host, &[]));
+    for host in hosts.iter() {
+        deployed.add_worker(host, &[]);
+    }
     (deployed, address)
 }
 

@@ -10,7 +10,8 @@ pub fn translated(java: &str) -> String {
     // lazy.
     let (mut rest, is_unicode) =
         java.strip_prefix("(?U)").map_or((java, false), |rest| (rest, true));
-    let (mut out, mut depth) = (String::new(), 0);
+    let mut out = String::new();
+    let mut depth = 0;
     let plain = |letter: char| format!(r"\x{{{:x}}}", u32::from(letter));
     while let Some(letter) = take(&mut rest) {
         match (letter, (letter == '\\').then(|| take(&mut rest)).flatten()) {

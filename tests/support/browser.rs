@@ -41,9 +41,9 @@ impl Browser {
                     ["sessionId"]
                     .take(),
             );
-        ["Runtime.enable", "Log.enable"]
-            .into_iter()
-            .for_each(|method| drop(browser.call(method, json!({}))));
+        for method in ["Runtime.enable", "Log.enable"] {
+            browser.call(method, json!({}));
+        }
         browser.call("Page.navigate", json!({"url": url}));
         browser
     }
@@ -51,7 +51,9 @@ impl Browser {
     fn call(&mut self, method: &str, params: Value) -> Value {
         self.calls += 1;
         let mut request = json!({"id": self.calls, "method": method, "params": params});
-        self.session.iter().for_each(|session| request["sessionId"] = session.clone());
+        for session in self.session.iter() {
+            request["sessionId"] = session.clone();
+        }
         write!(self.child.stdin.as_ref().unwrap(), "{request}\0").expect("chromium on PATH");
         loop {
             let mut bytes = Vec::new();

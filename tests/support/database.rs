@@ -156,9 +156,9 @@ impl Db {
             .collect();
         let since = bson::DateTime::now();
         let profile = |level: i32| {
-            databases
-                .iter()
-                .for_each(|db| drop(db.run_command(doc! {"profile": level}).run().unwrap()))
+            for db in databases.iter() {
+                db.run_command(doc! {"profile": level}).run().unwrap();
+            }
         };
         profile(2);
         let result = work();
@@ -195,9 +195,12 @@ impl Collection<'_> {
     /// Shards it, cuts it at `cuts`, and moves every second chunk to the second shard.
     pub fn shard(self, key: Document, cuts: &[Document]) -> Self {
         self.db.admin(doc! {"shardCollection": self.namespace(), "key": key, "collation": {"locale": "simple"}});
-        cuts.iter()
-            .for_each(|cut| drop(self.db.admin(doc! {"split": self.namespace(), "middle": cut})));
-        cuts.iter().step_by(2).for_each(|cut| self.move_chunk(cut, "shard1", true));
+        for cut in cuts.iter() {
+            self.db.admin(doc! {"split": self.namespace(), "middle": cut});
+        }
+        for cut in cuts.iter().step_by(2) {
+            self.move_chunk(cut, "shard1", true);
+        }
         self
     }
 

@@ -280,7 +280,9 @@ impl Deployed {
     /// A worker on each of `hosts`, with one slot unless the flags say otherwise.
     pub fn on(hosts: &[&str], worker_flags: &[&str]) -> Self {
         let mut deployed = Self::with(&[]);
-        hosts.iter().for_each(|host| deployed.add_worker(host, worker_flags));
+        for host in hosts.iter() {
+            deployed.add_worker(host, worker_flags);
+        }
         deployed
     }
 
@@ -304,7 +306,9 @@ impl Deployed {
             .spawn("standby", BINARY, &["coordinator", "--listen", &address, "--state", &state])
             .unwrap();
         deployed.cluster.url += &format!(",http://{address}");
-        hosts.iter().for_each(|host| deployed.add_worker(host, &[]));
+        for host in hosts.iter() {
+            deployed.add_worker(host, &[]);
+        }
         deployed
     }
 

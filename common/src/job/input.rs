@@ -121,7 +121,8 @@ mod tests {
 
     #[test]
     fn a_list_is_cut_before_each_uri_and_at_each_line() {
-        let (first, second) = ("mongodb://a:1,b:2/x.y", "MongoDB+srv://c/mongodb.z");
+        let first = "mongodb://a:1,b:2/x.y";
+        let second = "MongoDB+srv://c/mongodb.z";
         for separator in ["", ",", " ", ", ", "\r\n  "] {
             assert_eq!(places(&format!(" {first}{separator}{second},")), [first, second]);
         }

@@ -137,7 +137,8 @@ pub fn fields<'a>(mut pieces: impl Iterator<Item = &'a str>, schema: &Schema) ->
 
 /// What lies between the commas inside the outermost brackets.
 fn pieces(text: &str, open: char, close: char) -> Option<Vec<&str>> {
-    let (inside, mut depth) = (text.strip_prefix(open)?.strip_suffix(close)?, 0_i64);
+    let inside = text.strip_prefix(open)?.strip_suffix(close)?;
+    let mut depth = 0_i64;
     let pieces = inside.split(|letter| {
         depth += i64::from("([{".contains(letter)) - i64::from(")]}".contains(letter));
         letter == ',' && depth == 0

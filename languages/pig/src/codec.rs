@@ -24,7 +24,9 @@ fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 
 pub fn write_row(row: &[Value], out: &mut Vec<u8>) {
     out.extend_from_slice(&(row.len() as u32).to_le_bytes());
-    row.iter().for_each(|value| write(value, out));
+    for value in row.iter() {
+        write(value, out);
+    }
 }
 
 pub fn write(value: &Value, out: &mut Vec<u8>) {

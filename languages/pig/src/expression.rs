@@ -117,11 +117,15 @@ impl Expression {
         match self {
             Self::Outer(outer) if depth > 0 => outer.walk(depth - 1, visit),
             Self::Apply(_, operands) => {
-                operands.iter_mut().for_each(|operand| operand.walk(depth, visit))
+                for operand in operands.iter_mut() {
+                    operand.walk(depth, visit);
+                }
             }
             Self::Nested(bag, step) => {
                 bag.walk(depth, visit);
-                step.expressions().into_iter().for_each(|inner| inner.walk(depth + 1, visit));
+                for inner in step.expressions() {
+                    inner.walk(depth + 1, visit);
+                }
             }
             _ => {}
         }
@@ -204,8 +208,8 @@ impl Operation {
                 (a, b) => Value::Boolean(holds[(a.compare(&b) as isize + 1) as usize]),
             },
             Self::And | Self::Or => {
-                let (decisive, mut result) =
-                    (matches!(self, Self::Or), Value::Boolean(matches!(self, Self::And)));
+                let decisive = matches!(self, Self::Or);
+                let mut result = Value::Boolean(matches!(self, Self::And));
                 for operand in operands {
                     match operand.evaluate(scope)? {
                         Value::Boolean(flag) if flag == decisive => {
@@ -233,7 +237,8 @@ impl Operation {
                 }
             }
             Self::In => {
-                let (subject, mut result) = (operand(0)?, Value::Boolean(false));
+                let subject = operand(0)?;
+                let mut result = Value::Boolean(false);
                 for choice in &operands[1..] {
                     match (&subject, choice.evaluate(scope)?) {
                         (Value::Null, _) | (_, Value::Null) => result = Value::Null,

@@ -34,9 +34,10 @@ pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Strin
 impl Fault {
     pub fn shown(&self, name: &str, script: &str) -> Failure {
         let (before, after) = script.split_at(script.floor_char_boundary(self.at));
-        let (number, start) =
-            (before.matches('\n').count() + 1, before.rsplit('\n').next().unwrap_or_default());
-        let (column, rest) = (start.chars().count(), after.lines().next().unwrap_or_default());
+        let number = before.matches('\n').count() + 1;
+        let start = before.rsplit('\n').next().unwrap_or_default();
+        let column = start.chars().count();
+        let rest = after.lines().next().unwrap_or_default();
         // The line may hold a password.
         let line = text::without_secrets(&[start, rest].concat());
         let caret =
@@ -44,8 +45,8 @@ impl Fault {
         let skipped = caret.saturating_sub(CONTEXT_CHARACTERS);
         let plain = line.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
         let line: String = plain.skip(skipped).take(2 * CONTEXT_CHARACTERS).collect();
-        let (message, indent) =
-            (text::shortened(&text::without_secrets(&self.message), 1000), caret - skipped);
+        let message = text::shortened(&text::without_secrets(&self.message), 1000);
+        let indent = caret - skipped;
         Failure::settings(format!(
             "{name}, line {number}, column {}: {message}\n  {line}\n  {:indent$}^",
             column + 1,

@@ -124,8 +124,8 @@ impl Storer {
                         Err(Failure::job_code(types::no_such_field(&Some(fields[..].into()), name)))
                     }
                 };
-                let (query, update) =
-                    (filled(query, true, &column)?, filled(update, false, &column)?);
+                let query = filled(query, true, &column)?;
+                let update = filled(update, false, &column)?;
                 Ok(rawdoc! {"_id": query, "modifiers": update, "options": options.clone()})
             }
         }
@@ -157,8 +157,8 @@ fn document(
         }
     }
     let mut document = RawDocumentBuf::new();
-    let (mut seen, may_repeat) =
-        (std::collections::HashSet::new(), spreads != Spreads::Nothing || id.is_some());
+    let mut seen = std::collections::HashSet::new();
+    let may_repeat = spreads != Spreads::Nothing || id.is_some();
     for (label, value) in &all {
         let label = if Some(&**label) == id { "_id" } else { label };
         if may_repeat && !seen.insert(label) {

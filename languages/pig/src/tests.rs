@@ -36,8 +36,8 @@ fn generated(items: &str) -> String {
          t:(x:int, y), b:{{(v:int)}}, m:[]);
          b = FOREACH a GENERATE {items}; STORE b INTO 'out' USING PigStorage('|');"
     );
-    let (program, mut lines) =
-        (compile(&script).unwrap_or_else(|failure| panic!("{failure}")), Vec::new());
+    let program = compile(&script).unwrap_or_else(|failure| panic!("{failure}"));
+    let mut lines = Vec::new();
     let mut take = |record: Record| {
         let Record::Document(document) = record else { unreachable!() };
         lines.push(document.get_str("line")?.to_owned());

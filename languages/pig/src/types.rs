@@ -68,9 +68,8 @@ impl Field {
 
 /// A name may leave out its prefixes, as long as it then means one field.
 pub fn position(fields: &[Field], name: &str) -> Result<Option<usize>, String> {
-    let (suffix, names) = (format!("::{name}"), || {
-        fields.iter().map(|field| field.name.as_deref().unwrap_or_default())
-    });
+    let suffix = format!("::{name}");
+    let names = || fields.iter().map(|field| field.name.as_deref().unwrap_or_default());
     let mut found: Vec<_> = names().enumerate().filter(|(_, own)| *own == name).collect();
     if found.is_empty() {
         found = names().enumerate().filter(|(_, own)| own.ends_with(&suffix)).collect();

@@ -63,9 +63,9 @@ impl Aggregate {
 
     pub fn of(self, bag: &Value) -> Value {
         let mut tally = Accumulator::default();
-        bag.items()
-            .iter()
-            .for_each(|tuple| self.add(&mut tally, tuple.items().first().unwrap_or(&Value::Null)));
+        for tuple in bag.items().iter() {
+            self.add(&mut tally, tuple.items().first().unwrap_or(&Value::Null));
+        }
         if bag.is_null() { Value::Null } else { self.result(tally) }
     }
 
@@ -88,7 +88,8 @@ impl Aggregate {
 
     pub fn merge(self, tally: &mut Accumulator, [count, value]: &[Value; 2]) {
         tally.count += count.long().unwrap_or_default();
-        let (total, is_first) = (&mut tally.value, tally.count == count.long().unwrap_or_default());
+        let total = &mut tally.value;
+        let is_first = tally.count == count.long().unwrap_or_default();
         match self.kind {
             _ if value.is_null() => {}
             AggregateKind::Least if is_first || value.compare(total).is_lt() => {

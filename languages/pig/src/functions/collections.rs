@@ -1,6 +1,6 @@
 //! Functions of tuples, bags and maps.
 
-use super::{Evaluated, Function, function, long};
+use super::definition::{Evaluated, Function, function, long};
 use crate::{
     types::{Field, Type},
     value::{Value, joined},

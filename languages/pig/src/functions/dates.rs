@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, Months, Timelike};
 
-use super::{Evaluated, Function, function, long};
+use super::definition::{Evaluated, Function, function, long};
 use crate::{
     date_text::{self, Date},
     value::Value,

@@ -1,6 +1,6 @@
 //! Functions of numbers.
 
-use super::{Evaluated, Function, double, function, long};
+use super::definition::{Evaluated, Function, double, function, long};
 use crate::{
     cast::cast,
     types::{Field, Type},
@@ -63,8 +63,8 @@ fn round(arguments: &[Value]) -> Evaluated {
 
 /// Of the number's shortest decimal digits, with a half going to the even one.
 fn round_to(arguments: &[Value]) -> Evaluated {
-    let (digits, is_float) =
-        (long(&arguments[1]).clamp(-300, 300), matches!(arguments[0], Value::Float(_)));
+    let digits = long(&arguments[1]).clamp(-300, 300);
+    let is_float = matches!(arguments[0], Value::Float(_));
     let shifted = |text: String, by: i64| {
         let (mantissa, exponent) = text.split_once('E').unwrap_or((&text, "0"));
         format!("{mantissa}E{}", exponent.parse::<i64>().ok()? + by)

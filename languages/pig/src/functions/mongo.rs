@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bson::{Binary, RawBson, oid::ObjectId, rawdoc, spec::BinarySubtype};
 
-use super::{Evaluated, Function, function};
+use super::definition::{Evaluated, Function, function};
 use crate::value::Value;
 
 pub const ALL: &[Function] = &[

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::HashMap, rc::Rc};
 use fancy_regex::{Captures, Regex};
 use shardmill_common::java_pattern;
 
-use super::{Evaluated, Function, function, long};
+use super::definition::{Evaluated, Function, function, long};
 use crate::value::{Value, joined};
 
 const KEPT_PATTERNS: usize = 256;
@@ -120,7 +120,8 @@ fn tokenize(arguments: &[Value]) -> Evaluated {
 
 /// In Java's replacement, `$1` is a group and a backslash makes the next character plain.
 fn expanded(replacement: &str, groups: &Captures<str>) -> String {
-    let (mut text, mut letters) = (String::new(), replacement.chars().peekable());
+    let mut text = String::new();
+    let mut letters = replacement.chars().peekable();
     while let Some(letter) = letters.next() {
         match (
             letter,
@@ -162,9 +163,11 @@ fn extract_all(arguments: &[Value]) -> Evaluated {
 
 /// As Java's `split`: with no limit, empty pieces at the end are dropped.
 fn split(arguments: &[Value]) -> Evaluated {
-    let (text, limit) = (arguments[0].text(), arguments.get(2).map_or(0, long));
+    let text = arguments[0].text();
+    let limit = arguments.get(2).map_or(0, long);
     with_pattern(arguments.get(1).map_or(r"\s", Value::text), false, |pattern| {
-        let (mut pieces, mut start) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
+        let mut start = 0;
         for found in pattern.find_iter(text) {
             let found = found?;
             if found.end() > 0 && (limit <= 0 || (pieces.len() as i64) < limit - 1) {

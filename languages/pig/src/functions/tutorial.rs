@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
+use super::definition::{
     Evaluated, Function, double, function,
     text::{substring, trim},
 };
@@ -51,10 +51,12 @@ fn scores(arguments: &[Value]) -> Evaluated {
         arguments[0].items().iter().map(|tuple| tuple.items().get(1).zip(tuple.items().get(2)));
     let rows: Vec<_> =
         rows.collect::<Option<_>>().ok_or("it takes a bag of (ngram, hour, count)")?;
-    let (hours, counts) = (rows.len() as f64, || rows.iter().map(|(_, count)| double(count)));
+    let hours = rows.len() as f64;
+    let counts = || rows.iter().map(|(_, count)| double(count));
     // Sums of whole numbers are exact, so a score of exactly 2 cannot round to more, whatever the
     // rows' order.
-    let (sum, squares) = (counts().sum::<f64>(), counts().map(|count| count * count).sum::<f64>());
+    let sum = counts().sum::<f64>();
+    let squares = counts().map(|count| count * count).sum::<f64>();
     let score = |(hour, count): &(&Value, &Value)| {
         let excess = hours * double(count) - sum;
         let [score, mean] =

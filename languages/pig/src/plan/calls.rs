@@ -96,7 +96,8 @@ impl Names<'_> {
 }
 
 fn built_in(function: &'static Function, arguments: Vec<Typed>, place: usize) -> Checked<Typed> {
-    let (name, repeats) = (function.name, function.parameters.ends_with('*'));
+    let name = function.name;
+    let repeats = function.parameters.ends_with('*');
     let letters: Vec<_> = function.parameters.chars().filter(char::is_ascii_alphabetic).collect();
     let least = function.parameters.find('|').unwrap_or(letters.len());
     if arguments.len() < least || (arguments.len() > letters.len() && !repeats) {

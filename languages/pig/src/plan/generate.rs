@@ -23,14 +23,16 @@ impl Names<'_> {
         block: &[(Name, Nested)],
         generated: &[Generated],
     ) -> Checked<(RowStep, Schema)> {
-        let (mut locals, mut fields) = (Vec::new(), Vec::new());
+        let mut locals = Vec::new();
+        let mut fields = Vec::new();
         for (alias, nested) in block {
             let typed = Names { locals: &fields, ..*self }.nested(nested)?;
             locals.push(typed.expression);
             fields.push(Field::named(&alias.text, typed.field.kind));
         }
-        let (names, mut items, mut columns) =
-            (Names { locals: &fields, ..*self }, Vec::new(), Some(Vec::new()));
+        let names = Names { locals: &fields, ..*self };
+        let mut items = Vec::new();
+        let mut columns = Some(Vec::new());
         for Generated { term, is_flattened, fields: given } in generated {
             let values = names.several(term)?;
             let is_range = matches!(term.kind, Kind::Range(..));
@@ -108,10 +110,8 @@ impl Names<'_> {
             (value, _) => value.expect(&Type::Bag(None), term.at)?,
         };
         let schema = if let Type::Bag(schema) = bag.kind() { schema.clone() } else { None };
-        let (inner, same) = (
-            Names { schema: &schema, locals: &[], outer: Some(self), ..*self },
-            bag.kind().clone(),
-        );
+        let inner = Names { schema: &schema, locals: &[], outer: Some(self), ..*self };
+        let same = bag.kind().clone();
         let (step, kind) = match nested {
             Nested::Filter(_, condition) => {
                 (RowStep::Filter(inner.condition(condition)?.expression), same)

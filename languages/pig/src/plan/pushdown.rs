@@ -27,7 +27,8 @@ fn on_first_rows(steps: &mut [RowStep]) -> (Vec<&mut Expression>, bool) {
 /// Rewrites a reducer's steps to take sums in place of bags, if they use their bags for nothing
 /// else.
 pub fn sums(steps: &[RowStep]) -> Option<(Vec<RowStep>, Vec<Sum>)> {
-    let (mut steps, mut sums) = (steps.to_vec(), Vec::new());
+    let mut steps = steps.to_vec();
+    let mut sums = Vec::new();
     let (expressions, mut needs_bags) = on_first_rows(&mut steps);
     let mut replace = |expression: &mut Expression| {
         let of_a_bag = |operand: &Expression| match operand {
@@ -48,15 +49,19 @@ pub fn sums(steps: &[RowStep]) -> Option<(Vec<RowStep>, Vec<Sum>)> {
         needs_bags |= matches!(expression, Expression::Column(1..) | Expression::Row);
         true
     };
-    expressions.into_iter().for_each(|expression| expression.walk(0, &mut replace));
+    for expression in expressions {
+        expression.walk(0, &mut replace);
+    }
     (!needs_bags).then_some((steps, sums))
 }
 
 /// The columns that are used of a loader's rows, and the keys that are looked up in them. `None` is
 /// all.
 fn used(steps: &[RowStep], end: &End) -> Option<BTreeSet<(usize, Option<String>)>> {
-    let (mut steps, mut end, mut used, mut is_all) =
-        (steps.to_vec(), end.clone(), BTreeSet::new(), false);
+    let mut steps = steps.to_vec();
+    let mut end = end.clone();
+    let mut used = BTreeSet::new();
+    let mut is_all = false;
     let (mut expressions, reach_the_end) = on_first_rows(&mut steps);
     match &mut end {
         End::Summing(key, sums) if reach_the_end => {
@@ -84,7 +89,9 @@ fn used(steps: &[RowStep], end: &End) -> Option<BTreeSet<(usize, Option<String>)
         }
         true
     };
-    expressions.into_iter().for_each(|expression| expression.walk(0, &mut note));
+    for expression in expressions {
+        expression.walk(0, &mut note);
+    }
     (!is_all).then_some(used)
 }
 
@@ -102,11 +109,10 @@ pub fn prune(loader: &mut Loader, steps: &[RowStep], end: &End) -> Option<Docume
             let is_used = |column| {
                 used.as_ref().is_none_or(|used| used.iter().any(|(own, _)| *own == column))
             };
-            fields
-                .iter_mut()
-                .enumerate()
-                .filter(|(column, _)| !is_used(*column))
-                .for_each(|(_, field)| field.name = None);
+            for (_, field) in fields.iter_mut().enumerate().filter(|(column, _)| !is_used(*column))
+            {
+                field.name = None;
+            }
             fields.iter().filter_map(|field| field.name.clone()).collect()
         }
     };

@@ -290,8 +290,9 @@ fn storer(
         }
         "mongoinsertstorage" => documents(Spreads::Nothing, argument(0)),
         "mongostorage" => {
-            let (fields, mut storer, mut indexes) =
-                (named(schema, Spreads::Maps)?, documents(Spreads::Maps, None)?, Vec::new());
+            let fields = named(schema, Spreads::Maps)?;
+            let mut storer = documents(Spreads::Maps, None)?;
+            let mut indexes = Vec::new();
             for option in (0..arguments.len()).filter_map(argument) {
                 match option
                     .split_once('[')
@@ -321,8 +322,8 @@ fn storer(
             let options =
                 RawDocumentBuf::try_from(&json::parse_relaxed(argument(4).unwrap_or("{}"))?)
                     .map_err(|it| it.to_string())?;
-            let (fields, unwrapped) =
-                (argument(2).map_or_else(own, parse_fields)?, argument(3).map(Into::into));
+            let fields = argument(2).map_or_else(own, parse_fields)?;
+            let unwrapped = argument(3).map(Into::into);
             let storer = Storer::Updates {
                 fields,
                 query: template(0)?,
@@ -353,7 +354,8 @@ fn upsert(fields: &[Field], list: &str, is_multi: bool) -> Result<Storer, String
             .filter_map(|(_, it)| it.name.clone());
         names.map(|name| (name.clone(), format!("${name}").into())).collect()
     };
-    let (query, update) = (template(true), doc! {"$set": template(false)}.into());
+    let query = template(true);
+    let update = doc! {"$set": template(false)}.into();
     Ok(Storer::Updates {
         fields: fields.into(),
         query,

@@ -215,7 +215,8 @@ impl Names<'_> {
     }
 
     pub fn check(&self, term: &Term) -> Checked<Typed> {
-        let (place, first) = (term.at, || self.check(&term.operands[0]));
+        let place = term.at;
+        let first = || self.check(&term.operands[0]);
         let typed = match &term.kind {
             Kind::Constant(value) => Typed::constant(value.clone()),
             Kind::Position(position) => self.column(*position, place)?,
@@ -255,7 +256,8 @@ impl Names<'_> {
     }
 
     fn operator(&self, sign: &str, term: &Term) -> Checked<Typed> {
-        let (place, terms) = (term.at, &term.operands[..]);
+        let place = term.at;
+        let terms = &term.operands[..];
         let values = |terms: &mut dyn Iterator<Item = &Term>| {
             unify(terms.map(|it| self.check(it)).collect::<Checked<_>>()?, place)
         };
@@ -278,7 +280,8 @@ impl Names<'_> {
                 (Operation::If, [vec![self.condition(&terms[0])?], choices].concat(), kind)
             }
             "when" | "case" => {
-                let (has_subject, last) = (sign == "case", terms.len() - 1);
+                let has_subject = sign == "case";
+                let last = terms.len() - 1;
                 let is_test = |at: usize| {
                     at < last && (at < has_subject.into() || at % 2 == usize::from(has_subject))
                 };

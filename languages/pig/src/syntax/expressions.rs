@@ -22,10 +22,9 @@ fn term(at: usize, kind: Kind, operands: Vec<Term>) -> Checked<Term> {
 impl Parser<'_> {
     pub fn expression(&mut self) -> Checked<Term> {
         self.nested(|parser| {
-            let (condition, at) = (
-                parser.connected("or", |parser| parser.connected("and", Self::negation))?,
-                parser.at,
-            );
+            let condition =
+                parser.connected("or", |parser| parser.connected("and", Self::negation))?;
+            let at = parser.at;
             if !parser.eat("?")? {
                 return Ok(condition);
             }
@@ -56,7 +55,8 @@ impl Parser<'_> {
         word: &'static str,
         operand: fn(&mut Self) -> Checked<Term>,
     ) -> Checked<Term> {
-        let (mut operands, at) = (vec![operand(self)?], self.at);
+        let mut operands = vec![operand(self)?];
+        let at = self.at;
         while self.eat(word)? {
             operands.push(operand(self)?);
         }
@@ -80,7 +80,8 @@ impl Parser<'_> {
         let sum = |parser: &mut Self| {
             parser.chain(&["+", "-"], |parser| parser.chain(&["*", "/", "%"], Self::unary))
         };
-        let (left, at) = (sum(self)?, self.at);
+        let left = sum(self)?;
+        let at = self.at;
         let in_words = COMPARISONS_IN_WORDS.iter().zip(COMPARISONS).find(|(word, _)| self.is(word));
         if let Some(sign) =
             in_words.map(|(_, sign)| sign).or(COMPARISONS.into_iter().find(|sign| self.is(sign)))
@@ -169,7 +170,8 @@ impl Parser<'_> {
     }
 
     fn primary(&mut self) -> Checked<Term> {
-        let (at, call) = (self.at, |name: &str| Kind::Call(name.into()));
+        let at = self.at;
+        let call = |name: &str| Kind::Call(name.into());
         let constant = |value| term(at, Kind::Constant(value), Vec::new());
         match self.eat_any(&["(", "{", "[", "null", "true", "false", "case"])? {
             Some("(") => match self.list_until(")", Self::columns)? {

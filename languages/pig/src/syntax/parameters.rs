@@ -25,9 +25,12 @@ fn expand(
     values: &mut HashMap<String, String>,
     is_script: bool,
 ) -> Checked<String> {
-    let (mut out, mut rest, mut is_quoted) = (String::new(), text, false);
+    let mut out = String::new();
+    let mut rest = text;
+    let mut is_quoted = false;
     while let Some(letter) = rest.chars().next() {
-        let (at, is_code) = (start + text.len() - rest.len(), is_script && !is_quoted);
+        let at = start + text.len() - rest.len();
+        let is_code = is_script && !is_quoted;
         let line = || &rest[..rest.find('\n').unwrap_or(rest.len())];
         let starts_line =
             || out.chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace);
@@ -83,7 +86,8 @@ fn expand(
 
 /// Keeps escapes such as `\t`, and escapes whatever would end the string.
 fn quoted(value: &str) -> String {
-    let (mut out, mut letters) = (String::new(), value.chars());
+    let mut out = String::new();
+    let mut letters = value.chars();
     while let Some(letter) = letters.next() {
         match letter {
             '\\' => out.extend(['\\', letters.next().unwrap_or('\\')]),
@@ -98,7 +102,8 @@ fn quoted(value: &str) -> String {
 fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Checked<()> {
     let (directive, rest) = line[1..].split_at(word_length(&line[1..]));
     let (name, value) = rest.trim_start().split_at(word_length(rest.trim_start()));
-    let (value, overrides) = (value.trim(), directive.eq_ignore_ascii_case("declare"));
+    let value = value.trim();
+    let overrides = directive.eq_ignore_ascii_case("declare");
     if name.is_empty()
         || value.is_empty()
         || !(overrides || directive.eq_ignore_ascii_case("default"))

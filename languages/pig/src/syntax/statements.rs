@@ -91,7 +91,8 @@ impl Parser<'_> {
             return self.path().map(Statement::Remove);
         }
         if self.is("register") {
-            let (path, mut script) = (self.path()?, None);
+            let path = self.path()?;
+            let mut script = None;
             if self.eat("using")? {
                 script = Some((
                     self.dotted_name()?,
@@ -117,7 +118,8 @@ impl Parser<'_> {
                 alias => Statement::Define(alias, self.function()?),
             },
             Some(_) => {
-                let (name, sign) = (self.dotted_name()?, self.eat_any(&["-"])?.unwrap_or_default());
+                let name = self.dotted_name()?;
+                let sign = self.eat_any(&["-"])?.unwrap_or_default();
                 let value = match self.next.clone() {
                     PigToken::Constant(value) => {
                         self.advance().map(|_| format!("{sign}{value}"))?
@@ -131,7 +133,8 @@ impl Parser<'_> {
     }
 
     fn split(&mut self) -> Checked<Statement> {
-        let (input, mut takes_nulls) = (self.input()?, false);
+        let input = self.input()?;
+        let mut takes_nulls = false;
         self.expect("into")?;
         let branches = self.list(|parser| {
             let alias = parser.name()?;
@@ -169,7 +172,8 @@ impl Parser<'_> {
         self.refuse_unsupported()?;
         let operator = match self.eat_any(&OPERATORS)? {
             Some("load") => {
-                let (place, using) = (self.string()?, self.using()?);
+                let place = self.string()?;
+                let using = self.using()?;
                 let schema = self.eat("as")?.then(|| self.fields()).transpose()?;
                 RelationalOperator::Load { place, using, schema: schema.map(Into::into) }
             }
@@ -252,7 +256,8 @@ impl Parser<'_> {
     }
 
     fn keyed(&mut self) -> Checked<Keyed> {
-        let (input, mut keys) = (self.input()?, Vec::new());
+        let input = self.input()?;
+        let mut keys = Vec::new();
         if !self.eat("all")? {
             keys = match self.by(Self::columns)? {
                 Term { kind: Kind::Call(name), operands, .. } if name == "TOTUPLE" => operands,
@@ -269,7 +274,9 @@ impl Parser<'_> {
     }
 
     fn foreach(&mut self) -> Checked<RelationalOperator> {
-        let (input, has_braces, mut block) = (self.input()?, self.eat("{")?, Vec::new());
+        let input = self.input()?;
+        let has_braces = self.eat("{")?;
+        let mut block = Vec::new();
         while has_braces && self.second() == PigToken::Sign("=") {
             let alias = self.name()?;
             self.advance()?;

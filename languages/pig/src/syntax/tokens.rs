@@ -105,7 +105,8 @@ fn number(text: &str, at: usize) -> Checked<(PigToken<'static>, usize)> {
 }
 
 fn string(text: &str, at: usize) -> Checked<(PigToken<'static>, usize)> {
-    let (mut value, mut letters) = (String::new(), text[1..].chars());
+    let mut value = String::new();
+    let mut letters = text[1..].chars();
     while let Some(letter) = letters.next().filter(|letter| *letter != '\n') {
         match (letter, (letter == '\\').then(|| letters.next()).flatten()) {
             ('\'', _) => {
