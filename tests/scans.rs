@@ -30,6 +30,7 @@ fn scans_of(source: &Collection, job: &Job) -> Vec<u64> {
     let since = bson::DateTime::now();
     let (outcome, _) = source.db.examined(&members, || job.clone().from(source).run());
     assert_sums(source, &outcome);
+    assert!(!outcome.warnings().contains("scan"), "{}", outcome.warnings());
     let scans = doc! {
         "ts": {"$gte": since},
         "command.find": source.handle.name(),
@@ -71,13 +72,64 @@ fn a_scan_reads_keys_of_every_type_and_no_orphans() {
     let ranged = db.collection("ranged").shard(doc! {"k": 1, "n": 1}, &cuts);
     let hashed = db.collection("hashed").shard(doc! {"k": "hashed"}, &[]);
     for (source, own_key) in [(ranged, Bson::MaxKey), (hashed, Bson::Undefined)] {
-        let keys = (0..20_000).map(Bson::from).chain(odd_keys()).chain(["text".into(), own_key]);
+        let odd = odd_keys().into_iter().filter(|key| !matches!(key, Bson::Decimal128(_)));
+        let keys = (0..20_000).map(Bson::from).chain(odd).chain(["text".into(), own_key]);
         let source = source.fill(keys.map(|key| doc! {"k": key}).chain([doc! {}]));
         leave_orphans(&source);
         for route in ROUTES {
             assert_scanned(&source, &sums().set(route).on(&deployed));
         }
+        assert_scanned(&source, &sums().set(DIRECT).set("mongo.input.fields={n: 1}").on(&deployed));
     }
+}
+
+fn any_key(random: &mut fastrand::Rng, depth: usize) -> Bson {
+    let extremes = [2_f64.powi(63), -2_f64.powi(63), 1e300, f64::NEG_INFINITY, f64::NAN, -0.5];
+    match random.usize(..if depth < 2 { 12 } else { 11 }) {
+        0 => random.i32(..).into(),
+        1 => random.i64(..).into(),
+        2 => (random.f64() * 2e6 - 1e6).into(),
+        3 => extremes[random.usize(..extremes.len())].into(),
+        4 => String::from_iter((0..random.usize(..80)).map(|_| random.char('\0'..'€'))).into(),
+        5 => bson::oid::ObjectId::from_bytes([(); 12].map(|()| random.u8(..))).into(),
+        6 => bson::Uuid::from_bytes(random.u128(..).to_le_bytes()).into(),
+        7 => bson::DateTime::from_millis(random.i64(..)).into(),
+        8 => bson::Timestamp { time: random.u32(1..), increment: random.u32(..) }.into(),
+        9 => random.bool().into(),
+        10 => [Bson::Null, Bson::MinKey, Bson::MaxKey][random.usize(..3)].clone(),
+        _ => doc! {"a": any_key(random, depth + 1), "é": any_key(random, depth + 1)}.into(),
+    }
+}
+
+/// The servers place the documents, so a worker that placed one otherwise would lose or repeat it.
+#[test]
+fn a_direct_scan_places_any_key_as_the_servers_do() {
+    let db = Db::sharded();
+    let deployed = Deployed::on(&CLUSTER.hosts(), &TWO_SLOTS);
+    let mut random = fastrand::Rng::with_seed(1);
+    let documents: Vec<_> =
+        (0..6000).map(|_| doc! {"in": {"k": any_key(&mut random, 0)}}).collect();
+    let cuts = [0.into(), "m".into(), doc! {"a": 0}.into(), Bson::Boolean(true)];
+    let cuts = cuts.map(|cut| doc! {"in.k": cut});
+    let ranged = db.collection("ranged").shard(doc! {"in.k": 1}, &cuts);
+    let hashed = db.collection("hashed").shard(doc! {"in.k": "hashed"}, &[]);
+    for source in [ranged, hashed] {
+        let source = source.fill(documents.iter().cloned().chain([doc! {"in": 7}, doc! {}]));
+        leave_orphans(&source);
+        assert_scanned(&source, &sums().set(DIRECT).on(&deployed));
+    }
+}
+
+#[test]
+fn a_hashed_decimal_has_its_shard_read_by_splits() {
+    let db = Db::sharded();
+    let deployed = Deployed::on(&CLUSTER.hosts(), &TWO_SLOTS);
+    let keys = (0..2000).map(Bson::from).chain(odd_keys());
+    let source = db.collection("in").shard(doc! {"k": "hashed"}, &[]);
+    let source = source.fill(keys.map(|key| doc! {"k": key}));
+    let outcome = sums().set(DIRECT).from(&source).on(&deployed).run();
+    assert_sums(&source, &outcome);
+    assert_mentions(&outcome.warnings(), &["whose chunk it cannot tell"]);
 }
 
 #[test]

@@ -141,6 +141,11 @@ pub struct ShardVersion {
 }
 
 impl ShardVersion {
+    /// Whether the shard owns the same keys in both versions.
+    pub(crate) fn owns_as(&self, other: &Self) -> bool {
+        self.generation == other.generation && self.newest_chunk.time == other.newest_chunk.time
+    }
+
     /// As mongos sends it in `shardVersion`. The shard then leaves out its orphans, keeps the rest
     /// for as long as the cursor is open, and refuses the command if its own version is another.
     pub(crate) fn to_argument(&self) -> Document {

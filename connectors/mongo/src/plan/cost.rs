@@ -7,7 +7,7 @@ use super::index::Index;
 
 /// Stepping to the next document in stored order.
 pub const STORED_ORDER: f64 = 0.3;
-/// A shard's own test of whether it owns a document.
+/// A shard's own test of whether it owns a document. A worker's costs less.
 pub const OWNERSHIP: f64 = 0.6;
 /// Keeping track of the record id, for a scan of part of a collection.
 pub const RESUME_TOKEN: f64 = 0.5;

@@ -31,6 +31,15 @@ impl<'a> FindBuilder<'a> {
         Self { input, planned, projection }
     }
 
+    /// For a job with no projection of its own.
+    pub fn also_reading<'n>(&self, names: impl Iterator<Item = &'n String>) -> Self {
+        let mut projection = self.projection.clone();
+        if !projection.is_empty() {
+            projection.extend(names.map(|name| (name.clone(), 1.into())));
+        }
+        Self { projection, ..*self }
+    }
+
     pub fn for_part(&self, part: &SplitPart, is_direct: bool) -> Document {
         match part {
             SplitPart::Matching(filter) => self.matching(filter),

@@ -1,6 +1,8 @@
 //! Reads splits and scans, and makes sure that what was read is all there was.
 
 mod find;
+mod hash;
+mod ownership;
 
 use std::pin::pin;
 
@@ -10,7 +12,7 @@ use shardmill_common::{Failure, FailureKind, Result, Spec, batch::Batch};
 use shardmill_connectors::{ReadOutcome, ReadRequest};
 use tokio::sync::mpsc;
 
-use self::find::FindBuilder;
+use self::{find::FindBuilder, ownership::OwnershipFilter};
 use crate::{
     catalog,
     clients::Clients,
@@ -19,7 +21,8 @@ use crate::{
     error::{DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, STALE_VERSION, UUID_MISMATCH},
     input::MongoInput,
     planned::{
-        CollectionScan, CollectionSplit, PlannedCollection, RecordRange, ScanExtent, SplitPart,
+        CollectionScan, CollectionSplit, PlannedCollection, RecordRange, ScanExtent, ShardVersion,
+        SplitPart,
     },
     reader::Reader,
     record_ids,
@@ -135,25 +138,73 @@ impl CollectionRead<'_> {
     }
 
     async fn send_scan(&self, scan: &CollectionScan) -> DbResult<()> {
-        let find = match (&scan.extent, &scan.shard_version, self.route.is_direct()) {
+        let records = scan.extent.records();
+        match (&scan.extent, &scan.shard_version, self.route.is_direct()) {
             (ScanExtent::Keys { filter, rest }, _, false) => {
                 self.send_found(self.finds.in_stored_order(filter)).await?;
-                return self.send_parts(rest).await;
+                self.send_parts(rest).await
             }
-            (ScanExtent::Records(_), _, false) => self.finds.in_stored_order(&doc! {}),
+            (ScanExtent::Records(_), _, false) => {
+                self.scan_into(self.batches, self.finds.in_stored_order(&doc! {}), records).await
+            }
+            (ScanExtent::Shard { .. }, Some(version), true) if self.input.fields.is_empty() => {
+                self.send_owned(version, records).await
+            }
+            // The job's own projection may hide the shard key, so the shard must find the orphans.
             (ScanExtent::Shard { .. }, Some(version), true) => {
                 let mut find = self.finds.in_stored_order(&doc! {});
                 find.insert("shardVersion", version.to_argument());
-                find
+                self.scan_into(self.batches, find, records).await
             }
-            _ => return Err(Failure::inexact("a shard could not be read directly", None).into()),
+            _ => Err(Failure::inexact("a shard could not be read directly", None).into()),
+        }
+    }
+
+    /// Scans a shard, and passes on only the documents that it owns.
+    async fn send_owned(
+        &self,
+        version: &ShardVersion,
+        records: Option<&RecordRange>,
+    ) -> DbResult<()> {
+        let mut ownership = self.ownership(version).await?;
+        let find = self.finds.also_reading(ownership.fields()).in_stored_order(&doc! {});
+        let (sender, mut unfiltered) = mpsc::channel(1);
+        let scanning = async move { self.scan_into(&sender, find, records).await };
+        let filtering = async move {
+            while let Some(batch) = unfiltered.recv().await {
+                self.batches.send(ownership.apply(batch)?).await.map_err(|_| Failure::stopped())?;
+            }
+            Ok::<_, Failure>(())
         };
-        match scan.extent.records() {
+        // When filtering fails, the scan stops for want of a receiver.
+        let (scanned, filtered) = tokio::join!(scanning, filtering);
+        filtered?;
+        scanned
+    }
+
+    async fn ownership(&self, version: &ShardVersion) -> DbResult<OwnershipFilter> {
+        let moved = || self.route.inexact(CHUNK_MOVED);
+        let cluster = Cluster::open_for(self.clients, self.input, &MongoRoute::Uri).await?;
+        let PlannedCollection { namespace, uuid, .. } = self.planned;
+        let sharding = cluster.ok_or_else(moved)?.sharding(namespace, uuid.as_ref()).await?;
+        let sharding = sharding.ok_or_else(moved)?;
+        if !sharding.versions.get(&version.shard).is_some_and(|now| now.owns_as(version)) {
+            return Err(moved().into());
+        }
+        Ok(OwnershipFilter::new(&sharding, &version.shard)?)
+    }
+
+    async fn scan_into(
+        &self,
+        batches: &mpsc::Sender<Batch>,
+        find: Document,
+        records: Option<&RecordRange>,
+    ) -> DbResult<()> {
+        match records {
             Some(range) => {
-                record_ids::read(&self.reader, find, range, self.batch_documents, self.batches)
-                    .await
+                record_ids::read(&self.reader, find, range, self.batch_documents, batches).await
             }
-            None => self.send_found(find).await,
+            None => self.reader.send_all(find, self.batch_documents, batches).await,
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::definition::{
-    Evaluated, Function, double, function,
+use super::{
+    definition::{Evaluated, Function, double, function},
     text::{substring, trim},
 };
 use crate::value::Value;
