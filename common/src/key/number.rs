@@ -18,11 +18,10 @@ pub fn encode_double(double: f64, out: &mut Vec<u8>) {
 }
 
 pub fn encode_long(long: i64, out: &mut Vec<u8>) {
-    let is_exact = long as f64 as i128 == i128::from(long);
-    if is_exact {
-        encode_double(long as f64, out);
-    } else {
-        encode_decimal(&long.to_string(), out);
+    let nearest = long as f64;
+    match i128::from(long).cmp(&(nearest as i128)) {
+        Ordering::Equal => encode_double(nearest, out),
+        side => encode_beside(nearest, side, &Magnitude::of_integer(long.unsigned_abs()), out),
     }
 }
 
@@ -37,16 +36,22 @@ pub fn encode_decimal(text: &str, out: &mut Vec<u8>) {
         None if nearest == 0.0 => Ordering::Greater,
         None => Ordering::Less,
     };
-    if magnitude_order.is_eq() {
-        return encode_double(nearest, out);
+    match magnitude_order {
+        Ordering::Equal => encode_double(nearest, out),
+        order if text.starts_with('-') => encode_beside(nearest, order.reverse(), &exact, out),
+        order => encode_beside(nearest, order, &exact, out),
     }
-    let negative = text.starts_with('-');
+}
+
+/// Encodes a number that lies to one `side` of its `nearest` double, which has its sign.
+fn encode_beside(nearest: f64, side: Ordering, exact: &Magnitude, out: &mut Vec<u8>) {
+    let negative = nearest.is_sign_negative();
     out.extend_from_slice(&ordered_bits(nearest).to_be_bytes());
-    out.push(if magnitude_order.is_lt() == negative { ABOVE } else { BELOW });
+    out.push(if side.is_lt() { BELOW } else { ABOVE });
     let exponent = (exact.exponent ^ i32::MIN).to_be_bytes();
-    for byte in exponent.into_iter().chain(exact.digits) {
-        out.push(if negative { !byte } else { byte });
-    }
+    let flip = if negative { u8::MAX } else { 0 };
+    out.extend(exponent.map(|byte| byte ^ flip));
+    out.extend(exact.digits.map(|byte| byte ^ flip));
 }
 
 /// NaN sorts below every other number, and the two zeros are one.
@@ -69,6 +74,17 @@ struct Magnitude {
 }
 
 impl Magnitude {
+    /// `integer` must not be zero.
+    fn of_integer(mut integer: u64) -> Self {
+        let length = integer.ilog10() as usize + 1;
+        let mut digits = [b'0'; DIGITS];
+        for digit in digits[..length].iter_mut().rev() {
+            *digit += (integer % 10) as u8;
+            integer /= 10;
+        }
+        Self { exponent: length as i32, digits }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let text = text.trim_start_matches('-');
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -85,5 +101,23 @@ impl Magnitude {
         let exponent =
             exponent.parse::<i32>().ok()? + significant.len() as i32 - fraction.len() as i32;
         Some(Self { exponent, digits })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_is_encoded_as_the_same_decimal_is() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let longs = (0..20_000).map(|_| random.i64(..) >> random.u32(..16));
+        for long in longs.chain([i64::MIN, i64::MIN + 1, 0, i64::MAX]) {
+            let mut as_long = Vec::new();
+            encode_long(long, &mut as_long);
+            let mut as_decimal = Vec::new();
+            encode_decimal(&long.to_string(), &mut as_decimal);
+            assert_eq!(as_long, as_decimal, "{long}");
+        }
     }
 }

@@ -4,10 +4,12 @@
 use std::{borrow::Cow, collections::BTreeSet};
 
 use bson::{DateTime, RawBson, RawBsonRef, spec::ElementType};
-use rquickjs::{Array, Atom, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
+use rquickjs::{Array, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
 use shardmill_common::{MAX_DOCUMENT_BYTES, datum};
 
-use crate::{decode::is_int32, document, exception::throw_malformed, realm};
+use crate::{
+    decode::is_int32, document, exception::throw_malformed, properties::OwnProperties, realm,
+};
 
 /// What the server allows. It also ends a cycle.
 const MAX_DEPTH: usize = 150;
@@ -177,9 +179,9 @@ impl<'js> ValueEncoder<'_, 'js> {
 
     fn properties(&mut self, object: &Object<'js>) -> Result<()> {
         let int32s = fields_that_were_int32(object);
-        for property in object.props::<Atom, Value>() {
+        let properties = OwnProperties::of(object)?;
+        for property in properties.iter() {
             let (name, value) = property?;
-            let name = name.to_js_string()?.to_cstring()?;
             let name = well_formed(name.as_bytes());
             if name.contains('\0') {
                 let problem = "a field name cannot hold a NUL character";

@@ -18,6 +18,7 @@ mod globals;
 mod hooks;
 mod language;
 mod library;
+mod properties;
 mod raw;
 mod realm;
 mod runtime;

@@ -3,7 +3,7 @@
 //! The sorter holds no job code. If it has a [`Combiner`], each call that may need the reducer is
 //! lent it, since a runtime cannot be entered while it is mapping a document.
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use bson::RawBsonRef;
 use shardmill_common::{Result, datum::Datum, key::Order};
@@ -20,6 +20,8 @@ use crate::scratch::Scratch;
 /// Enough to hide the cost of a call to another process, and few enough that their partial results
 /// add little to a full table.
 const GROUPS_COMBINED_AT_ONCE: usize = 1024;
+/// A large table is mostly out of the processor's cache, and so many of its misses can overlap.
+const KEYS_FETCHED_AT_ONCE: usize = 32;
 
 pub struct SorterOptions {
     pub order: Order,
@@ -45,8 +47,16 @@ pub struct Sorter<'a> {
     options: SorterOptions,
     table: KeyTable,
     runs: SortedRuns,
-    /// A buffer for the key being added.
+    /// A buffer for the keys being added.
     encoded: Vec<u8>,
+}
+
+/// A pair whose key has been encoded into a part of the sorter's buffer.
+struct HashedPair<'a> {
+    hash: u64,
+    encoded: Range<usize>,
+    key: Datum<'a>,
+    value: Datum<'a>,
 }
 
 impl<'a> Sorter<'a> {
@@ -61,21 +71,40 @@ impl<'a> Sorter<'a> {
         pairs: impl IntoIterator<Item = (Datum<'p>, Datum<'p>)>,
         mut reducer: Option<&mut dyn Reducer>,
     ) -> Result<()> {
+        let mut pairs = pairs.into_iter().peekable();
         let mut encoded = mem::take(&mut self.encoded);
-        for (key, value) in pairs {
-            let decoded = key.value()?;
-            self.runs.summary.null_keys += u64::from(matches!(decoded, RawBsonRef::Null));
+        let mut hashed = Vec::with_capacity(KEYS_FETCHED_AT_ONCE);
+        while pairs.peek().is_some() {
             encoded.clear();
-            self.options.order.encode(decoded, &mut encoded)?;
-            let hash = xxh3_64(&encoded);
-            if let Some(side) = self.options.side {
-                encoded.push(side);
+            for (key, value) in pairs.by_ref().take(KEYS_FETCHED_AT_ONCE) {
+                let start = encoded.len();
+                let hash = self.encode(key, &mut encoded)?;
+                hashed.push(HashedPair { hash, encoded: start..encoded.len(), key, value });
             }
-            let pair = EncodedPair { hash, encoded: &encoded, key, value };
-            self.insert(pair, reducer.as_deref_mut())?;
+            for pair in &hashed {
+                self.table.prefetch(pair.hash);
+            }
+            for HashedPair { hash, encoded: range, key, value } in hashed.drain(..) {
+                let pair = EncodedPair { hash, encoded: &encoded[range], key, value };
+                self.insert(pair, reducer.as_deref_mut())?;
+            }
         }
         self.encoded = encoded;
         Ok(())
+    }
+
+    /// Appends the bytes by which `key` is grouped and sorted, and returns its hash.
+    #[inline]
+    fn encode(&mut self, key: Datum, out: &mut Vec<u8>) -> Result<u64> {
+        let key = key.value()?;
+        self.runs.summary.null_keys += u64::from(matches!(key, RawBsonRef::Null));
+        let start = out.len();
+        self.options.order.encode(key, out)?;
+        let hash = xxh3_64(&out[start..]);
+        if let Some(side) = self.options.side {
+            out.push(side);
+        }
+        Ok(hash)
     }
 
     /// Adds a value that sorts by `encoded`, which need have nothing to do with its key.

@@ -1,6 +1,6 @@
 //! A map's pairs, grouped by encoded key, with an account of the memory that they take.
 
-use std::mem;
+use std::{hint::black_box, mem};
 
 use hashbrown::HashTable;
 use shardmill_common::{Result, datum::Datum};
@@ -34,6 +34,13 @@ pub struct EncodedPair<'a> {
 impl KeyTable {
     pub fn new(fold: Option<Fold>) -> Self {
         Self { groups: HashTable::new(), group_bytes: 0, fold }
+    }
+
+    /// Brings the group with this hash into the processor's cache, if there is one.
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        // These two fields lie at opposite ends of a group.
+        black_box(self.groups.find(hash, |group| group.hash == hash).map(|group| group.emitted));
     }
 
     /// Adds a value. If its group has grown by it, `shrink` may then change the group.
