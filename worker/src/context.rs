@@ -7,9 +7,10 @@ use std::sync::{
 
 use shardmill_connectors::Connectors;
 use shardmill_languages::Languages;
-use tokio::sync::Semaphore;
 
-use crate::{budget::MemoryBudget, scratch::Scratch, shuffle::Peers, slots::Slots};
+use crate::{
+    budget::MemoryBudget, scratch::Scratch, shuffle::Peers, slots::Slots, writes::WriteLimits,
+};
 
 pub struct WorkerContext {
     pub connectors: Connectors,
@@ -19,8 +20,7 @@ pub struct WorkerContext {
     pub budget: MemoryBudget,
     pub cores: usize,
     pub slots: Slots,
-    /// Bounds the writes to staging, which take no slot.
-    pub writes: Semaphore,
+    pub writes: WriteLimits,
     pub counters: WorkerCounters,
 }
 

@@ -28,6 +28,7 @@ mod shuffle;
 mod slots;
 mod task;
 mod worker;
+mod writes;
 
 use std::process::ExitCode;
 

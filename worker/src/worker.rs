@@ -7,7 +7,7 @@ use shardmill_builtin_languages::WorkerLanguages;
 use shardmill_common::{Result, capability::Capabilities};
 use shardmill_proto::shuffle_server::ShuffleServer;
 use shardmill_rpc::{Listener, http};
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic_health::{ServingStatus, server::health_reporter};
 use tracing::warn;
@@ -23,6 +23,7 @@ use crate::{
     session::WorkerSession,
     shuffle::{Peers, ShuffleService},
     slots::Slots,
+    writes::WriteLimits,
 };
 
 /// A process's part in a cluster: it runs tasks for a coordinator, and serves their files to other
@@ -130,7 +131,7 @@ async fn new_context(config: &Config) -> Result<WorkerContext> {
         budget,
         cores,
         slots: Slots::new(budget.slots as usize),
-        writes: Semaphore::new(budget.slots as usize),
+        writes: WriteLimits::new(budget.slots as usize),
         counters: WorkerCounters::default(),
     })
 }

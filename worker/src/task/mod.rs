@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 pub use context::TaskContext;
 use shardmill_common::{
-    Failure, Result,
+    Result,
     protocol::{Outcome, Work},
 };
 pub use status::AttemptStatus;
@@ -45,12 +45,14 @@ use thread::{SlotThread, compute};
 /// has been told to stop.
 pub async fn run(task: &Arc<TaskContext>, work: Work) -> Result<Outcome> {
     let worker = &task.worker;
-    let _permit = match work {
+    let _slot;
+    let _write_permit;
+    match work {
         Work::Write(_) => {
-            task.unless_stopped(worker.writes.acquire()).await?.map_err(Failure::internal)?
+            _write_permit = task.unless_stopped(worker.writes.acquire(task.attempt.job)).await??;
         }
-        _ => task.unless_stopped(worker.slots.acquire()).await??,
-    };
+        _ => _slot = task.unless_stopped(worker.slots.acquire()).await??,
+    }
     match work {
         Work::Inspect => compute(task, inspect).await,
         Work::Map(work) => Ok(Outcome::Computed(map::run(task, work).await?)),

@@ -34,7 +34,7 @@ use shardmill_languages::{
 };
 use shardmill_proto::workers_client::WorkersClient;
 use shardmill_rpc::Trust;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 
 use crate::{
     budget::MemoryBudget,
@@ -43,6 +43,7 @@ use crate::{
     shuffle::{Merger, Peers, Segment},
     slots::Slots,
     task::{context::TaskContext, status::AttemptStatus},
+    writes::WriteLimits,
 };
 
 const NAME: &str = "test";
@@ -260,7 +261,7 @@ impl TestMap {
             budget: MemoryBudget::new(Some(setup.slots), None, 1).unwrap(),
             cores: 1,
             slots: Slots::new(setup.slots as usize),
-            writes: Semaphore::new(1),
+            writes: WriteLimits::new(1),
             counters: Default::default(),
         };
         let task = TaskContext {
