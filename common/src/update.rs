@@ -81,7 +81,9 @@ impl Update {
     /// As the server's `update` command takes it.
     pub fn into_statement(self) -> RawDocumentBuf {
         let Self { query, modifiers, upsert, multi, replace } = self;
-        rawdoc! {"q": query, "u": modifiers, "upsert": upsert && !replace, "multi": multi && !replace}
+        let upsert = upsert && !replace;
+        let multi = multi && !replace;
+        rawdoc! {"q": query, "u": modifiers, "upsert": upsert, "multi": multi}
     }
 }
 

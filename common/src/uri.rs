@@ -205,11 +205,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn no_password_is_shown(before in "[a@/?:.%=&]{0,4}", after in "[a@/?:.%=&]{0,4}") {
-            let parsed = MongoUri::parse_collection(&format!("mongodb://user:{before}sesame{after}@host/db.c"));
+            let text = format!("mongodb://user:{before}sesame{after}@host/db.c");
+            let parsed = MongoUri::parse_collection(&text);
             let shown = format!("{parsed:?}");
             prop_assert!(!shown.contains("sesame"), "{}", shown);
         }

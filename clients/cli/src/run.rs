@@ -110,7 +110,9 @@ async fn submit_and_follow(
     };
     tokio::select! {
         printed = print_results(&mut session.client, request) => printed,
-        _ = interrupts.next() => Err(Failure::unavailable("interrupted while printing the results")),
+        _ = interrupts.next() => {
+            Err(Failure::unavailable("interrupted while printing the results"))
+        }
     }
 }
 

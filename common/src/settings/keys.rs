@@ -19,19 +19,24 @@ macro_rules! keys {
 
 keys! {
     INPUT: "mongo.input.uri", "URIs or paths", None,
-        "What to read: `mongodb://host/database.collection`, or a [file, folder or glob](files.md). \
-         Separate several URIs with commas or spaces, and paths with line breaks. `--input` sets it.";
+        "What to read: `mongodb://host/database.collection`, or a [file, folder or \
+         glob](files.md). Separate several URIs with commas or spaces, and paths with line \
+         breaks. `--input` sets it.";
     MULTI_INPUT: "mongo.input.multi_uri.json", "JSON", None,
         "In place of `mongo.input.uri`: an array with the `mongo.input` settings of each of \
          [several inputs](reading.md#several-inputs).";
     INPUT_DIR: "mapreduce.input.fileinputformat.inputdir" | "mapred.input.dir", "paths", None,
-        "Files to read, separated by commas. It counts if there is no `mongo.input.uri`, or the input format is one of files.";
-    INPUT_FORMAT: "mongo.job.input.format" | "mapreduce.job.inputformat.class" | "mapred.input.format.class", "format or class", None,
-        "`bson`, `json`, `csv`, `tsv`, `text` or `gridfs`, or Hadoop's class for one. By default a file's name decides.";
+        "Files to read, separated by commas. It counts if there is no `mongo.input.uri`, or the \
+         input format is one of files.";
+    INPUT_FORMAT: "mongo.job.input.format" | "mapreduce.job.inputformat.class"
+        | "mapred.input.format.class", "format or class", None,
+        "`bson`, `json`, `csv`, `tsv`, `text` or `gridfs`, or Hadoop's class for one. By default \
+         a file's name decides.";
     PATH_FILTER: "bson.pathfilter.class", "class", None,
         "`com.mongodb.hadoop.BSONPathFilter` reads only the `.bson` files of a folder or glob.";
     DELIMITER: "mongo.gridfs.delimiter.pattern", "regular expression", None,
-        "What separates the records of a [GridFS](files.md#gridfs) file. By default, LF or CRLF. Set but empty, nothing does.";
+        "What separates the records of a [GridFS](files.md#gridfs) file. By default, LF or CRLF. \
+         Set but empty, nothing does.";
     WHOLE_FILE: "mongo.gridfs.whole_file", "boolean", Some("false"),
         "Keeps each GridFS file in one split and, with no delimiter, in one record.";
     READ_BINARY: "mongo.gridfs.read_binary", "boolean", Some("false"),
@@ -47,7 +52,8 @@ keys! {
     LIMIT: "mongo.input.limit", "count", Some("0"),
         "The most documents to read in the whole input, which is then one split. 0 is no limit.";
     COLLATION: "mongo.input.collation", "JSON", None,
-        "How the filter, the sort and the grouping of keys [compare text](jobs.md#keys). By default, as the collection does.";
+        "How the filter, the sort and the grouping of keys [compare text](jobs.md#keys). By \
+         default, as the collection does.";
     NO_TIMEOUT: "mongo.input.notimeout", "boolean", Some("false"),
         "Opens cursors without the server's idle timeout.";
     CONSISTENCY: "mongo.input.consistency", "`live` or `snapshot`", Some("live"),
@@ -57,13 +63,14 @@ keys! {
     READERS: "shardmill.readers_per_shard", "count", Some("16"),
         "How many of the job's tasks may read one shard at once.";
     SAMPLE: "shardmill.sample", "count", None,
-        "Reads only this many documents of each input, and returns the results rather than writing them. `--sample` sets it.";
+        "Reads only this many documents of each input, and returns the results rather than \
+         writing them. `--sample` sets it.";
     MONGOS_HOSTS: "mongo.input.mongos_hosts", "addresses", None,
-        "The routers to read through, separated by commas or spaces, with or without `mongodb://`. \
-         By default they are discovered.";
+        "The routers to read through, separated by commas or spaces, with or without \
+         `mongodb://`. By default they are discovered.";
     AUTH: "mongo.auth.uri", "URI", None,
-        "A second login for the input: for the `config` database, for direct reads, and for everything \
-         if `mongo.input.uri` has none. Only its login is used.";
+        "A second login for the input: for the `config` database, for direct reads, and for \
+         everything if `mongo.input.uri` has none. Only its login is used.";
     DIRECT_AUTH: "shardmill.direct.auth.uri", "URI", None,
         "The login for direct reads, where it differs from that of `mongo.auth.uri`.";
     SPLIT_SIZE: "mongo.input.split_size", "megabytes", Some("8"),
@@ -75,37 +82,46 @@ keys! {
         "`false` reads the input as one split.";
     SPLITTER: "mongo.splitter.class", "class", None,
         "`SingleMongoSplitter` reads the input as one split. Any other class is ignored.";
-    LEAST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.minsize" | "mapred.min.split.size", "bytes", None,
+    LEAST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.minsize" | "mapred.min.split.size",
+        "bytes", None,
         "A floor for the split size of files.";
-    MOST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.maxsize" | "mapred.max.split.size", "bytes", None,
+    MOST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.maxsize" | "mapred.max.split.size",
+        "bytes", None,
         "A ceiling for the split size of files.";
     SPLIT_FILES: "bson.split.read_splits", "boolean", Some("true"),
         "`false` reads each file as one split.";
-    READ_CHUNKS: "mongo.input.split.read_shard_chunks" | "mongo.splits.use-chunks", "boolean", Some("true"),
+    READ_CHUNKS: "mongo.input.split.read_shard_chunks" | "mongo.splits.use-chunks", "boolean",
+        Some("true"),
         "`false` cuts a sharded collection as if it were unsharded or, with `read_from_shards`, \
          makes one split of each shard.";
-    READ_FROM_SHARDS: "mongo.input.split.read_from_shards" | "mongo.splits.use-shards", "boolean", Some("false"),
-        "Reads from the shards directly, bypassing mongos. A read that a migration may have spoilt \
-         is redone through mongos.";
+    READ_FROM_SHARDS: "mongo.input.split.read_from_shards" | "mongo.splits.use-shards", "boolean",
+        Some("false"),
+        "Reads from the shards directly, bypassing mongos. A read that a migration may have \
+         spoilt is redone through mongos.";
     SPLIT_KEY: "mongo.input.split.split_key_pattern" | "mongo.input.split.split_key", "JSON", None,
         "The index to cut along. By default it is the shard key, or else `{_id: 1}`.";
     SPLIT_MIN: "mongo.input.split.split_key_min", "JSON", Some("{}"),
-        "The first key to read, such as `{_id: 100}`. Its fields are those of `split_key_pattern`, or else `_id`.";
+        "The first key to read, such as `{_id: 100}`. Its fields are those of \
+         `split_key_pattern`, or else `_id`.";
     SPLIT_MAX: "mongo.input.split.split_key_max", "JSON", Some("{}"),
         "The key to stop before.";
     SCRIPT: "shardmill.script", "JavaScript", None,
-        "Source that defines `map`, and optionally `reduce` and `finalize`. A `.js` job is read into it.";
+        "Source that defines `map`, and optionally `reduce` and `finalize`. A `.js` job is read \
+         into it.";
     SCRIPT_FILE: "shardmill.script_file", "path", None,
-        "A JavaScript or `.py` file for the command line to read, relative to the TOML file that names it. \
-         Errors refer to the script by this name.";
+        "A JavaScript or `.py` file for the command line to read, relative to the TOML file that \
+         names it. Errors refer to the script by this name.";
     SCOPE: "shardmill.scope", "JSON", Some("{}"),
         "Its fields become globals of the script, as with the `scope` of `mapReduce`.";
     MAPPER: "mongo.job.mapper" | "mapreduce.job.map.class" | "mapred.mapper.class", "name", None,
         "A [native](jobs.md#rust) map function, or the class of a stock mongo-hadoop example.";
-    REDUCER: "mongo.job.reducer" | "mapreduce.job.reduce.class" | "mapred.reducer.class", "name", None,
+    REDUCER: "mongo.job.reducer" | "mapreduce.job.reduce.class" | "mapred.reducer.class", "name",
+        None,
         "The same for reduce.";
-    COMBINER: "mongo.job.combiner" | "mapreduce.job.combine.class" | "mapred.combiner.class", "name", None,
-        "Ignored, since a native reducer says itself whether it combines. A Java class of your own is refused.";
+    COMBINER: "mongo.job.combiner" | "mapreduce.job.combine.class" | "mapred.combiner.class",
+        "name", None,
+        "Ignored, since a native reducer says itself whether it combines. A Java class of your \
+         own is refused.";
     STREAM_MAPPER: "stream.map.streamprocessor", "command", None,
         "A [program](streaming.md) that maps. `-mapper` sets it.";
     STREAM_COMBINER: "stream.combine.streamprocessor", "command", None,
@@ -113,7 +129,8 @@ keys! {
     STREAM_REDUCER: "stream.reduce.streamprocessor", "command", None,
         "A program that reduces. `-reducer` sets it.";
     MAP_INPUT: "stream.map.input", "`bson`, `json` or `mongoUpdate`", Some("bson"),
-        "What the mapper reads. `mongodb` and `mongo` mean `bson`. `-io` sets this and the next three.";
+        "What the mapper reads. `mongodb` and `mongo` mean `bson`. `-io` sets this and the next \
+         three.";
     MAP_OUTPUT: "stream.map.output", "the same", Some("bson"),
         "What the mapper and the combiner write.";
     REDUCE_INPUT: "stream.reduce.input", "the same", Some("bson"),
@@ -129,17 +146,21 @@ keys! {
     REPORTER_PREFIX: "stream.stderr.reporter.prefix", "text", Some("reporter:"),
         "What starts a counter or status line on a program's standard error.";
     PYTHON: "shardmill.python.functions", "base64", None,
-        "The pickled functions of a [Python](python.md) job. `shardmill.run` sets this and the next three.";
+        "The pickled functions of a [Python](python.md) job. `shardmill.run` sets this and the \
+         next three.";
     PYTHON_VERSION: "shardmill.python.version", "version", None,
-        "The Python that pickled them, such as `3.12`. Only workers that have the same one run the job.";
+        "The Python that pickled them, such as `3.12`. Only workers that have the same one run \
+         the job.";
     PYTHON_REDUCES: "shardmill.python.reduces", "boolean", Some("false"),
         "Whether there is a reduce among them.";
     PYTHON_BATCH: "shardmill.python.batch", "count", None,
         "Gives map lists of at most this many documents.";
     PYTHON_SOURCE: "shardmill.python.source", "Python", None,
-        "In place of a pickle: a [module](python.md#a-module-as-a-job) that defines the functions. A `.py` job is read into it.";
+        "In place of a pickle: a [module](python.md#a-module-as-a-job) that defines the \
+         functions. A `.py` job is read into it.";
     PIG: "shardmill.pig.script", "Pig Latin", None,
-        "A [Pig](pig.md) script. The command line sets this, the next three, and the stages that it compiles to.";
+        "A [Pig](pig.md) script. The command line sets this, the next three, and the stages that \
+         it compiles to.";
     PIG_FILES: "shardmill.pig.files", "JSON", Some("{}"),
         "The JavaScript that it registers, by path.";
     PIG_TIME: "shardmill.pig.time", "milliseconds", Some("0"),
@@ -147,63 +168,84 @@ keys! {
     PIG_PART: "shardmill.pig.part", "name", None,
         "Which part of it a stage runs.";
     SPARK_MAPPING: "mongo.columns.mapping", "JSON", Some("{}"),
-        "For [Spark](spark.md): the path of the field that each column stands for, by the column's name.";
+        "For [Spark](spark.md): the path of the field that each column stands for, by the \
+         column's name.";
     SPARK_MISFITS: "shardmill.spark.misfits", "`error` or `null`", Some("error"),
         "For Spark: what becomes of a value that does not fit its column.";
     SPARK_SAMPLE: "shardmill.spark.sample", "count", Some("2000"),
         "For Spark: how many documents of each shard a schema is inferred from.";
     COMBINE: "shardmill.combine", "`auto`, `always` or `never`", Some("auto"),
-        "Whether reduce also runs on the map side. `auto` tests a JavaScript or Python reducer on the job's own values. \
-         A native reducer combines only if it is registered as able to.";
+        "Whether reduce also runs on the map side. `auto` tests a JavaScript or Python reducer on \
+         the job's own values. A native reducer combines only if it is registered as able to.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
-        "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a result.";
+        "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a \
+         result.";
     REDUCERS: "mapreduce.job.reduces" | "mapred.reduce.tasks", "count", None,
-        "The number of reduce tasks, at most 4096. 0 makes the job map-only. By default it is 1 for a program, and otherwise follows from the data and the slots.";
+        "The number of reduce tasks, at most 4096. 0 makes the job map-only. By default it is 1 \
+         for a program, and otherwise follows from the data and the slots.";
     MAP_ATTEMPTS: "mapreduce.map.maxattempts" | "mapred.map.max.attempts", "count", Some("4"),
         "How often a map task may fail for a passing cause before the job fails.";
-    REDUCE_ATTEMPTS: "mapreduce.reduce.maxattempts" | "mapred.reduce.max.attempts", "count", Some("4"),
+    REDUCE_ATTEMPTS: "mapreduce.reduce.maxattempts" | "mapred.reduce.max.attempts", "count",
+        Some("4"),
         "The same for a reduce task.";
-    TASK_TIMEOUT: "mapreduce.task.timeout" | "mapred.task.timeout", "milliseconds or duration", Some("600000"),
-        "How long job code may spend on one document or key, or the database on one batch. 0 is no limit.";
+    TASK_TIMEOUT: "mapreduce.task.timeout" | "mapred.task.timeout", "milliseconds or duration",
+        Some("600000"),
+        "How long job code may spend on one document or key, or the database on one batch. 0 is \
+         no limit.";
     MAX_FAILED: "shardmill.max_failed_documents", "count", Some("0"),
-        "How many documents, at most 1000, may be skipped because map fails on them. The receipt lists them.";
-    SPECULATE_MAPS: "mapreduce.map.speculative" | "mapred.map.tasks.speculative.execution", "boolean", Some("true"),
+        "How many documents, at most 1000, may be skipped because map fails on them. The receipt \
+         lists them.";
+    SPECULATE_MAPS: "mapreduce.map.speculative" | "mapred.map.tasks.speculative.execution",
+        "boolean", Some("true"),
         "Whether a slow map task gets a second copy.";
-    SPECULATE_REDUCES: "mapreduce.reduce.speculative" | "mapred.reduce.tasks.speculative.execution", "boolean", Some("true"),
+    SPECULATE_REDUCES: "mapreduce.reduce.speculative" | "mapred.reduce.tasks.speculative.execution",
+        "boolean", Some("true"),
         "The same for a reduce task.";
     LOCALITY_WAIT: "shardmill.locality.wait", "duration", Some("3s"),
-        "How long tasks wait for a slot on their own host while another host has one free. It may be `unlimited`.";
+        "How long tasks wait for a slot on their own host while another host has one free. It may \
+         be `unlimited`.";
     WORKER_LABEL: "shardmill.worker.label", "name", None,
         "Runs the job only on workers that were started with this `--label`.";
     OUTPUT: "mongo.output.uri", "URI or path", None,
-        "The collection to write, or a [folder](files.md#writing) to create. Without it, results go to the client. \
-         `--output` sets it.";
+        "The collection to write, or a [folder](files.md#writing) to create. Without it, results \
+         go to the client. `--output` sets it.";
     OUTPUT_DIR: "mapreduce.output.fileoutputformat.outputdir" | "mapred.output.dir", "path", None,
-        "A folder to create. It counts if there is no `mongo.output.uri`, or the output format is one of files.";
-    OUTPUT_FORMAT: "mongo.job.output.format" | "mapreduce.job.outputformat.class" | "mapred.output.format.class", "format or class", None,
-        "`bson`, `json`, `json-array`, `csv`, `tsv` or `text`, or Hadoop's class for one. By default the folder's name decides.";
-    OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`", Some("merge"),
+        "A folder to create. It counts if there is no `mongo.output.uri`, or the output format is \
+         one of files.";
+    OUTPUT_FORMAT: "mongo.job.output.format" | "mapreduce.job.outputformat.class"
+        | "mapred.output.format.class", "format or class", None,
+        "`bson`, `json`, `json-array`, `csv`, `tsv` or `text`, or Hadoop's class for one. By \
+         default the folder's name decides.";
+    OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`",
+        Some("merge"),
         "What happens to the documents that the target already holds: see [writing](writing.md).";
     OUTPUT_SHAPE: "shardmill.output.shape", "`value` or `fields`", Some("value"),
-        "`fields` makes a value's fields [those of the result](jobs.md#results), as mongo-hadoop does.";
+        "`fields` makes a value's fields [those of the result](jobs.md#results), as mongo-hadoop \
+         does.";
     OUTPUT_VALUE_CLASS: "mongo.job.output.value", "class", None,
         "Tells the two versions of the stock treasury reducer apart, and is otherwise ignored.";
     INDEXES: "shardmill.output.indexes", "JSON", None,
-        "Indexes for the target to have, such as `[{key: {a: 1}, unique: true}]`. They are made just before publishing.";
+        "Indexes for the target to have, such as `[{key: {a: 1}, unique: true}]`. They are made \
+         just before publishing.";
     ORDERED: "mongo.output.bulk.ordered", "boolean", Some("true"),
-        "`false` lets the updates of a batch apply in any order, which is faster on a sharded target.";
+        "`false` lets the updates of a batch apply in any order, which is faster on a sharded \
+         target.";
     BYPASS_VALIDATION: "shardmill.output.bypass_validation", "boolean", Some("false"),
-        "Writes results that fail the target's validator. The login needs the action `bypassDocumentValidation`.";
+        "Writes results that fail the target's validator. The login needs the action \
+         `bypassDocumentValidation`.";
     OUTPUT_BATCH: "mongo.output.batch.size", "count", Some("1000"),
         "Documents in each write, and so in each transaction, while publishing.";
     OUTPUT_RATE: "mongo.output.rate", "documents a second", Some("0"),
-        "The most that the whole job may write to MongoDB, in staging and in publishing. 0 is no limit.";
+        "The most that the whole job may write to MongoDB, in staging and in publishing. 0 is no \
+         limit.";
     MAX_LAG: "shardmill.output.max_lag", "duration", Some("5s"),
-        "Writes slow to 100 a second while a secondary is further behind than this. It may be `unlimited`.";
+        "Writes slow to 100 a second while a secondary is further behind than this. It may be \
+         `unlimited`.";
     LEASE_WAIT: "shardmill.lease.wait", "duration", Some("1h"),
         "How long to wait for another job that is writing to the same target.";
     ID: "shardmill.id", "name", None,
-        "Makes the job [happen once](faults.md#jobs-that-happen-once), however often it is submitted. `--id` sets it.";
+        "Makes the job [happen once](faults.md#jobs-that-happen-once), however often it is \
+         submitted. `--id` sets it.";
     TITLE: "mapreduce.job.name" | "mapred.job.name", "text", None,
         "What lists and receipts call the job. It need not be unique.";
     BACKGROUND: "mongo.job.background", "boolean", Some("false"),

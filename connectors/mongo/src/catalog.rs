@@ -104,7 +104,11 @@ pub async fn sizes(reader: &Reader, name: &str) -> DbResult<Vec<ShardSize>> {
         "aggregate": name,
         "pipeline": [
             {"$collStats": {"storageStats": {}}},
-            {"$project": {"shard": 1, "count": "$storageStats.count", "size": "$storageStats.size"}},
+            {"$project": {
+                "shard": 1,
+                "count": "$storageStats.count",
+                "size": "$storageStats.size",
+            }},
         ],
         "cursor": {},
     };

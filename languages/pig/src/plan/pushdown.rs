@@ -218,7 +218,8 @@ fn compared((name, kind): (String, Type), operator: &str, values: &[Value]) -> O
         .iter()
         .map(|value| Bson::try_from(codec::scalar(value).filter(|_| is_fit(value))?).ok());
     let values = values.collect::<Option<Vec<_>>>()?;
-    let test = doc! {&name: {operator: if operator == "$in" { values.into() } else { values.first()?.clone() }}};
+    let operand = if operator == "$in" { values.into() } else { values.first()?.clone() };
+    let test = doc! {&name: {operator: operand}};
     let parsed = |types: &[&str]| doc! {&name: {"$type": types}};
     Some(match kind {
         // A loader parses text and decimals as numbers, and to Pig NaN is the greatest of them.

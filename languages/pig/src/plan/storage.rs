@@ -258,7 +258,10 @@ fn storer(
         // A row that is one map is the document, even for a storer that keeps other maps nested.
         let is_document =
             matches!(schema.as_deref(), None | Some([Field { kind: Type::Map(_), name: None }]));
-        let is_loaded = matches!(schema.as_deref(), Some([Field { kind: Type::Map(_), name: Some(name) }]) if name == "document");
+        let is_loaded = match schema.as_deref() {
+            Some([Field { kind: Type::Map(_), name: Some(name) }]) => name == "document",
+            _ => false,
+        };
         if is_document || is_loaded {
             return Ok(Storer::Documents { schema: None, spreads, id: id.map(Into::into) });
         }

@@ -1,6 +1,10 @@
 //! The grammar of expressions, from the operators that bind least to those that bind most.
 
-use super::{Kind, Term, parser::Parser, tokens::PigToken};
+use super::{
+    parser::Parser,
+    tokens::PigToken,
+    tree::{Kind, Term},
+};
 use crate::{
     fault::{Checked, fault},
     value::Value,

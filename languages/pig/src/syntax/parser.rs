@@ -1,8 +1,8 @@
 //! A place in the tokens, and the parts of the grammar that statements and expressions share.
 
 use super::{
-    Name,
     tokens::{PigToken, skip, token},
+    tree::Name,
 };
 use crate::{
     fault::{Checked, fault, suggestion},
@@ -59,7 +59,10 @@ impl<'a> Parser<'a> {
 
     /// Whether the next token is this sign, or this keyword in any case.
     pub fn is(&self, wanted: &str) -> bool {
-        matches!(self.next, PigToken::Word(found) | PigToken::Sign(found) if found.eq_ignore_ascii_case(wanted))
+        match self.next {
+            PigToken::Word(found) | PigToken::Sign(found) => found.eq_ignore_ascii_case(wanted),
+            _ => false,
+        }
     }
 
     pub fn eat(&mut self, wanted: &str) -> Checked<bool> {

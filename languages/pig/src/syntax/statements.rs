@@ -1,8 +1,12 @@
 //! The grammar of statements.
 
 use super::{
-    Generated, Keyed, Kind, Name, Nested, RelationInput, RelationSyntax, RelationalOperator,
-    Statement, Term, Using, parser::Parser, tokens::PigToken,
+    parser::Parser,
+    tokens::PigToken,
+    tree::{
+        Generated, Keyed, Kind, Name, Nested, RelationInput, RelationSyntax, RelationalOperator,
+        Statement, Term, Using,
+    },
 };
 use crate::{
     fault::{Checked, fault, suggestion},
