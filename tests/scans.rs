@@ -154,6 +154,20 @@ fn interleaved_chunks_are_one_direct_scan_of_each_shard() {
     assert_scanned(&source, &sums().on(&deployed));
 }
 
+/// Beyond some 30 runs of chunks on a shard, a filter that searches is cheaper than one that routes.
+#[test]
+fn many_interleaved_chunks_are_scanned_through_mongos() {
+    let db = Db::sharded();
+    let deployed = Deployed::on(&CLUSTER.hosts(), &TWO_SLOTS);
+    let cuts: Vec<_> = (1..110).map(|chunk| doc! {"k": chunk * 100}).collect();
+    let cuts = [cuts, vec![doc! {"k": "$a"}, doc! {"k": "$b"}, doc! {"k": "$z"}]].concat();
+    let texts = (0..500).map(|n| format!("${}", char::from(b'a' + (n % 26) as u8)).into());
+    let keys = (0..11_000).map(Bson::from).chain(texts).chain(odd_keys());
+    let source = db.collection("in").shard(doc! {"k": 1}, &cuts);
+    let source = source.fill(keys.map(|key| doc! {"k": key}).chain([doc! {}]));
+    assert_eq!(scans_of(&source, &sums().on(&deployed)), [2, 2]);
+}
+
 #[test]
 fn a_large_shard_is_scanned_in_ranges_of_records() {
     let db = Db::sharded();

@@ -17,6 +17,8 @@ use crate::{shardmill::WorkerSize, testbed::DATABASE, workloads::ReadPath};
 
 /// The share of the shard that has been read when the fault strikes.
 const STRIKE_AT: f64 = 0.7;
+/// Past this share of a scan, its cursor may not be needed again, and killing it would lose nothing.
+const NEARLY_DONE: f64 = 0.8;
 /// The small limit cuts a shard into about this many scans.
 const SCANS_PER_SHARD: f64 = 8.0;
 /// A rate limit stretches the read to this, so that the fault falls where it is meant to.
@@ -102,8 +104,10 @@ impl<'a> StruckShard<'a> {
             let threshold = earlier + STRIKE_AT * self.documents;
             until(async || Ok(self.runner.reads_of(self.address).await?.documents >= threshold))
                 .await?;
+            let share = max_mebibytes.map_or(1.0, |size| size / self.mebibytes);
+            let nearly_all = NEARLY_DONE * share * self.documents;
             match victim {
-                Victim::Cursor => until(async || self.kill_cursor().await).await?,
+                Victim::Cursor => until(async || self.kill_cursor(nearly_all).await).await?,
                 Victim::Worker => shardmill.cluster.workers[0].kill(),
             }
             Ok(())
@@ -112,8 +116,8 @@ impl<'a> StruckShard<'a> {
         Ok(run)
     }
 
-    /// Whether there was a cursor to kill. Between two scans there is none.
-    async fn kill_cursor(&self) -> Result<bool> {
+    /// Kills a cursor that has returned fewer documents than `nearly_all`, if there is one.
+    async fn kill_cursor(&self, nearly_all: f64) -> Result<bool> {
         let servers = &self.runner.testbed.servers;
         let collection = self.layout.collection();
         let list = doc! {
@@ -121,6 +125,7 @@ impl<'a> StruckShard<'a> {
             "pipeline": [
                 {"$currentOp": {"allUsers": true, "idleCursors": true}},
                 {"$match": {"ns": format!("{DATABASE}.{collection}"), "type": "idleCursor"}},
+                {"$match": {"cursor.nDocsReturned": {"$lt": nearly_all}}},
             ],
             "cursor": {},
         };

@@ -99,8 +99,8 @@ pub enum ScanExtent {
     /// Those that match `filter`, in stored order, and then those of `rest`. It is exact by any
     /// route that is not direct.
     Keys { filter: Document, rest: Vec<SplitPart> },
-    /// Those that a shard owns, or some of them. It must be read directly, so that the shard can
-    /// leave out its orphans by the scan's version.
+    /// Those that a shard owns, or some of them. It must be read directly, and its orphans are
+    /// told by the scan's version.
     Shard { records: Option<RecordRange> },
     /// Some of those of a standalone or a replica set.
     Records(RecordRange),

@@ -16,14 +16,19 @@ use super::{
 use crate::planned::{Bounds, Chunk, SplitPart};
 
 pub struct KeyScan {
-    pub filter: Document,
-    /// What the filter leaves out.
+    /// Each matches the same documents.
+    pub filters: Vec<KeyFilter>,
+    /// What they leave out.
     pub rest: Vec<SplitPart>,
     /// An estimate of what `rest` reads.
     pub rest_bytes: f64,
-    /// What the filter costs for each document that it examines.
-    pub filter_cost: f64,
-    /// Mongos cannot route by a hash, so it has every shard scan.
+}
+
+pub struct KeyFilter {
+    pub filter: Document,
+    /// For each document that it examines.
+    pub cost: f64,
+    /// Mongos cannot route by it, and so has every shard scan.
     pub is_broadcast: bool,
 }
 
@@ -68,14 +73,14 @@ pub fn plan(along: &CutIndex, splits: &[&SizedSplit]) -> Option<KeyScan> {
     let points_at_ends = ends.iter().flat_map(|end| along.points_within(end));
     let rest_bytes = points_at_ends.map(|point| point.bytes).sum();
 
-    let ranges = middles.len() as f64;
-    let is_broadcast = index.starts_hashed();
-    let (filter, filter_cost) = if is_broadcast {
-        (hash_filter(field, &middles), cost::HASH + cost::COMPARISON * (1.0 + ranges.log2()))
+    let path = format!("${field}");
+    let filters = if index.starts_hashed() {
+        let hash = doc! {"$toHashedIndexKey": {"$ifNull": [path, null]}};
+        vec![searching_filter(hash.into(), cost::HASH, &middles)]
     } else {
-        (value_filter(field, &middles), cost::COMPARISON * (1.0 + ranges) / 2.0)
+        vec![routed_filter(field, &middles), searching_filter(path.into(), 0.0, &middles)]
     };
-    Some(KeyScan { filter, rest, rest_bytes, filter_cost, is_broadcast })
+    Some(KeyScan { filters, rest, rest_bytes })
 }
 
 /// Joins the chunks that touch.
@@ -142,26 +147,35 @@ fn parts_for(along: &CutIndex, ends: &[Bounds]) -> Vec<SplitPart> {
 }
 
 /// Mongos routes by a flat `$or`, which a shard tests clause by clause.
-fn value_filter(field: &str, ranges: &[FieldRange]) -> Document {
+fn routed_filter(field: &str, ranges: &[FieldRange]) -> KeyFilter {
     let clause = |range: &FieldRange| doc! {field: {"$gte": &range.low, "$lt": &range.high}};
-    doc! {"$or": ranges.iter().map(clause).collect::<Vec<_>>()}
+    KeyFilter {
+        filter: doc! {"$or": ranges.iter().map(clause).collect::<Vec<_>>()},
+        cost: cost::COMPARISON * (1.0 + ranges.len() as f64) / 2.0,
+        is_broadcast: false,
+    }
 }
 
-fn hash_filter(field: &str, ranges: &[FieldRange]) -> Document {
-    let hash = doc! {"$toHashedIndexKey": {"$ifNull": [format!("${field}"), null]}};
-    doc! {"$expr": {"$let": {"vars": {"hash": hash}, "in": binary_search(ranges)}}}
+/// Looks for the value of the expression `key`, which has a cost of its own, among `ranges`.
+fn searching_filter(key: Bson, key_cost: f64, ranges: &[FieldRange]) -> KeyFilter {
+    KeyFilter {
+        filter: doc! {"$expr": {"$let": {"vars": {"key": key}, "in": binary_search(ranges)}}},
+        cost: key_cost + cost::COMPARISON * (1.0 + (ranges.len() as f64).log2()),
+        is_broadcast: true,
+    }
 }
 
-/// An expression for whether `$$hash` lies in any of `ranges`, which are in order.
+/// An expression for whether `$$key` lies in any of `ranges`, which are in order.
 fn binary_search(ranges: &[FieldRange]) -> Bson {
+    let compare = |operator: &str, bound: &Bson| doc! {operator: ["$$key", {"$literal": bound}]};
     match ranges {
         [] => false.into(),
         [FieldRange { low, high }] => {
-            doc! {"$and": [{"$gte": ["$$hash", low]}, {"$lt": ["$$hash", high]}]}.into()
+            doc! {"$and": [compare("$gte", low), compare("$lt", high)]}.into()
         }
         _ => {
             let (lower, upper) = ranges.split_at(ranges.len() / 2);
-            let is_lower = doc! {"$lt": ["$$hash", &upper[0].low]};
+            let is_lower = compare("$lt", &upper[0].low);
             doc! {"$cond": [is_lower, binary_search(lower), binary_search(upper)]}.into()
         }
     }

@@ -12,7 +12,7 @@ use super::{
     cost,
     cuts::{CutIndex, Cuts, SizedSplit},
     facts::InputFacts,
-    key_scan,
+    key_scan::{self, KeyFilter},
 };
 use crate::{
     clients::Clients,
@@ -165,13 +165,16 @@ impl<'a> ScanPlanner<'a> {
             return None;
         }
         let scan = key_scan::plan(self.along, splits)?;
-        let examined =
-            if scan.is_broadcast { self.facts.documents() } else { load.stored_documents };
-        let scan_cost = examined as f64 * (cost::STORED_ORDER + scan.filter_cost);
-        if scan_cost + self.index_cost(scan.rest_bytes) >= load.index_cost {
+        let cost_of = |filter: &KeyFilter| {
+            let examined =
+                if filter.is_broadcast { self.facts.documents() } else { load.stored_documents };
+            examined as f64 * (cost::STORED_ORDER + filter.cost)
+        };
+        let cheapest = scan.filters.into_iter().min_by(|a, b| cost_of(a).total_cmp(&cost_of(b)))?;
+        if cost_of(&cheapest) + self.index_cost(scan.rest_bytes) >= load.index_cost {
             return None;
         }
-        Some(ScanExtent::Keys { filter: scan.filter, rest: scan.rest })
+        Some(ScanExtent::Keys { filter: cheapest.filter, rest: scan.rest })
     }
 }
 
