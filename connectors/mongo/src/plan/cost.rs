@@ -15,6 +15,8 @@ pub const RESUME_TOKEN: f64 = 0.5;
 pub const HASH: f64 = 0.8;
 /// Testing one range of a filter.
 pub const COMPARISON: f64 = 0.07;
+/// Starting a query, however many documents it finds.
+pub const CURSOR: f64 = 220.0;
 
 /// Following `index` to a document.
 pub fn of_index(index: &Index) -> f64 {

@@ -41,7 +41,7 @@ struct SiteLoad<'a> {
 
 impl SiteLoad<'_> {
     fn pays_at(&self, cost_per_document: f64) -> bool {
-        cost_per_document * (self.stored_documents as f64) < self.index_cost
+        cost::CURSOR + cost_per_document * (self.stored_documents as f64) < self.index_cost
     }
 }
 
@@ -76,7 +76,8 @@ impl<'a> ScanPlanner<'a> {
     /// Either none, or scans that read the same documents as `splits`, which are all of `site`'s.
     pub async fn scans(&self, site: &Site, splits: &[&SizedSplit]) -> Result<Vec<Scan>> {
         let bytes: u64 = splits.iter().map(|split| split.bytes).sum();
-        let load = self.load(site, bytes);
+        let cursors = splits.iter().map(|split| split.spec.parts.len()).sum();
+        let load = self.load(site, self.index_cost(bytes as f64, cursors));
         let extents = if site.remote.is_direct() {
             self.of_shard_directly(&load).await
         } else if self.facts.deployment != Deployment::Sharded {
@@ -94,8 +95,7 @@ impl<'a> ScanPlanner<'a> {
         Ok(scans)
     }
 
-    fn load<'s>(&self, site: &'s Site, split_bytes: u64) -> SiteLoad<'s> {
-        let index_cost = self.index_cost(split_bytes as f64);
+    fn load<'s>(&self, site: &'s Site, index_cost: f64) -> SiteLoad<'s> {
         let mut load = SiteLoad { site, stored_documents: 0, stored_bytes: 0, index_cost };
         for size in &self.facts.sizes {
             if site.shard.is_none() || size.shard == site.shard {
@@ -106,8 +106,9 @@ impl<'a> ScanPlanner<'a> {
         load
     }
 
-    fn index_cost(&self, bytes: f64) -> f64 {
-        cost::of_index(&self.along.index) * bytes / self.facts.document_bytes().max(1) as f64
+    fn index_cost(&self, bytes: f64, cursors: usize) -> f64 {
+        let documents = bytes / self.facts.document_bytes().max(1) as f64;
+        documents * cost::of_index(&self.along.index) + cursors as f64 * cost::CURSOR
     }
 
     fn shard_version(&self, site: &Site) -> Option<&ShardVersion> {
@@ -168,10 +169,11 @@ impl<'a> ScanPlanner<'a> {
         let cost_of = |filter: &KeyFilter| {
             let examined =
                 if filter.is_broadcast { self.facts.documents() } else { load.stored_documents };
-            examined as f64 * (cost::STORED_ORDER + filter.cost)
+            cost::CURSOR + examined as f64 * (cost::STORED_ORDER + filter.cost)
         };
         let cheapest = scan.filters.into_iter().min_by(|a, b| cost_of(a).total_cmp(&cost_of(b)))?;
-        if cost_of(&cheapest) + self.index_cost(scan.rest_bytes) >= load.index_cost {
+        if cost_of(&cheapest) + self.index_cost(scan.rest_bytes, scan.rest.len()) >= load.index_cost
+        {
             return None;
         }
         Some(ScanExtent::Keys { filter: cheapest.filter, rest: scan.rest })
