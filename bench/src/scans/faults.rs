@@ -16,7 +16,7 @@ use super::{
 use crate::{shardmill::WorkerSize, testbed::DATABASE, workloads::ReadPath};
 
 /// The share of the shard that has been read when the fault strikes.
-const STRIKE_AT: f64 = 0.7;
+const STRIKE_AT: f64 = 0.5;
 /// Past this share of a scan, its cursor may not be needed again, and killing it would lose nothing.
 const NEARLY_DONE: f64 = 0.8;
 /// The small limit cuts a shard into about this many scans.
