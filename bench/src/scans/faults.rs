@@ -21,8 +21,9 @@ const STRIKE_AT: f64 = 0.5;
 const NEARLY_DONE: f64 = 0.8;
 /// The small limit cuts a shard into about this many scans.
 const SCANS_PER_SHARD: f64 = 8.0;
-/// A rate limit stretches the read to this, so that the fault falls where it is meant to.
-const READ_SECONDS: f64 = 3.0;
+/// A rate limit stretches the read to this, so that the fault falls where it is meant to. It also
+/// keeps batches small, so that a worker does not fetch a whole scan ahead of its mapping.
+const READ_SECONDS: f64 = 12.0;
 const POLL_EVERY: Duration = Duration::from_millis(20);
 const STRIKE_WAIT: Duration = Duration::from_secs(60);
 
