@@ -60,11 +60,12 @@ chaos:
 	$(call with,mongod) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
 		cargo test --workspace --locked --test cluster -- faults::chaos --nocapture
 
+# The two kinds of Java warning that are left out are about Spark's own jars.
 lint: $(LINTERS)/ready $(VENV)/has-spark
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(call with,shellcheck) git ls-files '*.sh' .ci/run | xargs shellcheck
-	$(call with,javac) javac -Xlint:all,-path -Werror --release 17 -proc:none -d "$(TARGET)/java" \
+	$(call with,javac) javac -Xlint:all,-path,-classfile -Werror --release 17 -proc:none -d "$(TARGET)/java" \
 		-cp "$$(echo "$(VENV)"/lib/python*/site-packages/pyspark/jars)/*" clients/python/shardmill/spark/java/*.java
 	"$(LINTERS)/bin/ruff" check
 	"$(LINTERS)/bin/ruff" format --check
