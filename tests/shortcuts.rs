@@ -78,10 +78,10 @@ fn adding_in_place_changes_no_sum() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(600);
     let map = "function map() {
-        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', \
-               NumberLong(this.n)); emit('zeros', -0);
-        emit('mixed', [1.5, NumberInt(2), NumberLong(3)][this.n % 3]); emit(this.n, \
-               NumberLong(7)); emit('flags', true);
+        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', NumberLong(this.n));
+        emit('zeros', -0);
+        emit('mixed', [1.5, NumberInt(2), NumberLong(3)][this.n % 3]); emit(this.n, NumberLong(7));
+        emit('flags', true);
         if (this.n < 2) emit('pair', NumberInt(1));
     }";
     for reduce in [
@@ -102,10 +102,10 @@ fn adding_fields_in_place_changes_no_sum() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(600);
     let map = "function map() {
-        emit('alike', {a: 1, b: this.n / 4}); emit('more', {c: 'x', a: 1, b: NumberLong(2)}); \
-               emit(this.n >> 1, {a: 1, b: 2});
-        emit('turned', this.n % 5 ? {a: 1, b: 2} : {b: 3, a: 4}); emit('short', {a: 1}); \
-               emit('bare', 1);
+        emit('alike', {a: 1, b: this.n / 4}); emit('more', {c: 'x', a: 1, b: NumberLong(2)});
+        emit(this.n >> 1, {a: 1, b: 2});
+        emit('turned', this.n % 5 ? {a: 1, b: 2} : {b: 3, a: 4}); emit('short', {a: 1});
+        emit('bare', 1);
     }";
     for steps in [
         "n.a += x.a; n.b += x.b;",

@@ -77,7 +77,7 @@ fn the_staging_of_a_killed_run_is_swept_and_that_of_a_live_one_is_not() {
     drop(killed);
 
     let other = by_number().from(&source).to(&db.collection("out"), "merge");
-    eventually("a sweep", || {
+    eventually("the clean-up", || {
         std::thread::sleep(std::time::Duration::from_secs(2));
         other.run();
         (stagings().len() < 2).then_some(())
