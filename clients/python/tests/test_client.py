@@ -51,7 +51,12 @@ def test_results_and_the_progress_bar(sandbox, capsys):
 
 def test_ctrl_c_cancels_the_job(sandbox):
     settings = slow_copy(sandbox) | {"mapreduce.job.name": "interrupted"}
-    program = f"import shardmill; shardmill.run(settings={settings!r}, coordinator={sandbox.coordinator!r})"
+    # A process that a shell started in the background would ignore the signal.
+    program = f"""
+import shardmill, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+shardmill.run(settings={settings!r}, coordinator={sandbox.coordinator!r})
+"""
     with (
         shardmill.Client(sandbox.coordinator) as client,
         subprocess.Popen([sys.executable, "-c", program]) as script,
@@ -61,7 +66,7 @@ def test_ctrl_c_cancels_the_job(sandbox):
             lambda: [it for it in client.list() if it.get("name") and it["input_documents"]],
         )
         script.send_signal(signal.SIGINT)
-        script.wait()
+        script.wait(60)
         assert client.status(job["job_id"])["state"] == "cancelled"
 
 
