@@ -3,7 +3,10 @@
 //! The fault strikes the first shard's reader when most of that shard has been read. A killed
 //! cursor loses one task. A killed worker also loses the output of every task that it had finished.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use bson::{Bson, doc};
 use futures_util::future::try_join;
@@ -17,8 +20,8 @@ use crate::{shardmill::WorkerSize, testbed::DATABASE, workloads::ReadPath};
 
 /// The share of the shard that has been read when the fault strikes.
 const STRIKE_AT: f64 = 0.5;
-/// Past this share of a scan, its cursor may not be needed again, and killing it would lose nothing.
-const NEARLY_DONE: f64 = 0.8;
+/// A cursor is killed between these shares of its scan. At either end it may not be needed again.
+const MID_SCAN: Range<f64> = 0.2..0.8;
 /// The small limit cuts a shard into about this many scans.
 const SCANS_PER_SHARD: f64 = 8.0;
 /// A rate limit stretches the read to this, so that the fault falls where it is meant to. It also
@@ -106,9 +109,9 @@ impl<'a> StruckShard<'a> {
             until(async || Ok(self.runner.reads_of(self.address).await?.documents >= threshold))
                 .await?;
             let share = max_mebibytes.map_or(1.0, |size| size / self.mebibytes);
-            let nearly_all = NEARLY_DONE * share * self.documents;
+            let scan_documents = share * self.documents;
             match victim {
-                Victim::Cursor => until(async || self.kill_cursor(nearly_all).await).await?,
+                Victim::Cursor => until(async || self.kill_cursor(scan_documents).await).await?,
                 Victim::Worker => shardmill.cluster.workers[0].kill(),
             }
             Ok(())
@@ -117,8 +120,10 @@ impl<'a> StruckShard<'a> {
         Ok(run)
     }
 
-    /// Kills a cursor that has returned fewer documents than `nearly_all`, if there is one.
-    async fn kill_cursor(&self, nearly_all: f64) -> Result<bool> {
+    /// Kills a cursor that is in the middle of a scan of that size, if there is one.
+    async fn kill_cursor(&self, scan_documents: f64) -> Result<bool> {
+        let returned =
+            doc! {"$gt": MID_SCAN.start * scan_documents, "$lt": MID_SCAN.end * scan_documents};
         let servers = &self.runner.testbed.servers;
         let collection = self.layout.collection();
         let list = doc! {
@@ -126,7 +131,7 @@ impl<'a> StruckShard<'a> {
             "pipeline": [
                 {"$currentOp": {"allUsers": true, "idleCursors": true}},
                 {"$match": {"ns": format!("{DATABASE}.{collection}"), "type": "idleCursor"}},
-                {"$match": {"cursor.nDocsReturned": {"$lt": nearly_all}}},
+                {"$match": {"cursor.nDocsReturned": returned}},
             ],
             "cursor": {},
         };

@@ -1,6 +1,6 @@
 //! What `explain` says about reading a collection.
 
-use shardmill_common::{MIB, Result, json, plan::Location, settings::keys};
+use shardmill_common::{Result, json};
 use shardmill_connectors::{ExplainRequest, InputNotes};
 
 use crate::{
@@ -31,9 +31,6 @@ pub fn notes(input: &MongoInput, request: ExplainRequest) -> Result<InputNotes> 
         ));
     }
 
-    if let Some(scans) = describe_scans(input, request) {
-        notes.shortcuts.push(scans);
-    }
     if request.job.is_pipeline() && !(input.query.is_empty() && input.fields.is_empty()) {
         let filter = json::brief_owned(&input.query);
         let fields = json::brief_owned(&input.fields);
@@ -49,28 +46,6 @@ pub fn notes(input: &MongoInput, request: ExplainRequest) -> Result<InputNotes> 
         );
     }
     Ok(notes)
-}
-
-fn describe_scans(input: &MongoInput, request: ExplainRequest) -> Option<String> {
-    let locations = request.plan.locations.iter();
-    let own: Vec<&Location> = locations.filter(|it| it.input == request.input).collect();
-    let scanned: Vec<_> = own.iter().filter(|location| !location.scans.is_empty()).collect();
-    let count = match scanned.iter().map(|location| location.scans.len()).sum() {
-        0_usize => return None,
-        1 => "1 collection scan".to_owned(),
-        several => format!("{several} collection scans"),
-    };
-    let mut subject = input.uri.namespace();
-    if scanned.len() < own.len() {
-        let shards: Vec<_> = scanned.iter().filter_map(|it| it.name.as_deref()).collect();
-        subject += &format!(" on {}", shards.join(", "));
-    }
-    let max_mib = (input.max_scan_bytes? as f64 / MIB as f64 * 100.0).round() / 100.0;
-    Some(format!(
-        "reads {subject} in stored order, by {count} of at most {max_mib} MiB ({}), if the job \
-         reduces and that leaves no worker idle",
-        keys::SCAN_SIZE.name
-    ))
 }
 
 fn is_worth_reading_directly(
