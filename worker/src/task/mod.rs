@@ -44,20 +44,23 @@ use thread::{SlotThread, compute};
 /// Waits until the worker has room for the attempt, and runs it. It fails soon after the attempt
 /// has been told to stop.
 pub async fn run(task: &Arc<TaskContext>, work: Work) -> Result<Outcome> {
-    let worker = &task.worker;
-    let _slot;
-    let _write_permit;
+    let slot = || task.unless_stopped(task.worker.slots.acquire());
     match work {
-        Work::Write(_) => {
-            _write_permit = task.unless_stopped(worker.writes.acquire(task.attempt.job)).await??;
+        Work::Inspect => {
+            let _slot = slot().await??;
+            compute(task, inspect).await
         }
-        _ => _slot = task.unless_stopped(worker.slots.acquire()).await??,
-    }
-    match work {
-        Work::Inspect => compute(task, inspect).await,
-        Work::Map(work) => Ok(Outcome::Computed(map::run(task, work).await?)),
-        Work::Reduce(work) => Ok(Outcome::Computed(reduce::run(task, work).await?)),
+        Work::Map(work) => {
+            let _slot = slot().await??;
+            Ok(Outcome::Computed(map::run(task, work).await?))
+        }
+        Work::Reduce(work) => {
+            let _slot = slot().await??;
+            Ok(Outcome::Computed(reduce::run(task, work).await?))
+        }
         Work::Write(work) => {
+            let _permit =
+                task.unless_stopped(task.worker.writes.acquire(task.attempt.job)).await??;
             write::run(task, work).await?;
             Ok(Outcome::Written)
         }

@@ -24,6 +24,7 @@ use shardmill_common::{
     plan::{Plan, PlannedInput, Split},
 };
 
+pub(crate) use self::index::is_hashed;
 use self::{cuts::Cuts, facts::InputFacts, filter::QueryPlan, scans::ScanPlanner};
 use crate::{
     catalog::CollectionKind,

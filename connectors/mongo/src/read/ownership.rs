@@ -11,7 +11,7 @@ use shardmill_common::{
 };
 
 use super::hash::hash;
-use crate::{cluster::Sharding, connection::as_f64};
+use crate::{cluster::Sharding, plan::is_hashed};
 
 pub struct OwnershipFilter {
     key: Vec<KeyField>,
@@ -32,7 +32,7 @@ impl OwnershipFilter {
         let mut key = Vec::new();
         for (name, kind) in &sharding.key {
             let path = name.split('.').map(Into::into).collect();
-            key.push(KeyField { path, is_hashed: as_f64(kind).is_none() });
+            key.push(KeyField { path, is_hashed: is_hashed(kind) });
         }
         let mut edges = Vec::new();
         for chunk in &sharding.chunks {
