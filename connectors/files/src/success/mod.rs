@@ -48,3 +48,22 @@ pub fn read(folder: &Path, run: &str) -> Result<Option<Published>> {
         _ => Ok(None),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RELEASED: &str = include_str!("../../../../tests/released/success-v1.json");
+
+    #[test]
+    fn a_released_file_is_read_and_would_be_written_the_same() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(NAME), RELEASED).unwrap();
+        assert!(read(folder.path(), "another").unwrap().is_none());
+        let record = read(folder.path(), "nightly").unwrap().unwrap();
+        assert_eq!(record.fingerprint, "94c7a1a2b7d17a6c");
+
+        let stored = bson::serialize_to_document(&SuccessV1::new("nightly".into(), record));
+        assert_eq!(json::exact(stored.unwrap()), RELEASED.trim_end());
+    }
+}

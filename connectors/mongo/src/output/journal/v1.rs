@@ -208,3 +208,32 @@ impl From<JournalRecordV1> for Published {
         Self { fingerprint, receipt: receipt.bytes }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The claims of two named jobs, and the lease of the one that was killed while publishing.
+    const RELEASED: &str = include_str!("../../../../../tests/released/journal-v1.json");
+
+    fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(entry: &Document) {
+        check_version(entry, "target").unwrap();
+        let again = bson::serialize_to_document(&read::<T>(entry.clone()).unwrap()).unwrap();
+        for (name, value) in entry {
+            assert_eq!(again.get(name), Some(value), "{name}");
+        }
+    }
+
+    #[test]
+    fn released_entries_are_read_whole() {
+        let list = shardmill_common::json::parse_value(RELEASED).unwrap();
+        let entries = list.as_array().unwrap().iter().map(|entry| entry.as_document().unwrap());
+        let (leases, claims): (Vec<_>, Vec<_>) = entries.partition(|it| it.get_str("_id").is_ok());
+        assert_eq!([leases.len(), claims.len()], [1, 2]);
+        assert!(leases[0].contains_key("decision"));
+        assert_nothing_is_lost::<JournalLeaseV1>(leases[0]);
+        for claim in claims {
+            assert_nothing_is_lost::<JournalClaimV1>(claim);
+        }
+    }
+}
