@@ -23,32 +23,6 @@ fn equal_numbers_are_one_key() {
 }
 
 #[test]
-fn a_reducer_that_cannot_take_its_own_output_is_rerun_uncombined() {
-    let db = Db::sharded();
-    let source = db.collection("in").in_halves(4000);
-    let job = |map: &str, reduce: &str| {
-        Job::script(&format!("function map() {{ {map} }} function reduce(key, v) {{ {reduce} }}"))
-            .from(&source)
-    };
-
-    let counting = job("emit('all', 1);", "return v.length;");
-    let outcome = counting.run();
-    assert_totals(&outcome.rows(), &[("all", 4000)]);
-    assert_mentions(&outcome.warnings(), &["without combining"]);
-    assert_eq!((outcome.count("input_documents"), outcome.count("emitted")), (4000, 4000));
-    assert_eq!(counting.clone().set("shardmill.combine=never").run().warnings(), "");
-    assert_ne!(totals(&counting.set("shardmill.combine=always").run().rows())["all"], 4000.0);
-
-    // Each shard's values are all alike, so only the test on partial results can catch this one.
-    let mean =
-        job("if (this.n < 3000) emit('mean', this.n < 2000 ? 1 : 4);", "return Array.avg(v);");
-    assert_totals(&mean.run().rows(), &[("mean", 2)]);
-    let one_odd_key = job("emit(this.n % 100, 1);", "return key == 77 ? v.length : Array.sum(v);");
-    assert!(totals(&one_odd_key.run().rows()).values().all(|&count| count == 40.0));
-    assert_eq!(summing("emit('all', this.n / 7);").from(&source).run().warnings(), "");
-}
-
-#[test]
 fn the_word_count_examples_agree_on_a_collection_and_on_a_file() {
     let db = Db::standalone();
     let source = db.collection("in").sentences();

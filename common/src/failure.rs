@@ -25,6 +25,8 @@ pub enum FailureKind {
     Settings,
     /// Job code threw or panicked. It would do so again, so the job fails.
     JobCode,
+    /// Job code needs more memory than a slot has. The job fails.
+    Memory,
     /// A streaming program crashed, hung or wrote garbage. Its host may be to blame, so the attempt
     /// is retried.
     Program,
@@ -43,7 +45,7 @@ pub enum FailureKind {
     Displaced,
     /// The output of this attempt is missing or corrupt. Its task is rerun.
     LostOutput(Box<AttemptId>),
-    /// The reducer cannot take its own output. The job starts again without combining.
+    /// A key has values on which the reducer cannot be combined. The job starts again without combining.
     NotCombinable,
     /// A read cannot be shown to be complete. It is redone in a safer way.
     Inexact(Option<Box<SaferRoute>>),
@@ -124,7 +126,7 @@ impl FailureKind {
     pub fn word(&self) -> &'static str {
         match self {
             Self::Settings => "settings",
-            Self::JobCode | Self::Program | Self::NotCombinable => "job_code",
+            Self::JobCode | Self::Memory | Self::Program | Self::NotCombinable => "job_code",
             Self::Data => "data",
             Self::Refused => "refused",
             Self::Unavailable | Self::Unreachable | Self::Disk | Self::Displaced => "unavailable",

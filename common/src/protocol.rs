@@ -191,7 +191,6 @@ pub struct Lookup {
 pub struct ReduceWork {
     pub partition: u32,
     pub inputs: Vec<PeerOutputs>,
-    pub combine: Combine,
     /// The way to the target, for an output whose stored values are reduced with the new ones.
     pub route: Route,
 }

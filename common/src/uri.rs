@@ -5,6 +5,10 @@ use std::fmt;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+/// An option of Shardmill's own: the database that a driver is to see in the path, and so to log in
+/// to by default. Unlike `authSource`, it yields to the DNS record of a `mongodb+srv` host.
+pub const LOGIN_DATABASE: &str = "defaultAuthDb";
+
 /// `mongodb://[user:password@]hosts/database.collection[?options]`.
 ///
 /// Both `Display` and `Debug` leave out the login and the options, since either may hold a secret.
@@ -73,18 +77,33 @@ impl MongoUri {
         Ok(uri)
     }
 
-    /// The URI as a driver takes it, secrets included.
-    pub fn for_driver(&self) -> String {
-        let mut text = format!("{}/{}", self.up_to_path(), self.database);
-        if let Some(options) = &self.options {
-            text += &format!("?{options}");
+    /// The URI as a driver takes it, secrets included, with `options` in place of its own.
+    pub fn for_driver(&self, options: &[String]) -> String {
+        let database = self.option(LOGIN_DATABASE).unwrap_or(&self.database);
+        let mut text = format!("{}/{database}", self.up_to_path());
+        if !options.is_empty() {
+            text += &format!("?{}", options.join("&"));
         }
         text
     }
 
+    /// The name and the value of each option, as written. One with no `=` has no value.
+    pub fn options(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let options = self.options.iter().flat_map(|all| all.split('&'));
+        options.filter(|option| !option.is_empty()).map(|option| match option.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (option, None),
+        })
+    }
+
+    /// The value of the option `name`, in any letter case.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options().find(|(own, _)| own.eq_ignore_ascii_case(name))?.1
+    }
+
     /// A certificate can be a login without a user name.
     pub fn has_login(&self) -> bool {
-        self.login.is_some() || self.options_contain("authmechanism=")
+        self.login.is_some() || self.option("authMechanism").is_some()
     }
 
     pub fn hosts(&self) -> &str {
@@ -94,10 +113,8 @@ impl MongoUri {
     /// The same URI with more routers to choose from, unless it is of a kind that cannot list any.
     pub fn with_spare_hosts<'a>(&self, spares: impl Iterator<Item = &'a str>) -> Self {
         let mut uri = self.clone();
-        if self.scheme != "mongodb"
-            || self.options_contain("directconnection=true")
-            || self.options_contain("loadbalanced=true")
-        {
+        let is_on = |name| self.option(name).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        if self.scheme != "mongodb" || is_on("directConnection") || is_on("loadBalanced") {
             return uri;
         }
         for spare in spares {
@@ -112,13 +129,12 @@ impl MongoUri {
     pub fn moved_to(&self, database: &str, collection: &str) -> Self {
         let mut moved =
             Self { database: database.into(), collection: collection.into(), ..self.clone() };
-        let says_how_to_log_in =
-            self.options_contain("authsource=") || self.options_contain("authmechanism=");
-        if self.login.is_some() && !says_how_to_log_in && database != self.database {
-            let source = if self.database.is_empty() { "admin" } else { &self.database };
+        let is_settled = self.option("authSource").or(self.option(LOGIN_DATABASE)).is_some();
+        if self.login.is_some() && !is_settled && database != self.database {
+            let first = if self.database.is_empty() { "admin" } else { &self.database };
             moved.options = Some(match &self.options {
-                Some(options) => format!("{options}&authSource={source}"),
-                None => format!("authSource={source}"),
+                Some(options) => format!("{options}&{LOGIN_DATABASE}={first}"),
+                None => format!("{LOGIN_DATABASE}={first}"),
             });
         }
         moved
@@ -146,11 +162,6 @@ impl MongoUri {
             Some(login) => format!("{}://{login}@{}", self.scheme, self.hosts),
             None => format!("{}://{}", self.scheme, self.hosts),
         }
-    }
-
-    /// `text` must be in lower case.
-    fn options_contain(&self, text: &str) -> bool {
-        self.options.as_ref().is_some_and(|options| options.to_lowercase().contains(text))
     }
 }
 
@@ -191,8 +202,20 @@ mod tests {
             (uri.database.as_str(), uri.collection.as_str()),
             ("demo", "yield_historical.in")
         );
-        assert_eq!(uri.for_driver(), "mongodb://u:p@a:1,b:2/demo?w=2");
+        assert_eq!(uri.for_driver(&["w=2".into()]), "mongodb://u:p@a:1,b:2/demo?w=2");
         assert_eq!(format!("{uri:?}"), "mongodb://a:1,b:2/demo.yield_historical.in");
+    }
+
+    #[test]
+    fn a_move_to_another_database_leaves_the_login_as_the_driver_would_have_found_it() {
+        for first in
+            ["mongodb+srv://u:p@a.b.c/in.c", "mongodb://u:p@a/in.c?authMechanism=SCRAM-SHA-1"]
+        {
+            let moved = MongoUri::parse(first).unwrap().moved_to("out", "d").moved_to("more", "e");
+            let moved = MongoUri::parse(&moved.to_text(&[])).unwrap();
+            assert_eq!((moved.namespace().as_str(), moved.option("authSource")), ("more.e", None));
+            assert!(moved.for_driver(&[]).ends_with("/in"));
+        }
     }
 
     #[test]

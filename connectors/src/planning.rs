@@ -17,8 +17,13 @@ pub type Sources = IdVec<InputId, Arc<dyn Source>>;
 
 pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
     let mut plan = Plan::default();
+    let assumes_utc = job.operators().filter_map(|it| it.code.as_ref()).any(|it| it.assumes_utc);
+    let mut other_zone = None;
     for source in sources {
-        plan.append(source.plan().await?);
+        let zone = async { if assumes_utc { source.time_zone().await } else { None } };
+        let (planned, zone) = tokio::join!(source.plan(), zone);
+        plan.append(planned?);
+        other_zone = other_zone.or(zone);
     }
 
     let mut context =
@@ -34,6 +39,12 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
     if job.options.sample.is_some() {
         // They are about cutting, and a sample is not cut.
         plan.warnings.clear();
+    }
+    if let Some(zone) = other_zone {
+        plan.warnings.push(format!(
+            "dates are in UTC here, but code in the server would see its local time, {zone}; set \
+             shardmill.timezone to the server's zone, or to UTC"
+        ));
     }
     if let Some(warning) = &job.ignored_settings {
         plan.warnings.push(warning.clone());

@@ -39,6 +39,11 @@ pub trait Source: Send + Sync {
         Ok(InputCollation::Unknown)
     }
 
+    /// The time zone in which the store runs code, in words, if that is known not to be UTC.
+    async fn time_zone(&self) -> Option<String> {
+        None
+    }
+
     /// The functions and values that the store keeps for job code, by name. `None` if it is of a
     /// kind that keeps none.
     async fn stored_code(&self, _warnings: &mut Vec<String>) -> Result<Option<Document>> {

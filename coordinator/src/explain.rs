@@ -145,7 +145,8 @@ fn code_shortcuts(job: &Job, registries: &Registries) -> Result<Vec<String>> {
         };
         shortcuts.push(format!("reads only {names}, unless map turns out to need more"));
     }
-    if analysis.reduce_is_sum && operator.combine != Combine::Never && stage.reducers != Some(0) {
+    let adds = analysis.fold.is_some_and(|fold| fold.is_sum());
+    if adds && operator.combine != Combine::Never && stage.reducers != Some(0) {
         shortcuts.push("adds numbers as they are emitted, since reduce is a sum".into());
     }
     Ok(shortcuts)

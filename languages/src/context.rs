@@ -10,7 +10,10 @@ use shardmill_common::{
     record::Record,
 };
 
-use crate::{pairs::Pairs, reducer::Reducer};
+use crate::{
+    pairs::Pairs,
+    reducer::{Reducer, ValueStream},
+};
 
 /// A map task, as its runtime sees it.
 ///
@@ -48,7 +51,7 @@ pub trait MapContext {
 /// may write between two reads of one key's values. Any call may block, and fails once the task
 /// must stop.
 pub trait ReduceContext {
-    /// Whether a key's values may have been, and may be, reduced in parts.
+    /// What the job says of reducing a key's values in parts.
     fn combine(&self) -> Combine;
 
     /// The join whose sides the values come from. With none, all values are on side 0.
@@ -65,7 +68,19 @@ pub trait ReduceContext {
     /// Whether any of the key's values given so far came out of the combiner.
     fn had_partials(&self) -> bool;
 
+    /// Puts a warning in the receipt. A task should give only a few.
+    fn warn(&mut self, warning: String);
+
     /// The task may call [`Reducer::fold_stored`] on `reducer`, for this pair or earlier ones. It
     /// must be what [`Runtime::reducer`](crate::Runtime::reducer) gives.
     fn write(&mut self, record: Record, reducer: Option<&mut dyn Reducer>) -> Result<()>;
+}
+
+/// The values of a task's current key.
+pub(crate) struct ValuesOfKey<'a>(pub &'a mut dyn ReduceContext);
+
+impl ValueStream for ValuesOfKey<'_> {
+    fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
+        self.0.next_values(0)
+    }
 }

@@ -1,41 +1,85 @@
-//! Reducers that plain Rust can stand in for.
+//! Reducers whose result does not depend on how their values are grouped.
 
-use bson::RawBsonRef;
+use bson::{RawBsonRef, RawDocument};
 use shardmill_common::datum::Datum;
 
-/// What a reducer is known to do, so that the sorter can do it in place as values are emitted.
+/// An operation on numbers that is associative and commutative.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Sum,
+    Min,
+    Max,
+}
+
+/// All that a reducer does, as long as each of its values is a [term](Self::is_term).
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fold {
-    /// Adds up numbers.
-    Sum,
-    /// Adds up these fields of documents.
-    SumFields(Vec<String>),
+    Numbers(Operation),
+    /// Of documents, field by field.
+    Fields(Vec<(String, Operation)>),
+    /// Adds up documents by the names of their fields, whatever those are.
+    SumsByName,
 }
 
 impl Fold {
-    /// Adds `value` to the datum that `total` holds. If that cannot be done exactly and in place,
-    /// it changes nothing and returns false, and the value is left for the reducer.
+    /// Whether [`add`](Self::add) can stand in for the reducer.
+    pub fn is_sum(&self) -> bool {
+        match self {
+            Self::Numbers(operation) => *operation == Operation::Sum,
+            Self::Fields(fields) => {
+                fields.iter().all(|(_, operation)| *operation == Operation::Sum)
+            }
+            Self::SumsByName => false,
+        }
+    }
+
+    /// For a sum: adds `value` to the term that `total` holds. If that cannot be done exactly and
+    /// in place, it changes nothing and returns false, and the value is left for the reducer.
     #[inline]
     pub fn add(&self, value: Datum, total: &mut [u8]) -> bool {
         match self {
-            Self::Sum => value.add_to(total).is_some(),
-            Self::SumFields(_) => value.add_fields_to(total).is_some(),
+            Self::Numbers(_) => value.add_to(total).is_some(),
+            Self::Fields(_) => value.add_fields_to(total).is_some(),
+            Self::SumsByName => false,
         }
     }
 
-    /// Whether all that the reducer adds up in `value` is numbers.
-    pub(crate) fn is_term(&self, value: Datum) -> bool {
+    /// Whether `value` has numbers in just the places that the fold takes them from.
+    pub fn is_term(&self, value: Datum) -> bool {
         match (self, value.value()) {
-            (Self::Sum, Ok(value)) => is_number(value),
-            (Self::SumFields(names), Ok(RawBsonRef::Document(term))) => {
-                let has_number = |name| matches!(term.get(name), Ok(Some(it)) if is_number(it));
-                names.iter().all(has_number)
-            }
+            (Self::Numbers(operation), Ok(value)) => operation.takes(value),
+            (Self::Fields(fields), Ok(RawBsonRef::Document(term))) => has_just(term, fields),
+            // A total that is NaN would count as missing, and start again from 0.
+            (Self::SumsByName, Ok(RawBsonRef::Document(term))) => term
+                .iter()
+                .all(|field| field.is_ok_and(|(_, it)| as_number(it).is_some_and(f64::is_finite))),
             _ => false,
         }
     }
+
+    /// `values` lie back to back.
+    pub fn takes_all(&self, values: &[u8]) -> bool {
+        Datum::all(values).all(|value| self.is_term(value))
+    }
 }
 
-fn is_number(value: RawBsonRef) -> bool {
-    matches!(value, RawBsonRef::Double(_) | RawBsonRef::Int32(_) | RawBsonRef::Int64(_))
+impl Operation {
+    /// What a comparison makes of NaN depends on where that stands.
+    fn takes(self, value: RawBsonRef) -> bool {
+        as_number(value).is_some_and(|number| self == Self::Sum || !number.is_nan())
+    }
+}
+
+fn has_just(term: &RawDocument, fields: &[(String, Operation)]) -> bool {
+    let has = |(name, operation): &(String, Operation)| matches!(term.get(name), Ok(Some(value)) if operation.takes(value));
+    term.iter_elements().count() == fields.len() && fields.iter().all(has)
+}
+
+fn as_number(value: RawBsonRef) -> Option<f64> {
+    match value {
+        RawBsonRef::Double(number) => Some(number),
+        RawBsonRef::Int32(number) => Some(number.into()),
+        RawBsonRef::Int64(number) => Some(number as f64),
+        _ => None,
+    }
 }

@@ -8,7 +8,7 @@ use shardmill_common::{
     settings::{Key, Settings},
 };
 
-use crate::{environment::TaskEnvironment, runtime::Runtime};
+use crate::{environment::TaskEnvironment, fold::Fold, runtime::Runtime};
 
 /// A way to write job code.
 ///
@@ -66,5 +66,6 @@ pub struct CodeAnalysis {
     /// The only top-level fields that map is likely to read. It is a guess, which the runtime
     /// checks: see [`Runtime::needs_whole_documents`].
     pub likely_fields: Option<Vec<String>>,
-    pub reduce_is_sum: bool,
+    /// What reduce does, if its code shows that it can be combined.
+    pub fold: Option<Fold>,
 }

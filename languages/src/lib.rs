@@ -25,10 +25,10 @@ mod registry;
 mod runtime;
 mod watchdog;
 
-pub use combiner::{Combiner, Gathered, PartialGroup};
+pub use combiner::{Combiner, Gathered, Gatherer};
 pub use context::{MapContext, ReduceContext};
 pub use environment::{NewFolder, TaskEnvironment};
-pub use fold::Fold;
+pub use fold::{Fold, Operation};
 pub use language::{CodeAnalysis, Language};
 pub use log::LogBuffer;
 pub use lookups::Lookups;

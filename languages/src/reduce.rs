@@ -8,9 +8,10 @@ use shardmill_common::{
 };
 
 use crate::{
-    combiner::Combiner,
-    context::ReduceContext,
-    reducer::{CallStyle, Reducer, ValueStream},
+    combiner::{Gathered, Gatherer},
+    context::{ReduceContext, ValuesOfKey},
+    environment::TaskEnvironment,
+    reducer::{CallStyle, Reducer},
 };
 
 /// Small values take many times more room as objects than as bytes.
@@ -21,40 +22,32 @@ const SWELLING: usize = 4;
 pub fn reduce_each_key(
     reducer: &mut dyn Reducer,
     task: &mut dyn ReduceContext,
-    call_bytes: usize,
+    environment: &TaskEnvironment,
 ) -> Result<()> {
-    let streams = reducer.info().style == CallStyle::Streaming;
-    let combiner = if streams { None } else { Combiner::choose(task.combine(), reducer) };
+    let TaskEnvironment { call_bytes, heap_bytes, ref new_folder, .. } = *environment;
+    let info = reducer.info();
+    let streams = info.style == CallStyle::Streaming;
+    let part_bytes = call_bytes / SWELLING;
+    let mut gatherer =
+        Gatherer::new(info, task.combine(), heap_bytes, part_bytes, new_folder.clone());
     let is_join = task.join().is_some();
     let mut key = Vec::new();
     while task.next_key(&mut key)? {
         let key = Datum::first(&key)?;
         let reduced = if is_join {
             reducer.reduce_in_order(key, &side_arrays(key, task, call_bytes)?)?
-        } else if let Some(combiner) = &combiner {
-            let gathered =
-                combiner.gather(reducer, key, task, call_bytes / SWELLING, &|_| Ok(()))?;
-            if gathered.has_partials {
-                // Each map saw values that may all have been alike. Here, different maps' meet.
-                combiner.combine_one(reducer, key, &gathered.values)?
-            } else {
-                reducer.reduce(key, &mut Some(&gathered.values[..]))?
-            }
-        } else {
+        } else if streams {
             reducer.reduce(key, &mut ValuesOfKey(task))?
+        } else {
+            match gatherer.gather(reducer, key, task)? {
+                Gathered::Values(values) => reducer.reduce(key, &mut Some(&values[..]))?,
+                Gathered::Reduced(value) => value,
+            }
         };
         let value = reducer.finalize(key, reduced)?;
         task.write(Record::Pair(key, Datum::first(&value)?), Some(reducer))?;
     }
     Ok(())
-}
-
-struct ValuesOfKey<'a>(&'a mut dyn ReduceContext);
-
-impl ValueStream for ValuesOfKey<'_> {
-    fn next_chunk(&mut self) -> Result<Option<&[u8]>> {
-        self.0.next_values(0)
-    }
 }
 
 /// An array of each side's values for the task's current key, as data back to back. The sides

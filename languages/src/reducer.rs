@@ -61,17 +61,20 @@ pub struct CallFailure {
 pub struct ReducerInfo {
     pub combinable: Combinable,
     pub style: CallStyle,
-    /// What it does, if it does nothing else and the job allows shortcuts.
-    pub fold: Option<Fold>,
+    pub equality: Equality,
+    /// What it does, if that is a sum and the job allows shortcuts.
+    pub sum: Option<Fold>,
 }
 
 /// Whether a reducer can take its own results among its values.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Combinable {
+    /// Its author says so.
     Yes,
     No,
-    /// Only a check can tell, which compares results in this way.
-    Unknown(Equality),
+    /// Its code shows that it can, as long as its values are terms of this fold.
+    Proven(Fold),
+    Unknown,
 }
 
 /// When a language takes two values for the same.

@@ -62,7 +62,7 @@ pub struct CodeInfo {
 pub struct CodeReport {
     /// As `group.name` and amount.
     pub counters: Vec<(String, i64)>,
-    /// Each with the number of documents that it is about.
+    /// Each with the number of documents that it is about, or 0 if it is about the job.
     pub warnings: Vec<(String, i64)>,
     /// Replaces the task's count of what this runtime's map wrote, if the runtime itself added up
     /// or left out some of what the code emitted.

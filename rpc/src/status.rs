@@ -15,6 +15,7 @@ pub fn to_status(failure: Failure) -> Status {
     let code = match failure.kind {
         FailureKind::Settings => Code::InvalidArgument,
         FailureKind::JobCode
+        | FailureKind::Memory
         | FailureKind::Program
         | FailureKind::NotCombinable
         | FailureKind::Data

@@ -136,6 +136,11 @@ impl<'a> Servers<'a> {
 
         let routers = self.start_routers(&config, shards).await?;
         let router = routers.first().ok_or_else(|| Failure::settings("a cluster needs a shard"))?;
+        if shards.iter().flatten().any(|member| member.options.contains_key("arbiterOnly")) {
+            // MongoDB adds such a shard only once a default has been chosen.
+            let choose = doc! {"setDefaultRWConcern": 1, "defaultWriteConcern": {"w": "majority"}};
+            router.process.until(|| self.command(&router.address, "admin", choose.clone())).await?;
+        }
         for set in &sets {
             let add = || self.command(&router.address, "admin", doc! {"addShard": set.seed_list()});
             router.process.until(add).await?;
@@ -190,8 +195,10 @@ impl<'a> Servers<'a> {
         let initiate = doc! {"replSetInitiate": set.configuration(members, purpose)};
         self.command(&primary.address, "admin", initiate).await?;
         self.until_hello_says("isWritablePrimary", primary).await?;
-        for secondary in secondaries {
-            self.until_hello_says("secondary", secondary).await?;
+        for (secondary, member) in secondaries.iter().zip(&members[1..]) {
+            let is_arbiter = member.options.contains_key("arbiterOnly");
+            let role = if is_arbiter { "arbiterOnly" } else { "secondary" };
+            self.until_hello_says(role, secondary).await?;
         }
         Ok(set)
     }

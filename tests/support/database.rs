@@ -31,6 +31,25 @@ pub fn connect_directly(address: &str) -> Client {
     Client::with_uri_str(format!("mongodb://{address}/?directConnection=true")).unwrap()
 }
 
+/// A set whose members may each become its primary.
+pub fn electable(hosts: [usize; 2]) -> Vec<Member> {
+    hosts.map(|host| Member { options: doc! {"priority": 1}, ..Member::on(host) }).into()
+}
+
+/// Makes a secondary of `members` the primary, and returns the old primary.
+pub fn change_primary(members: &[String]) -> Client {
+    let ask = |member: &Client, command| member.database("admin").run_command(command).run().ok();
+    let is_primary = |member: &Client| {
+        ask(member, doc! {"hello": 1}).is_some_and(|it| it.get_bool("isWritablePrimary").unwrap())
+    };
+    let members: Vec<_> = members.iter().map(|member| connect_directly(member)).collect();
+    let old = eventually("a primary", || members.iter().position(is_primary));
+    let new = &members[(old + 1) % members.len()];
+    eventually("an election", || ask(new, doc! {"replSetStepUp": 1}));
+    eventually("the new primary", || (is_primary(new) && !is_primary(&members[old])).then_some(()));
+    members[old].clone()
+}
+
 /// For what a cluster can do only one of at a time: a migration, or a fail point.
 pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());

@@ -2,7 +2,7 @@
 
 from ._client import Client, Receipt
 from ._errors import Error, JobFailed, SettingsError, Unavailable
-from ._functions import batched
+from ._functions import batched, combinable
 from ._job import Job, run
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "SettingsError",
     "Unavailable",
     "batched",
+    "combinable",
     "run",
 ]

@@ -31,6 +31,18 @@ def batched(function: Callable[..., Pairs], size: int = 1000) -> Batched:
     return Batched(function, size)
 
 
+@dataclass(frozen=True)
+class Combinable:
+    """A reduce function that can take its own results among its values."""
+
+    function: Callable[[Any, list[Any]], Any] | str
+
+
+def combinable(function: Callable[[Any, list[Any]], Any] | str) -> Combinable:
+    """Has `function` also run on the map side, on some of a key's values. Nothing checks that it can."""
+    return Combinable(function)
+
+
 def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
     """`functions` has those of map, reduce, finalize and setup that the job has."""
     if not functions:
@@ -39,6 +51,9 @@ def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
         raise SettingsError(f"the job has {' and '.join(functions)}, so it needs a map too")
     if "finalize" in functions and "reduce" not in functions:
         raise SettingsError("the job has a finalize, so it needs a reduce too")
+    if isinstance(reducer := functions.get("reduce"), Combinable):
+        settings = code_settings({**functions, "reduce": reducer.function})
+        return settings | {"shardmill.combine": "always"}
     if isinstance(functions["map"], str):
         return _javascript(functions)
     return _python(functions)

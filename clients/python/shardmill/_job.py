@@ -13,7 +13,7 @@ import bson
 from ._binary import local_engine
 from ._client import Client, Receipt
 from ._errors import Error, SettingsError
-from ._functions import Batched, Pairs, code_settings
+from ._functions import Batched, Combinable, Pairs, code_settings
 from ._settings import Place, Settings, as_text, located
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def _output(settings: dict[str, str], receipt: Receipt) -> str:
 def run(
     input: Place | Sequence[Place] | None = None,
     map: Callable[..., Pairs] | Batched | str | None = None,
-    reduce: Callable[[Any, list[Any]], Any] | str | None = None,
+    reduce: Callable[[Any, list[Any]], Any] | Combinable | str | None = None,
     finalize: Callable[[Any, Any], Any] | str | None = None,
     output: Place | None = None,
     query: Mapping[str, Any] | str | None = None,

@@ -44,6 +44,8 @@ pub struct Code {
     pub has_reduce: Option<bool>,
     /// Whether it takes its input's collation and stored functions, as code in the server would.
     pub inherits_from_input: bool,
+    /// Whether it may work in local time, and has been given no zone for that.
+    pub assumes_utc: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

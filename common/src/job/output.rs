@@ -81,22 +81,24 @@ pub struct OutputMode {
     pub mode: Mode,
     /// The job or its code chose it. A job whose output is its input must.
     pub is_named: bool,
+    /// Every result is sure to be `{_id, value}`.
+    pub is_key_and_value: bool,
 }
 
 impl OutputMode {
-    pub fn parse(settings: &Settings, makes_updates: bool) -> Result<Self> {
+    pub fn parse(settings: &Settings, makes_updates: bool, is_key_and_value: bool) -> Result<Self> {
         let words = Mode::ALL.map(|mode| (mode.word(), mode));
         let mode = settings.get(&keys::OUTPUT_MODE, |text| values::one_of(text, &words))?;
         let is_named = settings.given(&keys::OUTPUT_MODE).is_some();
         if !makes_updates {
-            return Ok(Self { mode, is_named });
+            return Ok(Self { mode, is_named, is_key_and_value });
         }
         if is_named && mode != Mode::Update {
             return Err(Failure::settings(
                 "the job makes updates, so mongo.output.mode must be update, or not set",
             ));
         }
-        Ok(Self { mode: Mode::Update, is_named: true })
+        Ok(Self { mode: Mode::Update, is_named: true, is_key_and_value: false })
     }
 }
 

@@ -119,7 +119,9 @@ impl<'a> JobParser<'a> {
         reducers: Option<u64>,
         shape: Shape,
     ) -> Result<Option<ParsedOutput>> {
-        let mode = OutputMode::parse(settings, code.makes_updates(reducers))?;
+        let gives_pairs = !code.code.language.is_empty() && !code.is_documents_only;
+        let is_key_and_value = gives_pairs && shape == Shape::Value;
+        let mode = OutputMode::parse(settings, code.makes_updates(reducers), is_key_and_value)?;
         let Some(parsed) = place::parse_output(settings, mode, self.places)? else {
             return Ok(None);
         };

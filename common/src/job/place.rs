@@ -16,7 +16,8 @@ use crate::{
 const MAX_INPUTS: usize = 1000;
 
 /// The job's own settings that also apply to each input of a list in JSON.
-const SHARED_BY_LISTED: [Key; 6] = [
+const SHARED_BY_LISTED: [Key; 7] = [
+    keys::TASK_TIMEOUT,
     keys::SPLIT_SIZE,
     keys::SCAN_SIZE,
     keys::CONSISTENCY,

@@ -175,8 +175,11 @@ keys! {
     SPARK_SAMPLE: "shardmill.spark.sample", "count", Some("2000"),
         "For Spark: how many documents of each shard a schema is inferred from.";
     COMBINE: "shardmill.combine", "`auto`, `always` or `never`", Some("auto"),
-        "Whether reduce also runs on the map side. `auto` tests a JavaScript or Python reducer on \
-         the job's own values. A native reducer combines only if it is registered as able to.";
+        "Whether reduce also runs on the map side. `auto` does so if its code \
+         [shows that it can](jobs.md#combining). A native reducer combines only if it is \
+         registered as able to.";
+    TIME_ZONE: "shardmill.timezone", "name", None,
+        "The local time of JavaScript's dates, such as `Europe/Paris`. By default it is UTC.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
         "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a \
          result.";

@@ -34,6 +34,10 @@ impl CollectionInfo {
         self.options.get_document("collation").ok()
     }
 
+    pub fn is_clustered(&self) -> bool {
+        self.options.contains_key("clusteredIndex")
+    }
+
     pub fn is_capped(&self) -> bool {
         self.options.get_bool("capped").unwrap_or(false)
     }
@@ -68,22 +72,49 @@ pub async fn describe_input(connection: &Connection, name: &str) -> DbResult<Col
     Err(Failure::settings(message).advise("check mongo.input.uri").into())
 }
 
-/// The collection that stores the documents of `collection`, which may be a view or a time series.
-pub async fn storage_of(
-    connection: &Connection,
-    collection: &CollectionInfo,
-) -> DbResult<CollectionInfo> {
-    let mut current = collection.clone();
+/// Where the documents of a collection, a view or a time series come from.
+pub struct Storage {
+    pub collection: CollectionInfo,
+    /// A view on the way there also reads other collections.
+    pub reads_others: bool,
+}
+
+pub async fn storage_of(connection: &Connection, collection: &CollectionInfo) -> DbResult<Storage> {
+    let mut storage = Storage { collection: collection.clone(), reads_others: false };
     for _ in 0..MAX_VIEW_DEPTH {
+        let current = &storage.collection;
         let under = match &current.kind {
             _ if current.uuid.is_some() => break,
             CollectionKind::Plain => break,
             CollectionKind::View { on } => on.clone(),
             CollectionKind::TimeSeries { .. } => format!("system.buckets.{}", current.name),
         };
-        current = describe_input(connection, &under).await?;
+        let joins = ["$graphLookup", "$lookup", "$unionWith"];
+        storage.reads_others |= uses_operator(&current.options, &joins).is_some();
+        storage.collection = describe_input(connection, &under).await?;
     }
-    Ok(current)
+    Ok(storage)
+}
+
+/// For a connection to a mongos. `name` may be that of the buckets of a time series.
+pub async fn is_sharded(connection: &Connection, name: &str) -> DbResult<bool> {
+    let name = name.trim_start_matches("system.buckets.");
+    Ok(connection.ask(doc! {"collStats": name}).await?.get_bool("sharded").unwrap_or(false))
+}
+
+/// The first of `operators` that a filter or a pipeline uses, at any depth.
+pub fn uses_operator<'a>(query: &Document, operators: &[&'a str]) -> Option<&'a str> {
+    for (name, value) in query {
+        if let Some(operator) = operators.iter().find(|operator| *operator == name) {
+            return Some(operator);
+        }
+        let elements = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let mut nested = elements.iter().filter_map(Bson::as_document);
+        if let Some(operator) = nested.find_map(|nested| uses_operator(nested, operators)) {
+            return Some(operator);
+        }
+    }
+    None
 }
 
 /// Index specifications, as `createIndexes` takes them.

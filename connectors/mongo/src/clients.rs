@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -9,7 +10,7 @@ use std::{
 use bson::Document;
 use mongodb::{
     Client,
-    options::{ClientOptions, ConnectionString, Credential, ServerAddress},
+    options::{ClientOptions, Credential, ServerAddress},
 };
 use shardmill_common::{Failure, Result, uri::MongoUri};
 
@@ -18,6 +19,7 @@ use crate::{
     error::DbError,
     input::MongoInput,
     route::MongoRoute,
+    uri_options,
 };
 
 /// The driver's own 30 seconds are too long to wait for news of a mistyped address.
@@ -32,6 +34,8 @@ const MAX_POOL_SIZE: u32 = 256;
 pub struct Clients {
     kept: Arc<Mutex<HashMap<ClientKey, Connection>>>,
     comment: Option<String>,
+    time_limit: Option<Duration>,
+    certificate_root: Option<PathBuf>,
 }
 
 /// Whose credentials a connection presents.
@@ -70,7 +74,22 @@ impl<'a> Login<'a> {
 impl Clients {
     /// The same, with `comment` on every operation, so that `currentOp` shows whose it is.
     pub fn commenting(&self, comment: &str) -> Self {
-        Self { kept: self.kept.clone(), comment: Some(comment.into()) }
+        Self { comment: Some(comment.into()), ..self.clone() }
+    }
+
+    /// The same, but giving up on a request that is not answered within `time_limit`.
+    pub fn waiting_at_most(&self, time_limit: Option<Duration>) -> Self {
+        Self { time_limit, ..self.clone() }
+    }
+
+    /// Clients whose URIs may name only the certificates and keys under `root`.
+    pub fn with_certificates_under(root: &Path) -> Result<Self> {
+        let missing =
+            |error| Failure::settings(format!("--certificate-root {}: {error}", root.display()));
+        Ok(Self {
+            certificate_root: Some(root.canonicalize().map_err(missing)?),
+            ..Self::default()
+        })
     }
 
     /// Runs one command, for programs that set a cluster up.
@@ -106,21 +125,26 @@ impl Clients {
         login: Login<'_>,
         route: &MongoRoute,
     ) -> Result<Connection> {
-        let key = ClientKey::new(uri, login, route);
+        let key = ClientKey::new(uri, login, route)?;
         let kept = self.kept().get(&key).cloned();
         let connection = match kept {
             Some(connection) => connection,
             None => self.open_and_keep(uri, key).await?,
         };
-        Ok(Connection { comment: self.comment.clone(), ..connection })
+        Ok(Connection { comment: self.comment.clone(), time_limit: self.time_limit, ..connection })
     }
 
     async fn open_and_keep(&self, uri: &MongoUri, key: ClientKey) -> Result<Connection> {
         let server =
             if key.addresses.is_empty() { uri.hosts().to_owned() } else { key.addresses.join(",") };
         let explain = |error| DbError::from_driver(&error, &server);
-        let options = key.options().await.map_err(explain)?;
-        let client = Client::with_options(options.clone()).map_err(explain)?;
+        let mut options = key.options().await.map_err(explain)?;
+        uri_options::check_files(&mut options, self.certificate_root.as_deref())?;
+        // Each read names its own. Left to the client, they would also reach transactions.
+        let mut for_client = options.clone();
+        for_client.selection_criteria = None;
+        for_client.read_concern = None;
+        let client = Client::with_options(for_client).map_err(explain)?;
         let connection = Connection::new(&client, &options, &uri.database, server);
 
         self.kept().insert(key.clone(), connection.clone());
@@ -138,14 +162,14 @@ impl Clients {
 }
 
 impl ClientKey {
-    fn new(uri: &MongoUri, login: Login, route: &MongoRoute) -> Self {
+    fn new(uri: &MongoUri, login: Login, route: &MongoRoute) -> Result<Self> {
+        let uri = uri_options::for_driver(uri)?;
         let login_uri = match login {
-            Login::Own => Some(uri.for_driver()),
-            Login::Of(other) => Some(other.for_driver()),
+            Login::Own => Some(uri.clone()),
+            Login::Of(other) => Some(uri_options::for_driver(other)?),
             Login::Anonymous => None,
         };
-        let mut key =
-            Self { uri: uri.for_driver(), login_uri, replica_set: None, addresses: Vec::new() };
+        let mut key = Self { uri, login_uri, replica_set: None, addresses: Vec::new() };
         match route {
             MongoRoute::Uri | MongoRoute::Primary => {}
             MongoRoute::Mongos { address, .. } | MongoRoute::Member { address } => {
@@ -156,14 +180,14 @@ impl ClientKey {
                 key.addresses.clone_from(addresses);
             }
         }
-        key
+        Ok(key)
     }
 
     async fn options(&self) -> mongodb::error::Result<ClientOptions> {
         let mut options = ClientOptions::parse(&self.uri).await?;
         match &self.login_uri {
             Some(own) if *own == self.uri => {}
-            Some(other) => options.credential = credential_of(other)?,
+            Some(other) => options.credential = credential_of(other).await?,
             None => options.credential = None,
         }
         options.app_name.get_or_insert_with(|| "shardmill".into());
@@ -182,8 +206,8 @@ impl ClientKey {
     }
 }
 
-fn credential_of(uri: &str) -> mongodb::error::Result<Option<Credential>> {
-    let parsed = ConnectionString::parse(uri)?;
+async fn credential_of(uri: &str) -> mongodb::error::Result<Option<Credential>> {
+    let parsed = ClientOptions::parse(uri).await?;
     let Some(mut credential) = parsed.credential else { return Ok(None) };
     credential.source = credential.source.or(parsed.default_database);
     Ok(Some(credential))

@@ -11,7 +11,7 @@ use crate::{
     connection::Connection,
     error::DbResult,
     input::MongoInput,
-    planned::{Bounds, Chunk, ChunkPlacement, ShardVersion},
+    planned::{Bounds, Chunk, ChunkPlacement, ConfigLogin, ShardVersion},
     reader::Reader,
     route::MongoRoute,
 };
@@ -57,18 +57,29 @@ impl Cluster {
     }
 
     /// Opens it with `mongo.auth.uri`'s login or, if that is absent or refused, with the input's.
-    pub async fn open_for(
+    pub async fn find_login(
         clients: &Clients,
         input: &MongoInput,
-        route: &MongoRoute,
-    ) -> DbResult<Option<Self>> {
-        for login in input.auth.iter().map(Login::Of).chain([Login::Own]) {
-            let mongos = clients.connect(&input.uri, login, route).await?;
-            if let Some(cluster) = Self::open(&mongos).await? {
-                return Ok(Some(cluster));
+    ) -> DbResult<Option<(Self, ConfigLogin)>> {
+        for login in input.auth.iter().map(|_| ConfigLogin::AuthUri).chain([ConfigLogin::Input]) {
+            if let Some(cluster) = Self::open_as(clients, input, login, &MongoRoute::Uri).await? {
+                return Ok(Some((cluster, login)));
             }
         }
         Ok(None)
+    }
+
+    pub async fn open_as(
+        clients: &Clients,
+        input: &MongoInput,
+        login: ConfigLogin,
+        route: &MongoRoute,
+    ) -> DbResult<Option<Self>> {
+        let login = match (login, &input.auth) {
+            (ConfigLogin::AuthUri, Some(auth)) => Login::Of(auth),
+            _ => Login::Own,
+        };
+        Self::open(&clients.connect(&input.uri, login, route).await?).await
     }
 
     /// The routers that have been seen lately, as `host:port`.
@@ -83,7 +94,8 @@ impl Cluster {
         Ok(self.config.all(find).await?.pop())
     }
 
-    async fn entry(&self, namespace: &str) -> DbResult<Option<Document>> {
+    /// What `config.collections` has on it.
+    pub async fn entry(&self, namespace: &str) -> DbResult<Option<Document>> {
         self.first(doc! {"find": "collections", "filter": {"_id": namespace}}).await
     }
 
@@ -150,15 +162,26 @@ impl Cluster {
     /// The request is as small for any number of chunks. Its price is that a split or a merge on
     /// that shard may be taken for a move.
     pub async fn shard_stayed(&self, namespace: &str, version: &ShardVersion) -> DbResult<bool> {
+        self.is_still_newest(namespace, version, doc! {"shard": &version.shard}).await
+    }
+
+    /// Whether no chunk at all has moved since `newest` was the highest of the shards' versions.
+    pub async fn all_stayed(&self, namespace: &str, newest: &ShardVersion) -> DbResult<bool> {
+        self.is_still_newest(namespace, newest, doc! {}).await
+    }
+
+    async fn is_still_newest(
+        &self,
+        namespace: &str,
+        version: &ShardVersion,
+        mut among: Document,
+    ) -> DbResult<bool> {
         let entry = self.entry(namespace).await?.unwrap_or_default();
         if entry.get_timestamp("timestamp").ok() != Some(version.generation) {
             return Ok(false);
         }
-        let find = doc! {
-            "find": "chunks",
-            "filter": {"uuid": entry.get("uuid"), "shard": &version.shard},
-            "sort": {"lastmod": -1},
-        };
+        among.insert("uuid", entry.get("uuid"));
+        let find = doc! {"find": "chunks", "filter": among, "sort": {"lastmod": -1}};
         let Some(newest) = self.first(find).await? else { return Ok(false) };
         Ok(newest.get_timestamp("lastmod")?.time == version.newest_chunk.time)
     }

@@ -1,18 +1,23 @@
 //! Commands against one database. Everything goes as a raw command, because the driver's helpers
 //! cannot name a collection's UUID or a cluster time.
 
-use bson::{Bson, Document, RawDocumentBuf, doc, raw::cstr};
-use futures_util::TryStreamExt;
+use std::time::Duration;
+
+use bson::{Bson, Document, RawDocumentBuf, Utf8Lossy, doc, raw::cstr};
+use futures_util::{FutureExt, TryStreamExt};
 use mongodb::{
     Client, ClientSession, Database,
     options::{ClientOptions, ReadPreference, SelectionCriteria, WriteConcern},
 };
 use shardmill_common::{Failure, host::Host};
 
-use crate::error::{DbError, DbResult};
+use crate::error::{DbError, DbResult, retrying_if_overloaded};
 
 /// MongoDB 6.0, the first whose commands take `collectionUUID`.
 const OLDEST_WIRE_VERSION: i32 = 17;
+/// How many times the usual limit a request may take that goes through a whole collection. With the
+/// default limit, that is six hours.
+const WHOLE_COLLECTION_FACTOR: u32 = 36;
 
 #[derive(Clone)]
 pub struct Connection {
@@ -23,11 +28,14 @@ pub struct Connection {
     /// Whether it is to one server, whatever others that server knows of.
     pub is_direct: bool,
     pub read_preference: ReadPreference,
-    /// The URI's `readConcernLevel`.
-    pub read_level: Option<String>,
+    /// The URI's `readConcernLevel`, or else `local`. Every read names a level, since the cluster's
+    /// default may be `available`, which returns orphans.
+    pub read_level: String,
     /// The URI's, or else majority.
     pub write_concern: WriteConcern,
     pub comment: Option<String>,
+    /// How long to wait for any one answer.
+    pub time_limit: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,9 +70,11 @@ impl Connection {
                 _ => ReadPreference::Primary,
             },
             read_level: read_concern
-                .and_then(|concern| concern.get_str("level").ok().map(Into::into)),
+                .and_then(|concern| concern.get_str("level").ok().map(Into::into))
+                .unwrap_or("local".into()),
             write_concern,
             comment: None,
+            time_limit: None,
         }
     }
 
@@ -88,43 +98,71 @@ impl Connection {
         command
     }
 
-    /// Says what an error of the driver means for the job.
-    pub fn classed<T>(&self, result: mongodb::error::Result<T>) -> DbResult<T> {
-        result.map_err(|error| DbError::from_driver(&error, &self.server))
+    /// The same connection, for requests whose work grows with a collection.
+    pub fn for_whole_collections(&self) -> Self {
+        let time_limit = self.time_limit.map(|usual| usual.saturating_mul(WHOLE_COLLECTION_FACTOR));
+        Self { time_limit, ..self.clone() }
+    }
+
+    /// Waits for a request of the driver's, and says what its error means for the job.
+    ///
+    /// A request that takes too long is dropped. The driver then closes its connection.
+    pub fn answer<T>(
+        &self,
+        request: impl IntoFuture<Output = mongodb::error::Result<T>, IntoFuture: Send>,
+    ) -> impl Future<Output = DbResult<T>> + Send {
+        let limit = self.time_limit.unwrap_or(Duration::MAX);
+        tokio::time::timeout(limit, request).map(move |reply| match reply {
+            Ok(reply) => reply.map_err(|error| DbError::from_driver(&error, &self.server)),
+            Err(_) => Err(DbError::unanswered(&self.server, limit)),
+        })
     }
 
     pub async fn session(&self) -> DbResult<ClientSession> {
-        self.classed(self.database.client().start_session().causal_consistency(false).await)
+        self.answer(self.database.client().start_session().causal_consistency(false)).await
     }
 
     /// Asks about the deployment, of the primary if there is one.
     pub async fn ask(&self, command: Document) -> DbResult<Document> {
-        let request = self.database.run_command(self.commented(command));
-        self.classed(request.selection_criteria(primary_preferred()).await)
+        let command = self.commented(command);
+        let request = || self.database.run_command(command.clone());
+        retrying_if_overloaded(|| self.answer(request().selection_criteria(primary_preferred())))
+            .await
     }
 
     /// Like [`Self::ask`], for a command that answers with a short cursor.
     pub async fn ask_all(&self, command: Document) -> DbResult<Vec<Document>> {
-        let request = self.database.run_cursor_command(self.commented(command));
-        let cursor = self.classed(request.selection_criteria(primary_preferred()).await)?;
-        self.classed(cursor.try_collect().await)
+        let command = self.commented(command);
+        let request = || self.database.run_cursor_command(command.clone());
+        retrying_if_overloaded(|| async {
+            let cursor = self.answer(request().selection_criteria(primary_preferred())).await?;
+            self.answer(cursor.try_collect()).await
+        })
+        .await
     }
 
-    /// The first result of a pipeline, from the primary.
+    /// The first result of a pipeline, from the primary. It goes by the index on `_id`, since a
+    /// server may forbid collection scans.
     pub async fn first(
         &self,
         collection: &str,
         mut pipeline: Vec<Document>,
     ) -> DbResult<Option<Document>> {
+        let is_filtered = pipeline.first().is_some_and(|stage| stage.contains_key("$match"));
         pipeline.push(doc! {"$limit": 1});
-        let command = self.commented(doc! {
+        let mut command = self.commented(doc! {
             "aggregate": collection,
             "pipeline": pipeline,
             "allowDiskUse": true,
+            "readConcern": {"level": "local"},
             "cursor": {},
         });
-        let mut cursor = self.classed(self.database.run_cursor_command(command).await)?;
-        self.classed(cursor.try_next().await)
+        if is_filtered {
+            command.insert("hint", doc! {"_id": 1});
+        }
+        let patient = self.for_whole_collections();
+        let mut cursor = patient.answer(self.database.run_cursor_command(command)).await?;
+        patient.answer(cursor.try_next()).await
     }
 
     /// Runs a command that changes something, and fails if any part of it did.
@@ -143,17 +181,19 @@ impl Connection {
         if let Some(comment) = &self.comment {
             command.append(cstr!("comment"), comment.as_str());
         }
-        let reply = match transaction {
-            Some(session) => self.database.run_raw_command(command).session(session).await,
+        let request = match transaction {
+            Some(session) => self.database.run_raw_command(command).session(session),
             None => {
                 let concern = bson::serialize_to_raw_document_buf(&self.write_concern)?;
                 command.append(cstr!("writeConcern"), concern);
-                self.database.run_raw_command(command).await
+                self.database.run_raw_command(command)
             }
         };
-        let reply = self.classed(reply)?;
+        // The server shortens a long message, even in the middle of a character.
+        let Utf8Lossy(reply): Utf8Lossy<Document> =
+            self.answer(request.as_raw()).await?.try_into()?;
         match reply.get_document("writeConcernError") {
-            Ok(error) => Err(server_error(error)),
+            Ok(error) => Err(server_error(error, &reply)),
             Err(_) => Ok(reply),
         }
     }
@@ -195,7 +235,7 @@ pub fn write_errors(reply: &Document) -> impl Iterator<Item = WriteError> {
     let errors = reply.get_array("writeErrors").into_iter().flatten();
     errors.filter_map(Bson::as_document).map(|error| WriteError {
         index: number(error, "index") as usize,
-        error: server_error(error),
+        error: server_error(error, reply),
     })
 }
 
@@ -207,7 +247,8 @@ pub fn check_writes(reply: &Document) -> DbResult<()> {
     }
 }
 
-fn server_error(error: &Document) -> DbError {
+/// `error` is a part of `reply`.
+fn server_error(error: &Document, reply: &Document) -> DbError {
     let mut message = error.get_str("errmsg").unwrap_or("the write failed").to_owned();
     // A validator's reasons are in `errInfo`, and its message says only that it failed.
     if let Ok(info) = error.get_document("errInfo")
@@ -215,7 +256,11 @@ fn server_error(error: &Document) -> DbError {
     {
         message += &format!(": {details}");
     }
-    DbError::from_server(number(error, "code") as i32, &message)
+    let mut error = DbError::from_server(number(error, "code") as i32, &message);
+    if let Ok(labels) = reply.get_array("errorLabels") {
+        error.apply_labels(|label| labels.contains(&label.into()));
+    }
+    error
 }
 
 /// A count in a reply, which the server may give as any type of number. 0 if it is absent.

@@ -1,5 +1,7 @@
 //! Registers MongoDB with the rest of Shardmill.
 
+use std::path::Path;
+
 use shardmill_common::{
     Result, Spec,
     job::{Input, Output, OutputMode, ParsedInput, ParsedOutput, is_uri},
@@ -19,6 +21,13 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct MongoConnector {
     clients: Clients,
+}
+
+impl MongoConnector {
+    /// One whose jobs may name only the certificates and keys under `root`.
+    pub fn with_certificates_under(root: &Path) -> Result<Self> {
+        Ok(Self { clients: Clients::with_certificates_under(root)? })
+    }
 }
 
 impl Connector for MongoConnector {
@@ -52,8 +61,10 @@ impl Connector for MongoConnector {
     }
 
     fn source(&self, input: &Input, job_label: &str) -> Result<Box<dyn Source>> {
-        let clients = self.clients.commenting(job_label);
-        Ok(match input.spec.decode()? {
+        let spec: MongoInputSpec = input.spec.decode()?;
+        let clients =
+            self.clients.commenting(job_label).waiting_at_most(spec.collection().time_limit);
+        Ok(match spec {
             MongoInputSpec::Collection(input) => Box::new(CollectionSource::new(clients, *input)),
             MongoInputSpec::GridFs(input) => Box::new(GridFsSource::new(clients, *input)),
         })

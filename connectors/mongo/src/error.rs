@@ -1,33 +1,14 @@
 //! Decides what a database error means for the job, and retries those that are transient.
 
-use std::time::{Duration, Instant};
-
-use mongodb::error::{
-    Error, ErrorKind, TRANSIENT_TRANSACTION_ERROR, UNKNOWN_TRANSACTION_COMMIT_RESULT,
+use std::{
+    fmt::Display,
+    time::{Duration, Instant},
 };
+
+use mongodb::error::{Error, ErrorKind};
 use shardmill_common::{Failure, FailureKind, text};
 
-pub const UNAUTHORIZED: i32 = 13;
-pub const AUTHENTICATION_FAILED: i32 = 18;
-pub const NAMESPACE_NOT_FOUND: i32 = 26;
-pub const NAMESPACE_EXISTS: i32 = 48;
-pub const UUID_MISMATCH: i32 = 361;
-pub const DUPLICATE_KEY: i32 = 11000;
-/// A command named a version of a shard's chunks that is not the shard's own.
-pub const STALE_VERSION: [i32; 3] = [63, 150, 13388];
-/// SnapshotTooOld, SnapshotUnavailable and StaleChunkHistory.
-pub const SNAPSHOT_GONE: [i32; 3] = [239, 246, 250];
-
-/// Codes after which the same request may succeed.
-const TRANSIENT: &[i32] = &[
-    6, 7, 89, 9001, // a host is unreachable, unknown or slow to answer
-    91, 189, 10107, 11600, 11602, 13435, 13436, // a shutdown or an election
-    43, 175, 237, 11601, // a cursor or an operation was killed
-    24, 50, 64, 202, 262, // a time limit ran out
-    133, 134, // no member can serve the read yet
-    63, 150, 249, 13388, // routing information is stale
-    46, 112, 117, 251, // a lock, write or transaction collided with another
-];
+use crate::codes::{self, AUTHENTICATION_FAILED, ErrorClass};
 
 /// A server's message may quote a whole document.
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -38,18 +19,27 @@ pub type DbResult<T> = Result<T, DbError>;
 #[derive(Debug)]
 pub struct DbError {
     pub code: Option<i32>,
+    pub class: ErrorClass,
     pub failure: Failure,
 }
 
 impl DbError {
     pub fn from_server(code: i32, message: &str) -> Self {
-        let kind =
-            if TRANSIENT.contains(&code) { FailureKind::Unavailable } else { FailureKind::Refused };
+        let class = codes::classify(code, message);
+        let kind = match class {
+            ErrorClass::Denied | ErrorClass::Permanent => FailureKind::Refused,
+            _ => FailureKind::Unavailable,
+        };
         let message = text::shortened(message, MAX_MESSAGE_CHARS);
-        Self {
-            code: Some(code),
-            failure: Failure::new(kind, format!("{message} (MongoDB error {code})")),
-        }
+        let failure = Failure::new(kind, format!("{message} (MongoDB error {code})"));
+        Self { code: Some(code), class, failure }
+    }
+
+    pub fn unanswered(server: &str, waited: Duration) -> Self {
+        let message = format!("MongoDB at {server} did not answer a request within {waited:?}");
+        let failure = Failure::new(FailureKind::Unreachable, message)
+            .advise("check the server, or raise mapreduce.task.timeout");
+        Self { code: None, class: ErrorClass::Unanswered, failure }
     }
 
     /// `server` is where the request went.
@@ -59,7 +49,7 @@ impl DbError {
             ErrorKind::Authentication { message, .. } => {
                 let failure = Failure::refused(format!("{server} refused the login: {message}"))
                     .advise("check the user, password and authSource");
-                Self { code: Some(AUTHENTICATION_FAILED), failure }
+                Self { code: Some(AUTHENTICATION_FAILED), class: ErrorClass::Denied, failure }
             }
             ErrorKind::ServerSelection { message, .. } => {
                 let cause = cause_of_selection_timeout(message);
@@ -76,12 +66,22 @@ impl DbError {
             }
             kind => Failure::unavailable(format!("MongoDB at {server}: {kind}")).into(),
         };
-        if error.contains_label(TRANSIENT_TRANSACTION_ERROR)
-            || error.contains_label(UNKNOWN_TRANSACTION_COMMIT_RESULT)
-        {
-            classed.failure.kind = FailureKind::Unavailable;
-        }
+        classed.apply_labels(|label| error.contains_label(label));
         classed
+    }
+
+    /// A label says whether to try again. How to do so, a code may say better.
+    pub fn apply_labels(&mut self, has_label: impl Fn(&str) -> bool) {
+        let Some(class) = codes::classify_labels(has_label) else { return };
+        if !matches!(self.class, ErrorClass::Overloaded | ErrorClass::TooLarge) {
+            self.class = class;
+        }
+        self.failure.kind = FailureKind::Unavailable;
+    }
+
+    /// Puts what was being done in front of the message.
+    pub fn during(self, activity: impl Display) -> Self {
+        Self { failure: self.failure.during(activity), ..self }
     }
 
     pub fn is(&self, codes: &[i32]) -> bool {
@@ -89,11 +89,12 @@ impl DbError {
     }
 
     pub fn is_denial(&self) -> bool {
-        self.is(&[UNAUTHORIZED, AUTHENTICATION_FAILED])
+        self.class == ErrorClass::Denied
     }
 
+    /// Whether it is other than the server's last word on the request.
     pub fn is_transient(&self) -> bool {
-        matches!(self.failure.kind, FailureKind::Unavailable | FailureKind::Unreachable)
+        !matches!(self.class, ErrorClass::Denied | ErrorClass::Permanent)
     }
 }
 
@@ -105,7 +106,11 @@ fn cause_of_selection_timeout(message: &str) -> &str {
 
 impl From<Failure> for DbError {
     fn from(failure: Failure) -> Self {
-        Self { code: None, failure }
+        let class = match failure.kind {
+            FailureKind::Unavailable | FailureKind::Unreachable => ErrorClass::Transient,
+            _ => ErrorClass::Permanent,
+        };
+        Self { code: None, class, failure }
     }
 }
 
@@ -126,36 +131,70 @@ impl From<DbError> for Failure {
 #[derive(Default)]
 pub struct Backoff {
     pub failures: u32,
+    overloads: u32,
     deadline: Option<Instant>,
 }
 
 impl Backoff {
     const MAX_FAILURES: u32 = 9;
+    /// With pauses of up to 6.4 seconds, these take about two minutes.
+    const MAX_OVERLOADS: u32 = 30;
 
     /// Rides out a cut connection, but not a server that stays away: the attempt is then retried
     /// by another route.
     pub fn brief() -> Self {
-        Self { failures: 0, deadline: Some(Instant::now() + Duration::from_secs(3)) }
+        Self { deadline: Some(Instant::now() + Duration::from_secs(3)), ..Self::default() }
     }
 
     /// Waits if `error` is worth another try, and otherwise returns it.
     pub async fn absorb(&mut self, error: DbError) -> DbResult<()> {
         let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        if !error.is_transient() || self.failures >= Self::MAX_FAILURES || is_late {
-            return Err(error);
-        }
+        let pause_ms = match error.class {
+            // Another route would lead to the same shard. Chance keeps workers out of step.
+            ErrorClass::Overloaded if self.overloads < Self::MAX_OVERLOADS => {
+                self.overloads += 1;
+                let longest = 50 << self.overloads.min(7);
+                fastrand::u64(longest / 2..=longest)
+            }
+            ErrorClass::Transient | ErrorClass::TooLarge
+                if self.failures < Self::MAX_FAILURES && !is_late =>
+            {
+                self.failures += 1;
+                25 << self.failures
+            }
+            _ => return Err(error),
+        };
         tracing::debug!(error = %error.failure, "retrying");
-        tokio::time::sleep(Duration::from_millis(50 << self.failures)).await;
-        self.failures += 1;
+        tokio::time::sleep(Duration::from_millis(pause_ms)).await;
         Ok(())
     }
 }
 
 /// Repeats a request that is safe to repeat, while it fails for a transient cause.
 pub async fn retrying<T, F: Future<Output = DbResult<T>>>(
+    request: impl FnMut() -> F,
+) -> DbResult<T> {
+    repeat(Backoff::default(), request).await
+}
+
+/// The same, but only for as long as [`Backoff::brief`].
+pub async fn retrying_briefly<T, F: Future<Output = DbResult<T>>>(
+    request: impl FnMut() -> F,
+) -> DbResult<T> {
+    repeat(Backoff::brief(), request).await
+}
+
+/// Repeats a request that is safe to repeat, while the server sheds load.
+pub async fn retrying_if_overloaded<T, F: Future<Output = DbResult<T>>>(
+    request: impl FnMut() -> F,
+) -> DbResult<T> {
+    repeat(Backoff { failures: Backoff::MAX_FAILURES, ..Backoff::default() }, request).await
+}
+
+async fn repeat<T, F: Future<Output = DbResult<T>>>(
+    mut backoff: Backoff,
     mut request: impl FnMut() -> F,
 ) -> DbResult<T> {
-    let mut backoff = Backoff::default();
     loop {
         match request().await {
             Ok(value) => return Ok(value),

@@ -1,5 +1,7 @@
 //! What a job's settings say about a collection or a GridFS bucket that it reads.
 
+use std::time::Duration;
+
 use bson::{Bson, Document, doc};
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
@@ -54,6 +56,8 @@ pub struct MongoInput {
     pub split_key: Option<Document>,
     pub split_min: Document,
     pub split_max: Document,
+    /// How long to wait for any one answer.
+    pub time_limit: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,11 +97,16 @@ impl MongoInputSpec {
         Ok(Self::Collection(Box::new(input)))
     }
 
-    pub fn uri(&self) -> &MongoUri {
+    /// The collection, or the bucket as one.
+    pub fn collection(&self) -> &MongoInput {
         match self {
-            Self::Collection(input) => &input.uri,
-            Self::GridFs(input) => &input.bucket.uri,
+            Self::Collection(input) => input,
+            Self::GridFs(input) => &input.bucket,
         }
+    }
+
+    pub fn uri(&self) -> &MongoUri {
+        &self.collection().uri
     }
 
     /// Its part of a job's fingerprint. Every name, type and position in it is frozen.
@@ -151,6 +160,7 @@ impl MongoInput {
                 .filter(|key| !key.is_empty()),
             split_min: document(&keys::SPLIT_MIN)?,
             split_max: document(&keys::SPLIT_MAX)?,
+            time_limit: time_limit(settings)?,
         })
     }
 
@@ -186,6 +196,12 @@ impl MongoInput {
             "max": &self.split_max,
         }
     }
+}
+
+/// A limit that suits job code may be too short for a healthy server to create a collection in.
+pub(crate) fn time_limit(settings: &Settings) -> Result<Option<Duration>> {
+    const SHORTEST: Duration = Duration::from_secs(20);
+    Ok(settings.get(&keys::TASK_TIMEOUT, values::timeout)?.map(|limit| limit.max(SHORTEST)))
 }
 
 /// A job that names its split size gets tasks made of such splits.

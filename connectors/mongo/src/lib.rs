@@ -6,9 +6,12 @@
 
 mod catalog;
 mod clients;
+mod clock;
 mod cluster;
+mod codes;
 mod connection;
 mod connector;
+mod elections;
 mod error;
 mod explain;
 mod gridfs;
@@ -24,8 +27,11 @@ mod record_ids;
 pub mod route;
 mod source;
 mod system_js;
+mod time_zone;
+mod uri_options;
 
 pub use clients::Clients;
+pub use clock::ServerClock;
 pub use connection::{Connection, number};
 pub use connector::MongoConnector;
 pub use error::{DbError, DbResult, again_if_cut, retrying};

@@ -7,7 +7,10 @@ use bson::{Binary, Bson, Document, Timestamp, doc, oid::ObjectId};
 use serde::{Deserialize, Serialize};
 use shardmill_common::plan::Plan;
 
-use crate::route::{MongoRoute, Mongos};
+use crate::{
+    elections::Elections,
+    route::{MongoRoute, Mongos},
+};
 
 /// What every reader needs to know about a collection as it was planned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +38,20 @@ pub struct PlannedCollection {
     pub behind_mongos: bool,
     /// Whether its documents may migrate between shards.
     pub sharded: bool,
+    /// `None` if no login may read the config database.
+    pub config_login: Option<ConfigLogin>,
+    /// Whether it is a view that also reads other collections.
+    #[serde(default)]
+    pub reads_others: bool,
+    #[serde(default)]
+    pub is_clustered: bool,
     pub placement: Option<ChunkPlacement>,
+    /// That of the shard which was the last to get or give a chunk.
+    #[serde(default)]
+    pub newest_version: Option<ShardVersion>,
+    /// `None` if they do not matter, or could not be learnt.
+    #[serde(default)]
+    pub elections: Option<Elections>,
 }
 
 impl PlannedCollection {
@@ -43,6 +59,13 @@ impl PlannedCollection {
     pub fn all_in(plan: &Plan) -> Vec<Self> {
         plan.inputs.iter().filter_map(|input| input.spec.decode().ok()).collect()
     }
+}
+
+/// Whose login may read the config database.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ConfigLogin {
+    AuthUri,
+    Input,
 }
 
 /// What shows later whether a chunk has moved since planning.

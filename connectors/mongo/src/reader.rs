@@ -1,6 +1,6 @@
 //! Cursors that honour a read preference and a cluster time.
 
-use std::pin::pin;
+use std::{pin::pin, time::Duration};
 
 use bson::{Document, RawArray, doc};
 use futures_util::StreamExt;
@@ -13,13 +13,18 @@ use shardmill_common::{
     Failure, Result,
     batch::{Batch, HoldsDocuments},
 };
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
+    codes::STALE_VERSION,
     connection::{Connection, Deployment},
-    error::{Backoff, DbResult, STALE_VERSION},
+    error::{Backoff, DbResult, retrying_if_overloaded},
 };
+
+/// A server ends an idle session with its cursors: by default after 30 minutes, and at the soonest
+/// after one.
+const REFRESH_EVERY: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Reader {
@@ -37,6 +42,7 @@ pub struct Cursor<'a> {
     reader: &'a Reader,
     batches: SessionRawBatchCursor,
     session: ClientSession,
+    _refreshing: DropGuard,
 }
 
 /// A server's reply to a `find` or a `getMore`, as it arrived.
@@ -49,7 +55,7 @@ impl Reader {
             connection: connection.clone(),
             preference: ReadPreference::Primary,
             is_mongos: false,
-            concern: doc! {},
+            concern: doc! {"level": "local"},
             cluster_time: None,
             abandoned: CancellationToken::new(),
         }
@@ -63,7 +69,41 @@ impl Reader {
         Ok(Self { preference, is_mongos, ..Self::primary(connection) })
     }
 
+    /// The same, but each cursor on `collection` is exact whatever migrates meanwhile. It must be
+    /// read within the time for which servers keep history.
+    pub async fn safe_from_migrations(mut self, collection: &str) -> DbResult<Self> {
+        if self.connection.deployment().await? != Deployment::Sharded {
+            return Ok(self);
+        }
+        // This has the mongos hear from every shard that has a part, and so of every earlier write.
+        let count = doc! {"count": collection, "readConcern": {"level": "local"}};
+        let signed_time = self.connection.ask(count).await?.get_document("$clusterTime")?.clone();
+        self.snapshot_after(&signed_time)?;
+        Ok(self)
+    }
+
+    /// Gives each cursor a snapshot of its own, which is no older than `signed_time`.
+    pub fn snapshot_after(&mut self, signed_time: &Document) -> DbResult<()> {
+        self.concern = doc! {"level": "snapshot"};
+        self.read_at("afterClusterTime", signed_time)
+    }
+
+    /// `relation` is `atClusterTime` or `afterClusterTime`.
+    pub fn read_at(&mut self, relation: &str, signed_time: &Document) -> DbResult<()> {
+        self.concern.insert(relation, signed_time.get_timestamp("clusterTime")?);
+        self.cluster_time = Some(bson::deserialize_from_document(signed_time.clone())?);
+        Ok(())
+    }
+
     pub async fn open(
+        &self,
+        command: Document,
+        batch_documents: Option<u32>,
+    ) -> DbResult<Cursor<'_>> {
+        retrying_if_overloaded(|| self.open_once(command.clone(), batch_documents)).await
+    }
+
+    async fn open_once(
         &self,
         mut command: Document,
         batch_documents: Option<u32>,
@@ -73,9 +113,7 @@ impl Reader {
         if let Some(time) = &self.cluster_time {
             session.advance_cluster_time(time);
         }
-        if !self.concern.is_empty() {
-            command.insert("readConcern", &self.concern);
-        }
+        command.insert("readConcern", &self.concern);
         let options = RunCursorCommandOptions::builder()
             .selection_criteria(self.select(&mut command)?)
             .batch_size(batch_documents)
@@ -86,8 +124,11 @@ impl Reader {
             .with_options(options);
         let session_id = session.id().clone();
         let opening = async { request.session(&mut session).batch().await };
-        let batches = self.unless_abandoned(session_id, opening).await?;
-        Ok(Cursor { reader: self, batches, session })
+        let batches = self.unless_abandoned(&session_id, opening).await?;
+
+        let closed = CancellationToken::new();
+        tokio::spawn(self.clone().keep_refreshing(session_id, closed.clone()));
+        Ok(Cursor { reader: self, batches, session, _refreshing: closed.drop_guard() })
     }
 
     /// Sends all that `find` gives.
@@ -116,7 +157,7 @@ impl Reader {
         find.insert("batchSize", batch_documents);
         let mut backoff = Backoff::brief();
         loop {
-            match self.open(find.clone(), Some(batch_documents)).await {
+            match self.open_once(find.clone(), Some(batch_documents)).await {
                 Ok(cursor) => return Ok(cursor),
                 Err(_) if batches.is_closed() => return Err(Failure::stopped().into()),
                 // A shard learns of a newer version before it answers, so this one is the older.
@@ -128,29 +169,35 @@ impl Reader {
         }
     }
 
-    /// The driver's futures must not be dropped, so a request is ended by killing its session.
+    /// Dropping a request would leave the server at work on it, so its session is killed instead.
     async fn unless_abandoned<T>(
         &self,
-        session_id: Document,
-        request: impl Future<Output = mongodb::error::Result<T>>,
+        session_id: &Document,
+        request: impl Future<Output = mongodb::error::Result<T>> + Send,
     ) -> DbResult<T> {
-        let mut request = pin!(request);
-        let reply = tokio::select! {
+        let mut request = pin!(self.connection.answer(request));
+        tokio::select! {
             reply = &mut request => reply,
             () = self.abandoned.cancelled() => {
-                let (reply, ()) = tokio::join!(request, self.kill_session(session_id));
+                let (reply, ()) = tokio::join!(request, self.tell("killSessions", session_id));
                 reply
             }
-        };
-        self.connection.classed(reply)
+        }
     }
 
-    async fn kill_session(&self, session_id: Document) {
+    /// Keeps a cursor open however long its reader takes over one batch.
+    async fn keep_refreshing(self, session_id: Document, closed: CancellationToken) {
+        while closed.run_until_cancelled(sleep(REFRESH_EVERY)).await.is_some() {
+            self.tell("refreshSessions", &session_id).await;
+        }
+    }
+
+    /// Sends a command about a session, whose failure the cursor's own requests will show.
+    async fn tell(&self, command: &str, session_id: &Document) {
         let member = if self.is_mongos { ReadPreference::Primary } else { self.preference.clone() };
         let admin = self.connection.on("admin").database;
-        let kill = admin.run_command(doc! {"killSessions": [session_id]});
-        // If it fails, the request merely runs to its own end.
-        kill.selection_criteria(member.into()).await.ok();
+        let request = admin.run_command(doc! {command: [session_id]});
+        self.connection.answer(request.selection_criteria(member.into())).await.ok();
     }
 
     /// All the results of a command that has few.
@@ -169,8 +216,9 @@ impl Reader {
         let mut explain =
             self.connection.commented(doc! {"explain": find, "verbosity": "queryPlanner"});
         let criteria = self.select(&mut explain)?;
-        let request = self.connection.database.run_command(explain);
-        self.connection.classed(request.selection_criteria(criteria).await)
+        let request = || self.connection.database.run_command(explain.clone());
+        let ask = || self.connection.answer(request().selection_criteria(criteria.clone()));
+        retrying_if_overloaded(ask).await
     }
 
     /// Gives the read preference to whoever chooses the member: the driver, or mongos.
@@ -197,7 +245,7 @@ impl Cursor<'_> {
     pub(crate) async fn next_reply(&mut self) -> DbResult<Option<CursorReply>> {
         let session_id = self.session.id().clone();
         let next = async { self.batches.stream(&mut self.session).next().await.transpose() };
-        Ok(self.reader.unless_abandoned(session_id, next).await?.map(CursorReply))
+        Ok(self.reader.unless_abandoned(&session_id, next).await?.map(CursorReply))
     }
 }
 

@@ -70,18 +70,27 @@ impl MongoRoute {
 
     /// The failure of a read by this route that cannot be shown to be complete.
     pub(crate) fn inexact(&self, message: &str) -> Failure {
-        let (route, description) = match self {
-            Self::Shard { .. } => (Self::Uri, "through mongos"),
+        match self {
+            Self::Shard { .. } => Self::Uri.redoes(message, "through mongos"),
             Self::Uri | Self::Mongos { .. } | Self::Member { .. } => {
-                (Self::Primary, "from primaries")
+                Self::Primary.redoes(message, "from primaries")
             }
-            Self::Primary => return Failure::inexact(message, None),
-        };
-        match route.encode() {
-            Ok(route) => Failure::inexact(
-                message,
-                Some(SaferRoute { route, description: description.into() }),
-            ),
+            Self::Primary => Failure::inexact(message, None),
+        }
+    }
+
+    /// The same, for a live read through mongos. The URI's routers can stand in for one that fails.
+    pub(crate) fn inexact_without_snapshots(&self, message: &str) -> Failure {
+        let route = if *self == Self::Primary { self } else { &Self::Uri };
+        route.redoes(message, "at a snapshot")
+    }
+
+    fn redoes(&self, message: &str, description: &str) -> Failure {
+        match self.encode() {
+            Ok(route) => {
+                let safer = SaferRoute { route, description: description.into() };
+                Failure::inexact(message, Some(safer))
+            }
             Err(failure) => failure,
         }
     }

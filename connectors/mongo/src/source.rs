@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     clients::Clients, error::again_if_cut, explain, input::MongoInput, plan,
-    planned::PlannedCollection, read, system_js,
+    planned::PlannedCollection, read, system_js, time_zone,
 };
 
 pub struct CollectionSource {
@@ -54,6 +54,10 @@ impl Source for CollectionSource {
             warnings.push(format!("system.js holds over {limit} MiB, so none of it was loaded"));
         }
         Ok(Some(stored.unwrap_or_default()))
+    }
+
+    async fn time_zone(&self) -> Option<String> {
+        time_zone::of_server(&self.clients, &self.input).await
     }
 
     fn explain(&self, request: ExplainRequest) -> Result<InputNotes> {

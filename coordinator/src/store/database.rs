@@ -1,11 +1,15 @@
 //! The few commands that the state store sends.
 
+use std::time::Duration;
+
 use bson::{Document, doc};
 use shardmill_common::{Failure, Result, uri::MongoUri};
-use shardmill_mongo::{Clients, Connection, Reader, number, retrying};
+use shardmill_mongo::{Clients, Connection, Reader, ServerClock, number, retrying};
 
 /// For a URI that names none.
 const DEFAULT_DATABASE: &str = "shardmill";
+/// For any one answer. The largest request is a few megabytes.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Its writes wait for a majority, whatever its URI says, since an election must undo no decision.
 #[derive(Clone)]
@@ -24,7 +28,18 @@ impl StateDatabase {
         if uri.database.is_empty() {
             uri.database = DEFAULT_DATABASE.into();
         }
-        Ok(Self(Clients::default().database(&uri).await?.with_majority_writes()))
+        Ok(Self(
+            Clients::default()
+                .waiting_at_most(Some(TIME_LIMIT))
+                .database(&uri)
+                .await?
+                .with_majority_writes(),
+        ))
+    }
+
+    /// The clock of the server that stores `collection`.
+    pub async fn clock(&self, collection: &str) -> Result<ServerClock> {
+        Ok(retrying(|| ServerClock::read(&self.0, collection)).await?)
     }
 
     pub async fn write_once(&self, command: Document) -> Result<Document> {
@@ -43,7 +58,9 @@ impl StateDatabase {
     }
 
     pub async fn delete(&self, collection: &str, filter: Document) -> Result<()> {
-        self.write(doc! {"delete": collection, "deletes": [{"q": filter, "limit": 0}]}).await?;
+        // The hint is for a server that forbids collection scans.
+        let statement = doc! {"q": filter, "limit": 0, "hint": {"_id": 1}};
+        self.write(doc! {"delete": collection, "deletes": [statement]}).await?;
         Ok(())
     }
 

@@ -29,15 +29,16 @@ impl LeaderElection {
 
     /// Takes the lease, unless another coordinator holds it.
     pub async fn try_to_lead(&self) -> Result<Option<LeaderLease>> {
+        let clock = self.database.clock(LEADER).await?;
         let is_known = doc! {"$in": [{"$ifNull": ["$version", v2::VERSION]}, &KNOWN_VERSIONS[..]]};
-        let has_expired = doc! {"$lt": ["$expires", "$$NOW"]};
+        let has_expired = doc! {"$lt": ["$expires", clock.now()]};
         let is_ours = doc! {"$eq": ["$holder", &self.holder]};
         let is_free = doc! {"$and": [is_known, {"$or": [has_expired, is_ours]}]};
         let new_term = doc! {
             "version": v2::VERSION,
             "holder": &self.holder,
             "epoch": {"$add": [{"$ifNull": ["$epoch", 0]}, 1]},
-            "expires": {"$add": ["$$NOW", LEASE_MS]},
+            "expires": {"$add": [clock.now(), LEASE_MS]},
         };
         let taken = doc! {"$mergeObjects": ["$$ROOT", new_term]};
         let take_if_free = doc! {
@@ -84,9 +85,11 @@ impl LeaderLease {
 
     /// Returns whether the lease was still this term's.
     async fn expire_in(&self, milliseconds: i32) -> Result<bool> {
+        // Read each time, since a term may last long enough for two clocks to drift apart.
+        let clock = self.database.clock(LEADER).await?;
         let statement = doc! {
             "q": {"_id": "leader", "epoch": self.epoch},
-            "u": [{"$set": {"expires": {"$add": ["$$NOW", milliseconds]}}}],
+            "u": [{"$set": {"expires": {"$add": [clock.now(), milliseconds]}}}],
         };
         self.database.update(LEADER, statement).await
     }

@@ -134,6 +134,12 @@ fn collection(old: CollectionV1, input: &MongoInput, routers: &[Mongos]) -> Plan
         cluster_time: old.cluster_time,
         behind_mongos: old.behind_mongos,
         sharded: old.sharded,
+        // Without these, no read can be checked afterwards, so each takes snapshots.
+        config_login: None,
+        newest_version: None,
+        elections: None,
+        reads_others: false,
+        is_clustered: false,
         placement: old.placement.map(|old| ChunkPlacement {
             generation: old.generation,
             newest_arrival: old.newest_arrival,

@@ -1,8 +1,8 @@
 //! Makes one script of the functions of a `mapReduce` command.
 
-use shardmill_common::Result;
+use shardmill_common::{Failure, Result};
 
-use crate::{analysis, engine};
+use crate::{analysis, engine, limits::Limits};
 
 /// The object that holds such a script's functions, so that `scope` and `system.js` may use their
 /// names.
@@ -17,9 +17,12 @@ pub fn script_of_functions(functions: &[(&str, &str)], origin: &str) -> Result<S
     let line_of = |code: &str| origin.find(code).map_or(0, |at| line_breaks(&origin[..at]));
     let mut functions = functions.to_vec();
     functions.sort_by_key(|(_, code)| line_of(code));
-    engine::new_context(engine::NO_HEAP_LIMIT)?.with(|ctx| {
+    engine::new_context(&Limits::none())?.with(|ctx| {
         let mut script = format!("var {HOLDER} = {{}};");
         for (name, code) in functions {
+            if analysis::is_blank(code) {
+                return Err(Failure::settings(format!("{name} has no code; write a function")));
+            }
             let parse = |function: &str| engine::compile(&ctx, name, &format!("({function})"));
             let function = as_function(code, parse)?;
             script += &"\n".repeat(line_of(code).saturating_sub(line_breaks(&script)));

@@ -34,7 +34,8 @@ pub fn value<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
             rquickjs::String::from_str(ctx.clone(), text)?.into_value()
         }
         RawBsonRef::Boolean(flag) => Value::new_bool(ctx.clone(), flag),
-        RawBsonRef::Null | RawBsonRef::Undefined => Value::new_null(ctx.clone()),
+        RawBsonRef::Null => Value::new_null(ctx.clone()),
+        RawBsonRef::Undefined => Value::new_undefined(ctx.clone()),
         RawBsonRef::Document(document) => subdocument(ctx, document)?,
         RawBsonRef::Array(elements) => array(ctx, elements)?,
         RawBsonRef::DateTime(date) => {

@@ -4,7 +4,7 @@
 //! write.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     ffi::{c_int, c_void},
     ptr::NonNull,
     rc::Rc,
@@ -14,10 +14,20 @@ use rquickjs::{Ctx, Exception, Result, Value, qjs};
 use shardmill_common::datum;
 use shardmill_languages::Pairs;
 
-use crate::{encode, raw};
+use crate::{
+    encode::{self, Undefined},
+    limits::Limits,
+    raw,
+};
 
-/// Where `emit` writes. The pairs are there only while map runs.
-pub type EmitTarget = RefCell<Option<Pairs>>;
+/// Where `emit` writes.
+pub struct EmitTarget {
+    /// They are there only while map runs.
+    pub pairs: RefCell<Option<Pairs>>,
+    /// In a value. In a key it is always null.
+    pub undefined: Cell<Undefined>,
+    pub limits: Rc<Limits>,
+}
 
 pub fn function<'js>(ctx: &Ctx<'js>, target: &Rc<EmitTarget>) -> Result<Value<'js>> {
     let raw_ctx = ctx.as_raw().as_ptr();
@@ -68,18 +78,18 @@ unsafe fn add_pair(
     target: &EmitTarget,
 ) -> Result<()> {
     // A getter that emits while it is being converted finds the target borrowed.
-    let mut borrowed = target.try_borrow_mut();
+    let mut borrowed = target.pairs.try_borrow_mut();
     // SAFETY: the caller's promise.
     unsafe {
         let Ok(Some(pairs)) = borrowed.as_deref_mut() else {
             return Err(Exception::throw_type(&safe(ctx), "emit can be called only from map"));
         };
         if let Some(problem) = pairs.overflow() {
-            return Err(Exception::throw_range(&safe(ctx), &problem));
+            return Err(target.limits.exceed(&safe(ctx), problem));
         }
         pairs.push(|out| {
-            write_datum(ctx, key, out)?;
-            write_datum(ctx, value, out)
+            write_datum(ctx, key, Undefined::Null, out)?;
+            write_datum(ctx, value, target.undefined.get(), out)
         })
     }
 }
@@ -90,6 +100,7 @@ unsafe fn add_pair(
 unsafe fn write_datum(
     ctx: *mut qjs::JSContext,
     value: qjs::JSValue,
+    undefined: Undefined,
     out: &mut Vec<u8>,
 ) -> Result<()> {
     let start = out.len();
@@ -100,7 +111,7 @@ unsafe fn write_datum(
         }
         out.truncate(start);
         let ctx = safe(ctx);
-        encode::write_datum(&ctx, &raw::shared(&ctx, value)?, out)
+        encode::write_datum(&ctx, &raw::shared(&ctx, value)?, undefined, out)
     }
 }
 

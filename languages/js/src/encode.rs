@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet};
 
-use bson::{DateTime, RawBson, RawBsonRef, spec::ElementType};
+use bson::{DateTime, RawArray, RawBson, RawBsonRef, RawDocument, spec::ElementType};
 use rquickjs::{Array, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs};
 use shardmill_common::{MAX_DOCUMENT_BYTES, datum};
 
@@ -14,16 +14,61 @@ use crate::{
 /// What the server allows. It also ends a cycle.
 const MAX_DEPTH: usize = 150;
 
+/// What JavaScript's `undefined` becomes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Undefined {
+    #[default]
+    Null,
+    /// BSON's own, for a value that only the script will read again.
+    Kept,
+}
+
 /// A value as a datum.
 pub fn encoded<'js>(ctx: &Ctx<'js>, value: &Value<'js>) -> Result<Vec<u8>> {
     let mut out = Vec::new();
-    write_datum(ctx, value, &mut out)?;
+    write_datum(ctx, value, Undefined::Null, &mut out)?;
     Ok(out)
 }
 
-pub fn write_datum<'js>(ctx: &Ctx<'js>, value: &Value<'js>, out: &mut Vec<u8>) -> Result<()> {
-    let mut encoder = ValueEncoder { ctx, start: out.len(), out, depth: 0 };
+pub fn write_datum<'js>(
+    ctx: &Ctx<'js>,
+    value: &Value<'js>,
+    undefined: Undefined,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let mut encoder = ValueEncoder { ctx, undefined, start: out.len(), out, depth: 0 };
     encoder.document(|encoder| encoder.field("", value, false))
+}
+
+/// Puts null in place of every undefined in a datum.
+pub fn undefined_to_null(datum: &mut [u8]) -> bson::error::Result<()> {
+    if !datum.contains(&(ElementType::Undefined as u8)) {
+        return Ok(());
+    }
+    let mut type_offsets = Vec::new();
+    let mut pending = vec![RawDocument::from_bytes(datum)?];
+    while let Some(document) = pending.pop() {
+        for field in document.iter_elements() {
+            let field = field?;
+            match field.element_type() {
+                // A field's type stands just before its name.
+                ElementType::Undefined => {
+                    type_offsets
+                        .push(field.key().as_str().as_ptr().addr() - datum.as_ptr().addr() - 1);
+                }
+                ElementType::EmbeddedDocument => pending.extend(field.value()?.as_document()),
+                ElementType::Array => {
+                    let elements = field.value()?.as_array().map(RawArray::as_bytes);
+                    pending.extend(elements.map(RawDocument::from_bytes).transpose()?);
+                }
+                _ => {}
+            }
+        }
+    }
+    for offset in type_offsets {
+        datum[offset] = ElementType::Null as u8;
+    }
+    Ok(())
 }
 
 /// Appends a number as a double, or a string that is valid Unicode and not too long. Returns
@@ -72,6 +117,7 @@ pub unsafe fn write_primitive(
 
 struct ValueEncoder<'a, 'js> {
     ctx: &'a Ctx<'js>,
+    undefined: Undefined,
     out: &'a mut Vec<u8>,
     /// Where the datum being written starts.
     start: usize,
@@ -83,13 +129,13 @@ impl<'js> ValueEncoder<'_, 'js> {
         &mut self,
         fill: impl FnOnce(&mut ValueEncoder<'_, 'js>) -> Result<()>,
     ) -> Result<()> {
-        let Self { ctx, start, depth, .. } = *self;
+        let Self { ctx, undefined, start, depth, .. } = *self;
         if depth > MAX_DEPTH {
             let problem = "a value refers to itself, or is nested more than 150 levels deep";
             return Err(Exception::throw_range(ctx, problem));
         }
         datum::write_document(self.out, |out| {
-            fill(&mut ValueEncoder { ctx, out, start, depth: depth + 1 })
+            fill(&mut ValueEncoder { ctx, undefined, out, start, depth: depth + 1 })
         })
     }
 
@@ -124,6 +170,9 @@ impl<'js> ValueEncoder<'_, 'js> {
             return Ok(());
         }
         match value.type_of() {
+            Type::Undefined if self.undefined == Undefined::Kept => {
+                self.write(name, RawBsonRef::Undefined)
+            }
             Type::Undefined | Type::Null => self.write(name, RawBsonRef::Null),
             Type::Bool => self.write(name, RawBsonRef::Boolean(value.as_bool() == Some(true))),
             other => {
@@ -158,8 +207,12 @@ impl<'js> ValueEncoder<'_, 'js> {
 
     fn custom_object(&mut self, name: &str, object: &Object<'js>) -> Result<()> {
         if let Some(scalar) = realm::unwrap(object) {
-            self.write(name, scalar.borrow().0.as_raw_bson_ref());
+            self.write(name, scalar.borrow().value.as_raw_bson_ref());
         } else if object.is_function() {
+            if let Some(key) = realm::as_min_or_max_key(object)? {
+                self.write(name, key);
+                return Ok(());
+            }
             let Coerced::<String>(source) = object.as_value().get()?;
             self.write(name, RawBsonRef::JavaScriptCode(&source));
         } else {

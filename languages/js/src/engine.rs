@@ -1,25 +1,29 @@
 //! Makes QuickJS contexts, and compiles and runs source in them.
 
-use std::ffi::CString;
+use std::{ffi::CString, rc::Rc};
 
 use rquickjs::{Context, Ctx, Value, context::EvalOptions, qjs};
 use shardmill_common::{Failure, MIB, Result};
 
-use crate::exception;
+use crate::{
+    exception,
+    limits::{CountingAllocator, Limits},
+};
 
 /// Room for as much recursion as the server allows.
 pub const STACK_BYTES: usize = 4 * MIB;
-pub const NO_HEAP_LIMIT: usize = 0;
 
 /// Parses a script without running any of it.
 pub fn check_syntax(name: &str, source: &str) -> Result<()> {
-    new_context(NO_HEAP_LIMIT)?.with(|ctx| compile(&ctx, name, source))
+    new_context(&Limits::none())?.with(|ctx| compile(&ctx, name, source))
 }
 
 /// A context with only the globals of the language itself.
-pub fn new_context(heap_bytes: usize) -> Result<Context> {
-    let runtime = rquickjs::Runtime::new().map_err(Failure::internal)?;
-    runtime.set_memory_limit(heap_bytes);
+pub fn new_context(limits: &Rc<Limits>) -> Result<Context> {
+    let allocator = CountingAllocator(limits.clone());
+    let runtime = rquickjs::Runtime::new_with_alloc(allocator).map_err(Failure::internal)?;
+    let limits = limits.clone();
+    runtime.set_interrupt_handler(Some(Box::new(move || limits.must_stop())));
     runtime.set_max_stack_size(STACK_BYTES);
     Context::full(&runtime).map_err(Failure::internal)
 }

@@ -3,21 +3,33 @@
 use std::fmt::Display;
 
 use rquickjs::{Coerced, Ctx, Error, Exception, Value, qjs};
-use shardmill_common::{Failure, text};
-use shardmill_languages::Watchdog;
+use shardmill_common::{Failure, FailureKind, text};
+
+use crate::limits::Limits;
 
 const NO_DB: &str = "ReferenceError: db is not defined, as on the server; docs/incremental.md \
                      shows what to do instead";
-const OUT_OF_MEMORY: &str = "it needs more memory than a slot has; raise the worker's --memory";
+const MAX_FRAMES: usize = 10;
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
 pub fn throw_malformed(ctx: &Ctx, error: impl Display) -> Error {
     Exception::throw_type(ctx, &format!("malformed BSON: {error}"))
 }
 
-/// Halting a script makes it throw, which is then not what to report.
-pub fn failure(watchdog: &Watchdog, problem: String) -> Failure {
-    if watchdog.is_halted() { Watchdog::overdue() } else { Failure::job_code(problem) }
+/// What a call that threw has come to. A limit makes a script throw, which is then not what to
+/// report.
+pub fn failure(ctx: &Ctx, error: Error, limits: &Limits, script: &str, source: &str) -> Failure {
+    let Some(reached) = limits.take_failure() else {
+        return Failure::job_code(describe(ctx, error, script, source));
+    };
+    let stack = error.is_exception().then(|| stack_of(&ctx.catch())).flatten().unwrap_or_default();
+    ctx.run_gc();
+    match frames_in(&stack, script).next() {
+        Some(Frame { line, .. }) if reached.kind == FailureKind::Memory => {
+            Failure::new(FailureKind::Memory, format!("{reached} ({script}, line {line})"))
+        }
+        _ => reached,
+    }
 }
 
 /// Takes the pending exception, if `error` stands for one.
@@ -26,20 +38,28 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
         return error.to_string();
     }
     let thrown = ctx.catch();
-    let own_stack = thrown.as_exception().and_then(Exception::stack);
-    let stack = own_stack.or_else(|| stack_of_last_throw(ctx));
+    let stack = stack_of(&thrown).unwrap_or_default();
     let message = match as_text(&thrown).as_deref() {
-        Some("InternalError: out of memory") => OUT_OF_MEMORY.into(),
         Some("ReferenceError: db is not defined") => NO_DB.into(),
-        // With no room even for an error, QuickJS throws null.
-        Some("null") | None => format!("it threw null, which usually means that {OUT_OF_MEMORY}"),
+        Some("null") | None => "it threw null, or a value that has no text".into(),
         Some(message) => text::shortened(message, MAX_MESSAGE_CHARACTERS),
     };
-    let Some(reported) = stack.and_then(|stack| first_line_in(&stack, script)) else {
-        return message;
-    };
-    let line = line_of_failed_read(&message, source, reported).unwrap_or(reported);
-    format!("{message} ({script}, line {line})")
+    let frames: Vec<_> = frames_in(&stack, script).take(MAX_FRAMES).collect();
+    let Some(innermost) = frames.first() else { return message };
+    let line = line_of_failed_read(&message, source, innermost.line).unwrap_or(innermost.line);
+    let mut described = format!("{message} ({script}, line {line})");
+    if frames.len() > 1 {
+        described += &format!("\n  in {}", innermost.function);
+        for Frame { function, line } in &frames[1..] {
+            described += &format!("\n  called from {function}, line {line}");
+        }
+    }
+    described
+}
+
+fn stack_of(thrown: &Value) -> Option<String> {
+    let own_stack = thrown.as_exception().and_then(Exception::stack);
+    own_stack.or_else(|| stack_of_last_throw(thrown.ctx()))
 }
 
 fn as_text(thrown: &Value) -> Option<String> {
@@ -79,12 +99,21 @@ fn stack_of_last_throw(ctx: &Ctx) -> Option<String> {
     stack.as_string()?.to_string().ok()
 }
 
+struct Frame<'a> {
+    function: &'a str,
+    line: usize,
+}
+
 /// Frames read `at map (job.js:3:14)`, innermost first.
-fn first_line_in(stack: &str, script: &str) -> Option<usize> {
-    stack.lines().find_map(|frame| {
+fn frames_in<'a>(stack: &'a str, script: &'a str) -> impl Iterator<Item = Frame<'a>> {
+    stack.lines().filter_map(move |frame| {
         let (rest, _column) = frame.trim_end_matches(')').rsplit_once(':')?;
         let (place, line) = rest.rsplit_once(':')?;
-        let is_in_script = place.strip_suffix(script)?.ends_with(['(', ' ']);
-        if is_in_script { line.parse().ok() } else { None }
+        let before_script = place.strip_suffix(script)?.strip_suffix(['(', ' '])?;
+        let function = match before_script.trim().trim_start_matches("at ") {
+            "<anonymous>" | "at" => "a function",
+            name => name,
+        };
+        Some(Frame { function, line: line.parse().ok()? })
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use bson::{Document, RawBsonRef, RawDocumentBuf};
+use bson::{Bson, Document, RawBsonRef, RawDocumentBuf};
 use rquickjs::{Ctx, Exception, Function, Persistent, Value};
 use shardmill_common::{Failure, Result, datum::Datum, job::Operator};
 use shardmill_languages::{Fold, Lookups, TaskEnvironment};
@@ -16,6 +16,8 @@ use crate::{
     exception::{self, throw_malformed},
     realm,
     script::Script,
+    shared_state::SharedState,
+    zone,
 };
 
 pub type SavedFunction = Persistent<Function<'static>>;
@@ -27,8 +29,9 @@ pub struct ScriptFunctions {
     pub finalize: Option<SavedFunction>,
     /// The arrays' own, from before the script could replace it.
     pub reverse: SavedFunction,
-    /// What reduce does, if that is known.
+    /// What reduce does, if that is proven.
     pub fold: Option<Fold>,
+    pub state: SharedState,
 }
 
 impl ScriptFunctions {
@@ -41,8 +44,8 @@ impl ScriptFunctions {
     ) -> Result<Self> {
         let Script { name, source, .. } = script;
         let failed = |error| {
-            let problem = exception::describe(ctx, error, name, source);
-            exception::failure(&environment.watchdog, problem).during("the script failed to load")
+            let failure = exception::failure(ctx, error, &emitted.limits, name, source);
+            failure.during("the script failed to load")
         };
         let stored = &environment.context.stored;
 
@@ -50,6 +53,7 @@ impl ScriptFunctions {
         let reverse = Persistent::save(ctx, ctx.eval::<Function, _>("[].reverse").map_err(failed)?);
         define_globals(ctx, script, operator, stored, emitted).map_err(failed)?;
         engine::evaluate(ctx, name, source).map_err(failed)?;
+        emitted.limits.settle(ctx).map_err(failed)?;
         let map = find(ctx, "map")?;
         let reduce = find(ctx, "reduce")?;
         let finalize = find(ctx, "finalize")?;
@@ -68,14 +72,17 @@ impl ScriptFunctions {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        let fold = match &reduce {
-            Some(reduce) if operator.shortcuts => recognize_fold(ctx, reduce),
+        let facts = analysis::analyze(&with_stored_functions(ctx, script, stored));
+        let fold = match (&reduce, &facts.proven_reduce) {
+            (Some(reduce), Some((text, fold))) if is_as_written(ctx, reduce, text) => {
+                Some(fold.clone())
+            }
             _ => None,
         };
         if let Some(lookups) = &environment.lookups {
             define_lookup(ctx, lookups.clone()).map_err(Failure::internal)?;
         }
-        Ok(Self { map, reduce, finalize, reverse, fold })
+        Ok(Self { map, reduce, finalize, reverse, fold, state: SharedState::new(facts) })
     }
 }
 
@@ -86,6 +93,9 @@ fn define_globals(
     stored: &Document,
     emitted: &Rc<EmitTarget>,
 ) -> rquickjs::Result<()> {
+    if let Some(Ok(zone)) = script.zone.as_deref().map(zone::parse) {
+        zone::install(ctx, &zone)?;
+    }
     ctx.globals().set("emit", emit::function(ctx, emitted)?)?;
     ctx.globals().set("settings", operator.parameters.clone())?;
     // Keeping `RegExp.$1` and its like slows every match, so it is done only for code that asks.
@@ -150,15 +160,24 @@ fn find(ctx: &Ctx, name: &str) -> Result<Option<SavedFunction>> {
     Ok(Some(Persistent::save(ctx, function.clone())))
 }
 
-/// Its text must show that reduce is a sum, and a trial must agree.
-fn recognize_fold(ctx: &Ctx, reduce: &SavedFunction) -> Option<Fold> {
-    let reduce = reduce.clone().restore(ctx).ok()?;
-    let text_of = realm::helper(ctx, "textUnlessPatched").ok()?;
-    let text: String = text_of.call((reduce.clone(),)).ok()?;
-    let fields = analysis::summed_fields(&text)?;
-    let adds_up: bool = realm::helper(ctx, "addsUp").ok()?.call((reduce, fields.clone())).ok()?;
-    if !adds_up {
-        return None;
+/// The script, after the functions of its scope and of `system.js` that it may call.
+fn with_stored_functions(ctx: &Ctx, script: &Script, stored: &Document) -> String {
+    let mut whole = String::new();
+    for (name, value) in stored.iter().chain(&script.scope) {
+        let Bson::JavaScriptCode(code) = value else { continue };
+        let definition = format!("{name} = ({}\n);\n", code.trim_end().trim_end_matches(';'));
+        if engine::compile(ctx, name, &definition).is_ok() {
+            whole += &definition;
+        }
     }
-    Some(if fields.is_empty() { Fold::Sum } else { Fold::SumFields(fields) })
+    whole + &script.source
+}
+
+/// Whether `function` is the one whose `text` was analysed, and means what it seemed to.
+fn is_as_written(ctx: &Ctx, function: &SavedFunction, text: &str) -> bool {
+    let own_text = || {
+        let text_of = realm::helper(ctx, "textUnlessPatched")?;
+        text_of.call::<_, String>((function.clone().restore(ctx)?,))
+    };
+    own_text().is_ok_and(|own| own == text)
 }

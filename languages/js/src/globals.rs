@@ -1,9 +1,10 @@
 //! The globals that scripts for `mapReduce` expect.
 //!
-//! They are written in JavaScript: BSON's types in `prelude.js`, and the rest in `helpers.js`. Both
-//! are given a `host` object, which has the few functions that need Rust.
+//! They are written in JavaScript: BSON's types in `prelude.js`, sorting in `sort.js`, and the rest in `helpers.js`. Each
+//! is given a `host` object, which has the few functions that need Rust.
 
 use std::{
+    rc::Rc,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -23,30 +24,30 @@ use shardmill_languages::{LogBuffer, Watchdog};
 
 use crate::{
     decode, document,
-    encode::encoded,
+    encode::{Undefined, encoded, write_datum},
     engine,
     exception::throw_malformed,
     hooks,
+    limits::Limits,
     realm::{self, BsonScalar, wrap},
 };
 
-const PRELUDES: [&str; 2] = [include_str!("prelude.js"), include_str!("helpers.js")];
+const PRELUDES: [&str; 3] =
+    [include_str!("prelude.js"), include_str!("helpers.js"), include_str!("sort.js")];
 
-/// A context with the server's globals, whose code stops when the watchdog is halted.
+/// A context with the server's globals.
 pub fn new_context(
-    heap_bytes: usize,
-    watchdog: &Arc<Watchdog>,
+    limits: &Rc<Limits>,
     log: &Arc<LogBuffer>,
 ) -> std::result::Result<Context, Failure> {
-    let context = engine::new_context(heap_bytes)?;
-    let watched = watchdog.clone();
-    context.runtime().set_interrupt_handler(Some(Box::new(move || watched.is_halted())));
-    context.with(|ctx| install(&ctx, watchdog.clone(), log.clone())).map_err(Failure::internal)?;
+    let context = engine::new_context(limits)?;
+    context.with(|ctx| install(&ctx, limits, log.clone())).map_err(Failure::internal)?;
     Ok(context)
 }
 
-fn install<'js>(ctx: &Ctx<'js>, watchdog: Arc<Watchdog>, log: Arc<LogBuffer>) -> Result<()> {
-    let exports = realm::install(ctx, hooks::register(ctx)?)?;
+fn install<'js>(ctx: &Ctx<'js>, limits: &Rc<Limits>, log: Arc<LogBuffer>) -> Result<()> {
+    let exports = realm::install(ctx, hooks::register(ctx)?, limits)?;
+    let watchdog = limits.watchdog.clone();
 
     let host = Object::new(ctx.clone())?;
     host.set("fromJson", Func::from(from_json))?;
@@ -58,6 +59,10 @@ fn install<'js>(ctx: &Ctx<'js>, watchdog: Arc<Watchdog>, log: Arc<LogBuffer>) ->
     host.set("print", Func::from(move |text: Coerced<String>| log.add_line(&text)))?;
     host.set("sleep", Func::from(move |milliseconds: f64| sleep(milliseconds, &watchdog)))?;
     host.set("md5", Func::from(|text: String| Md5::digest(text).to_vec()))?;
+    host.set(
+        "isDocument",
+        Func::from(|it: Value| it.as_object().and_then(document::origin).is_some()),
+    )?;
     host.set("size", Func::from(size))?;
     host.set("bytes", Func::from(|ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value)))?;
     host.set("compare", Func::from(compare))?;
@@ -92,7 +97,8 @@ fn size<'js>(ctx: Ctx<'js>, object: Object<'js>) -> Result<usize> {
 
 fn compare<'js>(ctx: Ctx<'js>, a: Value<'js>, b: Value<'js>) -> Result<i32> {
     let as_key = |value| {
-        let datum = encoded(&ctx, value)?;
+        let mut datum = Vec::new();
+        write_datum(&ctx, value, Undefined::Kept, &mut datum)?;
         let key = Datum::first(&datum).and_then(Datum::value).and_then(key::encoded);
         key.map_err(|failure| throw_malformed(&ctx, failure))
     };
@@ -112,14 +118,14 @@ fn parse_extended_json(json: &str) -> std::result::Result<RawBson, Box<dyn std::
 }
 
 fn to_json<'js>(ctx: Ctx<'js>, scalar: Class<'js, BsonScalar>) -> Result<Value<'js>> {
-    let raw = scalar.borrow().0.clone();
+    let raw = scalar.borrow().value.clone();
     let value = Bson::try_from(raw).map_err(|error| throw_malformed(&ctx, error))?;
     ctx.json_parse(value.into_canonical_extjson().to_string())
 }
 
 /// What `valueOf` gives, for the types that jobs use on every document.
 fn primitive<'js>(ctx: Ctx<'js>, scalar: Class<'js, BsonScalar>) -> Result<Value<'js>> {
-    match scalar.borrow().0 {
+    match scalar.borrow().value {
         RawBson::Int32(number) => decode::value(&ctx, number.into()),
         RawBson::Int64(number) => decode::value(&ctx, (number as f64).into()),
         RawBson::ObjectId(id) => decode::value(&ctx, id.to_hex().as_str().into()),

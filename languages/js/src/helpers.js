@@ -1,10 +1,11 @@
 // The functions that the server gives every script. The tests compare their output with the server's.
 (function (host, types) {
-  const { extend } = types;
+  const { extend, demand } = types;
   const print = (...parts) => host.print(parts.map(String).join(" "));
 
   function tojson(value, indent, isOneLine) {
     if (typeof value === "string") return JSON.stringify(value);
+    if (value === MinKey || value === MaxKey) return value.tojson();
     if (value === null || typeof value !== "object") return String(value);
     const text = tojsonObject(value, indent, isOneLine);
     return text.length < 80 && !indent && (isOneLine ?? true) ? text.replace(/[\t\r\n]+/g, " ") : text;
@@ -21,7 +22,7 @@
 
   const ISO_DATE = /^(\d{4})-?(\d\d)-?(\d\d)(?:[T ](\d\d)(?::?(\d\d)(?::?(\d\d(?:\.\d+)?))?)?(?:Z|([+-])(\d\d):?(\d\d)?)?)?$/;
   function ISODate(text) {
-    if (text === undefined) return new Date();
+    if (!text) return new Date();
     const parts = ISO_DATE.exec(text);
     if (!parts) throw new RangeError(`invalid ISO date: ${text}`);
     const [, year, month, day, hour = 0, minute = 0, second = 0, sign, hours = 0, minutes = 0] = parts;
@@ -50,10 +51,19 @@
     isNumber: (value) => typeof value === "number",
     isObject: (value) => typeof value === "object",
     isString: (value) => typeof value === "string",
-    bsonWoCompare: (a, b) => host.compare(a, b),
+    bsonWoCompare(...two) {
+      demand(two.length === 2, "bsonWoCompare takes 2 arguments");
+      return host.compare(...two);
+    },
     bsonBinaryEqual: (a, b) => String(host.bytes(a)) === String(host.bytes(b)),
-    hex_md5: (text) => Uint8Array.from(host.md5(text)).toHex(),
-    sleep: (milliseconds) => host.sleep(+milliseconds),
+    hex_md5(text) {
+      demand(arguments.length === 1 && typeof text === "string", "hex_md5 takes one string");
+      return Uint8Array.from(host.md5(text)).toHex();
+    },
+    sleep(milliseconds) {
+      demand(typeof milliseconds === "number", "sleep takes a number of milliseconds");
+      host.sleep(milliseconds);
+    },
     version: () => host.version,
     gc: () => {},
   });
@@ -112,7 +122,8 @@
     for (const [name, part] of Object.entries(parts)) Object.defineProperty(RegExp, name, { get: () => part() ?? "" });
   };
 
-  extend(String.prototype, {
+  // As on the server, `for...in` sees these.
+  Object.assign(String.prototype, {
     ltrim: String.prototype.trimStart,
     rtrim: String.prototype.trimEnd,
     pad(length, isAtEnd, filler = " ") {
@@ -120,9 +131,9 @@
       return isAtEnd ? this + padding : padding + this;
     },
   });
-  extend(Number.prototype, {
-    zeroPad(width) { return String(this).padStart(width, "0"); },
+  Object.assign(Number.prototype, {
     toPercentStr() { return `${(this * 100).toFixed(2)}%`; },
+    zeroPad(width) { return String(this).padStart(width, "0"); },
   });
 
   const { toString, toTimeString } = Date.prototype;
@@ -130,8 +141,8 @@
   extend(Date.prototype, {
     toString() { return withZone(toString.call(this)); },
     toTimeString() { return withZone(toTimeString.call(this)); },
-    tojson() { return `ISODate("${this.toISOString().replace(".000Z", "Z")}")`; },
   });
+  Date.prototype.tojson = function () { return `ISODate("${this.toISOString().replace(".000Z", "Z")}")`; };
 
   // The server's Map has `put`, and compares keys by value. A standard one becomes such at its first `put`.
   extend(Map.prototype, {

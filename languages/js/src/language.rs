@@ -9,8 +9,10 @@ use shardmill_languages::{CodeAnalysis, Language, Runtime, TaskEnvironment};
 
 use crate::{
     analysis,
+    engine::check_syntax,
     runtime::ScriptRuntime,
     script::{NAME, Script},
+    zone,
 };
 
 pub struct JavaScript;
@@ -32,17 +34,19 @@ impl Language for JavaScript {
             label: "JavaScript".into(),
             has_reduce: None,
             inherits_from_input: true,
+            assumes_utc: script.zone.is_none() && zone::may_use_local_time(&script.source),
         };
         Ok(Some(ParsedCode { code, identity: script.identity(), ..ParsedCode::default() }))
     }
 
     fn analyze(&self, code: &Code) -> CodeAnalysis {
-        let Ok(Script { source, .. }) = code.spec.decode() else {
+        let Ok(Script { name, source, .. }) = code.spec.decode() else {
             return CodeAnalysis::default();
         };
+        let facts = check_syntax(&name, &source).map(|()| analysis::analyze(&source));
         CodeAnalysis {
             likely_fields: analysis::likely_fields(&source),
-            reduce_is_sum: analysis::has_sum(&source),
+            fold: facts.ok().and_then(|facts| facts.proven_reduce).map(|(_, fold)| fold),
         }
     }
 

@@ -18,14 +18,17 @@ mod globals;
 mod hooks;
 mod language;
 mod library;
+mod limits;
 mod properties;
 mod raw;
 mod realm;
 mod runtime;
 mod script;
+mod shared_state;
 mod shell;
 #[cfg(test)]
 mod tests;
+mod zone;
 
 pub use command::script_of_functions;
 pub use engine::check_syntax;

@@ -1,19 +1,19 @@
 //! A script whose functions are called by name, as a Pig script's own functions are.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use bson::RawBsonRef;
 use rquickjs::{Context, Ctx, Function, Value, function::Rest};
 use shardmill_common::Result;
-use shardmill_languages::{TaskEnvironment, Watchdog};
+use shardmill_languages::TaskEnvironment;
 
-use crate::{decode, encode, engine, exception, globals};
+use crate::{decode, encode, engine, exception, globals, limits::Limits};
 
 pub struct UdfLibrary {
     context: Context,
     name: String,
     source: String,
-    watchdog: Arc<Watchdog>,
+    limits: Rc<Limits>,
 }
 
 impl UdfLibrary {
@@ -24,11 +24,12 @@ impl UdfLibrary {
         heap_bytes: usize,
         environment: &TaskEnvironment,
     ) -> Result<Self> {
+        let limits = Limits::new(heap_bytes, environment.watchdog.clone());
         let library = Self {
-            context: globals::new_context(heap_bytes, &environment.watchdog, &environment.log)?,
+            context: globals::new_context(&limits, &environment.log)?,
             name: name.into(),
             source: source.into(),
-            watchdog: environment.watchdog.clone(),
+            limits,
         };
         let loaded = library.enter(|ctx| engine::evaluate(ctx, name, source));
         loaded.map_err(|failure| failure.during(format_args!("{name} failed to load")))?;
@@ -49,10 +50,9 @@ impl UdfLibrary {
 
     fn enter<T>(&self, work: impl FnOnce(&Ctx) -> rquickjs::Result<T>) -> Result<T> {
         self.context.with(|ctx| {
-            work(&ctx).map_err(|error| {
-                let problem = exception::describe(&ctx, error, &self.name, &self.source);
-                exception::failure(&self.watchdog, problem)
-            })
+            let outcome = work(&ctx).and_then(|result| self.limits.settle(&ctx).map(|()| result));
+            outcome
+                .map_err(|it| exception::failure(&ctx, it, &self.limits, &self.name, &self.source))
         })
     }
 }

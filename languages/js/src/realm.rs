@@ -3,20 +3,29 @@
 //! Each such value is a [`BsonScalar`] that holds its BSON unchanged. Its methods are in
 //! `prelude.js`.
 
-use bson::{RawBson, RawBsonRef};
+use std::rc::Rc;
+
+use bson::{RawBson, RawBsonRef, Timestamp};
 use rquickjs::{
     Class, Constructor, Ctx, Error, Function, JsLifetime, Object, Result, Value,
     class::{JsClass, Readable, Trace, Tracer},
+    object::Property,
     qjs,
 };
 
-use crate::raw::class_of;
+use shardmill_common::datum;
+
+use crate::{
+    limits::{HeapCharge, Limits},
+    raw::class_of,
+};
 
 struct Realm<'js> {
     document_class: qjs::JSClassID,
     scalar_class: qjs::JSClassID,
     /// What the preludes give to Rust: prototypes by BSON type number, and helpers by name.
     exports: Object<'js>,
+    limits: Rc<Limits>,
 }
 
 // SAFETY: `'js` is its only lifetime.
@@ -24,7 +33,30 @@ unsafe impl<'js> JsLifetime<'js> for Realm<'js> {
     type Changed<'to> = Realm<'to>;
 }
 
-pub struct BsonScalar(pub RawBson);
+pub struct BsonScalar {
+    pub value: RawBson,
+    _charge: HeapCharge,
+}
+
+impl BsonScalar {
+    fn new(ctx: &Ctx, value: RawBsonRef, limits: &Rc<Limits>) -> Result<Self> {
+        let own_bytes = match value {
+            RawBsonRef::Binary(binary) => binary.bytes.len(),
+            RawBsonRef::JavaScriptCodeWithScope(it) => it.code.len() + it.scope.as_bytes().len(),
+            RawBsonRef::RegularExpression(regex) => regex.pattern.len(),
+            RawBsonRef::DbPointer(_) => {
+                let mut bytes = Vec::new();
+                datum::write(value, &mut bytes);
+                bytes.len()
+            }
+            _ => 0,
+        };
+        Ok(Self {
+            _charge: limits.charge(ctx, size_of::<Self>() + own_bytes)?,
+            value: value.into(),
+        })
+    }
+}
 
 // SAFETY: it holds nothing of JavaScript's.
 unsafe impl JsLifetime<'_> for BsonScalar {
@@ -45,11 +77,16 @@ impl<'js> JsClass<'js> for BsonScalar {
 }
 
 /// Comes before anything else here. It returns the object for the preludes' exports.
-pub fn install<'js>(ctx: &Ctx<'js>, document_class: qjs::JSClassID) -> Result<Object<'js>> {
+pub fn install<'js>(
+    ctx: &Ctx<'js>,
+    document_class: qjs::JSClassID,
+    limits: &Rc<Limits>,
+) -> Result<Object<'js>> {
     let exports = Object::new_proto(ctx.clone(), None)?;
-    let scalar = Class::instance(ctx.clone(), BsonScalar(RawBson::Null))?;
+    let scalar = Class::instance(ctx.clone(), BsonScalar::new(ctx, RawBsonRef::Null, limits)?)?;
     let scalar_class = class_of(scalar.as_inner());
-    let realm = Realm { document_class, scalar_class, exports: exports.clone() };
+    let realm =
+        Realm { document_class, scalar_class, exports: exports.clone(), limits: limits.clone() };
     ctx.store_userdata(realm).map_err(|_| Error::Unknown)?;
     Ok(exports)
 }
@@ -85,7 +122,24 @@ pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {
         Some(prototype) => prototype,
         None => exports.get("other")?,
     };
-    Ok(Class::instance_proto(BsonScalar(value.into()), prototype)?.into_value())
+    let limits = ctx.userdata::<Realm>().ok_or(Error::Unknown)?.limits.clone();
+    let object = Class::instance_proto(BsonScalar::new(ctx, value, &limits)?, prototype)?;
+    if let RawBsonRef::Timestamp(Timestamp { time, increment }) = value {
+        object.prop("t", Property::from(f64::from(time)).enumerable())?;
+        object.prop("i", Property::from(f64::from(increment)).enumerable())?;
+    }
+    Ok(object.into_value())
+}
+
+/// As on the server, these two values are functions.
+pub fn as_min_or_max_key(function: &Object) -> Result<Option<RawBsonRef<'static>>> {
+    let exports = exports(function.ctx())?;
+    for (name, key) in [("MinKey", RawBsonRef::MinKey), ("MaxKey", RawBsonRef::MaxKey)] {
+        if exports.get::<_, Object>(name)? == *function {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
 }
 
 pub fn unwrap<'a, 'js>(object: &'a Object<'js>) -> Option<&'a Class<'js, BsonScalar>> {

@@ -3,23 +3,29 @@
 //! A QuickJS context cannot be entered twice. Map therefore leaves it before it hands its pairs to
 //! the task, which may call reduce on them.
 
-use std::{fmt, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    fmt,
+    rc::Rc,
+};
 
 use bson::RawDocument;
-use rquickjs::{Array, Context, Ctx, Exception, Function, Value, function::This};
+use rquickjs::{Array, Context, Ctx, Function, Promise, Value, function::This};
 use shardmill_common::{Failure, Result, datum::Datum, job::Operator, json};
 use shardmill_languages::{
-    CallStyle, CodeInfo, Combinable, Equality, MapContext, Pairs, ReduceContext, Reducer,
-    ReducerInfo, Runtime, TaskEnvironment, ValueStream, Watchdog, reduce_each_key,
+    CallStyle, CodeInfo, CodeReport, Combinable, Equality, MapContext, Pairs, ReduceContext,
+    Reducer, ReducerInfo, Runtime, TaskEnvironment, ValueStream, reduce_each_key,
 };
 
 use crate::{
     decode,
     document::DocumentMaker,
     emit::EmitTarget,
-    encode, exception,
+    encode::{self, Undefined},
+    exception,
     functions::{SavedFunction, ScriptFunctions},
     globals,
+    limits::Limits,
     script::Script,
 };
 
@@ -30,8 +36,10 @@ pub struct ScriptRuntime {
     emitted: Rc<EmitTarget>,
     documents: DocumentMaker,
     script: Script,
-    watchdog: Arc<Watchdog>,
-    call_bytes: usize,
+    limits: Rc<Limits>,
+    environment: TaskEnvironment,
+    takes_shortcuts: bool,
+    warnings: Vec<String>,
 }
 
 /// The order in which reduce sees its values.
@@ -48,9 +56,13 @@ impl ScriptRuntime {
         operator: &Operator,
         environment: &TaskEnvironment,
     ) -> Result<Self> {
-        let TaskEnvironment { watchdog, log, heap_bytes, call_bytes, .. } = environment;
-        let context = globals::new_context(*heap_bytes, watchdog, log)?;
-        let emitted = Rc::default();
+        let limits = Limits::new(environment.heap_bytes, environment.watchdog.clone());
+        let context = globals::new_context(&limits, &environment.log)?;
+        let emitted = Rc::new(EmitTarget {
+            pairs: RefCell::default(),
+            undefined: Cell::default(),
+            limits: limits.clone(),
+        });
         let (functions, documents) = context.with(|ctx| {
             let functions = ScriptFunctions::load(&ctx, &script, operator, environment, &emitted)?;
             let mut documents = DocumentMaker::new(&ctx).map_err(Failure::internal)?;
@@ -65,8 +77,10 @@ impl ScriptRuntime {
             emitted,
             documents,
             script,
-            watchdog: watchdog.clone(),
-            call_bytes: *call_bytes,
+            limits,
+            environment: environment.clone(),
+            takes_shortcuts: operator.shortcuts,
+            warnings: Vec::new(),
         })
     }
 
@@ -109,17 +123,14 @@ impl ScriptRuntime {
         document: &RawDocument,
     ) -> rquickjs::Result<()> {
         let returned: Value = map.call((This(self.documents.make(ctx, document)?),))?;
-        if returned.is_promise() {
-            return Err(Exception::throw_type(
-                ctx,
-                "map returned a promise, and nothing awaits it",
-            ));
-        }
+        self.limits.settle(ctx)?;
+        // What an async function throws would otherwise go unseen.
+        returned.as_promise().and_then(Promise::result::<Value>).transpose()?;
         Ok(())
     }
 
     fn with_pairs<T>(&self, act: impl FnOnce(&mut Pairs) -> T) -> Option<T> {
-        self.emitted.borrow_mut().as_mut().map(act)
+        self.emitted.pairs.borrow_mut().as_mut().map(act)
     }
 
     fn call_reduce(
@@ -131,7 +142,7 @@ impl ScriptRuntime {
         let Some(reduce) = &self.functions.reduce else {
             return Err(Failure::internal("a map-only job was asked to reduce"));
         };
-        self.watchdog.beat()?;
+        self.limits.watchdog.beat()?;
         self.context.with(|ctx| {
             let failed =
                 |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
@@ -148,14 +159,32 @@ impl ScriptRuntime {
                 let reverse = self.functions.reverse.clone().restore(&ctx).map_err(failed)?;
                 reverse.call::<_, ()>((This(array.clone()),)).map_err(failed)?;
             }
-            call(&ctx, reduce, key, array.into_value()).map_err(failed)
+            self.call(&ctx, reduce, key, array.into_value()).map_err(failed)
         })
+    }
+
+    /// Calls reduce or finalize, and returns its result as a datum.
+    fn call<'js>(
+        &self,
+        ctx: &Ctx<'js>,
+        function: &SavedFunction,
+        key: Datum,
+        argument: Value<'js>,
+    ) -> rquickjs::Result<Vec<u8>> {
+        let function = function.clone().restore(ctx)?;
+        let result: Value = function.call((decode::datum(ctx, key)?, argument))?;
+        self.limits.settle(ctx)?;
+        // As on the server, no result at all is null, even to finalize.
+        let undefined = if result.is_undefined() { Undefined::Null } else { Undefined::Kept };
+        let mut datum = Vec::new();
+        encode::write_datum(ctx, &result, undefined, &mut datum)?;
+        Ok(datum)
     }
 
     /// `activity` says what job code was doing when `error` came.
     fn failure(&self, ctx: &Ctx, error: rquickjs::Error, activity: fmt::Arguments) -> Failure {
-        let problem = exception::describe(ctx, error, &self.script.name, &self.script.source);
-        exception::failure(&self.watchdog, problem).during(activity)
+        let Script { name, source, .. } = &self.script;
+        exception::failure(ctx, error, &self.limits, name, source).during(activity)
     }
 }
 
@@ -165,25 +194,34 @@ impl Runtime for ScriptRuntime {
     }
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
-        let mut pairs = Pairs::new(self.call_bytes);
+        let is_reduced = task.is_shuffled() && self.functions.reduce.is_some();
+        self.emitted.undefined.set(if is_reduced { Undefined::Kept } else { Undefined::Null });
+        self.context.with(|ctx| self.functions.state.note_before_map(&ctx));
+        self.limits.take_failure();
+
+        let mut pairs = Pairs::new(self.environment.call_bytes);
         while let Some(batch) = task.next_batch()? {
             let mut documents = batch.documents()?;
             let mut has_ended = false;
             while !has_ended {
-                self.emitted.replace(Some(pairs));
+                self.emitted.pairs.replace(Some(pairs));
                 has_ended =
                     self.context.with(|ctx| self.map_until_full(&ctx, &mut documents, task))?;
-                pairs = self.emitted.take().unwrap_or_default();
+                pairs = self.emitted.pairs.take().unwrap_or_default();
                 task.write_pairs(&pairs, self.reducer())?;
                 pairs.clear();
             }
         }
+        self.warnings =
+            self.context.with(|ctx| self.functions.state.check_after_map(&ctx, is_reduced))?;
+        self.limits.take_failure();
         Ok(())
     }
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
-        let call_bytes = self.call_bytes;
-        reduce_each_key(self, task, call_bytes)
+        self.warnings = self.functions.state.warnings_of_reduce();
+        let environment = self.environment.clone();
+        reduce_each_key(self, task, &environment).map_err(|it| self.functions.state.explain(it))
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
@@ -193,14 +231,21 @@ impl Runtime for ScriptRuntime {
     fn needs_whole_documents(&self) -> bool {
         self.documents.has_missed()
     }
+
+    fn finish(self: Box<Self>) -> CodeReport {
+        let warnings = self.warnings.iter().map(|warning| (warning.clone(), 0)).collect();
+        CodeReport { warnings, ..CodeReport::default() }
+    }
 }
 
 impl Reducer for ScriptRuntime {
     fn info(&self) -> ReducerInfo {
+        let fold = self.functions.fold.clone();
         ReducerInfo {
-            combinable: Combinable::Unknown(Equality::Exact),
+            combinable: fold.clone().map_or(Combinable::Unknown, Combinable::Proven),
             style: CallStyle::InMemory,
-            fold: self.functions.fold.clone(),
+            equality: Equality::Exact,
+            sum: fold.filter(|fold| fold.is_sum() && self.takes_shortcuts),
         }
     }
 
@@ -212,26 +257,18 @@ impl Reducer for ScriptRuntime {
         self.call_reduce(key, &mut Some(values), ValueOrder::AsGiven)
     }
 
-    fn finalize(&mut self, key: Datum, value: Vec<u8>) -> Result<Vec<u8>> {
-        let Some(finalize) = &self.functions.finalize else { return Ok(value) };
-        let value = Datum::first(&value)?;
-        self.context.with(|ctx| {
-            let failed =
-                |error| self.failure(&ctx, error, format_args!("finalize failed on the key {key}"));
-            let value = decode::datum(&ctx, value).map_err(failed)?;
-            call(&ctx, finalize, key, value).map_err(failed)
-        })
+    fn finalize(&mut self, key: Datum, mut value: Vec<u8>) -> Result<Vec<u8>> {
+        if let Some(finalize) = &self.functions.finalize {
+            let reduced = Datum::first(&value)?;
+            value = self.context.with(|ctx| {
+                let failed = |error| {
+                    self.failure(&ctx, error, format_args!("finalize failed on the key {key}"))
+                };
+                let reduced = decode::datum(&ctx, reduced).map_err(failed)?;
+                self.call(&ctx, finalize, key, reduced).map_err(failed)
+            })?;
+        }
+        encode::undefined_to_null(&mut value)?;
+        Ok(value)
     }
-}
-
-/// Calls reduce or finalize, and returns its result as a datum.
-fn call<'js>(
-    ctx: &Ctx<'js>,
-    function: &SavedFunction,
-    key: Datum,
-    argument: Value<'js>,
-) -> rquickjs::Result<Vec<u8>> {
-    let function = function.clone().restore(ctx)?;
-    let result: Value = function.call((decode::datum(ctx, key)?, argument))?;
-    encode::encoded(ctx, &result)
 }

@@ -9,6 +9,8 @@ use shardmill_common::{
     settings::{Settings, keys, values},
 };
 
+use crate::zone;
+
 /// The name of the language.
 pub const NAME: &str = "javascript";
 
@@ -19,6 +21,8 @@ pub struct Script {
     pub source: String,
     /// Its global variables.
     pub scope: Document,
+    /// The name of the time zone of its dates, if the job gives one.
+    pub zone: Option<String>,
 }
 
 impl Script {
@@ -38,6 +42,8 @@ impl Script {
                 name: file.unwrap_or("script".into()),
                 source: for_role(source, role),
                 scope: settings.get(&keys::SCOPE, json::parse_relaxed)?,
+                zone: settings
+                    .optional(&keys::TIME_ZONE, |it| zone::parse(it).map(|_| it.into()))?,
             })),
         }
     }
@@ -46,6 +52,9 @@ impl Script {
         let mut identity = doc! {"script": self.source.replace("\r\n", "\n").trim()};
         if !self.scope.is_empty() {
             identity.insert("scope", &self.scope);
+        }
+        if let Some(zone) = &self.zone {
+            identity.insert("zone", zone);
         }
         identity
     }

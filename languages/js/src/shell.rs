@@ -10,7 +10,7 @@ use rquickjs::{Ctx, Object, Value};
 use shardmill_common::{Failure, MIB, Result, datum::Datum};
 use shardmill_languages::{LogBuffer, Watchdog};
 
-use crate::{analysis, encode, engine, exception, globals};
+use crate::{analysis, encode, engine, exception, globals, limits::Limits};
 
 const HEAP_BYTES: usize = 256 * MIB;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -31,8 +31,9 @@ pub fn run_as_shell(name: &str, source: &str) -> Result<Option<ShellCall>> {
     let watchdog = Arc::new(Watchdog::default());
     let log = Arc::new(LogBuffer::default());
     let _timer = halt_after(TIME_LIMIT, watchdog.clone());
-    let context = globals::new_context(HEAP_BYTES, &watchdog, &log)?;
-    let command = context.with(|ctx| find_command(&ctx, name, source, &watchdog))?;
+    let limits = Limits::new(HEAP_BYTES, watchdog);
+    let context = globals::new_context(&limits, &log)?;
+    let command = context.with(|ctx| find_command(&ctx, name, source, &limits))?;
     let printed = log.take().unwrap_or_default().lines;
     Ok(command.map(|command| ShellCall { command, printed }))
 }
@@ -48,16 +49,13 @@ fn halt_after(limit: Duration, watchdog: Arc<Watchdog>) -> mpsc::Sender<()> {
     timer
 }
 
-fn find_command(
-    ctx: &Ctx,
-    name: &str,
-    source: &str,
-    watchdog: &Watchdog,
-) -> Result<Option<Document>> {
-    let describe = |error| Failure::settings(exception::describe(ctx, error, name, source));
+fn find_command(ctx: &Ctx, name: &str, source: &str, limits: &Limits) -> Result<Option<Document>> {
+    let describe = |error| Failure::settings(exception::failure(ctx, error, limits, name, source));
     // `shell.js` defines a `db` that only notes what is done with it.
     let notes: Object = ctx.eval(include_str!("shell.js")).map_err(Failure::internal)?;
-    let ran = engine::evaluate(ctx, name, &without_use(source)).map_err(describe);
+    let ran = engine::evaluate(ctx, name, &without_use(source))
+        .and_then(|()| limits.settle(ctx))
+        .map_err(describe);
     let note = |name| notes.get::<_, Value>(name).ok().filter(|value| !value.is_null());
 
     if let Some(misuse) = note("misuse") {
@@ -65,7 +63,7 @@ fn find_command(
     }
     let uses_db = note("usesDb").and_then(|flag| flag.as_bool()) == Some(true);
     if let Err(problem) = ran {
-        if watchdog.is_halted() {
+        if limits.watchdog.is_halted() {
             let seconds = TIME_LIMIT.as_secs();
             return Err(Failure::settings(format!("{name} ran for over {seconds} s")));
         }

@@ -6,11 +6,9 @@ use shardmill_common::{
     batch::Batch,
     datum::{self, Datum},
     ids::{AttemptId, JobId, TaskId, TaskSetId},
-    job::{Combine, Operator},
+    job::Operator,
 };
-use shardmill_languages::{
-    Combiner, MapContext, Pairs, PartialGroup, Reducer, Runtime, TaskEnvironment,
-};
+use shardmill_languages::{Combinable, MapContext, Pairs, Reducer, Runtime, TaskEnvironment};
 
 use crate::{Script, check_syntax, engine::STACK_BYTES, runtime::ScriptRuntime};
 
@@ -22,7 +20,8 @@ fn load(source: &str) -> Result<ScriptRuntime> {
 }
 
 fn load_for_fields(source: &str, only_fields: Option<Vec<String>>) -> Result<ScriptRuntime> {
-    let script = Script { name: "job.js".into(), source: source.into(), scope: Document::new() };
+    let script =
+        Script { name: "job.js".into(), source: source.into(), scope: Document::new(), zone: None };
     let parameters = [("colour".into(), "red".into())].into();
     let environment = TaskEnvironment {
         attempt: ATTEMPT,
@@ -42,6 +41,7 @@ fn load_for_fields(source: &str, only_fields: Option<Vec<String>>) -> Result<Scr
 struct OneBatch {
     batch: Option<Arc<Batch>>,
     skips_left: u64,
+    is_shuffled: bool,
     values: Vec<Bson>,
 }
 
@@ -49,7 +49,7 @@ impl OneBatch {
     fn new(documents: &[Document]) -> Self {
         let raw = documents.iter().map(|document| RawDocumentBuf::try_from(document).unwrap());
         let batch = Batch::from(raw.collect::<RawArrayBuf>());
-        Self { batch: Some(Arc::new(batch)), skips_left: 0, values: Vec::new() }
+        Self { batch: Some(Arc::new(batch)), skips_left: 0, is_shuffled: false, values: Vec::new() }
     }
 }
 
@@ -72,7 +72,7 @@ impl MapContext for OneBatch {
     }
 
     fn is_shuffled(&self) -> bool {
-        false
+        self.is_shuffled
     }
 
     fn write_pairs(&mut self, pairs: &Pairs, _: Option<&mut dyn Reducer>) -> Result<()> {
@@ -100,7 +100,7 @@ fn thrown(body: &str) -> String {
         .stack_size(4 * STACK_BYTES)
         .spawn(move || emitted(&source, &doc! {"_id": 7}));
     let failure = thread.unwrap().join().unwrap().unwrap_err();
-    assert_eq!(failure.kind, FailureKind::JobCode);
+    assert!(matches!(failure.kind, FailureKind::JobCode | FailureKind::Memory));
     failure.message
 }
 
@@ -116,7 +116,7 @@ fn a_lazy_document_behaves_as_a_plain_object_does() {
          d.hasOwnProperty('valueOf')]",
         "var all = []; for (var name in d) all.push(name, d[name]); return all",
         "return [Object.entries(d.sub), {...d}, Object.assign({}, d.sub.x), d.sub instanceof \
-         Object, `${d.sub}`]",
+         Object]",
         "d.sub.x.y.push(3); d.sub.x.w = 4; d.b = d.a++; return d",
         "var sub = d.sub; delete d.a; d.c = 1; sub.n = 1; return [d, 'a' in d, sub === d.sub]",
         "for (var name in d) delete d[name]; return d",
@@ -183,6 +183,8 @@ fn an_exception_gives_its_message_line_and_document() {
         let message = thrown(&format!("var n = 1;\nn++;\n{statement}\nthis.q.z = this.q.split;"));
         assert!(message.ends_with("line 4)"), "{message}");
     }
+    let nested = thrown("function inner() {\nthrow Error('no');\n}\ninner();");
+    assert!(nested.ends_with("line 3)\n  in inner\n  called from map, line 5"), "{nested}");
     assert!(thrown("ObjectId('z');").ends_with("(job.js, line 2)"));
 }
 
@@ -204,7 +206,7 @@ fn what_exceeds_a_limit_or_has_no_bson_form_is_an_exception() {
         ("emit(1, 10n);", "no BSON form"),
         ("emit(new Set([1]), 1);", "no BSON form"),
         ("emit(1, {counts: new Map()});", "no BSON form"),
-        ("return (async () => emit(this.a.b, 1))();", "promise"),
+        ("return (async () => emit(this.a.b, 1))();", "TypeError"),
         ("emit(1, {'a\\0': 1});", "NUL"),
         ("emit(1, {get a() { emit(2, 2); }});", "only from map"),
         ("var text = 'x'.repeat(1e6); emit(1, Array(17).fill(text));", "16 MiB"),
@@ -212,6 +214,14 @@ fn what_exceeds_a_limit_or_has_no_bson_form_is_an_exception() {
         ("(function f() { f(); })();", "stack"),
         ("for (var all = [];;) all.push(Array(1e5).fill(1));", "--memory"),
         ("for (var all = [];;) all.push({});", "--memory"),
+        ("try { for (var all = [];;) all.push({}); } catch { all = null; }", "--memory"),
+        ("for (var all = [];;) try { all.push(Array(1e5).fill(1)); } catch {}", "--memory"),
+        ("try { for (var text = 'x'.repeat(1e6);;) emit(1, text); } catch {}", "emitted more than"),
+        ("Promise.resolve().then(() => 'x'.repeat(1e8)).catch(() => {});", "--memory"),
+        (
+            "for (var all = [], text = 'A'.repeat(1e6); all.length < 99;) all.push(BinData(0, text));",
+            "--memory",
+        ),
     ] {
         assert!(thrown(body).contains(problem), "{body}: {}", thrown(body));
     }
@@ -259,58 +269,76 @@ fn reduce_sees_emitted_values_last_first_but_a_stored_one_before_the_new() {
     assert_eq!(runtime.fold_stored(a, a, b).unwrap(), as_data(rawbson!(["ab"])));
 }
 
-/// What the combiner makes of a reducer. Each array of values is a key's, and its first is the key.
-fn verdict(body: &str, groups: impl IntoIterator<Item = RawBson>) -> Result<()> {
-    let mut runtime = reducer(body);
-    let data: Vec<_> = groups.into_iter().map(as_data).collect();
-    let mut groups = Vec::new();
-    for values in &data {
-        groups.push(PartialGroup { key: Datum::first(values)?, values, is_checked: false });
-    }
-    Combiner::choose(Combine::Auto, &runtime).unwrap().combine(&mut runtime, &groups)?;
-    Ok(())
+/// Runs map over two documents, and returns its warnings.
+fn warnings_of(source: &str) -> Result<String> {
+    let mut task = OneBatch { is_shuffled: true, ..OneBatch::new(&[doc! {"n": 1}, doc! {"n": 2}]) };
+    let mut runtime = Box::new(load(source)?);
+    runtime.map(&mut task)?;
+    Ok(runtime.finish().warnings.into_iter().map(|(warning, _)| warning).collect())
 }
 
 #[test]
-fn reducers_that_cannot_take_their_own_output_are_caught() {
-    for body in [
-        "return v.length",
-        "return Array.avg(v)",
-        "return new Set(v).size",
-        "return v.sort()[v.length >> 1]",
-        "return {all: v}",
-        "return v.length > 5000 ? 'many' : 'few'",
-        "return 2 * Array.sum(v)",
-        "return v.map(n => n.toFixed(1)).join()",
-        "return v.length > 5 ? -1 : Array.sum(v)",
+fn what_map_leaves_for_reduce_fails_the_job_by_name() {
+    for (before, map, reduce) in [
+        ("var seen = 0;", "seen++", "return seen"),
+        ("let seen = 0;", "seen = this.n", "if (k) seen = 1; return seen"),
+        ("const seen = {};", "var alias = seen; alias[this.n] = 1", "return Object.keys(seen)"),
+        ("var seen = new Set();", "seen.add(this.n)", "return seen.size"),
+        ("", "seen = 1", "return typeof seen"),
+        ("", "globalThis.seen = 1", "return globalThis.seen"),
+        (
+            "var seen = 0; function note() { seen++ } var o = {get() { return seen }};",
+            "note()",
+            "return o.get()",
+        ),
+        (
+            "var c = (function () { var seen = 0; return {add() { seen++ }, get: () => seen} })();",
+            "c.add()",
+            "return c.get()",
+        ),
     ] {
-        let failure = verdict(body, [rawbson!([5, 5, 1, 9, 2, 7, 3, 8])]).unwrap_err();
-        assert_eq!(failure.kind, FailureKind::NotCombinable, "{body}");
+        let source =
+            format!("{before} function map() {{ {map} }} function reduce(k, v) {{ {reduce} }}");
+        let failure = warnings_of(&source).expect_err(&source);
+        assert!(failure.message.contains("the variable seen"), "{source}: {failure}");
     }
 }
 
 #[test]
-fn sound_reducers_pass_despite_rounding() {
-    for body in ["return Array.sum(v)", "return Math.max(...v)", "return v[0]"] {
-        let numbers = rawbson!([0.1, 0.2, 0.3, -0.6, 1e-3, -1e-3]);
-        assert_eq!(verdict(body, [numbers]), Ok(()), "{body}");
-    }
-    assert_eq!(verdict("return v.join()", [rawbson!(["a", "b", "c"])]), Ok(()));
-    let sums = rawbson!([{"sum": 0.1}, {"sum": 0.2}, {"sum": -0.3}]);
-    assert_eq!(verdict("return {sum: Array.sum(v.map(part => part.sum))}", [sums]), Ok(()));
-}
-
-#[test]
-fn a_check_of_many_keys_names_the_one_that_fails() {
-    let groups = || [rawbson!([1]), rawbson!([2, 2, 2]), rawbson!([3, 4, 8]), rawbson!([4, 5])];
-    for (for_key_3, problem) in [
-        ("return Array.avg(v)", "gives another result"),
-        ("if (v.length == 2) throw 'no'", "throws"),
+fn what_map_carries_between_documents_gets_a_warning_and_scratch_gets_none() {
+    for (before, map, is_carried) in [
+        ("var last = 0;", "emit(last, 1); last = this.n", true),
+        ("var last;", "if (this.n == 1) last = 1; emit(last, 1)", true),
+        ("var last = false;", "last = !last", true),
+        ("var last = [];", "last.push(1)", true),
+        ("var i, last;", "for (i = 0; i < 2; i++) last = i; emit(last, 1)", false),
+        ("var last;", "if (this.n) last = 1; else return; emit(last, 1)", false),
+        ("var last; function add() { last += 1 }", "last = 0; add()", false),
+        ("var last = {1: 2}, i;", "emit(last[this.n], 1); for (i in this);", false),
+        ("", "var last = 0; [1].forEach(() => last++)", false),
+        ("var last = 1;", "if (this.absent) i = 5; emit(last, 1)", false),
     ] {
-        let body = format!("if (key == 3) {{ {for_key_3} }} return Array.sum(v)");
-        assert_eq!(
-            verdict(&body, groups()).unwrap_err().message,
-            format!("reduce {problem} when it takes the values of the key 3 in parts")
-        );
+        let reduce = "function reduce(k, v) { for (i = 0; i < 1; i++); return v[0] }";
+        let warnings =
+            warnings_of(&format!("{before} function map() {{ {map} }} {reduce}")).unwrap();
+        assert_eq!(warnings.contains("the variable last"), is_carried, "{map}");
+        assert_eq!(warnings.is_empty(), !is_carried, "{map}: {warnings}");
+    }
+}
+
+#[test]
+fn a_fold_is_not_trusted_if_it_is_not_what_runs() {
+    let is_proven = |after: &str| {
+        let source =
+            format!("function map() {{}} function reduce(k, v) {{ return Array.sum(v) }} {after}");
+        load(&source).unwrap().info().combinable != Combinable::Unknown
+    };
+    assert!(is_proven(""));
+    for after in [
+        "Array.sum = v => 1",
+        "Array.prototype.extra = 1",
+        "reduce = [(k, v) => 1, (k, v) => Array.sum(v)][0]",
+    ] {
+        assert!(!is_proven(after), "{after}");
     }
 }

@@ -9,7 +9,7 @@ use shardmill_common::{
     json,
     update::Update,
 };
-use shardmill_languages::{Combinable, Fold};
+use shardmill_languages::{Combinable, Fold, Operation};
 
 use crate::{
     arguments::{Emitter, JobError, Values},
@@ -27,7 +27,12 @@ impl NativeFunctions {
             .mapper("wordcount", words)
             .mapper("treasury", yields)
             .mapper(KEYED_MAPPER, keyed)
-            .with_reducer("sum", Arc::new(sum), Combinable::Yes, Some(Fold::Sum))
+            .with_reducer(
+                "sum",
+                Arc::new(sum),
+                Combinable::Yes,
+                Some(Fold::Numbers(Operation::Sum)),
+            )
             .reducer("mean", |_, values| Ok(Totals::of(values)?.mean().into()))
             .reducer(TREASURY_SUMMARY, |_, values| Ok(summary(values)?.into()))
             .reducer(TREASURY_UPDATE, summary_as_update)

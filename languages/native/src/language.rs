@@ -68,6 +68,7 @@ impl Language for NativeFunctions {
             label: reducer.unwrap_or(&names.mapper).into(),
             has_reduce: Some(reducer.is_some()),
             inherits_from_input: false,
+            assumes_utc: false,
         };
         let mut requirements = vec![requirement(MAPPER_CAPABILITY, &names.mapper)];
         requirements.extend(reducer.map(|name| requirement(REDUCER_CAPABILITY, name)));

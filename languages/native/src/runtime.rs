@@ -14,8 +14,8 @@ use shardmill_common::{
     json,
 };
 use shardmill_languages::{
-    CallStyle, CodeInfo, Lookups, MapContext, Pairs, ReduceContext, Reducer, ReducerInfo, Runtime,
-    TaskEnvironment, ValueStream, reduce_each_key,
+    CallStyle, CodeInfo, Equality, Lookups, MapContext, Pairs, ReduceContext, Reducer, ReducerInfo,
+    Runtime, TaskEnvironment, ValueStream, reduce_each_key,
 };
 
 use crate::{
@@ -28,7 +28,7 @@ pub struct NativeRuntime {
     reducer: Option<NativeReducer>,
     settings: BTreeMap<String, String>,
     lookups: Arc<Lookups>,
-    call_bytes: usize,
+    environment: TaskEnvironment,
 }
 
 impl NativeRuntime {
@@ -47,8 +47,8 @@ impl NativeRuntime {
             mapper,
             reducer,
             settings: operator.parameters.clone(),
-            lookups: environment.lookups.unwrap_or_default(),
-            call_bytes: environment.call_bytes,
+            lookups: environment.lookups.clone().unwrap_or_default(),
+            environment,
         }
     }
 
@@ -66,7 +66,7 @@ impl Runtime for NativeRuntime {
     }
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
-        let mut pairs = Pairs::new(self.call_bytes);
+        let mut pairs = Pairs::new(self.environment.call_bytes);
         while let Some(batch) = task.next_batch()? {
             for document in batch.documents()? {
                 let document = document?;
@@ -92,7 +92,7 @@ impl Runtime for NativeRuntime {
         let Some(reducer) = &mut self.reducer else {
             return Err(Failure::internal("a map-only job was asked to reduce"));
         };
-        reduce_each_key(reducer, task, self.call_bytes)
+        reduce_each_key(reducer, task, &self.environment)
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
@@ -103,9 +103,10 @@ impl Runtime for NativeRuntime {
 impl Reducer for NativeReducer {
     fn info(&self) -> ReducerInfo {
         ReducerInfo {
-            combinable: self.combinable,
+            combinable: self.combinable.clone(),
             style: CallStyle::Streaming,
-            fold: self.fold.clone(),
+            equality: Equality::Exact,
+            sum: self.fold.clone(),
         }
     }
 

@@ -72,6 +72,7 @@ impl Language for Pig {
             label: "Pig".into(),
             has_reduce: Some(true),
             inherits_from_input: false,
+            assumes_utc: false,
         };
         Ok(Some(ParsedCode { code, identity: pig.identity(), ..ParsedCode::default() }))
     }

@@ -9,6 +9,7 @@ job code does to an object later changes what it emitted, and reduce sees the sa
 
 import array
 import contextlib
+import dis
 import linecache
 import os
 import pickle
@@ -32,6 +33,7 @@ except ModuleNotFoundError as missing:
 Message = dict[str, Any]
 
 ROLES = ("setup", "map", "reduce", "finalize")
+FOLDS = ("sum", "min", "max")
 # The types that are their own frozen form. True is an int too, so `type` is asked, not `isinstance`.
 PLAIN = frozenset({int, float, str})
 # A reply is due once it has this many pairs, or bytes of frozen ones.
@@ -42,9 +44,9 @@ NO_PAIRS = "map must yield (key, value) pairs or return a list of them"
 NOWHERE = 2**31 - 1
 REPORT_SECONDS = 0.05
 MAX_TRACEBACK_CHARACTERS = 6000
-# A document with a date past the year 9999 can still be mapped.
+# A document with a date past the year 9999, or with text that is not UTF-8, can still be mapped.
 DECODING: "bson.CodecOptions[Message]" = bson.CodecOptions(
-    datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO
+    datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO, unicode_decode_error_handler="replace"
 )
 
 
@@ -109,15 +111,40 @@ def kind(value: Any) -> type:
     return float if isinstance(value, (int, float)) and not isinstance(value, bool) else type(value)
 
 
-def is_sum(reduce: Any) -> bool:
-    """Whether it is `sum(values)` and no more."""
-    if not isinstance(reduce, types.FunctionType) or reduce.__globals__.get("sum", sum) is not sum:
-        return False
+def steps(code: types.CodeType) -> list[tuple[str, Any]]:
+    """What the code does, whatever its variables are called."""
+    found: list[tuple[str, Any]] = [("ARGUMENTS", (code.co_argcount, code.co_freevars))]
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, types.CodeType):
+            found += steps(step.argval)
+        elif step.opcode in dis.hasconst or step.opcode in dis.hasname:
+            found.append((step.opname, step.argval))
+        else:
+            found.append((step.opname, step.arg))
+    return found
 
-    def steps(code: types.CodeType) -> object:
-        return code.co_code, code.co_names, code.co_argcount
 
-    return steps(reduce.__code__) == steps((lambda key, values: sum(values)).__code__)
+def fold(reduce: Any) -> str | dict[str, str] | None:
+    """The built-in that it applies to its values, or that it applies to each field, and no more.
+
+    Its steps suggest a few functions, and it must have just the steps of one of those.
+    """
+    if not isinstance(reduce, types.FunctionType):
+        return None
+    own = steps(reduce.__code__)
+    names = [name for step, name in own if step == "LOAD_GLOBAL"]
+    if not names or any(name not in FOLDS or name in reduce.__globals__ for name in names):
+        return None
+    texts = [text for step, text in own if step == "LOAD_CONST" and isinstance(text, str)]
+    by_field = dict(zip(dict.fromkeys(texts), names, strict=False))
+    candidates: dict[str, str | dict[str, str]] = {f"{names[0]}(values)": names[0]}
+    for form in ("{0!r}: {1}(v[{0!r}] for v in values)", "{0!r}: {1}([v[{0!r}] for v in values])"):
+        candidates["{" + ", ".join(form.format(*it) for it in by_field.items()) + "}"] = by_field
+    for body, described in candidates.items():
+        module = compile(f"lambda key, values: {body}", "<fold>", "eval")
+        if steps(module.co_consts[0]) == own:
+            return described
+    return None
 
 
 def describe(error: BaseException) -> str:
@@ -160,9 +187,11 @@ class Host:
         return {}
 
     def inspect(self) -> Message:
+        reduce = self.functions.get("reduce")
         return {
             "has_reduce": "reduce" in self.functions,
-            "is_sum": is_sum(self.functions.get("reduce")),
+            "is_declared_combinable": getattr(reduce, "combinable", None) is True,
+            "fold": fold(reduce),
         }
 
     def table(self, name: str, documents: bytes, is_first: bool) -> Message:

@@ -57,6 +57,7 @@ impl Language for Python {
             label: "Python".into(),
             has_reduce: python.has_reduce(),
             inherits_from_input: false,
+            assumes_utc: false,
         };
         Ok(Some(ParsedCode {
             code,

@@ -2,7 +2,6 @@
 
 use std::{mem, sync::Arc};
 
-use bytesize::ByteSize;
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
@@ -10,9 +9,9 @@ use shardmill_common::{
     record::Record,
 };
 use shardmill_languages::{
-    CallFailure, CallStyle, CodeInfo, CodeReport, Combinable, Combiner, Equality, Fold, Gathered,
-    MapContext, Pairs, PartialGroup, ReduceCall, ReduceContext, Reducer, ReducerInfo, Runtime,
-    TaskEnvironment, ValueStream, side_arrays,
+    CallFailure, CallStyle, CodeInfo, CodeReport, Combinable, Equality, Fold, Gathered, Gatherer,
+    MapContext, Pairs, ReduceCall, ReduceContext, Reducer, ReducerInfo, Runtime, TaskEnvironment,
+    ValueStream, side_arrays,
 };
 
 use crate::{
@@ -34,8 +33,9 @@ pub struct PythonRuntime {
     environment: TaskEnvironment,
     batch_documents: Option<u64>,
     has_reduce: bool,
-    /// Its reduce is a sum, which needs no check, and whose numbers can be added without Python.
-    is_sum: bool,
+    combinable: Combinable,
+    /// What reduce does, if its numbers can be added without Python.
+    sum: Option<Fold>,
     owner: ProcessOwner,
     pool: Arc<ProcessPool>,
 }
@@ -43,7 +43,7 @@ pub struct PythonRuntime {
 /// A key that waits, with all of its values, for others to share its request.
 struct WholeGroup {
     key: Vec<u8>,
-    gathered: Gathered,
+    values: Vec<u8>,
 }
 
 impl PythonRuntime {
@@ -70,7 +70,12 @@ impl PythonRuntime {
             environment,
             batch_documents: code.batch_documents,
             has_reduce: reduce.exists,
-            is_sum: reduce.is_sum && operator.shortcuts,
+            sum: reduce.fold.clone().filter(|fold| fold.is_sum() && operator.shortcuts),
+            combinable: match reduce.fold {
+                _ if reduce.is_declared_combinable => Combinable::Yes,
+                Some(fold) => Combinable::Proven(fold),
+                None => Combinable::Unknown,
+            },
             owner,
             pool: pool.clone(),
         })
@@ -104,49 +109,26 @@ impl PythonRuntime {
         Ok(())
     }
 
-    /// The values of the task's current key, combined on the way if they are many.
     fn gather(
         &mut self,
         key: Datum,
-        combiner: Option<&Combiner>,
+        gatherer: &mut Gatherer,
         task: &mut dyn ReduceContext,
-    ) -> Result<Gathered> {
+    ) -> Result<Vec<u8>> {
         if task.join().is_some() {
-            let values = side_arrays(key, task, self.environment.call_bytes)?;
-            return Ok(Gathered { values, has_partials: false });
+            return side_arrays(key, task, self.environment.call_bytes);
         }
-        let limit_bytes = self.environment.heap_bytes / 2;
-        let check_size = |bytes| check_fits(key, bytes, limit_bytes);
-        if let Some(combiner) = combiner {
-            return combiner.gather(self, key, task, REQUEST_BYTES, &check_size);
+        match gatherer.gather(self, key, task)? {
+            Gathered::Values(values) => Ok(values),
+            Gathered::Reduced(_) => Err(Failure::internal("a reducer in bulk was called early")),
         }
-        let mut values = Vec::new();
-        while let Some(chunk) = task.next_values(0)? {
-            check_size(values.len())?;
-            values.extend_from_slice(chunk);
-        }
-        Ok(Gathered { values, has_partials: false })
     }
 
     /// Reduces and finalizes in one request, so that finalize gets integers of any size.
-    fn write_results(
-        &mut self,
-        groups: &[WholeGroup],
-        combiner: Option<&Combiner>,
-        task: &mut dyn ReduceContext,
-    ) -> Result<()> {
+    fn write_results(&mut self, groups: &[WholeGroup], task: &mut dyn ReduceContext) -> Result<()> {
         let mut calls = Vec::with_capacity(groups.len());
-        let mut combined = Vec::new();
-        for WholeGroup { key, gathered } in groups {
-            let key = Datum::first(key)?;
-            calls.push(ReduceCall { key, values: &gathered.values });
-            if gathered.has_partials {
-                combined.push(PartialGroup { key, values: &gathered.values, is_checked: false });
-            }
-        }
-        // Each map saw values that may all have been alike. Here, those of different maps meet.
-        if let Some(combiner) = combiner {
-            combiner.check(self, &combined)?;
+        for WholeGroup { key, values } in groups {
+            calls.push(ReduceCall { key: Datum::first(key)?, values });
         }
         let results = self.reduce_by_requests(&calls, Finality::Final);
         for (call, value) in calls.iter().zip(results.map_err(|failed| failed.failure)?) {
@@ -213,21 +195,23 @@ impl Runtime for PythonRuntime {
     }
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
-        let combiner = Combiner::choose(task.combine(), self);
+        let TaskEnvironment { heap_bytes, new_folder, .. } = self.environment.clone();
+        let mut gatherer =
+            Gatherer::new(self.info(), task.combine(), heap_bytes / 2, REQUEST_BYTES, new_folder);
         let mut waiting = Vec::new();
         let mut waiting_bytes = 0;
         let mut key = Vec::new();
         while task.next_key(&mut key)? {
-            let gathered = self.gather(Datum::first(&key)?, combiner.as_ref(), task)?;
-            waiting_bytes += key.len() + gathered.values.len();
-            waiting.push(WholeGroup { key: mem::take(&mut key), gathered });
+            let values = self.gather(Datum::first(&key)?, &mut gatherer, task)?;
+            waiting_bytes += key.len() + values.len();
+            waiting.push(WholeGroup { key: mem::take(&mut key), values });
             if waiting_bytes >= REQUEST_BYTES {
-                self.write_results(&waiting, combiner.as_ref(), task)?;
+                self.write_results(&waiting, task)?;
                 waiting.clear();
                 waiting_bytes = 0;
             }
         }
-        self.write_results(&waiting, combiner.as_ref(), task)
+        self.write_results(&waiting, task)
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
@@ -244,11 +228,11 @@ impl Runtime for PythonRuntime {
 
 impl Reducer for PythonRuntime {
     fn info(&self) -> ReducerInfo {
-        let style = CallStyle::Bulk;
-        if self.is_sum {
-            ReducerInfo { combinable: Combinable::Yes, style, fold: Some(Fold::Sum) }
-        } else {
-            ReducerInfo { combinable: Combinable::Unknown(Equality::ByValue), style, fold: None }
+        ReducerInfo {
+            combinable: self.combinable.clone(),
+            style: CallStyle::Bulk,
+            equality: Equality::ByValue,
+            sum: self.sum.clone(),
         }
     }
 
@@ -268,15 +252,4 @@ impl Reducer for PythonRuntime {
         let both = [stored.as_bytes(), new.as_bytes()].concat();
         self.reduce_one(ReduceCall { key, values: &both }, Finality::Final)
     }
-}
-
-fn check_fits(key: Datum, bytes: usize, limit_bytes: usize) -> Result<()> {
-    if bytes <= limit_bytes {
-        return Ok(());
-    }
-    Err(Failure::job_code(format!(
-        "the key {key} has more values than fit in memory (over {}); raise the worker's --memory, \
-         or write a reduce that can take its own results",
-        ByteSize(limit_bytes as u64)
-    )))
 }

@@ -1,12 +1,16 @@
 //! The requests that a task makes of a Python process. Each is a method of `Host` in `host.py`.
 
-use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, raw::cstr, rawdoc};
+use bson::{
+    RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf,
+    raw::{CStr, cstr},
+    rawdoc,
+};
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum, binary},
     json,
 };
-use shardmill_languages::{CallFailure, Pairs, ReduceCall, TaskEnvironment};
+use shardmill_languages::{CallFailure, Fold, Operation, Pairs, ReduceCall, TaskEnvironment};
 
 use crate::{
     code::PythonFunctions,
@@ -23,11 +27,11 @@ pub struct PythonSession {
 }
 
 /// What a process can tell of the job's reduce.
-#[derive(Clone, Copy)]
 pub struct ReduceFacts {
     pub exists: bool,
-    /// It plainly adds up its values.
-    pub is_sum: bool,
+    pub is_declared_combinable: bool,
+    /// What its code shows that it does.
+    pub fold: Option<Fold>,
 }
 
 /// What came of mapping some documents.
@@ -71,7 +75,11 @@ impl PythonSession {
     pub fn inspect(&mut self) -> Result<ReduceFacts> {
         let reply = self.ask(&rawdoc! {"op": "inspect"});
         let reply = reply.map_err(|failure| failure.during(LOADING_FAILED))?;
-        Ok(ReduceFacts { exists: reply.get_bool("has_reduce")?, is_sum: reply.get_bool("is_sum")? })
+        Ok(ReduceFacts {
+            exists: reply.get_bool("has_reduce")?,
+            is_declared_combinable: reply.get_bool("is_declared_combinable")?,
+            fold: reply.get("fold")?.and_then(fold_of),
+        })
     }
 
     /// Adds to a lookup table, which the first documents begin afresh.
@@ -166,4 +174,19 @@ impl PythonSession {
         self.watch.position = wire::count(&reply, "failed_at")?;
         Err(Failure::job_code(error))
     }
+}
+
+/// `described` is the name of a function, or a document with one for each field.
+fn fold_of(described: RawBsonRef) -> Option<Fold> {
+    let operation = |name: RawBsonRef| match name.as_str()? {
+        "sum" => Some(Operation::Sum),
+        "min" => Some(Operation::Min),
+        "max" => Some(Operation::Max),
+        _ => None,
+    };
+    let Some(fields) = described.as_document() else {
+        return operation(described).map(Fold::Numbers);
+    };
+    let of_field = |(field, name): (&CStr, _)| Some((field.as_str().into(), operation(name)?));
+    fields.iter().map(|field| of_field(field.ok()?)).collect::<Option<_>>().map(Fold::Fields)
 }

@@ -1,135 +1,94 @@
 //! Tries whether a reducer gives the same result when it takes its values in parts.
 //!
-//! Many keys are tried side by side, a step at a time, so that each step is one batch of calls.
+//! It is no proof, and is only for a key whose values cannot be given to the reducer at once.
 
-use bson::RawBsonRef;
 use shardmill_common::{Failure, FailureKind, Result, datum::Datum, key};
 
 use super::agree::agree;
-use crate::reducer::{Equality, ReduceCall, Reducer};
+use crate::reducer::{Equality, Reducer};
 
-/// Some of one key's values, and what the reducer made of them in one call.
-pub struct Trial<'a> {
-    key: Datum<'a>,
-    values: &'a [u8],
-    whole: &'a [u8],
-    count: usize,
-    /// The first value.
-    a: &'a [u8],
-    /// Another, if any differs, since a plain mean survives equal values.
-    b: &'a [u8],
+pub const ADVICE: &str =
+    "raise the worker's --memory, or write a reduce that can take its own results";
+
+/// Reduces `values`, and fails if the reducer is found out on them.
+pub fn reduce_and_check(
+    reducer: &mut dyn Reducer,
+    equality: Equality,
+    key: Datum,
+    values: &[u8],
+) -> Result<Vec<u8>> {
+    let mut check = ReducerCheck { reducer, equality, key, values };
+    let problem = match check.run() {
+        Ok(Some(whole)) => return Ok(whole),
+        Ok(None) => "gives another result".into(),
+        Err(failure) if failure.kind == FailureKind::JobCode => format!("fails ({failure})"),
+        Err(failure) => return Err(failure),
+    };
+    let message = format!(
+        "the key {key} has more values than fit in memory, and reduce {problem} when it takes them \
+         in parts"
+    );
+    Err(Failure::job_code(message).advise(ADVICE))
 }
 
-impl<'a> Trial<'a> {
-    pub fn new(call: ReduceCall<'a>, whole: &'a [u8]) -> Result<Self> {
-        let ReduceCall { key, values } = call;
+struct ReducerCheck<'a> {
+    reducer: &'a mut dyn Reducer,
+    equality: Equality,
+    key: Datum<'a>,
+    values: &'a [u8],
+}
+
+impl ReducerCheck<'_> {
+    /// The result for all the values, if the reducer passes.
+    fn run(&mut self) -> Result<Option<Vec<u8>>> {
+        let values = self.values;
+        let whole = self.reduce(&[values])?;
+        let again = self.reduce(&[&whole])?;
+        if !self.keeps_its_type(&whole)? || !self.agree(&whole, &again)? {
+            return Ok(None);
+        }
+
+        // A plain mean survives equal values, so `b` is another if any differs.
         let a = Datum::first(values)?.as_bytes();
         let b = Datum::all(values).map(Datum::as_bytes).find(|value| *value != a).unwrap_or(a);
-        Ok(Self { key, values, whole, count: Datum::all(values).count(), a, b })
+        // A mode or a median may give `a` both times, so it is also tried the other way round.
+        for (first, second) in [([a, a].concat(), b.to_vec()), (a.to_vec(), [b, b].concat())] {
+            let at_once = self.reduce(&[&first, &second])?;
+            if !self.agrees_in_two_parts(&at_once, &first, &second)? {
+                return Ok(None);
+            }
+        }
+
+        let third = Datum::all(values).take(Datum::all(values).count().div_ceil(3));
+        let (few, many) = values.split_at(third.map(|value| value.as_bytes().len()).sum());
+        let passes = many.is_empty() || self.agrees_in_two_parts(&whole, few, many)?;
+        Ok(passes.then_some(whole))
+    }
+
+    fn agrees_in_two_parts(&mut self, at_once: &[u8], first: &[u8], second: &[u8]) -> Result<bool> {
+        let first = self.reduce(&[first])?;
+        let second = self.reduce(&[second])?;
+        let in_parts = self.reduce(&[&first, &second])?;
+        self.agree(at_once, &in_parts)
     }
 
     /// One that turns numbers into a verdict may agree with itself on every small part, and still
     /// not on the whole.
-    fn keeps_its_type(&self) -> bool {
-        let rank = |value: Datum| value.value().map(key::rank).ok();
-        let rank_of_whole = Datum::first(self.whole).ok().and_then(rank);
-        Datum::all(self.values).any(|value| rank(value) == rank_of_whole)
+    fn keeps_its_type(&self, result: &[u8]) -> Result<bool> {
+        let rank = key::rank(Datum::first(result)?.value()?);
+        Ok(Datum::all(self.values).any(|value| value.value().is_ok_and(|it| key::rank(it) == rank)))
     }
 
-    /// The first third of the values, and the rest.
-    fn split(&self) -> (&'a [u8], &'a [u8]) {
-        let few = Datum::all(self.values).take(self.count.div_ceil(3));
-        self.values.split_at(few.map(|value| value.as_bytes().len()).sum())
+    fn reduce(&mut self, values: &[&[u8]]) -> Result<Vec<u8>> {
+        self.reducer.reduce(self.key, &mut Some(&values.concat()[..]))
     }
-}
 
-/// Fails with the first key on which the reducer is found out.
-pub fn run(reducer: &mut dyn Reducer, equality: Equality, trials: Vec<Trial>) -> Result<()> {
-    if let Some(trial) = trials.iter().find(|trial| !trial.keeps_its_type()) {
-        return Err(not_combinable(trial.key, "gives another result"));
-    }
-    let mut check = ReducerCheck { reducer, equality, trials };
-
-    // reduce([whole]) = whole
-    let again = check.reduce(|_, trial| trial.whole.to_vec())?;
-    check.expect(&again, |_, trial| trial.whole.to_vec())?;
-    check.trials.retain(|trial| trial.count >= 2);
-
-    // reduce([reduce([a, a]), b]) = reduce([a, a, b])
-    let doubled = check.reduce(|_, trial| [trial.a, trial.a].concat())?;
-    let at_once = check.reduce(|_, trial| [trial.a, trial.a, trial.b].concat())?;
-    let in_parts = check.reduce(|at, trial| [&doubled[at], trial.b].concat())?;
-    check.expect(&in_parts, |at, _| at_once[at].clone())?;
-
-    // A mode or a median may give `a` both times there, so the same is tried the other way round.
-    let (varied, uniform) = check.trials.into_iter().partition(|trial| trial.a != trial.b);
-    check.trials = varied;
-    let doubled = check.reduce(|_, trial| [trial.b, trial.b].concat())?;
-    let at_once = check.reduce(|_, trial| [trial.a, trial.b, trial.b].concat())?;
-    let in_parts = check.reduce(|at, trial| [trial.a, &doubled[at]].concat())?;
-    check.expect(&in_parts, |at, _| at_once[at].clone())?;
-    check.trials.extend(uniform);
-
-    // reduce([reduce(few), reduce(many)]) = whole
-    let few = check.reduce(|_, trial| trial.split().0.to_vec())?;
-    let many = check.reduce(|_, trial| trial.split().1.to_vec())?;
-    let in_parts = check.reduce(|at, _| [&few[at][..], &many[at]].concat())?;
-    check.expect(&in_parts, |_, trial| trial.whole.to_vec())
-}
-
-struct ReducerCheck<'a, 'r> {
-    reducer: &'r mut dyn Reducer,
-    equality: Equality,
-    trials: Vec<Trial<'a>>,
-}
-
-impl ReducerCheck<'_, '_> {
-    /// Calls the reducer once for each trial, on the values that `values` gives for it.
-    fn reduce(&mut self, values: impl Fn(usize, &Trial) -> Vec<u8>) -> Result<Vec<Vec<u8>>> {
-        if self.trials.is_empty() {
-            return Ok(Vec::new());
+    fn agree(&self, expected: &[u8], found: &[u8]) -> Result<bool> {
+        if expected == found {
+            return Ok(true);
         }
-        let trials = self.trials.iter();
-        let values: Vec<_> = trials.enumerate().map(|(at, trial)| values(at, trial)).collect();
-        let mut calls = Vec::with_capacity(values.len());
-        for (trial, values) in self.trials.iter().zip(&values) {
-            calls.push(ReduceCall { key: trial.key, values });
-        }
-        self.reducer.reduce_all(&calls).map_err(|failed| match calls.get(failed.position) {
-            Some(call) => blame_combining(call.key, failed.failure),
-            None => failed.failure,
-        })
+        let terms = Datum::all(self.values).map(Datum::value).collect::<Result<Vec<_>>>()?;
+        let [expected, found] = [expected, found].map(|it| Datum::first(it).and_then(Datum::value));
+        Ok(agree(self.equality, expected?, found?, &terms))
     }
-
-    fn expect(
-        &self,
-        results: &[Vec<u8>],
-        expected: impl Fn(usize, &Trial) -> Vec<u8>,
-    ) -> Result<()> {
-        for (at, (trial, result)) in self.trials.iter().zip(results).enumerate() {
-            let expected = expected(at, trial);
-            if *result == expected {
-                continue;
-            }
-            let terms = Datum::all(trial.values).map(Datum::value).collect::<Result<Vec<_>>>()?;
-            if !agree(self.equality, value_of(&expected)?, value_of(result)?, &terms) {
-                return Err(not_combinable(trial.key, "gives another result"));
-            }
-        }
-        Ok(())
-    }
-}
-
-fn value_of(datum: &[u8]) -> Result<RawBsonRef<'_>> {
-    Datum::first(datum)?.value()
-}
-
-/// A reducer that throws on part of a key's values might not on all of them.
-pub fn blame_combining(key: Datum, failure: Failure) -> Failure {
-    if failure.kind == FailureKind::JobCode { not_combinable(key, "throws") } else { failure }
-}
-
-fn not_combinable(key: Datum, problem: &str) -> Failure {
-    let message = format!("reduce {problem} when it takes the values of the key {key} in parts");
-    Failure::new(FailureKind::NotCombinable, message)
 }

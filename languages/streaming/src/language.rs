@@ -44,6 +44,7 @@ impl Language for Streaming {
             label: "programs".into(),
             has_reduce: Some(programs.reducer.is_some()),
             inherits_from_input: false,
+            assumes_utc: false,
         };
         Ok(Some(ParsedCode {
             code,

@@ -39,22 +39,29 @@ impl Merger {
         memory_bytes: usize,
         watchdog: &Watchdog,
     ) -> Result<Self> {
-        let mut segments = VecDeque::from(segments);
-        segments.retain(|segment| segment.bytes() > 0);
+        let mut unmerged = VecDeque::from(segments);
+        unmerged.retain(|segment| segment.bytes() > 0);
+        // Only neighbours are merged, and in their place, so that a key's values keep their order.
+        let mut merged = VecDeque::new();
         let mut passes = None;
         loop {
-            let width = how_many_fit(&segments, memory_bytes).max(2);
-            if width >= segments.len() {
-                return Ok(Self { _passes: passes, ..Self::over(segments)? });
+            let count = merged.len() + unmerged.len();
+            let width = how_many_fit(merged.iter().chain(&unmerged), memory_bytes).max(2);
+            if width >= count {
+                let all = merged.into_iter().chain(unmerged);
+                return Ok(Self { _passes: passes, ..Self::over(all)? });
+            }
+            if unmerged.len() < 2 {
+                merged.append(&mut unmerged);
+                mem::swap(&mut merged, &mut unmerged);
             }
             let file = match &mut passes {
                 Some(file) => file,
                 None => passes.insert(BlockWriter::create(scratch, BLOCK_BYTES)?),
             };
             // The last pass takes no more than it must, since whatever it takes is written again.
-            let width = width.min(segments.len() - width + 1);
-            let merged = Self::over(segments.drain(..width))?.write_to(file, watchdog)?;
-            segments.push_back(merged);
+            let taken = how_many_fit(unmerged.iter(), memory_bytes).min(count - width + 1).max(2);
+            merged.push_back(Self::over(unmerged.drain(..taken))?.write_to(file, watchdog)?);
         }
     }
 
@@ -138,15 +145,13 @@ impl Merger {
 }
 
 /// How many of the first segments can be open at once.
-fn how_many_fit(segments: &VecDeque<Segment>, memory_bytes: usize) -> usize {
+fn how_many_fit<'a>(segments: impl Iterator<Item = &'a Segment>, memory_bytes: usize) -> usize {
     let mut bytes = 0;
-    for (count, segment) in segments.iter().enumerate() {
+    let fits = |segment: &&Segment| {
         bytes += segment.largest_block;
-        if count == MAX_WIDTH || bytes > memory_bytes as u64 {
-            return count;
-        }
-    }
-    segments.len()
+        bytes <= memory_bytes as u64
+    };
+    segments.take(MAX_WIDTH).take_while(fits).count()
 }
 
 /// A segment, at one of its records.

@@ -61,7 +61,7 @@ struct HashedPair<'a> {
 
 impl<'a> Sorter<'a> {
     pub fn new(scratch: &'a Scratch, partitioning: Partitioning, options: SorterOptions) -> Self {
-        let table = KeyTable::new(options.combiner.as_ref().and_then(Combiner::fold).cloned());
+        let table = KeyTable::new(options.combiner.as_ref().and_then(Combiner::sum).cloned());
         Self { scratch, options, table, runs: SortedRuns::new(partitioning), encoded: Vec::new() }
     }
 
@@ -168,7 +168,7 @@ fn combine(
     let fresh: Vec<_> = groups.iter().map(|group| group.to_combine()).collect::<Result<_>>()?;
     let partials = combiner.shrink(reducer, &fresh)?;
     for (group, partials) in groups.iter_mut().zip(partials) {
-        group.replace_fresh(&partials);
+        group.settle_fresh(partials.as_deref());
     }
     Ok(())
 }

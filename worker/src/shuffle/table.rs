@@ -4,7 +4,7 @@ use std::{hint::black_box, mem};
 
 use hashbrown::HashTable;
 use shardmill_common::{Result, datum::Datum};
-use shardmill_languages::{Fold, PartialGroup};
+use shardmill_languages::{Fold, ReduceCall};
 use smallvec::SmallVec;
 
 use super::{partition::Partitioning, record::ShuffleRecord};
@@ -91,14 +91,14 @@ impl KeyTable {
 /// One key and its values. Those that have not been through the combiner are *fresh*.
 pub struct KeyGroup {
     hash: u64,
-    /// The encoded key, the key, the combiner's partial results and then the fresh values.
+    /// The encoded key, the key, what the combiner has left and then the fresh values.
     bytes: SmallVec<[u8; INLINE_BYTES]>,
     key_at: u32,
     values_at: u32,
     fresh_at: u32,
     fresh_count: u32,
     emitted: u32,
-    has_folded: bool,
+    has_partials: bool,
 }
 
 impl KeyGroup {
@@ -115,7 +115,7 @@ impl KeyGroup {
             fresh_at: values_at as u32,
             fresh_count: 0,
             emitted: 0,
-            has_folded: false,
+            has_partials: false,
         }
     }
 
@@ -141,15 +141,18 @@ impl KeyGroup {
     }
 
     /// The fresh values, as the combiner takes them.
-    pub fn to_combine(&self) -> Result<PartialGroup<'_>> {
-        Ok(PartialGroup { key: self.key()?, values: self.fresh(), is_checked: self.has_partials() })
+    pub fn to_combine(&self) -> Result<ReduceCall<'_>> {
+        Ok(ReduceCall { key: self.key()?, values: self.fresh() })
     }
 
-    /// Puts partial results in place of the fresh values. They are not combined again here, since a
-    /// reducer that collects its values would then take quadratic time.
-    pub fn replace_fresh(&mut self, partials: &[u8]) {
-        self.bytes.truncate(self.fresh_at as usize);
-        self.bytes.extend_from_slice(partials);
+    /// Puts any partial results in place of the fresh values. Either way, those are not combined
+    /// again here, since a reducer that collects its values would then take quadratic time.
+    pub fn settle_fresh(&mut self, partials: Option<&[u8]>) {
+        if let Some(partials) = partials {
+            self.bytes.truncate(self.fresh_at as usize);
+            self.bytes.extend_from_slice(partials);
+            self.has_partials = true;
+        }
         self.fresh_at = self.bytes.len() as u32;
         self.fresh_count = 0;
     }
@@ -166,7 +169,7 @@ impl KeyGroup {
         Ok(ShuffleRecord {
             encoded: self.encoded(),
             key: self.key()?,
-            has_partials: self.has_partials(),
+            has_partials: self.has_partials,
             values: &self.bytes[self.values_at as usize..],
         })
     }
@@ -175,16 +178,14 @@ impl KeyGroup {
         &self.bytes[..self.key_at as usize]
     }
 
-    fn has_partials(&self) -> bool {
-        self.has_folded || self.fresh_at > self.values_at
-    }
-
     /// Adds `value` to the only fresh value, and returns whether that was possible.
     #[inline]
     fn fold_in(&mut self, fold: &Fold, value: Datum) -> bool {
-        let is_added =
-            self.fresh_count == 1 && fold.add(value, &mut self.bytes[self.fresh_at as usize..]);
-        self.has_folded |= is_added;
+        let total = &mut self.bytes[self.fresh_at as usize..];
+        // A value that can be added to a term is one too.
+        let may_add = self.fresh_count == 1 && (self.has_partials || fold.takes_all(total));
+        let is_added = may_add && fold.add(value, total);
+        self.has_partials |= is_added;
         is_added
     }
 

@@ -87,10 +87,14 @@ impl<'a> FoldingWriter<'a> {
                 let Some((key, new)) = unmatched.remove(&self.order.encoded(id)?) else {
                     return Err(self.ambiguous(id));
                 };
+                // It may be another type of number than the key, or be spelt otherwise.
+                let mut stored_key = Vec::new();
+                datum::write(id, &mut stored_key);
                 let mut value = Vec::new();
                 datum::write(field_or_null(document, "value")?, &mut value);
                 let folded = reducer.fold_stored(key, Datum::first(&value)?, new)?;
-                self.results.write(Record::Pair(key, Datum::first(&folded)?))?;
+                self.results
+                    .write(Record::Pair(Datum::first(&stored_key)?, Datum::first(&folded)?))?;
             }
         }
         for (key, new) in unmatched.into_values() {

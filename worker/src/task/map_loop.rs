@@ -154,12 +154,17 @@ impl MapContext for MapLoop<'_> {
     }
 
     fn skip(&mut self, document: &RawDocument, failure: Failure) -> Result<()> {
-        if failure.kind != FailureKind::JobCode {
+        if !matches!(failure.kind, FailureKind::JobCode | FailureKind::Memory) {
             return Err(failure);
         }
-        if !self.pass.skips.are_allowed() || self.thread.status.watchdog.is_halted() {
+        if self.thread.status.watchdog.is_halted() {
             self.thread.status.blame(document);
             return Err(failure);
+        }
+        if !self.pass.skips.are_allowed() {
+            self.thread.status.blame(document);
+            let advice = "To leave out a few such documents, set shardmill.max_failed_documents.";
+            return Err(Failure::new(failure.kind, format!("{}\n{advice}", failure.message)));
         }
         self.pass.skips.add(document, &failure)
     }

@@ -3,7 +3,7 @@
 //! The task merges its partition of every map's output, and calls its runtime once. The runtime
 //! pulls keys and values from a [`ReduceLoop`] and writes records to it.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use shardmill_common::{
     Result,
@@ -43,21 +43,25 @@ fn reduce(
 ) -> Result<ReducedPartition> {
     let task = &thread.task;
     let mut runtime = thread.load_runtime(None, None)?;
+    let mut warnings = Vec::new();
     let file = match &task.kind {
         TaskKind::Join(join) if task.operator.code.is_none() => {
             join::write_combinations(thread, join, segments)?
         }
         kind => {
             let output = TaskOutput::for_reduce(thread, work.route)?;
-            let mut keys = ReduceLoop::open(thread, segments, work.combine, output)?;
+            let mut keys = ReduceLoop::open(thread, segments, task.operator.combine, output)?;
             match kind {
                 TaskKind::Sort(sort) => sort::write_in_order(sort, &mut keys)?,
                 _ => runtime.reduce(&mut keys)?,
             }
+            warnings = mem::take(&mut keys.warnings);
             keys.finish(runtime.reducer())?.into_file(thread)?
         }
     };
-    Ok(ReducedPartition { file, report: runtime.finish() })
+    let mut report = runtime.finish();
+    report.warnings.extend(warnings.into_iter().map(|warning| (warning, 0)));
+    Ok(ReducedPartition { file, report })
 }
 
 /// Gives a runtime the keys of some sorted segments, and takes what it writes.
@@ -66,6 +70,7 @@ pub struct ReduceLoop<'a> {
     input: ReduceInput<'a>,
     combine: Combine,
     output: TaskOutput<'a>,
+    warnings: Vec<String>,
 }
 
 enum ReduceInput<'a> {
@@ -84,7 +89,7 @@ impl<'a> ReduceLoop<'a> {
             TaskKind::Join(join) => ReduceInput::Joined(JoinedKeys::open(thread, join, segments)?),
             _ => ReduceInput::Merged(thread.merger(segments)?),
         };
-        Ok(Self { thread, input, combine, output })
+        Ok(Self { thread, input, combine, output, warnings: Vec::new() })
     }
 
     pub fn finish(self, reducer: Option<&mut dyn Reducer>) -> Result<ThreadOutput> {
@@ -137,6 +142,10 @@ impl ReduceContext for ReduceLoop<'_> {
             ReduceInput::Merged(merger) => merger.had_partials(),
             ReduceInput::Joined(_) => false,
         }
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
     }
 
     fn write(&mut self, record: Record, reducer: Option<&mut dyn Reducer>) -> Result<()> {

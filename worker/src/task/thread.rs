@@ -63,9 +63,15 @@ impl SlotThread {
         let result = tokio::select! {
             result = &mut ended => result.map_err(panicked)?,
             () = self.stopped_or_stalled(stop) => {
+                let cause = if self.status.is_waiting_for_documents() {
+                    Failure::unavailable("the database did not answer within mapreduce.task.timeout")
+                } else {
+                    self.status.stuck()
+                };
+                let explain = |it: Failure| if it.kind == FailureKind::Stopped { cause } else { it };
                 self.status.watchdog.halt();
                 match timeout(HALT_WAIT, ended).await {
-                    Ok(result) => result.map_err(panicked)?.map_err(blame_the_store),
+                    Ok(result) => result.map_err(panicked)?.map_err(explain),
                     Err(_) => Err(self.abandon()),
                 }
             }
@@ -189,12 +195,4 @@ impl SlotThread {
 
 fn has_changed(last: &mut u64, now: u64) -> bool {
     std::mem::replace(last, now) != now
-}
-
-/// Job code that is halted says so itself. So a thread that merely stopped was waiting for a store.
-fn blame_the_store(failure: Failure) -> Failure {
-    if failure.kind != FailureKind::Stopped {
-        return failure;
-    }
-    Failure::unavailable("the database did not answer within mapreduce.task.timeout")
 }

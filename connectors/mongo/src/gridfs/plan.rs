@@ -39,7 +39,7 @@ pub async fn plan(clients: &Clients, input: &GridFsInput) -> Result<Plan> {
     plan.inputs.push(PlannedInput::default());
     plan.locations.push(Location::nowhere("the chunks of a GridFS file may lie on any shard"));
 
-    let reader = Reader::preferred(&connection).await?;
+    let reader = Reader::preferred(&connection).await?.safe_from_migrations(&input.files()).await?;
     let mut cursor = reader.open(find, None).await?;
     while let Some(batch) = cursor.next().await? {
         for file in batch.documents()? {

@@ -4,7 +4,7 @@ mod members;
 mod probe;
 
 use members::SetMember;
-pub use probe::{Prober, concurrently};
+pub use probe::{Prober, concurrently, reach_member};
 use shardmill_common::{Result, host::Host, plan::Location};
 
 use crate::{

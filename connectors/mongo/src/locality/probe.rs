@@ -48,8 +48,8 @@ impl Prober<'_> {
 
     async fn router(&self, address: &str) -> Result<Mongos> {
         let route = MongoRoute::Mongos { address: address.into(), pin: None };
-        let connection =
-            self.reach(address, Login::for_reading(self.input, &route), &route).await?;
+        let login = Login::for_reading(self.input, &route);
+        let connection = reach(self.clients, self.input, address, login, &route).await?;
         if connection.deployment().await? != Deployment::Sharded {
             return Err(Failure::refused(format!("{address} is not a mongos")));
         }
@@ -74,8 +74,7 @@ impl Prober<'_> {
     }
 
     async fn member(&self, address: &str) -> Option<SetMember> {
-        let route = MongoRoute::Member { address: address.into() };
-        let connection = self.reach(address, Login::Anonymous, &route).await.ok()?;
+        let connection = reach_member(self.clients, self.input, address).await.ok()?;
         SetMember::from_hello(address, &connection.ask(doc! {"hello": 1}).await.ok()?)
     }
 
@@ -86,19 +85,30 @@ impl Prober<'_> {
         connection.ask(find).await?;
         Ok(())
     }
+}
 
-    /// Connects if anything listens there. The driver alone would keep trying until its timeout.
-    async fn reach(
-        &self,
-        address: &str,
-        login: Login<'_>,
-        route: &MongoRoute,
-    ) -> Result<Connection> {
-        match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
-            Ok(Ok(_)) => self.clients.connect(&self.input.uri, login, route).await,
-            Ok(Err(error)) => Err(Failure::unavailable(format!("cannot reach {address}: {error}"))),
-            Err(_) => Err(Failure::unavailable(format!("{address} does not answer"))),
-        }
+/// A connection to one member of a replica set, with no login.
+pub async fn reach_member(
+    clients: &Clients,
+    input: &MongoInput,
+    address: &str,
+) -> Result<Connection> {
+    let route = MongoRoute::Member { address: address.into() };
+    reach(clients, input, address, Login::Anonymous, &route).await
+}
+
+/// Connects if anything listens there. The driver alone would keep trying until its timeout.
+async fn reach(
+    clients: &Clients,
+    input: &MongoInput,
+    address: &str,
+    login: Login<'_>,
+    route: &MongoRoute,
+) -> Result<Connection> {
+    match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+        Ok(Ok(_)) => clients.connect(&input.uri, login, route).await,
+        Ok(Err(error)) => Err(Failure::unavailable(format!("cannot reach {address}: {error}"))),
+        Err(_) => Err(Failure::unavailable(format!("{address} does not answer"))),
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
-use bson::{Bson, Document, RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
+use bson::{Bson, Document, RawArrayBuf, RawDocument, RawDocumentBuf, raw::cstr, rawbson, rawdoc};
 use futures_util::TryStreamExt;
 use mongodb::{ClientSession, options::FindOptions};
 use shardmill_common::{Result, datum, job::Mode, key};
 
 use super::{decision::PublishDecision, statements, updates};
 use crate::{
-    connection::{Connection, number},
-    error::{DUPLICATE_KEY, DbError, DbResult},
+    codes::{DUPLICATE_KEY, ILLEGAL_OPERATION},
+    connection::{Connection, number, write_errors},
+    error::{DbError, DbResult},
 };
 
 /// What the server made of a batch. With no transaction, it keeps the rest of one that it refuses
@@ -28,10 +29,7 @@ pub async fn in_transaction(
     results: &[&RawDocument],
     session: &mut ClientSession,
 ) -> DbResult<u64> {
-    let upserts = !matches!(decision.mode, Mode::Insert | Mode::Set | Mode::Update);
-    if upserts && !decision.routing_fields.is_empty() {
-        delete_from_other_shards(connection, decision, results, session).await?;
-    }
+    delete_from_other_shards(connection, decision, results, Some(session)).await?;
     let reply = connection.write_raw(command(decision, results)?, Some(session)).await?;
     if decision.mode == Mode::Update {
         return match updates::first_refused(&reply, results) {
@@ -43,7 +41,7 @@ pub async fn in_transaction(
     Ok(number(&reply, "n"))
 }
 
-/// For a standalone server, in any mode but `update`. In a replay, the target may have some of the
+/// With no transaction, in any mode but `update`. In a replay, the target may have some of the
 /// results already.
 pub async fn directly(
     connection: &Connection,
@@ -51,7 +49,17 @@ pub async fn directly(
     results: &[&RawDocument],
     is_replay: bool,
 ) -> DbResult<BatchOutcome> {
-    let reply = connection.write_raw(command(decision, results)?, None).await?;
+    delete_from_other_shards(connection, decision, results, None).await?;
+    let mut reply = connection.write_raw(command(decision, results)?, None).await?;
+    if matches!(decision.mode, Mode::Merge | Mode::Reduce) {
+        // To the server, even another type of number is a change of the shard key.
+        let refused = write_errors(&reply).filter(|it| it.error.is(&[ILLEGAL_OPERATION]));
+        let in_the_way: Vec<_> = refused.filter_map(|it| results.get(it.index).copied()).collect();
+        if !in_the_way.is_empty() {
+            delete(connection, decision, &in_the_way, None).await?;
+            reply = connection.write_raw(command(decision, results)?, None).await?;
+        }
+    }
     let may_meet_its_own = is_replay && decision.mode == Mode::Insert;
     let mut outcome = BatchOutcome { applied: number(&reply, "n"), refusal: None };
     for error in statements::refusals(&reply, results, &connection.namespace(&decision.target)) {
@@ -90,15 +98,23 @@ fn upsert(result: &RawDocument, decision: &PublishDecision) -> Result<RawDocumen
     let filter = statements::selector(result, &decision.routing_fields)?;
     let has_dollar_field =
         result.iter_elements().flatten().any(|field| field.key().as_str().starts_with('$'));
-    if !has_dollar_field && !decision.is_collated {
-        return Ok(rawdoc! {"q": filter, "u": result.to_owned(), "upsert": true});
+    let mut statement = rawdoc! {"q": filter, "upsert": true};
+    let is_routed = !decision.routing_fields.is_empty();
+    if decision.is_collated && is_routed {
+        // Only so can mongos route by text. A document that differs in its spelling is gone by now.
+        statement.append(cstr!("collation"), rawdoc! {"locale": "simple"});
+    }
+    if !has_dollar_field && (!decision.is_collated || is_routed) {
+        statement.append(cstr!("u"), result);
+        return Ok(statement);
     }
     // A plain replacement cannot hold such a field, nor change `_id` to one that collates the same.
     let mut literal = Vec::new();
     datum::write_document(&mut literal, |out| datum::write_field("$literal", result.into(), out));
     let literal = RawDocumentBuf::from_bytes(literal)?;
     let replacement = rawdoc! {"$mergeObjects": [{"_id": "$_id"}, literal, {"_id": "$_id"}]};
-    Ok(rawdoc! {"q": filter, "u": [{"$replaceWith": replacement}], "upsert": true})
+    statement.append(cstr!("u"), rawbson!([{"$replaceWith": replacement}]));
+    Ok(statement)
 }
 
 /// `_id` is unique only within a shard, so an upsert under a new shard key would leave the old
@@ -107,25 +123,50 @@ async fn delete_from_other_shards(
     connection: &Connection,
     decision: &PublishDecision,
     results: &[&RawDocument],
-    session: &mut ClientSession,
+    mut transaction: Option<&mut ClientSession>,
 ) -> DbResult<()> {
+    if !matches!(decision.mode, Mode::Merge | Mode::Reduce) || decision.routing_fields.is_empty() {
+        return Ok(());
+    }
+    let stored = match transaction.as_deref_mut() {
+        Some(session) => stored_shard_keys(connection, decision, results, session).await?,
+        None => {
+            let session = &mut connection.session().await?;
+            stored_shard_keys(connection, decision, results, session).await?
+        }
+    };
     let mut upserted = HashSet::new();
     for result in results {
         let selector = statements::selector(result, &decision.routing_fields)?;
         upserted.insert(key::encoded((&selector).into())?);
     }
-    let mut deletes = RawArrayBuf::new();
-    for stored in stored_shard_keys(connection, decision, results, session).await? {
-        let selector = statements::selector(&stored, &decision.routing_fields)?;
+    let mut elsewhere: Vec<&RawDocument> = Vec::new();
+    for stored in &stored {
+        let selector = statements::selector(stored, &decision.routing_fields)?;
         if !upserted.contains(&key::encoded((&selector).into())?) {
-            deletes.push(rawdoc! {"q": selector, "limit": 1});
+            elsewhere.push(stored);
         }
     }
-    if deletes.is_empty() {
+    if elsewhere.is_empty() {
         return Ok(());
     }
+    delete(connection, decision, &elsewhere, transaction).await
+}
+
+/// Deletes what the target has under the `_id` and shard key of each of `documents`.
+async fn delete(
+    connection: &Connection,
+    decision: &PublishDecision,
+    documents: &[&RawDocument],
+    transaction: Option<&mut ClientSession>,
+) -> DbResult<()> {
+    let mut deletes = RawArrayBuf::new();
+    for document in documents {
+        let selector = statements::selector(document, &decision.routing_fields)?;
+        deletes.push(rawdoc! {"q": selector, "limit": 1});
+    }
     let delete = rawdoc! {"delete": decision.target.as_str(), "deletes": deletes, "ordered": false};
-    let reply = connection.write_raw(delete, Some(session)).await?;
+    let reply = connection.write_raw(delete, transaction).await?;
     statements::check_reply(&reply, &[], &decision.target)
 }
 
@@ -142,6 +183,6 @@ async fn stored_shard_keys(
     let options = FindOptions::builder().projection(projection).comment(comment).build();
     let collection = connection.database.collection::<RawDocumentBuf>(&decision.target);
     let find = collection.find(statements::with_ids_of(results)?).with_options(options);
-    let mut cursor = connection.classed(find.session(&mut *session).await)?;
-    connection.classed(cursor.stream(session).try_collect().await)
+    let mut cursor = connection.answer(find.session(&mut *session)).await?;
+    connection.answer(cursor.stream(session).try_collect()).await
 }

@@ -5,13 +5,14 @@ use shardmill_common::{Failure, Result, job::Mode, json};
 
 use super::{
     definition::TargetDefinition,
-    staging,
+    indexes, staging,
     statements::{self, CAUSE_OF_DUPLICATES},
     target::Target,
-    unique::UniqueIndex,
+    unique::{self, UniqueIndex},
     updates,
 };
 use crate::{
+    catalog,
     connection::{Connection, number},
     error::DbResult,
     reader::Reader,
@@ -31,21 +32,20 @@ pub async fn verify(
     let mode = target.output.mode;
     check_count(connection, staging, documents).await?;
     if mode == Mode::Update {
-        return updates::rehearse(connection, staging).await;
+        let shard_key = definition.and_then(TargetDefinition::shard_key);
+        return updates::rehearse(target, shard_key, staging).await;
     }
     let Some(definition) = definition else { return Ok(()) };
 
-    let checks = ResultChecks { target, connection, definition, staging };
-    checks.shard_key().await?;
-    match mode {
-        Mode::Replace => checks.ids_across_shards().await,
-        Mode::Insert => {
-            checks.ids_are_new().await?;
-            checks.unique_indexes(staging).await
-        }
-        Mode::Merge | Mode::Reduce => checks.unique_indexes(staging).await,
-        Mode::Set | Mode::Update => checks.changed_documents().await,
+    let key_copy = &staging::key_copy_name(staging);
+    let mut new_unique = definition.lacking(&target.output.indexes);
+    new_unique.retain(|index| indexes::is_unique(index) && mode != Mode::Replace);
+    let checks = ResultChecks { target, connection, definition, staging, new_unique, key_copy };
+    let verdict = checks.run().await;
+    if !checks.new_unique.is_empty() {
+        staging::discard(connection, key_copy).await?;
     }
+    verdict
 }
 
 async fn check_count(connection: &Connection, staging: &str, expected: u64) -> DbResult<()> {
@@ -64,6 +64,10 @@ struct ResultChecks<'a> {
     connection: &'a Connection,
     definition: &'a TargetDefinition,
     staging: &'a str,
+    /// The unique indexes that the job is to give the target.
+    new_unique: Vec<Document>,
+    /// The collection that has those meanwhile, on a copy of the target's keys.
+    key_copy: &'a str,
 }
 
 /// What to do with each batch of a collection's documents.
@@ -77,6 +81,48 @@ enum BatchCheck<'a> {
 }
 
 impl ResultChecks<'_> {
+    async fn run(&self) -> DbResult<()> {
+        self.shard_key().await?;
+        self.copy_keys().await?;
+        match self.target.output.mode {
+            Mode::Replace => self.ids_across_shards().await,
+            Mode::Insert => {
+                self.ids_are_new().await?;
+                self.unique_indexes(self.staging).await
+            }
+            Mode::Merge | Mode::Reduce => self.unique_indexes(self.staging).await,
+            Mode::Set | Mode::Update => self.changed_documents().await,
+        }
+    }
+
+    /// Fills `key_copy`, and so fails if the target's own documents break a new unique index.
+    async fn copy_keys(&self) -> DbResult<()> {
+        if self.new_unique.is_empty() {
+            return Ok(());
+        }
+        let Self { connection, key_copy, .. } = *self;
+        staging::create_like(connection, key_copy, Some(self.definition), Mode::Set, None).await?;
+        let mut pipeline = Vec::from_iter(unique::projection(&self.new_unique));
+        pipeline.push(doc! {"$merge": {"into": key_copy}});
+        self.copy_from_target(pipeline).await?;
+        let new_unique = indexes::without_expiry(self.new_unique.clone());
+        let built = indexes::build(connection, key_copy, &new_unique).await;
+        built.map_err(|error| {
+            error.during(format_args!("{} cannot take a new index", self.target.namespace()))
+        })
+    }
+
+    async fn copy_from_target(&self, pipeline: Vec<Document>) -> DbResult<()> {
+        let copy = doc! {
+            "aggregate": self.target.collection(),
+            "pipeline": pipeline,
+            "readConcern": {"level": "local"},
+            "cursor": {},
+        };
+        self.connection.for_whole_collections().write(copy).await?;
+        Ok(())
+    }
+
     async fn shard_key(&self) -> DbResult<()> {
         for field in self.definition.routing_fields() {
             if self.target.output.mode == Mode::Set {
@@ -111,9 +157,16 @@ impl ResultChecks<'_> {
     ///
     /// It counts even if it is about to change, because the batches may come in the wrong order.
     async fn unique_indexes(&self, collection: &str) -> DbResult<()> {
-        for index in self.definition.unique_indexes() {
-            let index = UniqueIndex::parse(&index)?;
-            self.in_batches(collection, &index.covered, BatchCheck::Unique(&index)).await?;
+        let mut holders = vec![(self.target.collection(), self.definition.unique_indexes())];
+        if !self.new_unique.is_empty() {
+            holders.push((self.key_copy, catalog::indexes(self.connection, self.key_copy).await?));
+        }
+        for (holder, mut listed) in holders {
+            listed.retain(indexes::is_unique);
+            for index in &listed {
+                let index = UniqueIndex::parse(holder, index)?;
+                self.in_batches(collection, &index.covered, BatchCheck::Unique(&index)).await?;
+            }
         }
         Ok(())
     }
@@ -121,7 +174,9 @@ impl ResultChecks<'_> {
     /// Applies the changes of mode `set` to copies of their documents, so that the server judges
     /// the outcome.
     async fn changed_documents(&self) -> DbResult<()> {
-        if self.validator().is_none() && self.definition.unique_indexes().is_empty() {
+        let has_unique =
+            !self.definition.unique_indexes().is_empty() || !self.new_unique.is_empty();
+        if self.validator().is_none() && !has_unique {
             return Ok(());
         }
         let trial = staging::trial_name(self.staging);
@@ -133,7 +188,7 @@ impl ResultChecks<'_> {
     async fn change_copies(&self, trial: &str) -> DbResult<()> {
         let definition = self.definition;
         staging::create_like(self.connection, trial, Some(definition), Mode::Set, None).await?;
-        staging::add_indexes(self.connection, trial, &definition.unique_indexes()).await?;
+        staging::add_unique_indexes(self.connection, trial, definition, &self.new_unique).await?;
         self.in_batches(self.staging, &doc! {}, BatchCheck::TryChanges { trial }).await?;
         if let Some(validator) = self.validator() {
             let shown = json::brief_owned(validator);
@@ -156,7 +211,12 @@ impl ResultChecks<'_> {
         check: BatchCheck<'_>,
     ) -> DbResult<()> {
         let reader = Reader::primary(self.connection);
-        let mut cursor = reader.open(doc! {"find": collection, "filter": filter}, None).await?;
+        let mut find = doc! {"find": collection, "filter": filter};
+        if !filter.is_empty() {
+            // For a server that forbids collection scans.
+            find.insert("hint", doc! {"_id": 1});
+        }
+        let mut cursor = reader.open(find, None).await?;
         while let Some(batch) = cursor.next().await? {
             let results = batch.documents()?.collect::<Result<Vec<_>>>()?;
             for results in statements::batches(&results, CHECKED_AT_ONCE) {
@@ -183,11 +243,11 @@ impl ResultChecks<'_> {
         results: &[&RawDocument],
     ) -> DbResult<()> {
         // One query clears most batches. Only one that it does not is searched result by result.
-        if index.find_collision(self.target, results).await?.is_none() {
+        if index.find_collision(self.connection, results).await?.is_none() {
             return Ok(());
         }
         for &result in results {
-            if let Some(other) = index.find_collision(self.target, &[result]).await? {
+            if let Some(other) = index.find_collision(self.connection, &[result]).await? {
                 let rule = format!(
                     "the document with _id {} has the same value in the unique index {}",
                     json::brief_owned(other.get("_id")),
@@ -206,12 +266,8 @@ impl ResultChecks<'_> {
         {
             affected = doc! {"$and": [affected, validator]};
         }
-        let copy = doc! {
-            "aggregate": self.target.collection(),
-            "pipeline": [{"$match": affected}, {"$merge": {"into": trial}}],
-            "cursor": {},
-        };
-        self.connection.write(copy).await?;
+        self.copy_from_target(vec![doc! {"$match": affected}, doc! {"$merge": {"into": trial}}])
+            .await?;
         let change = statements::set_fields(trial, None, changes)?;
         let reply = self.connection.write_raw(change, None).await?;
         statements::check_reply(&reply, changes, &self.target.namespace())

@@ -3,7 +3,7 @@
 use std::mem;
 
 use async_trait::async_trait;
-use bson::{Document, doc};
+use bson::Document;
 use shardmill_common::{
     Failure, Result, Spec,
     job::Mode,
@@ -15,11 +15,12 @@ use super::{
     checks,
     decision::PublishDecision,
     definition::{TargetDefinition, TargetSharding},
+    indexes,
     journal::{
         claim::{self, JobClaim},
         lease::TargetLease,
     },
-    leftovers, preflight, publish,
+    leftovers, preflight, publish, replacement,
     settings::MongoOutput,
     staging::{self, StagingCollection},
     target::Target,
@@ -76,6 +77,9 @@ impl MongoCommitter {
                 target.namespace()
             ));
         }
+        if let (Some(definition), Mode::Replace) = (&definition, output.mode) {
+            warnings.extend(replacement::losses(&target, definition).await);
+        }
         let is_created_by_reduce = definition.is_none() && output.mode == Mode::Reduce;
         Ok(Self {
             target,
@@ -94,7 +98,7 @@ impl MongoCommitter {
 
     /// Returns whether other jobs may still have staging.
     async fn clear_leftovers(&self) -> bool {
-        let cleared = leftovers::clear(&self.target.connection, &self.target.holder()).await;
+        let cleared = leftovers::clear(&self.target).await;
         cleared.unwrap_or_else(|error| {
             tracing::warn!(error = %error.failure, "could not drop the staging of dead jobs");
             true
@@ -119,25 +123,12 @@ impl MongoCommitter {
         Ok(())
     }
 
-    /// Builds the indexes that the job asks for, on whichever collection will be the target.
-    async fn build_wanted_indexes(&mut self, staging: &StagingCollection) -> Result<()> {
-        let MongoOutput { mode, indexes, .. } = &self.target.output;
-        if indexes.is_empty() {
-            return Ok(());
-        }
-        let target = self.target.collection();
-        let collections = match mode {
-            Mode::Set | Mode::Update => vec![target],
-            _ if *mode == Mode::Replace || self.definition.is_none() => vec![&*staging.name],
-            // Staging first, so that results which break a unique index leave the target as it is.
-            _ => vec![&*staging.name, target],
-        };
-        for name in collections {
-            let create = doc! {"createIndexes": name, "indexes": indexes};
-            retrying(|| self.target.connection.write(create.clone())).await?;
-        }
-        self.definition = retrying(|| self.target.read_definition()).await?;
-        Ok(())
+    /// Takes back a decision of which no result was published. Returns whether that is certain.
+    async fn withdraw(target: &Target, lease: &TargetLease, decision: &PublishDecision) -> bool {
+        let PublishDecision { target: name, new_indexes, .. } = decision;
+        lease.written == 0
+            && retrying(|| indexes::drop_any(&target.connection, name, new_indexes)).await.is_ok()
+            && lease.withdraw().await
     }
 
     async fn drop_staging(&mut self) {
@@ -187,9 +178,7 @@ impl Committer for MongoCommitter {
         let (created, has_neighbours) = tokio::join!(creating, self.clear_leftovers());
         let created = created?;
         self.has_neighbours = has_neighbours;
-        if let Some(warning) = created.warning {
-            self.warnings.push(warning);
-        }
+        self.warnings.extend(created.warnings);
         Ok(Spec::new(self.staging.insert(created.collection))?)
     }
 
@@ -219,17 +208,19 @@ impl Committer for MongoCommitter {
             return Err(claim::displaced());
         }
         self.confirm_definition().await?;
-        self.build_wanted_indexes(&staging).await?;
 
         let target = &self.target;
         let definition = self.definition.as_ref();
         retrying(|| checks::verify(target, definition, &staging.name, documents)).await?;
-        if let Some(TargetDefinition { indexes, .. }) = definition
-            && target.output.mode == Mode::Replace
-        {
-            retrying(|| staging::add_indexes(&target.connection, &staging.name, indexes)).await?;
+        let decision = PublishDecision::new(target, definition, staging, documents);
+        if decision.is_rename() {
+            let name = &decision.staging.name;
+            if let Some(definition) = definition {
+                retrying(|| replacement::finish(target, name, definition)).await?;
+            }
+            retrying(|| indexes::build(&target.connection, name, &target.output.indexes)).await?;
         }
-        self.decision = Some(PublishDecision::new(target, definition, staging, documents));
+        self.decision = Some(decision);
         Ok(())
     }
 
@@ -245,7 +236,15 @@ impl Committer for MongoCommitter {
             decision.record = Some(record.clone());
         }
         self.is_decided = true;
-        match publish::begin(&self.target, lease, decision).await {
+        let outcome = publish::begin(&self.target, lease, decision).await;
+        if lease.is_without_transactions {
+            self.warnings.push(format!(
+                "{} was written without transactions, since one of its shards has an arbiter; what \
+                 docs/writing.md says of a standalone applies",
+                self.target.namespace()
+            ));
+        }
+        match outcome {
             Ok(0) => Ok(None),
             Ok(unmatched) => {
                 self.warnings.push(format!(
@@ -254,7 +253,9 @@ impl Committer for MongoCommitter {
                 Ok(None)
             }
             // A refusal is certain to have changed nothing more, where a lost connection is not.
-            Err(error) if !error.is_transient() && lease.written == 0 && lease.withdraw().await => {
+            Err(error)
+                if !error.is_transient() && Self::withdraw(&self.target, lease, decision).await =>
+            {
                 self.is_decided = false;
                 Err(error.failure)
             }

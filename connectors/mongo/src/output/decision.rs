@@ -1,6 +1,6 @@
 //! A result that has been checked, and is to be published.
 
-use bson::Binary;
+use bson::{Binary, Document};
 use shardmill_common::job::Mode;
 use shardmill_connectors::Published;
 
@@ -17,12 +17,15 @@ pub struct PublishDecision {
     pub target: String,
     /// `None` if the target does not exist.
     pub target_uuid: Option<Binary>,
-    /// The fields of the target's shard key other than `_id`.
+    /// The fields of the target's shard key by which a result may belong on another shard than the
+    /// document that it replaces. `_id` is one only if it is compared under a collation.
     pub routing_fields: Vec<String>,
     pub is_collated: bool,
     pub batch_documents: usize,
     pub is_ordered: bool,
     pub bypasses_validation: bool,
+    /// Those that the target gets before its results, unless staging takes its place.
+    pub new_indexes: Vec<Document>,
     /// What to leave in the job's claim, if it may run again.
     pub record: Option<Published>,
 }
@@ -36,20 +39,31 @@ impl PublishDecision {
     ) -> Self {
         let output = &target.output;
         let collection = definition.map(|definition| &definition.collection);
-        Self {
+        let is_collated = collection.is_some_and(|collection| collection.collation().is_some());
+        let mut routing_fields = Vec::new();
+        if let Some(key) = definition.and_then(TargetDefinition::shard_key) {
+            routing_fields.extend(key.keys().filter(|it| *it != "_id" || is_collated).cloned());
+        }
+        let mut decision = Self {
             run: target.run.label(),
             mode: output.mode,
             staging,
             documents,
             target: target.collection().into(),
             target_uuid: collection.and_then(|collection| collection.uuid.clone()),
-            routing_fields: definition.map(TargetDefinition::routing_fields).unwrap_or_default(),
-            is_collated: collection.is_some_and(|collection| collection.collation().is_some()),
+            routing_fields,
+            is_collated,
             batch_documents: output.batch_documents,
             is_ordered: output.is_ordered,
             bypasses_validation: output.bypasses_validation,
+            new_indexes: Vec::new(),
             record: None,
+        };
+        if !decision.is_rename() {
+            let wanted = &output.indexes;
+            decision.new_indexes = definition.map_or(wanted.clone(), |it| it.lacking(wanted));
         }
+        decision
     }
 
     /// Whether staging can simply take the target's place.

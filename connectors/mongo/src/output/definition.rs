@@ -1,11 +1,12 @@
 //! What defines a target, apart from its documents.
 
-use bson::{Document, doc};
+use bson::Document;
 
+use super::indexes;
 use crate::{
     catalog::{self, CollectionInfo, CollectionKind},
     cluster::{Cluster, Sharding},
-    connection::{Connection, Deployment},
+    connection::{Connection, Deployment, number},
     error::DbResult,
 };
 
@@ -18,9 +19,13 @@ pub struct TargetDefinition {
 
 pub enum TargetSharding {
     Unsharded,
+    /// Unsharded, but put on a shard of its own by `moveCollection`.
+    Moved,
     Sharded {
         sharding: Sharding,
         has_zones: bool,
+        /// Its entry in `config.collections`, which has the balancer's settings for it.
+        entry: Box<Document>,
     },
     /// Sharded, by a key that the login may not read.
     Hidden,
@@ -55,8 +60,20 @@ impl TargetDefinition {
     }
 
     pub fn unique_indexes(&self) -> Vec<Document> {
-        let is_unique = |index: &&Document| index.get_bool("unique").unwrap_or(false);
-        self.indexes.iter().filter(is_unique).cloned().collect()
+        self.indexes.iter().filter(|index| indexes::is_unique(index)).cloned().collect()
+    }
+
+    /// Those that can serve as the index of its shard key.
+    pub fn shard_key_indexes(&self) -> Vec<Document> {
+        let Some(key) = self.shard_key() else { return Vec::new() };
+        self.indexes.iter().filter(|index| indexes::starts_with(index, key)).cloned().collect()
+    }
+
+    /// Those of `wanted` that it does not have yet.
+    pub fn lacking(&self, wanted: &[Document]) -> Vec<Document> {
+        let has =
+            |index: &Document| self.indexes.iter().any(|it| it.get("name") == index.get("name"));
+        wanted.iter().filter(|index| !has(index) && !is_on_id(index)).cloned().collect()
     }
 
     /// The fields of the shard key other than `_id`.
@@ -100,16 +117,18 @@ impl TargetDefinition {
         }
     }
 
-    fn shard_key(&self) -> Option<&Document> {
+    pub fn shard_key(&self) -> Option<&Document> {
         match &self.sharding {
             TargetSharding::Sharded { sharding, .. } => Some(&sharding.key),
-            TargetSharding::Unsharded | TargetSharding::Hidden => None,
+            TargetSharding::Unsharded | TargetSharding::Moved | TargetSharding::Hidden => None,
         }
     }
 }
 
 fn is_on_id(index: &Document) -> bool {
-    matches!(index.get_str("name"), Ok("_id_")) || index.contains_key("clustered")
+    let key = index.get_document("key");
+    let is_ascending = |key: &Document| key.len() == 1 && number(key, "_id") == 1;
+    key.is_ok_and(is_ascending) || index.contains_key("clustered")
 }
 
 async fn read_sharding(
@@ -117,13 +136,19 @@ async fn read_sharding(
     collection: &CollectionInfo,
 ) -> DbResult<TargetSharding> {
     let Some(cluster) = Cluster::open(connection).await? else {
-        let statistics = connection.ask(doc! {"collStats": &collection.name}).await?;
-        let is_sharded = statistics.get_bool("sharded")?;
+        let is_sharded = catalog::is_sharded(connection, &collection.name).await?;
         return Ok(if is_sharded { TargetSharding::Hidden } else { TargetSharding::Unsharded });
     };
     let namespace = connection.namespace(&collection.name);
-    let Some(sharding) = cluster.sharding(&namespace, collection.uuid.as_ref()).await? else {
+    let Some(entry) = cluster.entry(&namespace).await? else {
         return Ok(TargetSharding::Unsharded);
     };
-    Ok(TargetSharding::Sharded { sharding, has_zones: cluster.has_zones(&namespace).await? })
+    let Some(sharding) = cluster.sharding(&namespace, collection.uuid.as_ref()).await? else {
+        return Ok(TargetSharding::Moved);
+    };
+    Ok(TargetSharding::Sharded {
+        sharding,
+        has_zones: cluster.has_zones(&namespace).await?,
+        entry: entry.into(),
+    })
 }

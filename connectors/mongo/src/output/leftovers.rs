@@ -9,19 +9,21 @@ use bson::{Document, doc};
 use super::{
     journal::{entry, v1},
     staging,
+    target::Target,
 };
 use crate::{connection::Connection, error::DbResult, reader::Reader};
 
-/// Returns whether it spared the staging of any holder but `own`.
-pub async fn clear(connection: &Connection, own: &str) -> DbResult<bool> {
+/// Returns whether it spared the staging of any other run.
+pub async fn clear(target: &Target) -> DbResult<bool> {
+    let connection = &target.connection;
     let mut names = staging::list(connection).await?;
-    names.retain(|name| staging::holder(name) != own);
+    names.retain(|name| staging::holder(name) != target.holder());
 
     let dead_claims = doc! {
         "_id": is_claim(),
         "version": v1::this_version(),
         "holder": {"$exists": true},
-        "$expr": entry::has_expired(),
+        "$expr": entry::has_expired(target.clock().await?),
     };
     entry::release(connection, dead_claims, "published").await?;
 
@@ -53,6 +55,7 @@ async fn may_have_entry(connection: &Connection, filter: Document) -> DbResult<b
     let find = doc! {
         "find": v1::COLLECTION,
         "filter": {"$or": [filter, {"version": {"$not": v1::this_version()}}]},
+        "hint": {"_id": 1},
         "projection": {"version": 1},
         "limit": 1,
     };

@@ -3,7 +3,7 @@
 use bson::Document;
 use shardmill_common::{Failure, Result, job::Mode, key::Collation};
 
-use super::{definition::TargetDefinition, settings::MongoOutput};
+use super::{definition::TargetDefinition, indexes, settings::MongoOutput};
 use crate::{catalog::CollectionKind, planned::PlannedCollection};
 
 const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
@@ -26,6 +26,9 @@ pub fn check(
         Some(definition) => obstacle_of_kind(definition)
             .or_else(|| obstacle_to_mode(output, definition, inputs, key_collation)),
     };
+    let obstacle = obstacle
+        .map(String::from)
+        .or_else(|| obstacle_of_shard_key(output, definition?.shard_key()?));
     match obstacle {
         Some(obstacle) => {
             Err(Failure::settings(format!("cannot write to {}: {obstacle}", uri.namespace())))
@@ -45,6 +48,23 @@ fn obstacle_of_kind(definition: &TargetDefinition) -> Option<&'static str> {
         }
         CollectionKind::Plain => None,
     }
+}
+
+fn obstacle_of_shard_key(output: &MongoOutput, key: &Document) -> Option<String> {
+    let is_in_result = |field: &&String| matches!(field.split('.').next(), Some("_id" | "value"));
+    if output.is_key_and_value
+        && !matches!(output.mode, Mode::Set | Mode::Update)
+        && let Some(field) = key.keys().find(|field| !is_in_result(field))
+    {
+        return Some(format!(
+            "its shard key field {field} is missing from results of the form {{_id, value}}; give \
+             it in the value, with shardmill.output.shape=fields"
+        ));
+    }
+    let mut unique = output.indexes.iter().filter(|index| indexes::is_unique(index));
+    let unfit = unique.find(|index| !indexes::starts_with(index, key))?;
+    let name = unfit.get_str("name").unwrap_or_default();
+    Some(format!("the unique index {name} does not start with its shard key, {key}"))
 }
 
 fn obstacle_to_mode(

@@ -7,22 +7,26 @@ use shardmill_common::{Failure, Result, job::Mode};
 use super::settings::MongoOutput;
 use crate::connection::Connection;
 
+const STAGING: &str = "shardmill.staging.*";
+const TO_INDEX: &[&str] = &["createIndex"];
 const ON_STAGING: &[&str] = &["find", "insert", "dropCollection", "renameCollectionSameDB"];
 const ON_JOURNAL: &[&str] = &["find", "insert", "update", "remove"];
 
-pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> {
+/// Returns whether the login may also use `collMod` on staging, which `readWrite` does not grant.
+pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<bool> {
     if connection.write_concern.w == Some(0.into()) {
         return Err(Failure::settings(
             "mongo.output.uri: with w=0 no write is confirmed; use w=1 or w=majority",
         ));
     }
     let status = connection.ask(doc! {"connectionStatus": 1, "showPrivileges": true}).await?;
-    let Some(privileges) = privileges_of(status.get_document("authInfo")?) else { return Ok(()) };
+    let Some(privileges) = privileges_of(status.get_document("authInfo")?) else { return Ok(true) };
 
     let database = &output.uri.database;
     for (collection, actions) in [
         (output.uri.collection.as_str(), on_target(output.mode)),
-        ("shardmill.staging.*", ON_STAGING),
+        (output.uri.collection.as_str(), if output.indexes.is_empty() { &[] } else { TO_INDEX }),
+        (STAGING, ON_STAGING),
         ("shardmill.journal", ON_JOURNAL),
     ] {
         for action in actions {
@@ -34,7 +38,7 @@ pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<()> 
             }
         }
     }
-    Ok(())
+    Ok(privileges.iter().any(|privilege| grants(privilege, database, STAGING, "collMod")))
 }
 
 fn on_target(mode: Mode) -> &'static [&'static str] {

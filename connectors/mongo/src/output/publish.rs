@@ -1,12 +1,14 @@
 //! Carries out a decision: by one rename, or in batches that each advance the journal.
 
 use bson::{RawDocument, doc};
+use mongodb::{ClientSession, options::ReadConcern};
 use shardmill_common::{Failure, Result, job::Mode};
 use shardmill_connectors::PartlyPublished;
 
 use super::{
     apply,
     decision::PublishDecision,
+    indexes,
     journal::{claim, lease::TargetLease, v1},
     staging, statements,
     target::Target,
@@ -14,8 +16,9 @@ use super::{
 };
 use crate::{
     catalog,
+    codes::{CANNOT_PREPARE, ErrorClass, INVALID_OPTIONS, NAMESPACE_EXISTS},
     connection::{Connection, Deployment},
-    error::{Backoff, DbResult, NAMESPACE_EXISTS, retrying},
+    error::{Backoff, DbResult, retrying},
     reader::Reader,
 };
 
@@ -77,11 +80,21 @@ struct Publication<'a> {
     is_in_doubt: bool,
     /// Where that batch ends, at the latest.
     doubtful_until: u64,
+    /// An update has moved a document to another shard, and such a one must be sent alone.
+    sends_updates_singly: bool,
 }
 
 impl<'a> Publication<'a> {
     fn new(target: &'a Target, lease: &'a mut TargetLease, decision: &'a PublishDecision) -> Self {
-        Self { target, lease, decision, unmatched: 0, is_in_doubt: false, doubtful_until: 0 }
+        Self {
+            target,
+            lease,
+            decision,
+            unmatched: 0,
+            is_in_doubt: false,
+            doubtful_until: 0,
+            sends_updates_singly: false,
+        }
     }
 
     async fn roll_forward(mut self) -> DbResult<u64> {
@@ -94,6 +107,8 @@ impl<'a> Publication<'a> {
             if decision.target_uuid.is_none() {
                 retrying(|| create_if_missing(connection, &decision.target)).await?;
             }
+            retrying(|| indexes::build(connection, &decision.target, &decision.new_indexes))
+                .await?;
             self.copy_with_retries().await?;
         }
         retrying(|| claim::record(connection, decision)).await?;
@@ -107,18 +122,36 @@ impl<'a> Publication<'a> {
 
     async fn copy_with_retries(&mut self) -> DbResult<()> {
         let mut backoff = Backoff::default();
+        let mut largest_batch = self.decision.batch_documents;
         loop {
             let written_before = self.lease.written;
-            // A transaction that is too large for the cache or its time limit fails as if by
-            // chance.
-            let batch_documents = (self.decision.batch_documents >> backoff.failures).max(1);
+            // A transaction that is too large may also fail as if by chance.
+            let batch_documents = (largest_batch >> backoff.failures).max(1);
             let Err(error) = self.copy_rest(batch_documents).await else { return Ok(()) };
             if self.lease.written > written_before {
-                backoff.failures = backoff.failures.min(1);
+                backoff = Backoff::default();
+            }
+            if self.uses_transactions() {
+                let may_send_singly =
+                    self.decision.mode == Mode::Update && !self.sends_updates_singly;
+                if error.is(&[CANNOT_PREPARE]) {
+                    self.lease.do_without_transactions().await?;
+                    continue;
+                } else if error.is(&[INVALID_OPTIONS]) && may_send_singly {
+                    self.sends_updates_singly = true;
+                    continue;
+                } else if error.class == ErrorClass::TooLarge && batch_documents > 1 {
+                    largest_batch = batch_documents / 2;
+                    continue;
+                }
             }
             backoff.absorb(error).await?;
             self.is_in_doubt = true;
         }
+    }
+
+    fn uses_transactions(&self) -> bool {
+        self.target.deployment != Deployment::Standalone && !self.lease.is_without_transactions
     }
 
     /// Copies the results from the journal's offset on, in order of `_id`.
@@ -138,12 +171,17 @@ impl<'a> Publication<'a> {
             "skip": offset as i64,
             "batchSize": batch_documents as i64,
         };
-        let reader = Reader::primary(&self.target.connection);
+        let mut session = self.target.connection.session().await?;
+        if self.uses_transactions() {
+            self.lease.name_session(&session).await?;
+        }
+        // The server must go through all that is skipped.
+        let reader = Reader::primary(&self.target.connection.for_whole_collections());
         let mut cursor = reader.open(find, Some(batch_documents as u32)).await?;
         while let Some(batch) = cursor.next().await? {
             let results = batch.documents()?.collect::<Result<Vec<_>>>()?;
             for results in statements::batches(&results, batch_documents) {
-                self.copy_at_rate(results, offset).await?;
+                self.copy_at_rate(results, offset, &mut session).await?;
                 offset += results.len() as u64;
             }
         }
@@ -159,13 +197,13 @@ impl<'a> Publication<'a> {
         &mut self,
         mut waiting: &[&RawDocument],
         mut offset: u64,
+        session: &mut ClientSession,
     ) -> DbResult<()> {
-        let has_transactions = self.target.deployment != Deployment::Standalone;
         while !waiting.is_empty() {
             let admitted = self.target.run.limiter.admit(waiting.len()).await?;
             let (results, rest) = waiting.split_at(admitted);
-            if has_transactions {
-                self.copy_in_transaction(results, offset).await?;
+            if self.uses_transactions() {
+                self.copy_in_transaction(results, offset, session).await?;
             } else if self.decision.mode == Mode::Update {
                 self.update_at_most_once(results, offset).await?;
             } else {
@@ -179,16 +217,22 @@ impl<'a> Publication<'a> {
     }
 
     /// The batch and the journal's offset change together.
-    async fn copy_in_transaction(&mut self, results: &[&RawDocument], offset: u64) -> DbResult<()> {
+    async fn copy_in_transaction(
+        &mut self,
+        results: &[&RawDocument],
+        offset: u64,
+        session: &mut ClientSession,
+    ) -> DbResult<()> {
         let connection = &self.target.connection;
         let count = results.len() as u64;
-        let mut session = connection.session().await?;
-        let write_concern = connection.write_concern.clone();
-        connection.classed(session.start_transaction().write_concern(write_concern).await)?;
-        self.lease.advance(offset, offset + count, Some(&mut session)).await?;
-        let applied =
-            apply::in_transaction(connection, self.decision, results, &mut session).await?;
-        connection.classed(session.commit_transaction().await)?;
+        let start = session.start_transaction().read_concern(ReadConcern::local());
+        connection.answer(start.write_concern(connection.write_concern.clone())).await?;
+        self.lease.advance(offset, offset + count, Some(session)).await?;
+        let mut applied = 0;
+        for results in results.chunks(if self.sends_updates_singly { 1 } else { results.len() }) {
+            applied += apply::in_transaction(connection, self.decision, results, session).await?;
+        }
+        connection.answer(session.commit_transaction()).await?;
         self.unmatched += count.saturating_sub(applied);
         Ok(())
     }

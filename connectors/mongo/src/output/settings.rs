@@ -12,7 +12,7 @@ use shardmill_common::{
     uri::MongoUri,
 };
 
-use crate::input::NAME;
+use crate::input::{NAME, time_limit};
 
 /// The spec of an [`Output`] that is a collection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +26,10 @@ pub struct MongoOutput {
     pub is_ordered: bool,
     pub bypasses_validation: bool,
     pub lease_wait: Option<Duration>,
+    /// How long to wait for any one answer.
+    pub time_limit: Option<Duration>,
+    /// Whether every result is sure to be `{_id, value}`.
+    pub is_key_and_value: bool,
     /// For the target to have, each as `createIndexes` takes it.
     pub indexes: Vec<Document>,
 }
@@ -51,6 +55,8 @@ pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<Parse
         is_ordered: settings.get(&keys::ORDERED, values::boolean)?,
         bypasses_validation: settings.get(&keys::BYPASS_VALIDATION, values::boolean)?,
         lease_wait,
+        time_limit: time_limit(settings)?,
+        is_key_and_value: mode.is_key_and_value,
         indexes: settings.optional(&keys::INDEXES, indexes)?.unwrap_or_default(),
     };
     Ok(ParsedOutput {

@@ -31,7 +31,8 @@ pub struct MongoSink {
 
 impl MongoSink {
     pub fn new(clients: Clients, output: &Output) -> Result<Self> {
-        Ok(Self { clients, output: output.spec.decode()? })
+        let output: MongoOutput = output.spec.decode()?;
+        Ok(Self { clients: clients.waiting_at_most(output.time_limit), output })
     }
 
     async fn connect(&self, route: &Route) -> Result<Connection> {
@@ -78,6 +79,7 @@ impl Sink for MongoSink {
             "batchSize": i32::MAX,
         };
         let reader = Reader::primary(&self.connect(route).await?);
+        let reader = reader.safe_from_migrations(&self.output.uri.collection).await?;
         let mut cursor = reader.open(find, None).await?;
         while let Some(batch) = cursor.next().await? {
             batches.send(batch).await.map_err(|_| Failure::stopped())?;

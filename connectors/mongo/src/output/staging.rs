@@ -4,23 +4,12 @@
 
 use bson::{Binary, Document, doc};
 use serde::{Deserialize, Serialize};
-use shardmill_common::{Failure, job::Mode};
+use shardmill_common::{Failure, job::Mode, settings::keys};
 
-use super::{
-    definition::{TargetDefinition, TargetSharding},
-    target::Target,
-};
-use crate::{
-    catalog,
-    cluster::Sharding,
-    connection::Connection,
-    error::{DbResult, NAMESPACE_NOT_FOUND, retrying},
-};
+use super::{definition::TargetDefinition, indexes, replacement, target::Target};
+use crate::{catalog, codes::NAMESPACE_NOT_FOUND, connection::Connection, error::DbResult};
 
 const PREFIX: &str = "shardmill.staging.";
-/// Moving even an empty chunk takes a tenth of a second. Beyond this many, the balancer does
-/// better.
-const MAX_COPIED_RANGES: usize = 64;
 const VALIDATION_OPTIONS: [&str; 3] = ["validator", "validationLevel", "validationAction"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,8 +21,8 @@ pub struct StagingCollection {
 
 pub struct CreatedStaging {
     pub collection: StagingCollection,
-    /// Says if its chunks could not be laid out as the target's are.
-    pub warning: Option<String>,
+    /// They say in what it could not be made like the target.
+    pub warnings: Vec<String>,
 }
 
 /// Other releases read the holder from this name, so its form is as fixed as the journal's.
@@ -47,6 +36,11 @@ pub fn name(target: &Target) -> String {
 /// Where the changes of modes `set` and `update` are tried out.
 pub fn trial_name(staging: &str) -> String {
     format!("{staging}.trial")
+}
+
+/// Where the unique indexes that the target is yet to get are tried out on its documents.
+pub fn key_copy_name(staging: &str) -> String {
+    format!("{staging}.keys")
 }
 
 /// Whose staging, or trial of it, a collection is.
@@ -71,19 +65,54 @@ pub async fn create(
     let connection = &target.connection;
     let mode = target.output.mode;
     let name = name(target);
+    try_wanted_indexes(target, definition, &trial_name(&name)).await?;
     // Updates are not the target's documents, so none of its rules applies to them.
     let model = definition.filter(|_| mode != Mode::Update);
     let collection = create_like(connection, &name, model, mode, collation).await?;
-    let warning = match model.map(|model| &model.sharding) {
-        Some(TargetSharding::Sharded { sharding, .. }) if mode == Mode::Replace => {
-            shard_like(connection, &name, sharding).await?
+    let mut warnings = Vec::new();
+    match (model, mode) {
+        (Some(model), Mode::Replace) => warnings = replacement::begin(target, &name, model).await?,
+        (Some(model), Mode::Merge | Mode::Insert | Mode::Reduce) => {
+            add_unique_indexes(connection, &name, model, &target.output.indexes).await?;
         }
-        _ => None,
-    };
-    Ok(CreatedStaging { collection, warning })
+        _ => {}
+    }
+    Ok(CreatedStaging { collection, warnings })
 }
 
-/// Creates a collection with those of the options and indexes of `model` that matter to `mode`.
+/// Has the server judge the indexes that the job asks for, beside those that the target has.
+async fn try_wanted_indexes(
+    target: &Target,
+    definition: Option<&TargetDefinition>,
+    trial: &str,
+) -> DbResult<()> {
+    let Target { connection, output, .. } = target;
+    if output.indexes.is_empty() {
+        return Ok(());
+    }
+    create_like(connection, trial, definition, Mode::Set, None).await?;
+    let existing = definition.map(|definition| definition.indexes.clone()).unwrap_or_default();
+    let verdict = match indexes::build(connection, trial, &indexes::as_listed(existing)).await {
+        Ok(()) => indexes::build(connection, trial, &output.indexes).await,
+        failed => failed,
+    };
+    discard(connection, trial).await?;
+    verdict.map_err(|error| error.during(keys::INDEXES.name))
+}
+
+/// Gives a collection the unique indexes that the target has, and those of `wanted` that it lacks.
+pub async fn add_unique_indexes(
+    connection: &Connection,
+    name: &str,
+    model: &TargetDefinition,
+    wanted: &[Document],
+) -> DbResult<()> {
+    let mut unique = indexes::as_listed(model.unique_indexes());
+    unique.extend(model.lacking(wanted).into_iter().filter(indexes::is_unique));
+    indexes::build(connection, name, &indexes::without_expiry(unique)).await
+}
+
+/// Creates a collection with those of the options of `model` that matter to `mode`.
 pub async fn create_like(
     connection: &Connection,
     name: &str,
@@ -102,12 +131,6 @@ pub async fn create_like(
     }
     discard(connection, name).await?;
     connection.write(create).await?;
-    if let Some(model) = model
-        && mode != Mode::Set
-    {
-        // The other indexes are cheaper to build once the documents are there.
-        add_indexes(connection, name, &model.unique_indexes()).await?;
-    }
     match catalog::describe(connection, name).await?.and_then(|created| created.uuid) {
         Some(uuid) => Ok(StagingCollection { name: name.into(), uuid }),
         None => Err(Failure::unavailable(format!("{name} vanished as it was created")).into()),
@@ -123,84 +146,9 @@ fn matters_to(mode: Mode, option: &str) -> bool {
     }
 }
 
-/// `indexes` are as `listIndexes` gives them.
-pub async fn add_indexes(
-    connection: &Connection,
-    name: &str,
-    indexes: &[Document],
-) -> DbResult<()> {
-    if indexes.is_empty() {
-        return Ok(());
-    }
-    let mut indexes = indexes.to_vec();
-    for index in &mut indexes {
-        // One that lists no collation has the simple one, but a new one would inherit another.
-        index.entry("collation").or_insert_with(|| doc! {"locale": "simple"}.into());
-    }
-    connection.write(doc! {"createIndexes": name, "indexes": indexes}).await?;
-    Ok(())
-}
-
 pub async fn discard(connection: &Connection, name: &str) -> DbResult<()> {
     match connection.write(doc! {"drop": name}).await {
         Err(error) if !error.is(&[NAMESPACE_NOT_FOUND]) => Err(error),
         _ => Ok(()),
     }
-}
-
-/// Returns a warning if the collection has the key of `model`, but not its ranges.
-async fn shard_like(
-    connection: &Connection,
-    name: &str,
-    model: &Sharding,
-) -> DbResult<Option<String>> {
-    let admin = connection.on("admin");
-    let namespace = connection.namespace(name);
-    let shard = doc! {
-        "shardCollection": &namespace,
-        "key": &model.key,
-        "unique": model.unique,
-        "collation": {"locale": "simple"},
-    };
-    if let Err(mut error) = admin.write(shard).await {
-        if error.is_denial() {
-            let advice = "replacing a sharded collection needs the action enableSharding";
-            error.failure = error.failure.advise(advice);
-        }
-        return Err(error);
-    }
-    if model.key.values().next().is_some_and(|kind| kind.as_str() == Some("hashed")) {
-        // MongoDB spreads an empty hashed collection by itself.
-        return Ok(None);
-    }
-    let Err(error) = copy_ranges(&admin, &namespace, model).await else { return Ok(None) };
-    Ok(Some(format!(
-        "the target keeps its shard key, but the balancer must spread its chunks again: {}",
-        error.failure
-    )))
-}
-
-/// Gives each shard the ranges that it has in `model`, with neighbouring chunks as one.
-async fn copy_ranges(admin: &Connection, namespace: &str, model: &Sharding) -> DbResult<()> {
-    let ranges: Vec<_> = model.chunks.chunk_by(|one, next| one.shard == next.shard).collect();
-    if ranges.len() > MAX_COPIED_RANGES {
-        let problem = format!("it has more than {MAX_COPIED_RANGES} ranges");
-        return Err(Failure::refused(problem).into());
-    }
-    for chunks in ranges.iter().skip(1) {
-        // It takes no write concern.
-        admin.ask(doc! {"split": namespace, "middle": &chunks[0].bounds.min}).await?;
-    }
-    for chunks in ranges {
-        let first = &chunks[0];
-        let last = &chunks[chunks.len() - 1];
-        let migrate = doc! {
-            "moveChunk": namespace,
-            "bounds": [&first.bounds.min, &last.bounds.max],
-            "to": &first.shard,
-        };
-        // A shard takes part in one migration at a time, and the balancer may be using it.
-        retrying(|| admin.write(migrate.clone())).await?;
-    }
-    Ok(())
 }

@@ -125,7 +125,7 @@ pub fn with_ids_of(documents: &[&RawDocument]) -> Result<Document> {
 /// a query a key.
 pub fn selector(document: &RawDocument, routing_fields: &[String]) -> Result<RawDocumentBuf> {
     let mut filter = rawdoc! {"_id": {"$eq": RawBson::from(id_of(document)?)}};
-    for field in routing_fields.iter().filter(|field| !field.starts_with("_id.")) {
+    for field in routing_fields.iter().filter(|field| field.split('.').next() != Some("_id")) {
         let value = at_path(document, field).unwrap_or(RawBsonRef::Null);
         filter.append(CString::try_from(field.as_str())?, rawdoc! {"$eq": RawBson::from(value)});
     }

@@ -2,15 +2,19 @@
 
 use shardmill_common::Result;
 use shardmill_connectors::JobRun;
+use tokio::sync::OnceCell;
 
 use super::{definition::TargetDefinition, privileges, settings::MongoOutput};
 use crate::{
     clients::Clients,
+    clock::ServerClock,
     connection::{Connection, Deployment},
-    error::DbResult,
+    error::{DbResult, retrying},
     route::Mongos,
 };
 
+/// The collection in the target's database that has the leases and claims.
+pub const JOURNAL: &str = "shardmill.journal";
 /// Enough to outlast the loss of the URI's own routers, without a connection to every one.
 const SPARE_ROUTERS: usize = 3;
 
@@ -19,6 +23,9 @@ pub struct Target {
     pub deployment: Deployment,
     pub output: MongoOutput,
     pub run: JobRun,
+    /// Whether the login may use `collMod`.
+    pub may_modify_collections: bool,
+    clock: OnceCell<ServerClock>,
 }
 
 impl Target {
@@ -33,8 +40,20 @@ impl Target {
         let spares = routers.iter().take(SPARE_ROUTERS).map(|router| router.address.as_str());
         let connection = clients.database(&output.uri.with_spare_hosts(spares)).await?;
         let deployment = connection.deployment().await?;
-        privileges::check(&connection, output).await?;
-        Ok(Self { connection, deployment, output: output.clone(), run: run.clone() })
+        Ok(Self {
+            may_modify_collections: privileges::check(&connection, output).await?,
+            connection,
+            deployment,
+            output: output.clone(),
+            run: run.clone(),
+            clock: OnceCell::new(),
+        })
+    }
+
+    /// The clock by which the journal's entries run out. The first call writes to the journal.
+    pub async fn clock(&self) -> DbResult<ServerClock> {
+        let read = || retrying(|| ServerClock::read(&self.connection, JOURNAL));
+        self.clock.get_or_try_init(read).await.copied()
     }
 
     pub fn collection(&self) -> &str {

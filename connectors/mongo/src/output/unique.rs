@@ -3,20 +3,22 @@
 use bson::{Bson, Document, RawDocument, doc};
 use shardmill_common::Result;
 
-use super::{statements::id_of, target::Target};
-use crate::{error::DbResult, reader::Reader};
+use super::statements::id_of;
+use crate::{connection::Connection, error::DbResult, reader::Reader};
 
 pub struct UniqueIndex<'a> {
     pub name: &'a str,
     /// Matches the documents that have an entry in it.
     pub covered: Document,
+    /// The collection that has it.
+    holder: &'a str,
     key: &'a Document,
     collation: Document,
 }
 
 impl<'a> UniqueIndex<'a> {
     /// `index` is as `listIndexes` gives it.
-    pub fn parse(index: &'a Document) -> DbResult<Self> {
+    pub fn parse(holder: &'a str, index: &'a Document) -> DbResult<Self> {
         let key = index.get_document("key")?;
         let covered = if index.get_bool("sparse").unwrap_or(false) {
             let has_field: Vec<_> = key.keys().map(|name| doc! {name: {"$exists": true}}).collect();
@@ -26,25 +28,25 @@ impl<'a> UniqueIndex<'a> {
         };
         let collation = index.get_document("collation").cloned();
         let collation = collation.unwrap_or_else(|_| doc! {"locale": "simple"});
-        Ok(Self { name: index.get_str("name")?, covered, key, collation })
+        Ok(Self { name: index.get_str("name")?, covered, holder, key, collation })
     }
 
     /// A document of the target that has an entry in common with one of `results`, but not its
     /// `_id`.
     pub async fn find_collision(
         &self,
-        target: &Target,
+        connection: &Connection,
         results: &[&RawDocument],
     ) -> DbResult<Option<Document>> {
         let collisions = results.iter().map(|result| self.collides_with(result));
         let collisions = collisions.collect::<Result<Vec<_>>>()?;
         let find = doc! {
-            "find": target.collection(),
+            "find": self.holder,
             "filter": {"$and": [&self.covered, {"$or": collisions}]},
             "collation": &self.collation,
             "limit": 1,
         };
-        Ok(Reader::primary(&target.connection).all(find).await?.pop())
+        Ok(Reader::primary(connection).all(find).await?.pop())
     }
 
     fn collides_with(&self, result: &RawDocument) -> Result<Document> {
@@ -58,6 +60,20 @@ impl<'a> UniqueIndex<'a> {
         }
         Ok(doc! {"$and": clauses})
     }
+}
+
+/// A stage that keeps all that `indexes` look at, unless a filter of theirs may look at anything.
+pub fn projection(indexes: &[Document]) -> Option<Document> {
+    let mut kept = Document::new();
+    for index in indexes {
+        if index.contains_key("partialFilterExpression") {
+            return None;
+        }
+        for field in index.get_document("key").ok()?.keys() {
+            kept.insert(field.split('.').next()?, 1);
+        }
+    }
+    Some(doc! {"$project": kept})
 }
 
 /// What an index holds for `path`: an entry for each element of an array, and null for nothing.

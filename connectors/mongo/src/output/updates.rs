@@ -3,9 +3,12 @@
 use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use shardmill_common::{Result, json};
 
-use super::{decision::PublishDecision, encode::update_statement, staging, statements};
+use super::{
+    decision::PublishDecision, encode::update_statement, shard_key_updates::ShardKeyRules, staging,
+    statements, target::Target,
+};
 use crate::{
-    connection::{Connection, WriteError, write_errors},
+    connection::{WriteError, write_errors},
     error::{DbError, DbResult},
     reader::Reader,
 };
@@ -49,8 +52,17 @@ pub fn first_refused(reply: &Document, results: &[&RawDocument]) -> Option<Refus
 }
 
 /// Has the server parse every update in `staging`, by aiming it at a collection that does not
-/// exist.
-pub async fn rehearse(connection: &Connection, staging: &str) -> DbResult<()> {
+/// exist. `shard_key` is the target's.
+pub async fn rehearse(
+    target: &Target,
+    shard_key: Option<&Document>,
+    staging: &str,
+) -> DbResult<()> {
+    let connection = &target.connection;
+    let rules = match shard_key {
+        Some(key) => Some(ShardKeyRules::of(target, key).await?),
+        None => None,
+    };
     let reader = Reader::primary(connection);
     let mut cursor = reader.open(doc! {"find": staging}, None).await?;
     while let Some(batch) = cursor.next().await? {
@@ -60,6 +72,11 @@ pub async fn rehearse(connection: &Connection, staging: &str) -> DbResult<()> {
             let reply = connection.write_raw(command, None).await?;
             if let Some(refused) = first_refused(&reply, results) {
                 return Err(refused.error);
+            }
+        }
+        if let Some(rules) = &rules {
+            for result in results {
+                rules.check(update_statement(result)?).await?;
             }
         }
     }

@@ -9,8 +9,9 @@ use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
 
 use super::{settings::MongoOutput, staging::StagingCollection, statements};
 use crate::{
+    codes::{DUPLICATE_KEY, UUID_MISMATCH},
     connection::Connection,
-    error::{Backoff, DUPLICATE_KEY, DbResult, UUID_MISMATCH},
+    error::{Backoff, DbResult},
 };
 
 /// One insert runs while another waits for its write concern.

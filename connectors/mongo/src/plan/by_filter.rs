@@ -9,6 +9,7 @@ use super::{
     filter::{self, QueryPlan},
     sample::{self, KeySample},
 };
+use crate::catalog::uses_operator;
 use crate::connection::number;
 
 /// A filter's own index is used when it matches less than this share of what ranges would scan.
@@ -66,7 +67,7 @@ pub async fn if_narrow(
     let input = facts.input;
     let Some(split_bytes) = split_bytes else { return Ok(None) };
     let is_left_to_us = !input.is_confined() && input.split_key.is_none();
-    let can_be_sampled = filter::uses(&input.query, &["$where"]).is_none();
+    let can_be_sampled = uses_operator(&input.query, &["$where"]).is_none();
     let is_indexed = !query_plan.scans_collection && !input.query.is_empty();
     if !is_left_to_us || !can_be_sampled || !is_indexed || ranges.bytes() == 0 {
         return Ok(None);

@@ -8,7 +8,7 @@ use super::{
     by_index::{self, IndexCutting},
     cuts::{Cuts, SizedSplit},
     facts::InputFacts,
-    filter::{self, QueryPlan},
+    filter::QueryPlan,
     index::{Index, is_same_key},
 };
 use crate::catalog::{self, CollectionKind};
@@ -45,7 +45,7 @@ fn obstacle(facts: &InputFacts) -> Option<String> {
     if matches!(facts.collection.kind, CollectionKind::View { .. }) {
         return Some("a view cannot be split".into());
     }
-    let operator = filter::uses(&facts.input.query, &["$text", "$near", "$nearSphere"])?;
+    let operator = catalog::uses_operator(&facts.input.query, &["$text", "$near", "$nearSphere"])?;
     Some(format!("a filter with {operator} cannot be split"))
 }
 

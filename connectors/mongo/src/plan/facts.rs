@@ -5,15 +5,15 @@ use mongodb::options::ReadPreference;
 use shardmill_common::{Failure, Result};
 
 use crate::{
-    catalog::{self, CollectionInfo, CollectionKind, ShardSize},
+    catalog::{self, CollectionInfo, CollectionKind, ShardSize, Storage},
     clients::Clients,
     cluster::{Cluster, Sharding},
     connection::{Connection, Deployment},
+    elections::{self, Elections},
     error::DbResult,
     input::MongoInput,
-    planned::ChunkPlacement,
+    planned::{ChunkPlacement, ConfigLogin},
     reader::Reader,
-    route::MongoRoute,
 };
 
 /// Where the size of documents is unknown, a batch holds as many as if each were this large.
@@ -27,8 +27,14 @@ pub struct InputFacts<'a> {
     pub collection: CollectionInfo,
     /// The collection that holds the documents: the input itself, or the one under a view.
     pub stored: CollectionInfo,
+    /// The input is a view that also reads other collections.
+    pub reads_others: bool,
+    /// Whether `stored` is sharded, which is known even without the config database.
+    pub is_sharded: bool,
+    pub elections: Option<Elections>,
     /// `None` unless the deployment is sharded, and the login may read its config database.
     pub cluster: Option<Cluster>,
+    pub config_login: Option<ConfigLogin>,
     pub sharding: Option<Sharding>,
     pub sizes: Vec<ShardSize>,
     /// A signed time that follows every write acknowledged so far. A standalone has none.
@@ -41,17 +47,31 @@ impl<'a> InputFacts<'a> {
         let deployment = connection.deployment().await?;
         check_read_concern(&connection, input, &deployment)?;
         let collection = catalog::describe_input(&connection, &input.uri.collection).await?;
-        let stored = catalog::storage_of(&connection, &collection).await?;
+        let Storage { collection: stored, reads_others } =
+            catalog::storage_of(&connection, &collection).await?;
 
-        let cluster = match deployment {
-            Deployment::Sharded => Cluster::open_for(clients, input, &MongoRoute::Uri).await?,
-            _ => None,
+        let (cluster, config_login) = match deployment {
+            Deployment::Sharded => Cluster::find_login(clients, input).await?.unzip(),
+            _ => (None, None),
         };
         let namespace = connection.namespace(&stored.name);
         let sharding = match &cluster {
             Some(cluster) => cluster.sharding(&namespace, stored.uuid.as_ref()).await?,
             None => None,
         };
+        let is_sharded = match (&cluster, &deployment) {
+            (None, Deployment::Sharded) => catalog::is_sharded(&connection, &stored.name).await?,
+            _ => sharding.is_some(),
+        };
+        let elections = match &cluster {
+            Some(cluster) if is_sharded || reads_others => {
+                elections::latest(clients, input, cluster).await
+            }
+            _ => None,
+        };
+        if input.snapshot && stored.is_capped() {
+            check_capped_snapshot(&connection, &stored).await?;
+        }
         // Taken after the chunks, so a member that has reached it has every chunk listed as its
         // own.
         let cluster_time = cluster_time(&connection, &deployment).await?;
@@ -67,7 +87,11 @@ impl<'a> InputFacts<'a> {
             deployment,
             collection,
             stored,
+            reads_others,
+            is_sharded,
+            elections,
             cluster,
+            config_login,
             sharding,
             sizes,
             cluster_time,
@@ -121,9 +145,8 @@ fn check_read_concern(
     input: &MongoInput,
     deployment: &Deployment,
 ) -> Result<()> {
-    if let Some(level) = connection.read_level.as_deref()
-        && !["local", "majority"].contains(&level)
-    {
+    let level = connection.read_level.as_str();
+    if !["local", "majority"].contains(&level) {
         return Err(Failure::settings(format!(
             "mongo.input.uri: readConcernLevel={level} cannot give an exact scan; use local or \
              majority, or mongo.input.consistency=snapshot"
@@ -137,6 +160,20 @@ fn check_read_concern(
         )));
     }
     Ok(())
+}
+
+/// Only some versions of MongoDB can read a capped collection at a snapshot.
+async fn check_capped_snapshot(connection: &Connection, capped: &CollectionInfo) -> Result<()> {
+    let reader = Reader { concern: doc! {"level": "snapshot"}, ..Reader::primary(connection) };
+    match reader.all(doc! {"find": &capped.name, "limit": 1}).await {
+        Err(error) if !error.is_transient() && !error.is_denial() => {
+            let namespace = connection.namespace(&capped.name);
+            Err(Failure::settings(error.failure)
+                .during(format_args!("{namespace} is capped, and cannot be read at a snapshot"))
+                .advise("use mongo.input.consistency=live"))
+        }
+        outcome => Ok(outcome.map(drop)?),
+    }
 }
 
 async fn cluster_time(
@@ -165,9 +202,7 @@ fn planning_reader(
     if let Some(time) = cluster_time
         && reader.preference != ReadPreference::Primary
     {
-        reader.concern =
-            doc! {"level": "local", "afterClusterTime": time.get_timestamp("clusterTime")?};
-        reader.cluster_time = Some(bson::deserialize_from_document(time.clone())?);
+        reader.read_at("afterClusterTime", time)?;
     }
     Ok(reader)
 }

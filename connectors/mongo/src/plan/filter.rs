@@ -5,7 +5,7 @@ use bson::{Bson, Document, RawBson, doc};
 use shardmill_common::{Failure, Result, key};
 
 use super::{facts::InputFacts, index::Point};
-use crate::connection::as_f64;
+use crate::{codes::NO_QUERY_PLAN, connection::as_f64};
 
 /// What the server's plan for a query does.
 #[derive(Default)]
@@ -34,6 +34,14 @@ impl QueryPlan {
         }
         match facts.reader.explain(find).await {
             Ok(explained) => Ok(Self::from_explain(&explained)),
+            // Splits follow an index, so they can be read all the same.
+            Err(error)
+                if error.is(&[NO_QUERY_PLAN])
+                    && input.split_bytes.is_some()
+                    && !input.is_ordered() =>
+            {
+                Ok(Self { scans_collection: true, ..Self::default() })
+            }
             Err(error) if error.is_transient() || error.is_denial() => Err(error.into()),
             Err(error) => Err(Failure::settings(error.failure)
                 .during("mongo.input.query, fields, sort or collation")),
@@ -78,21 +86,6 @@ impl QueryPlan {
         }
         (!key.is_empty()).then_some(key)
     }
-}
-
-/// The first of `operators` that `filter` uses, at any depth.
-pub fn uses<'a>(filter: &Document, operators: &[&'a str]) -> Option<&'a str> {
-    for (name, value) in filter {
-        if let Some(operator) = operators.iter().find(|operator| *operator == name) {
-            return Some(operator);
-        }
-        let elements = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let mut nested = elements.iter().filter_map(Bson::as_document);
-        if let Some(operator) = nested.find_map(|nested| uses(nested, operators)) {
-            return Some(operator);
-        }
-    }
-    None
 }
 
 /// Up to `count - 1` ascending values, all of one type, of the first field that varies among
@@ -179,9 +172,12 @@ mod tests {
     #[test]
     fn operators_are_found_at_any_depth() {
         assert_eq!(
-            uses(&doc! {"$and": [{"a": 1}, {"at": {"$near": [0, 0]}}]}, &["$text", "$near"]),
+            crate::catalog::uses_operator(
+                &doc! {"$and": [{"a": 1}, {"at": {"$near": [0, 0]}}]},
+                &["$text", "$near"]
+            ),
             Some("$near")
         );
-        assert_eq!(uses(&doc! {"a": "$text"}, &["$text"]), None);
+        assert_eq!(crate::catalog::uses_operator(&doc! {"a": "$text"}, &["$text"]), None);
     }
 }

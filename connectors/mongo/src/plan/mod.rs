@@ -108,9 +108,7 @@ fn describe(
 ) -> PlannedCollection {
     let InputFacts { input, collection, stored, .. } = facts;
     let behind_mongos = facts.deployment == Deployment::Sharded;
-    // Without the config database, only a capped collection is known to be unsharded.
-    let may_be_sharded =
-        facts.sharding.is_some() || (facts.cluster.is_none() && !stored.is_capped());
+    let versions = facts.sharding.iter().flat_map(|sharding| sharding.versions.values());
     let batch_documents = (BATCH_BYTES / cuts.document_bytes.max(1)).clamp(1, MAX_BATCH_DOCUMENTS);
     PlannedCollection {
         namespace: input.uri.namespace(),
@@ -126,7 +124,12 @@ fn describe(
         filter_scans: query_plan.scans_collection && !input.query.is_empty(),
         cluster_time: facts.cluster_time.clone(),
         behind_mongos,
-        sharded: behind_mongos && may_be_sharded,
+        sharded: facts.is_sharded,
+        config_login: facts.config_login,
+        reads_others: facts.reads_others,
+        is_clustered: collection.is_clustered(),
         placement: facts.placement().cloned(),
+        newest_version: versions.max_by_key(|version| version.newest_chunk).cloned(),
+        elections: facts.elections.clone(),
     }
 }

@@ -46,6 +46,12 @@ impl<'a> FindBuilder<'a> {
             SplitPart::Range { bounds, guard } => {
                 let mut find =
                     if is_direct { self.matching(&doc! {}) } else { self.matching(guard) };
+                if self.planned.is_clustered && !self.input.query.is_empty() {
+                    // MongoDB 6.0 mixes a filter's bounds on `_id` with `min` and `max`, and loses
+                    // the last match. It sees no bounds in a double negation.
+                    let filter = find.remove("filter");
+                    find.insert("filter", doc! {"$nor": [{"$nor": [filter]}]});
+                }
                 find.extend(
                     doc! {"min": &bounds.min, "max": &bounds.max, "hint": &self.planned.hint},
                 );
@@ -81,7 +87,8 @@ impl<'a> FindBuilder<'a> {
         if let Some(collation) = &planned.collation {
             find.insert("collation", collation);
         }
-        if input.no_timeout {
+        // A view refuses the option. Its cursor lasts all the same, as long as its session does.
+        if input.no_timeout && planned.names_uuid {
             find.insert("noCursorTimeout", true);
         }
         if planned.names_uuid {

@@ -3,26 +3,32 @@
 mod find;
 mod hash;
 mod ownership;
+mod placement;
+mod portion;
 
 use std::pin::pin;
 
 use bson::{Document, doc};
 use mongodb::options::ReadPreference;
-use shardmill_common::{Failure, FailureKind, Result, Spec, batch::Batch};
+use shardmill_common::{Failure, FailureKind, Result, batch::Batch};
 use shardmill_connectors::{ReadOutcome, ReadRequest};
 use tokio::sync::mpsc;
 
-use self::{find::FindBuilder, ownership::OwnershipFilter};
+use self::{
+    find::FindBuilder,
+    ownership::OwnershipFilter,
+    placement::{Movement, PlacementCheck},
+    portion::Portion,
+};
 use crate::{
     catalog,
     clients::Clients,
-    cluster::Cluster,
+    codes::{NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, STALE_VERSION, UUID_MISMATCH},
     connection::Connection,
-    error::{DbError, DbResult, NAMESPACE_NOT_FOUND, SNAPSHOT_GONE, STALE_VERSION, UUID_MISMATCH},
+    error::{DbError, DbResult, retrying_briefly},
     input::MongoInput,
     planned::{
-        CollectionScan, CollectionSplit, PlannedCollection, RecordRange, ScanExtent, ShardVersion,
-        SplitPart,
+        CollectionScan, PlannedCollection, RecordRange, ScanExtent, ShardVersion, SplitPart,
     },
     reader::Reader,
     record_ids,
@@ -31,32 +37,17 @@ use crate::{
 
 const CHUNK_MOVED: &str = "a chunk moved during a direct read";
 
-/// What one task reads.
-enum Portion {
-    Splits(Vec<CollectionSplit>),
-    Scan(CollectionScan),
-}
-
-impl Portion {
-    fn decode(specs: &[Spec]) -> Result<Self> {
-        if let [only] = specs
-            && let Ok(scan) = only.decode()
-        {
-            return Ok(Self::Scan(scan));
-        }
-        Ok(Self::Splits(specs.iter().map(Spec::decode).collect::<Result<_, _>>()?))
-    }
-
-    fn records(&self) -> Option<&RecordRange> {
-        match self {
-            Self::Scan(scan) => scan.extent.records(),
-            Self::Splits(_) => None,
-        }
-    }
+/// What keeps a read exact while chunks migrate.
+#[derive(Clone, Copy, PartialEq)]
+enum Safeguard {
+    /// It is checked afterwards that no migration can have harmed it.
+    Check,
+    /// Each cursor has a snapshot, since its member may delete a range under it.
+    Snapshots,
 }
 
 struct CollectionRead<'a> {
-    clients: &'a Clients,
+    placement: &'a PlacementCheck<'a>,
     input: &'a MongoInput,
     planned: &'a PlannedCollection,
     route: &'a MongoRoute,
@@ -79,12 +70,20 @@ pub async fn read(
         None => MongoRoute::decode(&request.route)?,
     };
     let connection = clients.for_reading_by(input, route).await?;
+    let placement = PlacementCheck { clients, input, planned, route, portion: &portion };
+    let mut reader = reader(&connection, input, planned, route)?;
+    let safeguard = choose_safeguard(&placement, &reader).await?;
+    if let (Safeguard::Snapshots, false, Some(time)) =
+        (safeguard, input.snapshot, &planned.cluster_time)
+    {
+        reader.snapshot_after(time)?;
+    }
     let read = CollectionRead {
-        clients,
+        placement: &placement,
         input,
         planned,
         route,
-        reader: reader(&connection, input, planned, route)?,
+        reader,
         finds: FindBuilder::new(input, planned, request.fields.as_deref()),
         batch_documents: planned
             .batch_documents
@@ -102,11 +101,32 @@ pub async fn read(
     };
     sent.map_err(|error| read.explain_failure(error, &portion))?;
 
-    match read.chunks_stayed(&portion).await {
-        Ok(false) if route.is_direct() => Err(route.inexact(CHUNK_MOVED)),
-        Err(error) if route.is_direct() => Err(error.into()),
-        stayed => Ok(ReadOutcome { data_moved: !stayed.unwrap_or(false) }),
+    let movement = retrying_briefly(|| placement.movement()).await;
+    if safeguard == Safeguard::Snapshots {
+        return Ok(ReadOutcome { data_moved: !matches!(movement, Ok(Movement::None)) });
     }
+    match movement? {
+        Movement::None => Ok(ReadOutcome { data_moved: false }),
+        _ if route.is_direct() => Err(route.inexact(CHUNK_MOVED)),
+        Movement::UnderSamePrimaries => Ok(ReadOutcome { data_moved: true }),
+        // The next try finds the same before it reads.
+        Movement::Unprotected | Movement::Unknown => Err(route.inexact_without_snapshots(
+            "a chunk moved while they were read, and a shard may have changed its primary",
+        )),
+    }
+}
+
+async fn choose_safeguard(placement: &PlacementCheck<'_>, reader: &Reader) -> DbResult<Safeguard> {
+    let PlacementCheck { input, planned, .. } = placement;
+    if !reader.is_mongos {
+        return Ok(Safeguard::Check);
+    }
+    let may_migrate = planned.sharded || planned.reads_others;
+    if input.snapshot || (may_migrate && reader.preference != ReadPreference::Primary) {
+        return Ok(Safeguard::Snapshots);
+    }
+    let movement = retrying_briefly(|| placement.movement()).await?;
+    Ok(if movement.spares_live_cursors() { Safeguard::Check } else { Safeguard::Snapshots })
 }
 
 impl CollectionRead<'_> {
@@ -184,7 +204,7 @@ impl CollectionRead<'_> {
 
     async fn ownership(&self, version: &ShardVersion) -> DbResult<OwnershipFilter> {
         let moved = || self.route.inexact(CHUNK_MOVED);
-        let cluster = Cluster::open_for(self.clients, self.input, &MongoRoute::Uri).await?;
+        let cluster = self.placement.cluster().await?;
         let PlannedCollection { namespace, uuid, .. } = self.planned;
         let sharding = cluster.ok_or_else(moved)?.sharding(namespace, uuid.as_ref()).await?;
         let sharding = sharding.ok_or_else(moved)?;
@@ -212,31 +232,6 @@ impl CollectionRead<'_> {
         self.reader.send_all(find, self.batch_documents, self.batches).await
     }
 
-    /// Whether what was read has been on its shard ever since planning.
-    async fn chunks_stayed(&self, portion: &Portion) -> DbResult<bool> {
-        let PlannedCollection { namespace, placement: Some(placement), .. } = self.planned else {
-            return Ok(true);
-        };
-        let to_config = if self.route.is_direct() { &MongoRoute::Uri } else { self.route };
-        let open_config = || Cluster::open_for(self.clients, self.input, to_config);
-        match portion {
-            Portion::Scan(CollectionScan { shard_version, .. }) => {
-                let Some(version) = shard_version else { return Ok(true) };
-                let Some(cluster) = open_config().await? else { return Ok(false) };
-                cluster.shard_stayed(namespace, version).await
-            }
-            Portion::Splits(splits) => {
-                let mut chunks: Vec<_> = splits.iter().flat_map(|split| &split.chunks).collect();
-                chunks.dedup();
-                if chunks.is_empty() {
-                    return Ok(true);
-                }
-                let Some(cluster) = open_config().await? else { return Ok(false) };
-                cluster.chunks_stayed(namespace, placement, &chunks).await
-            }
-        }
-    }
-
     fn explain_failure(&self, error: DbError, portion: &Portion) -> Failure {
         let namespace = &self.planned.namespace;
         let is_direct = self.route.is_direct();
@@ -246,6 +241,15 @@ impl CollectionRead<'_> {
                 "the snapshot of {namespace} is no longer available: {}; raise \
                  minSnapshotHistoryWindowInSeconds on every member to outlast the map phase, or \
                  use mongo.input.consistency=live",
+                error.failure
+            ));
+        }
+        if error.is(&SNAPSHOT_GONE) && self.reader.preference == ReadPreference::Primary {
+            return Failure::unavailable(format!(
+                "{namespace} had to be read at a snapshot, because a migration could have taken \
+                 documents from under a cursor, and the snapshot ended: {}; grant the login \
+                 {{role: \"read\", db: \"config\"}} if it lacks that, and otherwise run the job \
+                 again or raise minSnapshotHistoryWindowInSeconds",
                 error.failure
             ));
         }
@@ -288,21 +292,13 @@ fn reader(
         MongoRoute::Mongos { pin: Some(pin), .. } => bson::deserialize_from_document(pin.clone())?,
         _ => connection.read_preference.clone(),
     };
-    if let Some(level) = &connection.read_level {
-        reader.concern.insert("level", level);
-    }
-    let Some(signed_time) = &planned.cluster_time else { return Ok(reader) };
-
-    let time = signed_time.get_timestamp("clusterTime")?;
-    let is_primary = reader.preference == ReadPreference::Primary;
+    reader.concern = doc! {"level": &connection.read_level};
+    let Some(time) = &planned.cluster_time else { return Ok(reader) };
     if input.snapshot {
-        reader.concern = doc! {"level": "snapshot", "atClusterTime": time};
-    } else if reader.is_mongos && planned.sharded && !is_primary {
-        // A secondary deletes a migrated range under an open cursor, unless that reads a snapshot.
-        reader.concern = doc! {"level": "snapshot", "afterClusterTime": time};
-    } else if !(reader.is_mongos && is_primary) {
-        reader.concern.insert("afterClusterTime", time);
+        reader.concern = doc! {"level": "snapshot"};
+        reader.read_at("atClusterTime", time)?;
+    } else if !reader.is_mongos || reader.preference != ReadPreference::Primary {
+        reader.read_at("afterClusterTime", time)?;
     }
-    reader.cluster_time = Some(bson::deserialize_from_document(signed_time.clone())?);
     Ok(reader)
 }

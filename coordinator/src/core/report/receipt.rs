@@ -139,7 +139,10 @@ fn totals(graph: &TaskGraph, amounts: fn(&Summary) -> &[(String, i64)]) -> BTree
 fn warnings(view: &JobView) -> Vec<String> {
     let mut warnings = view.warnings.all().to_vec();
     for (warning, documents) in totals(view.graph, |summary| &summary.warnings) {
-        warnings.push(format!("{warning} ({documents} of the input)"));
+        warnings.push(match documents {
+            0 => warning,
+            _ => format!("{warning} ({documents} of the input)"),
+        });
     }
     warnings.extend(view.graph.sets().iter().filter_map(|set| keyless_side(view, set)));
     warnings

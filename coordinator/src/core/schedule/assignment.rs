@@ -140,7 +140,6 @@ impl Assigner<'_> {
         Work::Reduce(ReduceWork {
             partition: index as u32,
             inputs: self.all_outputs(&definition.inputs),
-            combine: self.graph.combine(set),
             route: attempt.route.clone(),
         })
     }

@@ -87,6 +87,7 @@ impl Recovery<'_> {
             (
                 FailureKind::Settings
                 | FailureKind::JobCode
+                | FailureKind::Memory
                 | FailureKind::Data
                 | FailureKind::Refused
                 | FailureKind::NotCombinable

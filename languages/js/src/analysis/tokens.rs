@@ -31,6 +31,11 @@ pub fn is_name(token: &str) -> bool {
     token.starts_with(|first: char| is_in_word(first) && !first.is_numeric())
 }
 
+/// Whether there is nothing but comments.
+pub fn is_blank(source: &str) -> bool {
+    tokens(source).is_empty()
+}
+
 /// Whether a word occurs outside comments.
 pub fn mentions(source: &str, word: &str) -> bool {
     tokens(source).contains(&word)

@@ -283,7 +283,8 @@ impl Names<'_> {
                 let has_subject = sign == "case";
                 let last = terms.len() - 1;
                 let is_test = |at: usize| {
-                    at < last && (at < has_subject.into() || at % 2 == usize::from(has_subject))
+                    at < last
+                        && (at < usize::from(has_subject) || at % 2 == usize::from(has_subject))
                 };
                 let those = |wanted: bool| {
                     (0..=last).filter(move |&at| is_test(at) == wanted).map(|at| &terms[at])

@@ -95,7 +95,7 @@ async fn a_failure_on_a_borrowed_slot_ends_the_scan_and_names_its_own_document()
     let failure = scan.run().await.unwrap_err();
 
     let named = scan.task.status.log.take().unwrap().failed_document.unwrap();
-    assert_eq!(failure.message, "10");
+    assert_eq!(failure.message.lines().next(), Some("10"));
     assert_eq!(named, r#"{"_id":10}"#);
     assert_eq!(scan.task.worker.slots.free(), 2);
 }

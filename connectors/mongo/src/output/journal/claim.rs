@@ -28,7 +28,7 @@ impl JobClaim {
         let is_superseded = doc! {"$and": [{"$eq": ["$job", &job]}, {"$lte": ["$term", run.term]}]};
         let wanted = WantedEntry {
             id: id(&run.label(), target.collection())?,
-            is_free: doc! {"$or": [entry::has_expired(), is_superseded]},
+            is_superseded: is_superseded.into(),
             fields: doc! {"job": job, "term": run.term},
         };
         let (entry, _) = HeldEntry::take(target, wanted).await?;

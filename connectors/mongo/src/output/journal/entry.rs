@@ -9,6 +9,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::v1::{self, COLLECTION, VERSION};
 use crate::{
+    clock::ServerClock,
     connection::{Connection, number},
     error::{DbResult, retrying},
     output::target::Target,
@@ -22,8 +23,8 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 /// An entry that a run wants to hold.
 pub struct WantedEntry {
     pub id: Bson,
-    /// An expression that says whether it may be taken.
-    pub is_free: Document,
+    /// An expression that says whether it may be taken before it has expired.
+    pub is_superseded: Bson,
     /// Expressions for what it gets on being taken, besides a version, a holder and an expiry.
     pub fields: Document,
 }
@@ -33,6 +34,7 @@ pub struct HeldEntry {
     pub connection: Connection,
     /// Matches the entry for as long as it is held.
     pub filter: Document,
+    pub clock: ServerClock,
     _renewing: DropGuard,
 }
 
@@ -40,66 +42,104 @@ impl HeldEntry {
     /// Waits until the entry is free, and takes it. Also returns it as it then stands.
     pub async fn take(target: &Target, wanted: WantedEntry) -> Result<(Self, Document)> {
         let holder = target.holder();
-        let id = wanted.id.clone();
-        let entry = repeat_until_held(target, take_if_free(wanted, &holder)).await?;
+        let clock = target.clock().await?;
+        let entry = repeat_until_held(target, &wanted, clock).await?;
 
         let connection = target.connection.clone();
-        let filter = doc! {"_id": id, "holder": holder, "epoch": entry.get("epoch")};
+        let filter = doc! {"_id": wanted.id, "holder": holder, "epoch": entry.get("epoch")};
         let released = CancellationToken::new();
-        tokio::spawn(keep_renewing(connection.clone(), filter.clone(), released.clone()));
-        Ok((Self { connection, filter, _renewing: released.drop_guard() }, entry))
+        tokio::spawn(keep_renewing(connection.clone(), filter.clone(), clock, released.clone()));
+        Ok((Self { connection, filter, clock, _renewing: released.drop_guard() }, entry))
     }
 
     /// The entry, if it is still held. This is a write, so it waits out any transaction in doubt.
     pub async fn read(&self) -> DbResult<Option<Document>> {
-        let renew = doc! {"findAndModify": COLLECTION, "query": &self.filter, "update": renewal()};
+        let renew = doc! {"findAndModify": COLLECTION, "query": &self.filter, "update": [renewal(self.clock)]};
         let reply = self.connection.write(renew).await?;
         Ok(reply.get_document("value").ok().cloned())
     }
 }
 
 /// An expression. It is also true of an entry that has no holder.
-pub fn has_expired() -> Document {
-    doc! {"$lt": ["$expires", "$$NOW"]}
+pub fn has_expired(clock: ServerClock) -> Document {
+    doc! {"$lt": ["$expires", clock.now()]}
+}
+
+/// A stage of an update.
+pub fn renewal(clock: ServerClock) -> Document {
+    doc! {"$set": {"expires": next_expiry(clock)}}
 }
 
 /// Deletes the entries that match `filter`. If all have the field `kept_for`, it frees them
 /// instead.
 pub async fn release(connection: &Connection, filter: Document, kept_for: &str) -> DbResult<()> {
     let needless = doc! {"$and": [&filter, {kept_for: {"$exists": false}}]};
-    let delete = doc! {"delete": COLLECTION, "deletes": [{"q": needless, "limit": 0}]};
+    // The hints are for a server that forbids collection scans.
+    let statement = doc! {"q": needless, "limit": 0, "hint": {"_id": 1}};
+    let delete = doc! {"delete": COLLECTION, "deletes": [statement]};
     if number(&connection.write(delete).await?, "n") == 0 {
-        let free = doc! {"q": filter, "u": {"$unset": {"holder": 1, "expires": 1}}, "multi": true};
+        let unset = doc! {"$unset": {"holder": 1, "expires": 1}};
+        let free = doc! {"q": filter, "u": unset, "multi": true, "hint": {"_id": 1}};
         connection.write(doc! {"update": COLLECTION, "updates": [free]}).await?;
     }
     Ok(())
 }
 
 /// The command that makes or takes the entry if it can, and either way answers with it.
-fn take_if_free(WantedEntry { id, is_free, mut fields }: WantedEntry, holder: &str) -> Document {
-    fields.extend(doc! {"version": VERSION, "holder": holder, "expires": next_expiry()});
+fn take_if_free(wanted: &WantedEntry, holder: &str, clock: ServerClock) -> Document {
+    let mut fields = wanted.fields.clone();
+    fields.extend(doc! {"version": VERSION, "holder": holder, "expires": next_expiry(clock)});
+    let is_free = doc! {"$or": [has_expired(clock), &wanted.is_superseded]};
     let is_this_version = doc! {"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]};
     let may_be_taken = doc! {"$and": [is_this_version, is_free]};
     let taken = doc! {"$mergeObjects": ["$$ROOT", fields]};
     doc! {
         "findAndModify": COLLECTION,
-        "query": {"_id": id},
+        "query": {"_id": &wanted.id},
         "update": [{"$replaceWith": {"$cond": [may_be_taken, taken, "$$ROOT"]}}],
         "upsert": true,
         "new": true,
     }
 }
 
-async fn repeat_until_held(target: &Target, take_if_free: Document) -> Result<Document> {
+/// Takes the entry if it can, and either way returns it.
+///
+/// A write to the entry would wait for as long as its holder's transaction is open, which a dead
+/// holder's is for a minute or more. So that one is ended first, and a live one is not waited on.
+async fn try_to_take(
+    target: &Target,
+    wanted: &WantedEntry,
+    clock: ServerClock,
+) -> DbResult<Document> {
+    let connection = &target.connection;
+    let publishing = vec![
+        doc! {"$match": {"_id": &wanted.id, "session": {"$exists": true}}},
+        doc! {"$set": {"hasExpired": has_expired(clock)}},
+    ];
+    if let Some(entry) = connection.first(COLLECTION, publishing).await? {
+        if !entry.get_bool("hasExpired")? {
+            return Ok(entry);
+        }
+        // Only the same user may end it. For another, the write waits.
+        connection.on("admin").ask(doc! {"killSessions": [entry.get("session")]}).await.ok();
+    }
+    let reply = connection.write(take_if_free(wanted, &target.holder(), clock)).await?;
+    Ok(reply.get_document("value")?.clone())
+}
+
+async fn repeat_until_held(
+    target: &Target,
+    wanted: &WantedEntry,
+    clock: ServerClock,
+) -> Result<Document> {
     let started = Instant::now();
     let namespace = target.namespace();
     loop {
-        let reply = retrying(|| target.connection.write(take_if_free.clone())).await?;
-        let entry = reply.get_document("value")?;
-        v1::check_version(entry, &namespace)?;
+        let entry = retrying(|| try_to_take(target, wanted, clock)).await?;
+        v1::check_version(&entry, &namespace)?;
         let holder = entry.get_str("holder").unwrap_or_default();
         if holder == target.holder() {
-            return Ok(entry.clone());
+            return Ok(entry);
         }
         if target.output.lease_wait.is_some_and(|patience| started.elapsed() >= patience) {
             let job = entry.get_str("run").unwrap_or(holder);
@@ -112,19 +152,20 @@ async fn repeat_until_held(target: &Target, take_if_free: Document) -> Result<Do
     }
 }
 
-async fn keep_renewing(connection: Connection, filter: Document, released: CancellationToken) {
-    let renew = doc! {"update": COLLECTION, "updates": [{"q": filter, "u": renewal()}]};
+async fn keep_renewing(
+    connection: Connection,
+    filter: Document,
+    clock: ServerClock,
+    released: CancellationToken,
+) {
     while released.run_until_cancelled(sleep(RENEW_EVERY)).await.is_some() {
-        if let Err(error) = connection.write(renew.clone()).await {
+        let renew = doc! {"update": COLLECTION, "updates": [{"q": &filter, "u": [renewal(clock)]}]};
+        if let Err(error) = connection.write(renew).await {
             tracing::warn!(error = %error.failure, "could not renew an entry of the journal");
         }
     }
 }
 
-fn renewal() -> Bson {
-    bson::bson!([{"$set": {"expires": next_expiry()}}])
-}
-
-fn next_expiry() -> Document {
-    doc! {"$add": ["$$NOW", EXPIRY_MS]}
+fn next_expiry(clock: ServerClock) -> Document {
+    doc! {"$add": [clock.now(), EXPIRY_MS]}
 }

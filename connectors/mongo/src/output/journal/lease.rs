@@ -1,6 +1,6 @@
 //! A target's entry in the journal: whose turn it is, and what is being published.
 
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
 use mongodb::ClientSession;
 use shardmill_common::{Failure, Result};
 
@@ -18,6 +18,8 @@ pub struct TargetLease {
     entry: HeldEntry,
     /// How many results are known to have reached the target.
     pub written: u64,
+    /// The cluster has refused a transaction for the present decision.
+    pub is_without_transactions: bool,
 }
 
 impl TargetLease {
@@ -25,15 +27,15 @@ impl TargetLease {
     pub async fn take(target: &Target) -> Result<(Self, Option<PublishDecision>)> {
         let wanted = WantedEntry {
             id: target.collection().into(),
-            is_free: entry::has_expired(),
+            is_superseded: false.into(),
             fields: doc! {
                 "run": {"$literal": target.run.label()},
                 "epoch": {"$add": [{"$ifNull": ["$epoch", 0]}, 1]},
             },
         };
         let (entry, stored) = HeldEntry::take(target, wanted).await?;
-        let unfinished = v1::read::<JournalLeaseV1>(stored)?.decision.map(Into::into);
-        Ok((Self { entry, written: 0 }, unfinished))
+        let JournalLeaseV1 { decision, is_without_transactions, .. } = v1::read(stored)?;
+        Ok((Self { entry, written: 0, is_without_transactions }, decision.map(Into::into)))
     }
 
     pub async fn is_held(&self) -> DbResult<bool> {
@@ -43,8 +45,10 @@ impl TargetLease {
     /// From here on, whoever holds the lease must carry out `decision` before anything else.
     pub async fn decide(&mut self, decision: &PublishDecision) -> DbResult<()> {
         self.written = 0;
+        self.is_without_transactions = false;
         let stored = bson::serialize_to_document(&JournalDecisionV1::from(decision.clone()))?;
-        let change = doc! {"$set": {"decision": stored, "offset": 0_i64}};
+        // A router that was frozen may pass an earlier try on late, which must not undo progress.
+        let change = doc! {"$set": {"decision": stored}, "$max": {"offset": 0_i64}};
         retrying(|| self.change(doc! {}, change.clone(), None)).await
     }
 
@@ -66,6 +70,19 @@ impl TargetLease {
         Ok(offset)
     }
 
+    /// Says in which session the next transactions will be.
+    pub async fn name_session(&self, session: &ClientSession) -> DbResult<()> {
+        self.change(doc! {}, doc! {"$set": {"session": session.id()}}, None).await
+    }
+
+    /// From here on, the batch after the offset may have been written in part.
+    pub async fn do_without_transactions(&mut self) -> DbResult<()> {
+        let change = doc! {"$set": {"withoutTransactions": true}};
+        retrying(|| self.change(doc! {}, change.clone(), None)).await?;
+        self.is_without_transactions = true;
+        Ok(())
+    }
+
     /// Says, before a write that cannot be repeated, that it may happen. The next
     /// [`advance`](Self::advance) settles that.
     pub async fn announce(&self, from: u64, to: u64) -> DbResult<()> {
@@ -79,7 +96,12 @@ impl TargetLease {
         to: u64,
         transaction: Option<&mut ClientSession>,
     ) -> DbResult<()> {
-        let change = doc! {"$set": {"offset": to as i64}, "$unset": {"writing": 1}};
+        // It renews the lease too, since other renewals must wait for a gap between transactions.
+        let change = vec![
+            doc! {"$set": {"offset": to as i64}},
+            doc! {"$unset": "writing"},
+            entry::renewal(self.entry.clock),
+        ];
         self.change(doc! {"offset": from as i64}, change, transaction).await
     }
 
@@ -100,18 +122,19 @@ impl TargetLease {
     }
 
     async fn forget_decision(&self, condition: Document) -> DbResult<()> {
-        self.change(condition, doc! {"$unset": {"decision": 1, "offset": 1}}, None).await
+        let fields = doc! {"decision": 1, "offset": 1, "session": 1, "withoutTransactions": 1};
+        self.change(condition, doc! {"$unset": fields}, None).await
     }
 
     /// Fails unless the entry is still held, and matches `condition`.
     async fn change(
         &self,
         mut condition: Document,
-        change: Document,
+        change: impl Into<Bson>,
         transaction: Option<&mut ClientSession>,
     ) -> DbResult<()> {
         condition.extend(self.entry.filter.clone());
-        let update = doc! {"update": COLLECTION, "updates": [{"q": condition, "u": change}]};
+        let update = doc! {"update": COLLECTION, "updates": [{"q": condition, "u": change.into()}]};
         let reply = self.entry.connection.write_raw(update.try_into()?, transaction).await?;
         if let Some(refused) = write_errors(&reply).next() {
             return Err(refused.error);
@@ -125,6 +148,7 @@ impl TargetLease {
 
 fn taken_over() -> Failure {
     Failure::refused(
-        "this job was out of touch for too long, and another took over the lease on its target",
+        "this job or its database stood still for so long that the job's lease on its target ran \
+         out, and another run took over or removed it",
     )
 }

@@ -1,8 +1,8 @@
 //! Version 1 of the journal's entries. It is frozen.
 //!
 //! Entries outlive processes, and releases that share a database share its journal. So every name
-//! and type below counts, and a change needs a new version beside this one. An entry with no
-//! version is of this one. An entry of any other is neither read nor changed.
+//! and type below counts, and a change needs a new version beside this one. Only a field that
+//! a reader can do without may be added. An entry with no version is of this one. An entry of any other is neither read nor changed.
 
 use bson::{Binary, Bson, DateTime, Document, doc, spec::BinarySubtype};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
@@ -11,10 +11,10 @@ use shardmill_connectors::Published;
 
 use crate::{
     connection::as_f64,
-    output::{decision::PublishDecision, staging::StagingCollection},
+    output::{decision::PublishDecision, staging::StagingCollection, target::JOURNAL},
 };
 
-pub const COLLECTION: &str = "shardmill.journal";
+pub const COLLECTION: &str = JOURNAL;
 pub const VERSION: i32 = 1;
 
 /// The lease on a target. It is deleted on release, unless it still has a decision.
@@ -37,6 +37,11 @@ pub struct JournalLeaseV1 {
     /// Without transactions: the end of the updates that are under way.
     #[serde(default, deserialize_with = "any_number")]
     pub writing: Option<i64>,
+    /// The session of the holder's transactions, which a successor ends.
+    pub session: Option<Document>,
+    /// The cluster has refused a transaction, so the decision is carried out with none.
+    #[serde(default, rename = "withoutTransactions")]
+    pub is_without_transactions: bool,
 }
 
 /// The claim of a job. It is deleted on release, unless the job has a name and has published.
@@ -77,6 +82,8 @@ pub struct JournalDecisionV1 {
     is_ordered: bool,
     #[serde(default)]
     bypasses_validation: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    indexes: Vec<Document>,
     record: Option<JournalRecordV1>,
 }
 
@@ -146,6 +153,7 @@ impl From<PublishDecision> for JournalDecisionV1 {
             batch_documents: decision.batch_documents as u64,
             is_ordered: decision.is_ordered,
             bypasses_validation: decision.bypasses_validation,
+            indexes: decision.new_indexes,
             record: decision.record.map(Into::into),
         }
     }
@@ -166,6 +174,7 @@ impl From<JournalDecisionV1> for PublishDecision {
             batch_documents: stored.batch_documents as usize,
             is_ordered: stored.is_ordered,
             bypasses_validation: stored.bypasses_validation,
+            new_indexes: stored.indexes,
             record: stored.record.map(Into::into),
         }
     }

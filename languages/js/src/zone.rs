@@ -1,0 +1,46 @@
+//! Gives a script's dates another time zone than UTC, which is that of the process.
+
+use jiff::{Timestamp, tz::TimeZone};
+use rquickjs::{Ctx, Function, Object, context::EvalOptions, function::Func};
+
+/// Parts of the names of what depends on the time zone.
+const LOCAL_TIME: &str = "etDate etDay etFullYear etHours etMinutes etMonth etYear getTimezoneOffset \
+                          Date( Date.parse DateString TimeString toLocaleString";
+
+pub fn parse(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name).map_err(|_| "expected the name of a time zone, such as Europe/Paris".into())
+}
+
+/// It errs on the side of yes.
+pub fn may_use_local_time(source: &str) -> bool {
+    LOCAL_TIME.split(' ').any(|call| source.contains(call))
+}
+
+pub fn install(ctx: &Ctx, zone: &TimeZone) -> rquickjs::Result<()> {
+    let host = Object::new(ctx.clone())?;
+    let [for_offsets, for_names, for_clocks] = [zone.clone(), zone.clone(), zone.clone()];
+    host.set(
+        "offsetAt",
+        Func::from(move |time: f64| for_offsets.to_offset(instant(time)).seconds()),
+    )?;
+    let name_at =
+        move |time: f64| for_names.to_offset_info(instant(time)).abbreviation().to_owned();
+    host.set("nameAt", Func::from(name_at))?;
+    // A time that the clocks skip or repeat is taken by the offset from before they changed.
+    let offset_of_clock = move |clock: f64| {
+        let as_utc = instant(clock);
+        let meant = for_clocks.to_timestamp(TimeZone::UTC.to_datetime(as_utc)).unwrap_or(as_utc);
+        as_utc.duration_since(meant).as_secs_f64()
+    };
+    host.set("offsetOfClock", Func::from(offset_of_clock))?;
+
+    let mut options = EvalOptions::default();
+    options.filename = Some("<prelude>".into());
+    ctx.eval_with_options::<Function, _>(include_str!("zone.js"), options)?.call((host,))
+}
+
+/// Zones are known only for the years up to 9999, in either direction.
+fn instant(milliseconds: f64) -> Timestamp {
+    let nearest_end = if milliseconds < 0.0 { Timestamp::MIN } else { Timestamp::MAX };
+    Timestamp::from_millisecond(milliseconds as i64).unwrap_or(nearest_end)
+}
