@@ -40,7 +40,8 @@ fn a_fold_gives_what_it_would_uncombined_whatever_its_values() {
     let by_name =
         "var t = {}; for (var x of v) for (var f in x) t[f] = (t[f] || 0) + x[f]; return t;";
     let least = "var m = v[0]; for (var x of v) if (x < m) m = x; return m;";
-    let fields = "var r = v[0]; for (var i = 1; i < v.length; i++) { r.n += v[i].n; r.top = Math.max(r.top, v[i].top); } return r;";
+    let fields = "var r = v[0]; for (var i = 1; i < v.length; i++) { r.n += v[i].n; r.top = \
+                  Math.max(r.top, v[i].top); } return r;";
     for (value, reduce, starts_again) in [
         ("NumberLong(n)", "return Array.sum(v);", false),
         ("n % 2 ? NumberLong(n) : n", "return Array.sum(v);", false),
@@ -84,7 +85,8 @@ fn a_key_is_reduced_in_parts_only_if_it_does_not_fit() {
 
 #[test]
 fn values_keep_their_order_through_more_spills_than_can_be_merged_at_once() {
-    let map = "emit('k', this._id); for (var i = 0; i < 1000; i++) emit((this._id * 1000 + i) % 50000, 0);";
+    let map = "emit('k', this._id); for (var i = 0; i < 1000; i++) emit((this._id * 1000 + i) % \
+               50000, 0);";
     let reduce = "return key == 'k' ? +v.every((n, at) => n == v.length - 1 - at) : 0;";
     let outcome = in_little_memory(job(map, reduce), &Files::new(), 2000).run();
     assert_eq!(totals(&outcome.rows())["k"], 1.0);
@@ -95,7 +97,8 @@ fn python_is_combined_by_the_same_rule_or_if_it_says_that_it_can_be() {
     let files = Files::new();
     let run = |value: &str, reduce: &str| {
         let module = format!(
-            "def map(doc):\n    yield 'k', {value}\ndef reduce(key, values):\n    return {reduce}\n"
+            "def map(doc):\n    yield 'k', {value}\ndef reduce(key, values):\n    return \
+             {reduce}\n"
         );
         Job::file(files.write("job.py", module))
             .flag("--input", &files.write("in.json", "{}\n".repeat(5000)))

@@ -100,11 +100,15 @@ const LITERALS: &[&str] = &[
 ];
 
 const HELPERS: &str = "
-    function namesOf(value) { var names = []; for (var name in value) names.push(name); return names; }
+    function namesOf(value) { var names = []; for (var name in value) names.push(name); return \
+                       names; }
     function spelt(a, b) {
-        var days = ['2020-01-05', '2020-1-5', '2020/01/05', '1/5/2020', '01/05/20', '13/05/2020', '5 Jan 2020', 'January 5, 2020',
-            'Sun, 05 Jan 2020', '05-Jan-2020', '01-05-2020', '2020.01.05', '05.01.2020', '20200105', '2020-02-30', '2020-13-01', 'n/a', ''];
-        var times = ['', ' 10:30', 'T10:30:15', ' 10:30:15.25', 'T10:30:15Z', 'T10:30+0100', ' 10:30:15 +0100', ' 10:30 PM', ' 10:30:15 GMT', ' 10:30:15 EST', ' 24:00'];
+        var days = ['2020-01-05', '2020-1-5', '2020/01/05', '1/5/2020', '01/05/20', '13/05/2020', \
+                       '5 Jan 2020', 'January 5, 2020',
+            'Sun, 05 Jan 2020', '05-Jan-2020', '01-05-2020', '2020.01.05', '05.01.2020', \
+                       '20200105', '2020-02-30', '2020-13-01', 'n/a', ''];
+        var times = ['', ' 10:30', 'T10:30:15', ' 10:30:15.25', 'T10:30:15Z', 'T10:30+0100', ' \
+                       10:30:15 +0100', ' 10:30 PM', ' 10:30:15 GMT', ' 10:30:15 EST', ' 24:00'];
         var pick = (all, by) => all[parseInt(hex_md5(tojson(by)).slice(0, 6), 16) % all.length];
         return pick(days, a) + pick(times, b);
     }
@@ -118,8 +122,10 @@ const REDUCE: &str = "function (key, values) {
     return (function show(value) {
         var kind = Object.prototype.toString.call(value);
         if (Array.isArray(value)) return '[' + Array.from(value, show) + ']';
-        if (kind == '[object BSON]') return '{' + Object.keys(value).map(name => name + ':' + show(value[name])) + '}';
-        return kind + (value instanceof Date ? +value : Object.is(value, -0) ? '-0' : String(value));
+        if (kind == '[object BSON]') return '{' + Object.keys(value).map(name => name + ':' + \
+                      show(value[name])) + '}';
+        return kind + (value instanceof Date ? +value : Object.is(value, -0) ? '-0' : \
+                      String(value));
     })(values[0]);
 }";
 

@@ -22,7 +22,8 @@ fn a_variable_that_map_sets_for_finalize_fails_the_job_however_it_is_declared() 
     );
 
     let ranking = format!(
-        "var rank = 0; function map() {{ emit(0, 1); }} {SUM} function finalize() {{ return ++rank; }}"
+        "var rank = 0; function map() {{ emit(0, 1); }} {SUM} function finalize() {{ return \
+         ++rank; }}"
     );
     assert_mentions(
         &Job::script(&ranking).from(&source).run().warnings(),
@@ -57,10 +58,14 @@ fn dates_are_as_on_a_server_in_the_zone_that_is_set() {
         .flat_map(|start| (0..24).map(move |half_hours| start + half_hours * 1_800_000));
     db.collection("in").insert(times.map(|time| doc! {"_id": bson::DateTime::from_millis(time)}));
 
-    let map = "function () { var at = this._id, copy = new Date(at), hour = at.getUTCHours(); copy.setHours(2, 30);
-        emit(at, [at.getDate(), at.getDay(), at.getHours(), at.getYear(), at.getTimezoneOffset(), String(at), at.toDateString(), copy,
-            new Date(2021, at.getMonth(), at.getUTCDate(), hour), new Date(at.toISOString().slice(0, 16)), new Date('2021-03-14'),
-            new Date('March 14, 2021'), new Date('2021-03-14T01:00+02:00'), ISODate('2021-03-14T01:00'), at instanceof Date]); }";
+    let map = "function () { var at = this._id, copy = new Date(at), hour = at.getUTCHours(); \
+               copy.setHours(2, 30);
+        emit(at, [at.getDate(), at.getDay(), at.getHours(), at.getYear(), at.getTimezoneOffset(), \
+               String(at), at.toDateString(), copy,
+            new Date(2021, at.getMonth(), at.getUTCDate(), hour), new \
+               Date(at.toISOString().slice(0, 16)), new Date('2021-03-14'),
+            new Date('March 14, 2021'), new Date('2021-03-14T01:00+02:00'), \
+               ISODate('2021-03-14T01:00'), at instanceof Date]); }";
     let command = doc! {"mapReduce": "in", "map": map, "reduce": "function (k, v) { return v[0]; }", "out": "theirs"};
     db.run(command.clone());
     let files = Files::new();

@@ -154,7 +154,8 @@ fn interleaved_chunks_are_one_direct_scan_of_each_shard() {
     assert_scanned(&source, &sums().on(&deployed));
 }
 
-/// Beyond some 30 runs of chunks on a shard, a filter that searches is cheaper than one that routes.
+/// Beyond some 30 runs of chunks on a shard, a filter that searches is cheaper than one that
+/// routes.
 #[test]
 fn many_interleaved_chunks_are_scanned_through_mongos() {
     let db = Db::sharded();

@@ -78,7 +78,8 @@ fn adding_in_place_changes_no_sum() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(600);
     let map = "function map() {
-        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', NumberLong(this.n));
+        emit('doubles', this.n / 4); emit('ints', NumberInt(2e9)); emit('longs', \
+               NumberLong(this.n));
         emit('zeros', -0);
         emit('mixed', [1.5, NumberInt(2), NumberLong(3)][this.n % 3]); emit(this.n, NumberLong(7));
         emit('flags', true);

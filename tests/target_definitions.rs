@@ -167,10 +167,15 @@ fn updates_that_change_the_shard_key() {
         map_only(&format!("emit(this.n, {update});")).from(&source).to(&target, "update")
     };
 
-    let of_many = "{query: {region: 0}, modifiers: {$set: {region: 9}}, options: {multi: true, upsert: false}}";
+    let of_many = "{query: {region: 0}, modifiers: {$set: {region: 9}}, options: {multi: true, \
+                   upsert: false}}";
     updating(of_many).fails(1, &["changes the shard key field region"]);
     assert_eq!(target.count(doc! {"region": 0}), 20);
-    updating("{query: {_id: this.n, region: 0}, modifiers: {$set: {region: 9}}, options: {upsert: false}}").run();
+    updating(
+        "{query: {_id: this.n, region: 0}, modifiers: {$set: {region: 9}}, options: {upsert: \
+         false}}",
+    )
+    .run();
     assert_eq!((target.count(doc! {"region": 9}), target.count(doc! {})), (20, 20));
 }
 

@@ -8,7 +8,8 @@
 //!
 //! It states its own length, so data can lie back to back in one buffer.
 
-use std::{fmt, ops::Range};
+use bson::{Document, Utf8Lossy};
+use std::{borrow::Cow, fmt, ops::Range};
 
 use bson::{
     DateTime, RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
@@ -18,6 +19,8 @@ use bson::{
 
 use crate::{Failure, Result, json};
 
+/// How deeply the server lets a document be nested. Code that follows may recurse.
+pub const MAX_DEPTH: usize = 200;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Datum<'a>(&'a [u8]);
 
@@ -297,6 +300,41 @@ pub fn find_simple<'a>(document: &'a RawDocument, name: &[u8]) -> Option<(usize,
     }
 }
 
+/// The fields of a document, or the elements of an array as the fields that they are stored as.
+pub fn as_container(value: RawBsonRef<'_>) -> Option<&RawDocument> {
+    match value {
+        RawBsonRef::Array(array) => RawDocument::from_bytes(array.as_bytes()).ok(),
+        _ => value.as_document(),
+    }
+}
+
+/// Each field's name, and all of its bytes, whatever its value holds.
+pub fn raw_fields(document: &RawDocument) -> impl Iterator<Item = Result<(&str, &[u8])>> {
+    let mut rest = &document.as_bytes()[size_of::<i32>()..];
+    document.iter_elements().map(move |field| {
+        let field = field?;
+        let name = field.key().as_str();
+        // Its type, its name with a NUL, and its value.
+        let (bytes, after) = rest.split_at(1 + name.len() + 1 + field.size());
+        rest = after;
+        Ok((name, bytes))
+    })
+}
+
+/// The document, with replacement characters in any text that is not UTF-8.
+pub fn with_valid_text(document: &RawDocument) -> Result<Cow<'_, RawDocument>> {
+    fn is_valid(document: &RawDocument) -> bool {
+        document
+            .iter()
+            .all(|it| it.is_ok_and(|(_, value)| as_container(value).is_none_or(is_valid)))
+    }
+    if is_valid(document) {
+        return Ok(Cow::Borrowed(document));
+    }
+    let Utf8Lossy(mended) = Utf8Lossy::<Document>::try_from(document)?;
+    Ok(Cow::Owned(mended.try_into()?))
+}
+
 /// Checks the whole of a document that came from a file or a program. Like the server, it lets bad
 /// UTF-8 pass.
 pub fn checked(bytes: &[u8]) -> Result<&RawDocument, String> {
@@ -306,8 +344,6 @@ pub fn checked(bytes: &[u8]) -> Result<&RawDocument, String> {
 }
 
 fn check_fields(document: &RawDocument, depth: usize) -> Result<(), String> {
-    /// What the server accepts. Code that follows recurses.
-    const MAX_DEPTH: usize = 200;
     if depth > MAX_DEPTH {
         return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
     }

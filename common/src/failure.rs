@@ -45,7 +45,8 @@ pub enum FailureKind {
     Displaced,
     /// The output of this attempt is missing or corrupt. Its task is rerun.
     LostOutput(Box<AttemptId>),
-    /// A key has values on which the reducer cannot be combined. The job starts again without combining.
+    /// A key has values on which the reducer cannot be combined. The job starts again without
+    /// combining.
     NotCombinable,
     /// A read cannot be shown to be complete. It is redone in a safer way.
     Inexact(Option<Box<SaferRoute>>),

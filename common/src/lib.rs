@@ -16,6 +16,7 @@ pub mod memory;
 pub mod plan;
 pub mod protocol;
 pub mod record;
+pub mod redact;
 pub mod settings;
 mod spec;
 pub mod text;

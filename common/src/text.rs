@@ -34,6 +34,8 @@ pub fn without_login(text: &str) -> String {
 /// Any text, without the logins and options of the URIs in it.
 pub fn without_secrets(text: &str) -> String {
     let ends_uri = |letter: char| letter.is_whitespace() || "\"'`".contains(letter);
+    // JSON may escape slashes.
+    let text = text.replace(r":\/\/", "://");
     let mut pieces = text.split("://");
     let mut shown = pieces.next().unwrap_or_default().to_owned();
     for mut piece in pieces {

@@ -152,6 +152,17 @@ impl MongoUri {
         text
     }
 
+    /// Like `Display`, but for a URI that need not name a collection.
+    pub fn without_secrets(&self) -> String {
+        let shown = self.to_string();
+        if self.collection.is_empty() { shown.trim_end_matches(['.', '/']).into() } else { shown }
+    }
+
+    /// As written.
+    pub fn password(&self) -> Option<&str> {
+        Some(self.login.as_ref()?.split_once(':')?.1)
+    }
+
     pub fn namespace(&self) -> String {
         format!("{}.{}", self.database, self.collection)
     }

@@ -2,9 +2,9 @@
 //!
 //! Sinks build their own encodings from these parts.
 
-use bson::{RawBsonRef, RawDocument, RawDocumentBuf, raw::cstr};
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use shardmill_common::{
-    Result,
+    Failure, Result,
     datum::{self, Datum},
     job::Shape,
     record::Record,
@@ -46,15 +46,18 @@ pub fn key_as_id(key: Datum<'_>) -> Result<Option<RawBsonRef<'_>>> {
 
 /// `id`, if there is one, and then all of `fields` but their own `_id`.
 pub fn with_id(id: Option<RawBsonRef>, fields: &RawDocument) -> Result<RawDocumentBuf> {
-    let mut document = RawDocumentBuf::new();
-    if let Some(id) = id {
-        document.append(cstr!("_id"), id);
-    }
-    for field in fields {
-        let (name, value) = field?;
-        if name.as_str() != "_id" {
-            document.append(name, value);
+    let mut document = Vec::new();
+    datum::write_document(&mut document, |out| {
+        if let Some(id) = id {
+            datum::write_field("_id", id, out);
         }
-    }
-    Ok(document)
+        for field in datum::raw_fields(fields) {
+            let (name, bytes) = field?;
+            if name != "_id" {
+                out.extend_from_slice(bytes);
+            }
+        }
+        Ok::<_, Failure>(())
+    })?;
+    Ok(RawDocumentBuf::from_bytes(document)?)
 }

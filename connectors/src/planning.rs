@@ -46,9 +46,7 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
              shardmill.timezone to the server's zone, or to UTC"
         ));
     }
-    if let Some(warning) = &job.ignored_settings {
-        plan.warnings.push(warning.clone());
-    }
+    plan.warnings.extend_from_slice(&job.warnings);
     Ok(plan)
 }
 

@@ -68,6 +68,8 @@ impl ResultSpools {
     /// Blocks on the disk.
     pub fn append(&self, attempt: AttemptId, documents: &[u8]) -> Result<()> {
         let extent = self.reserve(attempt, documents.len())?;
+        let disk = rustix::fs::fstatvfs(&*extent.file).map_err(std::io::Error::from)?;
+        check_room(extent.offset + extent.length as u64, disk.f_bavail * disk.f_frsize)?;
         Ok(extent.file.write_all_at(documents, extent.offset)?)
     }
 
@@ -130,4 +132,13 @@ impl ResultSpools {
     fn lock(&self) -> MutexGuard<'_, HashMap<JobId, JobSpool>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A job may take at most half of the room that it finds, so that no number of them fills the disk.
+fn check_room(spool_bytes: u64, free_bytes: u64) -> Result<()> {
+    if spool_bytes <= free_bytes {
+        return Ok(());
+    }
+    Err(Failure::data("the results would take over half of the coordinator's free disk")
+        .advise("write them to a collection or a folder with --output"))
 }

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use shardmill_common::{Failure, Result, ids::JobId, job::Job, settings::Settings};
+use shardmill_common::{
+    Failure, Result,
+    ids::JobId,
+    job::{Deployments, Job},
+    settings::Settings,
+};
 use shardmill_proto::receipt::State;
 use tracing::info;
 
@@ -14,11 +19,11 @@ use crate::{core::Event, driver::Driver};
 pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<String> {
     let _submitting = driver.submitting.lock().await;
     if let Some(name) = &job.options.name
-        && let Some(earlier) = driver.view(|core, _| core.find(name))
+        && let Some(earlier) = driver.view(|core, _| core.find_on(name, &Deployments::of(&job)))
         && makes_a_repeat_needless(&driver, earlier.id)
     {
         job.check_repeats(&earlier.fingerprint)?;
-        return Ok(name.clone());
+        return Ok(handle(&driver, name, earlier.id));
     }
     driver.view(|core, _| core.check_room())?;
 
@@ -33,7 +38,13 @@ pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<Stri
     info!(job = %id, name = job.options.name, input = job.describe_inputs(), "job submitted");
     let label = job.label(id);
     driver.dispatch(Event::Submitted(id, Arc::new(job)));
-    Ok(label)
+    Ok(handle(&driver, &label, id))
+}
+
+/// The job's label, unless that stands for a job on another deployment.
+fn handle(driver: &Driver, label: &str, id: JobId) -> String {
+    let is_taken = driver.view(|core, _| core.find(label)).is_some_and(|known| known.id != id);
+    if is_taken { id.to_string() } else { label.into() }
 }
 
 /// For a coordinator that no other worker can join, where such a job would wait for ever.

@@ -24,8 +24,10 @@ fn every_kind_of_job_has_the_fingerprint_that_it_was_released_with() {
     for Accepted { name, fingerprint, settings } in jobs {
         let settings = Settings::from_pairs(settings).unwrap();
         match Job::parse(&settings, &connectors, &languages) {
-            Ok(job) if job.fingerprint == fingerprint => {}
-            Ok(job) => differences.push(format!("{name}: {}, not {fingerprint}", job.fingerprint)),
+            Ok(job) if job.has_fingerprint(&fingerprint) => {}
+            Ok(job) => {
+                differences.push(format!("{name}: {}, not {fingerprint}", job.released_fingerprint))
+            }
             Err(failure) => differences.push(format!("{name}: {failure}")),
         }
     }

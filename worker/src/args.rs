@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use shardmill_builtin_connectors::FileAccess;
+use shardmill_builtin_connectors::{FileAccess, with_certificates_under};
 use shardmill_builtin_languages::USUAL_PYTHON;
 use shardmill_common::Result;
 use shardmill_rpc::{ServerArgs, process::LogFormat};
@@ -44,6 +44,9 @@ pub struct Args {
     /// The folder under which jobs may read and write files
     #[arg(long, value_name = "DIR")]
     file_root: Option<PathBuf>,
+    /// The only folder from which a job's URI may name certificates and keys [default: any]
+    #[arg(long, value_name = "DIR")]
+    certificate_root: Option<PathBuf>,
     /// After SIGTERM, how long to go on serving files that a job still needs
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     #[arg(value_parser = humantime::parse_duration)]
@@ -58,7 +61,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub(crate) fn into_config(self, functions: Functions) -> Result<Config> {
+    pub(crate) fn into_config(self, mut functions: Functions) -> Result<Config> {
+        let confined = with_certificates_under(self.certificate_root.as_deref())?;
+        functions.connectors = confined.overridden_by(&functions.connectors);
         Ok(Config {
             files: FileAccess::from_root(self.file_root.as_deref())?,
             trust: self.security.trust()?,

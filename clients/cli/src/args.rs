@@ -224,6 +224,9 @@ pub struct CoordinatorArgs {
     /// The folder under which jobs may read and write files
     #[arg(long, value_name = "DIR")]
     pub file_root: Option<PathBuf>,
+    /// The only folder from which a job's URI may name certificates and keys [default: any]
+    #[arg(long, value_name = "DIR")]
+    pub certificate_root: Option<PathBuf>,
     #[command(flatten)]
     pub security: ServerArgs,
 }

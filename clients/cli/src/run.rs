@@ -103,7 +103,7 @@ async fn submit_and_follow(
     }
 
     let request = ResultsRequest {
-        job_id: receipt.job_id.clone(),
+        job_id: submitted.job_id.clone(),
         // Others may be waiting for the results of a job that has a name.
         release: job.options.name.is_none(),
         ..ResultsRequest::default()

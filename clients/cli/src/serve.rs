@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use shardmill_builtin_connectors::FileAccess;
+use shardmill_builtin_connectors::{FileAccess, with_certificates_under};
 use shardmill_common::Result;
 use shardmill_coordinator::{Config, Coordinator};
 use shardmill_rpc::process::Interrupts;
@@ -16,13 +16,14 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let trust = args.security.trust()?;
     let files = FileAccess::from_root(args.file_root.as_deref())?;
+    let confined = with_certificates_under(args.certificate_root.as_deref())?;
     let mut coordinator = Coordinator::start(Config {
         listen: args.listen,
         http: args.http,
         trust,
         state: args.state,
         is_embedded: false,
-        connectors: shardmill_builtin_connectors::connectors(files),
+        connectors: shardmill_builtin_connectors::connectors(files).overridden_by(&confined),
         languages: shardmill_builtin_languages::for_parsing(),
     })
     .await?;

@@ -4,14 +4,14 @@ use std::{collections::HashSet, path::Path};
 
 use shardmill_common::{
     Failure, Result, json,
-    settings::{Settings, keys, stages},
+    settings::{Settings, keys},
     text,
 };
 use shardmill_pig::Program;
 
 use crate::{
     command::MapReduceCommand,
-    definition::{Definition, resolve},
+    definition::{Definition, Expansion, resolve},
     file::read_text,
     notice::Notice,
     pig,
@@ -101,11 +101,9 @@ impl JobFiles {
 
     fn read_toml(&mut self, path: &Path, text: &str, notices: &mut Vec<Notice>) -> Result<()> {
         for (name, value) in toml::pairs(text)? {
-            let names_a_stages_place = stages::parse(&name)
-                .is_some_and(|parsed| [keys::INPUT.name, keys::OUTPUT.name].contains(&parsed.key));
             let definition = Definition {
                 folder: path.parent().unwrap_or(Path::new("")).into(),
-                expands: names_a_stages_place,
+                expansion: Expansion::in_toml(&name),
                 ..Definition::new(&name, value)
             };
             self.add(definition, path, notices);
@@ -117,7 +115,8 @@ impl JobFiles {
         self.has_xml = true;
         for xml::Property { name, value, is_final } in xml::properties(path, text)? {
             if let Some(value) = value {
-                let definition = Definition { expands: true, ..Definition::new(&name, value) };
+                let definition =
+                    Definition { expansion: Expansion::Textual, ..Definition::new(&name, value) };
                 self.add(definition, path, notices);
             }
             if is_final {
@@ -148,7 +147,8 @@ fn flag_definitions(sources: &JobSources, has_xml: bool) -> Result<Vec<Definitio
         };
         // JavaScript has a `${…}` of its own.
         let expands = has_xml && name.trim() != keys::SCRIPT.name;
-        definitions.push(Definition { expands, ..Definition::new(name, value) });
+        let expansion = if expands { Expansion::Textual } else { Expansion::None };
+        definitions.push(Definition { expansion, ..Definition::new(name, value) });
     }
     definitions.extend(streaming::programs_and_inputs(&sources.streaming));
     if !sources.inputs.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::{env, ops::Range};
 
-use shardmill_common::{Failure, Result};
+use shardmill_common::{Failure, Result, json};
 
 use crate::file::MAX_FILE_BYTES;
 
@@ -40,15 +40,66 @@ pub fn expand<'a>(text: &str, setting: impl Fn(&str) -> Option<&'a str>) -> Resu
             uses(&text).find_map(|variable| Some((variable.span, value_of(variable.name)?)));
         let Some((span, value)) = first_defined else { return Ok(text) };
         text.replace_range(span, &value);
-        if text.len() > MAX_FILE_BYTES {
-            return Err(Failure::settings(
-                "with its ${…} filled in, it is larger than a job may be",
-            ));
-        }
+        check_size(&text)?;
     }
     Err(Failure::settings(format!(
         "it needs over {MAX_SUBSTITUTIONS} substitutions; does a ${{…}} refer to itself?"
     )))
+}
+
+/// Fills in a JSON setting once over, so that no value can change more than its own place. Within
+/// quotes a value is text, and elsewhere it must be JSON of its own.
+pub fn expand_json<'a>(text: &str, setting: impl Fn(&str) -> Option<&'a str>) -> Result<String> {
+    let mut filled = String::new();
+    let mut copied = 0;
+    let mut quotes = QuoteTracker::default();
+    for VariableUse { span, name } in uses(text) {
+        let Some(value) = from_the_system(name).or_else(|| setting(name).map(Into::into)) else {
+            continue;
+        };
+        let before = &text[copied..span.start];
+        filled += before;
+        if quotes.is_open_after(before) {
+            let quoted = serde_json::Value::from(value).to_string();
+            filled += &quoted[1..quoted.len() - 1].replace('\'', r"\u0027");
+        } else {
+            let wrong = |problem| {
+                Failure::settings(format!("${{{name}}} is not in quotes, and is {problem}"))
+            };
+            filled += &json::exact(json::parse_value(&value).map_err(wrong)?);
+        }
+        copied = span.end;
+        check_size(&filled)?;
+    }
+    Ok(filled + &text[copied..])
+}
+
+#[derive(Default)]
+struct QuoteTracker {
+    open: Option<char>,
+    is_escaped: bool,
+}
+
+impl QuoteTracker {
+    fn is_open_after(&mut self, text: &str) -> bool {
+        for letter in text.chars() {
+            match (self.open, letter) {
+                _ if self.is_escaped => self.is_escaped = false,
+                (Some(_), '\\') => self.is_escaped = true,
+                (None, '"' | '\'') => self.open = Some(letter),
+                (Some(open), _) if open == letter => self.open = None,
+                _ => {}
+            }
+        }
+        self.open.is_some()
+    }
+}
+
+fn check_size(text: &str) -> Result<()> {
+    if text.len() > MAX_FILE_BYTES {
+        return Err(Failure::settings("with its ${…} filled in, it is larger than a job may be"));
+    }
+    Ok(())
 }
 
 /// The environment, and those of the JVM's properties that configurations use.
@@ -78,6 +129,18 @@ fn from_the_environment(expression: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_value_in_json_changes_only_its_own_place() {
+        let setting = |name: &str| if name == "n" { Some("5") } else { Some(r#"x", b: '\${n}"#) };
+        let filled =
+            expand_json(r#"{a: "${text}", b: 'it\'s ${text}', n: ${n}}"#, setting).unwrap();
+        let expected = bson::doc! {"a": r#"x", b: '\${n}"#, "b": r#"it's x", b: '\${n}"#, "n": 5};
+        assert_eq!(json::parse_relaxed(&filled), Ok(expected));
+        assert!(
+            expand_json("{a: ${text}}", setting).unwrap_err().message.contains("not in quotes")
+        );
+    }
 
     #[test]
     fn names_are_filled_in_from_the_inside_out_and_a_loop_is_an_error() {

@@ -5,11 +5,13 @@ use std::path::Path;
 use roxmltree::{Document, Node, ParsingOptions};
 use shardmill_common::{Failure, Result};
 
-use crate::file::read_text;
+use crate::file::{MAX_FILE_BYTES, read_text};
 
 /// Also ends a file that includes itself.
 const MAX_INCLUDES: u32 = 64;
 const MAX_DEPTH: u32 = 100;
+/// It is well above the limit on a job, since [`expanded_bytes`] errs on the high side.
+const MAX_EXPANDED_BYTES: usize = 8 * MAX_FILE_BYTES;
 
 pub struct Property {
     pub name: String,
@@ -29,11 +31,19 @@ pub fn properties(path: &Path, text: &str) -> Result<Vec<Property>> {
 struct XmlReader {
     properties: Vec<Property>,
     includes: u32,
+    /// The most that the files so far can have come to.
+    bytes: usize,
 }
 
 impl XmlReader {
     fn file(&mut self, path: &Path, text: &str) -> Result<()> {
         refuse_deep_nesting(text)?;
+        self.bytes = self.bytes.saturating_add(expanded_bytes(text));
+        if self.bytes > MAX_EXPANDED_BYTES {
+            return Err(Failure::settings(
+                "with its entities and includes filled in, it may be larger than a job may be",
+            ));
+        }
         let text = with_declaration_first(text);
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(&text, options).map_err(Failure::settings)?;
@@ -131,6 +141,36 @@ fn unexpected(node: Node, expected: &str) -> Failure {
         "line {line}: found <{}>, expected {expected}",
         node.tag_name().name()
     ))
+}
+
+/// An upper bound, from before the parser has spent any memory on it.
+fn expanded_bytes(text: &str) -> usize {
+    /// What the parser allows one reference to lead to.
+    const MAX_INNER_REFERENCES: usize = 255;
+    /// An element takes this many times the room of its shortest spelling.
+    const BYTES_PER_MARKUP_BYTE: usize = 32;
+    let mut longest = 0;
+    let mut factor = 1;
+    for declaration in text.split("<!ENTITY").skip(1) {
+        let Some(opening) = declaration.find(['"', '\'']) else { continue };
+        let (quote, rest) = declaration[opening..].split_at(1);
+        // One that does not close here has another declaration in it, and may be of any length.
+        let value = rest.split_once(quote).map_or(text, |(value, _)| value);
+        longest =
+            longest.max(value.len() * if value.contains('<') { BYTES_PER_MARKUP_BYTE } else { 1 });
+        if references(value) > 0 {
+            factor = MAX_INNER_REFERENCES;
+        }
+    }
+    text.len().saturating_add(references(text).saturating_mul(longest * factor))
+}
+
+/// How many references there are to entities that a file declares itself.
+fn references(text: &str) -> usize {
+    let is_predefined = |rest: &&str| {
+        ["#", "amp;", "apos;", "gt;", "lt;", "quot;"].iter().any(|it| rest.starts_with(it))
+    };
+    text.split('&').skip(1).filter(|rest| !is_predefined(rest)).count()
 }
 
 /// The parser recurses, so depth is estimated before it runs.

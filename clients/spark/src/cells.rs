@@ -3,7 +3,8 @@
 
 use std::borrow::Cow;
 
-use bson::{Bson, RawBsonRef, Uuid, spec::BinarySubtype};
+use bson::{RawBsonRef, Uuid, spec::BinarySubtype};
+use shardmill_common::json;
 
 pub const DAY_MILLISECONDS: i64 = 86_400_000;
 
@@ -88,5 +89,5 @@ pub fn text(value: RawBsonRef<'_>) -> Option<Cow<'_, str>> {
     if let Some(id) = object_id(value).or_else(|| uuid(value)) {
         return Some(id.into());
     }
-    Some(Bson::try_from(value).ok()?.into_relaxed_extjson().to_string().into())
+    Some(json::relaxed(value).ok()?.into())
 }

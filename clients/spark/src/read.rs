@@ -4,11 +4,12 @@ use std::io::{self, Seek, Write};
 
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{ArrowError, Schema};
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, RawDocument, doc};
 use serde_json::json;
 use shardmill_common::{
     Failure, FailureKind, MIB, Result, Spec,
     batch::Batch,
+    datum,
     host::Host,
     job::Job,
     plan::{Plan, Route},
@@ -150,7 +151,11 @@ async fn read_rows(
     let mut stream =
         StreamWriter::try_new(SpooledTempFile::new(HELD_BYTES), &schema).map_err(unwritable)?;
     let append = |batch: Batch| {
-        let documents = batch.documents()?.collect::<Result<Vec<_>>>()?;
+        let mut mended = Vec::new();
+        for document in batch.documents()? {
+            mended.push(datum::with_valid_text(document?)?);
+        }
+        let documents: Vec<&RawDocument> = mended.iter().map(AsRef::as_ref).collect();
         for documents in documents.chunks(BATCH_ROWS) {
             let rows = arrow::batch(documents, columns, allows_mismatches)?;
             stream.write(&rows).map_err(unwritable)?;

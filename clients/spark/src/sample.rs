@@ -5,6 +5,7 @@ use serde_json::Value;
 use shardmill_common::{
     Failure, Result,
     batch::Batch,
+    datum,
     plan::{Route, Split},
     settings::{keys, values},
 };
@@ -71,7 +72,7 @@ async fn sample(
     let mut added = 0;
     let add = |batch: Batch| {
         for document in batch.documents()?.take(wanted - added) {
-            fields.add(document?, 0);
+            fields.add(&datum::with_valid_text(document?)?, 0);
             added += 1;
         }
         Ok(added < wanted)

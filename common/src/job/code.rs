@@ -112,6 +112,8 @@ pub struct ParsedCode {
     /// Its part of the job's fingerprint, which is stored. It must be the same in every release.
     pub identity: Document,
     pub requirements: Vec<Requirement>,
+    /// For the receipt.
+    pub warnings: Vec<String>,
     /// For a job that does not say.
     pub default_reducers: Option<u64>,
     /// For a job that does not say.

@@ -1,15 +1,24 @@
-//! Version 1 of a job's fingerprint. It is frozen.
+//! Versions 1 and 2 of a job's fingerprint. Both are frozen.
 //!
 //! Journals and `_SUCCESS` files hold fingerprints, and a rerun with the same `--id` is recognised
 //! by its own being equal. A fingerprint is the XXH3 of a BSON document, so every name, type and
-//! position below counts. A change needs a new version beside this one.
+//! position below counts. A change needs a new version beside these.
+//!
+//! Version 2 starts with `2:`. It hashes the same document, but without the login and options of
+//! any text that is a MongoDB URI, so that no password can be guessed from it.
 
 use std::collections::BTreeMap;
 
 use bson::{Bson, Document, doc};
 
 use super::{Method, Origin, Shape};
-use crate::ids::StageId;
+use crate::{ids::StageId, uri::MongoUri};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Version {
+    One,
+    Two,
+}
 
 /// A whole job, or the share of a pipeline's settings that one stage or side sees.
 #[derive(Clone, Default)]
@@ -34,7 +43,7 @@ pub struct StageV1 {
 }
 
 impl PartV1 {
-    pub fn fingerprint(&self) -> String {
+    pub fn fingerprint(&self, version: Version) -> String {
         let input = match &self.inputs[..] {
             [only] => only.clone(),
             several => Bson::Array(several.into()),
@@ -53,20 +62,41 @@ impl PartV1 {
             document.insert("shape", "fields");
         }
         if !self.stages.is_empty() {
-            let stages: Vec<_> = self.stages.iter().map(StageV1::to_document).collect();
+            let stages: Vec<_> =
+                self.stages.iter().map(|stage| stage.to_document(version)).collect();
             document.insert("stages", stages);
         }
+        let prefix = match version {
+            Version::One => "",
+            Version::Two => {
+                document.iter_mut().for_each(|(_, value)| drop_logins(value));
+                "2:"
+            }
+        };
         let bytes = document.to_vec().unwrap_or_default();
-        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes))
+        format!("{prefix}{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes))
+    }
+}
+
+fn drop_logins(value: &mut Bson) {
+    match value {
+        Bson::String(text) => {
+            if let Ok(uri) = MongoUri::parse(text) {
+                *text = uri.to_string();
+            }
+        }
+        Bson::Array(elements) => elements.iter_mut().for_each(drop_logins),
+        Bson::Document(fields) => fields.iter_mut().for_each(|(_, field)| drop_logins(field)),
+        _ => {}
     }
 }
 
 impl StageV1 {
-    fn to_document(&self) -> Document {
-        let mut parts = vec![self.reduce.fingerprint()];
+    fn to_document(&self, version: Version) -> Document {
+        let mut parts = vec![self.reduce.fingerprint(version)];
         let mut from = Vec::new();
         for (origin, part) in &self.feeds {
-            parts.push(part.fingerprint());
+            parts.push(part.fingerprint(version));
             from.push(match origin {
                 Origin::Stage(stage) => stage.0 as i64,
                 Origin::Inputs(_) => -1,

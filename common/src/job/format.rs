@@ -48,6 +48,14 @@ impl Format {
             .is_some_and(|own| OTHERS.iter().any(|other| own.eq_ignore_ascii_case(other)))
     }
 
+    /// The extension of a name that promises a format which Shardmill cannot read or write.
+    pub fn foreign_extension(path: &Path) -> Option<&'static str> {
+        const OTHERS: &str = "arrow avro db feather h5 ods orc parquet pkl pq seq sqlite xls xlsx";
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let (_, own) = name.trim_end_matches(".gz").rsplit_once('.')?;
+        OTHERS.split(' ').find(|other| *other == own)
+    }
+
     pub fn extension(self) -> &'static str {
         match self {
             Self::Bson => "bson",

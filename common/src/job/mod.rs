@@ -5,6 +5,7 @@
 //! the code is in are known here only by name: see [`PlaceParser`] and [`CodeParser`].
 
 mod code;
+mod deployments;
 mod fingerprint;
 mod format;
 pub mod hadoop;
@@ -22,6 +23,7 @@ mod stage;
 use std::sync::Arc;
 
 pub use code::{Code, CodeParser, CodeRole, Combine, Operator, ParsedCode};
+pub use deployments::Deployments;
 pub use format::Format;
 pub use input::{
     Input, NARROWING, ParsedInput, is_uri, one_path_a_line, places, refuse_narrowing, sample_size,
@@ -53,10 +55,12 @@ pub struct Job {
     pub requirements: Vec<Requirement>,
     /// Stands for what the job computes, and not for how: hosts, logins and tuning do not count.
     pub fingerprint: String,
+    /// The same in version 1. It is only compared with what the first release stored.
+    pub released_fingerprint: String,
     /// The settings without their secrets.
     pub shown_settings: Vec<(String, String)>,
-    /// Says which settings have no effect, if any has none.
-    pub ignored_settings: Option<String>,
+    /// What its settings alone give cause for.
+    pub warnings: Vec<String>,
 }
 
 impl Job {
@@ -94,10 +98,15 @@ impl Job {
         shown.join(", ")
     }
 
+    /// `stored` may be of either version.
+    pub fn has_fingerprint(&self, stored: &str) -> bool {
+        self.fingerprint == stored || self.released_fingerprint == stored
+    }
+
     /// Refuses to pass this job off as a repeat of an earlier one of its name, unless it is one.
     pub fn check_repeats(&self, earlier_fingerprint: &str) -> Result<()> {
         match &self.options.name {
-            Some(name) if self.fingerprint != earlier_fingerprint => {
+            Some(name) if !self.has_fingerprint(earlier_fingerprint) => {
                 Err(Failure::settings(format!(
                     "the id {name:?} belongs to a job with other input, code or output; give this \
                      one its own"

@@ -7,8 +7,8 @@ use super::{
     part::JobParser, pipeline,
 };
 use crate::{
-    Result,
-    settings::{Settings, stages},
+    Result, json,
+    settings::{Settings, keys, stages},
 };
 
 impl Job {
@@ -17,12 +17,19 @@ impl Job {
         places: &dyn PlaceParser,
         code: &dyn CodeParser,
     ) -> Result<Self> {
-        let parser = JobParser::new(places, code);
-        if settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
-            pipeline::parse(parser, settings)
-        } else {
-            parse_one_stage(parser, settings)
+        let parse = |settings: &Settings| {
+            let parser = JobParser::new(places, code);
+            if settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
+                pipeline::parse(parser, settings)
+            } else {
+                parse_one_stage(parser, settings)
+            }
+        };
+        let mut job = parse(&settings.without([&keys::AS_WRITTEN]))?;
+        if let Some(Ok(released)) = as_written(settings)?.as_ref().map(parse) {
+            job.released_fingerprint = released.released_fingerprint;
         }
+        Ok(job)
     }
 }
 
@@ -39,10 +46,19 @@ fn parse_one_stage(mut parser: JobParser, settings: &Settings) -> Result<Job> {
         lookups: Vec::new(),
         destination: part.final_destination(),
     };
-    let job = parser.finish(settings, vec![stage], &part.identity);
-    Ok(Job {
-        options: Arc::new(JobOptions::parse(settings)?),
-        ignored_settings: ignored::warning(settings, job.inputs.as_ref(), part.output.as_ref()),
-        ..job
-    })
+    let ignored = ignored::warning(settings, parser.inputs(), part.output.as_ref());
+    let job = parser.finish(settings, vec![stage], &part.identity, ignored);
+    Ok(Job { options: Arc::new(JobOptions::parse(settings)?), ..job })
+}
+
+/// The settings as the first release would have sent them, if that is otherwise.
+fn as_written(settings: &Settings) -> Result<Option<Settings>> {
+    let Some(texts) = settings.optional(&keys::AS_WRITTEN, json::parse_relaxed)? else {
+        return Ok(None);
+    };
+    let mut written = settings.without([&keys::AS_WRITTEN]);
+    for (name, text) in &texts {
+        written.set(name, text.as_str().unwrap_or_default())?;
+    }
+    Ok(Some(written))
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::{
     CodeParser, CodeRole, Combine, Destination, Input, Job, JobOptions, MAX_REDUCERS, Mode,
     Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, PlaceParser,
-    Shape, Stage, fingerprint::PartV1, place, sample_size,
+    Shape, Stage,
+    fingerprint::{PartV1, Version},
+    hadoop, place, sample_size,
 };
 use crate::{
     Failure, Result,
@@ -20,6 +22,7 @@ pub(super) struct JobParser<'a> {
     pub code: &'a dyn CodeParser,
     inputs: IdVec<InputId, Input>,
     requirements: Vec<Requirement>,
+    warnings: Vec<String>,
 }
 
 /// What the settings of one stage, or of one side, say about code and output.
@@ -42,19 +45,32 @@ impl ParsedPart {
 
 impl<'a> JobParser<'a> {
     pub fn new(places: &'a dyn PlaceParser, code: &'a dyn CodeParser) -> Self {
-        Self { places, code, inputs: IdVec::new(), requirements: Vec::new() }
+        Self { places, code, inputs: IdVec::new(), requirements: Vec::new(), warnings: Vec::new() }
     }
 
-    /// The job, but for its options and its ignored settings.
-    pub fn finish(self, settings: &Settings, stages: Vec<Stage>, identity: &PartV1) -> Job {
+    /// The job, but for its options. `ignored` is a warning about settings that have no effect.
+    pub fn finish(
+        mut self,
+        settings: &Settings,
+        stages: Vec<Stage>,
+        identity: &PartV1,
+        ignored: Option<String>,
+    ) -> Job {
+        self.warnings.extend(ignored);
         Job {
             inputs: self.inputs,
             stages: stages.into(),
             requirements: self.requirements,
-            fingerprint: identity.fingerprint(),
+            fingerprint: identity.fingerprint(Version::Two),
+            released_fingerprint: identity.fingerprint(Version::One),
             shown_settings: settings.shown(),
-            ..Job::default()
+            warnings: self.warnings,
+            options: Arc::default(),
         }
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        self.inputs.as_ref()
     }
 
     pub fn parse_inputs(&self, settings: &Settings) -> Result<Vec<ParsedInput>> {
@@ -76,10 +92,12 @@ impl<'a> JobParser<'a> {
     pub fn parse_part(&mut self, settings: &Settings, role: CodeRole) -> Result<ParsedPart> {
         let code = self.code.parse_code(settings, role)?;
         let has_code = code.is_some();
+        self.note_stand_ins(settings);
         let code = code.unwrap_or_default();
         if has_code {
             self.require_by_name(capability::LANGUAGE, &code.code.language);
             self.require(code.requirements.clone());
+            code.warnings.iter().for_each(|warning| self.warn(warning.clone()));
         }
         let reducers =
             settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;
@@ -138,6 +156,23 @@ impl<'a> JobParser<'a> {
         self.require_by_name(capability::CONNECTOR, &parsed.output.connector);
         self.require(parsed.requirements.clone());
         Ok(Some(parsed))
+    }
+
+    /// Hadoop's identity classes leave no code behind, so no language can speak of them.
+    fn note_stand_ins(&mut self, settings: &Settings) {
+        for key in [keys::STREAM_MAPPER, keys::STREAM_REDUCER] {
+            if let Some(class) =
+                settings.given(&key).map(str::trim).filter(|it| hadoop::is_identity(it))
+            {
+                self.warn(hadoop::stand_in(class, "identity"));
+            }
+        }
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 
     fn require_by_name(&mut self, capability: &str, name: &str) {

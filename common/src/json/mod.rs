@@ -4,10 +4,14 @@
 //! text, since only the caller knows whether a setting or a file was at fault.
 
 mod date;
+mod read;
 mod shell;
+mod write;
 
-use bson::{Bson, Document, RawBsonRef, RawDocument, RawDocumentBuf, Utf8Lossy};
+use bson::{Bson, Document, RawBsonRef, RawDocument};
+pub use read::read_document;
 use serde_json::{Map, Value, json};
+pub use write::{iso_date, relaxed};
 
 use crate::{MAX_DOCUMENT_BYTES, Result, text};
 
@@ -17,15 +21,6 @@ pub const MAX_TEXT_BYTES: usize = 4 * MAX_DOCUMENT_BYTES;
 /// Turns a JSON object into BSON. The error says why it is not an Extended JSON document.
 pub fn to_document(value: Value) -> Result<Document, String> {
     only_a_document(to_bson(value)?)
-}
-
-pub fn to_raw_document(value: Value) -> Result<RawDocumentBuf, String> {
-    let document =
-        RawDocumentBuf::try_from(to_document(value)?).map_err(|error| error.to_string())?;
-    if document.as_bytes().len() > MAX_DOCUMENT_BYTES {
-        return Err("the document is larger than BSON's limit of 16 MiB".into());
-    }
-    Ok(document)
 }
 
 fn only_a_document(value: Bson) -> Result<Document, String> {
@@ -107,13 +102,12 @@ pub fn exact(value: impl Into<Bson>) -> String {
 
 /// One line of relaxed Extended JSON.
 pub fn line(document: &RawDocument) -> Result<String> {
-    let Utf8Lossy(document) = Utf8Lossy::<Document>::try_from(document)?;
-    Ok(Bson::Document(document).into_relaxed_extjson().to_string())
+    relaxed(document.into())
 }
 
 /// A value short enough for a message.
 pub fn brief(value: RawBsonRef) -> String {
-    Bson::try_from(value).map_or_else(|error| error.to_string(), brief_owned)
+    text::shortened(&relaxed(value).unwrap_or_else(|failure| failure.message), 200)
 }
 
 pub fn brief_owned(value: impl Into<Bson>) -> String {

@@ -178,6 +178,9 @@ keys! {
         "Whether reduce also runs on the map side. `auto` does so if its code \
          [shows that it can](jobs.md#combining). A native reducer combines only if it is \
          registered as able to.";
+    AS_WRITTEN: "shardmill.as_written", "JSON", None,
+        "Set by the command line for a job with an `--id`: the settings whose `${…}` it has filled \
+         in, as they were written. A run by the first release is recognised by those.";
     TIME_ZONE: "shardmill.timezone", "name", None,
         "The local time of JavaScript's dates, such as `Europe/Paris`. By default it is UTC.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),

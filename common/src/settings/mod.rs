@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use keys::Key;
 
-use crate::{Failure, Result, text};
+use crate::{Failure, Result, redact, text};
 
 #[derive(Clone, Default)]
 pub struct Settings(BTreeMap<String, String>);
@@ -97,8 +97,12 @@ impl Settings {
         parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>> {
         let text = self.given(key).or(key.default);
-        let parsed = text.map(|text| parse(text.trim())).transpose();
-        parsed.map_err(|problem| Failure::settings(problem).during(key.name))
+        let Some(text) = text.map(str::trim) else { return Ok(None) };
+        parse(text).map(Some).map_err(|problem| {
+            // A problem may quote the text, which may be a URI under the wrong key.
+            let problem = parse(&redact::setting(text)).err().unwrap_or(problem);
+            Failure::settings(problem).during(key.name)
+        })
     }
 
     pub fn get<T>(&self, key: &Key, parse: impl Fn(&str) -> Result<T, String>) -> Result<T> {
@@ -114,9 +118,9 @@ impl Settings {
         let show = |(name, value): (&str, &str)| {
             let (_, key) = stages::split(name);
             let is_secret = match keys::find(key) {
-                Some(_) => {
-                    [keys::FILES.name, keys::ENVIRONMENT.name, keys::PYTHON.name].contains(&key)
-                }
+                Some(_) => [keys::FILES, keys::ENVIRONMENT, keys::PYTHON, keys::AS_WRITTEN]
+                    .iter()
+                    .any(|it| it.name == key),
                 None if stages::STRUCTURE.contains(&key) => false,
                 None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
             };
@@ -125,7 +129,7 @@ impl Settings {
             let value = if is_secret {
                 "(hidden)".into()
             } else {
-                text::shortened(&text::without_secrets(value), most)
+                text::shortened(&redact::setting(value), most)
             };
             (text::shortened(name, 200), value)
         };
@@ -175,6 +179,14 @@ mod tests {
         settings.set("colour", "red").unwrap();
         assert_eq!(settings.get(&keys::REDUCERS, values::count), Ok(3));
         assert_eq!(settings.for_job_code(), [("colour".to_owned(), "red".to_owned())].into());
+    }
+
+    #[test]
+    fn no_error_shows_a_password_that_is_under_the_wrong_key() {
+        let mut settings = Settings::default();
+        settings.set(keys::LIMIT.name, "mongodb://u:sesame@h/db.c").unwrap();
+        let failure = settings.get(&keys::LIMIT, values::count).unwrap_err();
+        assert!(!failure.message.contains("sesame"), "{failure}");
     }
 
     #[test]

@@ -1,5 +1,8 @@
 //! The connectors that come with Shardmill.
 
+use std::path::Path;
+
+use shardmill_common::Result;
 use shardmill_connectors::Connectors;
 pub use shardmill_files::FileAccess;
 use shardmill_files::FilesConnector;
@@ -9,4 +12,10 @@ use shardmill_mongo::MongoConnector;
 /// that it can say what is wrong with a mistyped one.
 pub fn connectors(files: FileAccess) -> Connectors {
     Connectors::default().with(MongoConnector::default()).with(FilesConnector::new(files))
+}
+
+/// What to override those with, for `--certificate-root`. With no root it is empty.
+pub fn with_certificates_under(root: Option<&Path>) -> Result<Connectors> {
+    let Some(root) = root else { return Ok(Connectors::default()) };
+    Ok(Connectors::default().with(MongoConnector::with_certificates_under(root)?))
 }

@@ -6,6 +6,7 @@
 mod access;
 mod batcher;
 mod connector;
+mod dump_folder;
 mod folder;
 mod format;
 mod list;

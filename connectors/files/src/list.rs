@@ -8,7 +8,7 @@ use std::{
 
 use shardmill_common::{Failure, Result, job::Format};
 
-use crate::{access::FileAccess, settings::FileInput};
+use crate::{access::FileAccess, dump_folder, settings::FileInput};
 
 const MAX_FILES: usize = 100_000;
 const MAX_PATTERNS: usize = 1000;
@@ -27,7 +27,7 @@ pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<FoundFile>> {
     let names = if search.is_glob(&anchored) { search.matches(&anchored)? } else { vec![anchored] };
     let mut found = search.files_under(names)?;
     if found.iter().any(|file| is_bson(&file.name)) {
-        found.retain(|file| !describes_a_dump(&file.name));
+        found.retain(|file| !dump_folder::is_metadata(&file.name));
     }
     if found.is_empty() {
         let problem = "there is no file to read; names that start with . or _ are passed over";
@@ -51,7 +51,6 @@ impl FileSearch<'_> {
     fn matches(&self, glob: &Path) -> Result<Vec<PathBuf>> {
         let fixed = glob.ancestors().find(|folder| !self.is_glob(folder)).unwrap_or(Path::new(""));
         let folder = self.access.resolve_as(fixed, &self.input.path)?;
-        let folder = glob::Pattern::escape(&folder.to_string_lossy());
         let rest = glob.strip_prefix(fixed).unwrap_or(glob).to_string_lossy();
         let Some(patterns) = alternatives(&rest) else {
             return Err(self.refusal("its braces make too many patterns"));
@@ -62,16 +61,48 @@ impl FileSearch<'_> {
 
         let mut names = Vec::new();
         for pattern in patterns {
-            let matches =
-                glob::glob(&format!("{folder}/{pattern}")).map_err(|error| self.refusal(error))?;
-            for name in matches.take((MAX_FILES + 1).saturating_sub(names.len())) {
-                names.push(name.map_err(|error| self.refusal(error.error()))?);
-            }
+            names.extend(self.walk(&folder, &pattern)?);
+            self.check_count(names.len())?;
         }
         names.sort();
         names.dedup();
         names.retain(|name| is_data(name));
         Ok(names)
+    }
+
+    /// Goes down one name at a time. A link out of the root is refused before anything behind it is
+    /// looked at, or the error would tell what is there.
+    fn walk(&self, folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+        let mut reached = vec![folder.to_owned()];
+        let mut parts = pattern.split('/').filter(|part| !part.is_empty()).peekable();
+        while let Some(part) = parts.next() {
+            let mut next = Vec::new();
+            for folder in reached.into_iter().filter(|name| name.is_dir()) {
+                let escaped = glob::Pattern::escape(&folder.to_string_lossy());
+                if part == "**" && parts.peek().is_some() {
+                    next.push(folder);
+                }
+                for name in
+                    glob::glob(&format!("{escaped}/{part}")).map_err(|it| self.refusal(it))?
+                {
+                    let name = name.map_err(|error| self.refusal(error.error()))?;
+                    if matches!(self.access, FileAccess::Under(_)) {
+                        self.access.resolve_as(&name, &self.input.path)?;
+                    }
+                    next.push(name);
+                    self.check_count(next.len())?;
+                }
+            }
+            reached = next;
+        }
+        Ok(reached)
+    }
+
+    fn check_count(&self, files: usize) -> Result<()> {
+        if files > MAX_FILES {
+            return Err(self.refusal(format!("an input may have at most {MAX_FILES} files")));
+        }
+        Ok(())
     }
 
     /// The files among `pending`, and those in the folders among it, at any depth.
@@ -88,9 +119,7 @@ impl FileSearch<'_> {
             } else if !self.input.only_bson || is_bson(&name) {
                 found.push(FoundFile { name, path });
             }
-            if found.len() + pending.len() > MAX_FILES {
-                return Err(self.refusal(format!("an input may have at most {MAX_FILES} files")));
-            }
+            self.check_count(found.len() + pending.len())?;
         }
         Ok(found)
     }
@@ -143,11 +172,4 @@ fn is_bson(path: &Path) -> bool {
 fn is_data(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     !name.starts_with('.') && (!name.starts_with('_') || is_bson(path))
-}
-
-/// Whether `mongodump` writes a file of this name beside the documents.
-fn describes_a_dump(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.trim_end_matches(".gz");
-    name.ends_with(".metadata.json") || name == "prelude.json"
 }

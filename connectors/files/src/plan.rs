@@ -16,6 +16,7 @@ use shardmill_common::{
 
 use crate::{
     access::FileAccess,
+    dump_folder,
     format::{dump, json, table, text},
     list::{self, FoundFile},
     settings::FileInput,
@@ -23,7 +24,14 @@ use crate::{
 };
 
 pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
-    let found = list::list(access, input)?;
+    let mut found = list::list(access, input)?;
+    let mut warnings = Vec::new();
+    if found.len() > 1 {
+        for oplog in found.extract_if(.., |file| dump_folder::is_oplog(&file.name)) {
+            let name = oplog.name.display();
+            warnings.push(format!("{name} was not read: it holds changes, and not documents"));
+        }
+    }
     let mut files = Vec::new();
     for found in &found {
         files.push(describe(found, input.format).map_err(|error| unreadable(found, error))?);
@@ -47,6 +55,7 @@ pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
         locations: vec![Location::nowhere("a file belongs to no host")].into(),
         splits,
         method: method(&files),
+        warnings,
         ..Plan::default()
     })
 }
@@ -79,6 +88,15 @@ fn describe(found: &FoundFile, named: Option<Format>) -> io::Result<DataFile> {
     }
     let (suggested, is_gzipped) = Format::of_name(&found.name);
     let format = named.or(suggested);
+    if let (None, Some(extension)) = (format, Format::foreign_extension(&found.name)) {
+        return Err(io::Error::other(format!("Shardmill reads no .{extension} files")));
+    }
+    if dump_folder::holds_time_series(&found.name) {
+        return Err(io::Error::other(
+            "it is the dump of a time series, which holds packed buckets in place of documents; \
+             restore it, or export it with mongoexport",
+        ));
+    }
     let mut file = DataFile {
         path: found.path.clone(),
         format: format.unwrap_or(Format::Text),

@@ -35,6 +35,22 @@ pub struct FolderOutput {
     pub path: PathBuf,
     pub format: Format,
     pub is_gzipped: bool,
+    /// Neither its name nor a setting gave the format.
+    pub has_default_format: bool,
+}
+
+impl FolderOutput {
+    /// For a name whose ending may have been meant as a format. A date or a version was not.
+    pub fn warning(&self) -> Option<String> {
+        let name = self.path.file_name()?.to_str()?.trim_end_matches(".gz");
+        let (_, extension) = name.rsplit_once('.').filter(|_| self.has_default_format)?;
+        extension.chars().all(char::is_alphabetic).then(|| {
+            format!(
+                ".{extension} names no format, so the output is JSON; mongo.job.output.format \
+                 chooses one"
+            )
+        })
+    }
 }
 
 pub fn parse_input(path: &str, settings: &Settings) -> Result<ParsedInput> {
@@ -69,8 +85,18 @@ pub fn parse_output(place: &str, mode: Mode, settings: &Settings) -> Result<Pars
     }
     let (suggested, is_gzipped) = Format::of_name(Path::new(path));
     let format = named_format(settings, &keys::OUTPUT_FORMAT)?.or(suggested);
-    let folder =
-        FolderOutput { path: path.into(), format: format.unwrap_or(Format::Json), is_gzipped };
+    if let (None, Some(extension)) = (format, Format::foreign_extension(Path::new(path))) {
+        return Err(Failure::settings(format!(
+            "{path}: Shardmill cannot write .{extension} files"
+        ))
+        .advise("end the name in .json, .bson, .csv, .tsv or .txt"));
+    }
+    let folder = FolderOutput {
+        path: path.into(),
+        format: format.unwrap_or(Format::Json),
+        is_gzipped,
+        has_default_format: format.is_none(),
+    };
     let spec = Spec::new(&folder)?;
     Ok(ParsedOutput {
         output: Output { connector: NAME.into(), spec, shown: path.into(), mode },

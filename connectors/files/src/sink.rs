@@ -28,7 +28,13 @@ impl FolderSink {
         let Self { access, output } = self.clone();
         let extension = output.format.extension();
         let target = run_blocking(move || TargetFolder::resolve(&access, &output.path)).await?;
-        Ok(FolderCommitter { target, extension, run: run.clone(), staging: None })
+        Ok(FolderCommitter {
+            target,
+            extension,
+            run: run.clone(),
+            staging: None,
+            warning: self.output.warning(),
+        })
     }
 }
 
@@ -78,6 +84,7 @@ struct FolderCommitter {
     extension: &'static str,
     run: JobRun,
     staging: Option<StagingFolder>,
+    warning: Option<String>,
 }
 
 impl FolderCommitter {
@@ -124,6 +131,10 @@ impl Committer for FolderCommitter {
 
     fn folder(&self) -> Option<&Path> {
         Some(self.target.path())
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::from_iter(self.warning.take())
     }
 
     async fn prepare(&mut self) -> Result<Spec> {

@@ -29,7 +29,8 @@ impl ServerClock {
             return Ok(Self { reading: None });
         }
         let connection = Connection { write_concern: WriteConcern::nodes(1), ..connection.clone() };
-        // Of all that a login which may only read and write can ask, this alone is the shard's time.
+        // Of all that a login which may only read and write can ask, this alone is the shard's
+        // time.
         let stamp = doc! {
             "findAndModify": collection,
             "query": {"_id": READING_ID},

@@ -28,8 +28,8 @@ pub struct Connection {
     /// Whether it is to one server, whatever others that server knows of.
     pub is_direct: bool,
     pub read_preference: ReadPreference,
-    /// The URI's `readConcernLevel`, or else `local`. Every read names a level, since the cluster's
-    /// default may be `available`, which returns orphans.
+    /// The URI's `readConcernLevel`, or else `local`. Every read names a level, since the
+    /// cluster's default may be `available`, which returns orphans.
     pub read_level: String,
     /// The URI's, or else majority.
     pub write_concern: WriteConcern,

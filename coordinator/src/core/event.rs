@@ -59,7 +59,8 @@ pub enum Effect {
 #[derive(Clone, Debug)]
 pub enum Decision {
     LayOut(Layout),
-    /// This stage has values on which its reducer cannot be combined, so none of its combined output may be used.
+    /// This stage has values on which its reducer cannot be combined, so none of its combined
+    /// output may be used.
     Uncombine(StageId),
     /// A scan of this location was inexact, so all of its tasks read their splits.
     AbandonScans(LocationId),

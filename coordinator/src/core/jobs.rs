@@ -8,6 +8,7 @@ use std::{
 use shardmill_common::{
     Failure, Result,
     ids::{JobId, WorkerId},
+    job::Deployments,
     protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
 };
 use shardmill_proto::{Admission, Receipt};
@@ -53,6 +54,9 @@ pub struct EndedJob {
 pub struct KnownJob {
     pub id: JobId,
     pub fingerprint: String,
+    /// In seconds since 1970.
+    submitted: f64,
+    deployments: Deployments,
 }
 
 impl Core {
@@ -124,14 +128,40 @@ impl Core {
         Ok(())
     }
 
-    /// The latest job that users know by this id or name.
+    /// The job with this id, or else the latest with this name.
+    ///
+    /// One name may be used on several deployments. It then stands for the first of those, and the
+    /// jobs on the others are found by their ids.
     pub fn find(&self, name: &str) -> Option<KnownJob> {
-        if let Some((&id, run)) = self.runs.0.iter().find(|(id, run)| run.job().label(**id) == name)
-        {
-            return Some(KnownJob { id, fingerprint: run.job().fingerprint.clone() });
-        }
-        let ended = self.ended.iter().rfind(|ended| ended.receipt.job_id == name)?;
-        Some(KnownJob { id: ended.id, fingerprint: ended.fingerprint.clone() })
+        let first = self.known_as(name).min_by(|a, b| a.submitted.total_cmp(&b.submitted))?;
+        self.find_on(name, &first.deployments)
+    }
+
+    /// The latest job of this name on these deployments.
+    pub fn find_on(&self, name: &str, deployments: &Deployments) -> Option<KnownJob> {
+        self.known_as(name).filter(|known| known.deployments == *deployments).last()
+    }
+
+    /// Those that have ended first, and oldest first.
+    fn known_as(&self, name: &str) -> impl Iterator<Item = KnownJob> {
+        let id = name.parse::<JobId>().ok();
+        let ended =
+            self.ended.iter().filter(move |it| it.receipt.job_id == name || Some(it.id) == id);
+        let ended = ended.map(|EndedJob { id, fingerprint, receipt }| KnownJob {
+            id: *id,
+            fingerprint: fingerprint.clone(),
+            submitted: receipt.submitted_at,
+            deployments: Deployments::in_list(receipt.output.as_ref().unwrap_or(&receipt.input)),
+        });
+        let is_it =
+            move |(own, run): &(&JobId, &Run)| run.job().label(**own) == name || Some(**own) == id;
+        let running = self.runs.0.iter().filter(is_it).map(|(id, run)| KnownJob {
+            id: *id,
+            fingerprint: run.job().fingerprint.clone(),
+            submitted: run.view(self.now).history.submitted.as_secs_f64(),
+            deployments: Deployments::of(run.job()),
+        });
+        ended.chain(running)
     }
 
     pub fn running(&self) -> Vec<JobId> {

@@ -177,7 +177,7 @@ fn a_job_that_is_rewritten_as_version_2_is_restored_the_same() {
         };
         let new = rewritten.restore().unwrap();
         assert!(old.is_outdated && !new.is_outdated, "{name}");
-        assert_eq!(old.saved.job.fingerprint, old.stored.fingerprint, "{name}");
+        assert_eq!(old.saved.job.released_fingerprint, old.stored.fingerprint, "{name}");
         assert_eq!(format!("{:?}", old.saved), format!("{:?}", new.saved), "{name}");
         // Specs print as their sizes alone.
         assert_eq!(new.saved.layout.as_ref().map(encode).unwrap_or_default(), rewritten.layout);

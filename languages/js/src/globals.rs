@@ -1,7 +1,7 @@
 //! The globals that scripts for `mapReduce` expect.
 //!
-//! They are written in JavaScript: BSON's types in `prelude.js`, sorting in `sort.js`, and the rest in `helpers.js`. Each
-//! is given a `host` object, which has the few functions that need Rust.
+//! They are written in JavaScript: BSON's types in `prelude.js`, sorting in `sort.js`, and the rest
+//! in `helpers.js`. Each is given a `host` object, which has the few functions that need Rust.
 
 use std::{
     rc::Rc,

@@ -15,7 +15,8 @@ use crate::{analysis::ScriptFacts, realm};
 
 pub struct SharedState {
     facts: ScriptFacts,
-    /// A hash of each global that matters, as it was before map first ran. `None` if it did not exist.
+    /// A hash of each global that matters, as it was before map first ran. `None` if it did not
+    /// exist.
     before_map: BTreeMap<String, Option<u64>>,
 }
 
@@ -102,7 +103,7 @@ fn not_passed_on(name: &str, reader: &str) -> Failure {
 
 fn carried_over(name: &str, role: &str, unit: &str) -> String {
     format!(
-        "{role} carries the variable {name} from one {unit} to the next, but each task starts with \
-         its own; unless it is only a cache, the result depends on how the work was divided"
+        "{role} carries the variable {name} from one {unit} to the next, but each task starts \
+         with its own; unless it is only a cache, the result depends on how the work was divided"
     )
 }

@@ -219,7 +219,8 @@ fn what_exceeds_a_limit_or_has_no_bson_form_is_an_exception() {
         ("try { for (var text = 'x'.repeat(1e6);;) emit(1, text); } catch {}", "emitted more than"),
         ("Promise.resolve().then(() => 'x'.repeat(1e8)).catch(() => {});", "--memory"),
         (
-            "for (var all = [], text = 'A'.repeat(1e6); all.length < 99;) all.push(BinData(0, text));",
+            "for (var all = [], text = 'A'.repeat(1e6); all.length < 99;) all.push(BinData(0, \
+             text));",
             "--memory",
         ),
     ] {

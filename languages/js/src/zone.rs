@@ -4,8 +4,8 @@ use jiff::{Timestamp, tz::TimeZone};
 use rquickjs::{Ctx, Function, Object, context::EvalOptions, function::Func};
 
 /// Parts of the names of what depends on the time zone.
-const LOCAL_TIME: &str = "etDate etDay etFullYear etHours etMinutes etMonth etYear getTimezoneOffset \
-                          Date( Date.parse DateString TimeString toLocaleString";
+const LOCAL_TIME: &str = "etDate etDay etFullYear etHours etMinutes etMonth etYear \
+                          getTimezoneOffset Date( Date.parse DateString TimeString toLocaleString";
 
 pub fn parse(name: &str) -> Result<TimeZone, String> {
     TimeZone::get(name).map_err(|_| "expected the name of a time zone, such as Europe/Paris".into())

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result, Spec,
     capability::{Capabilities, Requirement},
-    job::{Code, CodeRole, KEYED_MAPPER, Operator, ParsedCode, Shape},
+    job::{Code, CodeRole, KEYED_MAPPER, Operator, ParsedCode, Shape, hadoop},
     settings::{Key, Settings, keys},
 };
 use shardmill_languages::{Language, Runtime, TaskEnvironment};
@@ -76,6 +76,7 @@ impl Language for NativeFunctions {
             code,
             identity: doc! {"mapper": &names.mapper, "reducer": reducer},
             requirements,
+            warnings: stand_ins(settings, &names),
             default_shape: (reducer == Some(TREASURY_SUMMARY)).then_some(Shape::Fields),
             reduce_makes_updates: Some(reducer == Some(TREASURY_UPDATE)),
             ..ParsedCode::default()
@@ -108,6 +109,20 @@ impl Language for NativeFunctions {
         }
         Ok(Box::new(NativeRuntime::new(mapper.clone(), reducer, operator, environment)))
     }
+}
+
+fn stand_ins(settings: &Settings, names: &FunctionNames) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (key, function) in
+        [(keys::MAPPER, Some(&names.mapper)), (keys::REDUCER, names.reducer.as_ref())]
+    {
+        if let (Some(class), Some(function)) = (settings.given(&key).map(str::trim), function)
+            && hadoop::is_class(class)
+        {
+            warnings.push(hadoop::stand_in(class, function));
+        }
+    }
+    warnings
 }
 
 fn requirement(capability: &str, name: &str) -> Requirement {

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    allowance::{Allowance, VALUE_BYTES},
     codec::{self, RowReader, garbled},
     expression::{Expression, RowStep, Scope, UdfHost},
     functions::Accumulator,
@@ -24,8 +25,6 @@ use crate::{
 
 /// The field in which a row goes to a later stage.
 const ROW: &str = "row";
-/// What a value takes in memory, beside its bytes.
-const VALUE_BYTES: usize = 40;
 const MAX_WARNINGS: usize = 20;
 
 type WriteRecord<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
@@ -35,6 +34,8 @@ pub struct FragmentExecutor<'a> {
     pub rows: u64,
     fragment: &'a Fragment,
     host: &'a dyn UdfHost,
+    heap_bytes: usize,
+    /// For the sums or the bags.
     memory_bytes: usize,
     /// What the sums or the bags take.
     held_bytes: usize,
@@ -59,13 +60,14 @@ struct SummedGroup {
 }
 
 impl<'a> FragmentExecutor<'a> {
-    pub fn new(fragment: &'a Fragment, host: &'a dyn UdfHost, memory_bytes: usize) -> Self {
+    pub fn new(fragment: &'a Fragment, host: &'a dyn UdfHost, heap_bytes: usize) -> Self {
         let sides = if let Start::Bags(sides) = fragment.start { sides } else { 0 };
         Self {
             rows: 0,
             fragment,
             host,
-            memory_bytes,
+            heap_bytes,
+            memory_bytes: heap_bytes,
             held_bytes: 0,
             groups: HashTable::new(),
             accumulators: Vec::new(),
@@ -77,10 +79,19 @@ impl<'a> FragmentExecutor<'a> {
         }
     }
 
+    /// For a mapper whose output is thrown away.
+    pub fn holding_nothing(self) -> Self {
+        Self { memory_bytes: 0, ..self }
+    }
+
     pub fn map(&mut self, document: &RawDocument, write: WriteRecord) -> Result<()> {
         let row = match &self.fragment.start {
             Start::Load(loader) => {
-                let Some(row) = loader.row(document)? else { return Ok(()) };
+                // As in JavaScript, text that is not UTF-8 gets replacement characters.
+                let row = loader
+                    .row(document)
+                    .or_else(|_| loader.row(&datum::with_valid_text(document)?));
+                let Some(row) = row? else { return Ok(()) };
                 self.count_mismatches(loader, document, &row);
                 row
             }
@@ -90,7 +101,7 @@ impl<'a> FragmentExecutor<'a> {
                 return Err(Failure::internal("a Pig reducer was asked to map"));
             }
         };
-        self.run(&self.fragment.steps, &row, write)
+        self.run(&self.fragment.steps, &row, 0, write)
     }
 
     fn count_mismatches(&mut self, loader: &Loader, document: &RawDocument, row: &[Value]) {
@@ -159,7 +170,7 @@ impl<'a> FragmentExecutor<'a> {
             row.push(Value::Bag(bag.drain(..).collect()));
         }
         self.held_bytes = 0;
-        self.run(&self.fragment.steps, &row, write)
+        self.run(&self.fragment.steps, &row, 0, write)
     }
 
     /// Hands over the sums that a mapper holds.
@@ -175,11 +186,25 @@ impl<'a> FragmentExecutor<'a> {
         Ok(())
     }
 
-    fn run(&mut self, steps: &[RowStep], row: &[Value], write: WriteRecord) -> Result<()> {
-        let scope = Scope { row, locals: &[], outer: None, host: self.host };
+    /// `text_bytes` is what the earlier steps have made, and hold until this returns.
+    fn run(
+        &mut self,
+        steps: &[RowStep],
+        row: &[Value],
+        text_bytes: usize,
+        write: WriteRecord,
+    ) -> Result<()> {
+        let allowance = &Allowance::new(self.heap_bytes, text_bytes);
+        let scope = Scope { row, locals: &[], outer: None, host: self.host, allowance };
         match steps.split_first() {
-            Some((step, rest)) => step.run(&scope, &mut |row| self.run(rest, row, write)),
-            None => self.end(&scope, write),
+            Some((step, rest)) => {
+                allowance.check_width(row)?;
+                step.run(&scope, &mut |row| self.run(rest, row, allowance.text_bytes(), write))
+            }
+            None => {
+                allowance.check(row)?;
+                self.end(&scope, write)
+            }
         }
     }
 

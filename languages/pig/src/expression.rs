@@ -5,6 +5,7 @@ use bson::{RawBson, RawBsonRef};
 use shardmill_common::{Failure, Result, datum::Datum};
 
 use crate::{
+    allowance::Allowance,
     cast,
     functions::{Aggregate, Function},
     load, store,
@@ -101,6 +102,7 @@ pub struct Scope<'a> {
     pub locals: &'a [Value],
     pub outer: Option<&'a Scope<'a>>,
     pub host: &'a dyn UdfHost,
+    pub allowance: &'a Allowance,
 }
 
 impl Expression {
@@ -135,13 +137,13 @@ impl Expression {
         match self {
             Self::Constant(value) => Ok(value.clone()),
             Self::Column(position) => Ok(scope.row.get(*position).cloned().unwrap_or_default()),
-            Self::Row => Ok(Value::Tuple(scope.row.into())),
+            Self::Row => scope.allowance.admit(Value::Tuple(scope.row.into())),
             Self::Local(position) => Ok(scope.locals[*position].clone()),
             Self::Outer(outer) => outer.evaluate(scope.outer.unwrap_or(scope)),
             Self::Apply(operation, operands) => operation.apply(operands, scope),
             Self::Nested(bag, step) => match bag.evaluate(scope)? {
                 Value::Bag(tuples) => {
-                    step.within(&tuples, scope).map(|tuples| Value::Bag(tuples.into()))
+                    scope.allowance.admit(Value::Bag(step.within(&tuples, scope)?.into()))
                 }
                 _ => Ok(Value::Null),
             },
@@ -201,7 +203,10 @@ impl Operation {
                 .find(|(name, _)| **name == **key)
                 .map(|it| it.1.clone())
                 .into(),
-            Self::Cast(kind) => cast::cast(operand(0)?, kind),
+            Self::Cast(kind) => match operand(0)? {
+                text @ Value::Text(_) => cast::cast(text, kind),
+                other => scope.allowance.admit(cast::cast(other, kind))?,
+            },
             Self::Arithmetic(sign) => arithmetic(*sign, &operand(0)?, &operand(1)?).into(),
             Self::Compare(holds) => match (operand(0)?, operand(1)?) {
                 (Value::Null, _) | (_, Value::Null) => Value::Null,
@@ -262,7 +267,9 @@ impl Operation {
                 }
                 operand(operands.len() - 1)?
             }
-            Self::Call(function) => function.call(&all()?).map_err(Failure::job_code)?,
+            Self::Call(function) => {
+                scope.allowance.admit(function.call(&all()?).map_err(Failure::job_code)?)?
+            }
             Self::Aggregate(aggregate) => aggregate.of(&operand(0)?),
             Self::Udf { library, name, arguments, result } => {
                 let bson = all()?
@@ -275,10 +282,8 @@ impl Operation {
                     name,
                     &bson.iter().map(RawBson::as_raw_bson_ref).collect::<Vec<_>>(),
                 );
-                load::returned(
-                    Datum::first(&returned.map_err(|failure| failure.during(name))?)?.value()?,
-                    result,
-                )?
+                let returned = returned.map_err(|failure| failure.during(name))?;
+                scope.allowance.admit(load::returned(Datum::first(&returned)?.value()?, result)?)?
             }
             Self::Distinct | Self::Limit => {
                 let Value::Bag(tuples) = operand(0)? else { return Ok(Value::Null) };
@@ -386,7 +391,7 @@ impl RowStep {
     }
 
     fn within(&self, tuples: &[Value], outer: &Scope) -> Result<Vec<Value>> {
-        let scope = |row| Scope { row, locals: &[], outer: Some(outer), host: outer.host };
+        let scope = |row| Scope { row, locals: &[], outer: Some(outer), ..*outer };
         if let Self::Order(keys) = self {
             let keys_of = |row| {
                 keys.iter().map(|(key, _)| key.evaluate(&scope(row))).collect::<Result<Vec<_>>>()

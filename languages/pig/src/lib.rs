@@ -4,6 +4,7 @@
 //! stages of a pipeline (`plan`). What one mapper or reducer runs is a *fragment*. A worker
 //! compiles the script again, and gives the fragment to an `executor`.
 
+mod allowance;
 mod cast;
 mod codec;
 mod date_text;

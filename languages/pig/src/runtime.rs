@@ -38,9 +38,9 @@ impl PigRuntime {
         Ok(Self { program, fragment, libraries, heap_bytes, report: CodeReport::default() })
     }
 
-    fn executor(&self, memory_bytes: usize) -> Result<FragmentExecutor<'_>> {
+    fn executor(&self) -> Result<FragmentExecutor<'_>> {
         let fragment = self.program.fragment(&self.fragment)?;
-        Ok(FragmentExecutor::new(fragment, &self.libraries, memory_bytes))
+        Ok(FragmentExecutor::new(fragment, &self.libraries, self.heap_bytes))
     }
 }
 
@@ -50,10 +50,10 @@ impl Runtime for PigRuntime {
     }
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
-        let mut executor = self.executor(self.heap_bytes)?;
+        let mut executor = self.executor()?;
         // What a document gave before it failed cannot be taken back. So while it could be skipped,
         // it is first tried with nowhere to go.
-        let mut trial = self.executor(0)?;
+        let mut trial = self.executor()?.holding_nothing();
         let may_skip = task.skips_left() > 0;
         let mut pairs = Pairs::default();
         while let Some(batch) = task.next_batch()? {
@@ -85,7 +85,7 @@ impl Runtime for PigRuntime {
     }
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
-        let mut executor = self.executor(self.heap_bytes)?;
+        let mut executor = self.executor()?;
         let mut key = Vec::new();
         while task.next_key(&mut key)? {
             let key = Datum::first(&key)?;
@@ -131,7 +131,7 @@ fn failed_on(document: &RawDocument, failure: Failure) -> Failure {
 /// Names the input that the script failed on. A failure of the task is not the script's.
 fn blame(failure: Failure, input: impl FnOnce() -> String) -> Failure {
     match failure.kind {
-        FailureKind::JobCode | FailureKind::Data => {
+        FailureKind::JobCode | FailureKind::Memory | FailureKind::Data => {
             failure.during(format_args!("Pig failed on {}", input()))
         }
         _ => failure,

@@ -146,12 +146,10 @@ fn document(
         };
         match to_bson(value, &field.kind, None)? {
             RawBson::Document(inner) if is_spread => {
-                all.extend(
-                    inner
-                        .iter()
-                        .flatten()
-                        .map(|(name, value)| (name.as_str().into(), value.into())),
-                );
+                for field in &inner {
+                    let (name, value) = field?;
+                    all.push((name.as_str().into(), value.into()));
+                }
             }
             value => all.push((label(field, position), value)),
         }

@@ -2,9 +2,9 @@
 
 use std::{cmp::Ordering, fmt, rc::Rc};
 
-use bson::{Bson, RawBson};
+use bson::RawBson;
 use chrono::{DateTime, FixedOffset, Offset, SecondsFormat, Utc};
-use shardmill_common::key;
+use shardmill_common::{json, key};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value {
@@ -222,8 +222,7 @@ impl fmt::Display for Value {
                 RawBson::ObjectId(id) => id.fmt(f),
                 RawBson::Decimal128(number) => number.fmt(f),
                 RawBson::Binary(binary) => String::from_utf8_lossy(&binary.bytes).fmt(f),
-                other => Bson::try_from(other.clone())
-                    .map_or(Ok(()), |value| value.into_relaxed_extjson().fmt(f)),
+                other => json::relaxed(other.as_raw_bson_ref()).unwrap_or_default().fmt(f),
             },
         }
     }

@@ -25,8 +25,8 @@ pub fn reduce_and_check(
         Err(failure) => return Err(failure),
     };
     let message = format!(
-        "the key {key} has more values than fit in memory, and reduce {problem} when it takes them \
-         in parts"
+        "the key {key} has more values than fit in memory, and reduce {problem} when it takes \
+         them in parts"
     );
     Err(Failure::job_code(message).advise(ADVICE))
 }

@@ -56,6 +56,7 @@ impl Language for Streaming {
             map_makes_updates: programs.mapper.output.has_updates,
             reduce_makes_updates: programs.reducer.map(|reducer| reducer.output.has_updates),
             is_documents_only: true,
+            warnings: Vec::new(),
         }))
     }
 

@@ -131,8 +131,7 @@ impl<'a> Pipes<'a> {
     }
 
     fn parse_line(&self, line: &[u8]) -> Result<RawDocumentBuf> {
-        let parsed = serde_json::from_slice(line).map_err(|error| error.to_string());
-        parsed.and_then(json::to_raw_document).map_err(|problem| {
+        json::read_document(line).map_err(|problem| {
             let line = shortened(&String::from_utf8_lossy(line.trim_ascii()), 100);
             let number = self.output_count + 1;
             misbehaved(format!(

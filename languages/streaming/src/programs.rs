@@ -102,7 +102,7 @@ impl Programs {
 /// `None` if there is no command, or only one of Hadoop's names for none.
 fn command(settings: &Settings, key: &Key) -> Result<Option<Vec<String>>> {
     let parse = |text: &str| {
-        let is_identity = text == "NONE" || hadoop::simple_name(text).starts_with("Identity");
+        let is_identity = text == "NONE" || hadoop::is_identity(text);
         if is_identity { Ok(Vec::new()) } else { words(text) }
     };
     Ok(settings.optional(key, parse)?.filter(|words| !words.is_empty()))

@@ -1,10 +1,8 @@
 //! The environment variables that a job gives its programs.
 
 use shardmill_common::{
-    job::{is_uri, places},
+    redact,
     settings::{Settings, keys},
-    text,
-    uri::MongoUri,
 };
 
 /// Hadoop cuts longer settings short, since Linux bounds a variable's length. We leave them out.
@@ -14,8 +12,9 @@ const MAX_EXPORTED_BYTES: usize = 20 * 1024;
 pub fn exported(settings: &Settings) -> Vec<(String, String)> {
     let mut variables = Vec::new();
     for (name, value) in settings.without(&[keys::FILES, keys::MULTI_INPUT]).iter() {
-        let is_uris = name.ends_with(".uri") && is_uri(value);
-        let value = if is_uris { without_logins(value) } else { value.into() };
+        // A program may well print its environment. Only a URI of MongoDB's is no business of its.
+        let names_mongodb = value.contains("mongodb") || name.ends_with(".uri");
+        let value = if names_mongodb { redact::setting(value) } else { value.into() };
         if value.len() > MAX_EXPORTED_BYTES || value.contains('\0') {
             continue;
         }
@@ -26,13 +25,4 @@ pub fn exported(settings: &Settings) -> Vec<(String, String)> {
         }
     }
     variables
-}
-
-/// A program may well print its environment.
-fn without_logins(uris: &str) -> String {
-    let show = |uri| match MongoUri::parse(uri) {
-        Ok(parsed) => parsed.to_string(),
-        Err(_) => text::without_login(uri),
-    };
-    places(uris).into_iter().map(show).collect::<Vec<_>>().join(" ")
 }

@@ -6,6 +6,7 @@ use std::{
     collections::HashMap,
     io::Read,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -20,7 +21,7 @@ use shardmill_rpc::{
     wire::{decode_attempt, encode_attempt},
 };
 use tempfile::TempPath;
-use tokio::{io::AsyncWriteExt, sync::mpsc};
+use tokio::{io::AsyncWriteExt, sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
@@ -29,6 +30,9 @@ use crate::scratch::Scratch;
 
 const CHUNK_BYTES: u64 = MIB as u64 / 4;
 const PEERS_AT_ONCE: usize = 4;
+/// A limit that suits job code may be too short for a busy peer.
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const SILENT: &str = "it sent nothing within mapreduce.task.timeout";
 /// Workers come and go at new ports, so the channels to them are forgotten now and then.
 const KEPT_CHANNELS: usize = 4096;
 
@@ -106,9 +110,21 @@ impl Peers {
         Self { trust, scratch, channels: Mutex::default() }
     }
 
-    pub async fn fetch(&self, partition: u32, peers: &[PeerOutputs]) -> Result<Fetched> {
-        let fetches: Vec<_> = peers.iter().map(|peer| self.fetch_from(peer, partition)).collect();
-        let parts: Vec<_> = stream::iter(fetches).buffered(PEERS_AT_ONCE).try_collect().await?;
+    /// `patience` is how long a peer may send nothing, as one whose disk hangs does.
+    pub async fn fetch(
+        &self,
+        partition: u32,
+        peers: &[PeerOutputs],
+        patience: Option<Duration>,
+    ) -> Result<Fetched> {
+        let patience = patience.map_or(Duration::MAX, |it| it.max(LEAST_PATIENCE));
+        let mut fetches: Vec<_> =
+            peers.iter().map(|peer| self.fetch_from(peer, partition, patience)).collect();
+        // Each reducer starts at another peer, so that they do not all ask the same ones at once.
+        let start = partition as usize % peers.len().max(1);
+        fetches.rotate_left(start);
+        let mut parts: Vec<_> = stream::iter(fetches).buffered(PEERS_AT_ONCE).try_collect().await?;
+        parts.rotate_right(start);
 
         let mut fetched = Fetched::default();
         for (peer, part) in peers.iter().zip(parts) {
@@ -121,10 +137,19 @@ impl Peers {
         Ok(fetched)
     }
 
-    async fn fetch_from(&self, peer: &PeerOutputs, partition: u32) -> Result<PeerSegments> {
+    async fn fetch_from(
+        &self,
+        peer: &PeerOutputs,
+        partition: u32,
+        patience: Duration,
+    ) -> Result<PeerSegments> {
         match &peer.url {
-            Some(url) => self.download(url, &peer.attempts, partition).await,
-            None => self.find_here(peer.attempts.clone(), partition).await,
+            Some(url) => self.download(url, &peer.attempts, partition, patience).await,
+            None => {
+                let found =
+                    timeout(patience, self.find_here(peer.attempts.clone(), partition)).await;
+                found.map_err(std::io::Error::from)?
+            }
         }
     }
 
@@ -145,6 +170,7 @@ impl Peers {
         url: &str,
         attempts: &[AttemptId],
         partition: u32,
+        patience: Duration,
     ) -> Result<PeerSegments> {
         let lost = |attempt: &AttemptId, cause: &str| {
             Failure::lost_output(attempt, format_args!("fetching from {url}: {cause}"))
@@ -154,7 +180,8 @@ impl Peers {
         };
         let outputs = attempts.iter().copied().map(encode_attempt).collect();
         let mut client = ShuffleClient::new(self.channel(url)?);
-        let reply = client.fetch(FetchRequest { outputs, partition }).await;
+        let reply = timeout(patience, client.fetch(FetchRequest { outputs, partition })).await;
+        let reply = reply.map_err(|_| lost(first, SILENT))?;
         let mut chunks =
             reply.map_err(|status| lost(first, &to_failure(status).message))?.into_inner();
 
@@ -165,7 +192,8 @@ impl Peers {
         for attempt in attempts {
             let start = end;
             let largest_block = loop {
-                let chunk = match chunks.message().await {
+                let message = timeout(patience, chunks.message()).await;
+                let chunk = match message.map_err(|_| lost(attempt, SILENT))? {
                     Ok(Some(chunk)) => chunk,
                     Ok(None) => return Err(lost(attempt, "the stream ended early")),
                     Err(status) => return Err(lost(attempt, status.message())),

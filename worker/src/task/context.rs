@@ -51,7 +51,9 @@ impl TaskContext {
 
     /// Brings one partition of other attempts' outputs to this worker. A result file has only one.
     pub(super) async fn fetch(&self, partition: u32, outputs: &[PeerOutputs]) -> Result<Fetched> {
-        let fetched = self.unless_stopped(self.worker.peers.fetch(partition, outputs)).await??;
+        let fetched = self
+            .unless_stopped(self.worker.peers.fetch(partition, outputs, self.operator.task_timeout))
+            .await??;
         for (url, bytes) in &fetched.bytes {
             if url.is_some() {
                 self.worker.counters.fetched_bytes.fetch_add(*bytes, Relaxed);

@@ -252,8 +252,7 @@ impl PipelineParser<'_> {
         let stages = self.stages.into_iter().map(ParsedStage::into_stage).collect();
         Ok(Job {
             options: Arc::new(JobOptions::parse(&whole)?),
-            ignored_settings: ignored::warning(&whole, &[], None),
-            ..self.parser.finish(settings, stages, &identity)
+            ..self.parser.finish(settings, stages, &identity, ignored::warning(&whole, &[], None))
         })
     }
 

@@ -74,8 +74,7 @@ pub fn read(
     while documents.next().inspect_err(|_| out.offset = documents.start)?.is_some() {
         out.offset = documents.start;
         let text = &documents.text;
-        let value = serde_json::from_slice(text).map_err(|error| not_json(text, &error))?;
-        out.push(&json::to_raw_document(value)?)?;
+        out.push(&json::read_document(text).map_err(|error| not_json(text, &error))?)?;
     }
     if documents.state != state_at(cuts.at_end) {
         let problem = "the array has no closing ], so the file has been cut short";
@@ -92,6 +91,9 @@ fn not_json(text: &[u8], error: &serde_json::Error) -> String {
     let near = shortened(&String::from_utf8_lossy(from_there), 20);
     let message = error.to_string();
     let problem = message.split(" at line").next().unwrap_or_default();
+    if error.is_data() {
+        return problem.into();
+    }
     format!("the document that starts here is not valid JSON in UTF-8: {problem}, at {near:?}")
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, mem};
 
-use bson::{Bson, RawBsonRef, RawDocument};
+use bson::{RawBsonRef, RawDocument};
 use shardmill_common::{Failure, Result, datum, job::Format, json};
 use shardmill_connectors::ResultFile;
 
@@ -28,7 +28,7 @@ fn each_result(
 ) -> Result<()> {
     results.for_each_block(&mut |block| {
         for result in datum::documents(&block) {
-            visit(result?)?;
+            visit(&datum::with_valid_text(result?)?)?;
         }
         Ok(())
     })
@@ -154,9 +154,7 @@ fn plain_text(value: RawBsonRef) -> Result<String> {
         RawBsonRef::Double(number) => format!("{number:?}"),
         RawBsonRef::Decimal128(number) => number.to_string(),
         RawBsonRef::ObjectId(id) => id.to_hex(),
-        RawBsonRef::DateTime(date) => {
-            date.try_to_rfc3339_string().unwrap_or_else(|_| json::exact(date))
-        }
-        other => Bson::try_from(other)?.into_relaxed_extjson().to_string(),
+        RawBsonRef::DateTime(date) => json::iso_date(date).unwrap_or_else(|| json::exact(date)),
+        other => json::relaxed(other)?,
     })
 }

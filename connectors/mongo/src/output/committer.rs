@@ -239,8 +239,8 @@ impl Committer for MongoCommitter {
         let outcome = publish::begin(&self.target, lease, decision).await;
         if lease.is_without_transactions {
             self.warnings.push(format!(
-                "{} was written without transactions, since one of its shards has an arbiter; what \
-                 docs/writing.md says of a standalone applies",
+                "{} was written without transactions, since one of its shards has an arbiter; \
+                 what docs/writing.md says of a standalone applies",
                 self.target.namespace()
             ));
         }

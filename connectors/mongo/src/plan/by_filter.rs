@@ -9,8 +9,7 @@ use super::{
     filter::{self, QueryPlan},
     sample::{self, KeySample},
 };
-use crate::catalog::uses_operator;
-use crate::connection::number;
+use crate::{catalog::uses_operator, connection::number};
 
 /// A filter's own index is used when it matches less than this share of what ranges would scan.
 /// Above it, the scan costs little more, and is local.

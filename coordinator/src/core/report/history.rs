@@ -24,7 +24,7 @@ const PREVIEWED_RESULTS: usize = 10;
 
 #[derive(Clone)]
 pub struct History {
-    pub(super) submitted: Duration,
+    pub submitted: Duration,
     /// When each phase of the receipt began, in order.
     pub(super) phases: Vec<PhaseStart>,
     pub(super) bars: Vec<TimelineBar>,

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use std::time::Duration;
+
 use shardmill_common::{
     ids::LocationId,
     job::Method,
@@ -24,6 +26,8 @@ use crate::core::{
     graph::{ScheduledTask, TaskGraph, TaskSet},
     pool::WorkerPool,
 };
+
+const USUAL_RECALL: Duration = Duration::from_secs(3);
 
 /// Each task may have counters of its own, and a receipt must stay small.
 const MAX_COUNTERS: usize = 1000;
@@ -220,7 +224,8 @@ fn awaited(view: &JobView, pool: &WorkerPool) -> Option<String> {
         return Some(format!("for {server} to catch up, and writing slowly meanwhile"));
     }
     match phase {
-        CommitPhase::Recalling { .. } => {
+        // Looking takes a moment. Only another run can make it take longer.
+        CommitPhase::Recalling { .. } if view.now > view.history.submitted + USUAL_RECALL => {
             Some("for an earlier run of this job to end, or to be finished".into())
         }
         CommitPhase::Writing if view.commit.awaits_lease() => {

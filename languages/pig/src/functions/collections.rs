@@ -2,6 +2,7 @@
 
 use super::definition::{Evaluated, Function, function, long};
 use crate::{
+    allowance::check_length,
     types::{Field, Type},
     value::{Value, joined},
 };
@@ -28,7 +29,9 @@ pub const ALL: &[Function] = &[
     }),
     function("BagToTuple", "b", "()", |it| Ok(Value::Tuple(fields(&it[0]).into()))),
     function("BagToString", "b|s", "chararray", |it| {
-        Ok(joined(&fields(&it[0]), it.get(1).map_or("_", Value::text)).into())
+        let (fields, separator) = (fields(&it[0]), it.get(1).map_or("_", Value::text));
+        check_length(fields.len().saturating_mul(separator.len()))?;
+        Ok(joined(&fields, separator).into())
     }),
     function("SUBTRACT", "bb", "", |it| Ok(Value::Bag(without(&it[0], &it[1]).into())))
         .giving(|it| it[0].kind.clone()),

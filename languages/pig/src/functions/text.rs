@@ -6,12 +6,18 @@ use fancy_regex::{Captures, Regex};
 use shardmill_common::java_pattern;
 
 use super::definition::{Evaluated, Function, function, long};
-use crate::value::{Value, joined};
+use crate::{
+    allowance::check_length,
+    value::{Value, joined},
+};
 
 const KEPT_PATTERNS: usize = 256;
 
 pub const ALL: &[Function] = &[
-    function("CONCAT", "ss*", "chararray", |all| Ok(joined(all, "").into())),
+    function("CONCAT", "ss*", "chararray", |all| {
+        check_length(all.iter().map(|part| part.text().len()).sum())?;
+        Ok(joined(all, "").into())
+    }),
     function("LOWER", "s", "chararray", |it| Ok(it[0].text().to_lowercase().into())),
     function("UPPER", "s", "chararray", |it| Ok(it[0].text().to_uppercase().into())),
     function("LCFIRST", "s", "chararray", |it| Ok(with_first(it[0].text(), str::to_lowercase))),
@@ -137,10 +143,20 @@ fn expanded(replacement: &str, groups: &Captures<str>) -> String {
 }
 
 fn replace(arguments: &[Value]) -> Evaluated {
-    let by = |groups: &Captures<str>| expanded(arguments[2].text(), groups);
-    with_pattern(arguments[1].text(), false, |pattern| {
+    let mut bytes = 0;
+    let by = |groups: &Captures<str>| {
+        let replacement = if check_length(bytes).is_ok() {
+            expanded(arguments[2].text(), groups)
+        } else {
+            String::new()
+        };
+        bytes += replacement.len();
+        replacement
+    };
+    let replaced = with_pattern(arguments[1].text(), false, |pattern| {
         Ok((*pattern.try_replacen(arguments[0].text(), 0, by)?).into())
-    })
+    });
+    check_length(bytes).and(replaced)
 }
 
 fn extract(arguments: &[Value]) -> Evaluated {

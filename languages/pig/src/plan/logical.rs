@@ -16,6 +16,7 @@ use crate::{
 pub const MAX_TYPE_PARTS: usize = 20_000;
 const MAX_TYPE_DEPTH: usize = 40;
 /// Where the classes live whose work is built in.
+const MAX_BRANCHES: usize = 1000;
 const PACKAGES: [&str; 3] = ["org.apache.pig.", "com.mongodb.hadoop.pig.", "com.mongodb.pig."];
 
 #[derive(Default)]
@@ -39,6 +40,8 @@ pub struct Relation {
     pub node: Node,
     pub schema: Schema,
     pub reducers: Option<u64>,
+    /// How many relations it is the union of, each of which is planned on its own.
+    branches: usize,
 }
 
 pub enum Node {
@@ -80,7 +83,22 @@ pub struct Store {
 impl LogicalPlan {
     pub fn add(&mut self, label: &str, at: usize, node: Node, schema: Schema) -> Checked<usize> {
         check_size(&Type::Tuple(schema.clone()), at)?;
-        self.relations.push(Relation { label: label.into(), at, node, schema, reducers: None });
+        let branches = match &node {
+            Node::Union(inputs) => inputs.iter().map(|it| self.relations[*it].branches).sum(),
+            Node::Step(input, _) => self.relations[*input].branches,
+            _ => 1,
+        };
+        if branches > MAX_BRANCHES {
+            return fault(at, format!("its UNIONs come to more than {MAX_BRANCHES} inputs"));
+        }
+        self.relations.push(Relation {
+            label: label.into(),
+            at,
+            node,
+            schema,
+            reducers: None,
+            branches,
+        });
         Ok(self.relations.len() - 1)
     }
 
@@ -132,8 +150,6 @@ pub fn everything() -> Value {
 
 /// `None` for a class that is not one of Pig's or mongo-hadoop's.
 pub fn simple_name(name: &str) -> Option<&str> {
-    let is_known = !name.contains('.')
-        || name.starts_with("udf.")
-        || PACKAGES.iter().any(|package| name.starts_with(package));
+    let is_known = !name.contains('.') || PACKAGES.iter().any(|package| name.starts_with(package));
     name.rsplit('.').next().filter(|_| is_known)
 }

@@ -8,6 +8,7 @@ use shardmill_common::Failure;
 
 use super::logical::{LogicalPlan, MAX_TYPE_PARTS, check_size};
 use crate::{
+    allowance::Allowance,
     cast,
     expression::{Expression, Operation, Scope, UdfHost},
     fault::{Checked, at, fault},
@@ -15,6 +16,7 @@ use crate::{
     types::{self, Field, Schema, Type},
     value::Value,
 };
+use shardmill_common::MIB;
 
 #[derive(Clone)]
 pub struct Typed {
@@ -85,7 +87,13 @@ impl Typed {
             operands.into_iter().map(|operand| operand.expression).collect(),
         );
         let worked_out = is_pure.then(|| {
-            expression.evaluate(&Scope { row: &[], locals: &[], outer: None, host: &NoHost })
+            expression.evaluate(&Scope {
+                row: &[],
+                locals: &[],
+                outer: None,
+                host: &NoHost,
+                allowance: &Allowance::new(MIB, 0),
+            })
         });
         let value = worked_out.transpose().map_err(|failure| failure.message)?;
         Ok(Self::new(value.map_or(expression, Expression::Constant), kind))

@@ -2,7 +2,8 @@
 //!
 //! Entries outlive processes, and releases that share a database share its journal. So every name
 //! and type below counts, and a change needs a new version beside this one. Only a field that
-//! a reader can do without may be added. An entry with no version is of this one. An entry of any other is neither read nor changed.
+//! a reader can do without may be added. An entry with no version is of this one. An entry of any
+//! other is neither read nor changed.
 
 use bson::{Binary, Bson, DateTime, Document, doc, spec::BinarySubtype};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};

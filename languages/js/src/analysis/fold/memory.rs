@@ -209,7 +209,8 @@ impl<'a> Memory<'a> {
                 (Some(before), after) if after == before || after == Symbolic::Carried(place) => {
                     before
                 }
-                // A later round would see what this one has left, where this one saw something else.
+                // A later round would see what this one has left, where this one saw something
+                // else.
                 (Some(Symbolic::Object(_) | Symbolic::Values(_) | Symbolic::Count), _) => {
                     return None;
                 }

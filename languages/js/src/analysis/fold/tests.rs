@@ -30,7 +30,8 @@ fn folds_are_proven_however_they_are_spelt() {
         ("return v.reduce((a, b) => a < b ? a : b);", "Min"),
         ("var m = v[0]; v.forEach(x => { m = Math.max(x, m); }); return m;", "Max"),
         (
-            "var n = {a: 0, b: 0}; v.forEach(function (x) { n.a += x.a; n['b'] += x.b; }); return n;",
+            "var n = {a: 0, b: 0}; v.forEach(function (x) { n.a += x.a; n['b'] += x.b; }); return \
+             n;",
             "Sum a, Sum b",
         ),
         (
@@ -38,7 +39,8 @@ fn folds_are_proven_however_they_are_spelt() {
             "Sum a, Sum b",
         ),
         (
-            "var n = v[0]; for (var i = 1; i < v.length; i++) { var x = v[i]; n.a += x.a; n.b = Math.min(n.b, x.b); } return n;",
+            "var n = v[0]; for (var i = 1; i < v.length; i++) { var x = v[i]; n.a += x.a; n.b = \
+             Math.min(n.b, x.b); } return n;",
             "Sum a, Min b",
         ),
         (
@@ -52,11 +54,13 @@ fn folds_are_proven_however_they_are_spelt() {
             "Sum m, Sum n",
         ),
         (
-            "var t = {}; v.forEach(x => { for (var f in x) t[f] = (t[f] || 0) + x[f]; }); return t;",
+            "var t = {}; v.forEach(x => { for (var f in x) t[f] = (t[f] || 0) + x[f]; }); return \
+             t;",
             "by name",
         ),
         (
-            "var t = {}; for (var x of v) Object.keys(x).forEach(f => { if (!t[f]) t[f] = 0; t[f] += x[f]; }); return t;",
+            "var t = {}; for (var x of v) Object.keys(x).forEach(f => { if (!t[f]) t[f] = 0; t[f] \
+             += x[f]; }); return t;",
             "by name",
         ),
     ] {
@@ -99,7 +103,8 @@ fn near_misses_are_not() {
         "var n = {a: 0}, m = n; for (var x of v) { n.a += x.a; n = {a: 0}; } return m;",
         "var n = v[0]; for (var x of v) n.a += x.a; return n;",
         "var n = v[0]; n.a = 0; for (var x of v) n.a += x.a; return n;",
-        "var n = v[0]; for (var i = 1; i < v.length; i++) n.a += v[i].a; return {a: Array.sum(v.map(x => x.a))};",
+        "var n = v[0]; for (var i = 1; i < v.length; i++) n.a += v[i].a; return {a: \
+         Array.sum(v.map(x => x.a))};",
         "var z = {n: 0}; v.reduce((a, b) => ({n: a.n + b.n}), z); return z;",
         "v.reduce((a, b) => ({n: a.n + b.n})); return v[0];",
         "var t = {}; for (var x of v) for (var f in x) t[f] += x[f]; return t;",
