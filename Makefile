@@ -10,7 +10,7 @@ export RUST_TEST_THREADS ?= 4
 # Starts a line of a recipe that needs these programs. Those that are missing are installed under .tools/.
 with = PATH=$$(deploy/tools.sh $(1)) &&
 
-.PHONY: build demo sandbox test test-rust test-python venv wheel chaos lint bench cluster cluster-down test-cluster dist
+.PHONY: build demo sandbox test test-rust test-python venv wheel chaos simulate differential lint bench cluster cluster-down test-cluster dist
 
 build:
 	cargo build --release --locked --package shardmill
@@ -59,6 +59,15 @@ wheel:
 chaos:
 	$(call with,mongod) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
 		cargo test --workspace --locked --test cluster -- faults::chaos --nocapture
+
+# SHARDMILL_SEEDS is for each of the simulation's six scenarios.
+simulate:
+	SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-166667} cargo test --workspace --locked --lib \
+		--config profile.dev.package.shardmill-coordinator.opt-level=3 -- simulation --nocapture
+
+differential:
+	$(call with,mongod) SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-100} \
+		cargo test --workspace --locked --test cluster -- generated:: --nocapture
 
 # The two kinds of Java warning that are left out are about Spark's own jars.
 lint: $(LINTERS)/ready $(VENV)/has-spark

@@ -54,6 +54,8 @@ fn a_password_in_the_wrong_place_is_not_shown() {
         &["--input", "user:sesame@host/a.b"],
         &["--input", "mongodb://user:sesame?a=b@host/a.b"],
         &["-D", "mongo.input.uri:mongodb://user:sesame@host/a.b?w=1"],
+        &["--input", "a.json", "-D", "mongo.output.mode=mongodb://user:sesame@host/a.b"],
+        &["-D", r#"mongo.input.multi_uri.json=[{"uri": "mongodb:\/\/user:sesame@host\/a.b"}]"#],
     ] {
         let outcome = shardmill(&[&["run"], words].concat()).failed(2, &[]);
         assert!(!outcome.stderr.contains("sesame"), "{}", outcome.stderr);

@@ -130,3 +130,28 @@ fn gridfs_files_are_read_by_line_by_delimiter_and_whole() {
         by_line.fails(1, &["\"lines\"", &format!("chunk {missing},")]);
     }
 }
+
+#[test]
+fn what_only_looks_like_documents_or_like_a_format_is_not_taken_for_them() {
+    let files = Files::new();
+    let one = doc! {"_id": 1}.to_vec().unwrap();
+    let count = |path: &str| summing("emit('all', 1);").flag("--input", &files.path(path));
+
+    files.write("dump/db/orders.bson", &one);
+    files.write("dump/oplog.bson", &one);
+    let outcome = count("dump/**/*.bson").run();
+    assert_totals(&outcome.rows(), &[("all", 1)]);
+    assert_mentions(&outcome.warnings(), &["oplog.bson was not read"]);
+
+    files.write("old/system.buckets.readings.bson", &one);
+    files.write("new/readings.bson", &one);
+    files.write("new/readings.metadata.json", r#"{"options": {"timeseries": {}}}"#);
+    for folder in ["old", "new"] {
+        count(folder).fails(2, &["time series", "mongoexport"]);
+    }
+
+    let to = |name: &str| count("dump/db").flag("--output", &files.path(name));
+    to("out.parquet").fails(2, &["cannot write .parquet"]);
+    assert_mentions(&to("out.jsno").run().warnings(), &[".jsno names no format"]);
+    assert_eq!(to("out.2026").run().warnings(), "");
+}

@@ -166,3 +166,25 @@ fn several_inputs_may_be_on_several_deployments_and_in_files() {
     assert_eq!(by_number().from(&low).from(&low).run().count("input_documents"), 4000);
     by_number().from(&high).from(&low).flag("--output", &low.uri()).fails(2, &["also the input"]);
 }
+
+#[test]
+fn a_class_of_another_package_is_not_taken_for_a_stock_one() {
+    let db = Db::standalone();
+    let source = db.collection("in").sentences();
+    let job = || Job::copy().from(&source);
+    job().set("mongo.job.input.format=com.acme.MongoInputFormat").fails(2, &["com.acme"]);
+    job().set("mongo.job.mapper=com.acme.TokenizerMapper").fails(2, &["com.acme"]);
+    let program = job().flag("-mapper", "false com.acme.IdentityMapper");
+    program.set("mapreduce.map.maxattempts=1").fails(1, &["false"]);
+    let pig = format!(
+        "a = LOAD '{}' USING MongoLoader('x'); b = FOREACH a GENERATE udf.LOWER(x); DUMP b;",
+        source.uri()
+    );
+    let files = Files::new();
+    Job::file(files.write("job.pig", pig)).fails(2, &["udf.LOWER"]);
+
+    let stock = job()
+        .set("mongo.job.mapper=com.mongodb.hadoop.examples.wordcount.WordCount$TokenizerMapper")
+        .set("mongo.job.reducer=sum");
+    assert_mentions(&stock.run().warnings(), &["TokenizerMapper was not run", "wordcount"]);
+}

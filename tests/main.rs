@@ -9,6 +9,7 @@
 )]
 
 mod bad_input;
+mod bounds;
 mod collections;
 mod combining;
 mod commands;
@@ -28,6 +29,7 @@ mod key_order;
 mod locality;
 mod members;
 mod moments;
+mod odd_values;
 mod pig;
 mod pipelines;
 mod planning;

@@ -348,3 +348,18 @@ fn a_worker_that_dies_in_a_late_stage_leaves_every_output_of_one_random_draw() {
     let [one, two] = ["one", "two"].map(|name| totals(&db.collection(name).rows()));
     assert_eq!((one.values().sum::<f64>(), &one), (4000.0, &two));
 }
+
+#[test]
+fn a_variable_is_filled_in_in_a_filter_as_one_value() {
+    let db = Db::standalone();
+    let files = Files::new();
+    db.collection("orders").insert(["paid", "paid", "open"].map(|status| doc! {"status": status}));
+    let toml = r#"
+        [stage.all]
+        input = "${db}.orders"
+        query = { status = "${status}" }"#;
+    let job = pipeline(&files, &db, toml);
+    assert_eq!(job.clone().set("status=paid").run().count("output_documents"), 2);
+    assert_eq!(job.clone().set(r#"status=paid", a: "b"#).run().count("output_documents"), 0);
+    job.fails(2, &["${status} has no value"]);
+}

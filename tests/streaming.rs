@@ -73,7 +73,7 @@ fn bson_programs_are_shipped_and_run_on_workers_that_allow_it() {
 
 #[test]
 fn a_program_sees_the_settings_but_no_secret() {
-    let script = r#"cat >/dev/null; echo "{\"all\": \"$colour_name|$A|$mongo_auth_uri|$SHARDMILL_TOKEN|$mapred_job_name\"}""#;
+    let script = r#"cat >/dev/null; echo "{\"all\": \"$colour_name|$A|$mongo_auth_uri|$SHARDMILL_TOKEN|$mapred_job_name|$mongos\"}""#;
     let mapper = format!("sh -c {}", shlex::try_quote(script).unwrap());
     let files = Files::new();
     let auth = "mongo.auth.uri=mongodb://u:sesame@host/a.b";
@@ -88,13 +88,14 @@ fn a_program_sees_the_settings_but_no_secret() {
         "-Dcolour.name=red",
         "-D",
         auth,
+        "-Dmongos=mongodb://u:sesame@host",
     ];
     let mut command = Command::new(BINARY);
     command
         .args(arguments)
         .args(["-Dmapreduce.job.name=x", "--input", &files.write("a.txt", "a")])
         .env("SHARDMILL_TOKEN", "sesame");
-    let expected = "red|b 'c'|mongodb://host/a.b||x";
+    let expected = "red|b 'c'|mongodb://host/a.b||x|mongodb://host";
     assert_eq!(Running::spawn(&mut command).wait().succeeded().rows(), [doc! {"all": expected}]);
 }
 

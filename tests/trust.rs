@@ -188,3 +188,38 @@ fn a_path_cannot_leave_the_file_root() {
         copy(name).fails(2, &["not a file or folder under --file-root"]);
     }
 }
+
+#[test]
+fn a_glob_tells_nothing_of_what_is_behind_a_link() {
+    let files = Files::new();
+    files.write("outside/present/in.json", "{}");
+    files.write("root/in.json", "{}");
+    std::os::unix::fs::symlink(files.path("outside"), files.path("root/link")).unwrap();
+    let deployed = Deployed::with(&["--file-root", &files.path("root")]);
+    let [present, absent] = ["present", "missing"].map(|name| {
+        let job = Job::copy().flag("--input", &files.path(&format!("root/*/{name}/*.json")));
+        job.on(&deployed).fails(2, &["--file-root"]).json()["error"].to_string().replace(name, "")
+    });
+    assert_eq!(present, absent);
+}
+
+#[test]
+fn a_uri_may_name_only_a_small_regular_file_under_the_certificate_root() {
+    let files = Files::new();
+    let authority = Authority::new(files.path("outside").into());
+    files.write("root/large.pem", vec![b' '; 2 << 20]);
+    std::os::unix::fs::symlink(authority.certificate(), files.path("root/link.pem")).unwrap();
+    std::fs::copy(authority.certificate(), files.path("root/authority.pem")).unwrap();
+    let deployed = Deployed::with(&["--certificate-root", &files.path("root")]);
+    let nobody = free_address("127.0.0.1").unwrap();
+    let naming = |file: &str| {
+        let uri = format!("mongodb://{nobody}/db.c?serverSelectionTimeoutMS=50&tlsCAFile={file}");
+        Job::copy().flag("--input", &uri)
+    };
+    for file in [&authority.certificate(), "link.pem", "large.pem", "missing.pem", "."] {
+        naming(file).on(&deployed).fails(2, &["tlsCAFile"]);
+    }
+    naming(&files.path("root/large.pem")).fails(2, &["tlsCAFile"]);
+    let allowed = naming("authority.pem").on(&deployed).start().wait();
+    assert!(allowed.stderr.contains(&nobody) && !allowed.stderr.contains("tlsCAFile"));
+}

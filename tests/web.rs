@@ -93,6 +93,7 @@ fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
         .from(&source)
         .on(&deployed);
     let job = job.set("other=mongodb://u:sesame@host/a?b=sesame").set("api_token=sesame");
+    let job = job.set(r#"inputs=[{"uri": "mongodb:\/\/u:sesame@host\/a.b"}]"#);
     let id = job.set(&format!("mapreduce.job.name={markup}")).fails(1, &[]).json()["job_id"]
         .as_str()
         .unwrap()

@@ -84,3 +84,21 @@ fn the_staging_of_a_killed_run_is_swept_and_that_of_a_live_one_is_not() {
     });
     assert_eq!(stagings(), [of_the_live]);
 }
+
+#[test]
+fn one_name_on_two_deployments_is_two_jobs() {
+    let deployed = Deployed::on(&[&host(0)], &[]);
+    let [first, second] = [Db::standalone(), Db::replica_set()];
+    let source = first.collection("in").numbered(5);
+    let name = first.handle.name();
+    for db in [&first, &second, &second] {
+        let uri = format!("{}/{name}.out{}", db.server, db.options);
+        let job = by_number().from(&source).flag("--output", &uri).set("mongo.output.mode=reduce");
+        let outcome = job.flag("--id", "nightly").on(&deployed).run();
+        assert_eq!(outcome.json()["job_id"], "nightly");
+        assert!(!outcome.stderr.contains("earlier run of this job to end"), "{}", outcome.stderr);
+        let target = Collection { db, handle: db.client.database(name).collection("out") };
+        assert_each_once(&target.rows(), 0..5);
+    }
+    second.client.database(name).drop().run().unwrap();
+}

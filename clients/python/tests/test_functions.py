@@ -168,14 +168,19 @@ def test_changing_a_value_after_emitting_it_or_in_reduce_does_no_harm(run, numbe
 @pytest.mark.parametrize(
     "reduce", [len, statistics.mean, statistics.median, lambda it: len(set(it)), sorted]
 )
-def test_a_reducer_that_cannot_combine_is_caught_and_still_right(run, numbers, reduce):
+def test_a_reducer_that_cannot_combine_gets_all_its_values(run, numbers, reduce):
     job = run(
         numbers, lambda it: [(it["n"] % 2, it["n"] ** 2 % 1001)], lambda key, all: reduce(all)
     )
     assert values(job) == {
         key: reduce([n**2 % 1001 for n in range(key, 5000, 2)]) for key in (0, 1)
     }
-    assert "without combining" in job.receipt["warnings"][0]
+    assert "was not combined" in job.receipt["warnings"][0]
+
+
+def test_a_reducer_that_is_declared_combinable_is_given_its_own_results(run, numbers):
+    job = run(numbers, lambda it: [(0, 1)], shardmill.combinable(lambda key, all: len(all)))
+    assert values(job)[0] < 5000 and not job.receipt["warnings"]
 
 
 def test_a_plain_sum_gives_the_same_with_and_without_the_shortcut(run, numbers):

@@ -232,7 +232,7 @@ keys! {
         "Tells the two versions of the stock treasury reducer apart, and is otherwise ignored.";
     INDEXES: "shardmill.output.indexes", "JSON", None,
         "Indexes for the target to have, such as `[{key: {a: 1}, unique: true}]`. They are made \
-         just before publishing.";
+         once the job has decided to publish.";
     ORDERED: "mongo.output.bulk.ordered", "boolean", Some("true"),
         "`false` lets the updates of a batch apply in any order, which is faster on a sharded \
          target.";

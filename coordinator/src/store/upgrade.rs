@@ -17,7 +17,8 @@ use shardmill_files::{DataFile, FileSplit};
 use shardmill_mongo::{
     MongoInput,
     planned::{
-        Bounds, Chunk, ChunkPlacement, CollectionSplit, GridFsSplit, PlannedCollection, SplitPart,
+        Bounds, Chunk, ChunkPlacement, CollectionSplit, ConfigLogin, GridFsSplit,
+        PlannedCollection, SplitPart,
     },
     route::{LocalRoute, MongoRoute, Mongos, read_routes},
 };
@@ -135,7 +136,8 @@ fn collection(old: CollectionV1, input: &MongoInput, routers: &[Mongos]) -> Plan
         behind_mongos: old.behind_mongos,
         sharded: old.sharded,
         // Without these, no read can be checked afterwards, so each takes snapshots.
-        config_login: None,
+        // Version 1 does not say. If this one is refused, the reads take snapshots.
+        config_login: Some(ConfigLogin::AuthUri),
         newest_version: None,
         elections: None,
         reads_others: false,

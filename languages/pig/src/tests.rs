@@ -44,7 +44,7 @@ fn generated(items: &str) -> String {
         Ok(())
     };
     let row = rawdoc! {"line": "2.5|7|1.5|Héllo world||(1,two)|{(3),(),(4)}|[k#9]"};
-    FragmentExecutor::new(program.fragment("1/0").unwrap(), &NoHost, 0)
+    FragmentExecutor::new(program.fragment("1/0").unwrap(), &NoHost, 1 << 20)
         .map(&row, &mut take)
         .unwrap();
     lines.join("\n")

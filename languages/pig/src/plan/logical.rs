@@ -15,8 +15,8 @@ use crate::{
 
 pub const MAX_TYPE_PARTS: usize = 20_000;
 const MAX_TYPE_DEPTH: usize = 40;
-/// Where the classes live whose work is built in.
 const MAX_BRANCHES: usize = 1000;
+/// Where the classes live whose work is built in.
 const PACKAGES: [&str; 3] = ["org.apache.pig.", "com.mongodb.hadoop.pig.", "com.mongodb.pig."];
 
 #[derive(Default)]

@@ -1,45 +1,26 @@
-//! Everything around the core: workers, the network, the state store and the job's outputs.
+//! Everything around the core: workers, the network, operators and each job's stores.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use shardmill_common::{
-    Failure, FailureKind, Result,
-    ids::{AttemptId, TaskId, WorkerId},
+    Failure, Result,
+    ids::{AttemptId, JobId, WorkerId},
     job::Job,
     plan::Plan,
     protocol::{
-        Assignment, KeptMap, MapInput, Outcome, PeerOutputs, ToCoordinator, ToWorker, Work,
-        WriteWork,
+        Assignment, KeptMap, MapInput, Outcome, PeerOutputs, Registration, ToCoordinator, ToWorker,
+        Work, WriteWork,
     },
 };
 use shardmill_proto::Receipt;
 
+use super::job::{SimulatedJob, TaskVersion, Versions};
 use crate::core::{
-    Core, Decision, Effect, Event, SavedJob, Step, StepOutcome,
-    tests::fixture::{JOB, accepted, documents_read, kept, record, registration, staging, success},
+    Core, Effect, EndedJob, Event, ThrottleCommand,
+    tests::fixture::{documents_read, kept, registration, success},
 };
 
 const HOSTS: [&str; 3] = ["a", "b", "c"];
-
-/// What one run of a task adds to the outputs that it has read.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TaskVersion {
-    pub task: TaskId,
-    number: u32,
-    pub documents: Vec<usize>,
-}
-
-type Versions = BTreeSet<TaskVersion>;
-
-pub struct PublishedVersions {
-    /// For each task of a final stage, all that any attempt at it has written.
-    pub results: BTreeMap<TaskId, Versions>,
-    receipt: Box<Receipt>,
-}
 
 /// A worker's process, which outlasts its connections.
 #[derive(Default)]
@@ -47,6 +28,7 @@ struct Process {
     host: &'static str,
     slots: u32,
     connection: Option<WorkerId>,
+    is_draining: bool,
     /// These go on after they are told to stop.
     running: Vec<Assignment>,
     files: BTreeMap<AttemptId, Versions>,
@@ -57,8 +39,7 @@ pub struct World {
     pub random: fastrand::Rng,
     pub core: Core,
     pub now: Duration,
-    pub published: Vec<PublishedVersions>,
-    plan: Arc<Plan>,
+    pub jobs: BTreeMap<JobId, SimulatedJob>,
     /// Whether a rerun of a task gives the same output.
     is_repeatable: bool,
     /// Has each report pass for one of its task's latest attempt, as if attempts had no numbers.
@@ -70,24 +51,15 @@ pub struct World {
     started: Vec<(AttemptId, bool)>,
     /// On their way to the core, in no order.
     events: Vec<Event>,
-    /// The same, but in order.
-    step_outcomes: VecDeque<StepOutcome>,
-    steps: VecDeque<Step>,
-    decisions: VecDeque<Decision>,
-    saved: SavedJob,
-    has_stored_ending: bool,
-    staging_generation: u8,
-    staged: BTreeMap<TaskId, Versions>,
 }
 
 impl World {
-    pub fn new(seed: u64, job: Arc<Job>, plan: Plan, breaks_fencing: bool) -> Self {
+    pub fn new(seed: u64, breaks_fencing: bool) -> Self {
         let mut world = Self {
             random: fastrand::Rng::with_seed(seed),
             core: Core::default(),
             now: Duration::ZERO,
-            published: Vec::new(),
-            plan: Arc::new(plan),
+            jobs: BTreeMap::new(),
             is_repeatable: seed.is_multiple_of(2),
             breaks_fencing,
             epoch: 0,
@@ -95,42 +67,54 @@ impl World {
             connections: 0,
             started: Vec::new(),
             events: Vec::new(),
-            step_outcomes: VecDeque::new(),
-            steps: VecDeque::new(),
-            decisions: VecDeque::new(),
-            saved: accepted(job.clone()),
-            has_stored_ending: false,
-            staging_generation: 0,
-            staged: BTreeMap::new(),
         };
         world.processes = HOSTS.map(|_| world.new_process()).into();
-        world.happen(Event::Submitted(JOB, job));
         world
     }
 
-    pub fn receipt(&self) -> Receipt {
-        self.core.receipt(self.now, JOB).unwrap()
+    pub fn submit(&mut self, id: JobId, job: Arc<Job>, plan: Plan) {
+        self.jobs.insert(id, SimulatedJob::new(job.clone(), plan));
+        self.happen(Event::Submitted(id, job));
+    }
+
+    pub fn receipt(&self, id: JobId) -> Receipt {
+        self.core.receipt(self.now, id).unwrap()
     }
 
     /// Makes one thing happen.
     pub fn act(&mut self, with_faults: bool) {
         let process = self.random.usize(..self.processes.len());
-        match self.random.usize(..if with_faults { 125 } else { 120 }) {
+        let Some(id) = self.random.choice(self.core.running()) else { return };
+        match self.random.usize(..if with_faults { 129 } else { 120 }) {
             0..34 => self.deliver_an_event(),
-            34..42 => self.report_a_step(),
+            34..42 => self.report_a_step(id),
             42..80 => self.finish_an_attempt(process, with_faults),
-            80..92 => self.take_a_step(),
-            92..100 => self.persist_a_decision(),
-            100..110 => self.connect(process),
-            110..120 => self.pass_time(),
-            120 | 121 => self.cut_off(process),
-            122 => {
-                self.cut_off(process);
-                self.processes[process] = self.new_process();
+            80..92 => {
+                let fails = with_faults && self.random.usize(..40) == 0;
+                self.job(id).take_a_step(fails);
             }
+            92..100 => self.persist_a_decision(id),
+            100..110 => self.connect(process),
+            110..118 => self.pass_time(),
+            118 => self.throttle(id, ThrottleCommand::Resume),
+            119 => self.end_a_long_drain(process),
+            120 | 121 => self.cut_off(process),
+            122 => self.restart(process),
             123 => self.corrupt_a_file(process),
+            124 => self.drain(process),
+            125 => self.throttle(id, ThrottleCommand::Pause),
+            126 => self.job(id).displace(),
+            127 if self.random.usize(..12) == 0 => {
+                self.job(id).was_cancelled = true;
+                self.happen(Event::Cancel(id));
+            }
+            127 => {}
             _ => self.crash(),
         }
+    }
+
+    fn job(&mut self, id: JobId) -> &mut SimulatedJob {
+        self.jobs.get_mut(&id).unwrap()
     }
 
     fn happen(&mut self, mut event: Event) {
@@ -141,8 +125,8 @@ impl World {
         }
         for effect in self.core.handle(self.now, event) {
             match effect {
-                Effect::Persist(_, decision) => self.decisions.push_back(decision),
-                Effect::Step(_, step) => self.steps.push_back(step),
+                Effect::Persist(id, decision) => self.job(id).decisions.push_back(decision),
+                Effect::Step(id, step) => self.job(id).steps.push_back(step),
                 Effect::Send(worker, message) => self.send(worker, message),
                 Effect::Disconnect(worker) => {
                     if let Some(process) = self.connected_as(worker) {
@@ -157,8 +141,9 @@ impl World {
 
     fn latest_like(&self, attempt: AttemptId) -> AttemptId {
         let is_write = self.started.contains(&(attempt, true));
-        let is_like =
-            |other: &&(AttemptId, bool)| other.0.task == attempt.task && other.1 == is_write;
+        let is_like = |other: &&(AttemptId, bool)| {
+            (other.0.job, other.0.task) == (attempt.job, attempt.task) && other.1 == is_write
+        };
         self.started.iter().rfind(is_like).unwrap().0
     }
 
@@ -179,59 +164,46 @@ impl World {
     }
 }
 
-/// The coordinator's driver, its state store and the job's outputs.
+/// The coordinator's driver and its state store.
 impl World {
     fn crash(&mut self) {
-        if self.has_stored_ending {
-            return;
-        }
         self.events.clear();
-        self.step_outcomes.clear();
-        self.steps.clear();
-        self.decisions.clear();
         for process in &mut self.processes {
             process.connection = None;
         }
+        let mut ended = Vec::new();
+        let mut resumed = Vec::new();
+        for (&id, job) in &mut self.jobs {
+            job.lose_coordinator();
+            match job.stored_receipt.clone() {
+                Some(receipt) => {
+                    ended.push(EndedJob { id, fingerprint: String::new(), receipt: *receipt });
+                }
+                None => resumed.push(Event::Resumed(id, job.saved.clone())),
+            }
+        }
         self.epoch += 1;
-        self.core = Core::new(self.epoch, Vec::new());
-        self.happen(Event::Resumed(JOB, self.saved.clone()));
+        self.core = Core::new(self.epoch, ended);
+        for event in resumed {
+            self.happen(event);
+        }
     }
 
-    fn persist_a_decision(&mut self) {
-        let Some(decision) = self.decisions.pop_front() else { return };
-        record(&mut self.saved, &decision);
-        self.has_stored_ending |= matches!(decision, Decision::End(_));
-        self.events.push(Event::Persisted(JOB, decision));
+    fn persist_a_decision(&mut self, id: JobId) {
+        if let Some(decision) = self.job(id).persist_a_decision() {
+            self.events.push(Event::Persisted(id, decision));
+        }
     }
 
-    fn take_a_step(&mut self) {
-        let Some(step) = self.steps.pop_front() else { return };
-        let outcome = match step {
-            Step::Recall(_) => match self.published.first() {
-                Some(earlier) => StepOutcome::PublishedEarlier(earlier.receipt.clone()),
-                None => StepOutcome::NotPublished,
-            },
-            Step::Plan(_, saved) => StepOutcome::Planned(saved.unwrap_or(self.plan.clone())),
-            Step::Prepare => {
-                self.staging_generation += 1;
-                self.staged.clear();
-                let outputs = self.saved.job.final_stages().count();
-                StepOutcome::Prepared(vec![staging(self.staging_generation); outputs])
-            }
-            Step::Lease => StepOutcome::Leased,
-            Step::Verify { .. } => StepOutcome::Verified,
-            Step::Publish { receipt, .. } => {
-                self.published.push(PublishedVersions { results: self.staged.clone(), receipt });
-                StepOutcome::Published { warnings: Vec::new() }
-            }
-            Step::Close => StepOutcome::Closed { warnings: Vec::new() },
-        };
-        self.step_outcomes.push_back(outcome);
+    fn report_a_step(&mut self, id: JobId) {
+        if let Some(outcome) = self.job(id).step_outcomes.pop_front() {
+            self.happen(Event::StepEnded(id, outcome));
+        }
     }
 
-    fn report_a_step(&mut self) {
-        if let Some(outcome) = self.step_outcomes.pop_front() {
-            self.happen(Event::StepEnded(JOB, outcome));
+    fn throttle(&mut self, id: JobId, command: ThrottleCommand) {
+        if self.core.objection(id, command).is_none() {
+            self.happen(Event::Throttle(id, command));
         }
     }
 }
@@ -254,7 +226,10 @@ impl World {
         }
         self.connections += 1;
         let worker = *process.connection.insert(WorkerId(self.connections));
-        let registration = registration(process.host, process.slots);
+        let registration = Registration {
+            is_draining: process.is_draining,
+            ..registration(process.host, process.slots)
+        };
         let maps = process.maps.values().cloned().collect();
         self.happen(Event::Joined(worker, registration, maps));
     }
@@ -270,6 +245,26 @@ impl World {
         }
     }
 
+    fn restart(&mut self, process: usize) {
+        self.cut_off(process);
+        self.processes[process] = self.new_process();
+    }
+
+    fn drain(&mut self, process: usize) {
+        let process = &mut self.processes[process];
+        process.is_draining = true;
+        if let Some(worker) = process.connection {
+            self.events.push(Event::Heard(worker, ToCoordinator::Draining));
+        }
+    }
+
+    /// As its service manager would, when the grace period is over.
+    fn end_a_long_drain(&mut self, process: usize) {
+        if self.processes[process].is_draining {
+            self.restart(process);
+        }
+    }
+
     fn corrupt_a_file(&mut self, process: usize) {
         let files = &mut self.processes[process].files;
         if let Some(corrupt) = self.random.choice(files.keys().copied()) {
@@ -282,6 +277,7 @@ impl World {
         if let ToWorker::Start(assignment) = &message {
             self.started.push((assignment.attempt, matches!(assignment.work, Work::Write(_))));
         }
+        let successor = matches!(message, ToWorker::Dismiss).then(|| self.new_process());
         let Some(process) = self.connected_as(worker) else { return };
         match message {
             ToWorker::Start(assignment) => {
@@ -297,7 +293,7 @@ impl World {
             ToWorker::Release(job) => {
                 self.events.push(Event::Heard(worker, ToCoordinator::Released(job)));
             }
-            ToWorker::Dismiss => {}
+            ToWorker::Dismiss => *process = successor.unwrap(),
         }
     }
 
@@ -308,7 +304,7 @@ impl World {
         let attempt = assignment.attempt;
         let mut outcome = match &assignment.work {
             Work::Write(write) => self.write(write),
-            work => self.compute(process, attempt, work),
+            _ => self.compute(process, &assignment),
         };
         // An attempt that reports a failure may still have written everything.
         if with_faults && self.random.usize(..12) == 0 {
@@ -331,16 +327,19 @@ impl World {
         }
     }
 
-    fn compute(&mut self, process: usize, attempt: AttemptId, work: &Work) -> Result<Outcome> {
+    fn compute(&mut self, process: usize, assignment: &Assignment) -> Result<Outcome> {
+        let Assignment { attempt, ref work, ref destination, .. } = *assignment;
         let mut versions = Versions::new();
         for file in peer_inputs(work).into_iter().flat_map(|peer| &peer.attempts) {
             versions.extend(self.read(file)?);
         }
         let number = if self.is_repeatable { 0 } else { attempt.epoch * 1000 + attempt.number };
         let documents = documents_read(work);
-        versions.insert(TaskVersion { task: attempt.task, number, documents });
+        let reads_target = matches!(work, Work::Reduce(_)) && destination.is_read_by_reduce();
+        let target = reads_target.then(|| self.job(attempt.job).target);
+        versions.insert(TaskVersion { task: attempt.task, number, documents, target });
 
-        let mut checksum = 0_i64;
+        let mut checksum = i64::from(target.unwrap_or(0));
         for version in &versions {
             let own = version.number as usize + version.documents.iter().sum::<usize>();
             checksum = checksum.wrapping_mul(1_000_003).wrapping_add(own as i64);
@@ -351,10 +350,7 @@ impl World {
 
     fn write(&mut self, write: &WriteWork) -> Result<Outcome> {
         let versions = self.read(&write.results)?;
-        if write.staging != staging(self.staging_generation).staging {
-            return Err(Failure::new(FailureKind::Displaced, "staging is gone"));
-        }
-        self.staged.entry(write.results.task).or_default().extend(versions);
+        self.job(write.results.job).stage(&write.staging, write.results.task, versions)?;
         Ok(Outcome::Written)
     }
 
