@@ -100,7 +100,7 @@ fn values_and_helpers() {
         "pattern": shardmill_common::json::parse_value("/a.b/i").unwrap(), "link": {"$ref": "other", "$id": 5},
         "code": Bson::JavaScriptCode("function(n){return 2 * n}".into()),
     }]);
-    for expressions in EXPRESSIONS {
+    for expressions in EXPRESSIONS.iter().filter(|code| db.is_oracle_for(code)) {
         assert_same(
             &db,
             doc! {"map": mapping(&format!("emit(this._id, [{expressions}]);")), "reduce": FIRST},

@@ -87,7 +87,10 @@ fn no_kind_of_split_loses_a_range_that_a_new_primary_gives_away() {
         let is_deleted = || copy.estimated_document_count().run().unwrap() == MOVED_FROM as u64;
         eventually("the deletion", || is_deleted().then_some(()));
     });
-    assert!(warnings.iter().all(|it| it.contains("a chunk moved")), "{warnings:?}");
+    // A later release ends such a cursor itself, and the task is then simply run again.
+    if db.release() <= [8, 0] {
+        assert!(warnings.iter().all(|it| it.contains("a chunk moved")), "{warnings:?}");
+    }
 
     // With no election, the primary keeps the range, and nothing need be read twice.
     let db = Db::at(&cluster.routers[0], "");

@@ -175,10 +175,13 @@ fn differences(db: &Db, seed: u64) -> Vec<String> {
     let mut document = |id: i32| doc! {"_id": id, "a": value(&mut rng, 2), "b": value(&mut rng, 2), "c": value(&mut rng, 2)};
     let documents: Vec<_> = (0..12).map(&mut document).collect();
     let source = db.collection(&format!("in{seed}")).insert(documents.clone());
-    let expressions: Vec<_> = (0..EXPRESSIONS_PER_SEED).map(|_| expression(&mut rng, 3)).collect();
+    let mut expressions: Vec<_> =
+        (0..EXPRESSIONS_PER_SEED).map(|_| expression(&mut rng, 3)).collect();
+    expressions.retain(|expression| db.is_oracle_for(expression));
+    let count = expressions.len();
     let map = format!(
         "function () {{ {HELPERS} [{}].forEach((compute, at) => {{
-            var key = this._id * {EXPRESSIONS_PER_SEED} + at, value = 'threw';
+            var key = this._id * {count} + at, value = 'threw';
             try {{ value = compute(this); }} catch (error) {{}}
             if (at % 2) emit(key, value); else Promise.resolve().then(() => emit(key, {{value}}));
         }}); }}",

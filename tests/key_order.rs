@@ -96,24 +96,12 @@ fn the_encoding_sorts_and_groups_as_the_server_does() {
         // A $sort after $group is no oracle: MongoDB 8.0 garbles some negative decimals there.
         let sorted: Vec<_> =
             stored.handle.find(doc! {}).sort(doc! {"key": 1}).run().unwrap().flatten().collect();
-        for [first, second] in sorted.array_windows() {
-            assert!(
-                encoded(&first["_id"]) <= encoded(&second["_id"]),
-                "seed {seed}: {first} precedes {second}"
-            );
-        }
-        let mut distinct = std::collections::HashSet::new();
-        let grouping = [doc! {"$group": {"_id": "$key", "ids": {"$push": "$_id"}}}];
-        for group in stored.handle.aggregate(grouping).run().unwrap().map(Result::unwrap) {
-            let members: Vec<_> = group.get_array("ids").unwrap().iter().map(encoded).collect();
-            assert!(
-                members.iter().all(|member| *member == members[0]),
-                "seed {seed}: {group} is one key"
-            );
-            assert!(
-                distinct.insert(members[0].clone()),
-                "seed {seed}: {group} is a key of its own"
-            );
+        // Nor is $group itself: MongoDB 6.0 puts some equal keys in groups of their own.
+        let neighbours = sorted.array_windows().map(|[a, b]| doc! {"a": a, "b": b});
+        let neighbours = db.collection(&format!("neighbours{seed}")).insert(neighbours);
+        for pair in aggregate(&neighbours, "[{$set: {order: {$cmp: ['$a.key', '$b.key']}}}]") {
+            let [a, b] = ["a", "b"].map(|side| encoded(&pair.get_document(side).unwrap()["_id"]));
+            assert_eq!(a.cmp(&b) as i32, pair.get_i32("order").unwrap(), "seed {seed}: {pair}");
         }
         assert_eq!(sorted.len(), keys.len());
     }

@@ -129,7 +129,8 @@ fn a_hashed_decimal_has_its_shard_read_by_splits() {
     let source = source.fill(keys.map(|key| doc! {"k": key}));
     let outcome = sums().set(DIRECT).from(&source).on(&deployed).run();
     assert_sums(&source, &outcome);
-    assert_mentions(&outcome.warnings(), &["whose chunk it cannot tell"]);
+    let reason = if db.is_at_least(7) { "whose chunk it cannot tell" } else { "MongoDB 7.0" };
+    assert_mentions(&outcome.warnings(), &[reason]);
 }
 
 #[test]
@@ -246,7 +247,9 @@ fn explain_suggests_reading_a_large_collection_directly() {
     let db = Db::sharded();
     let source = db.collection("in").in_halves(100_000);
     let plan = sums().from(&source).explain();
-    assert_mentions(&plan, &["scan", "suggestion: mongo.input.split.read_from_shards"]);
+    assert_mentions(&plan, &["scan"]);
+    let is_suggested = plan.contains("suggestion: mongo.input.split.read_from_shards");
+    assert_eq!(is_suggested, db.is_at_least(7), "{plan}");
 }
 
 #[test]

@@ -186,7 +186,12 @@ fn a_job_with_no_code_copies_every_type_byte_for_byte() {
             doc! {"_id": {"x": 1}, "large": "x".repeat(16 * 1024 * 1024 - 100)},
         ]);
         let empty_stamp = doc! {"_id": 0, "stamp": Timestamp { time: 0, increment: 0 }};
-        db.run(doc! {"insert": "in", "documents": [empty_stamp], "bypassEmptyTsReplacement": true});
+        // Not every release of 6.0 can store one.
+        if db.is_at_least(7) {
+            db.run(
+                doc! {"insert": "in", "documents": [empty_stamp], "bypassEmptyTsReplacement": true},
+            );
+        }
         for target in [db.collection("new"), db.collection("there").insert([doc! {"_id": "all"}])] {
             Job::copy().from(&source).to(&target, "merge").run();
             assert!(

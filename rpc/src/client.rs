@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use shardmill_common::{Failure, FailureKind, Result, settings::Settings};
+use shardmill_common::{
+    Failure, FailureKind, Result,
+    settings::{Settings, keys},
+};
 use shardmill_proto::{
     ExplainRequest, Explanation, JobRequest, ListRequest, LogLines, LogsRequest, RatesRequest,
     Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse, WorkerStatus,
@@ -20,7 +23,7 @@ use tonic_health::pb::{
 };
 
 use crate::{
-    status::{STANDING_BY, to_failure, unanswered},
+    status::{STANDING_BY, is_unanswered, to_failure, unanswered},
     trust::{Channel, Trust},
     wire::MAX_MESSAGE_BYTES,
 };
@@ -29,6 +32,7 @@ const ANSWER_WAIT: Duration = Duration::from_secs(6);
 /// Longer than a standby needs to take over from a leader that has died.
 const ELECTION_WAIT: Duration = Duration::from_secs(12);
 const RETRY_EVERY: Duration = Duration::from_millis(250);
+const SUBMIT_REPEATS: u32 = 3;
 
 /// An answer that is on its way.
 pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
@@ -57,9 +61,25 @@ impl JobClient {
         Ok(())
     }
 
+    /// A job with a name is sent again if the answer is lost, since a repeat of it starts nothing.
     pub fn submit(&mut self, settings: Settings) -> Reply<'_, SubmitResponse> {
+        let mut repeats_left = if settings.given(&keys::ID).is_some() { SUBMIT_REPEATS } else { 0 };
         let settings = settings.into_pairs().collect();
-        reply(self.leader.submit(SubmitRequest { settings, ..SubmitRequest::default() }))
+        let request = SubmitRequest { settings, ..SubmitRequest::default() };
+        Box::pin(async move {
+            loop {
+                let cause = match self.leader.submit(request.clone()).await {
+                    Err(status) if is_unanswered(&status) => to_failure(status),
+                    answer => return answer.map(Response::into_inner).map_err(to_failure),
+                };
+                if repeats_left == 0 || self.reconnect(ELECTION_WAIT).await.is_err() {
+                    return Err(cause.during("the coordinator was lost during the submission").advise(
+                        "it may have taken the job, so see `shardmill jobs` before you submit again",
+                    ));
+                }
+                repeats_left -= 1;
+            }
+        })
     }
 
     pub fn explain(&mut self, settings: Settings) -> Reply<'_, Explanation> {

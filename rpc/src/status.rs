@@ -46,6 +46,11 @@ pub fn to_failure(status: Status) -> Failure {
     }
 }
 
+/// Whether the connection failed, so that nothing is known of what became of the call.
+pub fn is_unanswered(status: &Status) -> bool {
+    status.source().is_some()
+}
+
 /// Adds what to check when `url` gave `failure` instead of an answer.
 pub fn unanswered(url: &str, failure: Failure) -> Failure {
     let cause = failure.message.to_lowercase();

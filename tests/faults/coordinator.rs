@@ -59,6 +59,26 @@ fn a_standby_finishes_the_publishing_of_a_leader_that_is_killed_or_frozen() {
 }
 
 #[test]
+fn a_named_job_is_submitted_again_if_its_coordinator_dies_before_it_answers() {
+    let db = Db::standalone();
+    let launcher = Launcher::new().unwrap();
+    let state = Db::at(&block_on(servers(&launcher).standalone("state", &host(0))), "");
+    let deployed = Deployed::durable(&state, &[&host(0)]);
+    let job = by_number().from(&db.collection("in").numbered(100)).on(&deployed);
+
+    state.admin(doc! {"fsync": 1, "lock": true});
+    let running = job.flag("--id", "once").start();
+    let storing = doc! {"currentOp": 1, "ns": state.collection("shardmill.jobs").namespace()};
+    let is_storing = || !state.admin(storing.clone()).get_array("inprog").unwrap().is_empty();
+    eventually("the submission", || is_storing().then_some(()));
+    signal(deployed.cluster.coordinator.id, "KILL");
+    state.admin(doc! {"fsyncUnlock": 1});
+
+    assert_each_once(&running.wait().succeeded().rows(), 0..100);
+    assert_eq!(deployed.ask(&["jobs"]).as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn the_store_keeps_receipts_and_forgets_settings() {
     let db = Db::standalone();
     let state = Db::standalone();

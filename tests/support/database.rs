@@ -102,9 +102,21 @@ impl Db {
         format!("{}/{}{}", self.server, self.handle.name(), self.options)
     }
 
+    /// The major and the minor number.
+    pub fn release(&self) -> [i32; 2] {
+        let build = self.admin(doc! {"buildInfo": 1});
+        [0, 1].map(|at| build.get_array("versionArray").unwrap()[at].as_i32().unwrap())
+    }
+
     pub fn is_at_least(&self, major: i32) -> bool {
-        self.admin(doc! {"buildInfo": 1}).get_array("versionArray").unwrap()[0].as_i32()
-            >= Some(major)
+        self.release()[0] >= major
+    }
+
+    /// Where the server's releases differ, our JavaScript follows 8.0.
+    pub fn is_oracle_for(&self, code: &str) -> bool {
+        let parses_otherwise = code.contains("Date.parse(spelt") && self.release() != [8, 0];
+        let prints_otherwise = code.contains("tojson") && self.release() > [8, 0];
+        !parses_otherwise && !prints_otherwise
     }
 
     #[track_caller]
