@@ -2,6 +2,9 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release
 VENV := $(abspath .tools/venv)
 LINTERS := $(abspath .tools/linters)
+CONNECTOR := $(abspath .tools/spark-connector)
+CONNECTOR_JARS := org.mongodb.spark:mongo-spark-connector_2.13:10.5.0 \
+	$(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
 PIP_INSTALL := pip install --quiet --disable-pip-version-check
 TEST_TOOLS := mongod python3 chromium grpcurl javac jq openssl ps
 # Most of a test's time goes to waiting for servers and timers, so more run at once than there are cores.
@@ -68,6 +71,7 @@ simulate:
 differential:
 	$(call with,mongod) SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-100} \
 		cargo test --workspace --locked --test cluster -- generated:: --nocapture
+	SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-100} cargo test --workspace --locked --lib -- generated_scripts --nocapture
 
 # The two kinds of Java warning that are left out are about Spark's own jars.
 lint: $(LINTERS)/ready $(VENV)/has-spark
@@ -83,9 +87,16 @@ lint: $(LINTERS)/ready $(VENV)/has-spark
 	$(call with,python3) deploy/validate.sh
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.
-bench: venv
+bench: venv $(if $(findstring spark-connector,$(BENCH)),$(CONNECTOR)/ready)
 	cargo build --release --locked --package shardmill --package shardmill-bench
-	$(call with,mongod javac) PATH="$(VENV)/bin:$$PATH" "$(RELEASE)/shardmill-bench" $(BENCH)
+	$(call with,mongod javac) PATH="$(VENV)/bin:$$PATH" SPARK_CONNECTOR_JARS="$(CONNECTOR)" \
+		"$(RELEASE)/shardmill-bench" $(BENCH)
+
+# MongoDB's Spark connector and its driver, which the benchmark compares with.
+$(CONNECTOR)/ready:
+	$(call with,javac mvn) for artifact in $(CONNECTOR_JARS); do \
+		mvn -q -B dependency:copy -Dartifact=$$artifact -DoutputDirectory="$(CONNECTOR)" || exit; done
+	touch "$@"
 
 cluster:
 	deploy/compose/cluster.sh up

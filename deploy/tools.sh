@@ -19,6 +19,7 @@ provide() {
     mongod) "$here/mongodb.sh" ;;
     chromium) "$here/chromium.sh" ;;
     javac) "$here/conda-tool.sh" openjdk=17 ;;
+    mvn) "$here/conda-tool.sh" maven ;;
     ps) "$here/conda-tool.sh" procps-ng ;;
     python3) "$here/conda-tool.sh" python=3.11 ;;
     *) "$here/conda-tool.sh" "$1" ;;

@@ -53,6 +53,27 @@ fn the_next_job_finishes_what_a_killed_one_was_publishing() {
 }
 
 #[test]
+fn results_that_the_target_has_already_are_not_written() {
+    let db = Db::replica_set();
+    let source = db.collection("in").numbered(1000);
+    // An int is not the same as a double.
+    let stored = (0..1000).map(|n| match n {
+        7 => doc! {"_id": 7.0, "value": 0.0},
+        8 => doc! {"_id": 8.0, "value": 1},
+        _ => doc! {"_id": f64::from(n), "value": 1.0},
+    });
+    let target = db.collection("out").insert(stored);
+    db.run(doc! {"profile": 2});
+    by_number().set("mongo.output.batch.size=50").from(&source).to(&target, "merge").run();
+    db.run(doc! {"profile": 0});
+
+    assert_each_once(&target.rows(), 0..1000);
+    assert_eq!(target.count(doc! {"value": {"$type": "double"}}), 1000);
+    let updates = doc! {"op": "update", "ns": target.namespace()};
+    assert_eq!(db.collection("system.profile").count(updates), 2);
+}
+
+#[test]
 fn a_job_that_wakes_after_losing_its_lease_writes_nothing_more() {
     let db = Db::replica_set();
     let source = db.collection("in").numbered(3000);
@@ -134,7 +155,7 @@ fn the_write_concern_is_the_uris_or_else_majority() {
 #[test]
 fn a_journal_entry_of_a_later_format_is_left_alone() {
     let db = Db::standalone();
-    let entry = doc! {"_id": "out", "version": 2, "unknown": true};
+    let entry = doc! {"_id": "out", "version": 3, "unknown": true};
     let journal = db.collection("shardmill.journal").insert([entry.clone()]);
     summing(WORDS)
         .from(&db.collection("in").sentences())

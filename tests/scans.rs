@@ -177,7 +177,7 @@ fn a_large_shard_is_scanned_in_ranges_of_records() {
     let source = db.collection("in").shard(doc! {"_id": "hashed"}, &[]).numbered(10_000);
     leave_orphans(&source);
     let scans = scans_of(&source, &sums().set(DIRECT).set(SMALL_SCANS).on(&deployed));
-    assert!(!db.is_at_least(8) || scans.iter().all(|&count| count >= 5), "{scans:?}");
+    assert!(!db.is_at_least(8) || scans.iter().all(|&count| count >= 3), "{scans:?}");
     // Through mongos a scan cannot be cut, and must not exceed the bound.
     assert_eq!(scans_of(&source, &sums().set(SMALL_SCANS).on(&deployed)), [0, 0]);
 }

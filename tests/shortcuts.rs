@@ -21,7 +21,7 @@ fn assert_as_plain(job: &Job) {
 }
 
 #[test]
-fn a_guess_at_the_fields_changes_no_result() {
+fn reading_only_some_fields_changes_no_result() {
     let db = Db::standalone();
     let documents =
         (0..300).map(|n| doc! {"_id": n, "a": n % 3, "sub": {"b": n}, "odd name": n, "$x": n, "7": n, "toString": n});
@@ -37,6 +37,7 @@ fn a_guess_at_the_fields_changes_no_result() {
         "this.extra = 1; delete this.a; emit(this._id, [this.extra, this.a, this['p' + 'ad']]);",
         "with (this) { emit(_id, typeof pad); }",
         "emit(this._id, eval('this.p' + 'ad'));",
+        "var self = this, {sub} = self; emit(this._id, [self.a, sub, 'pad' in this, self[7]]);",
         "var {a, ...rest} = this; emit(this._id, rest);",
     ] {
         assert_as_plain(&map_only(body).set("shardmill.max_failed_documents=5").from(&source));
@@ -44,7 +45,7 @@ fn a_guess_at_the_fields_changes_no_result() {
 }
 
 #[test]
-fn an_index_that_covers_the_guess_does_not_turn_missing_into_null() {
+fn an_index_that_covers_the_fields_does_not_turn_missing_into_null() {
     let db = Db::standalone();
     let source = db
         .collection("in")
@@ -55,7 +56,7 @@ fn an_index_that_covers_the_guess_does_not_turn_missing_into_null() {
 }
 
 #[test]
-fn the_server_sends_only_the_guessed_fields() {
+fn the_server_sends_only_the_fields_that_map_reads() {
     let db = Db::standalone();
     let source = db.collection("in").numbered(1000);
     let sent = |job: Job| {
@@ -71,6 +72,22 @@ fn the_server_sends_only_the_guessed_fields() {
         &by_number().from(&source).explain(),
         &["reads only _id, n", "reduce is a sum"],
     );
+}
+
+#[test]
+fn the_receipt_and_explain_say_what_is_compiled() {
+    let db = Db::standalone();
+    let odd = doc! {"_id": "odd", "n": Bson::MinKey};
+    let source = db.collection("in").numbered(100).insert([odd]);
+    let job = by_number().from(&source);
+    assert_as_plain(&job);
+    assert_eq!(job.run().count("compiled_documents"), 100);
+    assert_eq!(job.clone().set(PLAIN).run().count("compiled_documents"), 0);
+    assert_mentions(&job.explain(), &["compiles map", "compiles reduce"]);
+
+    let slower = summing("\nemit(tojson(this.n), 1);").from(&source);
+    assert_eq!(slower.run().count("compiled_documents"), 0);
+    assert_mentions(&slower.explain(), &["runs map in QuickJS", "tojson", "line 2"]);
 }
 
 #[test]

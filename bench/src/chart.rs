@@ -2,15 +2,17 @@
 
 use crate::{contenders::Contender, report::MedianRun};
 
-const PANEL_WIDTH: usize = 170;
-const LONGEST_BAR: f64 = 120.0;
+const PANEL_WIDTH: usize = 125;
+const LONGEST_BAR: f64 = 80.0;
 const LABEL_WIDTH: usize = 140;
 const ROW_HEIGHT: usize = 22;
 const TITLE_HEIGHT: usize = 28;
 
 pub fn svg(timings: &[MedianRun]) -> String {
-    let is_floor = |contender| matches!(contender, Contender::Floor | Contender::FloorDirect);
-    let bars: Vec<_> = timings.iter().filter(|bar| !is_floor(bar.contender)).collect();
+    use Contender::{Aggregate, Js, JsDirect, MapReduce};
+    // These run every job.
+    let is_shown = |contender| matches!(contender, MapReduce | Aggregate | Js | JsDirect);
+    let bars: Vec<_> = timings.iter().filter(|bar| is_shown(bar.contender)).collect();
     let panels: Vec<_> = bars.chunk_by(|a, b| a.job == b.job).collect();
     let slowest = bars.iter().map(|bar| bar.figures.seconds).fold(0.0, f64::max);
 

@@ -35,9 +35,11 @@ pub async fn measure(
     let mut timings = Vec::new();
     for workload in workloads {
         // This also brings the collection into the cache.
-        testbed.aggregate(workload.dataset.name(), &workload.pipeline).await?;
+        testbed.aggregate(workload.dataset.name(), &workload.pipeline, false).await?;
         let answer = testbed.take_output().await?;
 
+        let contenders: Vec<_> =
+            contenders.iter().copied().filter(|it| it.can_run(workload)).collect();
         // Contenders take turns, so that a slow minute does not fall on one of them.
         let mut runs_of_each = vec![Vec::new(); contenders.len()];
         for _ in 0..runs {
@@ -59,6 +61,9 @@ async fn run_once(
     workload: &Workload,
     answer: &[Document],
 ) -> Result<Figures> {
+    if workload.merges {
+        arena.testbed.fill_output(answer).await?;
+    }
     let servers = arena.testbed.server_ids();
     let workers = arena.shardmill.worker_ids();
     meter::forget_peaks(&workers);

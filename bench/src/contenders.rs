@@ -20,11 +20,15 @@ pub enum Contender {
     Aggregate,
     /// Needs Java
     Spark,
+    /// Spark SQL with MongoDB's own connector. Needs Java and Maven
+    SparkConnector,
     /// Only drains the needed fields through mongos, and inserts a ready result
     Floor,
     FloorDirect,
     Js,
     JsDirect,
+    /// Through mongos, with shardmill.shortcuts=false
+    JsPlain,
     Python,
     Pig,
     Native,
@@ -35,7 +39,7 @@ impl Contender {
     /// All that need nothing installed.
     pub fn usual() -> Vec<Self> {
         let all = Self::value_variants().iter().copied();
-        all.filter(|&contender| contender != Self::Spark).collect()
+        all.filter(|contender| !matches!(contender, Self::Spark | Self::SparkConnector)).collect()
     }
 
     pub fn title(self) -> &'static str {
@@ -43,14 +47,24 @@ impl Contender {
             Self::MapReduce => "server mapReduce",
             Self::Aggregate => "server aggregate",
             Self::Spark => "PySpark",
+            Self::SparkConnector => "Spark connector",
             Self::Floor => "floor, mongos",
             Self::FloorDirect => "floor, direct",
             Self::Js => "JavaScript, mongos",
             Self::JsDirect => "JavaScript, direct",
+            Self::JsPlain => "JavaScript, no shortcuts",
             Self::Python => "Python, mongos",
             Self::Pig => "Pig, mongos",
             Self::Native => "native, mongos",
             Self::NativeDirect => "native, direct",
+        }
+    }
+
+    pub fn can_run(self, workload: &Workload) -> bool {
+        match self {
+            Self::MapReduce | Self::Aggregate | Self::Js | Self::JsDirect | Self::JsPlain => true,
+            Self::Floor | Self::FloorDirect => !workload.merges,
+            _ => workload.ports.is_some(),
         }
     }
 
@@ -59,6 +73,7 @@ impl Contender {
             self,
             Self::Js
                 | Self::JsDirect
+                | Self::JsPlain
                 | Self::Python
                 | Self::Pig
                 | Self::Native
@@ -84,34 +99,46 @@ impl Arena<'_> {
         use ReadPath::{Direct, Mongos};
 
         let collection = workload.dataset.name();
+        let ports = || workload.ports.as_ref().ok_or_else(|| Failure::internal("it has no ports"));
         let started = Instant::now();
         match contender {
-            // These two time themselves, to leave out the start of their interpreters.
+            // These three time themselves, to leave out the start of their interpreters.
             Contender::Spark => return self.spark(workload).await,
+            Contender::SparkConnector => return self.spark_connector(workload).await,
             Contender::Python => return self.python(workload).await,
             Contender::MapReduce => self.map_reduce(workload).await?,
-            Contender::Aggregate => self.testbed.aggregate(collection, &workload.pipeline).await?,
+            Contender::Aggregate => {
+                self.testbed.aggregate(collection, &workload.pipeline, workload.merges).await?;
+            }
             Contender::Floor => self.floor(workload, answer, Mongos).await?,
             Contender::FloorDirect => self.floor(workload, answer, Direct).await?,
             Contender::Js => self.job(collection, &workload.javascript_settings(Mongos)).await?,
             Contender::JsDirect => {
                 self.job(collection, &workload.javascript_settings(Direct)).await?;
             }
-            Contender::Native => self.job(collection, &workload.native_settings(Mongos)).await?,
-            Contender::NativeDirect => {
-                self.job(collection, &workload.native_settings(Direct)).await?;
+            Contender::JsPlain => {
+                let mut settings = workload.javascript_settings(Mongos);
+                settings.push("shardmill.shortcuts=false".into());
+                self.job(collection, &settings).await?;
             }
-            Contender::Pig => self.pig(workload).await?,
+            Contender::Native => {
+                self.job(collection, &workload.native_settings(ports()?, Mongos)).await?
+            }
+            Contender::NativeDirect => {
+                self.job(collection, &workload.native_settings(ports()?, Direct)).await?;
+            }
+            Contender::Pig => self.pig(workload, &ports()?.pig).await?,
         }
         Ok(started.elapsed().as_secs_f64())
     }
 
     async fn map_reduce(&self, workload: &Workload) -> Result<()> {
+        let mode = if workload.merges { "merge" } else { "replace" };
         let mut command = doc! {
             "mapReduce": workload.dataset.name(),
             "map": workload.map,
             "reduce": workload.reduce,
-            "out": OUTPUT,
+            "out": {mode: OUTPUT},
         };
         if let Some(finalize) = workload.finalize {
             command.insert("finalize", finalize);
@@ -125,12 +152,12 @@ impl Arena<'_> {
         Ok(())
     }
 
-    async fn pig(&self, workload: &Workload) -> Result<()> {
+    async fn pig(&self, workload: &Workload, script: &str) -> Result<()> {
         let places = [
             format!("input={}", self.testbed.uri(workload.dataset.name())),
             format!("output={}", self.testbed.uri(OUTPUT)),
         ];
-        self.shardmill.run_file("job.pig", &workload.pig, &places).await
+        self.shardmill.run_file("job.pig", script, &places).await
     }
 
     async fn python(&self, workload: &Workload) -> Result<f64> {
@@ -147,6 +174,11 @@ impl Arena<'_> {
         let mut arguments = vec![workload.dataset.name().to_owned(), documents.to_string()];
         arguments.extend_from_slice(&self.testbed.cluster.routers);
         run_python(include_str!("../spark.py"), workload, &arguments).await
+    }
+
+    async fn spark_connector(&self, workload: &Workload) -> Result<f64> {
+        let arguments = [workload.dataset.name().into(), self.testbed.cluster.routers.join(",")];
+        run_python(include_str!("../spark_connector.py"), workload, &arguments).await
     }
 
     /// One cursor for each shard, and then one writer for each mongos.

@@ -22,6 +22,8 @@ pub enum Dataset {
     Events,
     /// The same events, sharded by a hash of `_id`.
     HashedEvents,
+    /// Visits to a web site, with nested and untidy fields, sharded by a hash of `_id`.
+    Visits,
 }
 
 impl Dataset {
@@ -30,11 +32,13 @@ impl Dataset {
             Self::Text => "text",
             Self::Events => "events",
             Self::HashedEvents => "events_hashed",
+            Self::Visits => "visits",
         }
     }
 
     pub fn documents(self, scale: f64) -> i32 {
-        (scale * if self == Self::Text { 500_000.0 } else { 2_000_000.0 }) as i32
+        let is_large = matches!(self, Self::Events | Self::HashedEvents);
+        (scale * if is_large { 2_000_000.0 } else { 500_000.0 }) as i32
     }
 
     /// What a `find` through mongos needs in order to read the first shard, or the second.
@@ -42,8 +46,8 @@ impl Dataset {
         let middle = self.documents(scale) / 2;
         match (self, shard) {
             // No filter selects a hashed range, so the first cursor reads both shards.
-            (Self::HashedEvents, 0) => doc! {},
-            (Self::HashedEvents, _) => doc! {"_id": {"$in": []}},
+            (Self::HashedEvents | Self::Visits, 0) => doc! {},
+            (Self::HashedEvents | Self::Visits, _) => doc! {"_id": {"$in": []}},
             (_, 0) => doc! {"_id": {"$lt": middle}},
             _ => doc! {"_id": {"$gte": middle}},
         }
@@ -62,13 +66,46 @@ impl Dataset {
             Self::Events => {
                 sample::load_in_halves(servers, cluster, &namespace, middle, events(count)).await
             }
-            Self::HashedEvents => {
-                let shard = doc! {"shardCollection": &namespace, "key": {"_id": "hashed"}};
-                testbed.admin_command(shard).await?;
-                sample::insert(servers, cluster, &namespace, events(count)).await
-            }
+            Self::HashedEvents => load_hashed(testbed, &namespace, events(count)).await,
+            Self::Visits => load_hashed(testbed, &namespace, visits(count)).await,
         }
     }
+}
+
+async fn load_hashed(
+    testbed: &Testbed<'_>,
+    namespace: &str,
+    documents: impl Iterator<Item = Document>,
+) -> Result<()> {
+    testbed.admin_command(doc! {"shardCollection": namespace, "key": {"_id": "hashed"}}).await?;
+    sample::insert(&testbed.servers, &testbed.cluster, namespace, documents).await
+}
+
+fn visits(count: i32) -> impl Iterator<Item = Document> {
+    const SECTIONS: [&str; 6] = ["News", "sport", "Weather", "shop", "help", "Blog"];
+    let mut random = fastrand::Rng::with_seed(3);
+    (0..count).map(move |id| {
+        let mut views = Vec::new();
+        for _ in 0..random.usize(..6) {
+            let section = SECTIONS[random.usize(..SECTIONS.len())];
+            let path = format!("/{section}/{}?page={}", random.u32(..500), random.u32(1..4));
+            views.push(match random.u32(..20) {
+                0 => doc! {"path": path},
+                1 => doc! {"path": path, "seconds": random.i64(1..300)},
+                _ => doc! {"path": path, "seconds": random.i32(1..300)},
+            });
+        }
+        let mut visit = doc! {
+            "_id": id,
+            "visitor": {"id": format!("v{}", random.i32(0..=count / 25)), "returning": random.bool()},
+            "began": DateTime::from_millis(START_OF_1990_MS + i64::from(id) * EVENT_EVERY_MS),
+            "agent": "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
+        };
+        if !views.is_empty() {
+            visit.insert("views", views);
+        }
+        visit
+    })
 }
 
 fn lines(count: i32) -> impl Iterator<Item = Document> {

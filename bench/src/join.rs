@@ -114,14 +114,16 @@ fn user(number: i32) -> Document {
     doc! {"_id": format!("u{number}"), "country": country, "name": "some name"}
 }
 
-/// The seconds that the server takes for the join. `None` if it had to be stopped.
+/// The seconds that the server takes for the join. It groups first, so that it looks up each user
+/// once. `None` if it had to be stopped.
 async fn time_lookup(testbed: &Testbed<'_>, users: &str) -> Result<Option<f64>> {
     let command = doc! {
         "aggregate": Dataset::Events.name(),
         "pipeline": [
-            {"$lookup": {"from": users, "localField": "user", "foreignField": "_id", "as": "user"}},
+            {"$group": {"_id": "$user", "total": {"$sum": "$bc10Year"}}},
+            {"$lookup": {"from": users, "localField": "_id", "foreignField": "_id", "as": "user"}},
             {"$unwind": "$user"},
-            {"$group": {"_id": "$user.country", "value": {"$sum": "$bc10Year"}}},
+            {"$group": {"_id": "$user.country", "value": {"$sum": "$total"}}},
             {"$out": OUTPUT},
         ],
         "cursor": {},

@@ -28,9 +28,9 @@ use crate::contenders::Contender;
 /// Times Shardmill, with the settings that it ships with, beside other ways to run the same jobs.
 #[derive(Parser)]
 struct Args {
-    /// The jobs to run: words, years, users or years_hashed [default: all]
+    /// The jobs to run: words, years, users, years_hashed, sections, latest or merge [default: all]
     jobs: Vec<String>,
-    /// The ways to run them [default: all but spark]
+    /// The ways to run them [default: all but spark and spark-connector]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
     /// How often each is run. The median is reported

@@ -24,16 +24,19 @@ struct TimeRatio<'a> {
     jobs: &'a [&'a str],
 }
 
-const RANGED_JOBS: &[&str] = &["words", "years", "users"];
-const ALL_JOBS: &[&str] = &["words", "years", "users", "years_hashed"];
-const HEADLINES: [TimeRatio; 7] = [
-    TimeRatio { slower: Contender::MapReduce, faster: Contender::Js, jobs: RANGED_JOBS },
-    TimeRatio { slower: Contender::MapReduce, faster: Contender::Js, jobs: ALL_JOBS },
-    TimeRatio { slower: Contender::MapReduce, faster: Contender::JsDirect, jobs: ALL_JOBS },
+const SIMPLE_JOBS: &[&str] = &["words", "years", "users", "years_hashed"];
+const REALISTIC_JOBS: &[&str] = &["sections", "latest"];
+const HEADLINES: [TimeRatio; 10] = [
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::Js, jobs: SIMPLE_JOBS },
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::JsDirect, jobs: SIMPLE_JOBS },
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::Js, jobs: REALISTIC_JOBS },
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::JsDirect, jobs: REALISTIC_JOBS },
+    TimeRatio { slower: Contender::MapReduce, faster: Contender::JsDirect, jobs: &["merge"] },
+    TimeRatio { slower: Contender::JsPlain, faster: Contender::Js, jobs: SIMPLE_JOBS },
+    TimeRatio { slower: Contender::SparkConnector, faster: Contender::Js, jobs: SIMPLE_JOBS },
     TimeRatio { slower: Contender::Spark, faster: Contender::Python, jobs: &["words"] },
     TimeRatio { slower: Contender::Pig, faster: Contender::Native, jobs: &["words"] },
-    TimeRatio { slower: Contender::Native, faster: Contender::Floor, jobs: RANGED_JOBS },
-    TimeRatio { slower: Contender::Native, faster: Contender::Floor, jobs: ALL_JOBS },
+    TimeRatio { slower: Contender::Native, faster: Contender::Floor, jobs: SIMPLE_JOBS },
 ];
 
 impl TimeRatio<'_> {
@@ -66,7 +69,7 @@ fn every_figure(timings: &[MedianRun]) -> String {
         let speed_up = TimeRatio { slower: Contender::MapReduce, faster: contender, jobs: &[job] };
         let speed_up = speed_up.value(timings).map(|ratio| format!("{ratio:.1}"));
         let worker_cells = if contender.is_shardmill() {
-            format!("{:.1} | {:.0}", figures.worker_cpu_seconds, figures.worker_mebibytes)
+            format!("{:.2} | {:.0}", figures.worker_cpu_seconds, figures.worker_mebibytes)
         } else {
             "|".into()
         };

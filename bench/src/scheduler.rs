@@ -1,4 +1,5 @@
-//! Times the coordinator's core alone, with workers that finish every task at once.
+//! Times the coordinator's core alone, on a clock of its own, with workers that take a second for
+//! each task and send heartbeats meanwhile.
 
 use std::{
     collections::VecDeque,
@@ -11,10 +12,10 @@ use shardmill_common::{
     Failure, Result, Spec,
     capability::Capabilities,
     host::Host,
-    ids::{JobId, LocationId, WorkerId},
+    ids::{AttemptId, JobId, LocationId, WorkerId},
     job::Job,
     plan::{Location, Plan, PlannedInput, Split},
-    protocol::{Outcome, Registration, Summary, ToCoordinator, ToWorker, Work},
+    protocol::{Outcome, Progress, Registration, Summary, ToCoordinator, ToWorker, Work},
     settings::Settings,
 };
 use shardmill_coordinator::core::{Core, Effect, Event, Step, StepOutcome};
@@ -26,61 +27,132 @@ const WORKERS: usize = 1000;
 const SLOTS: u32 = 4;
 const JOB: JobId = JobId(1);
 
+/// As often as a worker sends one. The core's own ticks come in between.
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(250);
+const TICK_EVERY: Duration = Duration::from_millis(100);
+const TASK_TIME: Duration = Duration::from_secs(1);
+const CLOCK_STEP: Duration = Duration::from_millis(50);
+/// Far longer than the job needs.
+const MAX_CLOCK: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+struct Cluster {
+    core: Core,
+    plan: Arc<Plan>,
+    now: Duration,
+    /// In the order in which they will end.
+    running: VecDeque<RunningAttempt>,
+    assignments: usize,
+    reducers: usize,
+    heartbeats: usize,
+}
+
+struct RunningAttempt {
+    ends: Duration,
+    worker: WorkerId,
+    id: AttemptId,
+    outcome: Outcome,
+}
+
 pub fn measure() -> Result<String> {
     let job = Arc::new(job()?);
-    let plan = Arc::new(plan());
-    let mut events = VecDeque::new();
-    for number in 0..WORKERS {
-        let worker = WorkerId(number as u64);
-        events.push_back(Event::Joined(worker, registration(number, &job), Vec::new()));
-    }
-    events.push_back(Event::Submitted(JOB, job));
-    let mut core = Core::default();
-    let mut assignments = 0;
-
+    let mut cluster = Cluster { plan: Arc::new(plan()), ..Cluster::default() };
     let started = Instant::now();
-    while let Some(event) = events.pop_front() {
-        for effect in core.handle(Duration::ZERO, event) {
-            assignments += usize::from(matches!(effect, Effect::Send(_, ToWorker::Start(_))));
-            events.extend(answer(effect, &plan));
-        }
+    for number in 0..WORKERS {
+        cluster.tell(Event::Joined(
+            WorkerId(number as u64),
+            registration(number, &job),
+            Vec::new(),
+        ));
+    }
+    cluster.tell(Event::Submitted(JOB, job));
+    while !cluster.core.running().is_empty() && cluster.now < MAX_CLOCK {
+        cluster.step();
     }
     let seconds = started.elapsed().as_secs_f64();
-    let local_splits = core.receipt(Duration::ZERO, JOB).map(|receipt| receipt.local_splits);
+
+    let Cluster { core, now, assignments, reducers, heartbeats, .. } = cluster;
+    let local_splits = core.receipt(now, JOB).map(|receipt| receipt.local_splits);
     if local_splits != Some(SPLITS as u64) || !core.running().is_empty() {
         return Err(Failure::data(
             "the scheduler did not finish its job with every split read locally",
         ));
     }
     Ok(format!(
-        "{SPLITS} splits over {WORKERS} workers: {assignments} assignments in {seconds:.1} s, \
-         {:.0} a second, peak {:.0} MiB",
-        assignments as f64 / seconds,
+        "{SPLITS} splits and {reducers} reducers over {WORKERS} workers: {assignments} assignments \
+         and {heartbeats} heartbeats in {seconds:.1} s, for {:.0} s of the job's time; peak {:.0} MiB",
+        now.as_secs_f64(),
         meter::peak_mebibytes(&[std::process::id()])
     ))
 }
 
-fn answer(effect: Effect, plan: &Arc<Plan>) -> Option<Event> {
-    let step_ended = |outcome| Some(Event::StepEnded(JOB, outcome));
-    match effect {
-        Effect::Persist(job, decision) => Some(Event::Persisted(job, decision)),
-        Effect::Step(_, Step::Plan(..)) => step_ended(StepOutcome::Planned(plan.clone())),
-        Effect::Step(_, Step::Verify { .. }) => step_ended(StepOutcome::Verified),
-        Effect::Step(_, Step::Publish { .. }) => {
-            step_ended(StepOutcome::Published { warnings: Vec::new() })
+impl Cluster {
+    fn step(&mut self) {
+        self.now += CLOCK_STEP;
+        let now = self.now;
+        let is_time_for = |every: Duration| now.as_millis().is_multiple_of(every.as_millis());
+        while let Some(ended) = self.running.pop_front_if(|attempt| attempt.ends <= now) {
+            self.tell(Event::Heard(
+                ended.worker,
+                ToCoordinator::Finished(ended.id, Ok(ended.outcome)),
+            ));
         }
-        Effect::Step(_, Step::Close) => step_ended(StepOutcome::Closed { warnings: Vec::new() }),
-        Effect::Send(worker, ToWorker::Start(assignment)) => {
-            let outcome = match assignment.work {
-                Work::Write(_) => Outcome::Written,
-                _ => Outcome::Computed(Summary::default()),
-            };
-            Some(Event::Heard(worker, ToCoordinator::Finished(assignment.attempt, Ok(outcome))))
+        if is_time_for(HEARTBEAT_EVERY) {
+            let mut of_workers = vec![Vec::new(); WORKERS];
+            for attempt in &self.running {
+                of_workers[attempt.worker.0 as usize].push((attempt.id, Progress::default()));
+            }
+            for (number, attempts) in of_workers.into_iter().enumerate() {
+                self.heartbeats += 1;
+                self.tell(Event::Heard(
+                    WorkerId(number as u64),
+                    ToCoordinator::Heartbeat(attempts),
+                ));
+            }
         }
-        Effect::Send(worker, ToWorker::Release(job)) => {
-            Some(Event::Heard(worker, ToCoordinator::Released(job)))
+        if is_time_for(TICK_EVERY) {
+            self.tell(Event::Tick);
         }
-        _ => None,
+    }
+
+    /// Also answers whatever needs no time.
+    fn tell(&mut self, event: Event) {
+        let mut events = VecDeque::from([event]);
+        while let Some(event) = events.pop_front() {
+            for effect in self.core.handle(self.now, event) {
+                events.extend(self.answer(effect));
+            }
+        }
+    }
+
+    fn answer(&mut self, effect: Effect) -> Option<Event> {
+        let step_ended = |outcome| Some(Event::StepEnded(JOB, outcome));
+        match effect {
+            Effect::Persist(job, decision) => Some(Event::Persisted(job, decision)),
+            Effect::Step(_, Step::Plan(..)) => step_ended(StepOutcome::Planned(self.plan.clone())),
+            Effect::Step(_, Step::Verify { .. }) => step_ended(StepOutcome::Verified),
+            Effect::Step(_, Step::Publish { .. }) => {
+                step_ended(StepOutcome::Published { warnings: Vec::new() })
+            }
+            Effect::Step(_, Step::Close) => {
+                step_ended(StepOutcome::Closed { warnings: Vec::new() })
+            }
+            Effect::Send(worker, ToWorker::Start(assignment)) => {
+                self.assignments += 1;
+                self.reducers += usize::from(matches!(assignment.work, Work::Reduce(_)));
+                let outcome = match assignment.work {
+                    Work::Write(_) => Outcome::Written,
+                    _ => Outcome::Computed(Summary::default()),
+                };
+                let (ends, id) = (self.now + TASK_TIME, assignment.attempt);
+                self.running.push_back(RunningAttempt { ends, worker, id, outcome });
+                None
+            }
+            Effect::Send(worker, ToWorker::Release(job)) => {
+                Some(Event::Heard(worker, ToCoordinator::Released(job)))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -89,7 +161,6 @@ fn job() -> Result<Job> {
     settings.set("mongo.input.uri", "mongodb://host/database.collection")?;
     settings.set("mongo.job.mapper", "map")?;
     settings.set("mongo.job.reducer", "reduce")?;
-    settings.set("mapreduce.job.reduces", "4")?;
     let languages = shardmill_builtin_languages::for_parsing();
     Job::parse(&settings, &connectors(FileAccess::default()), &languages)
 }

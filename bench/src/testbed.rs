@@ -57,9 +57,31 @@ impl<'a> Testbed<'a> {
     }
 
     /// Runs `pipeline` on the server, and leaves its result in [`OUTPUT`].
-    pub async fn aggregate(&self, collection: &str, pipeline: &[Document]) -> Result<()> {
-        let pipeline = [pipeline, &[doc! {"$out": OUTPUT}]].concat();
+    pub async fn aggregate(
+        &self,
+        collection: &str,
+        pipeline: &[Document],
+        merges: bool,
+    ) -> Result<()> {
+        let merge = doc! {"$merge": {"into": OUTPUT, "whenMatched": "replace"}};
+        let pipeline = [
+            pipeline,
+            &[if merges {
+                merge
+            } else {
+                doc! {"$out": OUTPUT}
+            }],
+        ]
+        .concat();
         self.command(doc! {"aggregate": collection, "pipeline": pipeline, "cursor": {}}).await
+    }
+
+    /// Gives [`OUTPUT`] the keys of `answer`, each with another value.
+    pub async fn fill_output(&self, answer: &[Document]) -> Result<()> {
+        let stale = answer.iter().map(|result| doc! {"_id": result.get("_id"), "value": -1});
+        let output = self.database.collection::<Document>(OUTPUT);
+        output.insert_many(stale).ordered(false).await.map_err(Failure::refused)?;
+        Ok(())
     }
 
     /// Reads [`OUTPUT`], and drops it.

@@ -13,11 +13,19 @@ pub struct Workload {
     pub reduce: &'static str,
     pub finalize: Option<&'static str>,
     pub pipeline: Vec<Document>,
+    /// The fields that it needs.
+    pub fields: &'static [&'static str],
+    /// Its target exists, with another value for every key.
+    pub merges: bool,
+    /// Only the simple jobs have them.
+    pub ports: Option<Ports>,
+}
+
+/// The same job in other languages than JavaScript. Those in Python are in `python.py` and `spark.py`.
+pub struct Ports {
     pub pig: String,
     pub native_mapper: &'static str,
     pub native_reducer: &'static str,
-    /// The fields that it needs.
-    pub fields: &'static [&'static str],
 }
 
 /// How a job reaches the shards.
@@ -50,10 +58,10 @@ impl Workload {
     }
 
     /// Shardmill cannot tell which fields native code reads, so the job names them.
-    pub fn native_settings(&self, path: ReadPath) -> Vec<String> {
+    pub fn native_settings(&self, ports: &Ports, path: ReadPath) -> Vec<String> {
         vec![
-            format!("mongo.job.mapper={}", self.native_mapper),
-            format!("mongo.job.reducer={}", self.native_reducer),
+            format!("mongo.job.mapper={}", ports.native_mapper),
+            format!("mongo.job.reducer={}", ports.native_reducer),
             format!("mongo.input.fields={}", Bson::from(self.projection()).into_relaxed_extjson()),
             path.setting(),
         ]
@@ -78,6 +86,9 @@ pub fn named(names: &[String]) -> Result<Vec<Workload>> {
         years("years", Dataset::Events),
         users(),
         years("years_hashed", Dataset::HashedEvents),
+        sections(),
+        latest(),
+        Workload { name: "merge", merges: true, ports: None, ..users() },
     ];
     for name in names {
         if !workloads.iter().any(|workload| workload.name == name) {
@@ -106,10 +117,13 @@ fn words() -> Workload {
             doc! {"$unwind": "$word"},
             doc! {"$group": {"_id": "$word", "value": {"$sum": 1}}},
         ],
-        pig: pig("x:chararray", "FLATTEN(TOKENIZE(x))", "COUNT(pairs)"),
-        native_mapper: "wordcount",
-        native_reducer: "sum",
         fields: &["x"],
+        merges: false,
+        ports: Some(Ports {
+            pig: pig("x:chararray", "FLATTEN(TOKENIZE(x))", "COUNT(pairs)"),
+            native_mapper: "wordcount",
+            native_reducer: "sum",
+        }),
     }
 }
 
@@ -129,10 +143,13 @@ pub fn years(name: &'static str, dataset: Dataset) -> Workload {
         }",
         finalize: Some("function (year, all) { return all.total / all.days; }"),
         pipeline: vec![doc! {"$group": {"_id": {"$year": "$at"}, "value": {"$avg": "$bc10Year"}}}],
-        pig: pig("at:datetime, bc10Year:double", "GetYear(at), bc10Year", "AVG(pairs.$1)"),
-        native_mapper: "rate_by_year",
-        native_reducer: "mean",
         fields: &["at", "bc10Year"],
+        merges: false,
+        ports: Some(Ports {
+            pig: pig("at:datetime, bc10Year:double", "GetYear(at), bc10Year", "AVG(pairs.$1)"),
+            native_mapper: "rate_by_year",
+            native_reducer: "mean",
+        }),
     }
 }
 
@@ -145,10 +162,67 @@ fn users() -> Workload {
         reduce: SUM,
         finalize: None,
         pipeline: vec![doc! {"$group": {"_id": "$user", "value": {"$sum": "$bc10Year"}}}],
-        pig: pig("user:chararray, bc10Year:double", "user, bc10Year", "SUM(pairs.$1)"),
-        native_mapper: "rate_by_user",
-        native_reducer: "sum",
         fields: &["user", "bc10Year"],
+        merges: false,
+        ports: Some(Ports {
+            pig: pig("user:chararray, bc10Year:double", "user, bc10Year", "SUM(pairs.$1)"),
+            native_mapper: "rate_by_user",
+            native_reducer: "sum",
+        }),
+    }
+}
+
+/// The mean time spent on a page of each section, from nested fields that may be missing.
+fn sections() -> Workload {
+    let section = doc! {"$regexFind": {"input": "$views.path", "regex": r"^/(\w+)"}};
+    Workload {
+        name: "sections",
+        dataset: Dataset::Visits,
+        map: r"function () {
+            (this.views || []).forEach(function (view) {
+                var section = view.path.match(/^\/(\w+)/)[1].toLowerCase();
+                emit(section, {views: 1, seconds: Number(view.seconds || 0)});
+            });
+        }",
+        reduce: "function (section, parts) {
+            var all = {views: 0, seconds: 0};
+            parts.forEach(function (part) { all.views += part.views; all.seconds += part.seconds; });
+            return all;
+        }",
+        finalize: Some("function (section, all) { return all.seconds / all.views; }"),
+        pipeline: vec![
+            doc! {"$unwind": "$views"},
+            doc! {"$group": {
+                "_id": {"$toLower": {"$first": {"$getField": {"field": "captures", "input": section}}}},
+                "value": {"$avg": {"$ifNull": ["$views.seconds", 0]}},
+            }},
+        ],
+        fields: &["views"],
+        merges: false,
+        ports: None,
+    }
+}
+
+/// How many pages each visitor saw on their latest visit. Its reducer is no sum, and is not combined.
+fn latest() -> Workload {
+    let pages = doc! {"$size": {"$ifNull": ["$views", []]}};
+    Workload {
+        name: "latest",
+        dataset: Dataset::Visits,
+        map: "function () {
+            emit(this.visitor.id, {began: this.began, pages: this.views ? this.views.length : 0});
+        }",
+        reduce: "function (visitor, visits) {
+            return visits.reduce((best, visit) => visit.began > best.began ? visit : best);
+        }",
+        finalize: Some("function (visitor, visit) { return visit.pages; }"),
+        pipeline: vec![doc! {"$group": {
+            "_id": "$visitor.id",
+            "value": {"$top": {"sortBy": {"began": -1}, "output": pages}},
+        }}],
+        fields: &["visitor", "began", "views"],
+        merges: false,
+        ports: None,
     }
 }
 

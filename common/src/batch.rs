@@ -1,8 +1,11 @@
 //! Documents on their way from a store to job code, still as the bytes they arrived in.
 
-use bson::{RawArray, RawArrayBuf, RawDocument};
+use bson::{RawArray, RawArrayBuf, RawDocument, spec::ElementType};
 
-use crate::{Failure, Result};
+use crate::{
+    Failure, Result,
+    elements::{Element, elements},
+};
 
 pub struct Batch(Box<dyn HoldsDocuments>);
 
@@ -22,10 +25,13 @@ impl Batch {
         Self(Box::new(buffer))
     }
 
+    #[inline]
     pub fn documents(&self) -> Result<impl Iterator<Item = Result<&RawDocument>>> {
-        let elements = self.0.array()?.into_iter();
-        Ok(elements.map(|element| {
-            element?.as_document().ok_or_else(|| Failure::data("expected a document"))
+        Ok(elements(self.0.array()?.as_bytes()).map(|element| match element {
+            Some(Element { element_type: ElementType::EmbeddedDocument, payload, .. }) => {
+                Ok(RawDocument::from_bytes(payload)?)
+            }
+            _ => Err(Failure::data("expected a document")),
         }))
     }
 

@@ -17,7 +17,11 @@ use bson::{
     spec::{BinarySubtype, ElementType},
 };
 
-use crate::{Failure, Result, json};
+use crate::{
+    Failure, Result,
+    elements::{Element, elements},
+    json,
+};
 
 /// How deeply the server lets a document be nested. Code that follows may recurse.
 pub const MAX_DEPTH: usize = 200;
@@ -32,10 +36,8 @@ const PAYLOAD_AT: usize = 6;
 const DOUBLE: u8 = ElementType::Double as u8;
 const STRING: u8 = ElementType::String as u8;
 const DOCUMENT: u8 = ElementType::EmbeddedDocument as u8;
-const OBJECT_ID: u8 = ElementType::ObjectId as u8;
 const DATE: u8 = ElementType::DateTime as u8;
 const INT32: u8 = ElementType::Int32 as u8;
-const INT64: u8 = ElementType::Int64 as u8;
 
 impl<'a> Datum<'a> {
     /// Takes the first datum off `bytes`.
@@ -114,17 +116,16 @@ impl<'a> Datum<'a> {
 
     #[inline]
     pub fn value(self) -> Result<RawBsonRef<'a>> {
-        let payload = self.payload();
-        let common = match self.element_type() {
-            DOUBLE => payload.try_into().ok().map(f64::from_le_bytes).map(RawBsonRef::Double),
-            INT32 => payload.try_into().ok().map(i32::from_le_bytes).map(RawBsonRef::Int32),
-            STRING => read_string(payload),
-            _ => None,
-        };
-        match common {
+        match simple_value(self.element_type(), self.payload()) {
             Some(value) => Ok(value),
             None => self.parse(),
         }
+    }
+
+    #[inline]
+    pub fn element(self) -> Option<Element<'a>> {
+        let element_type = ElementType::from(self.element_type())?;
+        Some(Element { element_type, name: "", payload: self.payload() })
     }
 
     fn parse(self) -> Result<RawBsonRef<'a>> {
@@ -268,36 +269,24 @@ pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'
     Ok(value)
 }
 
-/// The position and value of a field, found faster than the `bson` crate does by checking no name
-/// but its own. `None` may only mean that the field, or one before it, is of a less common type.
+/// The position and value of a field, found faster than the `bson` crate does. `None` may only mean
+/// that the field is of a less common type.
 #[inline]
 pub fn find_simple<'a>(document: &'a RawDocument, name: &[u8]) -> Option<(usize, RawBsonRef<'a>)> {
-    let mut rest = document.as_bytes().get(size_of::<i32>()..)?;
-    let mut position = 0;
-    loop {
-        let element_type = *rest.split_off_first()?;
-        let name_length = rest.iter().position(|&byte| byte == 0)?;
-        let name_and_nul = rest.split_off(..=name_length)?;
-        let payload_length = match element_type {
-            INT32 => 4,
-            DOUBLE | DATE | INT64 => 8,
-            OBJECT_ID => 12,
-            STRING => (u32::from_le_bytes(*rest.first_chunk()?) as usize).checked_add(4)?,
-            _ => return None,
-        };
-        let payload = rest.split_off(..payload_length)?;
-        if name_and_nul[..name_length] == *name {
-            let value = match element_type {
-                INT32 => i32::from_le_bytes(*payload.first_chunk()?).into(),
-                DOUBLE => f64::from_le_bytes(*payload.first_chunk()?).into(),
-                DATE => DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?)).into(),
-                STRING => read_string(payload)?,
-                _ => return None,
-            };
-            return Some((position, value));
-        }
-        position += 1;
-    }
+    let mut fields = elements(document.as_bytes()).map_while(|field| field).enumerate();
+    let (position, field) = fields.find(|(_, field)| field.name.as_bytes() == name)?;
+    Some((position, simple_value(field.element_type as u8, field.payload)?))
+}
+
+#[inline]
+fn simple_value(element_type: u8, payload: &[u8]) -> Option<RawBsonRef<'_>> {
+    Some(match element_type {
+        INT32 => i32::from_le_bytes(payload.try_into().ok()?).into(),
+        DOUBLE => f64::from_le_bytes(payload.try_into().ok()?).into(),
+        DATE => DateTime::from_millis(i64::from_le_bytes(payload.try_into().ok()?)).into(),
+        STRING => read_string(payload)?,
+        _ => return None,
+    })
 }
 
 /// The fields of a document, or the elements of an array as the fields that they are stored as.
@@ -436,13 +425,13 @@ mod tests {
             "_id": bson::oid::ObjectId::new(), "ab": 1_i64, "a": "né\0", "": 1.5,
             "b": DateTime::from_millis(-1), "c": 7, "list": [1], "after": 1,
         };
-        for (name, position) in [("a", 2), ("", 3), ("b", 4), ("c", 5)] {
+        for (name, position) in [("a", 2), ("", 3), ("b", 4), ("c", 5), ("after", 7)] {
             assert_eq!(
                 find_simple(&document, name.as_bytes()),
                 Some((position, document.get(name).unwrap().unwrap()))
             );
         }
-        for name in ["ab", "after", "absent"] {
+        for name in ["ab", "list", "absent"] {
             assert_eq!(find_simple(&document, name.as_bytes()), None);
         }
     }

@@ -2,9 +2,11 @@
 //!
 //! It has no server, driver or command line, so that everything can depend on it cheaply.
 
+pub mod attempt_list;
 pub mod batch;
 pub mod capability;
 pub mod datum;
+pub mod elements;
 pub mod failure;
 pub mod host;
 pub mod ids;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Failure, Result, Spec,
+    attempt_list::AttemptList,
     capability::{Capabilities, Requirement},
     host::Host,
     ids::{AttemptId, JobId},
@@ -242,7 +243,7 @@ pub struct Shuffle {
 pub struct PeerOutputs {
     /// `None` is the worker that gets this message.
     pub url: Option<String>,
-    pub attempts: Vec<AttemptId>,
+    pub attempts: AttemptList,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -266,6 +267,9 @@ pub struct Summary {
     pub data_moved: bool,
     /// How many of a map's pairs had null as their key.
     pub null_keys: u64,
+    /// How many of its documents a map took without an interpreter.
+    #[serde(default)]
+    pub compiled_documents: u64,
     pub skipped: Vec<Skipped>,
     /// What its job code counted, as `group.name` and amount.
     pub counters: Vec<(String, i64)>,

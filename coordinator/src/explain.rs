@@ -46,7 +46,7 @@ pub async fn explain(driver: Driver, registries: Registries, job: Arc<Job>) -> R
     warnings.extend(notes.cautions);
     warnings.extend(publisher.take_warnings());
 
-    let mut shortcuts = code_shortcuts(&job, &registries)?;
+    let mut shortcuts = code_shortcuts(&job, &plan, &registries)?;
     if let Some(scans) = describe_scans(&job, &plan, &workers) {
         shortcuts.push(scans);
     }
@@ -126,30 +126,44 @@ fn lack_of_local_worker(group: &SplitGroup) -> Option<String> {
     ))
 }
 
-/// What the job's language can tell from its code. A pipeline has too much code to go through.
-fn code_shortcuts(job: &Job, registries: &Registries) -> Result<Vec<String>> {
-    let mut shortcuts = Vec::new();
+/// What the job's language can tell from its code.
+fn code_shortcuts(job: &Job, plan: &Plan, registries: &Registries) -> Result<Vec<String>> {
     let Some(stage) = job.stages.first().filter(|_| !job.is_pipeline()) else {
-        return Ok(shortcuts);
+        return Ok(compilation_of_stages(job, plan, registries));
     };
     // The one operator of such a job both maps and reduces.
     let operator = &stage.reduce;
-    let analysis = registries.languages.analyze(operator);
+    let analysis = registries.languages.analyze(operator, &plan.context);
 
-    if let Some(fields) = analysis.likely_fields
+    let mut shortcuts = analysis.compilation;
+    if let Some(fields) = analysis.fields
         && can_narrow_an_input(job, registries)?
     {
-        let names = match fields.len() {
-            ..=LISTED_NAMES => fields.join(", "),
-            count => format!("fields with one of the script's {count} names"),
-        };
-        shortcuts.push(format!("reads only {names}, unless map turns out to need more"));
+        shortcuts.push(match fields.len() {
+            ..=LISTED_NAMES => format!("reads only {}", fields.join(", ")),
+            count => format!("reads only the {count} fields that map names"),
+        });
     }
     let adds = analysis.fold.is_some_and(|fold| fold.is_sum());
     if adds && operator.combine != Combine::Never && stage.reducers != Some(0) {
         shortcuts.push("adds numbers as they are emitted, since reduce is a sum".into());
     }
     Ok(shortcuts)
+}
+
+fn compilation_of_stages(job: &Job, plan: &Plan, registries: &Registries) -> Vec<String> {
+    let mut lines = Vec::new();
+    for stage in &job.stages {
+        for operator in stage.operators() {
+            for said in registries.languages.analyze(operator, &plan.context).compilation {
+                let line = format!("stage {} {said}", stage.name);
+                if !lines.contains(&line) {
+                    lines.push(line);
+                }
+            }
+        }
+    }
+    lines
 }
 
 fn can_narrow_an_input(job: &Job, registries: &Registries) -> Result<bool> {

@@ -20,8 +20,6 @@ pub struct TaskEnvironment {
     pub log: Arc<LogBuffer>,
     /// For a map whose stage has any.
     pub lookups: Option<Arc<Lookups>>,
-    /// The likely fields of the code's analysis, if documents will come with no others.
-    pub only_fields: Option<Vec<String>>,
     /// For the code's own objects.
     pub heap_bytes: usize,
     /// For what one document emits, or the values gathered for one call to reduce.

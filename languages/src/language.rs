@@ -5,6 +5,7 @@ use shardmill_common::{
     capability::Capabilities,
     ids::JobId,
     job::{Code, CodeRole, Operator, ParsedCode},
+    plan::CodeContext,
     settings::{Key, Settings},
 };
 
@@ -32,7 +33,7 @@ pub trait Language: Send + Sync + 'static {
     }
 
     /// What can be told without running the code.
-    fn analyze(&self, _code: &Code) -> CodeAnalysis {
+    fn analyze(&self, _code: &Code, _context: &CodeContext) -> CodeAnalysis {
         CodeAnalysis::default()
     }
 
@@ -60,12 +61,13 @@ pub trait Language: Send + Sync + 'static {
     fn trim(&self, _free_slots: usize) {}
 }
 
-/// What allows shortcuts, and what `explain` says of them.
+/// What `explain` says of the shortcuts that code allows.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CodeAnalysis {
-    /// The only top-level fields that map is likely to read. It is a guess, which the runtime
-    /// checks: see [`Runtime::needs_whole_documents`].
-    pub likely_fields: Option<Vec<String>>,
+    /// What [`Runtime::fields`] will be, unless loading the code proves otherwise.
+    pub fields: Option<Vec<String>>,
     /// What reduce does, if its code shows that it can be combined.
     pub fold: Option<Fold>,
+    /// Says of each function that it is compiled, or why not.
+    pub compilation: Vec<String>,
 }

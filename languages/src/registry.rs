@@ -7,6 +7,7 @@ use shardmill_common::{
     capability::{self, Capabilities},
     ids::JobId,
     job::{CodeParser, CodeRole, Operator, ParsedCode},
+    plan::CodeContext,
     settings::{Key, Settings},
 };
 
@@ -58,12 +59,12 @@ impl Languages {
     }
 
     /// Says nothing of an operator that allows no shortcuts.
-    pub fn analyze(&self, operator: &Operator) -> CodeAnalysis {
+    pub fn analyze(&self, operator: &Operator, context: &CodeContext) -> CodeAnalysis {
         if operator.shortcuts
             && let Some(code) = &operator.code
             && let Some(language) = self.find(&code.language)
         {
-            return language.analyze(code);
+            return language.analyze(code, context);
         }
         CodeAnalysis::default()
     }

@@ -36,12 +36,10 @@ pub trait Runtime {
         None
     }
 
-    /// Whether the code has asked for a field outside
-    /// [`only_fields`](crate::TaskEnvironment::only_fields). If so, neither its output nor its
-    /// failure counts, and the task starts again with whole documents and a new runtime. The task
-    /// asks once it has run all the code that it will, the reducer included.
-    fn needs_whole_documents(&self) -> bool {
-        false
+    /// All the top-level fields that its map can read, if that is known. Documents may then come
+    /// with no others.
+    fn fields(&self) -> Option<&[String]> {
+        None
     }
 
     /// Ends a task that has succeeded. The runtime of any other is just dropped.
@@ -67,4 +65,6 @@ pub struct CodeReport {
     /// Replaces the task's count of what this runtime's map wrote, if the runtime itself added up
     /// or left out some of what the code emitted.
     pub emitted: Option<u64>,
+    /// How many documents its map took without an interpreter.
+    pub compiled_documents: u64,
 }

@@ -62,11 +62,15 @@ impl Scratch {
     pub fn output_of(&self, attempt: AttemptId) -> PathBuf {
         self.folder.join(attempt.to_string())
     }
+
+    pub fn remove(&self) {
+        fs::remove_dir_all(&self.folder).ok();
+    }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        fs::remove_dir_all(&self.folder).ok();
+        self.remove();
     }
 }
 

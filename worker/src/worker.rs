@@ -54,6 +54,8 @@ impl Worker {
             () = stop => Ok(()),
         };
         executor.stop_everything().await;
+        // A thread that is still winding down may hold the folder until the process has ended.
+        self.session.worker.scratch.remove();
         ended
     }
 

@@ -47,7 +47,7 @@ impl<'a> ScanRunner<'a> {
     /// The right answer is the server's own, for the collection of `layout`.
     pub async fn new(testbed: &'a Testbed<'a>, layout: ChunkLayout) -> Result<Self> {
         let workload = workloads::years("years", Dataset::Events);
-        testbed.aggregate(&layout.collection(), &workload.pipeline).await?;
+        testbed.aggregate(&layout.collection(), &workload.pipeline, false).await?;
         Ok(Self { testbed, workload, answer: testbed.take_output().await? })
     }
 

@@ -7,7 +7,7 @@ use bson::{Bson, Document, RawDocumentBuf, Utf8Lossy, doc, raw::cstr};
 use futures_util::{FutureExt, TryStreamExt};
 use mongodb::{
     Client, ClientSession, Database,
-    options::{ClientOptions, ReadPreference, SelectionCriteria, WriteConcern},
+    options::{ClientOptions, ReadConcern, ReadPreference, SelectionCriteria, WriteConcern},
 };
 use shardmill_common::{Failure, host::Host};
 
@@ -120,6 +120,11 @@ impl Connection {
 
     pub async fn session(&self) -> DbResult<ClientSession> {
         self.answer(self.database.client().start_session().causal_consistency(false)).await
+    }
+
+    pub async fn begin(&self, session: &mut ClientSession) -> DbResult<()> {
+        let start = session.start_transaction().read_concern(ReadConcern::local());
+        self.answer(start.write_concern(self.write_concern.clone())).await
     }
 
     /// Asks about the deployment, of the primary if there is one.

@@ -7,7 +7,7 @@ use shardmill_common::datum::Datum;
 use crate::{document::DocumentMaker, exception::throw_malformed, raw, realm};
 
 /// How the fields of a DBRef begin: the type of a string, and the name `$ref`.
-const REFERENCE_START: &[u8] = b"\x02$ref\0";
+pub const REFERENCE_START: &[u8] = b"\x02$ref\0";
 
 pub fn datum<'js>(ctx: &Ctx<'js>, datum: Datum) -> Result<Value<'js>> {
     value(ctx, datum.value().map_err(|error| throw_malformed(ctx, error))?)

@@ -2,11 +2,7 @@
 //!
 //! This is how such an object is made and stored. How it answers a script is in `hooks`.
 
-use std::{
-    cell::{Cell, RefCell},
-    ptr::NonNull,
-    rc::Rc,
-};
+use std::{cell::RefCell, ptr::NonNull};
 
 use bson::{RawDocument, spec::ElementType};
 use rquickjs::{Ctx, Error, Object, Result, Value, qjs};
@@ -16,23 +12,7 @@ use crate::{raw, realm};
 /// The start of an allocation on the JavaScript heap, whose limit so covers the BSON that follows.
 struct DocumentHeader {
     length: usize,
-    guess: Option<Rc<FieldGuess>>,
     decoded: RefCell<DecodedFields>,
-}
-
-/// The only fields that were read of the documents, and whether the script has wanted another.
-pub struct FieldGuess {
-    /// Sorted by their atoms, which are freed with the runtime.
-    names: Vec<(qjs::JSAtom, String)>,
-    /// Nothing that the script does from then on counts.
-    pub has_missed: Cell<bool>,
-}
-
-impl FieldGuess {
-    pub fn name(&self, atom: qjs::JSAtom) -> Option<&str> {
-        let position = self.names.binary_search_by_key(&atom, |(atom, _)| *atom).ok()?;
-        Some(&self.names[position].1)
-    }
 }
 
 /// It owns a reference to each of its values.
@@ -55,24 +35,11 @@ impl DecodedFields {
 /// Makes lazy documents in one context.
 pub struct DocumentMaker {
     class: qjs::JSClassID,
-    guess: Option<Rc<FieldGuess>>,
 }
 
 impl DocumentMaker {
     pub fn new(ctx: &Ctx) -> Result<Self> {
-        Ok(Self { class: realm::document_class(ctx)?, guess: None })
-    }
-
-    /// Says that the documents to come have only these fields.
-    pub fn expect_only(&mut self, ctx: &Ctx, names: &[String]) {
-        let with_atom = |name: &String| (raw::new_atom(ctx, name), name.clone());
-        let mut names: Vec<_> = names.iter().map(with_atom).collect();
-        names.sort_unstable();
-        self.guess = Some(Rc::new(FieldGuess { names, has_missed: Cell::new(false) }));
-    }
-
-    pub fn has_missed(&self) -> bool {
-        self.guess.as_ref().is_some_and(|guess| guess.has_missed.get())
+        Ok(Self { class: realm::document_class(ctx)? })
     }
 
     pub fn make<'js>(&self, ctx: &Ctx<'js>, document: &RawDocument) -> Result<Value<'js>> {
@@ -84,8 +51,7 @@ impl DocumentMaker {
             let object = raw::owned(ctx, qjs::JS_NewObjectClass(raw_ctx, self.class as _))?;
             let allocation = qjs::js_malloc(raw_ctx, (size_of::<DocumentHeader>() + length) as _);
             let header = NonNull::new(allocation).ok_or(Error::Exception)?.cast();
-            let guess = self.guess.clone();
-            header.write(DocumentHeader { length, guess, decoded: RefCell::default() });
+            header.write(DocumentHeader { length, decoded: RefCell::default() });
             header.add(1).cast::<u8>().as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), length);
             qjs::JS_SetOpaque(object.as_raw(), allocation);
             Ok(object)
@@ -96,8 +62,6 @@ impl DocumentMaker {
 /// A view of one such object.
 pub struct LazyDocument<'a> {
     pub bson: &'a RawDocument,
-    /// If it has only the fields that the script was guessed to read.
-    pub guess: Option<&'a FieldGuess>,
     pub decoded: &'a RefCell<DecodedFields>,
 }
 
@@ -116,10 +80,10 @@ impl<'a> LazyDocument<'a> {
         // SAFETY: `make` is the only writer of this class's opaque pointer.
         unsafe {
             let header = header_of(object)?;
-            let DocumentHeader { length, guess, decoded } = header.as_ref();
+            let DocumentHeader { length, decoded } = header.as_ref();
             let bytes = std::slice::from_raw_parts(header.add(1).cast::<u8>().as_ptr(), *length);
             let bson = RawDocument::from_bytes(bytes).ok()?;
-            Some(Self { bson, guess: guess.as_deref(), decoded })
+            Some(Self { bson, decoded })
         }
     }
 
@@ -135,12 +99,11 @@ pub fn origin<'a>(object: &'a Object) -> Option<&'a RawDocument> {
     Some(LazyDocument::of_object(object)?.bson)
 }
 
-/// The same, if it is whole, and the script has had no way to change it.
+/// The same, if the script has had no way to change it.
 pub fn untouched<'a>(object: &'a Object) -> Option<&'a RawDocument> {
     let document = LazyDocument::of_object(object)?;
     let decoded = document.decoded.borrow();
-    let may_differ = document.guess.is_some()
-        || decoded.plain.is_some()
+    let may_differ = decoded.plain.is_some()
         || decoded.handed_out.iter().any(|&(position, _)| document.is_container(position));
     if may_differ { None } else { Some(document.bson) }
 }

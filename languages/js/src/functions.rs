@@ -1,15 +1,19 @@
 //! Runs a job's script, and finds the functions that it defines.
 
-use std::{rc::Rc, sync::Arc};
+use std::{rc::Rc, slice, sync::Arc};
 
-use bson::{Bson, Document, RawBsonRef, RawDocumentBuf};
+use bson::{Document, RawBsonRef, RawDocumentBuf};
 use rquickjs::{Ctx, Exception, Function, Persistent, Value};
-use shardmill_common::{Failure, Result, datum::Datum, job::Operator};
+use shardmill_common::{
+    Failure, Result,
+    datum::Datum,
+    job::{Combine, Operator},
+};
 use shardmill_languages::{Fold, Lookups, TaskEnvironment};
 
 use crate::{
-    analysis,
     command::HOLDER,
+    compiled::{CompiledCode, Linker, is_as_written, note_builtins},
     decode,
     emit::{self, EmitTarget},
     encode, engine,
@@ -17,6 +21,7 @@ use crate::{
     realm,
     script::Script,
     shared_state::SharedState,
+    study::Study,
     zone,
 };
 
@@ -31,7 +36,26 @@ pub struct ScriptFunctions {
     pub reverse: SavedFunction,
     /// What reduce does, if that is proven.
     pub fold: Option<Fold>,
+    /// All the fields that map can read, if that is proven.
+    pub fields: Option<Vec<String>>,
     pub state: SharedState,
+}
+
+/// Those of a script's functions that need no QuickJS. They too must be dropped before their context.
+#[derive(Default)]
+pub struct CompiledFunctions {
+    pub map: Option<CompiledCode>,
+    /// With finalize.
+    pub reduce: Option<CompiledCode>,
+}
+
+impl CompiledFunctions {
+    /// Call this after QuickJS has run one of the functions.
+    pub fn recheck(&mut self, ctx: &Ctx) {
+        for code in [&mut self.map, &mut self.reduce] {
+            code.take_if(|code| !code.outlasts_fallback(ctx));
+        }
+    }
 }
 
 impl ScriptFunctions {
@@ -41,7 +65,7 @@ impl ScriptFunctions {
         operator: &Operator,
         environment: &TaskEnvironment,
         emitted: &Rc<EmitTarget>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, CompiledFunctions)> {
         let Script { name, source, .. } = script;
         let failed = |error| {
             let failure = exception::failure(ctx, error, &emitted.limits, name, source);
@@ -72,17 +96,41 @@ impl ScriptFunctions {
                 "{name} defines finalize but no reduce; add one, or move that work into map"
             )));
         }
-        let facts = analysis::analyze(&with_stored_functions(ctx, script, stored));
+        if let Some(lookups) = &environment.lookups {
+            define_lookup(ctx, lookups.clone()).map_err(Failure::internal)?;
+        }
+
+        let Study { facts, map: map_program, reduce: reduce_program } =
+            Study::of(ctx, script, stored);
         let fold = match (&reduce, &facts.proven_reduce) {
-            (Some(reduce), Some((text, fold))) if is_as_written(ctx, reduce, text) => {
+            (Some(reduce), Some((text, fold))) if is_fold_as_written(ctx, reduce, text) => {
                 Some(fold.clone())
             }
             _ => None,
         };
-        if let Some(lookups) = &environment.lookups {
-            define_lookup(ctx, lookups.clone()).map_err(Failure::internal)?;
+        let mut fields = None;
+        let mut compiled = CompiledFunctions::default();
+        if operator.shortcuts {
+            let proven = facts.proven_fields.clone();
+            fields =
+                proven.filter(|(text, _)| is_as_written(ctx, &map, text)).map(|(_, names)| names);
+            let shares_context = operator.combine == Combine::Always;
+            let linker = Linker { ctx, environment, zone: script.time_zone(), shares_context };
+            let reducers: Vec<_> = reduce.iter().chain(&finalize).cloned().collect();
+            compiled.map = map_program.ok().and_then(|it| linker.link(it, slice::from_ref(&map)));
+            compiled.reduce = reduce_program.and_then(|it| linker.link(it.ok()?, &reducers));
         }
-        Ok(Self { map, reduce, finalize, reverse, fold, state: SharedState::new(facts) })
+        let save = |function| Persistent::save(ctx, function);
+        let functions = Self {
+            map: save(map),
+            reduce: reduce.map(save),
+            finalize: finalize.map(save),
+            reverse,
+            fold,
+            fields,
+            state: SharedState::new(facts),
+        };
+        Ok((functions, compiled))
     }
 }
 
@@ -93,7 +141,7 @@ fn define_globals(
     stored: &Document,
     emitted: &Rc<EmitTarget>,
 ) -> rquickjs::Result<()> {
-    if let Some(Ok(zone)) = script.zone.as_deref().map(zone::parse) {
+    if let Some(zone) = script.time_zone() {
         zone::install(ctx, &zone)?;
     }
     ctx.globals().set("emit", emit::function(ctx, emitted)?)?;
@@ -103,6 +151,7 @@ fn define_globals(
     if all_code.iter().any(|code| code.contains("RegExp.")) {
         realm::helper(ctx, "noteMatches")?.call::<_, ()>(())?;
     }
+    note_builtins(ctx)?;
     define_fields(ctx, &script.scope, |_| true)
 }
 
@@ -135,7 +184,7 @@ fn define_lookup<'js>(ctx: &Ctx<'js>, lookups: Arc<Lookups>) -> rquickjs::Result
 }
 
 /// A `const` is not a property of the global object, so the name is looked up by evaluating it.
-fn find(ctx: &Ctx, name: &str) -> Result<Option<SavedFunction>> {
+fn find<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Option<Function<'js>>> {
     let expression = format!(
         "(typeof {HOLDER} === 'object' ? {HOLDER}.{name} ?? null : typeof {name} === 'undefined' \
          ? null : {name})"
@@ -157,27 +206,11 @@ fn find(ctx: &Ctx, name: &str) -> Result<Option<SavedFunction>> {
             "the script's {name} must be a plain function, with no async or *"
         )));
     }
-    Ok(Some(Persistent::save(ctx, function.clone())))
+    Ok(Some(function.clone()))
 }
 
-/// The script, after the functions of its scope and of `system.js` that it may call.
-fn with_stored_functions(ctx: &Ctx, script: &Script, stored: &Document) -> String {
-    let mut whole = String::new();
-    for (name, value) in stored.iter().chain(&script.scope) {
-        let Bson::JavaScriptCode(code) = value else { continue };
-        let definition = format!("{name} = ({}\n);\n", code.trim_end().trim_end_matches(';'));
-        if engine::compile(ctx, name, &definition).is_ok() {
-            whole += &definition;
-        }
-    }
-    whole + &script.source
-}
-
-/// Whether `function` is the one whose `text` was analysed, and means what it seemed to.
-fn is_as_written(ctx: &Ctx, function: &SavedFunction, text: &str) -> bool {
-    let own_text = || {
-        let text_of = realm::helper(ctx, "textUnlessPatched")?;
-        text_of.call::<_, String>((function.clone().restore(ctx)?,))
-    };
+/// Whether `reduce` is the one whose `text` was analysed, and means what it seemed to.
+fn is_fold_as_written<'js>(ctx: &Ctx<'js>, reduce: &Function<'js>, text: &str) -> bool {
+    let own_text = || realm::helper(ctx, "textUnlessPatched")?.call::<_, String>((reduce.clone(),));
     own_text().is_ok_and(|own| own == text)
 }

@@ -32,8 +32,12 @@ use crate::{
     realm::{self, BsonScalar, wrap},
 };
 
-const PRELUDES: [&str; 3] =
-    [include_str!("prelude.js"), include_str!("helpers.js"), include_str!("sort.js")];
+const PRELUDES: [&str; 4] = [
+    include_str!("prelude.js"),
+    include_str!("helpers.js"),
+    include_str!("sort.js"),
+    include_str!("compiled/link.js"),
+];
 
 /// A context with the server's globals.
 pub fn new_context(
@@ -63,6 +67,7 @@ fn install<'js>(ctx: &Ctx<'js>, limits: &Rc<Limits>, log: Arc<LogBuffer>) -> Res
         "isDocument",
         Func::from(|it: Value| it.as_object().and_then(document::origin).is_some()),
     )?;
+    host.set("isProxy", Func::from(|it: Value| it.is_proxy()))?;
     host.set("size", Func::from(size))?;
     host.set("bytes", Func::from(|ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value)))?;
     host.set("compare", Func::from(compare))?;

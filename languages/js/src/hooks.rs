@@ -8,7 +8,7 @@
 use std::{collections::HashSet, ffi::c_int, ptr::NonNull};
 
 use bson::raw::RawElement;
-use rquickjs::{Ctx, Error, Exception, Object, Result, Value, qjs};
+use rquickjs::{Ctx, Error, Object, Result, Value, qjs};
 use shardmill_common::datum;
 
 use crate::{
@@ -70,7 +70,7 @@ unsafe extern "C" fn get_own_property(
 ) -> c_int {
     // SAFETY: QuickJS gives a live object and atom, and a descriptor that is null or ours to fill.
     unsafe {
-        run_hook(raw_ctx, object, Some(atom), |ctx, document| {
+        run_hook(raw_ctx, object, |ctx, document| {
             if document.prefers_plain() {
                 return Ok(qjs::JS_GetOwnProperty(raw_ctx, descriptor, document.plain(ctx)?, atom));
             }
@@ -96,7 +96,7 @@ unsafe extern "C" fn get_own_property_names(
 ) -> c_int {
     // SAFETY: QuickJS frees the atoms and the list, which is why that comes from its allocator.
     unsafe {
-        run_hook(raw_ctx, object, None, |ctx, document| {
+        run_hook(raw_ctx, object, |ctx, document| {
             let names = document.names(ctx)?;
             let bytes = size_of::<qjs::JSPropertyEnum>() * names.len().max(1);
             let entries = qjs::js_malloc(raw_ctx, bytes as _).cast::<qjs::JSPropertyEnum>();
@@ -123,7 +123,7 @@ unsafe extern "C" fn delete_property(
 ) -> c_int {
     // SAFETY: the arguments are passed on as they came.
     unsafe {
-        run_hook(raw_ctx, object, Some(atom), |ctx, document| {
+        run_hook(raw_ctx, object, |ctx, document| {
             Ok(qjs::JS_DeleteProperty(raw_ctx, document.plain(ctx)?, atom, 0))
         })
     }
@@ -140,22 +140,20 @@ unsafe extern "C" fn define_own_property(
 ) -> c_int {
     // SAFETY: the arguments are passed on as they came.
     unsafe {
-        run_hook(raw_ctx, object, Some(atom), |ctx, document| {
+        run_hook(raw_ctx, object, |ctx, document| {
             let plain = document.plain(ctx)?;
             Ok(qjs::JS_DefineProperty(raw_ctx, plain, atom, value, getter, setter, flags))
         })
     }
 }
 
-/// Runs the body of a hook that asks about one property or, with `None`, about all. It turns an
-/// error into the exception that QuickJS expects.
+/// Runs the body of a hook, and turns an error into the exception that QuickJS expects.
 ///
 /// # Safety
 /// The arguments must be those that QuickJS gave a hook of this class.
 unsafe fn run_hook(
     raw_ctx: *mut qjs::JSContext,
     object: qjs::JSValue,
-    property: Option<qjs::JSAtom>,
     body: impl FnOnce(&Ctx, &LazyDocument) -> Result<c_int>,
 ) -> c_int {
     // SAFETY: the caller's promise.
@@ -163,7 +161,7 @@ unsafe fn run_hook(
         let Some(raw_ctx) = NonNull::new(raw_ctx) else { return ABSENT };
         let Some(document) = LazyDocument::of_raw(object) else { return ABSENT };
         let ctx = Ctx::from_raw(raw_ctx);
-        match document.check_guess(&ctx, property).and_then(|()| body(&ctx, &document)) {
+        match body(&ctx, &document) {
             Ok(answer) => answer,
             Err(Error::Exception) => THROWN,
             Err(error) => {
@@ -175,22 +173,6 @@ unsafe fn run_hook(
 }
 
 impl LazyDocument<'_> {
-    /// Throws if the answer may lie in a field that was not read.
-    ///
-    /// # Safety
-    /// `property` must be a live atom of this context.
-    unsafe fn check_guess(&self, ctx: &Ctx, property: Option<qjs::JSAtom>) -> Result<()> {
-        let Some(guess) = self.guess else { return Ok(()) };
-        if let Some(atom) = property {
-            // SAFETY: the caller's promise.
-            if guess.name(atom).is_some() || unsafe { raw::atom_value(ctx, atom) }?.is_symbol() {
-                return Ok(());
-            }
-        }
-        guess.has_missed.set(true);
-        Err(Exception::throw_internal(ctx, "this field was not read"))
-    }
-
     fn prefers_plain(&self) -> bool {
         let decoded = self.decoded.borrow();
         decoded.plain.is_some() || decoded.scanned > MAX_SCANNED_FIELDS
@@ -203,10 +185,6 @@ impl LazyDocument<'_> {
         ctx: &Ctx<'js>,
         atom: qjs::JSAtom,
     ) -> Result<Option<Value<'js>>> {
-        // A guess has the name at hand, which saves making a string of the atom.
-        if let Some(name) = self.guess.and_then(|guess| guess.name(atom)) {
-            return self.field(ctx, name.as_bytes());
-        }
         // SAFETY: the caller's promise.
         match unsafe { raw::atom_value(ctx, atom) }?.into_string() {
             Some(name) => self.field(ctx, name.to_cstring()?.as_bytes()),

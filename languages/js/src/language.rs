@@ -1,17 +1,19 @@
 //! JavaScript among the languages.
 
 use shardmill_common::{
-    Result, Spec,
+    Failure, Result, Spec,
     job::{Code, CodeRole, Operator, ParsedCode},
+    plan::CodeContext,
     settings::{Key, Settings, keys},
 };
 use shardmill_languages::{CodeAnalysis, Language, Runtime, TaskEnvironment};
 
 use crate::{
-    analysis,
-    engine::check_syntax,
+    engine,
+    limits::Limits,
     runtime::ScriptRuntime,
     script::{NAME, Script},
+    study::{Compilation, Study},
     zone,
 };
 
@@ -39,14 +41,21 @@ impl Language for JavaScript {
         Ok(Some(ParsedCode { code, identity: script.identity(), ..ParsedCode::default() }))
     }
 
-    fn analyze(&self, code: &Code) -> CodeAnalysis {
-        let Ok(Script { name, source, .. }) = code.spec.decode() else {
-            return CodeAnalysis::default();
+    fn analyze(&self, code: &Code, context: &CodeContext) -> CodeAnalysis {
+        let study = || {
+            let script: Script = code.spec.decode()?;
+            engine::new_context(&Limits::none())?.with(|ctx| {
+                engine::compile(&ctx, &script.name, &script.source)?;
+                Ok::<_, Failure>(Study::of(&ctx, &script, &context.stored))
+            })
         };
-        let facts = check_syntax(&name, &source).map(|()| analysis::analyze(&source));
+        let Ok(Study { facts, map, reduce }) = study() else { return CodeAnalysis::default() };
+        let mut compilation = vec![describe(&map, "map")];
+        compilation.extend(reduce.map(|it| describe(&it, "reduce")));
         CodeAnalysis {
-            likely_fields: analysis::likely_fields(&source),
-            fold: facts.ok().and_then(|facts| facts.proven_reduce).map(|(_, fold)| fold),
+            fields: facts.proven_fields.map(|(_, names)| names),
+            fold: facts.proven_reduce.map(|(_, fold)| fold),
+            compilation,
         }
     }
 
@@ -57,5 +66,18 @@ impl Language for JavaScript {
         environment: TaskEnvironment,
     ) -> Result<Box<dyn Runtime>> {
         Ok(Box::new(ScriptRuntime::load(code.spec.decode()?, operator, &environment)?))
+    }
+}
+
+fn describe(compilation: &Compilation, role: &str) -> String {
+    match compilation {
+        Ok(program) => {
+            let roles = program.sources.iter().filter(|function| function.is_role);
+            let names: Vec<_> = roles.map(|function| function.name.as_str()).collect();
+            format!("compiles {}", names.join(" and "))
+        }
+        Err(construct) => {
+            format!("runs {role} in QuickJS, which is slower, because of {construct}")
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! JavaScript as written for `mapReduce`, on QuickJS. A script has no files and no network.
 //!
-//! `language` finds a script among a job's settings, and `runtime` runs it. Values cross between
-//! BSON and JavaScript in `decode` and `encode`; a document is decoded only as far as it is read
+//! `language` finds a script among a job's settings, and `runtime` runs it. `study` learns what it
+//! can from the syntax tree, and `compiled` runs most calls without QuickJS. Values cross between
+//! BSON and QuickJS in `decode` and `encode`; a document is decoded only as far as it is read
 //! (`document`, `hooks`). `command` and `shell` serve clients, which make a job of a `mapReduce`
 //! command or of a script for the MongoDB shell.
 
 mod analysis;
 mod command;
+mod compiled;
 mod decode;
 mod document;
 mod emit;
@@ -26,6 +28,7 @@ mod runtime;
 mod script;
 mod shared_state;
 mod shell;
+mod study;
 #[cfg(test)]
 mod tests;
 mod zone;

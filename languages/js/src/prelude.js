@@ -172,13 +172,17 @@
   types.asReference = (document) => Object.setPrototypeOf(document, DBRef.prototype);
 
   // Stored code is compiled only if it is called, so reading a document runs nothing.
+  types.storedFunctions = new WeakMap();
+  const noteStored = WeakMap.prototype.set.bind(types.storedFunctions);
   types.code = (text) => {
+    const isFunction = /^\s*function\b|^[\w\s,()$]*=>/.test(text), trimmed = text.replace(/[;\s]+$/, "");
     let compiled;
-    const compile = () => (/^\s*function\b|^[\w\s,()$]*=>/.test(text) ? (0, eval)(`(${text.replace(/[;\s]+$/, "")}\n)`) : Function(text));
-    return extend(function (...parameters) {
-      compiled ??= compile();
+    const stored = extend(function (...parameters) {
+      compiled ??= isFunction ? (0, eval)(`(${trimmed}\n)`) : Function(text);
       return new.target ? new compiled(...parameters) : compiled.apply(this, parameters);
     }, { toString: () => text });
+    if (isFunction) noteStored(stored, trimmed);
+    return stored;
   };
 
   types.regex = (pattern, options) => {

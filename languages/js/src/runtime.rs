@@ -1,17 +1,17 @@
-//! Calls a script's map, reduce and finalize.
+//! Calls a script's map, reduce and finalize: compiled if that succeeds, and otherwise in QuickJS.
 //!
 //! A QuickJS context cannot be entered twice. Map therefore leaves it before it hands its pairs to
 //! the task, which may call reduce on them.
 
 use std::{
     cell::{Cell, RefCell},
-    fmt,
+    fmt, mem,
     rc::Rc,
 };
 
 use bson::RawDocument;
-use rquickjs::{Array, Context, Ctx, Function, Promise, Value, function::This};
-use shardmill_common::{Failure, Result, datum::Datum, job::Operator, json};
+use rquickjs::{Array, Context, Ctx, Promise, Value, function::This};
+use shardmill_common::{Failure, MIB, Result, datum::Datum, job::Operator, json};
 use shardmill_languages::{
     CallStyle, CodeInfo, CodeReport, Combinable, Equality, MapContext, Pairs, ReduceContext,
     Reducer, ReducerInfo, Runtime, TaskEnvironment, ValueStream, reduce_each_key,
@@ -23,15 +23,18 @@ use crate::{
     emit::EmitTarget,
     encode::{self, Undefined},
     exception,
-    functions::{SavedFunction, ScriptFunctions},
+    functions::{CompiledFunctions, SavedFunction, ScriptFunctions},
     globals,
     limits::Limits,
     script::Script,
 };
 
+const KEPT_BUFFER_BYTES: usize = MIB;
+
 pub struct ScriptRuntime {
     // The functions are declared first because they must be dropped before their context.
     functions: ScriptFunctions,
+    compiled: CompiledFunctions,
     context: Context,
     emitted: Rc<EmitTarget>,
     documents: DocumentMaker,
@@ -40,6 +43,9 @@ pub struct ScriptRuntime {
     environment: TaskEnvironment,
     takes_shortcuts: bool,
     warnings: Vec<String>,
+    compiled_documents: u64,
+    /// A buffer for the input of a compiled reduce or finalize.
+    arguments: Vec<u8>,
 }
 
 /// The order in which reduce sees its values.
@@ -63,16 +69,13 @@ impl ScriptRuntime {
             undefined: Cell::default(),
             limits: limits.clone(),
         });
-        let (functions, documents) = context.with(|ctx| {
+        let ((functions, compiled), documents) = context.with(|ctx| {
             let functions = ScriptFunctions::load(&ctx, &script, operator, environment, &emitted)?;
-            let mut documents = DocumentMaker::new(&ctx).map_err(Failure::internal)?;
-            if let Some(names) = &environment.only_fields {
-                documents.expect_only(&ctx, names);
-            }
-            Ok::<_, Failure>((functions, documents))
+            Ok::<_, Failure>((functions, DocumentMaker::new(&ctx).map_err(Failure::internal)?))
         })?;
         Ok(Self {
             functions,
+            compiled,
             context,
             emitted,
             documents,
@@ -81,47 +84,58 @@ impl ScriptRuntime {
             environment: environment.clone(),
             takes_shortcuts: operator.shortcuts,
             warnings: Vec::new(),
+            compiled_documents: 0,
+            arguments: Vec::new(),
         })
     }
 
     /// Maps documents until they end or enough has been emitted. Returns whether they ended.
     fn map_until_full<'d>(
-        &self,
+        &mut self,
         ctx: &Ctx,
         documents: &mut impl Iterator<Item = Result<&'d RawDocument>>,
+        pairs: &mut Pairs,
         task: &mut dyn MapContext,
     ) -> Result<bool> {
-        let map = self.functions.map.clone().restore(ctx).map_err(Failure::internal)?;
+        let undefined = self.emitted.undefined.get();
         for document in documents {
             let document = document?;
             task.count_documents(1)?;
-            let mapped = self.map_one(ctx, &map, document);
-            // The script may have caught the exception that a miss throws.
-            if self.documents.has_missed() {
-                return Err(Failure::internal("map read a field that was not guessed"));
+            if self.compiled.map.as_mut().is_some_and(|it| it.map(document, pairs, undefined)) {
+                self.compiled_documents += 1;
+            } else {
+                pairs.roll_back();
+                self.map_in_engine(ctx, document, pairs, task)?;
             }
-            if let Err(error) = mapped {
-                let activity = format_args!("map failed on {}", json::identify(document));
-                task.skip(document, self.failure(ctx, error, activity))?;
-                self.with_pairs(Pairs::roll_back);
-            }
-            let is_full = self.with_pairs(|pairs| {
-                pairs.commit();
-                pairs.is_full()
-            });
-            if is_full == Some(true) {
+            pairs.commit();
+            if pairs.is_full() {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    fn map_one<'js>(
-        &self,
-        ctx: &Ctx<'js>,
-        map: &Function<'js>,
+    fn map_in_engine(
+        &mut self,
+        ctx: &Ctx,
         document: &RawDocument,
-    ) -> rquickjs::Result<()> {
+        pairs: &mut Pairs,
+        task: &mut dyn MapContext,
+    ) -> Result<()> {
+        self.emitted.pairs.replace(Some(mem::take(pairs)));
+        let mapped = self.call_map(ctx, document);
+        *pairs = self.emitted.pairs.take().unwrap_or_default();
+        if let Err(error) = mapped {
+            let activity = format_args!("map failed on {}", json::identify(document));
+            task.skip(document, self.failure(ctx, error, activity))?;
+            pairs.roll_back();
+        }
+        self.compiled.recheck(ctx);
+        Ok(())
+    }
+
+    fn call_map(&self, ctx: &Ctx, document: &RawDocument) -> rquickjs::Result<()> {
+        let map = self.functions.map.clone().restore(ctx)?;
         let returned: Value = map.call((This(self.documents.make(ctx, document)?),))?;
         self.limits.settle(ctx)?;
         // What an async function throws would otherwise go unseen.
@@ -129,37 +143,88 @@ impl ScriptRuntime {
         Ok(())
     }
 
-    fn with_pairs<T>(&self, act: impl FnOnce(&mut Pairs) -> T) -> Option<T> {
-        self.emitted.pairs.borrow_mut().as_mut().map(act)
-    }
-
-    fn call_reduce(
-        &self,
+    fn reduce_values(
+        &mut self,
         key: Datum,
         values: &mut dyn ValueStream,
+        order: ValueOrder,
+    ) -> Result<Vec<u8>> {
+        self.limits.watchdog.beat()?;
+        let mut arguments = mem::take(&mut self.arguments);
+        key.as_bytes().clone_into(&mut arguments);
+        let mut compiled = None;
+        let mut has_ended = false;
+        if let Some(code) = &mut self.compiled.reduce {
+            while !has_ended && arguments.len() <= code.max_input_bytes() {
+                let chunk = values.next_chunk()?;
+                has_ended = chunk.is_none();
+                arguments.extend_from_slice(chunk.unwrap_or_default());
+            }
+            if has_ended {
+                compiled = code.reduce(&arguments, order == ValueOrder::LastFirst);
+            }
+        }
+        let reduced = compiled.map(Ok).unwrap_or_else(|| {
+            let taken = &arguments[key.as_bytes().len()..];
+            let reduced = self.reduce_in_engine(key, taken, (!has_ended).then_some(values), order);
+            self.recheck_compiled();
+            reduced
+        });
+        if arguments.capacity() <= KEPT_BUFFER_BYTES {
+            self.arguments = arguments;
+        }
+        reduced
+    }
+
+    fn recheck_compiled(&mut self) {
+        self.context.with(|ctx| self.compiled.recheck(&ctx));
+    }
+
+    /// The values are those that were `taken`, and then the `rest`.
+    fn reduce_in_engine(
+        &self,
+        key: Datum,
+        taken: &[u8],
+        mut rest: Option<&mut dyn ValueStream>,
         order: ValueOrder,
     ) -> Result<Vec<u8>> {
         let Some(reduce) = &self.functions.reduce else {
             return Err(Failure::internal("a map-only job was asked to reduce"));
         };
-        self.limits.watchdog.beat()?;
         self.context.with(|ctx| {
             let failed =
                 |error| self.failure(&ctx, error, format_args!("reduce failed on the key {key}"));
             let array = Array::new(ctx.clone()).map_err(failed)?;
             let mut length = 0;
-            while let Some(chunk) = values.next_chunk()? {
+            let mut next = Some(taken);
+            while let Some(chunk) = next {
                 for value in Datum::all(chunk) {
                     let value = decode::datum(&ctx, value).map_err(failed)?;
                     array.set(length, value).map_err(failed)?;
                     length += 1;
                 }
+                next = rest.as_mut().map_or(Ok(None), |rest| rest.next_chunk())?;
             }
             if order == ValueOrder::LastFirst && length > 1 {
                 let reverse = self.functions.reverse.clone().restore(&ctx).map_err(failed)?;
                 reverse.call::<_, ()>((This(array.clone()),)).map_err(failed)?;
             }
             self.call(&ctx, reduce, key, array.into_value()).map_err(failed)
+        })
+    }
+
+    fn finalize_in_engine(
+        &self,
+        finalize: &SavedFunction,
+        key: Datum,
+        value: &[u8],
+    ) -> Result<Vec<u8>> {
+        let reduced = Datum::first(value)?;
+        self.context.with(|ctx| {
+            let failed =
+                |error| self.failure(&ctx, error, format_args!("finalize failed on the key {key}"));
+            let reduced = decode::datum(&ctx, reduced).map_err(failed)?;
+            self.call(&ctx, finalize, key, reduced).map_err(failed)
         })
     }
 
@@ -199,15 +264,14 @@ impl Runtime for ScriptRuntime {
         self.context.with(|ctx| self.functions.state.note_before_map(&ctx));
         self.limits.take_failure();
 
+        let context = self.context.clone();
         let mut pairs = Pairs::new(self.environment.call_bytes);
         while let Some(batch) = task.next_batch()? {
             let mut documents = batch.documents()?;
             let mut has_ended = false;
             while !has_ended {
-                self.emitted.pairs.replace(Some(pairs));
-                has_ended =
-                    self.context.with(|ctx| self.map_until_full(&ctx, &mut documents, task))?;
-                pairs = self.emitted.pairs.take().unwrap_or_default();
+                has_ended = context
+                    .with(|ctx| self.map_until_full(&ctx, &mut documents, &mut pairs, task))?;
                 task.write_pairs(&pairs, self.reducer())?;
                 pairs.clear();
             }
@@ -220,6 +284,7 @@ impl Runtime for ScriptRuntime {
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
         self.warnings = self.functions.state.warnings_of_reduce();
+        self.compiled.map = None;
         let environment = self.environment.clone();
         reduce_each_key(self, task, &environment).map_err(|it| self.functions.state.explain(it))
     }
@@ -228,13 +293,17 @@ impl Runtime for ScriptRuntime {
         if self.functions.reduce.is_some() { Some(self) } else { None }
     }
 
-    fn needs_whole_documents(&self) -> bool {
-        self.documents.has_missed()
+    fn fields(&self) -> Option<&[String]> {
+        self.functions.fields.as_deref()
     }
 
     fn finish(self: Box<Self>) -> CodeReport {
         let warnings = self.warnings.iter().map(|warning| (warning.clone(), 0)).collect();
-        CodeReport { warnings, ..CodeReport::default() }
+        CodeReport {
+            warnings,
+            compiled_documents: self.compiled_documents,
+            ..CodeReport::default()
+        }
     }
 }
 
@@ -250,23 +319,23 @@ impl Reducer for ScriptRuntime {
     }
 
     fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>> {
-        self.call_reduce(key, values, ValueOrder::LastFirst)
+        self.reduce_values(key, values, ValueOrder::LastFirst)
     }
 
     fn reduce_in_order(&mut self, key: Datum, values: &[u8]) -> Result<Vec<u8>> {
-        self.call_reduce(key, &mut Some(values), ValueOrder::AsGiven)
+        self.reduce_values(key, &mut Some(values), ValueOrder::AsGiven)
     }
 
     fn finalize(&mut self, key: Datum, mut value: Vec<u8>) -> Result<Vec<u8>> {
         if let Some(finalize) = &self.functions.finalize {
-            let reduced = Datum::first(&value)?;
-            value = self.context.with(|ctx| {
-                let failed = |error| {
-                    self.failure(&ctx, error, format_args!("finalize failed on the key {key}"))
-                };
-                let reduced = decode::datum(&ctx, reduced).map_err(failed)?;
-                self.call(&ctx, finalize, key, reduced).map_err(failed)
-            })?;
+            let compiled = self.compiled.reduce.as_mut();
+            match compiled.and_then(|code| code.finalize(&[key.as_bytes(), &value].concat())) {
+                Some(finalized) => value = finalized,
+                None => {
+                    value = self.finalize_in_engine(finalize, key, &value)?;
+                    self.recheck_compiled();
+                }
+            }
         }
         encode::undefined_to_null(&mut value)?;
         Ok(value)

@@ -1,6 +1,7 @@
 //! A job's JavaScript, as it travels to workers.
 
 use bson::{Document, doc};
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result,
@@ -46,6 +47,10 @@ impl Script {
                     .optional(&keys::TIME_ZONE, |it| zone::parse(it).map(|_| it.into()))?,
             })),
         }
+    }
+
+    pub(crate) fn time_zone(&self) -> Option<TimeZone> {
+        zone::parse(self.zone.as_deref()?).ok()
     }
 
     pub(crate) fn identity(&self) -> Document {

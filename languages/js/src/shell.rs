@@ -25,7 +25,12 @@ pub struct ShellCall {
 
 /// `None` if the script makes no use of `db`, and so is a job as it stands.
 pub fn run_as_shell(name: &str, source: &str) -> Result<Option<ShellCall>> {
-    if !analysis::mentions(source, "db") && !source.contains(".mapReduce") {
+    let mentions_db = || {
+        source.contains("db")
+            && engine::check_syntax(name, source).is_ok()
+            && analysis::with_tree(source, |tree| tree.mentions("db")) != Some(false)
+    };
+    if !source.contains(".mapReduce") && !mentions_db() {
         return Ok(None);
     }
     let watchdog = Arc::new(Watchdog::default());

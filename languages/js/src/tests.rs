@@ -15,42 +15,62 @@ use crate::{Script, check_syntax, engine::STACK_BYTES, runtime::ScriptRuntime};
 const TASK: TaskId = TaskId { set: TaskSetId(0), index: 0 };
 const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TASK, epoch: 1, number: 1 };
 
-fn load(source: &str) -> Result<ScriptRuntime> {
-    load_for_fields(source, None)
+pub fn script(source: &str) -> Script {
+    Script { name: "job.js".into(), source: source.into(), scope: Document::new(), zone: None }
 }
 
-fn load_for_fields(source: &str, only_fields: Option<Vec<String>>) -> Result<ScriptRuntime> {
-    let script =
-        Script { name: "job.js".into(), source: source.into(), scope: Document::new(), zone: None };
+fn load(source: &str) -> Result<ScriptRuntime> {
+    load_in(script(source), true, &environment())
+}
+
+pub fn load_in(
+    script: Script,
+    shortcuts: bool,
+    environment: &TaskEnvironment,
+) -> Result<ScriptRuntime> {
     let parameters = [("colour".into(), "red".into())].into();
-    let environment = TaskEnvironment {
+    let operator = Operator { parameters, shortcuts, ..Operator::default() };
+    ScriptRuntime::load(script, &operator, environment)
+}
+
+pub fn environment() -> TaskEnvironment {
+    TaskEnvironment {
         attempt: ATTEMPT,
         context: Arc::default(),
         watchdog: Arc::default(),
         log: Arc::default(),
         lookups: None,
-        only_fields,
         heap_bytes: 32 * MIB,
         call_bytes: 20 * MIB,
         new_folder: Arc::new(|| unreachable!()),
-    };
-    ScriptRuntime::load(script, &Operator { parameters, ..Operator::default() }, &environment)
+    }
 }
 
-/// A task that has one batch, and keeps the values that it is given.
-struct OneBatch {
-    batch: Option<Arc<Batch>>,
-    skips_left: u64,
-    is_shuffled: bool,
-    values: Vec<Bson>,
+/// A task that has one batch, and keeps what it is given.
+#[derive(Default)]
+pub struct OneBatch {
+    pub batch: Option<Arc<Batch>>,
+    pub skips_left: u64,
+    pub is_shuffled: bool,
+    /// Each key and value, as data.
+    pub pairs: Vec<[Vec<u8>; 2]>,
+    pub skipped: Vec<Failure>,
 }
 
 impl OneBatch {
-    fn new(documents: &[Document]) -> Self {
+    pub fn new(documents: &[Document]) -> Self {
         let raw = documents.iter().map(|document| RawDocumentBuf::try_from(document).unwrap());
         let batch = Batch::from(raw.collect::<RawArrayBuf>());
-        Self { batch: Some(Arc::new(batch)), skips_left: 0, is_shuffled: false, values: Vec::new() }
+        Self { batch: Some(Arc::new(batch)), ..Self::default() }
     }
+
+    fn values(&self) -> Vec<Bson> {
+        self.pairs.iter().map(|[_, value]| as_bson(value)).collect()
+    }
+}
+
+pub fn as_bson(datum: &[u8]) -> Bson {
+    Datum::first(datum).unwrap().value().unwrap().try_into().unwrap()
 }
 
 impl MapContext for OneBatch {
@@ -63,7 +83,8 @@ impl MapContext for OneBatch {
     }
 
     fn skip(&mut self, _: &RawDocument, failure: Failure) -> Result<()> {
-        self.skips_left = self.skips_left.checked_sub(1).ok_or(failure)?;
+        self.skips_left = self.skips_left.checked_sub(1).ok_or(failure.clone())?;
+        self.skipped.push(failure);
         Ok(())
     }
 
@@ -76,9 +97,8 @@ impl MapContext for OneBatch {
     }
 
     fn write_pairs(&mut self, pairs: &Pairs, _: Option<&mut dyn Reducer>) -> Result<()> {
-        for (_, value) in pairs.iter() {
-            self.values.push(value.value()?.try_into()?);
-        }
+        self.pairs
+            .extend(pairs.iter().map(|(key, value)| [key, value].map(|it| it.as_bytes().into())));
         Ok(())
     }
 
@@ -91,7 +111,7 @@ impl MapContext for OneBatch {
 fn emitted(source: &str, document: &Document) -> Result<Vec<Bson>> {
     let mut task = OneBatch::new(std::slice::from_ref(document));
     load(source)?.map(&mut task)?;
-    Ok(task.values)
+    Ok(task.values())
 }
 
 fn thrown(body: &str) -> String {
@@ -234,18 +254,7 @@ fn a_skipped_document_emits_nothing() {
     let documents = [doc! {"s": "a"}, doc! {"s": "b"}, doc! {"s": "c"}];
     let mut task = OneBatch { skips_left: 1, ..OneBatch::new(&documents) };
     load(source).unwrap().map(&mut task).unwrap();
-    assert_eq!(task.values, [bson!("a"), bson!("c")]);
-}
-
-#[test]
-fn a_read_outside_the_guess_is_noticed_even_if_the_script_catches_it() {
-    for (body, has_missed) in [("this.a", false), ("try { this['b']; } catch {}", true)] {
-        let source = format!("function map() {{ {body} }}");
-        let mut runtime = load_for_fields(&source, Some(vec!["a".into()])).unwrap();
-        let mapped = runtime.map(&mut OneBatch::new(&[doc! {"a": 1}]));
-        assert_eq!(runtime.needs_whole_documents(), has_missed, "{body}");
-        assert_eq!(mapped.is_err(), has_missed, "{body}");
-    }
+    assert_eq!(task.values(), [bson!("a"), bson!("c")]);
 }
 
 fn as_data(values: RawBson) -> Vec<u8> {

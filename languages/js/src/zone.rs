@@ -1,6 +1,9 @@
 //! Gives a script's dates another time zone than UTC, which is that of the process.
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{
+    Timestamp,
+    tz::{Offset, TimeZone},
+};
 use rquickjs::{Ctx, Function, Object, context::EvalOptions, function::Func};
 
 /// Parts of the names of what depends on the time zone.
@@ -19,24 +22,26 @@ pub fn may_use_local_time(source: &str) -> bool {
 pub fn install(ctx: &Ctx, zone: &TimeZone) -> rquickjs::Result<()> {
     let host = Object::new(ctx.clone())?;
     let [for_offsets, for_names, for_clocks] = [zone.clone(), zone.clone(), zone.clone()];
-    host.set(
-        "offsetAt",
-        Func::from(move |time: f64| for_offsets.to_offset(instant(time)).seconds()),
-    )?;
+    host.set("offsetAt", Func::from(move |time: f64| offset_at(&for_offsets, time).seconds()))?;
     let name_at =
         move |time: f64| for_names.to_offset_info(instant(time)).abbreviation().to_owned();
     host.set("nameAt", Func::from(name_at))?;
-    // A time that the clocks skip or repeat is taken by the offset from before they changed.
-    let offset_of_clock = move |clock: f64| {
-        let as_utc = instant(clock);
-        let meant = for_clocks.to_timestamp(TimeZone::UTC.to_datetime(as_utc)).unwrap_or(as_utc);
-        as_utc.duration_since(meant).as_secs_f64()
-    };
-    host.set("offsetOfClock", Func::from(offset_of_clock))?;
+    host.set("offsetOfClock", Func::from(move |clock: f64| offset_of_clock(&for_clocks, clock)))?;
 
     let mut options = EvalOptions::default();
     options.filename = Some("<prelude>".into());
     ctx.eval_with_options::<Function, _>(include_str!("zone.js"), options)?.call((host,))
+}
+
+pub fn offset_at(zone: &TimeZone, milliseconds: f64) -> Offset {
+    zone.to_offset(instant(milliseconds))
+}
+
+/// In seconds. A time that the clocks skip or repeat is taken by the offset from before they changed.
+pub fn offset_of_clock(zone: &TimeZone, clock: f64) -> f64 {
+    let as_utc = instant(clock);
+    let meant = zone.to_timestamp(TimeZone::UTC.to_datetime(as_utc)).unwrap_or(as_utc);
+    as_utc.duration_since(meant).as_secs_f64()
 }
 
 /// Zones are known only for the years up to 9999, in either direction.

@@ -80,7 +80,8 @@ impl Runtime for PigRuntime {
             task.write_pairs(&pairs, None)?;
         }
         let emitted = Some(executor.rows);
-        self.report = CodeReport { warnings: executor.warnings(), emitted, counters: Vec::new() };
+        self.report =
+            CodeReport { warnings: executor.warnings(), emitted, ..CodeReport::default() };
         Ok(())
     }
 

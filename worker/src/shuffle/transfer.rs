@@ -143,11 +143,11 @@ impl Peers {
         partition: u32,
         patience: Duration,
     ) -> Result<PeerSegments> {
+        let attempts: Vec<_> = peer.attempts.iter().collect();
         match &peer.url {
-            Some(url) => self.download(url, &peer.attempts, partition, patience).await,
+            Some(url) => self.download(url, &attempts, partition, patience).await,
             None => {
-                let found =
-                    timeout(patience, self.find_here(peer.attempts.clone(), partition)).await;
+                let found = timeout(patience, self.find_here(attempts, partition)).await;
                 found.map_err(std::io::Error::from)?
             }
         }

@@ -7,7 +7,7 @@ use shardmill_common::{
     Failure, FailureKind, MIB, Result, batch::Batch, plan::Route, protocol::MapInput,
 };
 use shardmill_connectors::{ReadOutcome, ReadRequest, Source, run_blocking};
-use tokio::sync::mpsc;
+use tokio::sync::{SetOnce, mpsc};
 
 use super::{context::TaskContext, queue::BatchQueue, throttle::TaskThrottle};
 use crate::shuffle::{Fetched, each_document};
@@ -15,10 +15,12 @@ use crate::shuffle::{Fetched, each_document};
 /// The size of the batches that are made of a result file.
 const BATCH_BYTES: usize = MIB / 2;
 
-/// A map's input, which can be read from its start any number of times.
+/// Set once the map's code is loaded, to the only fields that it reads, if it knows them.
+pub type WantedFields = SetOnce<Option<Vec<String>>>;
+
 pub enum TaskInput {
     Splits { source: Arc<dyn Source>, request: ReadRequest },
-    Results(Arc<Fetched>),
+    Results(Fetched),
 }
 
 impl TaskInput {
@@ -34,28 +36,26 @@ impl TaskInput {
                     max_batch_documents: to_read.max_batch_documents,
                 },
             }),
-            MapInput::Results(outputs) => {
-                Ok(Self::Results(Arc::new(task.fetch(0, &[outputs]).await?)))
-            }
+            MapInput::Results(outputs) => Ok(Self::Results(task.fetch(0, &[outputs]).await?)),
         }
     }
 
-    pub fn can_narrow_fields(&self) -> bool {
+    /// Starts reading. Documents may lack all but the wanted `fields`.
+    pub fn read(self, task: &Arc<TaskContext>, fields: Arc<WantedFields>) -> BatchQueue {
         match self {
-            Self::Splits { source, .. } => source.can_narrow_fields(),
-            Self::Results(_) => false,
-        }
-    }
-
-    /// Starts reading. Documents may then lack all but `fields`, if any are given.
-    pub fn read(&self, task: &Arc<TaskContext>, fields: Option<Vec<String>>) -> BatchQueue {
-        match self {
-            Self::Splits { source, request } => {
-                let request = ReadRequest { fields, ..request.clone() };
-                BatchQueue::start(|out| read_splits(task.clone(), source.clone(), request, out))
+            Self::Splits { source, mut request } => {
+                let task = task.clone();
+                BatchQueue::start(|out| async move {
+                    if source.can_narrow_fields() {
+                        tokio::select! {
+                            fields = fields.wait() => request.fields.clone_from(fields),
+                            () = out.closed() => return Err(Failure::stopped()),
+                        }
+                    }
+                    read_splits(task, source, request, out).await
+                })
             }
             Self::Results(results) => {
-                let results = results.clone();
                 BatchQueue::start(|out| run_blocking(move || read_results(&results, &out)))
             }
         }

@@ -1,9 +1,6 @@
 //! A map task: gathers what its code needs, maps its input, and makes one file of the output.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use shardmill_common::{
     Failure, Result,
@@ -11,7 +8,7 @@ use shardmill_common::{
     protocol::{Lookup, MapTerms, MapWork, Summary, TaskKind},
 };
 use shardmill_languages::Lookups;
-use tracing::debug;
+use tokio::sync::SetOnce;
 
 use super::{
     borrowing::Borrowing,
@@ -32,40 +29,27 @@ pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
     let input = TaskInput::open(task, work.input, terms.route.clone()).await?;
     let broadcast = task.fetch(0, &work.broadcast).await?;
     let lookups = load_lookups(task, work.lookups).await?;
-    let start_pass = |only_fields: Option<Vec<String>>| {
-        Arc::new(MapPass {
-            batches: input.read(task, only_fields.clone()),
-            shuffle: terms.shuffle,
-            broadcast: broadcast.segments.clone(),
-            lookups: lookups.clone(),
-            skips: Skips::new(task.options.max_failed_documents),
-            only_fields,
-            needs_whole_documents: AtomicBool::new(false),
-        })
-    };
+    let fields = Arc::new(SetOnce::new());
+    let pass = Arc::new(MapPass {
+        batches: input.read(task, fields.clone()),
+        fields,
+        shuffle: terms.shuffle,
+        broadcast: broadcast.segments.clone(),
+        lookups,
+        skips: Skips::new(task.options.max_failed_documents),
+    });
 
-    let mut only_fields = likely_fields(task, &input);
-    loop {
-        let pass = start_pass(only_fields.take());
-        let summary = run_pass(task, &pass, &terms).await;
-        let has_missed = pass.only_fields.is_some() && pass.needs_whole_documents.load(Relaxed);
-        if !has_missed {
-            return summary;
-        }
-        debug!(
-            "map needs other fields than those guessed, so the task starts again with whole \
-             documents"
-        );
-        task.status.reset_counts();
+    let mut outputs = Vec::new();
+    let mut reports = Vec::new();
+    for share in map_on_slots(task, &pass, borrowing(task, &terms)).await? {
+        outputs.push(share.output);
+        reports.push(share.report);
     }
-}
-
-/// A guess at the only fields that the code reads, if reading just those would be cheaper.
-fn likely_fields(task: &TaskContext, input: &TaskInput) -> Option<Vec<String>> {
-    if !input.can_narrow_fields() {
-        return None;
-    }
-    task.worker.languages.analyze(&task.operator).likely_fields
+    let read = task.unless_stopped(pass.batches.finish()).await??;
+    let broadcast = pass.broadcast.clone();
+    let file = compute(task, move |thread| write_output(thread, outputs, broadcast)).await?;
+    let summary = keep_output(task, file, &reports)?;
+    Ok(Summary { data_moved: read.data_moved, skipped: pass.skips.all(), ..summary })
 }
 
 /// The tables are built once, and all threads share them.
@@ -90,24 +74,6 @@ async fn load_lookups(
         tables = compute(task, add_table).await?;
     }
     Ok(Some(Arc::new(tables)))
-}
-
-async fn run_pass(
-    task: &Arc<TaskContext>,
-    pass: &Arc<MapPass>,
-    terms: &MapTerms,
-) -> Result<Summary> {
-    let mut outputs = Vec::new();
-    let mut reports = Vec::new();
-    for share in map_on_slots(task, pass, borrowing(task, terms)).await? {
-        outputs.push(share.output);
-        reports.push(share.report);
-    }
-    let read = task.unless_stopped(pass.batches.finish()).await??;
-    let broadcast = pass.broadcast.clone();
-    let file = compute(task, move |thread| write_output(thread, outputs, broadcast)).await?;
-    let summary = keep_output(task, file, &reports)?;
-    Ok(Summary { data_moved: read.data_moved, skipped: pass.skips.all(), ..summary })
 }
 
 /// `None` unless the map may use more slots than its own. A scan promises no order, and a shuffle

@@ -3,13 +3,7 @@
 //! The thread loads a runtime and calls it once. The runtime pulls batches from a [`MapLoop`] and
 //! writes records to it. Counting, skipping, the watchdog and the output are the loop's.
 
-use std::{
-    mem,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{mem, sync::Arc};
 
 use bson::RawDocument;
 use shardmill_common::{
@@ -22,6 +16,7 @@ use shardmill_common::{
 use shardmill_languages::{CodeReport, Lookups, MapContext, Pairs, Reducer, Runtime};
 
 use super::{
+    input::WantedFields,
     output::{TaskOutput, ThreadOutput},
     queue::BatchQueue,
     reduce::ReduceLoop,
@@ -30,17 +25,14 @@ use super::{
 };
 use crate::shuffle::{Segment, SortedRuns};
 
-/// One pass over a map's input, which all of its threads share.
+/// The pass over a map's input, which all of its threads share.
 pub struct MapPass {
     pub batches: BatchQueue,
     pub shuffle: Option<Shuffle>,
     pub broadcast: Vec<Segment>,
     pub lookups: Option<Arc<Lookups>>,
     pub skips: Skips,
-    /// A guess at the fields that the code reads, if documents come with only those.
-    pub only_fields: Option<Vec<String>>,
-    /// The guess has proved wrong, so nothing of this pass counts.
-    pub needs_whole_documents: AtomicBool,
+    pub fields: Arc<WantedFields>,
 }
 
 /// Whose slot a thread runs on.
@@ -58,13 +50,12 @@ pub struct MapShare {
 
 /// Maps batches until there are no more, or until a borrowed slot is recalled.
 pub fn map_share(thread: &SlotThread, pass: &MapPass, tenure: SlotTenure) -> Result<MapShare> {
-    let mut runtime = thread.load_runtime(pass.lookups.clone(), pass.only_fields.clone())?;
-    let output = run_code(thread, pass, tenure, &mut *runtime);
-    if runtime.needs_whole_documents() {
-        pass.needs_whole_documents.store(true, Relaxed);
-        return Err(Failure::stopped());
+    let mut runtime = thread.load_runtime(pass.lookups.clone())?;
+    let fields = runtime.fields().map(Vec::from);
+    if pass.fields.set(fields.clone()).is_err() && pass.fields.get() != Some(&fields) {
+        return Err(Failure::job_code("the code defines another map each time that it is loaded"));
     }
-    let mut output = output?;
+    let mut output = run_code(thread, pass, tenure, &mut *runtime)?;
     let report = runtime.finish();
     if let Some(emitted) = report.emitted {
         thread.status.emitted.set(emitted);

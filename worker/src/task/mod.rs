@@ -68,7 +68,7 @@ pub async fn run(task: &Arc<TaskContext>, work: Work) -> Result<Outcome> {
 }
 
 fn inspect(thread: &SlotThread) -> Result<Outcome> {
-    let runtime = thread.load_runtime(None, None)?;
+    let runtime = thread.load_runtime(None)?;
     let has_reduce = runtime.describe().has_reduce;
     runtime.finish();
     Ok(Outcome::Inspected { has_reduce })

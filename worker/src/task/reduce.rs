@@ -42,7 +42,7 @@ fn reduce(
     segments: Vec<Segment>,
 ) -> Result<ReducedPartition> {
     let task = &thread.task;
-    let mut runtime = thread.load_runtime(None, None)?;
+    let mut runtime = thread.load_runtime(None)?;
     let mut warnings = Vec::new();
     let file = match &task.kind {
         TaskKind::Join(join) if task.operator.code.is_none() => {

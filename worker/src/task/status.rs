@@ -66,11 +66,6 @@ impl AttemptStatus {
         thread
     }
 
-    /// Forgets all that has been counted, for a task that starts again.
-    pub(super) fn reset_counts(&self) {
-        self.threads().clear();
-    }
-
     pub(super) fn note_reader_is_alive(&self) {
         self.reader_beats.fetch_add(1, Relaxed);
     }

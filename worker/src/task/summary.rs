@@ -46,6 +46,7 @@ pub fn keep_output(
         counts: task.status.counts(),
         checksum: file.checksum as i64,
         null_keys: file.null_keys,
+        compiled_documents: reports.iter().map(|report| report.compiled_documents).sum(),
         counters: totals(reports.iter().flat_map(|report| &report.counters)),
         warnings: totals(reports.iter().flat_map(|report| &report.warnings)),
         statistics: Some(Box::new(Statistics { read_bytes, ..file.statistics })),

@@ -154,12 +154,8 @@ impl SlotThread {
         self.status.wait_for_documents(|| Handle::current().block_on(next))?
     }
 
-    /// Loads the task's code. Only a map has `lookups`, or documents with `only_fields`.
-    pub fn load_runtime(
-        &self,
-        lookups: Option<Arc<Lookups>>,
-        only_fields: Option<Vec<String>>,
-    ) -> Result<Box<dyn Runtime>> {
+    /// Loads the task's code. Only a map has `lookups`.
+    pub fn load_runtime(&self, lookups: Option<Arc<Lookups>>) -> Result<Box<dyn Runtime>> {
         let worker = &self.task.worker;
         let scratch = worker.scratch.clone();
         let environment = TaskEnvironment {
@@ -168,7 +164,6 @@ impl SlotThread {
             watchdog: self.status.watchdog.clone(),
             log: self.task.status.log.clone(),
             lookups,
-            only_fields,
             heap_bytes: worker.budget.heap_bytes(),
             call_bytes: worker.budget.call_bytes(),
             new_folder: Arc::new(move || scratch.new_folder()),

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use bson::{Bson, Document, RawArrayBuf, RawDocument, RawDocumentBuf, raw::cstr, rawbson, rawdoc};
+use bson::{
+    Bson, Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, raw::cstr, rawbson, rawdoc,
+};
 use futures_util::TryStreamExt;
 use mongodb::{ClientSession, options::FindOptions};
 use shardmill_common::{Result, datum, job::Mode, key};
 
-use super::{decision::PublishDecision, statements, updates};
+use super::{decision::PublishDecision, statements, unchanged::UnchangedFilter, updates};
 use crate::{
     codes::{DUPLICATE_KEY, ILLEGAL_OPERATION},
     connection::{Connection, number, write_errors},
@@ -22,23 +24,54 @@ pub struct BatchOutcome {
     pub refusal: Option<DbError>,
 }
 
-/// Returns how many of the results the target will have on commit.
-pub async fn in_transaction(
-    connection: &Connection,
-    decision: &PublishDecision,
-    results: &[&RawDocument],
-    session: &mut ClientSession,
-) -> DbResult<u64> {
-    delete_from_other_shards(connection, decision, results, Some(session)).await?;
-    let reply = connection.write_raw(command(decision, results)?, Some(session)).await?;
-    if decision.mode == Mode::Update {
-        return match updates::first_refused(&reply, results) {
-            Some(refused) => Err(refused.error),
-            None => Ok(results.len() as u64),
-        };
+/// Applies the batches of one decision.
+pub struct Applier<'a> {
+    pub connection: &'a Connection,
+    decision: &'a PublishDecision,
+    unchanged: UnchangedFilter,
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(connection: &'a Connection, decision: &'a PublishDecision) -> Self {
+        Self { connection, decision, unchanged: UnchangedFilter::default() }
     }
-    statements::check_reply(&reply, results, &connection.namespace(&decision.target))?;
-    Ok(number(&reply, "n"))
+
+    /// Returns how many of the results found no document, in mode `set`.
+    pub async fn in_transaction(
+        &self,
+        results: &[&RawDocument],
+        session: &mut ClientSession,
+    ) -> DbResult<u64> {
+        let Self { connection, decision, .. } = *self;
+        delete_from_other_shards(connection, decision, results, Some(session)).await?;
+        let results = &self.without_unchanged(results, session).await?;
+        if results.is_empty() {
+            return Ok(0);
+        }
+        let reply = connection.write_raw(command(decision, results)?, Some(session)).await?;
+        if decision.mode == Mode::Update {
+            return updates::first_refused(&reply, results)
+                .map_or(Ok(0), |refused| Err(refused.error));
+        }
+        statements::check_reply(&reply, results, &connection.namespace(&decision.target))?;
+        Ok((results.len() as u64).saturating_sub(number(&reply, "n")))
+    }
+
+    async fn without_unchanged<'r>(
+        &self,
+        results: &[&'r RawDocument],
+        session: &mut ClientSession,
+    ) -> DbResult<Vec<&'r RawDocument>> {
+        if !matches!(self.decision.mode, Mode::Merge | Mode::Reduce) || !self.unchanged.is_due() {
+            return Ok(results.to_vec());
+        }
+        // A larger document cannot be the same, and a batch of such might not fit in memory.
+        let largest = results.iter().map(|result| result.as_bytes().len()).max().unwrap_or(0);
+        let mut filter = statements::with_ids_of(results)?;
+        filter.insert("$expr", doc! {"$lte": [{"$bsonSize": "$$ROOT"}, largest as i64]});
+        let stored = find(self.connection, self.decision, filter, None, session).await?;
+        Ok(self.unchanged.changed(results, &stored))
+    }
 }
 
 /// With no transaction, in any mode but `update`. In a replay, the target may have some of the
@@ -179,10 +212,21 @@ async fn stored_shard_keys(
 ) -> DbResult<Vec<RawDocumentBuf>> {
     let projection: Document =
         decision.routing_fields.iter().map(|field| (field.clone(), Bson::Int32(1))).collect();
+    find(connection, decision, statements::with_ids_of(results)?, Some(projection), session).await
+}
+
+async fn find(
+    connection: &Connection,
+    decision: &PublishDecision,
+    filter: Document,
+    projection: Option<Document>,
+    session: &mut ClientSession,
+) -> DbResult<Vec<RawDocumentBuf>> {
     let comment = connection.comment.clone().map(Bson::String);
-    let options = FindOptions::builder().projection(projection).comment(comment).build();
+    let options = FindOptions::builder().projection(projection).comment(comment);
+    let options = options.batch_size(decision.batch_documents as u32 + 1).build();
     let collection = connection.database.collection::<RawDocumentBuf>(&decision.target);
-    let find = collection.find(statements::with_ids_of(results)?).with_options(options);
+    let find = collection.find(filter).with_options(options);
     let mut cursor = connection.answer(find.session(&mut *session)).await?;
     connection.answer(cursor.stream(session).try_collect()).await
 }

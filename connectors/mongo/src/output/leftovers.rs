@@ -7,7 +7,7 @@
 use bson::{Document, doc};
 
 use super::{
-    journal::{entry, v1},
+    journal::{entry, v1, version},
     staging,
     target::Target,
 };
@@ -21,7 +21,7 @@ pub async fn clear(target: &Target) -> DbResult<bool> {
 
     let dead_claims = doc! {
         "_id": is_claim(),
-        "version": v1::this_version(),
+        "version": version::known(),
         "holder": {"$exists": true},
         "$expr": entry::has_expired(target.clock().await?),
     };
@@ -40,7 +40,7 @@ async fn drop_if_dead(connection: &Connection, name: &str) -> DbResult<bool> {
     if may_have_entry(connection, doc! {"_id": is_claim(), "holder": holder}).await? {
         return Ok(false);
     }
-    let its_lease = doc! {"holder": holder, "version": v1::this_version()};
+    let its_lease = doc! {"holder": holder, "version": version::known()};
     entry::release(connection, its_lease, "decision").await?;
     if may_have_entry(connection, doc! {"decision.staging.collection": name}).await? {
         return Ok(false);
@@ -54,7 +54,7 @@ async fn drop_if_dead(connection: &Connection, name: &str) -> DbResult<bool> {
 async fn may_have_entry(connection: &Connection, filter: Document) -> DbResult<bool> {
     let find = doc! {
         "find": v1::COLLECTION,
-        "filter": {"$or": [filter, {"version": {"$not": v1::this_version()}}]},
+        "filter": {"$or": [filter, {"version": {"$not": version::known()}}]},
         "hint": {"_id": 1},
         "projection": {"version": 1},
         "limit": 1,

@@ -1,15 +1,17 @@
 //! Carries out a decision: by one rename, or in batches that each advance the journal.
 
 use bson::{RawDocument, doc};
-use mongodb::{ClientSession, options::ReadConcern};
-use shardmill_common::{Failure, Result, job::Mode};
+use mongodb::ClientSession;
+use shardmill_common::{Failure, job::Mode};
 use shardmill_connectors::PartlyPublished;
 
 use super::{
-    apply,
+    apply::{self, Applier},
     decision::PublishDecision,
     indexes,
     journal::{claim, lease::TargetLease, v1},
+    parallel,
+    staged::StagedResults,
     staging, statements,
     target::Target,
     updates,
@@ -82,6 +84,9 @@ struct Publication<'a> {
     doubtful_until: u64,
     /// An update has moved a document to another shard, and such a one must be sent alone.
     sends_updates_singly: bool,
+    /// Lanes have been tried. Whatever they leave is published one batch at a time.
+    has_tried_lanes: bool,
+    applier: Applier<'a>,
 }
 
 impl<'a> Publication<'a> {
@@ -94,6 +99,8 @@ impl<'a> Publication<'a> {
             is_in_doubt: false,
             doubtful_until: 0,
             sends_updates_singly: false,
+            has_tried_lanes: false,
+            applier: Applier::new(&target.connection, decision),
         }
     }
 
@@ -156,64 +163,52 @@ impl<'a> Publication<'a> {
 
     /// Copies the results from the journal's offset on, in order of `_id`.
     async fn copy_rest(&mut self, batch_documents: usize) -> DbResult<()> {
-        let PublishDecision { staging, documents: total, .. } = self.decision;
+        let Self { target, decision, .. } = *self;
+        // The server must go through all that is skipped.
+        let reader = Reader::primary(&target.connection.for_whole_collections());
+        let open = |offset| StagedResults::open(target, &reader, decision, offset, batch_documents);
         let mut offset = self.lease.offset().await?;
-        if offset == *total {
+        if self.uses_transactions()
+            && !self.has_tried_lanes
+            && parallel::is_worthwhile(decision, offset)
+        {
+            self.copy_in_lanes(open(offset).await?, offset).await;
+            offset = self.lease.offset().await?;
+        }
+        if offset == decision.documents {
             return Ok(());
         }
         if self.is_in_doubt {
-            self.doubtful_until = offset + self.decision.batch_documents as u64;
+            self.doubtful_until = offset + decision.batch_documents as u64;
         }
-        let find = doc! {
-            "find": &staging.name,
-            "collectionUUID": &staging.uuid,
-            "sort": {"_id": 1},
-            "skip": offset as i64,
-            "batchSize": batch_documents as i64,
-        };
-        let mut session = self.target.connection.session().await?;
+        let mut session = target.connection.session().await?;
         if self.uses_transactions() {
             self.lease.name_session(&session).await?;
         }
-        // The server must go through all that is skipped.
-        let reader = Reader::primary(&self.target.connection.for_whole_collections());
-        let mut cursor = reader.open(find, Some(batch_documents as u32)).await?;
-        while let Some(batch) = cursor.next().await? {
-            let results = batch.documents()?.collect::<Result<Vec<_>>>()?;
-            for results in statements::batches(&results, batch_documents) {
-                self.copy_at_rate(results, offset, &mut session).await?;
-                offset += results.len() as u64;
+        let mut staged = open(offset).await?;
+        while let Some(batch) = staged.next().await? {
+            let results = &batch.results();
+            if self.uses_transactions() {
+                self.copy_in_transaction(results, batch.offset, &mut session).await?;
+            } else if decision.mode == Mode::Update {
+                self.update_at_most_once(results, batch.offset).await?;
+            } else {
+                self.copy_at_least_once(results, batch.offset).await?;
             }
-        }
-        if offset != *total {
-            let problem =
-                format!("{} holds {offset} results where {total} were staged", staging.name);
-            return Err(Failure::data(problem).into());
+            self.lease.written = batch.end();
         }
         Ok(())
     }
 
-    async fn copy_at_rate(
-        &mut self,
-        mut waiting: &[&RawDocument],
-        mut offset: u64,
-        session: &mut ClientSession,
-    ) -> DbResult<()> {
-        while !waiting.is_empty() {
-            let admitted = self.target.run.limiter.admit(waiting.len()).await?;
-            let (results, rest) = waiting.split_at(admitted);
-            if self.uses_transactions() {
-                self.copy_in_transaction(results, offset, session).await?;
-            } else if self.decision.mode == Mode::Update {
-                self.update_at_most_once(results, offset).await?;
-            } else {
-                self.copy_at_least_once(results, offset).await?;
-            }
-            waiting = rest;
-            offset += admitted as u64;
-            self.lease.written = offset;
+    /// What stops the lanes is met again by a single batch, if it matters.
+    async fn copy_in_lanes(&mut self, staged: StagedResults<'_>, offset: u64) {
+        self.has_tried_lanes = true;
+        let (progress, error) = parallel::copy(self.lease, &self.applier, staged, offset).await;
+        self.lease.written = progress.offset;
+        self.unmatched += progress.unmatched;
+        if let Some(error) = error {
+            tracing::debug!(error = %error.failure, "publishing goes on one batch at a time");
         }
-        Ok(())
     }
 
     /// The batch and the journal's offset change together.
@@ -225,15 +220,14 @@ impl<'a> Publication<'a> {
     ) -> DbResult<()> {
         let connection = &self.target.connection;
         let count = results.len() as u64;
-        let start = session.start_transaction().read_concern(ReadConcern::local());
-        connection.answer(start.write_concern(connection.write_concern.clone())).await?;
+        connection.begin(session).await?;
         self.lease.advance(offset, offset + count, Some(session)).await?;
-        let mut applied = 0;
+        let mut unmatched = 0;
         for results in results.chunks(if self.sends_updates_singly { 1 } else { results.len() }) {
-            applied += apply::in_transaction(connection, self.decision, results, session).await?;
+            unmatched += self.applier.in_transaction(results, session).await?;
         }
         connection.answer(session.commit_transaction()).await?;
-        self.unmatched += count.saturating_sub(applied);
+        self.unmatched += unmatched;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use bson::{
     Binary, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, Timestamp,
-    raw::{CString, cstr},
+    raw::{CString, RawElement, cstr},
     rawdoc,
     spec::ElementType,
 };
@@ -121,15 +121,25 @@ pub fn with_ids_of(documents: &[&RawDocument]) -> Result<Document> {
     Ok(rawdoc! {"_id": {"$in": ids}}.try_into()?)
 }
 
-/// The filter for the one document with this `_id` and shard key. `$eq` keeps a key that looks like
-/// a query a key.
+/// The filter for the one document with this `_id` and shard key.
 pub fn selector(document: &RawDocument, routing_fields: &[String]) -> Result<RawDocumentBuf> {
-    let mut filter = rawdoc! {"_id": {"$eq": RawBson::from(id_of(document)?)}};
+    let mut filter = rawdoc! {"_id": equal_to(id_of(document)?)};
     for field in routing_fields.iter().filter(|field| field.split('.').next() != Some("_id")) {
         let value = at_path(document, field).unwrap_or(RawBsonRef::Null);
-        filter.append(CString::try_from(field.as_str())?, rawdoc! {"$eq": RawBson::from(value)});
+        filter.append(CString::try_from(field.as_str())?, equal_to(value));
     }
     Ok(filter)
+}
+
+/// `$eq` keeps a value that looks like a query a value. It also keeps the server from its quick way
+/// to an `_id`, which doubles the cost of an update, so other values stand bare.
+fn equal_to(value: RawBsonRef) -> RawBson {
+    let is_operator = |field: RawElement| field.key().as_str().starts_with('$');
+    let looks_like_a_query = match value {
+        RawBsonRef::Document(fields) => fields.iter_elements().flatten().any(is_operator),
+        _ => value.element_type() == ElementType::RegularExpression,
+    };
+    if looks_like_a_query { rawdoc! {"$eq": RawBson::from(value)}.into() } else { value.into() }
 }
 
 /// The value at a dotted path through embedded documents.

@@ -3,11 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    sync::OnceLock,
     time::Duration,
 };
 
 use shardmill_common::{
-    ids::{LocationId, StageId, TaskSetId},
+    attempt_list::AttemptList,
+    ids::{LocationId, StageId, TaskSetId, WorkerId},
     job::Operator,
     protocol::TaskKind,
 };
@@ -96,6 +98,8 @@ pub struct TaskSet {
     lost: BTreeSet<usize>,
     /// Newest first.
     timings: VecDeque<Timing>,
+    /// Worked out once for all its readers, and forgotten when any task changes.
+    outputs: OnceLock<BTreeMap<WorkerId, AttemptList>>,
 }
 
 fn queue_index(location: Option<LocationId>) -> usize {
@@ -124,6 +128,7 @@ impl TaskSet {
             done: 0,
             lost: BTreeSet::new(),
             timings: VecDeque::new(),
+            outputs: OnceLock::new(),
             tasks,
         }
     }
@@ -186,6 +191,17 @@ impl TaskSet {
         self.done == self.tasks.len()
     }
 
+    /// The outputs that can be read now, by the worker that holds them.
+    pub fn outputs(&self) -> &BTreeMap<WorkerId, AttemptList> {
+        self.outputs.get_or_init(|| {
+            let mut by_holder: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for output in self.tasks.iter().filter_map(ScheduledTask::readable_output) {
+                by_holder.entry(output.worker).or_default().push(output.attempt);
+            }
+            by_holder.into_iter().map(|(holder, all)| (holder, AttemptList::new(&all))).collect()
+        })
+    }
+
     /// Those of its latest successful attempts, shortest first.
     pub fn timings(&self) -> Vec<Timing> {
         let mut timings: Vec<_> = self.timings.iter().copied().collect();
@@ -204,6 +220,7 @@ impl TaskSet {
 
     /// The only way to change a task's state, which keeps the indexes true. Returns the old state.
     pub(super) fn set_state(&mut self, index: usize, state: TaskState) -> TaskState {
+        self.outputs.take();
         let task = &mut self.tasks[index];
         let queue = &mut self.queues[queue_index(task.location())];
         let old = std::mem::replace(&mut task.state, state);

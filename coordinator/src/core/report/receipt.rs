@@ -85,6 +85,7 @@ fn receipt_so_far(view: &JobView) -> Receipt {
         output: if outputs.is_empty() { None } else { Some(outputs.join(", ")) },
         has_results: job.has_results(),
         input_documents: counts.input,
+        compiled_documents: compiled_documents(graph),
         emitted: counts.emitted,
         output_documents: counts.output,
         splits: view.plan().splits.len() as u64,
@@ -110,6 +111,11 @@ fn state(view: &JobView) -> State {
     } else {
         State::Queued
     }
+}
+
+fn compiled_documents(graph: &TaskGraph) -> u64 {
+    let readers = graph.sets().iter().filter(|set| set.reads_splits()).flat_map(TaskSet::tasks);
+    readers.filter_map(ScheduledTask::output).map(|output| output.summary.compiled_documents).sum()
 }
 
 /// Input counts only what was read from splits, and output only what leaves the job.

@@ -1,8 +1,9 @@
 //! Puts together what a worker is told for one attempt. It changes nothing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use shardmill_common::{
+    attempt_list::AttemptList,
     ids::{AttemptId, TaskId, TaskSetId, WorkerId},
     job::Job,
     plan::{Plan, Routes},
@@ -59,8 +60,7 @@ impl Assigner<'_> {
                 self.map(MapInput::Splits(self.splits(layout, throttle)), &attempt)
             }
             TaskOrigin::Upstream(upstream) => {
-                let output = self.outputs([*upstream].into_iter()).swap_remove(0);
-                self.map(MapInput::Results(output), &attempt)
+                self.map(MapInput::Results(self.output_of(*upstream)), &attempt)
             }
             TaskOrigin::Index if kind == TaskSetKind::Inspect => Work::Inspect,
             TaskOrigin::Index => self.reduce(commit, &mut attempt),
@@ -168,25 +168,28 @@ impl Assigner<'_> {
         RouteChooser { routes, usual, worker, exclusions, retries }
     }
 
-    fn all_outputs(&self, sets: &[TaskSetId]) -> Vec<PeerOutputs> {
-        self.outputs(sets.iter().flat_map(|&set| self.graph.task_ids_of(set)))
-    }
-
     /// The exact attempts that the reader is pinned to, by the worker that holds them.
-    fn outputs(&self, tasks: impl Iterator<Item = TaskId>) -> Vec<PeerOutputs> {
-        let mut by_holder: BTreeMap<WorkerId, Vec<AttemptId>> = BTreeMap::new();
-        for task in tasks {
-            let Some(output) = self.graph.task(task).readable_output() else {
-                unreachable!("attempt {} would read {task:?}, which has no output", self.id);
-            };
-            by_holder.entry(output.worker).or_default().push(output.attempt);
-        }
+    fn all_outputs(&self, sets: &[TaskSetId]) -> Vec<PeerOutputs> {
         let mut outputs = Vec::new();
-        for (holder, attempts) in by_holder {
-            let is_own = holder == self.worker;
-            let url = if is_own { None } else { Some(self.pool.registration(holder).url()) };
-            outputs.push(PeerOutputs { url, attempts });
+        for &id in sets {
+            let set = self.graph.set(id);
+            assert!(set.is_readable(), "attempt {} would read {id:?}, which is not whole", self.id);
+            outputs.extend(
+                set.outputs().iter().map(|(&holder, all)| self.held_by(holder, all.clone())),
+            );
         }
         outputs
+    }
+
+    fn output_of(&self, task: TaskId) -> PeerOutputs {
+        let Some(output) = self.graph.task(task).readable_output() else {
+            unreachable!("attempt {} would read {task:?}, which has no output", self.id);
+        };
+        self.held_by(output.worker, AttemptList::new(&[output.attempt]))
+    }
+
+    fn held_by(&self, holder: WorkerId, attempts: AttemptList) -> PeerOutputs {
+        let url = (holder != self.worker).then(|| self.pool.registration(holder).url());
+        PeerOutputs { url, attempts }
     }
 }

@@ -48,7 +48,7 @@ impl<'t, 'a> Definitions<'t, 'a> {
     }
 
     /// The variable that holds what `expression` names, or an object that does.
-    fn root_of(&self, mut expression: &Expression<'a>) -> Option<Variable<'a>> {
+    pub fn root_of(&self, mut expression: &Expression<'a>) -> Option<Variable<'a>> {
         loop {
             match self.named_by(expression) {
                 Some(variable) => return Some(variable),

@@ -7,7 +7,7 @@ use oxc_ast::ast::{
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_parser::{ParseOptions, Parser};
-use oxc_semantic::{Scoping, SemanticBuilder, SymbolId};
+use oxc_semantic::{ScopeId, Scoping, SemanticBuilder, SymbolId};
 use oxc_span::{SourceType, Span};
 use shardmill_common::MIB;
 
@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 2000;
 
 pub struct Tree<'a> {
     pub program: &'a Program<'a>,
-    scoping: Scoping,
+    pub scoping: Scoping,
 }
 
 /// What a name refers to.
@@ -86,6 +86,67 @@ impl<'a> Tree<'a> {
         matches!(variable, Variable::Inner(it) if span.contains_inclusive(self.scoping.symbol_span(it)))
     }
 
+    pub fn is_declared(&self, name: &IdentifierReference) -> bool {
+        self.scoping.has_binding(name.reference_id())
+    }
+
+    /// Whether an assignment to it would throw, or be ignored.
+    pub fn is_constant(&self, name: &IdentifierReference) -> bool {
+        let symbol = self.scoping.get_reference(name.reference_id()).symbol_id();
+        let flags = symbol.map(|symbol| self.scoping.symbol_flags(symbol));
+        flags.is_some_and(|flags| flags.is_const_variable() || flags.is_class())
+    }
+
+    /// Whether nothing but its one declaration gives it a value.
+    pub fn is_set_once(&self, symbol: SymbolId) -> bool {
+        !self.scoping.symbol_is_mutated(symbol)
+            && self.scoping.symbol_redeclarations(symbol).is_empty()
+    }
+
+    /// Whether the script declares the global `name`, or assigns to it anywhere.
+    pub fn defines(&self, name: &str) -> bool {
+        let is_write = |&reference| self.scoping.get_reference(reference).is_write();
+        self.scoping.get_root_binding(name.into()).is_some()
+            || self
+                .scoping
+                .root_unresolved_references()
+                .get(name)
+                .is_some_and(|all| all.iter().any(is_write))
+    }
+
+    /// Whether the script declares the global `name`, or uses it in any way.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.defines(name) || self.scoping.root_unresolved_references().contains_key(name)
+    }
+
+    /// That of the function to which a variable belongs.
+    pub fn function_scope_of(&self, symbol: SymbolId) -> Option<ScopeId> {
+        let mut scopes = self.scoping.scope_ancestors(self.scoping.symbol_scope_id(symbol));
+        scopes.find(|&scope| self.scoping.scope_flags(scope).is_function())
+    }
+
+    /// That of the function whose `this` is meant within `scope`.
+    pub fn scope_of_this(&self, scope: ScopeId) -> Option<ScopeId> {
+        self.scoping.scope_ancestors(scope).find(|&scope| {
+            let flags = self.scoping.scope_flags(scope);
+            flags.is_function() && !flags.is_arrow()
+        })
+    }
+
+    pub fn text_of(&self, function: AnyFunction) -> &'a str {
+        function.span().source_text(self.program.source_text)
+    }
+
+    /// Its text, if any function that has that text must mean the same. That is so if it stands at
+    /// the top of the script, and nothing else there has that text.
+    pub fn identifying_text(&self, function: AnyFunction) -> Option<&'a str> {
+        let text = self.text_of(function);
+        let parent = self.scoping.scope_parent_id(function.scope());
+        let is_unique =
+            self.program.source_text.matches(text).count() == 1 && !self.mentions("eval");
+        (parent == Some(self.scoping.root_scope_id()) && is_unique).then_some(text)
+    }
+
     /// Whether `expression` is the global `name`, which the script does not declare.
     pub fn is_builtin(&self, expression: &Expression, name: &str) -> bool {
         let Expression::Identifier(it) = expression else { return false };
@@ -106,6 +167,13 @@ impl<'a> AnyFunction<'a> {
         match self {
             Self::Ordinary(function) => function.span,
             Self::Arrow(function) => function.span,
+        }
+    }
+
+    pub fn scope(self) -> ScopeId {
+        match self {
+            Self::Ordinary(function) => function.scope_id(),
+            Self::Arrow(function) => function.scope_id(),
         }
     }
 

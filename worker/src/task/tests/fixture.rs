@@ -29,8 +29,8 @@ use shardmill_common::{
 };
 use shardmill_connectors::{Connector, Connectors, ReadOutcome, ReadRequest, Sink, Source};
 use shardmill_languages::{
-    CodeAnalysis, CodeInfo, CodeReport, Language, Languages, MapContext, Pairs, Runtime,
-    TaskEnvironment, Watchdog,
+    CodeInfo, CodeReport, Language, Languages, MapContext, Pairs, Runtime, TaskEnvironment,
+    Watchdog,
 };
 use shardmill_proto::workers_client::WorkersClient;
 use shardmill_rpc::Trust;
@@ -108,8 +108,6 @@ pub struct MapCall<'a> {
     /// Runtimes are numbered as they are loaded, from 0.
     pub runtime: usize,
     pub id: i32,
-    pub has_whole_document: bool,
-    pub needs_whole_document: bool,
     pub watchdog: &'a Watchdog,
     loaded: &'a AtomicUsize,
 }
@@ -125,7 +123,7 @@ impl MapCall<'_> {
     }
 }
 
-type Hook = Arc<dyn Fn(&mut MapCall) -> Result<()> + Send + Sync>;
+type Hook = Arc<dyn Fn(&MapCall) -> Result<()> + Send + Sync>;
 
 /// Calls a hook for each document, and then emits `_id % 7` and `_id`.
 #[derive(Clone)]
@@ -147,10 +145,6 @@ impl Language for HookLanguage {
         Ok(None)
     }
 
-    fn analyze(&self, _: &Code) -> CodeAnalysis {
-        CodeAnalysis { likely_fields: Some(vec!["_id".into()]), ..CodeAnalysis::default() }
-    }
-
     fn runs_in_worker(&self) -> bool {
         false
     }
@@ -161,7 +155,6 @@ impl Language for HookLanguage {
             number: self.loaded.fetch_add(1, SeqCst),
             environment: given,
             mapped: 0,
-            has_missed: false,
         }))
     }
 }
@@ -171,26 +164,18 @@ struct HookRuntime {
     number: usize,
     environment: TaskEnvironment,
     mapped: i64,
-    has_missed: bool,
 }
 
 impl HookRuntime {
     fn map_one(&mut self, document: &RawDocument, task: &mut dyn MapContext) -> Result<()> {
         let id = document.get_i32("_id")?;
-        let mut call = MapCall {
+        let call = MapCall {
             runtime: self.number,
             id,
-            has_whole_document: self.environment.only_fields.is_none(),
-            needs_whole_document: false,
             watchdog: &self.environment.watchdog,
             loaded: &self.language.loaded,
         };
-        let called = (self.language.hook)(&mut call);
-        if call.needs_whole_document && !call.has_whole_document {
-            self.has_missed = true;
-            return Err(Failure::internal("the guess has missed"));
-        }
-        if let Err(failure) = called {
+        if let Err(failure) = (self.language.hook)(&call) {
             return task.skip(document, failure);
         }
         self.mapped += 1;
@@ -219,10 +204,6 @@ impl Runtime for HookRuntime {
         Ok(())
     }
 
-    fn needs_whole_documents(&self) -> bool {
-        self.has_missed
-    }
-
     fn finish(self: Box<Self>) -> CodeReport {
         CodeReport { counters: vec![("test.mapped".into(), self.mapped)], ..CodeReport::default() }
     }
@@ -247,7 +228,7 @@ pub struct TestMap {
 impl TestMap {
     pub fn new(
         setup: MapSetup,
-        hook: impl Fn(&mut MapCall) -> Result<()> + Send + Sync + 'static,
+        hook: impl Fn(&MapCall) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         let source = CountingSource::default();
         source.end.store(setup.documents, SeqCst);

@@ -24,7 +24,7 @@ const SCAN: MapSetup = MapSetup {
 };
 const ENDLESS_SCAN: MapSetup = MapSetup { slots: 2, documents: i32::MAX, ..SCAN };
 
-fn take_a_millisecond(_: &mut MapCall) -> Result<()> {
+fn take_a_millisecond(_: &MapCall) -> Result<()> {
     thread::sleep(Duration::from_millis(1));
     Ok(())
 }
@@ -135,26 +135,9 @@ async fn a_scan_that_is_stopped_leaves_no_thread_and_no_file() {
 }
 
 #[tokio::test]
-async fn a_guess_that_misses_on_a_borrowed_slot_starts_the_whole_scan_again() {
-    let scan = TestMap::new(SCAN, |call| {
-        call.wait_for_runtimes(2);
-        call.needs_whole_document = call.runtime == 1;
-        if !call.has_whole_document && call.runtime == 0 && call.id == 5 {
-            call.wait_for_runtimes(usize::MAX);
-        }
-        Ok(())
-    });
-    let summary = scan.run().await.unwrap();
-
-    assert_eq!(summary.counts.input, 1000);
-    assert_eq!(summary.counts.emitted, 1000);
-    assert_eq!(scan.shuffled_ids(), Vec::from_iter(0..1000));
-}
-
-#[tokio::test]
 async fn all_threads_share_the_limit_on_failed_documents() {
     // The first three batches go to three threads, since each waits until there are that many.
-    let fail_on_three = |call: &mut MapCall| {
+    let fail_on_three = |call: &MapCall| {
         call.wait_for_runtimes(3);
         if [0, 10, 20].contains(&call.id) { Err(Failure::job_code("no")) } else { Ok(()) }
     };

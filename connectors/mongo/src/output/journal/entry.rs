@@ -7,7 +7,7 @@ use shardmill_common::{Failure, Result};
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::v1::{self, COLLECTION, VERSION};
+use super::{v1::COLLECTION, version};
 use crate::{
     clock::ServerClock,
     connection::{Connection, number},
@@ -85,13 +85,22 @@ pub async fn release(connection: &Connection, filter: Document, kept_for: &str) 
     Ok(())
 }
 
+/// Aborts their transactions. Only the same user may, and another must wait for them to expire.
+pub async fn end_sessions(connection: &Connection, sessions: Vec<Document>) {
+    // An empty list would mean all of the user's sessions.
+    if !sessions.is_empty() {
+        connection.on("admin").ask(doc! {"killSessions": sessions}).await.ok();
+    }
+}
+
 /// The command that makes or takes the entry if it can, and either way answers with it.
 fn take_if_free(wanted: &WantedEntry, holder: &str, clock: ServerClock) -> Document {
     let mut fields = wanted.fields.clone();
-    fields.extend(doc! {"version": VERSION, "holder": holder, "expires": next_expiry(clock)});
+    fields.extend(
+        doc! {"version": version::of_entry(), "holder": holder, "expires": next_expiry(clock)},
+    );
     let is_free = doc! {"$or": [has_expired(clock), &wanted.is_superseded]};
-    let is_this_version = doc! {"$eq": [{"$ifNull": ["$version", VERSION]}, VERSION]};
-    let may_be_taken = doc! {"$and": [is_this_version, is_free]};
+    let may_be_taken = doc! {"$and": [version::is_known(), is_free]};
     let taken = doc! {"$mergeObjects": ["$$ROOT", fields]};
     doc! {
         "findAndModify": COLLECTION,
@@ -120,8 +129,8 @@ async fn try_to_take(
         if !entry.get_bool("hasExpired")? {
             return Ok(entry);
         }
-        // Only the same user may end it. For another, the write waits.
-        connection.on("admin").ask(doc! {"killSessions": [entry.get("session")]}).await.ok();
+        end_sessions(connection, entry.get_document("session").cloned().into_iter().collect())
+            .await;
     }
     let reply = connection.write(take_if_free(wanted, &target.holder(), clock)).await?;
     Ok(reply.get_document("value")?.clone())
@@ -136,7 +145,7 @@ async fn repeat_until_held(
     let namespace = target.namespace();
     loop {
         let entry = retrying(|| try_to_take(target, wanted, clock)).await?;
-        v1::check_version(&entry, &namespace)?;
+        version::check(&entry, &namespace)?;
         let holder = entry.get_str("holder").unwrap_or_default();
         if holder == target.holder() {
             return Ok(entry);

@@ -6,16 +6,19 @@ use shardmill_common::{Failure, Result};
 
 use super::{
     entry::{self, HeldEntry, WantedEntry},
+    lanes,
     v1::{self, COLLECTION, JournalDecisionV1, JournalLeaseV1},
+    v2::JournalLanesV2,
 };
 use crate::{
-    connection::{number, write_errors},
+    connection::{Connection, check_writes, number},
     error::{DbResult, retrying},
     output::{decision::PublishDecision, target::Target},
 };
 
 pub struct TargetLease {
     entry: HeldEntry,
+    target: String,
     /// How many results are known to have reached the target.
     pub written: u64,
     /// The cluster has refused a transaction for the present decision.
@@ -35,7 +38,18 @@ impl TargetLease {
         };
         let (entry, stored) = HeldEntry::take(target, wanted).await?;
         let JournalLeaseV1 { decision, is_without_transactions, .. } = v1::read(stored)?;
-        Ok((Self { entry, written: 0, is_without_transactions }, decision.map(Into::into)))
+        Ok((
+            Self { entry, target: target.collection().into(), written: 0, is_without_transactions },
+            decision.map(Into::into),
+        ))
+    }
+
+    pub(super) fn connection(&self) -> &Connection {
+        &self.entry.connection
+    }
+
+    pub(super) fn target(&self) -> &str {
+        &self.target
     }
 
     pub async fn is_held(&self) -> DbResult<bool> {
@@ -52,9 +66,17 @@ impl TargetLease {
         retrying(|| self.change(doc! {}, change.clone(), None)).await
     }
 
-    /// Reads how many results have been published.
+    /// Closes any lanes, and reads how many results have been published.
     pub async fn offset(&mut self) -> DbResult<u64> {
-        let stored: JournalLeaseV1 = v1::read(self.entry.read().await?.ok_or_else(taken_over)?)?;
+        let mut entry = self.entry.read().await?.ok_or_else(taken_over)?;
+        let JournalLanesV2 { lanes } = v1::read(entry.clone())?;
+        if !lanes.is_empty() {
+            let count = lanes.len();
+            entry::end_sessions(&self.entry.connection, lanes).await;
+            lanes::close(self, count).await?;
+            entry = self.entry.read().await?.ok_or_else(taken_over)?;
+        }
+        let stored: JournalLeaseV1 = v1::read(entry)?;
         let offset = stored.offset.unwrap_or(0).max(0) as u64;
         let writing = stored.writing.unwrap_or(0).max(0) as u64;
         self.written = self.written.max(offset);
@@ -112,7 +134,8 @@ impl TargetLease {
 
     /// Takes back a decision of which nothing was published. Returns whether that is certain.
     pub async fn withdraw(&self) -> bool {
-        self.forget_decision(doc! {"offset": {"$in": [0, null]}, "writing": null}).await.is_ok()
+        let is_untouched = doc! {"offset": {"$in": [0, null]}, "writing": null, "lanes": null};
+        self.forget_decision(is_untouched).await.is_ok()
     }
 
     /// Deletes the entry or, if it still holds a decision, frees it for the next job at once.
@@ -127,23 +150,31 @@ impl TargetLease {
     }
 
     /// Fails unless the entry is still held, and matches `condition`.
-    async fn change(
+    pub(super) async fn change(
         &self,
         mut condition: Document,
         change: impl Into<Bson>,
         transaction: Option<&mut ClientSession>,
     ) -> DbResult<()> {
         condition.extend(self.entry.filter.clone());
-        let update = doc! {"update": COLLECTION, "updates": [{"q": condition, "u": change.into()}]};
-        let reply = self.entry.connection.write_raw(update.try_into()?, transaction).await?;
-        if let Some(refused) = write_errors(&reply).next() {
-            return Err(refused.error);
-        }
-        if number(&reply, "n") == 0 {
-            return Err(taken_over().into());
-        }
-        Ok(())
+        change_entry(&self.entry.connection, condition, change, transaction).await
     }
+}
+
+/// Fails unless an entry matches `filter`.
+pub(super) async fn change_entry(
+    connection: &Connection,
+    filter: Document,
+    change: impl Into<Bson>,
+    transaction: Option<&mut ClientSession>,
+) -> DbResult<()> {
+    let update = doc! {"update": COLLECTION, "updates": [{"q": filter, "u": change.into()}]};
+    let reply = connection.write_raw(update.try_into()?, transaction).await?;
+    check_writes(&reply)?;
+    if number(&reply, "n") == 0 {
+        return Err(taken_over().into());
+    }
+    Ok(())
 }
 
 fn taken_over() -> Failure {

@@ -1,12 +1,16 @@
 //! `shardmill.journal`: who is writing to a database, and what they have decided.
 //!
 //! It has two kinds of entry. A job holds its `claim` for as long as it runs, and its target's
-//! `lease` while it checks and publishes. `v1` has the stored form of both.
+//! `lease` while it checks and publishes. While it publishes several batches at once, the
+//! lease has `lanes`. `v1` and `v2` have the stored forms.
 //!
 //! Every change names the holder, so a process that has lost its entry changes nothing. Times are
 //! the server's, so the holders' clocks need not agree.
 
 pub mod claim;
 pub mod entry;
+pub mod lanes;
 pub mod lease;
 pub mod v1;
+mod v2;
+pub mod version;

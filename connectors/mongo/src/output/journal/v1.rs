@@ -2,10 +2,9 @@
 //!
 //! Entries outlive processes, and releases that share a database share its journal. So every name
 //! and type below counts, and a change needs a new version beside this one. Only a field that
-//! a reader can do without may be added. An entry with no version is of this one. An entry of any
-//! other is neither read nor changed.
+//! a reader can do without may be added. An entry with no version is of this one.
 
-use bson::{Binary, Bson, DateTime, Document, doc, spec::BinarySubtype};
+use bson::{Binary, Bson, DateTime, Document, spec::BinarySubtype};
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use shardmill_common::{Failure, Result, job::Mode};
 use shardmill_connectors::Published;
@@ -117,22 +116,6 @@ fn any_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>,
     Ok(as_f64(&Bson::deserialize(deserializer)?).map(|number| number as i64))
 }
 
-/// Refuses an entry of another version. `target` is for the message.
-pub fn check_version(entry: &Document, target: &str) -> Result<()> {
-    match entry.get("version") {
-        None | Some(Bson::Null) => Ok(()),
-        Some(version) if as_f64(version) == Some(VERSION.into()) => Ok(()),
-        Some(_) => Err(Failure::refused(format!(
-            "a newer release of Shardmill is writing to {target}; use that release"
-        ))),
-    }
-}
-
-/// As the value of `version` in a filter, it matches the entries of this version.
-pub fn this_version() -> Document {
-    doc! {"$in": [VERSION, null]}
-}
-
 /// Reads an entry whose version has been checked.
 pub fn read<T: DeserializeOwned>(entry: Document) -> Result<T> {
     bson::deserialize_from_document(entry)
@@ -227,7 +210,7 @@ mod tests {
     const RELEASED: &str = include_str!("../../../../../tests/released/journal-v1.json");
 
     fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(entry: &Document) {
-        check_version(entry, "target").unwrap();
+        super::super::version::check(entry, "target").unwrap();
         let again = bson::serialize_to_document(&read::<T>(entry.clone()).unwrap()).unwrap();
         for (name, value) in entry {
             assert_eq!(again.get(name), Some(value), "{name}");

@@ -330,7 +330,9 @@ impl World {
     fn compute(&mut self, process: usize, assignment: &Assignment) -> Result<Outcome> {
         let Assignment { attempt, ref work, ref destination, .. } = *assignment;
         let mut versions = Versions::new();
-        for file in peer_inputs(work).into_iter().flat_map(|peer| &peer.attempts) {
+        for file in
+            &Vec::from_iter(peer_inputs(work).into_iter().flat_map(|peer| peer.attempts.iter()))
+        {
             versions.extend(self.read(file)?);
         }
         let number = if self.is_repeatable { 0 } else { attempt.epoch * 1000 + attempt.number };

@@ -1,6 +1,10 @@
 use shardmill_languages::Fold;
 
-use crate::analysis::analyze;
+use crate::analysis::{ScriptFacts, with_definitions};
+
+fn analyze(source: &str) -> ScriptFacts {
+    with_definitions(source, ScriptFacts::of).unwrap_or_default()
+}
 
 /// The fold of a reducer of `k` and `v`, in a few words.
 fn fold_of(body: &str) -> Option<String> {

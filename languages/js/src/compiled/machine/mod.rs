@@ -1,0 +1,171 @@
+//! Runs one call of a [`Program`].
+
+mod expressions;
+mod operators;
+mod properties;
+mod statements;
+
+use std::{collections::HashSet, ptr};
+
+use jiff::tz::TimeZone;
+use shardmill_languages::{Pairs, Watchdog};
+
+use self::statements::Flow;
+use super::{
+    program::{Callee, Function, Program},
+    regex::Regex,
+    values::{Arena, GiveUp, List, Outcome, Text, Value, require, write_datum},
+};
+use crate::encode::Undefined;
+
+/// The most that the trees of all open calls may be nested, which keeps well within a slot's stack.
+const MAX_NESTING: usize = 1000;
+/// Measuring a shorter string again costs less than remembering it.
+const LONG_TEXT_BYTES: usize = 64;
+
+/// What stays the same for all calls.
+pub struct Surroundings {
+    pub program: Program,
+    pub regexes: Vec<Regex>,
+    /// The names that strings, arrays and other built-in values inherit.
+    pub inherited: HashSet<String>,
+    /// `None` is UTC.
+    pub zone: Option<TimeZone>,
+}
+
+/// Where map's pairs go, and what becomes of `undefined` in their values.
+pub struct Emitter<'a> {
+    pub pairs: &'a mut Pairs,
+    pub undefined: Undefined,
+}
+
+pub struct Machine<'a> {
+    pub surroundings: &'a Surroundings,
+    pub arena: &'a Arena,
+    pub slots: &'a mut [Value<'a>],
+    /// They are shown only if the call succeeds.
+    pub printed: List<'a, &'a str>,
+    emitter: Option<Emitter<'a>>,
+    watchdog: &'a Watchdog,
+    nesting: usize,
+    returned: Value<'a>,
+    /// So that a loop over a string's characters does not measure it each time.
+    last_long_text: Option<(&'a str, Text<'a>)>,
+}
+
+impl<'a> Machine<'a> {
+    #[inline]
+    pub fn new(
+        surroundings: &'a Surroundings,
+        arena: &'a Arena,
+        watchdog: &'a Watchdog,
+        emitter: Option<Emitter<'a>>,
+    ) -> Self {
+        let slot_count = surroundings.program.slot_count;
+        Self {
+            surroundings,
+            arena,
+            slots: arena.bump().alloc_slice_fill_copy(slot_count, Value::Undefined),
+            printed: List::new_in(arena.bump()),
+            emitter,
+            watchdog,
+            nesting: 0,
+            returned: Value::Undefined,
+            last_long_text: None,
+        }
+    }
+
+    /// Every loop and call asks this.
+    #[inline]
+    pub fn check_time(&self) -> Outcome<()> {
+        require(!self.watchdog.is_halted())
+    }
+
+    #[inline]
+    pub fn call(
+        &mut self,
+        callee: Callee,
+        this: Value<'a>,
+        arguments: &[Value<'a>],
+    ) -> Outcome<Value<'a>> {
+        match callee {
+            Callee::Builtin(builtin) => builtin(self, arguments.into()),
+            Callee::Script(id) => {
+                let function = &self.surroundings.program.functions[id];
+                if function.saved.is_empty() {
+                    self.enter(function, this, arguments)
+                } else {
+                    self.enter_again(function, this, arguments)
+                }
+            }
+        }
+    }
+
+    fn enter(
+        &mut self,
+        function: &'a Function,
+        this: Value<'a>,
+        arguments: &[Value<'a>],
+    ) -> Outcome<Value<'a>> {
+        self.check_time()?;
+        self.nesting += function.nesting;
+        require(self.nesting <= MAX_NESTING)?;
+        for &slot in &function.hoisted {
+            self.slots[slot] = Value::Undefined;
+        }
+        for (position, &slot) in function.parameters.iter().enumerate() {
+            self.slots[slot] = arguments.get(position).copied().unwrap_or(Value::Undefined);
+        }
+        if let Some(slot) = function.this {
+            self.slots[slot] = this;
+        }
+        let flow = self.run(&function.body)?;
+        self.nesting -= function.nesting;
+        Ok(if flow == Flow::Return { self.returned } else { Value::Undefined })
+    }
+
+    /// For a function that may be running already.
+    fn enter_again(
+        &mut self,
+        function: &'a Function,
+        this: Value<'a>,
+        arguments: &[Value<'a>],
+    ) -> Outcome<Value<'a>> {
+        let saved = self.arena.collect(function.saved.iter().map(|&slot| Ok(self.slots[slot])))?;
+        let result = self.enter(function, this, arguments)?;
+        for (&slot, &value) in function.saved.iter().zip(&saved) {
+            self.slots[slot] = value;
+        }
+        Ok(result)
+    }
+
+    pub fn new_string(&self, text: &str) -> Outcome<Value<'a>> {
+        self.arena.text(text).map(Value::String)
+    }
+
+    /// A string by its units of UTF-16.
+    #[inline]
+    pub fn units(&mut self, text: &'a str) -> Outcome<Text<'a>> {
+        if text.len() < LONG_TEXT_BYTES {
+            return Text::of(self.arena, text);
+        }
+        if let Some((last, units)) = self.last_long_text
+            && ptr::eq(last, text)
+        {
+            return Ok(units);
+        }
+        let units = Text::of(self.arena, text)?;
+        self.last_long_text = Some((text, units));
+        Ok(units)
+    }
+
+    #[inline]
+    fn emit(&mut self, key: Value<'a>, value: Value<'a>) -> Outcome<()> {
+        let Emitter { pairs, undefined } = self.emitter.as_mut().ok_or(GiveUp)?;
+        require(pairs.overflow().is_none())?;
+        pairs.push(|out| {
+            write_datum(self.arena, key, Undefined::Null, out)?;
+            write_datum(self.arena, value, *undefined, out)
+        })
+    }
+}

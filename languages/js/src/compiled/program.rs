@@ -1,0 +1,170 @@
+//! A script as the compiled tier runs it: a tree in which every name has been resolved.
+//!
+//! No function outlives the call that it is written in. Each variable can therefore have one fixed
+//! slot, and there are no closures to make.
+
+pub use oxc_ast::ast::{BinaryOperator, LogicalOperator, UnaryOperator};
+
+use super::library::{Builtin, Method};
+
+/// The position of a variable among the machine's.
+pub type Slot = usize;
+/// A position in [`Program::functions`].
+pub type FunctionId = usize;
+
+#[derive(Default)]
+pub struct Program {
+    pub functions: Vec<Function>,
+    pub slot_count: usize,
+    /// The global functions that it is made of.
+    pub sources: Vec<SourceFunction>,
+    /// The global variables that it only reads.
+    pub constants: Vec<(String, Slot)>,
+    /// The global variables that it always sets before it reads them.
+    pub scratch: Vec<String>,
+    pub regexes: Vec<RegexSource>,
+    pub changes_objects: bool,
+    /// Whether it has an `a[b]`, by which data could lead it to a prototype.
+    pub computes_names: bool,
+}
+
+pub struct SourceFunction {
+    pub name: String,
+    pub text: String,
+    /// Whether it is map, reduce or finalize, and not a function that those call.
+    pub is_role: bool,
+    pub id: FunctionId,
+}
+
+pub struct RegexSource {
+    pub pattern: String,
+    pub flags: String,
+}
+
+#[derive(Default)]
+pub struct Function {
+    /// Set only if the function uses `this`.
+    pub this: Option<Slot>,
+    pub parameters: Vec<Slot>,
+    /// Those that a call starts with as undefined.
+    pub hoisted: Vec<Slot>,
+    /// All its own slots if it calls itself, and so must put them back afterwards.
+    pub saved: Vec<Slot>,
+    /// How deeply its tree is nested, which bounds the stack that a call takes.
+    pub nesting: usize,
+    pub body: Vec<Statement>,
+}
+
+pub enum Statement {
+    Evaluate(Expression),
+    If {
+        test: Expression,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
+    Loop {
+        tests_first: bool,
+        test: Expression,
+        body: Vec<Statement>,
+        update: Option<Expression>,
+    },
+    Each {
+        over: Iteration,
+        slot: Slot,
+        source: Expression,
+        body: Vec<Statement>,
+    },
+    /// A case with no test is the default.
+    Switch {
+        value: Expression,
+        cases: Vec<(Option<Expression>, Vec<Statement>)>,
+    },
+    Break,
+    Continue,
+    Return(Expression),
+    Throw,
+}
+
+#[derive(Clone, Copy)]
+pub enum Iteration {
+    Names,
+    Values,
+}
+
+/// Its tag is explicit because a `match` on that is the machine's innermost step.
+#[repr(u8)]
+pub enum Expression {
+    Undefined,
+    Null,
+    Bool(bool),
+    Number(f64),
+    String(String),
+    /// A position in [`Program::regexes`].
+    Regex(usize),
+    /// Only ever an argument of a built-in that calls it.
+    Callback(Callee),
+    Variable(Slot),
+    This(Slot),
+    Array(Vec<Element>),
+    Object(Vec<Property>),
+    /// An object literal whose names are fixed and distinct.
+    Record(Vec<(String, Expression)>),
+    Field(Box<Expression>, String),
+    Index(Box<[Expression; 2]>),
+    Unary(UnaryOperator, Box<Expression>),
+    Binary(BinaryOperator, Box<[Expression; 2]>),
+    Logical(LogicalOperator, Box<[Expression; 2]>),
+    Conditional(Box<[Expression; 3]>),
+    Sequence(Vec<Expression>),
+    SetVariable(Slot, Box<Expression>),
+    /// `i++` or its like, on a variable.
+    Step {
+        slot: Slot,
+        by: f64,
+        gives_old: bool,
+    },
+    SetProperty(Box<PropertyChange>),
+    Emit(Box<[Expression; 2]>),
+    Call(Callee, Vec<Element>),
+    CallMethod(Box<MethodCall>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Callee {
+    Script(FunctionId),
+    Builtin(Builtin),
+}
+
+/// Of an array literal, or of a call's arguments.
+pub enum Element {
+    One(Expression),
+    Spread(Expression),
+}
+
+pub enum Property {
+    One { name: Expression, value: Expression },
+    Spread(Expression),
+}
+
+pub struct PropertyChange {
+    pub object: Expression,
+    pub name: Expression,
+    pub change: Change,
+}
+
+pub enum Change {
+    Assign(Expression),
+    /// `+=` or its like.
+    Combine(BinaryOperator, Expression),
+    Step {
+        by: f64,
+        gives_old: bool,
+    },
+    Delete,
+}
+
+pub struct MethodCall {
+    pub receiver: Expression,
+    pub method: Method,
+    pub arguments: Vec<Element>,
+}

@@ -1,0 +1,91 @@
+//! BSON to values. A document's fields are found at once, and decoded when they are read.
+
+use bson::spec::ElementType;
+use shardmill_common::{
+    datum::Datum,
+    elements::{Element, elements},
+};
+use smallvec::SmallVec;
+
+use super::{Arena, Array, Field, GiveUp, Object, Opaque, Outcome, Value, require};
+
+/// The subtype of binary data that QuickJS does not pass on byte for byte, if it is malformed.
+const OLD_BINARY: u8 = 2;
+
+#[derive(Clone, Copy)]
+pub(super) struct Stored<'a> {
+    element_type: ElementType,
+    payload: &'a [u8],
+}
+
+impl<'a> Stored<'a> {
+    #[inline]
+    fn of(element: Element<'a>) -> Self {
+        Self { element_type: element.element_type, payload: element.payload }
+    }
+
+    pub fn is_int32(self) -> bool {
+        self.element_type == ElementType::Int32
+    }
+
+    #[inline]
+    fn fixed<const BYTES: usize>(self) -> Outcome<&'a [u8; BYTES]> {
+        self.payload.try_into().map_err(|_| GiveUp)
+    }
+}
+
+pub fn decode_document<'a>(arena: &'a Arena, document: &'a [u8]) -> Outcome<Value<'a>> {
+    let mut found = SmallVec::<[Element; 24]>::new();
+    for element in elements(document) {
+        found.push(element.ok_or(GiveUp)?);
+    }
+    let mut fields = arena.list(found.len())?;
+    for element in &found {
+        fields.push(Field::stored(element.name, Stored::of(*element)));
+    }
+    Ok(Value::Object(Object::of_stored(arena, fields)?))
+}
+
+#[inline]
+pub fn decode_datum<'a>(arena: &'a Arena, datum: Datum<'a>) -> Outcome<Value<'a>> {
+    decode(arena, Stored::of(datum.element().ok_or(GiveUp)?))
+}
+
+pub(super) fn decode<'a>(arena: &'a Arena, stored: Stored<'a>) -> Outcome<Value<'a>> {
+    let Stored { element_type, payload } = stored;
+    Ok(match element_type {
+        ElementType::Double => Value::Number(f64::from_le_bytes(*stored.fixed()?)),
+        ElementType::Int32 => Value::Number(i32::from_le_bytes(*stored.fixed()?).into()),
+        ElementType::String => {
+            let [_, _, _, _, text @ .., 0] = payload else { return Err(GiveUp) };
+            Value::String(simdutf8::basic::from_utf8(text).map_err(|_| GiveUp)?)
+        }
+        ElementType::Boolean => {
+            require(payload == [0] || payload == [1])?;
+            Value::Bool(payload == [1])
+        }
+        ElementType::Null => Value::Null,
+        ElementType::Undefined => Value::Undefined,
+        ElementType::DateTime => {
+            Value::new_date(arena, i64::from_le_bytes(*stored.fixed()?) as f64)?
+        }
+        ElementType::Int64 => Value::Long(stored.fixed()?),
+        ElementType::ObjectId => Value::ObjectId(stored.fixed()?),
+        ElementType::EmbeddedDocument => {
+            // That would make it a DBRef.
+            require(!payload[size_of::<i32>()..].starts_with(crate::decode::REFERENCE_START))?;
+            decode_document(arena, payload)?
+        }
+        ElementType::Array => {
+            let item = |element: Option<_>| decode(arena, Stored::of(element.ok_or(GiveUp)?));
+            Array::collect(arena, elements(payload).map(item))?
+        }
+        ElementType::Binary if payload.get(size_of::<i32>()) == Some(&OLD_BINARY) => {
+            return Err(GiveUp);
+        }
+        ElementType::Binary | ElementType::Decimal128 | ElementType::Timestamp => {
+            Value::Opaque(arena.keep(Opaque { element_type, payload })?)
+        }
+        _ => return Err(GiveUp),
+    })
+}
