@@ -12,7 +12,7 @@ use bson::{Document, Utf8Lossy};
 use std::{borrow::Cow, fmt, ops::Range};
 
 use bson::{
-    DateTime, RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
+    RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
     raw::cstr,
     spec::{BinarySubtype, ElementType},
 };
@@ -34,9 +34,7 @@ const TYPE_AT: usize = 4;
 const PAYLOAD_AT: usize = 6;
 
 const DOUBLE: u8 = ElementType::Double as u8;
-const STRING: u8 = ElementType::String as u8;
 const DOCUMENT: u8 = ElementType::EmbeddedDocument as u8;
-const DATE: u8 = ElementType::DateTime as u8;
 const INT32: u8 = ElementType::Int32 as u8;
 
 impl<'a> Datum<'a> {
@@ -63,8 +61,14 @@ impl<'a> Datum<'a> {
         self.0
     }
 
+    #[inline]
     fn payload(self) -> &'a [u8] {
         &self.0[PAYLOAD_AT..self.0.len() - 1]
+    }
+
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.element_type() == ElementType::Null as u8
     }
 
     #[inline]
@@ -116,7 +120,7 @@ impl<'a> Datum<'a> {
 
     #[inline]
     pub fn value(self) -> Result<RawBsonRef<'a>> {
-        match simple_value(self.element_type(), self.payload()) {
+        match self.element().and_then(Element::simple_value) {
             Some(value) => Ok(value),
             None => self.parse(),
         }
@@ -169,12 +173,6 @@ fn double_of_field(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     Some(start..start + size_of::<f64>())
 }
 
-#[inline]
-fn read_string(payload: &[u8]) -> Option<RawBsonRef<'_>> {
-    let [_, _, _, _, text @ .., 0] = payload else { return None };
-    std::str::from_utf8(text).ok().map(RawBsonRef::String)
-}
-
 impl fmt::Display for Datum<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.value().map_or_else(|failure| failure.message, json::brief))
@@ -185,6 +183,22 @@ impl fmt::Display for Datum<'_> {
 #[inline]
 pub fn write(value: RawBsonRef, out: &mut Vec<u8>) {
     write_document(out, |out| write_field("", value, out));
+}
+
+/// The same for a value whose type is known, and whose payload is `parts` end to end.
+#[inline(always)]
+pub fn write_parts<const PARTS: usize>(
+    element_type: ElementType,
+    parts: [&[u8]; PARTS],
+    out: &mut Vec<u8>,
+) {
+    let length = FRAME_BYTES + parts.iter().map(|part| part.len()).sum::<usize>();
+    let [a, b, c, d] = (length as u32).to_le_bytes();
+    out.extend_from_slice(&[a, b, c, d, element_type as u8, 0]);
+    for part in parts {
+        out.extend_from_slice(part);
+    }
+    out.push(0);
 }
 
 /// Appends a document whose fields `fill` writes.
@@ -275,18 +289,7 @@ pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'
 pub fn find_simple<'a>(document: &'a RawDocument, name: &[u8]) -> Option<(usize, RawBsonRef<'a>)> {
     let mut fields = elements(document.as_bytes()).map_while(|field| field).enumerate();
     let (position, field) = fields.find(|(_, field)| field.name.as_bytes() == name)?;
-    Some((position, simple_value(field.element_type as u8, field.payload)?))
-}
-
-#[inline]
-fn simple_value(element_type: u8, payload: &[u8]) -> Option<RawBsonRef<'_>> {
-    Some(match element_type {
-        INT32 => i32::from_le_bytes(payload.try_into().ok()?).into(),
-        DOUBLE => f64::from_le_bytes(payload.try_into().ok()?).into(),
-        DATE => DateTime::from_millis(i64::from_le_bytes(payload.try_into().ok()?)).into(),
-        STRING => read_string(payload)?,
-        _ => return None,
-    })
+    Some((position, field.simple_value()?))
 }
 
 /// The fields of a document, or the elements of an array as the fields that they are stored as.
@@ -367,7 +370,7 @@ pub fn document_length(start: [u8; 4]) -> Result<usize, String> {
 
 #[cfg(test)]
 mod tests {
-    use bson::{RawBson, rawbson, rawdoc};
+    use bson::{DateTime, RawBson, rawbson, rawdoc};
 
     use super::*;
 
@@ -425,13 +428,15 @@ mod tests {
             "_id": bson::oid::ObjectId::new(), "ab": 1_i64, "a": "né\0", "": 1.5,
             "b": DateTime::from_millis(-1), "c": 7, "list": [1], "after": 1,
         };
-        for (name, position) in [("a", 2), ("", 3), ("b", 4), ("c", 5), ("after", 7)] {
+        for (name, position) in
+            [("_id", 0), ("ab", 1), ("a", 2), ("", 3), ("b", 4), ("c", 5), ("after", 7)]
+        {
             assert_eq!(
                 find_simple(&document, name.as_bytes()),
                 Some((position, document.get(name).unwrap().unwrap()))
             );
         }
-        for name in ["ab", "list", "absent"] {
+        for name in ["list", "absent"] {
             assert_eq!(find_simple(&document, name.as_bytes()), None);
         }
     }

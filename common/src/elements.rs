@@ -3,7 +3,7 @@
 //! This is what every document and key goes through, and it is several times as fast as the `bson`
 //! crate's iterator, whose errors are large and whose names are checked one by one.
 
-use bson::spec::ElementType;
+use bson::{DateTime, RawBsonRef, RawDocument, oid::ObjectId, spec::ElementType};
 
 #[derive(Clone, Copy)]
 pub struct Element<'a> {
@@ -16,20 +16,60 @@ pub struct Element<'a> {
 /// The elements of a document or an array. A malformed one is `None`, and is the last.
 #[inline]
 pub fn elements(document: &[u8]) -> impl Iterator<Item = Option<Element<'_>>> + Clone {
-    let mut rest = document.get(size_of::<i32>()..).unwrap_or_default();
-    std::iter::from_fn(move || {
-        if rest == [0] {
+    Elements { rest: document.get(size_of::<i32>()..).unwrap_or_default() }
+}
+
+#[derive(Clone)]
+struct Elements<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Iterator for Elements<'a> {
+    type Item = Option<Element<'a>>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if let [0] = self.rest {
             return None;
         }
-        let element = Element::take(&mut rest);
+        let element = Element::take(&mut self.rest);
         if element.is_none() {
-            rest = &[0];
+            self.rest = &[0];
         }
         Some(element)
-    })
+    }
 }
 
 impl<'a> Element<'a> {
+    /// `None` if it is malformed, or of a less common type.
+    #[inline(always)]
+    pub fn simple_value(self) -> Option<RawBsonRef<'a>> {
+        let payload = self.payload;
+        Some(match self.element_type {
+            ElementType::Double => f64::from_le_bytes(payload.try_into().ok()?).into(),
+            ElementType::Int32 => i32::from_le_bytes(payload.try_into().ok()?).into(),
+            ElementType::Int64 => i64::from_le_bytes(payload.try_into().ok()?).into(),
+            ElementType::DateTime => {
+                DateTime::from_millis(i64::from_le_bytes(payload.try_into().ok()?)).into()
+            }
+            ElementType::String => std::str::from_utf8(self.text()?).ok()?.into(),
+            ElementType::ObjectId => ObjectId::from_bytes(payload.try_into().ok()?).into(),
+            ElementType::EmbeddedDocument => RawDocument::from_bytes(payload).ok()?.into(),
+            ElementType::Boolean if matches!(payload, [0 | 1]) => (payload == [1]).into(),
+            ElementType::Null => RawBsonRef::Null,
+            _ => return None,
+        })
+    }
+
+    /// The bytes of a string, which need not be UTF-8.
+    #[inline(always)]
+    pub fn text(self) -> Option<&'a [u8]> {
+        match (self.element_type, self.payload) {
+            (ElementType::String, [_, _, _, _, text @ .., 0]) => Some(text),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let element_type = ElementType::from(*bytes.split_off_first()?)?;

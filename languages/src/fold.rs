@@ -1,7 +1,10 @@
 //! Reducers whose result does not depend on how their values are grouped.
 
 use bson::{RawBsonRef, RawDocument};
-use shardmill_common::datum::Datum;
+use shardmill_common::{
+    datum::{self, Datum},
+    elements::elements,
+};
 
 /// An operation on numbers that is associative and commutative.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,8 +74,10 @@ impl Operation {
 }
 
 fn has_just(term: &RawDocument, fields: &[(String, Operation)]) -> bool {
-    let has = |(name, operation): &(String, Operation)| matches!(term.get(name), Ok(Some(value)) if operation.takes(value));
-    term.iter_elements().count() == fields.len() && fields.iter().all(has)
+    let has = |(name, operation): &(String, Operation)| {
+        datum::find_simple(term, name.as_bytes()).is_some_and(|(_, value)| operation.takes(value))
+    };
+    elements(term.as_bytes()).count() == fields.len() && fields.iter().all(has)
 }
 
 fn as_number(value: RawBsonRef) -> Option<f64> {

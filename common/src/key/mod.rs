@@ -20,7 +20,11 @@ use bson::{Document, RawBsonRef, RawDocument, RawDocumentBuf, spec::BinarySubtyp
 pub use collation::Collation;
 use icu_collator::CollatorBorrowed;
 
-use crate::{Failure, Result};
+use crate::{
+    Failure, Result,
+    datum::Datum,
+    elements::{Element, elements},
+};
 
 const END: u8 = 0;
 
@@ -47,6 +51,20 @@ impl Order {
         encode_body(self, value, out)
     }
 
+    /// The same. The commonest keys of all are words, which need not be checked or escaped.
+    #[inline]
+    pub fn encode_datum(&self, datum: Datum, out: &mut Vec<u8>) -> Result<()> {
+        match datum.element().and_then(Element::text) {
+            Some(word) if self.0.is_none() && word.iter().all(|byte| (1..=127).contains(byte)) => {
+                out.push(rank(RawBsonRef::String("")));
+                out.extend_from_slice(word);
+                out.push(END);
+                Ok(())
+            }
+            _ => self.encode(datum.value()?, out),
+        }
+    }
+
     pub fn encoded(&self, value: RawBsonRef) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         self.encode(value, &mut out)?;
@@ -69,6 +87,7 @@ pub fn encoded_tuple(fields: &Document) -> Result<Vec<u8>> {
 }
 
 /// Values of different ranks never compare equal. No rank is `00` or `FF`, which strings rely on.
+#[inline]
 pub fn rank(value: RawBsonRef) -> u8 {
     use RawBsonRef::*;
     match value {
@@ -152,12 +171,21 @@ fn encode_body(order: &Order, value: RawBsonRef, out: &mut Vec<u8>) -> Result<()
 }
 
 fn encode_fields(order: &Order, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
-    for field in document {
-        let (name, value) = field?;
+    let mut encode_field = |name: &str, value| {
         out.push(rank(value));
-        out.extend_from_slice(name.as_str().as_bytes());
+        out.extend_from_slice(name.as_bytes());
         out.push(END);
-        encode_body(order, value, out)?;
+        encode_body(order, value, out)
+    };
+    for (position, element) in elements(document.as_bytes()).enumerate() {
+        let Some((name, value)) = element.and_then(|it| Some((it.name, it.simple_value()?))) else {
+            for field in document.iter().skip(position) {
+                let (name, value) = field?;
+                encode_field(name.as_str(), value)?;
+            }
+            break;
+        };
+        encode_field(name, value)?;
     }
     out.push(END);
     Ok(())

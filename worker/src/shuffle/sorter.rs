@@ -5,7 +5,6 @@
 
 use std::{mem, ops::Range};
 
-use bson::RawBsonRef;
 use shardmill_common::{Result, datum::Datum, key::Order};
 use shardmill_languages::{Combiner, Reducer};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -78,8 +77,15 @@ impl<'a> Sorter<'a> {
             encoded.clear();
             for (key, value) in pairs.by_ref().take(KEYS_FETCHED_AT_ONCE) {
                 let start = encoded.len();
-                let hash = self.encode(key, &mut encoded)?;
-                hashed.push(HashedPair { hash, encoded: start..encoded.len(), key, value });
+                self.runs.summary.null_keys += u64::from(key.is_null());
+                self.options.order.encode_datum(key, &mut encoded)?;
+                encoded.extend(self.options.side);
+                hashed.push(HashedPair { hash: 0, encoded: start..encoded.len(), key, value });
+            }
+            // Hashing bytes just after they were written one by one would stall the processor.
+            let side_bytes = usize::from(self.options.side.is_some());
+            for pair in &mut hashed {
+                pair.hash = xxh3_64(&encoded[pair.encoded.start..pair.encoded.end - side_bytes]);
             }
             for pair in &hashed {
                 self.table.prefetch(pair.hash);
@@ -91,20 +97,6 @@ impl<'a> Sorter<'a> {
         }
         self.encoded = encoded;
         Ok(())
-    }
-
-    /// Appends the bytes by which `key` is grouped and sorted, and returns its hash.
-    #[inline]
-    fn encode(&mut self, key: Datum, out: &mut Vec<u8>) -> Result<u64> {
-        let key = key.value()?;
-        self.runs.summary.null_keys += u64::from(matches!(key, RawBsonRef::Null));
-        let start = out.len();
-        self.options.order.encode(key, out)?;
-        let hash = xxh3_64(&out[start..]);
-        if let Some(side) = self.options.side {
-            out.push(side);
-        }
-        Ok(hash)
     }
 
     /// Adds a value that sorts by `encoded`, which need have nothing to do with its key.

@@ -129,7 +129,10 @@ pub async fn create_like(
     if let Some(collation) = collation {
         create.insert("collation", collation);
     }
-    discard(connection, name).await?;
+    // A cluster takes as long to drop a collection that is not there as one that is.
+    if catalog::describe(connection, name).await?.is_some() {
+        discard(connection, name).await?;
+    }
     connection.write(create).await?;
     match catalog::describe(connection, name).await?.and_then(|created| created.uuid) {
         Some(uuid) => Ok(StagingCollection { name: name.into(), uuid }),

@@ -154,6 +154,6 @@ fn call_for_result<'a>(
         result => result,
     };
     let mut datum = Vec::with_capacity(64);
-    values::write_datum(machine.arena, result, Undefined::Kept, &mut datum)?;
+    values::write_datum(machine.arena, &result, Undefined::Kept, &mut datum)?;
     Ok(datum)
 }

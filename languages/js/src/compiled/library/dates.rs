@@ -204,8 +204,9 @@ fn parse(machine: &Machine, text: &str) -> Outcome<f64> {
     let fits = |(byte, shape): (u8, u8)| byte == shape || (shape == b'0' && byte.is_ascii_digit());
     require(ISO_LENGTHS.contains(&clock.len()) && clock.bytes().zip(ISO_SHAPE.bytes()).all(fits))?;
     let is_local = clock == text && text.contains('T');
+    require(!is_local || machine.surroundings.zone.is_none())?;
     // The library would take a leap second for the second before it.
-    require(!(is_local && machine.surroundings.zone.is_some()) && !clock.contains(":60"))?;
+    require(!clock.contains(":60"))?;
     let instant = clock.parse().and_then(|clock| Offset::UTC.to_timestamp(clock));
     Ok(instant.map_err(|_| GiveUp)?.as_millisecond() as f64)
 }

@@ -45,6 +45,7 @@ struct Lowering<'d, 't, 'a> {
     /// The local variables that only ever hold one function.
     helpers: HashMap<Variable<'a>, AnyFunction<'a>>,
     lowered: HashMap<Span, FunctionId>,
+    recursive: BTreeSet<FunctionId>,
     /// For each function, the outer variables that must have been set when it is called.
     needs: Vec<BTreeMap<Variable<'a>, Span>>,
     /// The functions being lowered, each of which uses the next.
@@ -64,7 +65,6 @@ struct OpenFunction<'a> {
     id: FunctionId,
     function: Function,
     own_slots: Vec<Slot>,
-    is_recursive: bool,
     assigned: Assigned<'a>,
     /// For each `?.` of the chain being lowered, what makes it end early.
     guards: Vec<Expression>,
@@ -85,6 +85,7 @@ pub fn lower<'a>(
         slots: HashMap::new(),
         helpers: HashMap::new(),
         lowered: HashMap::new(),
+        recursive: BTreeSet::new(),
         needs: Vec::new(),
         open: Vec::new(),
         current: OpenFunction::default(),
@@ -159,27 +160,34 @@ impl<'a> Lowering<'_, '_, 'a> {
 
         let caller = self.open.pop().unwrap_or_default();
         let done = std::mem::replace(&mut self.current, caller);
-        let saved = if done.is_recursive { done.own_slots } else { Vec::new() };
+        let saved = if self.recursive.contains(&id) { done.own_slots } else { Vec::new() };
         let nesting = done.deepest - self.nesting;
         self.program.functions[id] = Function { body, saved, nesting, ..done.function };
         Ok(id)
     }
 
-    /// A function may be called again only from within its own text. Nothing else can then have
-    /// been entered since, so only its own slots need saving, and it needs no more than before.
-    fn note_recursion(&mut self, id: FunctionId) -> Lowered<()> {
+    /// For a use of a function that has been met before. Any that may be running when it is entered
+    /// again must save its slots.
+    ///
+    /// A function may be called again only from within its own text, so that it needs no more than
+    /// when it was first entered.
+    fn note_recursion(&mut self, used: FunctionId) -> Lowered<()> {
         let user = self.current.span;
-        let mut is_running = false;
-        let mut outermost = user;
-        for open in self.open.iter_mut().chain([&mut self.current]).filter(|it| it.scope.is_some())
-        {
-            if open.id == id {
-                (is_running, outermost) = (true, open.span);
+        // It may lead back to one that is open now.
+        let leads_back = self.recursive.contains(&used);
+        let mut text_of_used: Option<Span> = None;
+        let mut is_in_cycle = false;
+        for open in self.open.iter().chain([&self.current]).filter(|it| it.scope.is_some()) {
+            if open.id == used {
+                text_of_used = Some(open.span);
             }
-            if is_running && !outermost.contains_inclusive(open.span) {
+            if text_of_used.is_some_and(|text| !text.contains_inclusive(open.span)) {
                 return refuse("functions that call each other", user);
             }
-            open.is_recursive |= is_running;
+            is_in_cycle |= open.id == used || (leads_back && self.recursive.contains(&open.id));
+            if is_in_cycle {
+                self.recursive.insert(open.id);
+            }
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use smallvec::SmallVec;
 
-use super::Machine;
+use super::{Machine, operators::of_numbers};
 use crate::compiled::{
     program::{Callee, Element, Expression, LogicalOperator, MethodCall, Property},
     values::{Array, Field, GiveUp, Object, Outcome, RegexObject, Value, require},
@@ -27,9 +27,60 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// For an expression whose value is not wanted.
+    #[inline(always)]
+    pub(super) fn perform(&mut self, expression: &'a Expression) -> Outcome<()> {
+        match expression {
+            Expression::Emit(pair) => self.emit_pair(pair),
+            Expression::Step { slot, by, .. }
+                if let Value::Number(number) = &mut self.slots[*slot] =>
+            {
+                *number += by;
+                Ok(())
+            }
+            _ => self.compute(expression).map(drop),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn test(&mut self, expression: &'a Expression) -> Outcome<bool> {
+        if let Expression::Binary(operator, operands) = expression
+            && let Some((left, right)) = self.ready_numbers(operands)
+        {
+            return Ok(of_numbers(*operator, left, right)?.is_truthy());
+        }
         Ok(self.compute(expression)?.is_truthy())
+    }
+
+    /// Its value, if that is a number which takes no work to find. The counters and bounds of loops
+    /// are such, and need then never be a [`Value`] in memory.
+    #[inline(always)]
+    fn ready_number(&self, expression: &Expression) -> Option<f64> {
+        match expression {
+            Expression::Number(number) => Some(*number),
+            Expression::Variable(slot) if let Value::Number(number) = self.slots[*slot] => {
+                Some(number)
+            }
+            Expression::Field(object, name) if name == "length" => {
+                Some(self.ready_array(object)?.len() as f64)
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn ready_numbers(&self, [left, right]: &[Expression; 2]) -> Option<(f64, f64)> {
+        Some((self.ready_number(left)?, self.ready_number(right)?))
+    }
+
+    #[inline(always)]
+    fn ready_array(&self, expression: &Expression) -> Option<Array<'a>> {
+        match expression {
+            Expression::Variable(slot) if let Value::Array(array) = self.slots[*slot] => {
+                Some(array)
+            }
+            _ => None,
+        }
     }
 
     #[inline(always)]
@@ -55,10 +106,20 @@ impl<'a> Machine<'a> {
             Expression::Object(properties) => self.new_object(properties),
             Expression::Record(fields) => self.new_record(fields),
             Expression::Field(object, name) => {
+                if let Expression::This(slot) | Expression::Variable(slot) = **object
+                    && let Value::Object(object) = self.slots[slot]
+                {
+                    return self.field(object, name);
+                }
                 let object = self.evaluate(object)?;
                 self.named_property(object, name)
             }
             Expression::Index(operands) => {
+                if let Some(array) = self.ready_array(&operands[0])
+                    && let Some(index) = self.ready_number(&operands[1])
+                {
+                    return self.property(Value::Array(array), Value::Number(index));
+                }
                 let (object, name) = self.evaluate_both(operands)?;
                 self.property(object, name)
             }
@@ -67,6 +128,9 @@ impl<'a> Machine<'a> {
                 self.unary(*operator, operand)
             }
             Expression::Binary(operator, operands) => {
+                if let Some((left, right)) = self.ready_numbers(operands) {
+                    return of_numbers(*operator, left, right);
+                }
                 let (left, right) = self.evaluate_both(operands)?;
                 self.binary(*operator, left, right)
             }
@@ -98,17 +162,18 @@ impl<'a> Machine<'a> {
                 Ok(Value::Number(if *gives_old { old } else { old + by }))
             }
             Expression::SetProperty(change) => self.change_property(change),
-            Expression::Emit(pair) => self.emit_pair(pair),
+            Expression::Emit(pair) => self.emit_pair(pair).map(|()| Value::Undefined),
             Expression::Call(callee, arguments) => self.call_function(*callee, arguments),
             Expression::CallMethod(call) => self.call_method(call),
         }
     }
 
     #[inline(never)]
-    fn emit_pair(&mut self, pair: &'a [Expression; 2]) -> Outcome<Value<'a>> {
-        let (key, value) = self.evaluate_both(pair)?;
-        self.emit(key, value)?;
-        Ok(Value::Undefined)
+    fn emit_pair(&mut self, [key, value]: &'a [Expression; 2]) -> Outcome<()> {
+        // Values are looked at where they lie. Moving one that was just written stalls the processor.
+        let Ok(key) = &self.compute(key) else { return Err(GiveUp) };
+        let Ok(value) = &self.evaluate(value) else { return Err(GiveUp) };
+        self.emit(key, value)
     }
 
     #[inline(never)]

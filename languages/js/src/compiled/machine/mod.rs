@@ -159,8 +159,8 @@ impl<'a> Machine<'a> {
         Ok(units)
     }
 
-    #[inline]
-    fn emit(&mut self, key: Value<'a>, value: Value<'a>) -> Outcome<()> {
+    #[inline(always)]
+    fn emit(&mut self, key: &Value<'a>, value: &Value<'a>) -> Outcome<()> {
         let Emitter { pairs, undefined } = self.emitter.as_mut().ok_or(GiveUp)?;
         require(pairs.overflow().is_none())?;
         pairs.push(|out| {

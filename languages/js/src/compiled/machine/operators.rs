@@ -105,7 +105,7 @@ impl<'a> Machine<'a> {
 }
 
 #[inline(always)]
-fn of_numbers<'a>(operator: BinaryOperator, left: f64, right: f64) -> Outcome<Value<'a>> {
+pub fn of_numbers<'a>(operator: BinaryOperator, left: f64, right: f64) -> Outcome<Value<'a>> {
     let bits = |combine: fn(i32, i32) -> i32| combine(to_int32(left), to_int32(right)).into();
     Ok(Value::Number(match operator {
         BinaryOperator::Equality | BinaryOperator::StrictEquality => {

@@ -24,7 +24,7 @@ fn is_inherited_by_objects(name: &str) -> bool {
 }
 
 /// The position in an array or a string that `name` stands for.
-#[inline]
+#[inline(always)]
 fn as_index(name: Value) -> Option<usize> {
     match name {
         Value::Number(number) => {
@@ -74,7 +74,7 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(never)]
-    fn field(&self, object: Object<'a>, name: &str) -> Outcome<Value<'a>> {
+    pub(super) fn field(&self, object: Object<'a>, name: &str) -> Outcome<Value<'a>> {
         match object.get(self.arena, name)? {
             Some(value) => Ok(value),
             None => require(!is_inherited_by_objects(name)).map(|()| Value::Undefined),

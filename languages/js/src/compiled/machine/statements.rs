@@ -32,7 +32,7 @@ impl<'a> Machine<'a> {
     pub(super) fn run(&mut self, statements: &'a [Statement]) -> Outcome<Flow> {
         for statement in statements {
             if let Statement::Evaluate(expression) = statement {
-                self.evaluate(expression)?;
+                self.perform(expression)?;
                 continue;
             }
             let flow = self.execute(statement)?;
@@ -45,7 +45,7 @@ impl<'a> Machine<'a> {
 
     fn execute(&mut self, statement: &'a Statement) -> Outcome<Flow> {
         match statement {
-            Statement::Evaluate(expression) => self.evaluate(expression).map(|_| Flow::Next),
+            Statement::Evaluate(expression) => self.perform(expression).map(|()| Flow::Next),
             Statement::If { test, then, otherwise } => {
                 let branch = if self.test(test)? { then } else { otherwise };
                 self.run(branch)
@@ -58,7 +58,7 @@ impl<'a> Machine<'a> {
                         return Ok(flow);
                     }
                     if let Some(update) = update {
-                        self.evaluate(update)?;
+                        self.perform(update)?;
                     }
                     goes_on = self.test(test)?;
                 }

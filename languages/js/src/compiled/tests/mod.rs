@@ -148,6 +148,17 @@ fn functions_of_the_scope_are_compiled_and_may_call_themselves() {
 }
 
 #[test]
+fn every_function_on_the_way_to_a_recursive_call_keeps_its_variables() {
+    let source = "function count(n) {
+        function down(to) { return count(to) }
+        function around(own) { return down(own - 1) + ',' + own }
+        return n < 1 ? '' : down(0) + around(n) + [n].map(it => around(it) + it);
+    }
+    function map() { emit(count(3), 1) }";
+    assert_eq!(assert_as_quickjs(&script(source), &[doc! {}]), 1);
+}
+
+#[test]
 fn a_field_that_is_there_twice_is_the_first() {
     let mut document = bson::rawdoc! {"a": 1, "b": 2};
     document.append(bson::cstr!("a"), 3);

@@ -70,7 +70,7 @@ impl Arena {
         Ok(List::with_capacity_in(capacity, &self.bump))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push<T>(&self, list: &mut List<T>, item: T) -> Outcome<()> {
         if list.len() == list.capacity() {
             self.grow(list)?;

@@ -46,7 +46,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(self, index: usize) -> Option<Value<'a>> {
         match self {
             Self::Own(array) => array.items.borrow().get(index).copied(),

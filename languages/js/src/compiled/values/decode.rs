@@ -5,7 +5,6 @@ use shardmill_common::{
     datum::Datum,
     elements::{Element, elements},
 };
-use smallvec::SmallVec;
 
 use super::{Arena, Array, Field, GiveUp, Object, Opaque, Outcome, Value, require};
 
@@ -35,13 +34,13 @@ impl<'a> Stored<'a> {
 }
 
 pub fn decode_document<'a>(arena: &'a Arena, document: &'a [u8]) -> Outcome<Value<'a>> {
-    let mut found = SmallVec::<[Element; 24]>::new();
+    // The list grows if this falls short.
+    const USUAL_FIELD_BYTES: usize = 12;
+    const USUAL_MOST_FIELDS: usize = 20;
+    let mut fields = arena.list((document.len() / USUAL_FIELD_BYTES).min(USUAL_MOST_FIELDS))?;
     for element in elements(document) {
-        found.push(element.ok_or(GiveUp)?);
-    }
-    let mut fields = arena.list(found.len())?;
-    for element in &found {
-        fields.push(Field::stored(element.name, Stored::of(*element)));
+        let element = element.ok_or(GiveUp)?;
+        arena.push(&mut fields, Field::stored(element.name, Stored::of(element)))?;
     }
     Ok(Value::Object(Object::of_stored(arena, fields)?))
 }

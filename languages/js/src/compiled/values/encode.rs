@@ -10,15 +10,27 @@ use crate::{decode::is_int32, encode::Undefined};
 const MAX_DEPTH: usize = 100;
 const MAX_BYTES: usize = MAX_DOCUMENT_BYTES / 2;
 
-#[inline]
+#[inline(always)]
 pub fn write_datum<'a>(
     arena: &'a Arena,
-    value: Value<'a>,
+    value: &Value<'a>,
     undefined: Undefined,
     out: &mut Vec<u8>,
 ) -> Outcome<()> {
-    let encoder = Encoder { arena, undefined, end: out.len() + MAX_BYTES };
-    datum::write_document(out, |out| encoder.field("", value, 0, out))
+    match *value {
+        Value::Number(number) if !number.is_nan() => {
+            datum::write_parts(ElementType::Double, [&number.to_le_bytes()], out);
+        }
+        Value::String(text) if text.len() < MAX_BYTES => {
+            let length = (text.len() as u32 + 1).to_le_bytes();
+            datum::write_parts(ElementType::String, [&length, text.as_bytes(), &[0]], out);
+        }
+        _ => {
+            let encoder = Encoder { arena, undefined, end: out.len() + MAX_BYTES };
+            datum::write_document(out, |out| encoder.other("", *value, 0, out))?;
+        }
+    }
+    Ok(())
 }
 
 struct Encoder<'a> {
@@ -46,6 +58,7 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
+    /// Anything but a number or a string.
     fn other(&self, name: &str, value: Value<'a>, depth: usize, out: &mut Vec<u8>) -> Outcome<()> {
         match value {
             Value::Undefined if self.undefined == Undefined::Kept => {

@@ -60,7 +60,7 @@ impl<'a> Field<'a> {
     }
 
     /// A value is decoded once, so that `this.a === this.a`.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, arena: &'a Arena) -> Outcome<Option<Value<'a>>> {
         Ok(match self.content {
             Content::Value(value) => Some(value),
@@ -101,7 +101,7 @@ impl<'a> Object<'a> {
     }
 
     /// `None` if it has no such property of its own.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, arena: &'a Arena, name: &str) -> Outcome<Option<Value<'a>>> {
         match self {
             Self::Own(object) => {
