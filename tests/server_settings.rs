@@ -109,7 +109,6 @@ fn an_overloaded_server_is_waited_for_and_a_transaction_that_is_too_large_is_hal
     let db = Db::replica_set();
     let server = [db.server.trim_start_matches("mongodb://").to_owned()];
     let source = db.collection("in").numbered(1000);
-    let target = db.collection("out").zeros(1000);
     // Only the label says what the second code means.
     for code in [462, 1] {
         let labels = ["SystemOverloadedError", "RetryableError"];
@@ -118,6 +117,7 @@ fn an_overloaded_server_is_waited_for_and_a_transaction_that_is_too_large_is_hal
         assert_each_once(&db.failing(&server, 7, fault, || job.run()).rows(), 0..1000);
     }
     for code in [290, 388, 365] {
+        let target = db.collection(&format!("out{code}")).zeros(1000);
         let fault =
             doc! {"failCommands": ["update"], "namespace": target.namespace(), "errorCode": code};
         db.failing(&server, 3, fault, || by_number().from(&source).to(&target, "merge").run());

@@ -126,7 +126,9 @@ impl MongoCommitter {
     /// Takes back a decision of which no result was published. Returns whether that is certain.
     async fn withdraw(target: &Target, lease: &TargetLease, decision: &PublishDecision) -> bool {
         let PublishDecision { target: name, new_indexes, .. } = decision;
+        // The indexes are another job's if that has taken the decision over.
         lease.written == 0
+            && lease.renew_if_untouched().await
             && retrying(|| indexes::drop_any(&target.connection, name, new_indexes)).await.is_ok()
             && lease.withdraw().await
     }

@@ -67,7 +67,8 @@ pub fn how_to_finish(target: &Target, decision: &PublishDecision) -> String {
     format!(
         "once the cause is removed, the next job that writes to {name} publishes the rest before \
          its own result, and a repeat of this one with the same --id does only that; to abandon \
-         the rest, delete {{_id: {name:?}}} from {journal} and drop {staging}"
+         the rest, delete from {journal} the entry {{_id: {name:?}}} and any whose _id starts with \
+         \"{name}$\", and drop {staging}"
     )
 }
 

@@ -13,7 +13,7 @@ use shardmill_languages::TaskEnvironment;
 use super::{
     CompiledCode,
     machine::Surroundings,
-    program::Program,
+    program::{Program, SourceFunction},
     regex::Regex,
     values::{Arena, Constant},
 };
@@ -43,6 +43,8 @@ pub struct Linker<'l, 'js> {
 
 /// Notices if a call that QuickJS has made has changed what the compiled code relies on.
 pub struct Guard {
+    helpers: Vec<SourceFunction>,
+    /// Of the constants.
     names: Vec<String>,
     /// Their values, as an array in a datum.
     snapshot: Vec<u8>,
@@ -65,9 +67,10 @@ impl<'js> Linker<'_, 'js> {
     pub fn link(&self, program: Program, roles: &[Function<'js>]) -> Option<CompiledCode> {
         let ctx = self.ctx;
         let (own, helpers): (Vec<_>, Vec<_>) = program.sources.iter().partition(|it| it.is_role);
+        let helpers: Vec<_> = helpers.into_iter().cloned().collect();
         let fits = own.len() == roles.len()
             && own.iter().zip(roles).all(|(own, role)| is_as_written(ctx, role, &own.text))
-            && helpers.iter().all(|it| holds(ctx, "namesFunction", (&it.name, &it.text)))
+            && are_as_written(ctx, &helpers)
             && program.scratch.iter().all(|name| holds(ctx, "canBeScratch", (name,)));
         if !fits {
             return None;
@@ -95,13 +98,14 @@ impl<'js> Linker<'_, 'js> {
         let has_objects = values.iter().any(|constant| !constant.value().is_primitive());
         constants.extend(slots.into_iter().zip(values.into_iter().map(LinkedConstant::Data)));
 
-        let may_disturb = program.changes_objects && (has_objects || program.computes_names);
+        let may_disturb = program.changes_objects
+            && (has_objects || program.computes_names || program.reaches_globals);
         let needs_guard = may_disturb || self.shares_context;
         let regexes = program.regexes.iter().map(|it| Regex::compile(ctx, &it.pattern, &it.flags));
         Some(CompiledCode {
             constants,
             roles: own.iter().map(|role| role.id).collect(),
-            guard: needs_guard.then_some(Guard { names, snapshot, cost_so_far: 0 }),
+            guard: needs_guard.then_some(Guard { helpers, names, snapshot, cost_so_far: 0 }),
             arena: Arena::default(),
             limit_bytes,
             watchdog: self.environment.watchdog.clone(),
@@ -124,8 +128,13 @@ impl Guard {
             CALLS_PER_CHECK + (self.snapshot.len() / CONSTANT_BYTES_PER_CALL) as u64;
         self.cost_so_far <= calls + CALLS_ON_CREDIT
             && holds(ctx, "areBuiltInsOriginal", ())
+            && are_as_written(ctx, &self.helpers)
             && snapshot(ctx, &self.names).is_some_and(|now| now == self.snapshot)
     }
+}
+
+fn are_as_written(ctx: &Ctx, helpers: &[SourceFunction]) -> bool {
+    helpers.iter().all(|it| holds(ctx, "namesFunction", (&it.name, &it.text)))
 }
 
 /// `None` unless BSON can say all that there is to those globals.

@@ -26,8 +26,11 @@ pub struct Program {
     pub changes_objects: bool,
     /// Whether it has an `a[b]`, by which data could lead it to a prototype.
     pub computes_names: bool,
+    /// Whether it has a `this` that may, in QuickJS, be the global object.
+    pub reaches_globals: bool,
 }
 
+#[derive(Clone)]
 pub struct SourceFunction {
     pub name: String,
     pub text: String,

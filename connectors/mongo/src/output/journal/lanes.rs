@@ -66,6 +66,8 @@ pub async fn close(lease: &TargetLease, count: usize) -> DbResult<()> {
     let session = &mut connection.session().await?;
     lease.name_session(session).await?;
     connection.begin(session).await?;
+    // First, so that a job which has lost the lease does not lock its successor's lanes.
+    lease.renew(doc! {}, Some(session)).await?;
     let mut offset = 0;
     for number in 0..count {
         let id = v2::lane_id(lease.target(), number);

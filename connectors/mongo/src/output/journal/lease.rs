@@ -132,10 +132,22 @@ impl TargetLease {
         self.forget_decision(doc! {}).await
     }
 
+    /// Returns whether the lease is certainly still held, with nothing published.
+    pub async fn renew_if_untouched(&self) -> bool {
+        self.renew(is_untouched(), None).await.is_ok()
+    }
+
+    pub(super) async fn renew(
+        &self,
+        condition: Document,
+        transaction: Option<&mut ClientSession>,
+    ) -> DbResult<()> {
+        self.change(condition, vec![entry::renewal(self.entry.clock)], transaction).await
+    }
+
     /// Takes back a decision of which nothing was published. Returns whether that is certain.
     pub async fn withdraw(&self) -> bool {
-        let is_untouched = doc! {"offset": {"$in": [0, null]}, "writing": null, "lanes": null};
-        self.forget_decision(is_untouched).await.is_ok()
+        self.forget_decision(is_untouched()).await.is_ok()
     }
 
     /// Deletes the entry or, if it still holds a decision, frees it for the next job at once.
@@ -175,6 +187,10 @@ pub(super) async fn change_entry(
         return Err(taken_over().into());
     }
     Ok(())
+}
+
+fn is_untouched() -> Document {
+    doc! {"offset": {"$in": [0, null]}, "writing": null, "lanes": null}
 }
 
 fn taken_over() -> Failure {

@@ -108,9 +108,12 @@ impl<'a> Lowering<'_, '_, 'a> {
                 if this.is_null_or_undefined() || this.is_specific_id("Math") =>
             {
                 let callee = builtin(path.trim_end_matches(".apply"), span)?;
-                let array = vec![Element::One(self.expression(array)?)];
-                let array = Expression::Call(Callee::Builtin(ONLY_AN_ARRAY), array);
-                Ok(Expression::Call(callee, vec![Element::Spread(array)]))
+                Ok(Expression::Call(callee, self.applied(array)?))
+            }
+            ("Array.prototype.push.apply", Some(&[target, array])) => {
+                self.note_change(target);
+                let (receiver, arguments) = (self.expression(target)?, self.applied(array)?);
+                self.method_call(receiver, "push", arguments, span)
             }
             _ => {
                 let callee = builtin(path, span)?;
@@ -120,6 +123,12 @@ impl<'a> Lowering<'_, '_, 'a> {
                 Ok(Expression::Call(callee, self.arguments(path, arguments)?))
             }
         }
+    }
+
+    /// The arguments that `apply` makes of an array.
+    fn applied(&mut self, array: &'a ast::Expression<'a>) -> Lowered<Vec<Element>> {
+        let array = vec![Element::One(self.expression(array)?)];
+        Ok(vec![Element::Spread(Expression::Call(Callee::Builtin(ONLY_AN_ARRAY), array))])
     }
 
     /// Those of a call of the built-in function or method `name`.
@@ -150,8 +159,8 @@ impl<'a> Lowering<'_, '_, 'a> {
     /// `None` if `argument` is not a function.
     fn callback(&mut self, argument: &'a ast::Expression<'a>) -> Lowered<Option<Callee>> {
         if let Some(path) = self.builtin_path(argument) {
-            let function = library::function(&path).filter(|_| !library::changes_its_object(&path));
-            return Ok(function.map(Callee::Builtin));
+            let stands_alone = !library::changes_its_object(&path) && !path.ends_with(".call");
+            return Ok(library::function(&path).filter(|_| stands_alone).map(Callee::Builtin));
         }
         let Some(id) = self.script_function(argument)? else { return Ok(None) };
         self.meet_needs(id)?;

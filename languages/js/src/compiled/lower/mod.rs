@@ -102,6 +102,10 @@ pub fn lower<'a>(
         let id = lowering.global_function(role, function, true)?;
         read_first.extend(lowering.needs[id].clone());
     }
+    let Lowering { program, recursive, .. } = &mut lowering;
+    let is_only_given_documents = |id| id == 0 && roles == ["map"] && !recursive.contains(&id);
+    program.reaches_globals = (0..program.functions.len())
+        .any(|id| program.functions[id].this.is_some() && !is_only_given_documents(id));
     lowering.settle_globals(read_first)?;
     Ok(lowering.program)
 }

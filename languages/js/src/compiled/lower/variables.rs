@@ -148,6 +148,9 @@ impl<'a> Lowering<'_, '_, 'a> {
         if let Some(&slot) = self.slots.get(&variable) {
             return Ok(slot);
         }
+        if self.tree.name_of(variable) == "arguments" {
+            return refuse("arguments", span);
+        }
         let slot = self.new_slot();
         self.slots.insert(variable, slot);
         if let Variable::Inner(symbol) = variable {
@@ -210,6 +213,11 @@ impl<'a> Lowering<'_, '_, 'a> {
             }
             let slot = self.slot(variable, span)?;
             self.program.constants.push((name.into(), slot));
+        }
+        if let (Some(name), true) = (self.assigned_globals.first(), self.program.reaches_globals) {
+            let construct =
+                format!("the global variable {name}, which a `this` outside map may see");
+            return refuse(construct, Span::default());
         }
         self.program.scratch = self.assigned_globals.iter().map(|&name| name.into()).collect();
         Ok(())

@@ -154,6 +154,8 @@ impl<'a> Machine<'a> {
         {
             return Ok(units);
         }
+        // This bounds the time that goes to measuring several strings in turn.
+        self.arena.charge(text.len() / 16)?;
         let units = Text::of(self.arena, text)?;
         self.last_long_text = Some((text, units));
         Ok(units)

@@ -60,7 +60,10 @@ impl<'a> Machine<'a> {
                 Value::String(character)
             });
         }
-        self.named_property(object, self.to_text(name)?)
+        let name = self.to_text(name)?;
+        // An array's text, for one, can be an index.
+        require(matches!(object, Value::Object(_)) || array_index(name).is_none())?;
+        self.named_property(object, name)
     }
 
     /// `name` must not be an index, unless `object` is neither an array nor a string.

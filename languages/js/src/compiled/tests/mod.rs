@@ -131,6 +131,14 @@ fn what_the_tree_cannot_show_is_found_when_the_script_has_run() {
         ("var all = /./g; function map() { emit(all.test(this.k), 1) }", 0),
         // A document that QuickJS is given then changes what compiled code would rely on.
         ("var t = {}; function map() { var u = t; if (this.n > 2) u.n = 1; emit(t.n, 1) }", 1),
+        (
+            "var last = 0; function map() { if (this.n > 2) [1].forEach(function () { this.last = 1 }); emit(last, 1) }",
+            1,
+        ),
+        (
+            "function map() { if (this.n > 2) [1].forEach(function () { emit(this.k, 1) }); k = this.k }",
+            0,
+        ),
         ("function map() { var o = {a: {}, b: {}}; o[this.k].x = 1; emit({}.x, 1) }", 1),
     ] {
         assert_eq!(assert_as_quickjs(&script(source), &documents), compiled, "{source}");
@@ -219,6 +227,7 @@ fn what_prevents_compiling_is_named_with_its_line() {
         ("", "this.a.localeCompare('b')", "the method localeCompare"),
         ("", "emit(1, tojson(this))", "tojson"),
         ("", "new Map()", "new Map"),
+        ("", "var arguments; emit(arguments, 1)", "arguments"),
         ("", "outer: for (;;) break outer", "a label"),
         ("", "var f = () => 1; emit(1, [f])", "the function f as a value"),
         ("var n = 0;", "n++", "the variable n, which it keeps from one call to the next"),

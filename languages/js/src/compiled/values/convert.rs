@@ -58,6 +58,7 @@ impl<'a> Value<'a> {
             Self::Number(number) if number == f64::from(number as i32) => {
                 arena.text(itoa::Buffer::new().format(number as i32))
             }
+            Self::Number(number) if is_long_power_of_two(number) => Err(GiveUp),
             Self::Number(number) => arena.text(dragonbox_ecma::Buffer::new().format(number)),
             Self::Int(bytes) => arena.text(&format!("NumberInt({})", i32::from_le_bytes(*bytes))),
             Self::Long(bytes) => match i64::from_le_bytes(*bytes) {
@@ -83,6 +84,12 @@ impl<'a> Array<'a> {
         }
         arena.concatenate(pieces.get(1..).unwrap_or_default())
     }
+}
+
+/// QuickJS does not always find the shortest digits for these.
+fn is_long_power_of_two(number: f64) -> bool {
+    let has_no_fraction = number.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
+    has_no_fraction && number.is_finite() && !(1e-6..1e15).contains(&number.abs())
 }
 
 fn parse_number(text: &str) -> Outcome<f64> {
