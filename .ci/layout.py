@@ -99,6 +99,15 @@ def imports(module: Module, modules: dict[Module, str]) -> set[Module]:
     return {other for other in found if other is not None and other != module}
 
 
+def unit_of(crate: Path, module: Module) -> Module:
+    """An interpreter's values, its machine and its built-ins are defined in terms of each other."""
+    interpreter = {
+        ("compiled", name) for name in ("library", "machine", "program", "regex", "values")
+    }
+    is_part = crate == Path("languages/js") and module[:2] in interpreter
+    return ("compiled", "machine") if is_part else module
+
+
 def problems() -> Iterator[str]:
     types = defaultdict(list)
     for crate, dependencies in crates():
@@ -108,7 +117,10 @@ def problems() -> Iterator[str]:
                 yield f"{crate} may not depend on {dependency}"
 
         modules = modules_of(crate)
-        graph = {module: imports(module, modules) for module in modules}
+        graph: dict[Module, set[Module]] = defaultdict(set)
+        for module in modules:
+            others = {unit_of(crate, other) for other in imports(module, modules)}
+            graph[unit_of(crate, module)] |= others - {unit_of(crate, module)}
         try:
             graphlib.TopologicalSorter(graph).prepare()
         except graphlib.CycleError as error:

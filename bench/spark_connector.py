@@ -15,8 +15,8 @@ from pyspark.sql import SparkSession
 # For each job, the fields that it reads and its query.
 WORDS = (
     "x string",
-    "SELECT word AS _id, count(*) AS value"
-    " FROM (SELECT explode(split(x, ' ')) AS word FROM input) GROUP BY word",
+    """SELECT word AS _id, count(*) AS value
+    FROM (SELECT explode(split(x, ' ')) AS word FROM input) GROUP BY word""",
 )
 USERS = (
     "user string, bc10Year double",

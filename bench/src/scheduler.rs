@@ -36,7 +36,7 @@ const CLOCK_STEP: Duration = Duration::from_millis(50);
 const MAX_CLOCK: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-struct Cluster {
+struct SimulatedCluster {
     core: Core,
     plan: Arc<Plan>,
     now: Duration,
@@ -56,7 +56,7 @@ struct RunningAttempt {
 
 pub fn measure() -> Result<String> {
     let job = Arc::new(job()?);
-    let mut cluster = Cluster { plan: Arc::new(plan()), ..Cluster::default() };
+    let mut cluster = SimulatedCluster { plan: Arc::new(plan()), ..SimulatedCluster::default() };
     let started = Instant::now();
     for number in 0..WORKERS {
         cluster.tell(Event::Joined(
@@ -71,7 +71,7 @@ pub fn measure() -> Result<String> {
     }
     let seconds = started.elapsed().as_secs_f64();
 
-    let Cluster { core, now, assignments, reducers, heartbeats, .. } = cluster;
+    let SimulatedCluster { core, now, assignments, reducers, heartbeats, .. } = cluster;
     let local_splits = core.receipt(now, JOB).map(|receipt| receipt.local_splits);
     if local_splits != Some(SPLITS as u64) || !core.running().is_empty() {
         return Err(Failure::data(
@@ -86,7 +86,7 @@ pub fn measure() -> Result<String> {
     ))
 }
 
-impl Cluster {
+impl SimulatedCluster {
     fn step(&mut self) {
         self.now += CLOCK_STEP;
         let now = self.now;

@@ -9,7 +9,7 @@
 //! It states its own length, so data can lie back to back in one buffer.
 
 use bson::{Document, Utf8Lossy};
-use std::{borrow::Cow, fmt, ops::Range};
+use std::{borrow::Cow, ops::Range};
 
 use bson::{
     RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf,
@@ -20,7 +20,6 @@ use bson::{
 use crate::{
     Failure, Result,
     elements::{Element, elements},
-    json,
 };
 
 /// How deeply the server lets a document be nested. Code that follows may recurse.
@@ -171,12 +170,6 @@ fn double_of_field(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     }
     let start = at + bytes[at..].iter().position(|&byte| byte == 0)? + 1;
     Some(start..start + size_of::<f64>())
-}
-
-impl fmt::Display for Datum<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.value().map_or_else(|failure| failure.message, json::brief))
-    }
 }
 
 /// Appends `value` to `out` as a datum.

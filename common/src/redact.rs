@@ -6,9 +6,8 @@
 use bson::Bson;
 
 use crate::{
-    job::{is_uri, places},
     json, text,
-    uri::MongoUri,
+    uri::{MongoUri, is_uri, places},
 };
 
 /// The value of a setting, which may be anything, and may be under the wrong key.

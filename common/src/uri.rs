@@ -199,6 +199,44 @@ impl fmt::Debug for MongoUri {
     }
 }
 
+/// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's
+/// name.
+pub fn is_uri(place: &str) -> bool {
+    let has_login = place
+        .split_once('@')
+        .is_some_and(|(login, _)| login.contains(':') && !login.starts_with(['/', '.']));
+    has_login
+        || (place.contains("://") && !place.trim().starts_with("file://"))
+        || ["mongodb:", "mongodb+srv:"]
+            .iter()
+            .any(|scheme| place.trim().to_lowercase().starts_with(scheme))
+}
+
+/// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas
+/// too.
+pub fn places(list: &str) -> Vec<&str> {
+    let mut places = Vec::new();
+    for mut line in list.lines() {
+        let lower = line.to_ascii_lowercase();
+        let starts = lower.rmatch_indices("mongodb").map(|(at, _)| at);
+        let mut of_line = Vec::new();
+        for at in starts.filter(|&at| {
+            ["mongodb://", "mongodb+srv://"].iter().any(|it| lower[at..].starts_with(it))
+        }) {
+            of_line.push(&line[at..]);
+            line = &line[..at];
+        }
+        places.extend([line].into_iter().chain(of_line.into_iter().rev()));
+    }
+    let trimmed = places
+        .into_iter()
+        .map(|place| place.trim_matches(|end: char| end == ',' || end.is_whitespace()));
+    trimmed
+        .map(|place| place.strip_prefix("file://").unwrap_or(place))
+        .filter(|place| !place.is_empty())
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};

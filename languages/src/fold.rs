@@ -8,7 +8,7 @@ use shardmill_common::{
 
 /// An operation on numbers that is associative and commutative.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
+pub enum FoldOperation {
     Sum,
     Min,
     Max,
@@ -17,9 +17,9 @@ pub enum Operation {
 /// All that a reducer does, as long as each of its values is a [term](Self::is_term).
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fold {
-    Numbers(Operation),
+    Numbers(FoldOperation),
     /// Of documents, field by field.
-    Fields(Vec<(String, Operation)>),
+    Fields(Vec<(String, FoldOperation)>),
     /// Adds up documents by the names of their fields, whatever those are.
     SumsByName,
 }
@@ -28,9 +28,9 @@ impl Fold {
     /// Whether [`add`](Self::add) can stand in for the reducer.
     pub fn is_sum(&self) -> bool {
         match self {
-            Self::Numbers(operation) => *operation == Operation::Sum,
+            Self::Numbers(operation) => *operation == FoldOperation::Sum,
             Self::Fields(fields) => {
-                fields.iter().all(|(_, operation)| *operation == Operation::Sum)
+                fields.iter().all(|(_, operation)| *operation == FoldOperation::Sum)
             }
             Self::SumsByName => false,
         }
@@ -66,15 +66,15 @@ impl Fold {
     }
 }
 
-impl Operation {
+impl FoldOperation {
     /// What a comparison makes of NaN depends on where that stands.
     fn takes(self, value: RawBsonRef) -> bool {
         as_number(value).is_some_and(|number| self == Self::Sum || !number.is_nan())
     }
 }
 
-fn has_just(term: &RawDocument, fields: &[(String, Operation)]) -> bool {
-    let has = |(name, operation): &(String, Operation)| {
+fn has_just(term: &RawDocument, fields: &[(String, FoldOperation)]) -> bool {
+    let has = |(name, operation): &(String, FoldOperation)| {
         datum::find_simple(term, name.as_bytes()).is_some_and(|(_, value)| operation.takes(value))
     };
     elements(term.as_bytes()).count() == fields.len() && fields.iter().all(has)

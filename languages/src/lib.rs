@@ -28,7 +28,7 @@ mod watchdog;
 pub use combiner::{Combiner, Gathered, Gatherer};
 pub use context::{MapContext, ReduceContext};
 pub use environment::{NewFolder, TaskEnvironment};
-pub use fold::{Fold, Operation};
+pub use fold::{Fold, FoldOperation};
 pub use language::{CodeAnalysis, Language};
 pub use log::LogBuffer;
 pub use lookups::Lookups;

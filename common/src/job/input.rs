@@ -39,44 +39,6 @@ pub struct ParsedInput {
     pub requirements: Vec<Requirement>,
 }
 
-/// Tells a URI, even a mistyped one, from a path, so that no password is shown as a missing file's
-/// name.
-pub fn is_uri(place: &str) -> bool {
-    let has_login = place
-        .split_once('@')
-        .is_some_and(|(login, _)| login.contains(':') && !login.starts_with(['/', '.']));
-    has_login
-        || (place.contains("://") && !place.trim().starts_with("file://"))
-        || ["mongodb:", "mongodb+srv:"]
-            .iter()
-            .any(|scheme| place.trim().to_lowercase().starts_with(scheme))
-}
-
-/// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas
-/// too.
-pub fn places(list: &str) -> Vec<&str> {
-    let mut places = Vec::new();
-    for mut line in list.lines() {
-        let lower = line.to_ascii_lowercase();
-        let starts = lower.rmatch_indices("mongodb").map(|(at, _)| at);
-        let mut of_line = Vec::new();
-        for at in starts.filter(|&at| {
-            ["mongodb://", "mongodb+srv://"].iter().any(|it| lower[at..].starts_with(it))
-        }) {
-            of_line.push(&line[at..]);
-            line = &line[..at];
-        }
-        places.extend([line].into_iter().chain(of_line.into_iter().rev()));
-    }
-    let trimmed = places
-        .into_iter()
-        .map(|place| place.trim_matches(|end: char| end == ',' || end.is_whitespace()));
-    trimmed
-        .map(|place| place.strip_prefix("file://").unwrap_or(place))
-        .filter(|place| !place.is_empty())
-        .collect()
-}
-
 /// Cuts Hadoop's list of paths at its commas, other than those in a glob's braces.
 pub fn one_path_a_line(list: &str) -> String {
     let mut is_in_braces = false;
@@ -117,7 +79,7 @@ pub fn refuse_narrowing<'a>(
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::uri::places;
 
     #[test]
     fn a_list_is_cut_before_each_uri_and_at_each_line() {

@@ -26,8 +26,7 @@ pub use code::{Code, CodeParser, CodeRole, Combine, Operator, ParsedCode};
 pub use deployments::Deployments;
 pub use format::Format;
 pub use input::{
-    Input, NARROWING, ParsedInput, is_uri, one_path_a_line, places, refuse_narrowing, sample_size,
-    split_bytes,
+    Input, NARROWING, ParsedInput, one_path_a_line, refuse_narrowing, sample_size, split_bytes,
 };
 pub use options::{JobOptions, Rates};
 pub use output::{Destination, Mode, Output, OutputMode, ParsedOutput, Shape};
@@ -35,6 +34,7 @@ pub use pipeline::{KEYED_FIELD, KEYED_MAPPER};
 pub use place::PlaceParser;
 pub use stage::{Feed, Join, Method, Origin, Side, Sort, SortField, Stage};
 
+pub use crate::uri::{is_uri, places};
 use crate::{
     Failure, Result,
     capability::Requirement,

@@ -122,6 +122,12 @@ pub fn identify(document: &RawDocument) -> String {
     }
 }
 
+impl std::fmt::Display for crate::datum::Datum<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.value().map_or_else(|failure| failure.message, brief))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use bson::doc;

@@ -3,19 +3,15 @@
 //! A primary keeps a range that has migrated for as long as a cursor of its own may need it. Its
 //! successor knows nothing of those cursors, and deletes the range under them.
 
-use std::collections::BTreeMap;
-
-use bson::{doc, oid::ObjectId};
+use bson::doc;
 
 use crate::{
     clients::Clients,
     cluster::{Cluster, Shard},
     input::MongoInput,
     locality::{concurrently, reach_member},
+    planned::Elections,
 };
-
-/// Each shard's name, and the id of the election that its primary won.
-pub type Elections = BTreeMap<String, ObjectId>;
 
 /// `None` unless the primary of every shard answers. That takes no login.
 pub async fn latest(clients: &Clients, input: &MongoInput, cluster: &Cluster) -> Option<Elections> {

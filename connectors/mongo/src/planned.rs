@@ -3,14 +3,16 @@
 //! Coordinators store these with their plans, so a later release must still read every type here.
 //! Add fields with defaults, and rename nothing.
 
+use std::collections::BTreeMap;
+
 use bson::{Binary, Bson, Document, Timestamp, doc, oid::ObjectId};
 use serde::{Deserialize, Serialize};
 use shardmill_common::plan::Plan;
 
-use crate::{
-    elections::Elections,
-    route::{MongoRoute, Mongos},
-};
+use crate::route::{MongoRoute, Mongos};
+
+/// Each shard's name, and the id of the election that its primary won.
+pub type Elections = BTreeMap<String, ObjectId>;
 
 /// What every reader needs to know about a collection as it was planned.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -36,7 +36,7 @@ const PRELUDES: [&str; 4] = [
     include_str!("prelude.js"),
     include_str!("helpers.js"),
     include_str!("sort.js"),
-    include_str!("compiled/link.js"),
+    include_str!("compiled/checks.js"),
 ];
 
 /// A context with the server's globals.

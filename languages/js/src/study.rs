@@ -7,13 +7,13 @@ use rquickjs::Ctx;
 
 use crate::{
     analysis::{self, Definitions, ScriptFacts},
-    compiled::{Program, Refusal, lower},
+    compiled::{JsProgram, Lowered, Refusal, lower},
     engine,
     script::Script,
 };
 
 /// A program, or the construct that prevents one and where that is.
-pub type Compilation = Result<Program, String>;
+pub type Compilation = Result<JsProgram, String>;
 
 pub struct Study {
     pub facts: ScriptFacts,
@@ -52,13 +52,11 @@ impl Study {
     }
 }
 
-type Lowered = Result<Program, Refusal>;
-
 fn compile(
     definitions: &Definitions,
     facts: &ScriptFacts,
     provided: &BTreeSet<String>,
-) -> (Lowered, Option<Lowered>) {
+) -> (Lowered<JsProgram>, Option<Lowered<JsProgram>>) {
     // Compiled code sets its scratch variables where the other side, in QuickJS, would not see.
     let lower_apart = |roles: &[&'static str], read_elsewhere: &BTreeSet<String>| {
         let program = lower(definitions, provided, roles)?;

@@ -9,7 +9,7 @@ use shardmill_common::{
     json,
     update::Update,
 };
-use shardmill_languages::{Combinable, Fold, Operation};
+use shardmill_languages::{Combinable, Fold, FoldOperation};
 
 use crate::{
     arguments::{Emitter, JobError, Values},
@@ -31,7 +31,7 @@ impl NativeFunctions {
                 "sum",
                 Arc::new(sum),
                 Combinable::Yes,
-                Some(Fold::Numbers(Operation::Sum)),
+                Some(Fold::Numbers(FoldOperation::Sum)),
             )
             .reducer("mean", |_, values| Ok(Totals::of(values)?.mean().into()))
             .reducer(TREASURY_SUMMARY, |_, values| Ok(summary(values)?.into()))

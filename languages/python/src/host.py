@@ -46,7 +46,8 @@ REPORT_SECONDS = 0.05
 MAX_TRACEBACK_CHARACTERS = 6000
 # A document with a date past the year 9999, or with text that is not UTF-8, can still be mapped.
 DECODING: "bson.CodecOptions[Message]" = bson.CodecOptions(
-    datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO, unicode_decode_error_handler="replace"
+    datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO,
+    unicode_decode_error_handler="replace",
 )
 
 

@@ -10,7 +10,7 @@ use shardmill_common::{
     datum::{self, Datum, binary},
     json,
 };
-use shardmill_languages::{CallFailure, Fold, Operation, Pairs, ReduceCall, TaskEnvironment};
+use shardmill_languages::{CallFailure, Fold, FoldOperation, Pairs, ReduceCall, TaskEnvironment};
 
 use crate::{
     code::PythonFunctions,
@@ -179,9 +179,9 @@ impl PythonSession {
 /// `described` is the name of a function, or a document with one for each field.
 fn fold_of(described: RawBsonRef) -> Option<Fold> {
     let operation = |name: RawBsonRef| match name.as_str()? {
-        "sum" => Some(Operation::Sum),
-        "min" => Some(Operation::Min),
-        "max" => Some(Operation::Max),
+        "sum" => Some(FoldOperation::Sum),
+        "min" => Some(FoldOperation::Min),
+        "max" => Some(FoldOperation::Max),
         _ => None,
     };
     let Some(fields) = described.as_document() else {

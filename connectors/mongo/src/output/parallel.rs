@@ -30,7 +30,7 @@ pub fn is_worthwhile(decision: &PublishDecision, offset: u64) -> bool {
 
 /// What the lanes have done.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct LaneProgress {
     /// The end of the last batch that is known to have committed.
     pub offset: u64,
     /// How many results of those batches found no document.
@@ -46,8 +46,8 @@ pub async fn copy(
     applier: &Applier<'_>,
     results: StagedResults<'_>,
     offset: u64,
-) -> (Progress, Option<DbError>) {
-    let start = Progress { offset, ..Progress::default() };
+) -> (LaneProgress, Option<DbError>) {
+    let start = LaneProgress { offset, ..LaneProgress::default() };
     let lanes = match lanes::open(lease, LANES, offset).await {
         Ok(lanes) => lanes,
         Err(error) => return (start, Some(error)),
@@ -68,7 +68,7 @@ struct ParallelCopy<'c, 'r> {
     lease: &'c TargetLease,
     applier: &'c Applier<'c>,
     results: Mutex<StagedResults<'r>>,
-    progress: watch::Sender<Progress>,
+    progress: watch::Sender<LaneProgress>,
 }
 
 impl ParallelCopy<'_, '_> {

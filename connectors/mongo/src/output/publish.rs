@@ -9,7 +9,7 @@ use super::{
     apply::{self, Applier},
     decision::PublishDecision,
     indexes,
-    journal::{claim, lease::TargetLease, v1},
+    journal::{claim, lanes, lease::TargetLease, v1},
     parallel,
     staged::StagedResults,
     staging, statements,
@@ -168,13 +168,13 @@ impl<'a> Publication<'a> {
         // The server must go through all that is skipped.
         let reader = Reader::primary(&target.connection.for_whole_collections());
         let open = |offset| StagedResults::open(target, &reader, decision, offset, batch_documents);
-        let mut offset = self.lease.offset().await?;
+        let mut offset = lanes::settled_offset(self.lease).await?;
         if self.uses_transactions()
             && !self.has_tried_lanes
             && parallel::is_worthwhile(decision, offset)
         {
             self.copy_in_lanes(open(offset).await?, offset).await;
-            offset = self.lease.offset().await?;
+            offset = lanes::settled_offset(self.lease).await?;
         }
         if offset == decision.documents {
             return Ok(());

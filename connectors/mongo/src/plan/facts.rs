@@ -9,9 +9,10 @@ use crate::{
     clients::Clients,
     cluster::{Cluster, Sharding},
     connection::{Connection, Deployment},
-    elections::{self, Elections},
+    elections,
     error::DbResult,
     input::MongoInput,
+    planned::Elections,
     planned::{ChunkPlacement, ConfigLogin},
     reader::Reader,
 };

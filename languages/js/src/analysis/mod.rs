@@ -10,15 +10,15 @@ use std::collections::BTreeSet;
 
 pub use functions::Definitions;
 use shardmill_languages::Fold;
-pub use state::VariableUse;
+pub use state::SharedVariables;
 pub use tree::{AnyFunction, Tree, Variable, with_tree};
 
 /// What a script's syntax tree shows. A script that has none shows nothing.
 #[derive(Default)]
 pub struct ScriptFacts {
-    pub map: VariableUse,
-    pub reduce: VariableUse,
-    pub finalize: VariableUse,
+    pub map: SharedVariables,
+    pub reduce: SharedVariables,
+    pub finalize: SharedVariables,
     /// The text of the function that is defined last under the name `map`, and all the fields that
     /// it can read.
     pub proven_fields: Option<(String, Vec<String>)>,

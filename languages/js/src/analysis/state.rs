@@ -27,7 +27,7 @@ const MAX_CALL_DEPTH: usize = 200;
 
 /// By name, the variables that outlast a call.
 #[derive(Default)]
-pub struct VariableUse {
+pub struct SharedVariables {
     pub assigned: BTreeSet<String>,
     /// Those that it may read while they are as it found them.
     pub read_first: BTreeSet<String>,
@@ -38,13 +38,13 @@ pub struct VariableUse {
 }
 
 /// `role` is `map`, `reduce` or `finalize`.
-pub fn variable_use(definitions: &Definitions, role: &'static str) -> VariableUse {
+pub fn variable_use(definitions: &Definitions, role: &'static str) -> SharedVariables {
     let mut run = RunThrough {
         definitions,
         calls: Vec::new(),
         followed: HashSet::new(),
         set: BTreeSet::new(),
-        found: VariableUse::default(),
+        found: SharedVariables::default(),
     };
     if let Some(function) = definitions.of_role(role).last() {
         run.call(*function);
@@ -59,7 +59,7 @@ struct RunThrough<'d, 't, 'a> {
     followed: HashSet<Span>,
     /// The variables that are sure to have been set by now.
     set: BTreeSet<Variable<'a>>,
-    found: VariableUse,
+    found: SharedVariables,
 }
 
 impl<'a> RunThrough<'_, '_, 'a> {

@@ -1,37 +1,23 @@
 //! Holds a program against what its script came to when QuickJS ran it.
 //!
 //! The syntax tree cannot show which function a variable ends up with, what a constant is, or that
-//! no built-in was replaced. `link.js` looks at those.
+//! no built-in was replaced. `checks` looks at those.
 
 use std::collections::HashSet;
 
 use jiff::tz::TimeZone;
-use rquickjs::{Array, Ctx, FromJs, Function, Value, function::IntoArgs};
+use rquickjs::{Ctx, Function};
 use shardmill_common::datum::Datum;
 use shardmill_languages::TaskEnvironment;
 
 use super::{
-    CompiledCode,
+    checks::{Guard, are_as_written, ask, holds, is_as_written, snapshot},
+    code::{CompiledCode, LinkedConstant},
     machine::Surroundings,
-    program::{Program, SourceFunction},
+    program::JsProgram,
     regex::Regex,
-    values::{Arena, Constant},
+    values::{CallArena, Constant},
 };
-use crate::{
-    encode::{self, Undefined},
-    realm,
-};
-
-/// A guard's check costs as much as about so many calls save, and one more for so many bytes.
-const CALLS_PER_CHECK: u64 = 32;
-const CONSTANT_BYTES_PER_CALL: usize = 16;
-/// So that a few odd documents at the start do not end the tier.
-const CALLS_ON_CREDIT: u64 = 10_000;
-
-pub enum LinkedConstant {
-    Data(Constant),
-    Regex(Regex),
-}
 
 pub struct Linker<'l, 'js> {
     pub ctx: &'l Ctx<'js>,
@@ -41,30 +27,9 @@ pub struct Linker<'l, 'js> {
     pub shares_context: bool,
 }
 
-/// Notices if a call that QuickJS has made has changed what the compiled code relies on.
-pub struct Guard {
-    helpers: Vec<SourceFunction>,
-    /// Of the constants.
-    names: Vec<String>,
-    /// Their values, as an array in a datum.
-    snapshot: Vec<u8>,
-    /// In calls.
-    cost_so_far: u64,
-}
-
-/// Call this when a context has all its built-ins, and before any of the script runs.
-pub fn note_builtins(ctx: &Ctx) -> rquickjs::Result<()> {
-    realm::helper(ctx, "noteBuiltIns")?.call(())
-}
-
-/// Whether `function` is the one whose `text` was analysed, and every built-in is the original.
-pub fn is_as_written<'js>(ctx: &Ctx<'js>, function: &Function<'js>, text: &str) -> bool {
-    holds(ctx, "areBuiltInsOriginal", ()) && holds(ctx, "hasText", (function.clone(), text))
-}
-
 impl<'js> Linker<'_, 'js> {
     /// `roles` are the functions that `program` was meant to be. `None` if it does not fit.
-    pub fn link(&self, program: Program, roles: &[Function<'js>]) -> Option<CompiledCode> {
+    pub fn link(&self, program: JsProgram, roles: &[Function<'js>]) -> Option<CompiledCode> {
         let ctx = self.ctx;
         let (own, helpers): (Vec<_>, Vec<_>) = program.sources.iter().partition(|it| it.is_role);
         let helpers: Vec<_> = helpers.into_iter().cloned().collect();
@@ -105,8 +70,8 @@ impl<'js> Linker<'_, 'js> {
         Some(CompiledCode {
             constants,
             roles: own.iter().map(|role| role.id).collect(),
-            guard: needs_guard.then_some(Guard { helpers, names, snapshot, cost_so_far: 0 }),
-            arena: Arena::default(),
+            guard: needs_guard.then_some(Guard::new(helpers, names, snapshot)),
+            arena: CallArena::default(),
             limit_bytes,
             watchdog: self.environment.watchdog.clone(),
             log: self.environment.log.clone(),
@@ -119,42 +84,4 @@ impl<'js> Linker<'_, 'js> {
             },
         })
     }
-}
-
-impl Guard {
-    /// It also fails once its checks have cost more than the compiled `calls` have saved.
-    pub fn holds(&mut self, ctx: &Ctx, calls: u64) -> bool {
-        self.cost_so_far +=
-            CALLS_PER_CHECK + (self.snapshot.len() / CONSTANT_BYTES_PER_CALL) as u64;
-        self.cost_so_far <= calls + CALLS_ON_CREDIT
-            && holds(ctx, "areBuiltInsOriginal", ())
-            && are_as_written(ctx, &self.helpers)
-            && snapshot(ctx, &self.names).is_some_and(|now| now == self.snapshot)
-    }
-}
-
-fn are_as_written(ctx: &Ctx, helpers: &[SourceFunction]) -> bool {
-    helpers.iter().all(|it| holds(ctx, "namesFunction", (&it.name, &it.text)))
-}
-
-/// `None` unless BSON can say all that there is to those globals.
-fn snapshot(ctx: &Ctx, names: &[String]) -> Option<Vec<u8>> {
-    let values: Value = ask::<Option<Array>>(ctx, "plainValues", (names.to_vec(),))??.into_value();
-    let mut datum = Vec::new();
-    let written = encode::write_datum(ctx, &values, Undefined::Kept, &mut datum);
-    written.inspect_err(|_| drop(ctx.catch())).ok().map(|()| datum)
-}
-
-fn holds<'js>(ctx: &Ctx<'js>, question: &str, arguments: impl IntoArgs<'js>) -> bool {
-    ask(ctx, question, arguments) == Some(true)
-}
-
-/// `None` if it throws, as it does for a variable that does not exist.
-fn ask<'js, T: FromJs<'js>>(
-    ctx: &Ctx<'js>,
-    question: &str,
-    arguments: impl IntoArgs<'js>,
-) -> Option<T> {
-    let answer = realm::helper(ctx, question).and_then(|helper| helper.call(arguments));
-    answer.inspect_err(|_| drop(ctx.catch())).ok()
 }

@@ -1,12 +1,14 @@
 //! The compiled tier: runs the usual constructs on the usual types, directly over BSON.
 //!
-//! `lower` makes a [`Program`] of the syntax tree. Once QuickJS has run the top of the script,
+//! `lower` makes a [`JsProgram`] of the syntax tree. Once QuickJS has run the top of the script,
 //! `link` checks that the program is what the script came to, and copies the constants that it
 //! reads. `machine` then runs one call at a time, with `library` for what is built in.
 //!
 //! A call either gives exactly what QuickJS would, or gives up and leaves no trace. It is then made
 //! again in QuickJS, which so produces every error.
 
+mod checks;
+mod code;
 mod library;
 mod link;
 mod lower;
@@ -17,143 +19,8 @@ mod regex;
 mod tests;
 mod values;
 
-use std::{cell::Cell, sync::Arc};
-
-use bson::RawDocument;
-pub use link::{Linker, is_as_written, note_builtins};
-pub use lower::{Refusal, lower};
-pub use program::Program;
-use shardmill_common::{MIB, datum::Datum};
-use shardmill_languages::{LogBuffer, Pairs, Watchdog};
-
-use self::{
-    link::{Guard, LinkedConstant},
-    machine::{Emitter, Machine, Surroundings},
-    program::{Callee, FunctionId, Slot},
-    values::{Arena, Array, GiveUp, Outcome, RegexObject, Value, decode_datum, decode_document},
-};
-use crate::encode::Undefined;
-
-/// A call may take so much memory, and so many times its input more. That bounds the work that is
-/// lost on a call which makes much garbage, since the arena frees nothing until the end.
-const BASE_BYTES: usize = 4 * MIB;
-const BYTES_PER_INPUT_BYTE: usize = 64;
-
-/// Map, or reduce and finalize. It must be dropped before the context that it was linked in.
-pub struct CompiledCode {
-    surroundings: Surroundings,
-    constants: Vec<(Slot, LinkedConstant)>,
-    /// In the order in which they were lowered.
-    roles: Vec<FunctionId>,
-    guard: Option<Guard>,
-    arena: Arena,
-    limit_bytes: usize,
-    watchdog: Arc<Watchdog>,
-    log: Arc<LogBuffer>,
-    /// How many calls it has completed.
-    calls: u64,
-}
-
-impl CompiledCode {
-    /// Returns whether it did. If not, `pairs` may hold some of what the document emitted.
-    #[inline]
-    pub fn map(&mut self, document: &RawDocument, pairs: &mut Pairs, undefined: Undefined) -> bool {
-        let map = Callee::Script(self.roles[0]);
-        let mapped = self.run(document.as_bytes(), Some((pairs, undefined)), |machine, bytes| {
-            let this = decode_document(machine.arena, bytes)?;
-            machine.call(map, this, &[]).map(drop)
-        });
-        mapped.is_some()
-    }
-
-    /// `key_and_values` are data back to back. It returns a datum.
-    pub fn reduce(&mut self, key_and_values: &[u8], is_reversed: bool) -> Option<Vec<u8>> {
-        let reduce = self.roles[0];
-        self.run(key_and_values, None, |machine, bytes| {
-            let arena = machine.arena;
-            let mut data = Datum::all(bytes);
-            let key = decode_datum(arena, data.next().ok_or(GiveUp)?)?;
-            let mut values = arena.list(data.clone().count())?;
-            for datum in data {
-                values.push(decode_datum(arena, datum)?);
-            }
-            if is_reversed {
-                values.reverse();
-            }
-            call_for_result(machine, reduce, [key, Array::of(arena, values)?])
-        })
-    }
-
-    pub fn finalize(&mut self, key_and_value: &[u8]) -> Option<Vec<u8>> {
-        let finalize = *self.roles.get(1)?;
-        self.run(key_and_value, None, |machine, mut bytes| {
-            let mut next = || decode_datum(machine.arena, Datum::take(&mut bytes).ok_or(GiveUp)?);
-            let arguments = [next()?, next()?];
-            call_for_result(machine, finalize, arguments)
-        })
-    }
-
-    /// The most input that one call could have room for.
-    pub fn max_input_bytes(&self) -> usize {
-        self.limit_bytes / 2
-    }
-
-    /// Call this after QuickJS has run any of the script. It says whether to go on using this.
-    pub fn outlasts_fallback(&mut self, ctx: &rquickjs::Ctx) -> bool {
-        self.guard.as_mut().is_none_or(|guard| guard.holds(ctx, self.calls))
-    }
-
-    #[inline]
-    fn run<T>(
-        &mut self,
-        input: &[u8],
-        pairs: Option<(&mut Pairs, Undefined)>,
-        call: impl for<'a> FnOnce(&mut Machine<'a>, &'a [u8]) -> Outcome<T>,
-    ) -> Option<T> {
-        let in_proportion = BASE_BYTES + BYTES_PER_INPUT_BYTE * input.len();
-        self.arena.begin(in_proportion.min(self.limit_bytes));
-        let emitter = pairs.map(|(pairs, undefined)| Emitter { pairs, undefined });
-        let mut machine = Machine::new(&self.surroundings, &self.arena, &self.watchdog, emitter);
-        let outcome = self.load_constants(&mut machine).and_then(|()| call(&mut machine, input));
-        if outcome.is_ok() {
-            for line in &machine.printed {
-                self.log.add_line(line);
-            }
-        }
-        drop(machine);
-        self.calls += u64::from(outcome.is_ok());
-        // QuickJS may be about to need that memory.
-        if self.arena.used_bytes() > BASE_BYTES {
-            self.arena = Arena::default();
-        }
-        outcome.ok()
-    }
-
-    #[inline]
-    fn load_constants<'a>(&'a self, machine: &mut Machine<'a>) -> Outcome<()> {
-        for (slot, constant) in &self.constants {
-            machine.slots[*slot] = match constant {
-                LinkedConstant::Data(data) => data.value(),
-                LinkedConstant::Regex(regex) => {
-                    Value::Regex(self.arena.keep(RegexObject { regex, last_index: Cell::new(0) })?)
-                }
-            };
-        }
-        Ok(())
-    }
-}
-
-fn call_for_result<'a>(
-    machine: &mut Machine<'a>,
-    function: FunctionId,
-    arguments: [Value<'a>; 2],
-) -> Outcome<Vec<u8>> {
-    // As on the server, no result at all is null, even to finalize.
-    let result = match machine.call(Callee::Script(function), Value::Undefined, &arguments)? {
-        Value::Undefined => Value::Null,
-        result => result,
-    };
-    let mut datum = Vec::with_capacity(64);
-    values::write_datum(machine.arena, &result, Undefined::Kept, &mut datum)?;
-    Ok(datum)
-}
+pub use checks::{is_as_written, note_builtins};
+pub use code::CompiledCode;
+pub use link::Linker;
+pub use lower::{Lowered, Refusal, lower};
+pub use program::JsProgram;

@@ -5,16 +5,16 @@
 
 pub use oxc_ast::ast::{BinaryOperator, LogicalOperator, UnaryOperator};
 
-use super::library::{Builtin, Method};
+use super::library::{Builtin, JsMethod};
 
 /// The position of a variable among the machine's.
 pub type Slot = usize;
-/// A position in [`Program::functions`].
+/// A position in [`JsProgram::functions`].
 pub type FunctionId = usize;
 
 #[derive(Default)]
-pub struct Program {
-    pub functions: Vec<Function>,
+pub struct JsProgram {
+    pub functions: Vec<JsFunction>,
     pub slot_count: usize,
     /// The global functions that it is made of.
     pub sources: Vec<SourceFunction>,
@@ -45,7 +45,7 @@ pub struct RegexSource {
 }
 
 #[derive(Default)]
-pub struct Function {
+pub struct JsFunction {
     /// Set only if the function uses `this`.
     pub this: Option<Slot>,
     pub parameters: Vec<Slot>,
@@ -55,36 +55,36 @@ pub struct Function {
     pub saved: Vec<Slot>,
     /// How deeply its tree is nested, which bounds the stack that a call takes.
     pub nesting: usize,
-    pub body: Vec<Statement>,
+    pub body: Vec<Stmt>,
 }
 
-pub enum Statement {
-    Evaluate(Expression),
+pub enum Stmt {
+    Evaluate(Expr),
     If {
-        test: Expression,
-        then: Vec<Statement>,
-        otherwise: Vec<Statement>,
+        test: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
     },
     Loop {
         tests_first: bool,
-        test: Expression,
-        body: Vec<Statement>,
-        update: Option<Expression>,
+        test: Expr,
+        body: Vec<Stmt>,
+        update: Option<Expr>,
     },
     Each {
         over: Iteration,
         slot: Slot,
-        source: Expression,
-        body: Vec<Statement>,
+        source: Expr,
+        body: Vec<Stmt>,
     },
     /// A case with no test is the default.
     Switch {
-        value: Expression,
-        cases: Vec<(Option<Expression>, Vec<Statement>)>,
+        value: Expr,
+        cases: Vec<(Option<Expr>, Vec<Stmt>)>,
     },
     Break,
     Continue,
-    Return(Expression),
+    Return(Expr),
     Throw,
 }
 
@@ -96,30 +96,30 @@ pub enum Iteration {
 
 /// Its tag is explicit because a `match` on that is the machine's innermost step.
 #[repr(u8)]
-pub enum Expression {
+pub enum Expr {
     Undefined,
     Null,
     Bool(bool),
     Number(f64),
     String(String),
-    /// A position in [`Program::regexes`].
+    /// A position in [`JsProgram::regexes`].
     Regex(usize),
     /// Only ever an argument of a built-in that calls it.
     Callback(Callee),
     Variable(Slot),
     This(Slot),
-    Array(Vec<Element>),
-    Object(Vec<Property>),
+    Array(Vec<ListItem>),
+    Object(Vec<LiteralProperty>),
     /// An object literal whose names are fixed and distinct.
-    Record(Vec<(String, Expression)>),
-    Field(Box<Expression>, String),
-    Index(Box<[Expression; 2]>),
-    Unary(UnaryOperator, Box<Expression>),
-    Binary(BinaryOperator, Box<[Expression; 2]>),
-    Logical(LogicalOperator, Box<[Expression; 2]>),
-    Conditional(Box<[Expression; 3]>),
-    Sequence(Vec<Expression>),
-    SetVariable(Slot, Box<Expression>),
+    Record(Vec<(String, Expr)>),
+    Field(Box<Expr>, String),
+    Index(Box<[Expr; 2]>),
+    Unary(UnaryOperator, Box<Expr>),
+    Binary(BinaryOperator, Box<[Expr; 2]>),
+    Logical(LogicalOperator, Box<[Expr; 2]>),
+    Conditional(Box<[Expr; 3]>),
+    Sequence(Vec<Expr>),
+    SetVariable(Slot, Box<Expr>),
     /// `i++` or its like, on a variable.
     Step {
         slot: Slot,
@@ -127,8 +127,8 @@ pub enum Expression {
         gives_old: bool,
     },
     SetProperty(Box<PropertyChange>),
-    Emit(Box<[Expression; 2]>),
-    Call(Callee, Vec<Element>),
+    Emit(Box<[Expr; 2]>),
+    Call(Callee, Vec<ListItem>),
     CallMethod(Box<MethodCall>),
 }
 
@@ -139,26 +139,26 @@ pub enum Callee {
 }
 
 /// Of an array literal, or of a call's arguments.
-pub enum Element {
-    One(Expression),
-    Spread(Expression),
+pub enum ListItem {
+    One(Expr),
+    Spread(Expr),
 }
 
-pub enum Property {
-    One { name: Expression, value: Expression },
-    Spread(Expression),
+pub enum LiteralProperty {
+    One { name: Expr, value: Expr },
+    Spread(Expr),
 }
 
 pub struct PropertyChange {
-    pub object: Expression,
-    pub name: Expression,
+    pub object: Expr,
+    pub name: Expr,
     pub change: Change,
 }
 
 pub enum Change {
-    Assign(Expression),
+    Assign(Expr),
     /// `+=` or its like.
-    Combine(BinaryOperator, Expression),
+    Combine(BinaryOperator, Expr),
     Step {
         by: f64,
         gives_old: bool,
@@ -167,7 +167,7 @@ pub enum Change {
 }
 
 pub struct MethodCall {
-    pub receiver: Expression,
-    pub method: Method,
-    pub arguments: Vec<Element>,
+    pub receiver: Expr,
+    pub method: JsMethod,
+    pub arguments: Vec<ListItem>,
 }

@@ -13,7 +13,7 @@ use std::{
 use rquickjs::{Ctx, qjs};
 use smallvec::{SmallVec, smallvec};
 
-use super::values::{GiveUp, Outcome, Text};
+use super::values::{GiveUp, OrGiveUp, Text};
 
 unsafe extern "C" {
     fn lre_compile(
@@ -87,7 +87,7 @@ impl Regex {
     }
 
     /// The first match that starts at or after `start`.
-    pub fn find(&self, text: Text, start: usize) -> Outcome<Option<Match>> {
+    pub fn find(&self, text: Text, start: usize) -> OrGiveUp<Option<Match>> {
         if start > text.len() {
             return Ok(None);
         }

@@ -10,6 +10,7 @@ use bson::doc;
 use mongodb::ClientSession;
 
 use super::{
+    entry,
     lease::{TargetLease, change_entry},
     v1::{self, COLLECTION},
     v2::{self, JournalLaneV2},
@@ -28,6 +29,17 @@ impl Lane {
         let change = doc! {"$set": {"offset": offset as i64}};
         change_entry(lease.connection(), filter, change, Some(&mut self.session)).await
     }
+}
+
+/// Closes any lanes that are left, and reads how many results have been published.
+pub async fn settled_offset(lease: &mut TargetLease) -> DbResult<u64> {
+    let sessions = lease.lanes().await?;
+    let count = sessions.len();
+    if count > 0 {
+        entry::end_sessions(lease.connection(), sessions).await;
+        close(lease, count).await?;
+    }
+    lease.offset().await
 }
 
 /// `offset` must be the lease's, which must have no lanes.

@@ -6,7 +6,6 @@ use shardmill_common::{Failure, Result};
 
 use super::{
     entry::{self, HeldEntry, WantedEntry},
-    lanes,
     v1::{self, COLLECTION, JournalDecisionV1, JournalLeaseV1},
     v2::JournalLanesV2,
 };
@@ -66,17 +65,15 @@ impl TargetLease {
         retrying(|| self.change(doc! {}, change.clone(), None)).await
     }
 
-    /// Closes any lanes, and reads how many results have been published.
-    pub async fn offset(&mut self) -> DbResult<u64> {
-        let mut entry = self.entry.read().await?.ok_or_else(taken_over)?;
-        let JournalLanesV2 { lanes } = v1::read(entry.clone())?;
-        if !lanes.is_empty() {
-            let count = lanes.len();
-            entry::end_sessions(&self.entry.connection, lanes).await;
-            lanes::close(self, count).await?;
-            entry = self.entry.read().await?.ok_or_else(taken_over)?;
-        }
-        let stored: JournalLeaseV1 = v1::read(entry)?;
+    /// The sessions of its lanes, if it has any.
+    pub(super) async fn lanes(&self) -> DbResult<Vec<Document>> {
+        let stored: JournalLanesV2 = v1::read(self.entry.read().await?.ok_or_else(taken_over)?)?;
+        Ok(stored.lanes)
+    }
+
+    /// Reads how many results have been published. It must have no lanes.
+    pub(super) async fn offset(&mut self) -> DbResult<u64> {
+        let stored: JournalLeaseV1 = v1::read(self.entry.read().await?.ok_or_else(taken_over)?)?;
         let offset = stored.offset.unwrap_or(0).max(0) as u64;
         let writing = stored.writing.unwrap_or(0).max(0) as u64;
         self.written = self.written.max(offset);

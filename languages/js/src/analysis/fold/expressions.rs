@@ -5,7 +5,7 @@ use oxc_ast::ast::{
     MemberExpression, ObjectExpression, PropertyKey, PropertyKind, SimpleAssignmentTarget,
     UnaryOperator,
 };
-use shardmill_languages::Operation;
+use shardmill_languages::FoldOperation;
 
 use super::{
     Prover,
@@ -28,7 +28,7 @@ impl<'a> Prover<'_, 'a> {
                 Some(Symbolic::Number(-number))
             }
             Expression::BinaryExpression(it) if it.operator == BinaryOperator::Addition => {
-                advance(Operation::Sum, self.evaluate(&it.left)?, self.evaluate(&it.right)?)
+                advance(FoldOperation::Sum, self.evaluate(&it.left)?, self.evaluate(&it.right)?)
             }
             Expression::LogicalExpression(it)
                 if !it.operator.is_and() && it.right.is_number_0() =>
@@ -75,9 +75,9 @@ impl<'a> Prover<'_, 'a> {
             _ => return None,
         };
         if (if_true, if_false) == (lesser, greater) {
-            advance(Operation::Min, lesser, greater)
+            advance(FoldOperation::Min, lesser, greater)
         } else if (if_true, if_false) == (greater, lesser) {
-            advance(Operation::Max, lesser, greater)
+            advance(FoldOperation::Max, lesser, greater)
         } else {
             None
         }
@@ -88,7 +88,7 @@ impl<'a> Prover<'_, 'a> {
         let value = match assignment.operator {
             AssignmentOperator::Assign => self.evaluate(&assignment.right)?,
             AssignmentOperator::Addition => advance(
-                Operation::Sum,
+                FoldOperation::Sum,
                 self.memory.read(place)?,
                 self.evaluate(&assignment.right)?,
             )?,
@@ -188,7 +188,7 @@ impl<'a> Prover<'_, 'a> {
             call.arguments.iter().map(Argument::as_expression).collect::<Option<_>>()?;
         match (method, &arguments[..]) {
             ("sum", [array]) if self.tree.is_builtin(owner, "Array") => {
-                self.total_of(Operation::Sum, array)
+                self.total_of(FoldOperation::Sum, array)
             }
             ("keys", [value]) if self.tree.is_builtin(owner, "Object") => {
                 (self.evaluate(value)? == Symbolic::Current(Part::Whole)).then_some(Symbolic::Names)
@@ -225,21 +225,21 @@ impl<'a> Prover<'_, 'a> {
         }
     }
 
-    fn min_or_max(&self, function: &Expression) -> Option<Operation> {
+    fn min_or_max(&self, function: &Expression) -> Option<FoldOperation> {
         let member = function.as_member_expression()?;
         match member
             .static_property_name()
             .filter(|_| self.tree.is_builtin(member.object(), "Math"))?
         {
-            "min" => Some(Operation::Min),
-            "max" => Some(Operation::Max),
+            "min" => Some(FoldOperation::Min),
+            "max" => Some(FoldOperation::Max),
             _ => None,
         }
     }
 
     fn total_of(
         &mut self,
-        operation: Operation,
+        operation: FoldOperation,
         array: &'a Expression<'a>,
     ) -> Option<Symbolic<'a>> {
         let Symbolic::Values(part) = self.evaluate(array)? else { return None };
@@ -249,7 +249,7 @@ impl<'a> Prover<'_, 'a> {
 }
 
 /// The operation on what a place held and on the current value, in either order.
-fn advance<'a>(operation: Operation, a: Symbolic<'a>, b: Symbolic<'a>) -> Option<Symbolic<'a>> {
+fn advance<'a>(operation: FoldOperation, a: Symbolic<'a>, b: Symbolic<'a>) -> Option<Symbolic<'a>> {
     let ((Symbolic::Carried(place), Symbolic::Current(part))
     | (Symbolic::Current(part), Symbolic::Carried(place))) = (a, b)
     else {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use shardmill_languages::Operation;
+use shardmill_languages::FoldOperation;
 
 use crate::analysis::tree::Variable;
 
@@ -28,7 +28,7 @@ pub enum Symbolic<'a> {
     /// Of the first value.
     First(Part<'a>),
     /// Of all values.
-    Total(Operation, Part<'a>),
+    Total(FoldOperation, Part<'a>),
 
     // The rest have a meaning only within a loop.
     /// Of the value that the loop has come to.
@@ -44,7 +44,7 @@ pub enum Symbolic<'a> {
     /// The same, or else `undefined` if the place has not been set yet.
     CarriedIfAny(Place<'a>),
     /// The operation on what the place held, and on this part of the current value.
-    Advanced(Place<'a>, Operation, Part<'a>),
+    Advanced(Place<'a>, FoldOperation, Part<'a>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -226,11 +226,11 @@ impl<'a> Memory<'a> {
 /// What a place ends as, if it starts as `start` and each round advances it.
 fn total<'a>(
     start: Option<Symbolic<'a>>,
-    operation: Operation,
+    operation: FoldOperation,
     part: Part<'a>,
     skips_first: bool,
 ) -> Option<Symbolic<'a>> {
-    let is_sum = operation == Operation::Sum;
+    let is_sum = operation == FoldOperation::Sum;
     let takes_each_once = match start {
         Some(Symbolic::First(first)) => first == part && (skips_first || !is_sum),
         // A minimum may take a number in any number of times, and a sum only 0.

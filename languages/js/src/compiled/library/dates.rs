@@ -10,7 +10,7 @@ use super::{Arguments, Builtin, DateMethod};
 use crate::{
     compiled::{
         machine::Machine,
-        values::{Date, GiveUp, Outcome, Value, require},
+        values::{GiveUp, JsDate, JsValue, OrGiveUp, require},
     },
     zone,
 };
@@ -28,36 +28,36 @@ pub fn function(path: &str) -> Option<Builtin> {
             let time = match *a.0 {
                 [] => now(),
                 [only] => match only.to_primitive(m.arena)? {
-                    Value::String(text) => parse(m, text)?,
+                    JsValue::String(text) => parse(m, text)?,
                     other => other.to_number(m.arena)?,
                 },
                 _ => time_of::<true>(m, parts_of_arguments(m, a)?)?,
             };
-            Value::new_date(m.arena, time)
+            JsValue::new_date(m.arena, time)
         },
         "ISODate" | "new ISODate" => |m, a| match *a.0 {
-            [Value::String(text)] => Value::new_date(m.arena, parse(m, text)?),
+            [JsValue::String(text)] => JsValue::new_date(m.arena, parse(m, text)?),
             _ => Err(GiveUp),
         },
-        "Date.UTC" => |m, a| time_of::<false>(m, parts_of_arguments(m, a)?).map(Value::Number),
-        "Date.parse" => |m, a| parse(m, a.text(m, 0)?).map(Value::Number),
-        "Date.now" => |_, _| Ok(Value::Number(now())),
-        "instanceof Date" => |_, a| Ok(Value::Bool(matches!(a.at(0), Value::Date(_)))),
+        "Date.UTC" => |m, a| time_of::<false>(m, parts_of_arguments(m, a)?).map(JsValue::Number),
+        "Date.parse" => |m, a| parse(m, a.text(m, 0)?).map(JsValue::Number),
+        "Date.now" => |_, _| Ok(JsValue::Number(now())),
+        "instanceof Date" => |_, a| Ok(JsValue::Bool(matches!(a.at(0), JsValue::Date(_)))),
         _ => return None,
     })
 }
 
 pub fn method(name: &str) -> Option<DateMethod> {
     Some(match name {
-        "getTime" => |_, date, _| Ok(Value::Number(date.milliseconds.get() as f64)),
+        "getTime" => |_, date, _| Ok(JsValue::Number(date.milliseconds.get() as f64)),
         "setTime" => |m, date, a| set_time(date, a.number(m, 0)?),
         "getTimezoneOffset" => |m, date, _| {
-            Ok(Value::Number(0.0 - f64::from(offset::<true>(m, date).seconds()) / 60.0))
+            Ok(JsValue::Number(0.0 - f64::from(offset::<true>(m, date).seconds()) / 60.0))
         },
-        "toISOString" | "toJSON" => |m, date, _| iso_text(m, date).map(Value::String),
-        "toDateString" => |m, date, _| format::<true>(m, date, "%a %b %d %Y").map(Value::String),
+        "toISOString" | "toJSON" => |m, date, _| iso_text(m, date).map(JsValue::String),
+        "toDateString" => |m, date, _| format::<true>(m, date, "%a %b %d %Y").map(JsValue::String),
         "toUTCString" => {
-            |m, date, _| format::<false>(m, date, "%a, %d %b %Y %H:%M:%S GMT").map(Value::String)
+            |m, date, _| format::<false>(m, date, "%a, %d %b %Y %H:%M:%S GMT").map(JsValue::String)
         }
         _ => match name.split_once("UTC") {
             Some((verb @ ("get" | "set"), part)) if part != "Year" => {
@@ -95,14 +95,14 @@ fn accessor<const IS_LOCAL: bool>(name: &str) -> Option<DateMethod> {
 impl<'a> Machine<'a> {
     /// `String(value)`.
     #[inline]
-    pub fn to_text(&self, value: Value<'a>) -> Outcome<&'a str> {
-        let Value::Date(date) = value else { return value.to_text(self.arena) };
+    pub fn to_text(&self, value: JsValue<'a>) -> OrGiveUp<&'a str> {
+        let JsValue::Date(date) = value else { return value.to_text(self.arena) };
         require(self.surroundings.zone.is_none())?;
         format::<false>(self, date, "%a %b %d %Y %H:%M:%S GMT+0000 (UTC)")
     }
 }
 
-pub fn iso_text<'a>(machine: &Machine<'a>, date: &Date) -> Outcome<&'a str> {
+pub fn iso_text<'a>(machine: &Machine<'a>, date: &JsDate) -> OrGiveUp<&'a str> {
     format::<false>(machine, date, "%Y-%m-%dT%H:%M:%S.%3fZ")
 }
 
@@ -111,7 +111,7 @@ fn now() -> f64 {
 }
 
 #[inline]
-fn offset<const IS_LOCAL: bool>(machine: &Machine, date: &Date) -> Offset {
+fn offset<const IS_LOCAL: bool>(machine: &Machine, date: &JsDate) -> Offset {
     match &machine.surroundings.zone {
         Some(zone) if IS_LOCAL => zone::offset_at(zone, date.milliseconds.get() as f64),
         _ => Offset::UTC,
@@ -120,7 +120,7 @@ fn offset<const IS_LOCAL: bool>(machine: &Machine, date: &Date) -> Offset {
 
 /// What a clock shows at that date.
 #[inline]
-fn clock<const IS_LOCAL: bool>(machine: &Machine, date: &Date) -> Outcome<DateTime> {
+fn clock<const IS_LOCAL: bool>(machine: &Machine, date: &JsDate) -> OrGiveUp<DateTime> {
     let instant = Timestamp::from_millisecond(date.milliseconds.get()).map_err(|_| GiveUp)?;
     Ok(offset::<IS_LOCAL>(machine, date).to_datetime(instant))
 }
@@ -128,17 +128,17 @@ fn clock<const IS_LOCAL: bool>(machine: &Machine, date: &Date) -> Outcome<DateTi
 #[inline]
 fn get<'a, const IS_LOCAL: bool>(
     machine: &Machine,
-    date: &Date,
+    date: &JsDate,
     part: impl Fn(DateTime) -> i16,
-) -> Outcome<Value<'a>> {
-    Ok(Value::Number(part(clock::<IS_LOCAL>(machine, date)?).into()))
+) -> OrGiveUp<JsValue<'a>> {
+    Ok(JsValue::Number(part(clock::<IS_LOCAL>(machine, date)?).into()))
 }
 
 fn format<'a, const IS_LOCAL: bool>(
     machine: &Machine<'a>,
-    date: &Date,
+    date: &JsDate,
     pattern: &str,
-) -> Outcome<&'a str> {
+) -> OrGiveUp<&'a str> {
     let clock = clock::<IS_LOCAL>(machine, date)?;
     require(clock.year() >= 0)?;
     machine.arena.text(&clock.strftime(pattern).to_string())
@@ -147,10 +147,10 @@ fn format<'a, const IS_LOCAL: bool>(
 /// Sets as many of the parts in `settable` as there are arguments.
 fn set<'a, const IS_LOCAL: bool>(
     machine: &Machine<'a>,
-    date: &Date,
+    date: &JsDate,
     arguments: Arguments<'_, 'a>,
     settable: std::ops::Range<usize>,
-) -> Outcome<Value<'a>> {
+) -> OrGiveUp<JsValue<'a>> {
     let it = clock::<IS_LOCAL>(machine, date)?;
     let small = [it.month() - 1, it.day(), it.hour(), it.minute(), it.second()];
     let [month, day, hour, minute, second] = small.map(i64::from);
@@ -159,13 +159,17 @@ fn set<'a, const IS_LOCAL: bool>(
     set_time(date, time_of::<IS_LOCAL>(machine, parts)?)
 }
 
-fn set_time<'a>(date: &Date, time: f64) -> Outcome<Value<'a>> {
+fn set_time<'a>(date: &JsDate, time: f64) -> OrGiveUp<JsValue<'a>> {
     require(!date.is_constant)?;
-    date.milliseconds.set(Date::checked(time)?);
-    Ok(Value::Number(date.milliseconds.get() as f64))
+    date.milliseconds.set(JsDate::checked(time)?);
+    Ok(JsValue::Number(date.milliseconds.get() as f64))
 }
 
-fn fill<'a>(machine: &Machine<'a>, parts: &mut [i64], arguments: Arguments<'_, 'a>) -> Outcome<()> {
+fn fill<'a>(
+    machine: &Machine<'a>,
+    parts: &mut [i64],
+    arguments: Arguments<'_, 'a>,
+) -> OrGiveUp<()> {
     /// Below this, no sum of parts is too large for a double to hold exactly.
     const MAX_PART: f64 = 1e7;
     require((1..=parts.len()).contains(&arguments.0.len()))?;
@@ -177,7 +181,7 @@ fn fill<'a>(machine: &Machine<'a>, parts: &mut [i64], arguments: Arguments<'_, '
     Ok(())
 }
 
-fn parts_of_arguments<'a>(machine: &Machine<'a>, arguments: Arguments<'_, 'a>) -> Outcome<Parts> {
+fn parts_of_arguments<'a>(machine: &Machine<'a>, arguments: Arguments<'_, 'a>) -> OrGiveUp<Parts> {
     let mut parts = [0, 0, 1, 0, 0, 0, 0];
     fill(machine, &mut parts, arguments)?;
     if (0..100).contains(&parts[0]) {
@@ -186,7 +190,7 @@ fn parts_of_arguments<'a>(machine: &Machine<'a>, arguments: Arguments<'_, 'a>) -
     Ok(parts)
 }
 
-fn time_of<const IS_LOCAL: bool>(machine: &Machine, parts: Parts) -> Outcome<f64> {
+fn time_of<const IS_LOCAL: bool>(machine: &Machine, parts: Parts) -> OrGiveUp<f64> {
     let [year, month, day, hour, minute, second, millisecond] = parts;
     let year = i16::try_from(year + month.div_euclid(12)).map_err(|_| GiveUp)?;
     let first = civil::Date::new(year, month.rem_euclid(12) as i8 + 1, 1).map_err(|_| GiveUp)?;
@@ -199,7 +203,7 @@ fn time_of<const IS_LOCAL: bool>(machine: &Machine, parts: Parts) -> Outcome<f64
     })
 }
 
-fn parse(machine: &Machine, text: &str) -> Outcome<f64> {
+fn parse(machine: &Machine, text: &str) -> OrGiveUp<f64> {
     let clock = text.strip_suffix('Z').filter(|clock| clock.contains('T')).unwrap_or(text);
     let fits = |(byte, shape): (u8, u8)| byte == shape || (shape == b'0' && byte.is_ascii_digit());
     require(ISO_LENGTHS.contains(&clock.len()) && clock.bytes().zip(ISO_SHAPE.bytes()).all(fits))?;

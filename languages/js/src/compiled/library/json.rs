@@ -3,7 +3,7 @@
 use super::{Arguments, dates::iso_text};
 use crate::compiled::{
     machine::Machine,
-    values::{GiveUp, List, Outcome, Value, require},
+    values::{GiveUp, JsValue, List, OrGiveUp, require},
 };
 
 /// It also ends a cycle.
@@ -12,12 +12,12 @@ const MAX_DEPTH: usize = 50;
 pub fn stringify<'a>(
     machine: &mut Machine<'a>,
     arguments: Arguments<'_, 'a>,
-) -> Outcome<Value<'a>> {
+) -> OrGiveUp<JsValue<'a>> {
     require(arguments.0.len() == 1)?;
-    let Some(value) = arguments.given(0) else { return Ok(Value::Undefined) };
+    let Some(value) = arguments.given(0) else { return Ok(JsValue::Undefined) };
     let mut writer = Writer { machine, pieces: machine.arena.list(0)? };
     writer.value(value, 0)?;
-    machine.arena.concatenate(&writer.pieces).map(Value::String)
+    machine.arena.concatenate(&writer.pieces).map(JsValue::String)
 }
 
 struct Writer<'m, 'a> {
@@ -26,24 +26,26 @@ struct Writer<'m, 'a> {
 }
 
 impl<'a> Writer<'_, 'a> {
-    fn write(&mut self, piece: &'a str) -> Outcome<()> {
+    fn write(&mut self, piece: &'a str) -> OrGiveUp<()> {
         self.machine.arena.push(&mut self.pieces, piece)
     }
 
-    fn quoted(&mut self, text: &str) -> Outcome<()> {
+    fn quoted(&mut self, text: &str) -> OrGiveUp<()> {
         self.write(self.machine.arena.text(&serde_json::to_string(text).map_err(|_| GiveUp)?)?)
     }
 
-    fn value(&mut self, value: Value<'a>, depth: usize) -> Outcome<()> {
+    fn value(&mut self, value: JsValue<'a>, depth: usize) -> OrGiveUp<()> {
         let arena = self.machine.arena;
         require(depth < MAX_DEPTH)?;
         match value {
-            Value::Undefined => self.write("null"),
-            Value::Number(number) if !number.is_finite() => self.write("null"),
-            Value::Null | Value::Bool(_) | Value::Number(_) => self.write(value.to_text(arena)?),
-            Value::String(text) => self.quoted(text),
-            Value::Date(date) => self.quoted(iso_text(self.machine, date)?),
-            Value::Array(array) => {
+            JsValue::Undefined => self.write("null"),
+            JsValue::Number(number) if !number.is_finite() => self.write("null"),
+            JsValue::Null | JsValue::Bool(_) | JsValue::Number(_) => {
+                self.write(value.to_text(arena)?)
+            }
+            JsValue::String(text) => self.quoted(text),
+            JsValue::Date(date) => self.quoted(iso_text(self.machine, date)?),
+            JsValue::Array(array) => {
                 self.write("[")?;
                 for (index, item) in array.iter().enumerate() {
                     self.write(if index == 0 { "" } else { "," })?;
@@ -51,10 +53,10 @@ impl<'a> Writer<'_, 'a> {
                 }
                 self.write("]")
             }
-            Value::Object(object) => {
+            JsValue::Object(object) => {
                 self.write("{")?;
                 let mut entries = object.entries(arena)?;
-                entries.retain(|entry| !matches!(entry.value, Value::Undefined));
+                entries.retain(|entry| !matches!(entry.value, JsValue::Undefined));
                 for (index, entry) in entries.iter().enumerate() {
                     self.write(if index == 0 { "" } else { "," })?;
                     self.quoted(entry.name)?;

@@ -18,15 +18,19 @@ pub use numbers::{constant, power};
 use super::{
     machine::Machine,
     program::Callee,
-    values::{Array, Date, GiveUp, Outcome, Value},
+    values::{Array, GiveUp, JsDate, JsValue, OrGiveUp},
 };
 
-pub type Builtin = for<'a> fn(&mut Machine<'a>, Arguments<'_, 'a>) -> Outcome<Value<'a>>;
+pub type Builtin = for<'a> fn(&mut Machine<'a>, Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>>;
 
-type ArrayMethod = for<'a> fn(&mut Machine<'a>, Array<'a>, Arguments<'_, 'a>) -> Outcome<Value<'a>>;
-type StringMethod = for<'a> fn(&mut Machine<'a>, &'a str, Arguments<'_, 'a>) -> Outcome<Value<'a>>;
-type DateMethod = for<'a> fn(&mut Machine<'a>, &'a Date, Arguments<'_, 'a>) -> Outcome<Value<'a>>;
-type OtherMethod = for<'a> fn(&mut Machine<'a>, Value<'a>, Arguments<'_, 'a>) -> Outcome<Value<'a>>;
+type ArrayMethod =
+    for<'a> fn(&mut Machine<'a>, Array<'a>, Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>>;
+type StringMethod =
+    for<'a> fn(&mut Machine<'a>, &'a str, Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>>;
+type DateMethod =
+    for<'a> fn(&mut Machine<'a>, &'a JsDate, Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>>;
+type OtherMethod =
+    for<'a> fn(&mut Machine<'a>, JsValue<'a>, Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>>;
 
 /// `path` is as a script writes it: `parseInt`, `Math.floor`, `new Date` or `instanceof Date`.
 pub fn function(path: &str) -> Option<Builtin> {
@@ -55,18 +59,18 @@ pub fn changes_its_object(name: &str) -> bool {
 }
 
 /// Gives its argument, if that is an array.
-pub const ONLY_AN_ARRAY: Builtin = |_, arguments| arguments.array(0).map(Value::Array);
+pub const ONLY_AN_ARRAY: Builtin = |_, arguments| arguments.array(0).map(JsValue::Array);
 
 /// The methods of one name, for each kind of value that has one.
 #[derive(Clone, Copy)]
-pub struct Method {
+pub struct JsMethod {
     of_array: Option<ArrayMethod>,
     of_string: Option<StringMethod>,
     of_date: Option<DateMethod>,
     of_other: Option<OtherMethod>,
 }
 
-impl Method {
+impl JsMethod {
     pub fn named(name: &str) -> Option<Self> {
         let method = Self {
             of_array: arrays::method(name),
@@ -83,61 +87,61 @@ impl Method {
     pub fn call<'a>(
         &self,
         machine: &mut Machine<'a>,
-        receiver: Value<'a>,
+        receiver: JsValue<'a>,
         arguments: Arguments<'_, 'a>,
-    ) -> Outcome<Value<'a>> {
+    ) -> OrGiveUp<JsValue<'a>> {
         match receiver {
-            Value::Array(array) if let Some(it) = self.of_array => it(machine, array, arguments),
-            Value::String(text) if let Some(it) = self.of_string => it(machine, text, arguments),
-            Value::Date(date) if let Some(it) = self.of_date => it(machine, date, arguments),
+            JsValue::Array(array) if let Some(it) = self.of_array => it(machine, array, arguments),
+            JsValue::String(text) if let Some(it) = self.of_string => it(machine, text, arguments),
+            JsValue::Date(date) if let Some(it) = self.of_date => it(machine, date, arguments),
             _ => self.of_other.ok_or(GiveUp)?(machine, receiver, arguments),
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Arguments<'s, 'a>(&'s [Value<'a>]);
+pub struct Arguments<'s, 'a>(&'s [JsValue<'a>]);
 
-impl<'s, 'a> From<&'s [Value<'a>]> for Arguments<'s, 'a> {
-    fn from(values: &'s [Value<'a>]) -> Self {
+impl<'s, 'a> From<&'s [JsValue<'a>]> for Arguments<'s, 'a> {
+    fn from(values: &'s [JsValue<'a>]) -> Self {
         Self(values)
     }
 }
 
 impl<'a> Arguments<'_, 'a> {
     #[inline]
-    fn at(self, position: usize) -> Value<'a> {
-        self.0.get(position).copied().unwrap_or(Value::Undefined)
+    fn at(self, position: usize) -> JsValue<'a> {
+        self.0.get(position).copied().unwrap_or(JsValue::Undefined)
     }
 
     /// `None` if it is missing or undefined.
-    fn given(self, position: usize) -> Option<Value<'a>> {
-        Some(self.at(position)).filter(|value| !matches!(value, Value::Undefined))
+    fn given(self, position: usize) -> Option<JsValue<'a>> {
+        Some(self.at(position)).filter(|value| !matches!(value, JsValue::Undefined))
     }
 
-    fn number(self, machine: &Machine<'a>, position: usize) -> Outcome<f64> {
+    fn number(self, machine: &Machine<'a>, position: usize) -> OrGiveUp<f64> {
         self.at(position).to_number(machine.arena)
     }
 
-    fn text(self, machine: &Machine<'a>, position: usize) -> Outcome<&'a str> {
+    fn text(self, machine: &Machine<'a>, position: usize) -> OrGiveUp<&'a str> {
         machine.to_text(self.at(position))
     }
 
-    fn array(self, position: usize) -> Outcome<Array<'a>> {
-        if let Value::Array(array) = self.at(position) { Ok(array) } else { Err(GiveUp) }
+    fn array(self, position: usize) -> OrGiveUp<Array<'a>> {
+        if let JsValue::Array(array) = self.at(position) { Ok(array) } else { Err(GiveUp) }
     }
 
-    fn callback(self, position: usize) -> Outcome<Callee> {
-        if let Value::Callback(callee) = self.at(position) { Ok(callee) } else { Err(GiveUp) }
+    fn callback(self, position: usize) -> OrGiveUp<Callee> {
+        if let JsValue::Callback(callee) = self.at(position) { Ok(callee) } else { Err(GiveUp) }
     }
 
     /// Its whole part, which is 0 for NaN, or else `default`.
-    fn integer(self, machine: &Machine<'a>, position: usize, default: i64) -> Outcome<i64> {
+    fn integer(self, machine: &Machine<'a>, position: usize, default: i64) -> OrGiveUp<i64> {
         self.given(position).map_or(Ok(default), |it| Ok(it.to_number(machine.arena)? as i64))
     }
 
     /// The first two, as `slice` takes them. The range never runs backwards.
-    fn slice_range(self, machine: &Machine<'a>, length: usize) -> Outcome<Range<usize>> {
+    fn slice_range(self, machine: &Machine<'a>, length: usize) -> OrGiveUp<Range<usize>> {
         let start = from_either_end(self.integer(machine, 0, 0)?, length);
         let end = from_either_end(self.integer(machine, 1, i64::MAX)?, length);
         Ok(start..end.max(start))

@@ -5,7 +5,7 @@ use std::f64::consts;
 use super::{Arguments, Builtin};
 use crate::compiled::{
     machine::Machine,
-    values::{GiveUp, Outcome, Value, is_space, parse_decimal, require, to_int32},
+    values::{GiveUp, JsValue, OrGiveUp, is_space, parse_decimal, require, to_int32},
 };
 
 const MAX_SAFE_INTEGER: f64 = ((1_u64 << 53) - 1) as f64;
@@ -49,24 +49,24 @@ pub fn function(path: &str) -> Option<Builtin> {
         "Math.asin" => |m, a| of_one(m, a, f64::asin),
         "Math.acos" => |m, a| of_one(m, a, f64::acos),
         "Math.atan" => |m, a| of_one(m, a, f64::atan),
-        "Math.atan2" => |m, a| Ok(Value::Number(a.number(m, 0)?.atan2(a.number(m, 1)?))),
-        "Math.pow" => |m, a| Ok(Value::Number(power(a.number(m, 0)?, a.number(m, 1)?))),
+        "Math.atan2" => |m, a| Ok(JsValue::Number(a.number(m, 0)?.atan2(a.number(m, 1)?))),
+        "Math.pow" => |m, a| Ok(JsValue::Number(power(a.number(m, 0)?, a.number(m, 1)?))),
         "Math.min" => |m, a| extreme(m, a, f64::INFINITY, |x, best| x.total_cmp(&best).is_lt()),
         "Math.max" => |m, a| extreme(m, a, f64::NEG_INFINITY, |x, best| x.total_cmp(&best).is_gt()),
-        "Math.random" => |_, _| Ok(Value::Number(fastrand::f64())),
+        "Math.random" => |_, _| Ok(JsValue::Number(fastrand::f64())),
         "Number" => {
-            |m, a| if a.0.is_empty() { Ok(Value::Number(0.0)) } else { of_one(m, a, |x| x) }
+            |m, a| if a.0.is_empty() { Ok(JsValue::Number(0.0)) } else { of_one(m, a, |x| x) }
         }
         "parseInt" | "Number.parseInt" => parse_int,
         "parseFloat" | "Number.parseFloat" => parse_float,
-        "isNaN" => |m, a| Ok(Value::Bool(a.number(m, 0)?.is_nan())),
-        "isFinite" => |m, a| Ok(Value::Bool(a.number(m, 0)?.is_finite())),
+        "isNaN" => |m, a| Ok(JsValue::Bool(a.number(m, 0)?.is_nan())),
+        "isFinite" => |m, a| Ok(JsValue::Bool(a.number(m, 0)?.is_finite())),
         "Number.isNaN" => |_, a| Ok(is_number_that(a, f64::is_nan)),
         "Number.isFinite" => |_, a| Ok(is_number_that(a, f64::is_finite)),
         "Number.isInteger" => |_, a| Ok(is_number_that(a, |x| x.fract() == 0.0)),
         "NumberInt" | "new NumberInt" => |m, a| {
             require(a.0.len() <= 1)?;
-            Ok(Value::Int(m.arena.keep(to_int32(a.number(m, 0)?).to_le_bytes())?))
+            Ok(JsValue::Int(m.arena.keep(to_int32(a.number(m, 0)?).to_le_bytes())?))
         },
         "NumberLong" | "new NumberLong" => new_long,
         _ => return None,
@@ -78,12 +78,12 @@ fn of_one<'a>(
     machine: &Machine<'a>,
     arguments: Arguments<'_, 'a>,
     compute: impl Fn(f64) -> f64,
-) -> Outcome<Value<'a>> {
-    Ok(Value::Number(compute(arguments.number(machine, 0)?)))
+) -> OrGiveUp<JsValue<'a>> {
+    Ok(JsValue::Number(compute(arguments.number(machine, 0)?)))
 }
 
-fn is_number_that<'a>(arguments: Arguments, holds: fn(f64) -> bool) -> Value<'a> {
-    Value::Bool(matches!(arguments.at(0), Value::Number(number) if holds(number)))
+fn is_number_that<'a>(arguments: Arguments, holds: fn(f64) -> bool) -> JsValue<'a> {
+    JsValue::Bool(matches!(arguments.at(0), JsValue::Number(number) if holds(number)))
 }
 
 /// A half goes up, whatever its sign.
@@ -102,40 +102,43 @@ fn extreme<'a>(
     arguments: Arguments<'_, 'a>,
     mut best: f64,
     is_better: impl Fn(f64, f64) -> bool,
-) -> Outcome<Value<'a>> {
+) -> OrGiveUp<JsValue<'a>> {
     for argument in arguments.0 {
         let number = argument.to_number(machine.arena)?;
         if number.is_nan() || (!best.is_nan() && is_better(number, best)) {
             best = number;
         }
     }
-    Ok(Value::Number(best))
+    Ok(JsValue::Number(best))
 }
 
-fn parse_int<'a>(machine: &mut Machine<'a>, arguments: Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn parse_int<'a>(machine: &mut Machine<'a>, arguments: Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>> {
     let text = arguments.text(machine, 0)?.trim_start_matches(is_space);
     let radix = match to_int32(arguments.number(machine, 1)?) {
         0 => 10,
         radix @ 2..=36 => radix as u32,
-        _ => return Ok(Value::Number(f64::NAN)),
+        _ => return Ok(JsValue::Number(f64::NAN)),
     };
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     require(!matches!(unsigned.as_bytes(), [b'0', b'x' | b'X', ..]))?;
     let digits = unsigned.split(|it: char| !it.is_digit(radix)).next().unwrap_or_default();
     if digits.is_empty() {
-        return Ok(Value::Number(f64::NAN));
+        return Ok(JsValue::Number(f64::NAN));
     }
     let magnitude = u64::from_str_radix(digits, radix).map_err(|_| GiveUp)? as f64;
     require(magnitude <= MAX_SAFE_INTEGER)?;
-    Ok(Value::Number(if text.starts_with('-') { -magnitude } else { magnitude }))
+    Ok(JsValue::Number(if text.starts_with('-') { -magnitude } else { magnitude }))
 }
 
-fn parse_float<'a>(machine: &mut Machine<'a>, arguments: Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn parse_float<'a>(
+    machine: &mut Machine<'a>,
+    arguments: Arguments<'_, 'a>,
+) -> OrGiveUp<JsValue<'a>> {
     // The text of any other number is read back as that number.
-    if let Value::Number(number) = arguments.at(0)
+    if let JsValue::Number(number) = arguments.at(0)
         && number != 0.0
     {
-        return Ok(Value::Number(number));
+        return Ok(JsValue::Number(number));
     }
     let text = arguments.text(machine, 0)?.trim_start_matches(is_space);
     require(!text.trim_start_matches(['+', '-']).starts_with('I'))?;
@@ -143,33 +146,33 @@ fn parse_float<'a>(machine: &mut Machine<'a>, arguments: Arguments<'_, 'a>) -> O
     for end in (1..=length).rev() {
         let number = parse_decimal(&text[..end])?;
         if !number.is_nan() {
-            return Ok(Value::Number(number));
+            return Ok(JsValue::Number(number));
         }
     }
-    Ok(Value::Number(f64::NAN))
+    Ok(JsValue::Number(f64::NAN))
 }
 
-fn new_long<'a>(machine: &mut Machine<'a>, arguments: Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn new_long<'a>(machine: &mut Machine<'a>, arguments: Arguments<'_, 'a>) -> OrGiveUp<JsValue<'a>> {
     let long = match *arguments.0 {
         [] => 0,
-        [Value::Number(it)] if it.fract() == 0.0 && it.abs() <= MAX_SAFE_INTEGER => it as i64,
-        [Value::String(digits)] => digits.parse().map_err(|_| GiveUp)?,
-        [Value::Long(bytes)] => i64::from_le_bytes(*bytes),
+        [JsValue::Number(it)] if it.fract() == 0.0 && it.abs() <= MAX_SAFE_INTEGER => it as i64,
+        [JsValue::String(digits)] => digits.parse().map_err(|_| GiveUp)?,
+        [JsValue::Long(bytes)] => i64::from_le_bytes(*bytes),
         _ => return Err(GiveUp),
     };
-    Ok(Value::Long(machine.arena.keep(long.to_le_bytes())?))
+    Ok(JsValue::Long(machine.arena.keep(long.to_le_bytes())?))
 }
 
 pub fn to_fixed<'a>(
     machine: &mut Machine<'a>,
-    number: Value<'a>,
+    number: JsValue<'a>,
     arguments: Arguments<'_, 'a>,
-) -> Outcome<Value<'a>> {
+) -> OrGiveUp<JsValue<'a>> {
     /// From here on, JavaScript writes an exponent.
     const MAX_NUMBER: f64 = 1e21;
     /// Below this, the step to the next double is far smaller than the last digit shown.
     const MAX_SHOWN: f64 = 1e14;
-    let Value::Number(number) = number else { return Err(GiveUp) };
+    let JsValue::Number(number) = number else { return Err(GiveUp) };
     let digits = arguments.integer(machine, 0, 0)?;
     require((0..=20).contains(&digits) && number.abs() < MAX_NUMBER)?;
     // Rust rounds a half to the even digit, and JavaScript away from zero.

@@ -7,7 +7,7 @@ use super::Arguments;
 use crate::compiled::{
     machine::Machine,
     program::Callee,
-    values::{Array, List, Outcome, Value, compare_text, require},
+    values::{Array, JsValue, List, OrGiveUp, compare_text, require},
 };
 
 const SHORT: usize = 24;
@@ -17,22 +17,25 @@ pub fn sort<'a>(
     machine: &mut Machine<'a>,
     array: Array<'a>,
     arguments: Arguments<'_, 'a>,
-) -> Outcome<Value<'a>> {
+) -> OrGiveUp<JsValue<'a>> {
     let length = array.len();
     let mut items = array.to_list(machine.arena)?;
-    items.retain(|item| !matches!(item, Value::Undefined));
+    items.retain(|item| !matches!(item, JsValue::Undefined));
     let mut sorted = match arguments.given(0) {
         None => sort_as_text(machine, &items)?,
         Some(_) => MergeSort { machine, comparator: arguments.callback(0)? }.sort(items)?,
     };
     // Whatever is undefined comes last.
-    sorted.resize(length, Value::Undefined);
+    sorted.resize(length, JsValue::Undefined);
     require(array.len() == length)?;
     *array.to_change()? = sorted;
-    Ok(Value::Array(array))
+    Ok(JsValue::Array(array))
 }
 
-fn sort_as_text<'a>(machine: &Machine<'a>, items: &[Value<'a>]) -> Outcome<List<'a, Value<'a>>> {
+fn sort_as_text<'a>(
+    machine: &Machine<'a>,
+    items: &[JsValue<'a>],
+) -> OrGiveUp<List<'a, JsValue<'a>>> {
     let arena = machine.arena;
     let mut keyed = arena.collect(items.iter().map(|&item| Ok((machine.to_text(item)?, item))))?;
     keyed.sort_by(|(a, _), (b, _)| compare_text(a, b));
@@ -45,7 +48,7 @@ struct MergeSort<'m, 'a> {
 }
 
 impl<'a> MergeSort<'_, 'a> {
-    fn sort(&mut self, mut items: List<'a, Value<'a>>) -> Outcome<List<'a, Value<'a>>> {
+    fn sort(&mut self, mut items: List<'a, JsValue<'a>>) -> OrGiveUp<List<'a, JsValue<'a>>> {
         let mut width = if items.len() < SHORT { SHORT } else { RUN };
         for run in items.chunks_mut(width) {
             self.insertion_sort(run)?;
@@ -63,12 +66,12 @@ impl<'a> MergeSort<'_, 'a> {
         Ok(items)
     }
 
-    fn is_greater(&mut self, a: Value<'a>, b: Value<'a>) -> Outcome<bool> {
-        let order = self.machine.call(self.comparator, Value::Undefined, &[a, b])?;
+    fn is_greater(&mut self, a: JsValue<'a>, b: JsValue<'a>) -> OrGiveUp<bool> {
+        let order = self.machine.call(self.comparator, JsValue::Undefined, &[a, b])?;
         Ok(order.to_number(self.machine.arena)? > 0.0)
     }
 
-    fn insertion_sort(&mut self, items: &mut [Value<'a>]) -> Outcome<()> {
+    fn insertion_sort(&mut self, items: &mut [JsValue<'a>]) -> OrGiveUp<()> {
         for next in 1..items.len() {
             let mut at = next;
             while at > 0 && self.is_greater(items[at - 1], items[at])? {
@@ -81,10 +84,10 @@ impl<'a> MergeSort<'_, 'a> {
 
     fn merge<'s>(
         &mut self,
-        mut left: &'s [Value<'a>],
-        mut right: &'s [Value<'a>],
-        merged: &mut List<Value<'a>>,
-    ) -> Outcome<()> {
+        mut left: &'s [JsValue<'a>],
+        mut right: &'s [JsValue<'a>],
+        merged: &mut List<JsValue<'a>>,
+    ) -> OrGiveUp<()> {
         if let (Some(&last), Some(&first)) = (left.last(), right.first())
             && self.is_greater(last, first)?
         {

@@ -8,19 +8,19 @@ use crate::{
     analysis::{AnyFunction, Variable},
     compiled::{
         library::ONLY_AN_ARRAY,
-        program::{Callee, Change, Element, Expression, PropertyChange, Slot, Statement},
+        program::{Callee, Change, Expr, ListItem, PropertyChange, Slot, Stmt},
     },
 };
 
-fn set(slot: Slot, value: Expression) -> Expression {
-    Expression::SetVariable(slot, Box::new(value))
+fn set(slot: Slot, value: Expr) -> Expr {
+    Expr::SetVariable(slot, Box::new(value))
 }
 
 impl<'a> Lowering<'_, '_, 'a> {
     pub(super) fn declaration(
         &mut self,
         declaration: &'a ast::VariableDeclaration<'a>,
-        out: &mut Vec<Statement>,
+        out: &mut Vec<Stmt>,
     ) -> Lowered<()> {
         if declaration.kind.is_using() {
             return refuse("using", declaration.span);
@@ -41,12 +41,12 @@ impl<'a> Lowering<'_, '_, 'a> {
     fn bind(
         &mut self,
         pattern: &'a BindingPattern<'a>,
-        value: Expression,
-        out: &mut Vec<Statement>,
+        value: Expr,
+        out: &mut Vec<Stmt>,
     ) -> Lowered<()> {
         let mut parts = Vec::new();
         let slot = self.receive(pattern, &mut parts)?;
-        out.push(Statement::Evaluate(set(slot, value)));
+        out.push(Stmt::Evaluate(set(slot, value)));
         out.append(&mut parts);
         Ok(())
     }
@@ -55,7 +55,7 @@ impl<'a> Lowering<'_, '_, 'a> {
     pub(super) fn receive(
         &mut self,
         pattern: &'a BindingPattern<'a>,
-        out: &mut Vec<Statement>,
+        out: &mut Vec<Stmt>,
     ) -> Lowered<Slot> {
         let mut parts = Vec::new();
         let whole = match pattern {
@@ -68,27 +68,24 @@ impl<'a> Lowering<'_, '_, 'a> {
             }
             BindingPattern::ArrayPattern(it) if it.rest.is_none() => {
                 for (index, element) in it.elements.iter().enumerate() {
-                    parts.extend(element.as_ref().map(|it| (Expression::Number(index as f64), it)));
+                    parts.extend(element.as_ref().map(|it| (Expr::Number(index as f64), it)));
                 }
                 let whole = self.temporary();
-                let arguments = vec![Element::One(Expression::Variable(whole))];
-                let check = Expression::Call(Callee::Builtin(ONLY_AN_ARRAY), arguments);
-                out.push(Statement::Evaluate(check));
+                let arguments = vec![ListItem::One(Expr::Variable(whole))];
+                let check = Expr::Call(Callee::Builtin(ONLY_AN_ARRAY), arguments);
+                out.push(Stmt::Evaluate(check));
                 whole
             }
             _ => return refuse("a pattern with a default or a rest", pattern.span()),
         };
         for (name, part) in parts {
-            let value = self.member(Expression::Variable(whole), name, part.span())?;
+            let value = self.member(Expr::Variable(whole), name, part.span())?;
             self.nested(part.span(), |this| this.bind(part, value, out))?;
         }
         Ok(whole)
     }
 
-    pub(super) fn assignment(
-        &mut self,
-        it: &'a ast::AssignmentExpression<'a>,
-    ) -> Lowered<Expression> {
+    pub(super) fn assignment(&mut self, it: &'a ast::AssignmentExpression<'a>) -> Lowered<Expr> {
         if it.operator.is_logical() {
             return refuse(it.operator.as_str(), it.span);
         }
@@ -97,8 +94,8 @@ impl<'a> Lowering<'_, '_, 'a> {
             (ast::AssignmentTarget::AssignmentTargetIdentifier(name), _) => {
                 let value = match operator {
                     Some(operator) => {
-                        let old = Expression::Variable(self.read(name)?);
-                        Expression::Binary(operator, Box::new([old, self.expression(&it.right)?]))
+                        let old = Expr::Variable(self.read(name)?);
+                        Expr::Binary(operator, Box::new([old, self.expression(&it.right)?]))
                     }
                     None => self.expression(&it.right)?,
                 };
@@ -115,13 +112,13 @@ impl<'a> Lowering<'_, '_, 'a> {
         }
     }
 
-    pub(super) fn step(&mut self, it: &'a ast::UpdateExpression<'a>) -> Lowered<Expression> {
+    pub(super) fn step(&mut self, it: &'a ast::UpdateExpression<'a>) -> Lowered<Expr> {
         let by = if it.operator == ast::UpdateOperator::Increment { 1.0 } else { -1.0 };
         let gives_old = !it.prefix;
         match (&it.argument, it.argument.as_member_expression()) {
             (SimpleAssignmentTarget::AssignmentTargetIdentifier(name), _) => {
                 self.read(name)?;
-                Ok(Expression::Step { slot: self.write(name)?, by, gives_old })
+                Ok(Expr::Step { slot: self.write(name)?, by, gives_old })
             }
             (_, Some(member)) => self.change(member, |_| Ok(Change::Step { by, gives_old })),
             _ => refuse(it.operator.as_str(), it.span),
@@ -132,12 +129,12 @@ impl<'a> Lowering<'_, '_, 'a> {
         &mut self,
         member: &'a ast::MemberExpression<'a>,
         lower_change: impl FnOnce(&mut Self) -> Lowered<Change>,
-    ) -> Lowered<Expression> {
+    ) -> Lowered<Expr> {
         self.note_change(member.object());
         let object = self.expression(member.object())?;
         let name = self.member_name(member)?;
         let change = lower_change(self)?;
-        Ok(Expression::SetProperty(Box::new(PropertyChange { object, name, change })))
+        Ok(Expr::SetProperty(Box::new(PropertyChange { object, name, change })))
     }
 
     /// A change to a constant by another name is refused when it is tried.

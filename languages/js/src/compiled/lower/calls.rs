@@ -7,8 +7,8 @@ use super::{Lowered, Lowering, refuse};
 use crate::{
     analysis::{AnyFunction, Variable},
     compiled::{
-        library::{self, Method, ONLY_AN_ARRAY},
-        program::{Callee, Element, Expression, FunctionId, MethodCall},
+        library::{self, JsMethod, ONLY_AN_ARRAY},
+        program::{Callee, Expr, FunctionId, ListItem, MethodCall},
     },
 };
 
@@ -28,7 +28,7 @@ impl<'a> Lowering<'_, '_, 'a> {
         }
     }
 
-    pub(super) fn call(&mut self, call: &'a ast::CallExpression<'a>) -> Lowered<Expression> {
+    pub(super) fn call(&mut self, call: &'a ast::CallExpression<'a>) -> Lowered<Expr> {
         if call.optional {
             return refuse("?.()", call.span);
         }
@@ -52,17 +52,17 @@ impl<'a> Lowering<'_, '_, 'a> {
         };
         let arguments = self.arguments("", &call.arguments)?;
         self.meet_needs(id)?;
-        Ok(Expression::Call(Callee::Script(id), arguments))
+        Ok(Expr::Call(Callee::Script(id), arguments))
     }
 
-    pub(super) fn construct(&mut self, it: &'a ast::NewExpression<'a>) -> Lowered<Expression> {
+    pub(super) fn construct(&mut self, it: &'a ast::NewExpression<'a>) -> Lowered<Expr> {
         match self.builtin_path(&it.callee) {
             Some(path) => self.builtin_call(&format!("new {path}"), &it.arguments, it.span),
             None => refuse("a constructor of its own", it.span),
         }
     }
 
-    pub(super) fn instance_of(&mut self, it: &'a ast::BinaryExpression<'a>) -> Lowered<Expression> {
+    pub(super) fn instance_of(&mut self, it: &'a ast::BinaryExpression<'a>) -> Lowered<Expr> {
         match self.builtin_path(&it.right) {
             Some(path) => self.apply(&format!("instanceof {path}"), &it.left),
             None => refuse("a constructor of its own", it.span),
@@ -70,26 +70,22 @@ impl<'a> Lowering<'_, '_, 'a> {
     }
 
     /// Calls a built-in function with one argument.
-    pub(super) fn apply(
-        &mut self,
-        path: &str,
-        argument: &'a ast::Expression<'a>,
-    ) -> Lowered<Expression> {
+    pub(super) fn apply(&mut self, path: &str, argument: &'a ast::Expression<'a>) -> Lowered<Expr> {
         let callee = builtin(path, argument.span())?;
-        Ok(Expression::Call(callee, vec![Element::One(self.expression(argument)?)]))
+        Ok(Expr::Call(callee, vec![ListItem::One(self.expression(argument)?)]))
     }
 
     pub(super) fn method_call(
         &mut self,
-        receiver: Expression,
+        receiver: Expr,
         name: &str,
-        arguments: Vec<Element>,
+        arguments: Vec<ListItem>,
         span: Span,
-    ) -> Lowered<Expression> {
-        let Some(method) = Method::named(name) else {
+    ) -> Lowered<Expr> {
+        let Some(method) = JsMethod::named(name) else {
             return refuse(format!("the method {name}"), span);
         };
-        Ok(Expression::CallMethod(Box::new(MethodCall { receiver, method, arguments })))
+        Ok(Expr::CallMethod(Box::new(MethodCall { receiver, method, arguments })))
     }
 
     fn builtin_call(
@@ -97,18 +93,18 @@ impl<'a> Lowering<'_, '_, 'a> {
         path: &str,
         arguments: &'a [ast::Argument<'a>],
         span: Span,
-    ) -> Lowered<Expression> {
+    ) -> Lowered<Expr> {
         let plain: Option<Vec<_>> = arguments.iter().map(ast::Argument::as_expression).collect();
         match (path, plain.as_deref()) {
             ("emit", Some(&[key, value])) => {
-                Ok(Expression::Emit(Box::new([self.expression(key)?, self.expression(value)?])))
+                Ok(Expr::Emit(Box::new([self.expression(key)?, self.expression(value)?])))
             }
             ("emit", _) => refuse("an emit without two arguments", span),
             ("Math.min.apply" | "Math.max.apply", Some(&[this, array]))
                 if this.is_null_or_undefined() || this.is_specific_id("Math") =>
             {
                 let callee = builtin(path.trim_end_matches(".apply"), span)?;
-                Ok(Expression::Call(callee, self.applied(array)?))
+                Ok(Expr::Call(callee, self.applied(array)?))
             }
             ("Array.prototype.push.apply", Some(&[target, array])) => {
                 self.note_change(target);
@@ -120,15 +116,15 @@ impl<'a> Lowering<'_, '_, 'a> {
                 if library::changes_its_object(path) {
                     self.program.changes_objects = true;
                 }
-                Ok(Expression::Call(callee, self.arguments(path, arguments)?))
+                Ok(Expr::Call(callee, self.arguments(path, arguments)?))
             }
         }
     }
 
     /// The arguments that `apply` makes of an array.
-    fn applied(&mut self, array: &'a ast::Expression<'a>) -> Lowered<Vec<Element>> {
-        let array = vec![Element::One(self.expression(array)?)];
-        Ok(vec![Element::Spread(Expression::Call(Callee::Builtin(ONLY_AN_ARRAY), array))])
+    fn applied(&mut self, array: &'a ast::Expression<'a>) -> Lowered<Vec<ListItem>> {
+        let array = vec![ListItem::One(self.expression(array)?)];
+        Ok(vec![ListItem::Spread(Expr::Call(Callee::Builtin(ONLY_AN_ARRAY), array))])
     }
 
     /// Those of a call of the built-in function or method `name`.
@@ -136,20 +132,20 @@ impl<'a> Lowering<'_, '_, 'a> {
         &mut self,
         name: &str,
         arguments: &'a [ast::Argument<'a>],
-    ) -> Lowered<Vec<Element>> {
+    ) -> Lowered<Vec<ListItem>> {
         let mut lowered = Vec::new();
         for (position, argument) in arguments.iter().enumerate() {
             if let ast::Argument::SpreadElement(spread) = argument {
-                lowered.push(Element::Spread(self.expression(&spread.argument)?));
+                lowered.push(ListItem::Spread(self.expression(&spread.argument)?));
                 continue;
             }
             // After a spread, the position is not known.
             let is_at_callback = library::callback_position(name) == Some(position)
-                && lowered.iter().all(|it| matches!(it, Element::One(_)));
+                && lowered.iter().all(|it| matches!(it, ListItem::One(_)));
             let argument = argument.to_expression();
             let callback = if is_at_callback { self.callback(argument)? } else { None };
-            lowered.push(Element::One(match callback {
-                Some(callee) => Expression::Callback(callee),
+            lowered.push(ListItem::One(match callback {
+                Some(callee) => Expr::Callback(callee),
                 None => self.expression(argument)?,
             }));
         }

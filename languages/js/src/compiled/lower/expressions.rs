@@ -8,7 +8,9 @@ use oxc_span::{GetSpan, Span};
 use super::{Lowered, Lowering, refuse};
 use crate::compiled::{
     library,
-    program::{BinaryOperator, Change, Element, Expression, Property, RegexSource, UnaryOperator},
+    program::{
+        BinaryOperator, Change, Expr, ListItem, LiteralProperty, RegexSource, UnaryOperator,
+    },
     regex::Regex,
     values::array_index,
 };
@@ -17,41 +19,32 @@ use crate::compiled::{
 const REFLECTION: [&str; 3] = ["__proto__", "constructor", "prototype"];
 
 impl<'a> Lowering<'_, '_, 'a> {
-    pub(super) fn expression(
-        &mut self,
-        expression: &'a ast::Expression<'a>,
-    ) -> Lowered<Expression> {
+    pub(super) fn expression(&mut self, expression: &'a ast::Expression<'a>) -> Lowered<Expr> {
         self.nested(expression.span(), |this| this.expression_within_limit(expression))
     }
 
-    pub(super) fn or_undefined(
-        &mut self,
-        it: Option<&'a ast::Expression<'a>>,
-    ) -> Lowered<Expression> {
-        it.map_or(Ok(Expression::Undefined), |expression| self.expression(expression))
+    pub(super) fn or_undefined(&mut self, it: Option<&'a ast::Expression<'a>>) -> Lowered<Expr> {
+        it.map_or(Ok(Expr::Undefined), |expression| self.expression(expression))
     }
 
-    fn expression_within_limit(
-        &mut self,
-        expression: &'a ast::Expression<'a>,
-    ) -> Lowered<Expression> {
+    fn expression_within_limit(&mut self, expression: &'a ast::Expression<'a>) -> Lowered<Expr> {
         use ast::Expression::*;
         if let Some(path) = self.builtin_path(expression) {
             return match library::constant(&path) {
-                Some(number) => Ok(Expression::Number(number)),
-                None if path == "undefined" => Ok(Expression::Undefined),
+                Some(number) => Ok(Expr::Number(number)),
+                None if path == "undefined" => Ok(Expr::Undefined),
                 None => refuse(path, expression.span()),
             };
         }
         Ok(match expression {
-            NullLiteral(_) => Expression::Null,
-            BooleanLiteral(it) => Expression::Bool(it.value),
-            NumericLiteral(it) => Expression::Number(it.value),
-            StringLiteral(it) if !it.lone_surrogates => Expression::String(it.value.to_string()),
+            NullLiteral(_) => Expr::Null,
+            BooleanLiteral(it) => Expr::Bool(it.value),
+            NumericLiteral(it) => Expr::Number(it.value),
+            StringLiteral(it) if !it.lone_surrogates => Expr::String(it.value.to_string()),
             RegExpLiteral(it) => self.regex(it)?,
             TemplateLiteral(it) => self.template(it)?,
-            Identifier(name) => Expression::Variable(self.read(name)?),
-            ThisExpression(it) => Expression::This(self.this_slot(it.span)?),
+            Identifier(name) => Expr::Variable(self.read(name)?),
+            ThisExpression(it) => Expr::This(self.this_slot(it.span)?),
             ArrayExpression(it) => self.array(it)?,
             ObjectExpression(it) => self.object(it)?,
             StaticMemberExpression(_) | ComputedMemberExpression(_) => {
@@ -63,32 +56,30 @@ impl<'a> Lowering<'_, '_, 'a> {
                     self.change(member, |_| Ok(Change::Delete))?
                 }
                 (UnaryOperator::Delete, None) => return refuse("this kind of delete", it.span),
-                (operator, _) => {
-                    Expression::Unary(operator, Box::new(self.expression(&it.argument)?))
-                }
+                (operator, _) => Expr::Unary(operator, Box::new(self.expression(&it.argument)?)),
             },
             BinaryExpression(it) if it.operator == BinaryOperator::Instanceof => {
                 self.instance_of(it)?
             }
             BinaryExpression(it) => {
                 let operands = [self.expression(&it.left)?, self.expression(&it.right)?];
-                Expression::Binary(it.operator, Box::new(operands))
+                Expr::Binary(it.operator, Box::new(operands))
             }
             LogicalExpression(it) => {
                 let left = self.expression(&it.left)?;
                 let right = self.perhaps(|this| this.expression(&it.right))?;
-                Expression::Logical(it.operator, Box::new([left, right]))
+                Expr::Logical(it.operator, Box::new([left, right]))
             }
             ConditionalExpression(it) => {
                 let test = self.expression(&it.test)?;
                 let (then, if_true) = self.branch(|this| this.expression(&it.consequent))?;
                 let (otherwise, if_false) = self.branch(|this| this.expression(&it.alternate))?;
                 self.current.assigned = if_true.meet(if_false);
-                Expression::Conditional(Box::new([test, then, otherwise]))
+                Expr::Conditional(Box::new([test, then, otherwise]))
             }
             SequenceExpression(it) => {
                 let parts = it.expressions.iter().map(|part| self.expression(part));
-                Expression::Sequence(parts.collect::<Lowered<_>>()?)
+                Expr::Sequence(parts.collect::<Lowered<_>>()?)
             }
             AssignmentExpression(it) => self.assignment(it)?,
             UpdateExpression(it) => self.step(it)?,
@@ -103,126 +94,115 @@ impl<'a> Lowering<'_, '_, 'a> {
         })
     }
 
-    fn regex(&mut self, literal: &ast::RegExpLiteral) -> Lowered<Expression> {
+    fn regex(&mut self, literal: &ast::RegExpLiteral) -> Lowered<Expr> {
         let (pattern, flags) =
             (literal.regex.pattern.text.to_string(), literal.regex.flags.to_string());
         if !Regex::is_supported(&pattern, &flags) {
             return refuse(format!("the regular expression /{pattern}/{flags}"), literal.span);
         }
         self.program.regexes.push(RegexSource { pattern, flags });
-        Ok(Expression::Regex(self.program.regexes.len() - 1))
+        Ok(Expr::Regex(self.program.regexes.len() - 1))
     }
 
     /// As `"".concat(…)`, with each value made text as soon as it is known.
-    fn template(&mut self, literal: &'a ast::TemplateLiteral<'a>) -> Lowered<Expression> {
+    fn template(&mut self, literal: &'a ast::TemplateLiteral<'a>) -> Lowered<Expr> {
         let mut pieces = Vec::new();
         for (position, quasi) in literal.quasis.iter().enumerate() {
             let Some(text) = quasi.value.cooked.filter(|_| !quasi.lone_surrogates) else {
                 return refuse("half of a surrogate pair", quasi.span);
             };
-            pieces.push(Element::One(Expression::String(text.to_string())));
+            pieces.push(ListItem::One(Expr::String(text.to_string())));
             if let Some(value) = literal.expressions.get(position) {
-                pieces.push(Element::One(self.apply("String", value)?));
+                pieces.push(ListItem::One(self.apply("String", value)?));
             }
         }
-        self.method_call(Expression::String(String::new()), "concat", pieces, literal.span)
+        self.method_call(Expr::String(String::new()), "concat", pieces, literal.span)
     }
 
-    fn array(&mut self, literal: &'a ast::ArrayExpression<'a>) -> Lowered<Expression> {
+    fn array(&mut self, literal: &'a ast::ArrayExpression<'a>) -> Lowered<Expr> {
         let mut elements = Vec::new();
         for element in &literal.elements {
             elements.push(match element {
                 ast::ArrayExpressionElement::Elision(hole) => return refuse("a hole", hole.span),
                 ast::ArrayExpressionElement::SpreadElement(spread) => {
-                    Element::Spread(self.expression(&spread.argument)?)
+                    ListItem::Spread(self.expression(&spread.argument)?)
                 }
-                _ => Element::One(self.expression(element.to_expression())?),
+                _ => ListItem::One(self.expression(element.to_expression())?),
             });
         }
-        Ok(Expression::Array(elements))
+        Ok(Expr::Array(elements))
     }
 
-    fn object(&mut self, literal: &'a ast::ObjectExpression<'a>) -> Lowered<Expression> {
+    fn object(&mut self, literal: &'a ast::ObjectExpression<'a>) -> Lowered<Expr> {
         let mut properties = Vec::new();
         for property in &literal.properties {
             properties.push(match property {
                 ast::ObjectPropertyKind::SpreadProperty(spread) => {
-                    Property::Spread(self.expression(&spread.argument)?)
+                    LiteralProperty::Spread(self.expression(&spread.argument)?)
                 }
                 ast::ObjectPropertyKind::ObjectProperty(it) => {
                     let name = self.property_name(&it.key)?;
-                    Property::One { name, value: self.expression(&it.value)? }
+                    LiteralProperty::One { name, value: self.expression(&it.value)? }
                 }
             });
         }
         Ok(as_record(properties))
     }
 
-    pub(super) fn property_name(&mut self, key: &'a ast::PropertyKey<'a>) -> Lowered<Expression> {
+    pub(super) fn property_name(&mut self, key: &'a ast::PropertyKey<'a>) -> Lowered<Expr> {
         let name = match key {
-            ast::PropertyKey::StaticIdentifier(name) => Expression::String(name.name.to_string()),
+            ast::PropertyKey::StaticIdentifier(name) => Expr::String(name.name.to_string()),
             ast::PropertyKey::PrivateIdentifier(it) => return refuse("a private name", it.span),
             _ => self.expression(key.to_expression())?,
         };
         match &name {
-            Expression::String(text) if text == "__proto__" => refuse(text, key.span()),
+            Expr::String(text) if text == "__proto__" => refuse(text, key.span()),
             _ => Ok(name),
         }
     }
 
-    pub(super) fn member_name(
-        &mut self,
-        member: &'a ast::MemberExpression<'a>,
-    ) -> Lowered<Expression> {
+    pub(super) fn member_name(&mut self, member: &'a ast::MemberExpression<'a>) -> Lowered<Expr> {
         match member {
             ast::MemberExpression::ComputedMemberExpression(it) => self.expression(&it.expression),
             ast::MemberExpression::StaticMemberExpression(it) => {
-                Ok(Expression::String(it.property.name.to_string()))
+                Ok(Expr::String(it.property.name.to_string()))
             }
             ast::MemberExpression::PrivateFieldExpression(it) => refuse("a private name", it.span),
         }
     }
 
-    pub(super) fn member(
-        &mut self,
-        object: Expression,
-        name: Expression,
-        span: Span,
-    ) -> Lowered<Expression> {
+    pub(super) fn member(&mut self, object: Expr, name: Expr, span: Span) -> Lowered<Expr> {
         Ok(match name {
-            Expression::String(name) if REFLECTION.contains(&&*name) => return refuse(name, span),
-            Expression::String(name) if array_index(&name).is_none() => {
-                Expression::Field(Box::new(object), name)
+            Expr::String(name) if REFLECTION.contains(&&*name) => return refuse(name, span),
+            Expr::String(name) if array_index(&name).is_none() => {
+                Expr::Field(Box::new(object), name)
             }
             name => {
-                self.program.computes_names |= !matches!(name, Expression::Number(_));
-                Expression::Index(Box::new([object, name]))
+                self.program.computes_names |= !matches!(name, Expr::Number(_));
+                Expr::Index(Box::new([object, name]))
             }
         })
     }
 
-    fn read_member(&mut self, member: &'a ast::MemberExpression<'a>) -> Lowered<Expression> {
+    fn read_member(&mut self, member: &'a ast::MemberExpression<'a>) -> Lowered<Expr> {
         let object = self.object_of(member)?;
         let name = self.member_name(member)?;
         self.member(object, name, member.span())
     }
 
     /// Before a `?.`, all that comes earlier in the chain is computed by a guard.
-    pub(super) fn object_of(
-        &mut self,
-        member: &'a ast::MemberExpression<'a>,
-    ) -> Lowered<Expression> {
+    pub(super) fn object_of(&mut self, member: &'a ast::MemberExpression<'a>) -> Lowered<Expr> {
         let object = self.expression(member.object())?;
         if !member.optional() {
             return Ok(object);
         }
         let slot = self.temporary();
-        let operands = [Expression::SetVariable(slot, Box::new(object)), Expression::Null];
-        self.current.guards.push(Expression::Binary(BinaryOperator::Equality, Box::new(operands)));
-        Ok(Expression::Variable(slot))
+        let operands = [Expr::SetVariable(slot, Box::new(object)), Expr::Null];
+        self.current.guards.push(Expr::Binary(BinaryOperator::Equality, Box::new(operands)));
+        Ok(Expr::Variable(slot))
     }
 
-    fn chain(&mut self, chain: &'a ast::ChainExpression<'a>) -> Lowered<Expression> {
+    fn chain(&mut self, chain: &'a ast::ChainExpression<'a>) -> Lowered<Expr> {
         let outer = mem::take(&mut self.current.guards);
         let mut lowered = self.perhaps(|this| match &chain.expression {
             ast::ChainElement::CallExpression(call) => this.call(call),
@@ -230,22 +210,22 @@ impl<'a> Lowering<'_, '_, 'a> {
             _ => refuse("this kind of expression", chain.span),
         })?;
         for guard in mem::replace(&mut self.current.guards, outer).into_iter().rev() {
-            lowered = Expression::Conditional(Box::new([guard, Expression::Undefined, lowered]));
+            lowered = Expr::Conditional(Box::new([guard, Expr::Undefined, lowered]));
         }
         Ok(lowered)
     }
 }
 
 /// The cheaper form of an object literal, if it has one.
-fn as_record(properties: Vec<Property>) -> Expression {
+fn as_record(properties: Vec<LiteralProperty>) -> Expr {
     let mut names = HashSet::new();
-    let has_new_name = |property| matches!(property, &Property::One { name: Expression::String(ref name), .. } if names.insert(name));
+    let has_new_name = |property| matches!(property, &LiteralProperty::One { name: Expr::String(ref name), .. } if names.insert(name));
     if !properties.iter().all(has_new_name) {
-        return Expression::Object(properties);
+        return Expr::Object(properties);
     }
     let fields = properties.into_iter().filter_map(|property| match property {
-        Property::One { name: Expression::String(name), value } => Some((name, value)),
+        LiteralProperty::One { name: Expr::String(name), value } => Some((name, value)),
         _ => None,
     });
-    Expression::Record(fields.collect())
+    Expr::Record(fields.collect())
 }

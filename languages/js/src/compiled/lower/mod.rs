@@ -1,8 +1,9 @@
-//! Makes a [`Program`] of a script's syntax tree, or says which construct prevents that.
+//! Makes a [`JsProgram`] of a script's syntax tree, or says which construct prevents that.
 //!
 //! A function is lowered where it is first used. On the way, `variables` proves that no call can
 //! see what an earlier one has left.
 
+mod assigned;
 mod assignments;
 mod calls;
 mod expressions;
@@ -15,8 +16,8 @@ use oxc_ast::ast;
 use oxc_semantic::ScopeId;
 use oxc_span::Span;
 
-use self::variables::Assigned;
-use super::program::{Expression, Function, FunctionId, Program, Slot, SourceFunction, Statement};
+use self::assigned::Assigned;
+use super::program::{Expr, FunctionId, JsFunction, JsProgram, Slot, SourceFunction, Stmt};
 use crate::analysis::{AnyFunction, Definitions, Tree, Variable};
 
 /// The most that statements and expressions may be nested, through all the functions being lowered.
@@ -29,7 +30,7 @@ pub struct Refusal {
     pub span: Span,
 }
 
-type Lowered<T> = Result<T, Refusal>;
+pub type Lowered<T> = Result<T, Refusal>;
 
 fn refuse<T>(construct: impl Into<String>, span: Span) -> Lowered<T> {
     Err(Refusal { construct: construct.into(), span })
@@ -40,7 +41,7 @@ struct Lowering<'d, 't, 'a> {
     tree: &'t Tree<'a>,
     /// The globals that come from outside the script's text.
     provided: &'d BTreeSet<String>,
-    program: Program,
+    program: JsProgram,
     slots: HashMap<Variable<'a>, Slot>,
     /// The local variables that only ever hold one function.
     helpers: HashMap<Variable<'a>, AnyFunction<'a>>,
@@ -63,11 +64,11 @@ struct OpenFunction<'a> {
     scope: Option<ScopeId>,
     span: Span,
     id: FunctionId,
-    function: Function,
+    function: JsFunction,
     own_slots: Vec<Slot>,
     assigned: Assigned<'a>,
     /// For each `?.` of the chain being lowered, what makes it end early.
-    guards: Vec<Expression>,
+    guards: Vec<Expr>,
     deepest: usize,
 }
 
@@ -76,12 +77,12 @@ pub fn lower<'a>(
     definitions: &Definitions<'_, 'a>,
     provided: &BTreeSet<String>,
     roles: &[&'static str],
-) -> Lowered<Program> {
+) -> Lowered<JsProgram> {
     let mut lowering = Lowering {
         definitions,
         tree: definitions.tree,
         provided,
-        program: Program::default(),
+        program: JsProgram::default(),
         slots: HashMap::new(),
         helpers: HashMap::new(),
         lowered: HashMap::new(),
@@ -153,7 +154,7 @@ impl<'a> Lowering<'_, '_, 'a> {
             return refuse("an async function or a generator", span);
         }
         let id = self.program.functions.len();
-        self.program.functions.push(Function::default());
+        self.program.functions.push(JsFunction::default());
         self.needs.push(BTreeMap::new());
         self.lowered.insert(span, id);
         let scope = Some(function.scope());
@@ -166,7 +167,7 @@ impl<'a> Lowering<'_, '_, 'a> {
         let done = std::mem::replace(&mut self.current, caller);
         let saved = if self.recursive.contains(&id) { done.own_slots } else { Vec::new() };
         let nesting = done.deepest - self.nesting;
-        self.program.functions[id] = Function { body, saved, nesting, ..done.function };
+        self.program.functions[id] = JsFunction { body, saved, nesting, ..done.function };
         Ok(id)
     }
 
@@ -196,7 +197,7 @@ impl<'a> Lowering<'_, '_, 'a> {
         Ok(())
     }
 
-    fn function_body(&mut self, function: AnyFunction<'a>) -> Lowered<Vec<Statement>> {
+    fn function_body(&mut self, function: AnyFunction<'a>) -> Lowered<Vec<Stmt>> {
         let mut body = self.parameters(function.parameters())?;
         if let AnyFunction::Ordinary(ordinary) = function
             && let Some(own_name) = ordinary.id.as_ref().filter(|_| ordinary.is_expression())
@@ -216,13 +217,13 @@ impl<'a> Lowering<'_, '_, 'a> {
             }
         }
         if let Some(expression) = function.expression() {
-            body.push(Statement::Return(self.expression(expression)?));
+            body.push(Stmt::Return(self.expression(expression)?));
         }
         Ok(body)
     }
 
     /// Returns the statements that take patterns apart.
-    fn parameters(&mut self, parameters: &'a ast::FormalParameters<'a>) -> Lowered<Vec<Statement>> {
+    fn parameters(&mut self, parameters: &'a ast::FormalParameters<'a>) -> Lowered<Vec<Stmt>> {
         if parameters.rest.is_some() || parameters.items.iter().any(|it| it.initializer.is_some()) {
             return refuse("a default or rest parameter", parameters.span);
         }

@@ -4,13 +4,13 @@ use oxc_ast::ast;
 use oxc_span::GetSpan;
 
 use super::{Lowered, Lowering, refuse};
-use crate::compiled::program::{Expression, Iteration, Statement};
+use crate::compiled::program::{Expr, Iteration, Stmt};
 
 impl<'a> Lowering<'_, '_, 'a> {
     pub(super) fn statement(
         &mut self,
         statement: &'a ast::Statement<'a>,
-        out: &mut Vec<Statement>,
+        out: &mut Vec<Stmt>,
     ) -> Lowered<()> {
         self.nested(statement.span(), |this| this.statement_within_limit(statement, out))
     }
@@ -18,7 +18,7 @@ impl<'a> Lowering<'_, '_, 'a> {
     fn statement_within_limit(
         &mut self,
         statement: &'a ast::Statement<'a>,
-        out: &mut Vec<Statement>,
+        out: &mut Vec<Stmt>,
     ) -> Lowered<()> {
         use ast::Statement::*;
         let lowered = match statement {
@@ -26,16 +26,14 @@ impl<'a> Lowering<'_, '_, 'a> {
             BlockStatement(block) => return self.statements(&block.body, out),
             VariableDeclaration(declaration) => return self.declaration(declaration, out),
             TryStatement(attempt) => return self.attempt(attempt, out),
-            ExpressionStatement(it) => Statement::Evaluate(self.expression(&it.expression)?),
+            ExpressionStatement(it) => Stmt::Evaluate(self.expression(&it.expression)?),
             IfStatement(it) => self.condition(it)?,
             ForStatement(it) => {
                 match &it.init {
                     Some(ast::ForStatementInit::VariableDeclaration(declaration)) => {
                         self.declaration(declaration, out)?;
                     }
-                    Some(init) => {
-                        out.push(Statement::Evaluate(self.expression(init.to_expression())?))
-                    }
+                    Some(init) => out.push(Stmt::Evaluate(self.expression(init.to_expression())?)),
                     None => {}
                 }
                 self.repeat(it.test.as_ref(), &it.body, it.update.as_ref())?
@@ -44,15 +42,15 @@ impl<'a> Lowering<'_, '_, 'a> {
             DoWhileStatement(it) => {
                 let body = self.perhaps(|this| this.block(&it.body))?;
                 let test = self.perhaps(|this| this.expression(&it.test))?;
-                Statement::Loop { tests_first: false, test, body, update: None }
+                Stmt::Loop { tests_first: false, test, body, update: None }
             }
             ForInStatement(it) => self.each(Iteration::Names, &it.left, &it.right, &it.body)?,
             ForOfStatement(it) => self.each(Iteration::Values, &it.left, &it.right, &it.body)?,
             SwitchStatement(it) => self.switch(it)?,
-            BreakStatement(it) if it.label.is_none() => Statement::Break,
-            ContinueStatement(it) if it.label.is_none() => Statement::Continue,
-            ReturnStatement(it) => Statement::Return(self.or_undefined(it.argument.as_ref())?),
-            ThrowStatement(it) => self.expression(&it.argument).map(|_| Statement::Throw)?,
+            BreakStatement(it) if it.label.is_none() => Stmt::Break,
+            ContinueStatement(it) if it.label.is_none() => Stmt::Continue,
+            ReturnStatement(it) => Stmt::Return(self.or_undefined(it.argument.as_ref())?),
+            ThrowStatement(it) => self.expression(&it.argument).map(|_| Stmt::Throw)?,
             LabeledStatement(_) | BreakStatement(_) | ContinueStatement(_) => {
                 return refuse("a label", statement.span());
             }
@@ -66,21 +64,17 @@ impl<'a> Lowering<'_, '_, 'a> {
         Ok(())
     }
 
-    fn statements(
-        &mut self,
-        all: &'a [ast::Statement<'a>],
-        out: &mut Vec<Statement>,
-    ) -> Lowered<()> {
+    fn statements(&mut self, all: &'a [ast::Statement<'a>], out: &mut Vec<Stmt>) -> Lowered<()> {
         all.iter().try_for_each(|statement| self.statement(statement, out))
     }
 
-    fn block(&mut self, statement: &'a ast::Statement<'a>) -> Lowered<Vec<Statement>> {
+    fn block(&mut self, statement: &'a ast::Statement<'a>) -> Lowered<Vec<Stmt>> {
         let mut block = Vec::new();
         self.statement(statement, &mut block)?;
         Ok(block)
     }
 
-    fn condition(&mut self, statement: &'a ast::IfStatement<'a>) -> Lowered<Statement> {
+    fn condition(&mut self, statement: &'a ast::IfStatement<'a>) -> Lowered<Stmt> {
         let test = self.expression(&statement.test)?;
         let (then, if_true) = self.branch(|this| this.block(&statement.consequent))?;
         let (otherwise, if_false) = self.branch(|this| match &statement.alternate {
@@ -88,7 +82,7 @@ impl<'a> Lowering<'_, '_, 'a> {
             None => Ok(Vec::new()),
         })?;
         self.current.assigned = if_true.meet(if_false);
-        Ok(Statement::If { test, then, otherwise })
+        Ok(Stmt::If { test, then, otherwise })
     }
 
     fn repeat(
@@ -96,11 +90,11 @@ impl<'a> Lowering<'_, '_, 'a> {
         test: Option<&'a ast::Expression<'a>>,
         body: &'a ast::Statement<'a>,
         update: Option<&'a ast::Expression<'a>>,
-    ) -> Lowered<Statement> {
-        let test = test.map_or(Ok(Expression::Bool(true)), |test| self.expression(test))?;
+    ) -> Lowered<Stmt> {
+        let test = test.map_or(Ok(Expr::Bool(true)), |test| self.expression(test))?;
         let body = self.perhaps(|this| this.block(body))?;
         let update = self.perhaps(|this| update.map(|it| this.expression(it)).transpose())?;
-        Ok(Statement::Loop { tests_first: true, test, body, update })
+        Ok(Stmt::Loop { tests_first: true, test, body, update })
     }
 
     fn each(
@@ -109,7 +103,7 @@ impl<'a> Lowering<'_, '_, 'a> {
         target: &'a ast::ForStatementLeft<'a>,
         source: &'a ast::Expression<'a>,
         statement: &'a ast::Statement<'a>,
-    ) -> Lowered<Statement> {
+    ) -> Lowered<Stmt> {
         let source = self.expression(source)?;
         self.perhaps(|this| {
             let mut body = Vec::new();
@@ -125,11 +119,11 @@ impl<'a> Lowering<'_, '_, 'a> {
                 _ => return refuse("this kind of loop variable", target.span()),
             };
             this.statement(statement, &mut body)?;
-            Ok(Statement::Each { over, slot, source, body })
+            Ok(Stmt::Each { over, slot, source, body })
         })
     }
 
-    fn switch(&mut self, statement: &'a ast::SwitchStatement<'a>) -> Lowered<Statement> {
+    fn switch(&mut self, statement: &'a ast::SwitchStatement<'a>) -> Lowered<Stmt> {
         let value = self.expression(&statement.discriminant)?;
         let mut cases = Vec::new();
         for case in &statement.cases {
@@ -139,7 +133,7 @@ impl<'a> Lowering<'_, '_, 'a> {
             self.perhaps(|this| this.statements(&case.consequent, &mut body))?;
             cases.push((test, body));
         }
-        Ok(Statement::Switch { value, cases })
+        Ok(Stmt::Switch { value, cases })
     }
 
     /// Compiled code gives up where QuickJS would throw, so it never catches. The handler is
@@ -147,7 +141,7 @@ impl<'a> Lowering<'_, '_, 'a> {
     fn attempt(
         &mut self,
         statement: &'a ast::TryStatement<'a>,
-        out: &mut Vec<Statement>,
+        out: &mut Vec<Stmt>,
     ) -> Lowered<()> {
         let (Some(handler), None) = (&statement.handler, &statement.finalizer) else {
             return refuse("finally", statement.span);

@@ -5,36 +5,17 @@
 //! becomes a need of the function, which each use of the function must meet in turn. What map or
 //! reduce itself needs is a constant, unless the script also changes it: then it keeps state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use oxc_ast::ast::{BindingIdentifier, IdentifierReference};
 use oxc_semantic::{ScopeId, SymbolId};
 use oxc_span::Span;
 
-use super::{Lowered, Lowering, OpenFunction, refuse};
+use super::{Lowered, Lowering, OpenFunction, assigned::Assigned, refuse};
 use crate::{
     analysis::{AnyFunction, Variable},
     compiled::program::{FunctionId, Slot},
 };
-
-/// The variables that are sure to have been set at some point of a function.
-#[derive(Clone, Default)]
-pub struct Assigned<'a> {
-    variables: BTreeSet<Variable<'a>>,
-    /// It follows a jump.
-    pub is_unreachable: bool,
-}
-
-impl Assigned<'_> {
-    /// What holds where two paths meet.
-    pub fn meet(self, other: Self) -> Self {
-        match (self.is_unreachable, other.is_unreachable) {
-            (true, _) => other,
-            (_, true) => self,
-            _ => Self { variables: &self.variables & &other.variables, is_unreachable: false },
-        }
-    }
-}
 
 impl<'a> Lowering<'_, '_, 'a> {
     /// Lowers code that may not run. Returns also what has been set if it does.

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::{Machine, operators::of_numbers};
 use crate::compiled::{
-    program::{Callee, Element, Expression, LogicalOperator, MethodCall, Property},
-    values::{Array, Field, GiveUp, Object, Outcome, RegexObject, Value, require},
+    program::{Callee, Expr, ListItem, LiteralProperty, LogicalOperator, MethodCall},
+    values::{Array, GiveUp, JsValue, Object, ObjectField, OrGiveUp, RegexObject, require},
 };
 
 /// QuickJS refuses a call with many more.
@@ -19,22 +19,20 @@ const MAX_ARGUMENTS: usize = 60_000;
 impl<'a> Machine<'a> {
     /// Half of all expressions are leaves, which need no call.
     #[inline(always)]
-    pub(super) fn evaluate(&mut self, expression: &'a Expression) -> Outcome<Value<'a>> {
+    pub(super) fn evaluate(&mut self, expression: &'a Expr) -> OrGiveUp<JsValue<'a>> {
         match expression {
-            Expression::Variable(slot) => Ok(self.slots[*slot]),
-            Expression::Number(number) => Ok(Value::Number(*number)),
+            Expr::Variable(slot) => Ok(self.slots[*slot]),
+            Expr::Number(number) => Ok(JsValue::Number(*number)),
             _ => self.compute(expression),
         }
     }
 
     /// For an expression whose value is not wanted.
     #[inline(always)]
-    pub(super) fn perform(&mut self, expression: &'a Expression) -> Outcome<()> {
+    pub(super) fn perform(&mut self, expression: &'a Expr) -> OrGiveUp<()> {
         match expression {
-            Expression::Emit(pair) => self.emit_pair(pair),
-            Expression::Step { slot, by, .. }
-                if let Value::Number(number) = &mut self.slots[*slot] =>
-            {
+            Expr::Emit(pair) => self.emit_pair(pair),
+            Expr::Step { slot, by, .. } if let JsValue::Number(number) = &mut self.slots[*slot] => {
                 *number += by;
                 Ok(())
             }
@@ -43,8 +41,8 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn test(&mut self, expression: &'a Expression) -> Outcome<bool> {
-        if let Expression::Binary(operator, operands) = expression
+    pub(super) fn test(&mut self, expression: &'a Expr) -> OrGiveUp<bool> {
+        if let Expr::Binary(operator, operands) = expression
             && let Some((left, right)) = self.ready_numbers(operands)
         {
             return Ok(of_numbers(*operator, left, right)?.is_truthy());
@@ -53,15 +51,13 @@ impl<'a> Machine<'a> {
     }
 
     /// Its value, if that is a number which takes no work to find. The counters and bounds of loops
-    /// are such, and need then never be a [`Value`] in memory.
+    /// are such, and need then never be a [`JsValue`] in memory.
     #[inline(always)]
-    fn ready_number(&self, expression: &Expression) -> Option<f64> {
+    fn ready_number(&self, expression: &Expr) -> Option<f64> {
         match expression {
-            Expression::Number(number) => Some(*number),
-            Expression::Variable(slot) if let Value::Number(number) = self.slots[*slot] => {
-                Some(number)
-            }
-            Expression::Field(object, name) if name == "length" => {
+            Expr::Number(number) => Some(*number),
+            Expr::Variable(slot) if let JsValue::Number(number) = self.slots[*slot] => Some(number),
+            Expr::Field(object, name) if name == "length" => {
                 Some(self.ready_array(object)?.len() as f64)
             }
             _ => None,
@@ -69,72 +65,70 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
-    fn ready_numbers(&self, [left, right]: &[Expression; 2]) -> Option<(f64, f64)> {
+    fn ready_numbers(&self, [left, right]: &[Expr; 2]) -> Option<(f64, f64)> {
         Some((self.ready_number(left)?, self.ready_number(right)?))
     }
 
     #[inline(always)]
-    fn ready_array(&self, expression: &Expression) -> Option<Array<'a>> {
+    fn ready_array(&self, expression: &Expr) -> Option<Array<'a>> {
         match expression {
-            Expression::Variable(slot) if let Value::Array(array) = self.slots[*slot] => {
-                Some(array)
-            }
+            Expr::Variable(slot) if let JsValue::Array(array) = self.slots[*slot] => Some(array),
             _ => None,
         }
     }
 
     #[inline(always)]
-    fn evaluate_both(&mut self, both: &'a [Expression; 2]) -> Outcome<(Value<'a>, Value<'a>)> {
+    fn evaluate_both(&mut self, both: &'a [Expr; 2]) -> OrGiveUp<(JsValue<'a>, JsValue<'a>)> {
         Ok((self.evaluate(&both[0])?, self.evaluate(&both[1])?))
     }
 
-    fn compute(&mut self, expression: &'a Expression) -> Outcome<Value<'a>> {
+    fn compute(&mut self, expression: &'a Expr) -> OrGiveUp<JsValue<'a>> {
         match expression {
-            Expression::Undefined => Ok(Value::Undefined),
-            Expression::Null => Ok(Value::Null),
-            Expression::Bool(flag) => Ok(Value::Bool(*flag)),
-            Expression::Number(number) => Ok(Value::Number(*number)),
-            Expression::String(text) => Ok(Value::String(text)),
-            Expression::Regex(position) => self.new_regex(*position),
-            Expression::Callback(callee) => Ok(Value::Callback(*callee)),
-            Expression::Variable(slot) => Ok(self.slots[*slot]),
+            Expr::Undefined => Ok(JsValue::Undefined),
+            Expr::Null => Ok(JsValue::Null),
+            Expr::Bool(flag) => Ok(JsValue::Bool(*flag)),
+            Expr::Number(number) => Ok(JsValue::Number(*number)),
+            Expr::String(text) => Ok(JsValue::String(text)),
+            Expr::Regex(position) => self.new_regex(*position),
+            Expr::Callback(callee) => Ok(JsValue::Callback(*callee)),
+            Expr::Variable(slot) => Ok(self.slots[*slot]),
             // Otherwise it may be the global object, or a primitive in a box.
-            Expression::This(slot) => {
+            Expr::This(slot) => {
                 Some(self.slots[*slot]).filter(|this| !this.is_primitive()).ok_or(GiveUp)
             }
-            Expression::Array(elements) => self.new_array(elements),
-            Expression::Object(properties) => self.new_object(properties),
-            Expression::Record(fields) => self.new_record(fields),
-            Expression::Field(object, name) => {
-                if let Expression::This(slot) | Expression::Variable(slot) = **object
-                    && let Value::Object(object) = self.slots[slot]
+            Expr::Array(elements) => self.new_array(elements),
+            Expr::Object(properties) => self.new_object(properties),
+            Expr::Record(fields) => self.new_record(fields),
+            Expr::Field(object, name) => {
+                if let Expr::This(slot) | Expr::Variable(slot) = **object
+                    && let JsValue::Object(object) = self.slots[slot]
                 {
                     return self.field(object, name);
                 }
                 let object = self.evaluate(object)?;
                 self.named_property(object, name)
             }
-            Expression::Index(operands) => {
+            Expr::Index(operands) => {
                 if let Some(array) = self.ready_array(&operands[0])
                     && let Some(index) = self.ready_number(&operands[1])
                 {
-                    return self.property(Value::Array(array), Value::Number(index));
+                    return self.property(JsValue::Array(array), JsValue::Number(index));
                 }
                 let (object, name) = self.evaluate_both(operands)?;
                 self.property(object, name)
             }
-            Expression::Unary(operator, operand) => {
+            Expr::Unary(operator, operand) => {
                 let operand = self.evaluate(operand)?;
                 self.unary(*operator, operand)
             }
-            Expression::Binary(operator, operands) => {
+            Expr::Binary(operator, operands) => {
                 if let Some((left, right)) = self.ready_numbers(operands) {
                     return of_numbers(*operator, left, right);
                 }
                 let (left, right) = self.evaluate_both(operands)?;
                 self.binary(*operator, left, right)
             }
-            Expression::Logical(operator, operands) => {
+            Expr::Logical(operator, operands) => {
                 let left = self.evaluate(&operands[0])?;
                 let is_settled = match operator {
                     LogicalOperator::And => !left.is_truthy(),
@@ -143,33 +137,33 @@ impl<'a> Machine<'a> {
                 };
                 if is_settled { Ok(left) } else { self.compute(&operands[1]) }
             }
-            Expression::Conditional(parts) => {
+            Expr::Conditional(parts) => {
                 let [test, then, otherwise] = &**parts;
                 let branch = if self.test(test)? { then } else { otherwise };
                 self.compute(branch)
             }
-            Expression::Sequence(parts) => {
-                parts.iter().try_fold(Value::Undefined, |_, part| self.compute(part))
+            Expr::Sequence(parts) => {
+                parts.iter().try_fold(JsValue::Undefined, |_, part| self.compute(part))
             }
-            Expression::SetVariable(slot, value) => {
+            Expr::SetVariable(slot, value) => {
                 let value = self.evaluate(value)?;
                 self.slots[*slot] = value;
                 Ok(value)
             }
-            Expression::Step { slot, by, gives_old } => {
+            Expr::Step { slot, by, gives_old } => {
                 let old = self.slots[*slot].to_number(self.arena)?;
-                self.slots[*slot] = Value::Number(old + by);
-                Ok(Value::Number(if *gives_old { old } else { old + by }))
+                self.slots[*slot] = JsValue::Number(old + by);
+                Ok(JsValue::Number(if *gives_old { old } else { old + by }))
             }
-            Expression::SetProperty(change) => self.change_property(change),
-            Expression::Emit(pair) => self.emit_pair(pair).map(|()| Value::Undefined),
-            Expression::Call(callee, arguments) => self.call_function(*callee, arguments),
-            Expression::CallMethod(call) => self.call_method(call),
+            Expr::SetProperty(change) => self.change_property(change),
+            Expr::Emit(pair) => self.emit_pair(pair).map(|()| JsValue::Undefined),
+            Expr::Call(callee, arguments) => self.call_function(*callee, arguments),
+            Expr::CallMethod(call) => self.call_method(call),
         }
     }
 
     #[inline(never)]
-    fn emit_pair(&mut self, [key, value]: &'a [Expression; 2]) -> Outcome<()> {
+    fn emit_pair(&mut self, [key, value]: &'a [Expr; 2]) -> OrGiveUp<()> {
         // Values are looked at where they lie. Moving one that was just written stalls the processor.
         let Ok(key) = &self.compute(key) else { return Err(GiveUp) };
         let Ok(value) = &self.evaluate(value) else { return Err(GiveUp) };
@@ -177,14 +171,18 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(never)]
-    fn call_function(&mut self, callee: Callee, arguments: &'a [Element]) -> Outcome<Value<'a>> {
+    fn call_function(
+        &mut self,
+        callee: Callee,
+        arguments: &'a [ListItem],
+    ) -> OrGiveUp<JsValue<'a>> {
         let mut values = SmallVec::new();
         self.gather_arguments(arguments, &mut values)?;
-        self.call(callee, Value::Undefined, &values)
+        self.call(callee, JsValue::Undefined, &values)
     }
 
     #[inline(never)]
-    fn call_method(&mut self, call: &'a MethodCall) -> Outcome<Value<'a>> {
+    fn call_method(&mut self, call: &'a MethodCall) -> OrGiveUp<JsValue<'a>> {
         let receiver = self.evaluate(&call.receiver)?;
         let mut values = SmallVec::new();
         self.gather_arguments(&call.arguments, &mut values)?;
@@ -194,13 +192,13 @@ impl<'a> Machine<'a> {
     #[inline]
     fn gather_arguments(
         &mut self,
-        arguments: &'a [Element],
-        values: &mut SmallVec<[Value<'a>; 4]>,
-    ) -> Outcome<()> {
+        arguments: &'a [ListItem],
+        values: &mut SmallVec<[JsValue<'a>; 4]>,
+    ) -> OrGiveUp<()> {
         for argument in arguments {
             match argument {
-                Element::One(expression) => values.push(self.evaluate(expression)?),
-                Element::Spread(expression) => {
+                ListItem::One(expression) => values.push(self.evaluate(expression)?),
+                ListItem::Spread(expression) => {
                     let source = self.evaluate(expression)?;
                     let spread = self.iterable(source)?;
                     require(values.len() + spread.len() <= MAX_ARGUMENTS)?;
@@ -212,19 +210,19 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(never)]
-    fn new_regex(&self, position: usize) -> Outcome<Value<'a>> {
+    fn new_regex(&self, position: usize) -> OrGiveUp<JsValue<'a>> {
         let regex = &self.surroundings.regexes[position];
-        Ok(Value::Regex(self.arena.keep(RegexObject { regex, last_index: Cell::new(0) })?))
+        Ok(JsValue::Regex(self.arena.keep(RegexObject { regex, last_index: Cell::new(0) })?))
     }
 
     #[inline(never)]
-    fn new_array(&mut self, elements: &'a [Element]) -> Outcome<Value<'a>> {
+    fn new_array(&mut self, elements: &'a [ListItem]) -> OrGiveUp<JsValue<'a>> {
         let arena = self.arena;
         let mut items = arena.list(elements.len())?;
         for element in elements {
             match element {
-                Element::One(expression) => arena.push(&mut items, self.evaluate(expression)?)?,
-                Element::Spread(expression) => {
+                ListItem::One(expression) => arena.push(&mut items, self.evaluate(expression)?)?,
+                ListItem::Spread(expression) => {
                     let source = self.evaluate(expression)?;
                     for item in self.iterable(source)?.iter() {
                         arena.push(&mut items, item)?;
@@ -236,29 +234,29 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(never)]
-    fn new_record(&mut self, record: &'a [(String, Expression)]) -> Outcome<Value<'a>> {
+    fn new_record(&mut self, record: &'a [(String, Expr)]) -> OrGiveUp<JsValue<'a>> {
         let mut fields = self.arena.list(record.len())?;
         for (name, value) in record {
-            fields.push(Field::new(name, self.evaluate(value)?));
+            fields.push(ObjectField::new(name, self.evaluate(value)?));
         }
-        Ok(Value::Object(Object::of(self.arena, fields)?))
+        Ok(JsValue::Object(Object::of(self.arena, fields)?))
     }
 
     #[inline(never)]
-    fn new_object(&mut self, properties: &'a [Property]) -> Outcome<Value<'a>> {
+    fn new_object(&mut self, properties: &'a [LiteralProperty]) -> OrGiveUp<JsValue<'a>> {
         let object = Object::new(self.arena)?;
         for property in properties {
             match property {
-                Property::One { name, value } => {
+                LiteralProperty::One { name, value } => {
                     let name = self.evaluate(name)?.to_text(self.arena)?;
                     object.set(self.arena, name, self.evaluate(value)?)?;
                 }
-                Property::Spread(source) => {
+                LiteralProperty::Spread(source) => {
                     let source = self.evaluate(source)?;
                     self.copy_properties(source, object)?;
                 }
             }
         }
-        Ok(Value::Object(object))
+        Ok(JsValue::Object(object))
     }
 }

@@ -1,4 +1,4 @@
-//! Runs one call of a [`Program`].
+//! Runs one call of a [`JsProgram`].
 
 mod expressions;
 mod operators;
@@ -10,11 +10,11 @@ use std::{collections::HashSet, ptr};
 use jiff::tz::TimeZone;
 use shardmill_languages::{Pairs, Watchdog};
 
-use self::statements::Flow;
+use self::statements::Completion;
 use super::{
-    program::{Callee, Function, Program},
+    program::{Callee, JsFunction, JsProgram},
     regex::Regex,
-    values::{Arena, GiveUp, List, Outcome, Text, Value, require, write_datum},
+    values::{CallArena, GiveUp, JsValue, List, OrGiveUp, Text, require, write_datum},
 };
 use crate::encode::Undefined;
 
@@ -25,7 +25,7 @@ const LONG_TEXT_BYTES: usize = 64;
 
 /// What stays the same for all calls.
 pub struct Surroundings {
-    pub program: Program,
+    pub program: JsProgram,
     pub regexes: Vec<Regex>,
     /// The names that strings, arrays and other built-in values inherit.
     pub inherited: HashSet<String>,
@@ -34,21 +34,21 @@ pub struct Surroundings {
 }
 
 /// Where map's pairs go, and what becomes of `undefined` in their values.
-pub struct Emitter<'a> {
+pub struct PairTarget<'a> {
     pub pairs: &'a mut Pairs,
     pub undefined: Undefined,
 }
 
 pub struct Machine<'a> {
     pub surroundings: &'a Surroundings,
-    pub arena: &'a Arena,
-    pub slots: &'a mut [Value<'a>],
+    pub arena: &'a CallArena,
+    pub slots: &'a mut [JsValue<'a>],
     /// They are shown only if the call succeeds.
     pub printed: List<'a, &'a str>,
-    emitter: Option<Emitter<'a>>,
+    emitter: Option<PairTarget<'a>>,
     watchdog: &'a Watchdog,
     nesting: usize,
-    returned: Value<'a>,
+    returned: JsValue<'a>,
     /// So that a loop over a string's characters does not measure it each time.
     last_long_text: Option<(&'a str, Text<'a>)>,
 }
@@ -57,27 +57,27 @@ impl<'a> Machine<'a> {
     #[inline]
     pub fn new(
         surroundings: &'a Surroundings,
-        arena: &'a Arena,
+        arena: &'a CallArena,
         watchdog: &'a Watchdog,
-        emitter: Option<Emitter<'a>>,
+        emitter: Option<PairTarget<'a>>,
     ) -> Self {
         let slot_count = surroundings.program.slot_count;
         Self {
             surroundings,
             arena,
-            slots: arena.bump().alloc_slice_fill_copy(slot_count, Value::Undefined),
+            slots: arena.bump().alloc_slice_fill_copy(slot_count, JsValue::Undefined),
             printed: List::new_in(arena.bump()),
             emitter,
             watchdog,
             nesting: 0,
-            returned: Value::Undefined,
+            returned: JsValue::Undefined,
             last_long_text: None,
         }
     }
 
     /// Every loop and call asks this.
     #[inline]
-    pub fn check_time(&self) -> Outcome<()> {
+    pub fn check_time(&self) -> OrGiveUp<()> {
         require(!self.watchdog.is_halted())
     }
 
@@ -85,9 +85,9 @@ impl<'a> Machine<'a> {
     pub fn call(
         &mut self,
         callee: Callee,
-        this: Value<'a>,
-        arguments: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
+        this: JsValue<'a>,
+        arguments: &[JsValue<'a>],
+    ) -> OrGiveUp<JsValue<'a>> {
         match callee {
             Callee::Builtin(builtin) => builtin(self, arguments.into()),
             Callee::Script(id) => {
@@ -103,34 +103,34 @@ impl<'a> Machine<'a> {
 
     fn enter(
         &mut self,
-        function: &'a Function,
-        this: Value<'a>,
-        arguments: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
+        function: &'a JsFunction,
+        this: JsValue<'a>,
+        arguments: &[JsValue<'a>],
+    ) -> OrGiveUp<JsValue<'a>> {
         self.check_time()?;
         self.nesting += function.nesting;
         require(self.nesting <= MAX_NESTING)?;
         for &slot in &function.hoisted {
-            self.slots[slot] = Value::Undefined;
+            self.slots[slot] = JsValue::Undefined;
         }
         for (position, &slot) in function.parameters.iter().enumerate() {
-            self.slots[slot] = arguments.get(position).copied().unwrap_or(Value::Undefined);
+            self.slots[slot] = arguments.get(position).copied().unwrap_or(JsValue::Undefined);
         }
         if let Some(slot) = function.this {
             self.slots[slot] = this;
         }
         let flow = self.run(&function.body)?;
         self.nesting -= function.nesting;
-        Ok(if flow == Flow::Return { self.returned } else { Value::Undefined })
+        Ok(if flow == Completion::Return { self.returned } else { JsValue::Undefined })
     }
 
     /// For a function that may be running already.
     fn enter_again(
         &mut self,
-        function: &'a Function,
-        this: Value<'a>,
-        arguments: &[Value<'a>],
-    ) -> Outcome<Value<'a>> {
+        function: &'a JsFunction,
+        this: JsValue<'a>,
+        arguments: &[JsValue<'a>],
+    ) -> OrGiveUp<JsValue<'a>> {
         let saved = self.arena.collect(function.saved.iter().map(|&slot| Ok(self.slots[slot])))?;
         let result = self.enter(function, this, arguments)?;
         for (&slot, &value) in function.saved.iter().zip(&saved) {
@@ -139,13 +139,13 @@ impl<'a> Machine<'a> {
         Ok(result)
     }
 
-    pub fn new_string(&self, text: &str) -> Outcome<Value<'a>> {
-        self.arena.text(text).map(Value::String)
+    pub fn new_string(&self, text: &str) -> OrGiveUp<JsValue<'a>> {
+        self.arena.text(text).map(JsValue::String)
     }
 
     /// A string by its units of UTF-16.
     #[inline]
-    pub fn units(&mut self, text: &'a str) -> Outcome<Text<'a>> {
+    pub fn units(&mut self, text: &'a str) -> OrGiveUp<Text<'a>> {
         if text.len() < LONG_TEXT_BYTES {
             return Text::of(self.arena, text);
         }
@@ -162,8 +162,8 @@ impl<'a> Machine<'a> {
     }
 
     #[inline(always)]
-    fn emit(&mut self, key: &Value<'a>, value: &Value<'a>) -> Outcome<()> {
-        let Emitter { pairs, undefined } = self.emitter.as_mut().ok_or(GiveUp)?;
+    fn emit(&mut self, key: &JsValue<'a>, value: &JsValue<'a>) -> OrGiveUp<()> {
+        let PairTarget { pairs, undefined } = self.emitter.as_mut().ok_or(GiveUp)?;
         require(pairs.overflow().is_none())?;
         pairs.push(|out| {
             write_datum(self.arena, key, Undefined::Null, out)?;

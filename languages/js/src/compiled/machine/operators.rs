@@ -6,19 +6,23 @@ use super::Machine;
 use crate::compiled::{
     library::power,
     program::{BinaryOperator, UnaryOperator},
-    values::{GiveUp, Outcome, Value, compare_text, to_int32},
+    values::{GiveUp, JsValue, OrGiveUp, compare_text, to_int32},
 };
 
 impl<'a> Machine<'a> {
-    pub(super) fn unary(&self, operator: UnaryOperator, operand: Value<'a>) -> Outcome<Value<'a>> {
+    pub(super) fn unary(
+        &self,
+        operator: UnaryOperator,
+        operand: JsValue<'a>,
+    ) -> OrGiveUp<JsValue<'a>> {
         let number = || operand.to_number(self.arena);
         Ok(match operator {
-            UnaryOperator::LogicalNot => Value::Bool(!operand.is_truthy()),
-            UnaryOperator::Typeof => Value::String(operand.type_name()),
-            UnaryOperator::UnaryPlus => Value::Number(number()?),
-            UnaryOperator::UnaryNegation => Value::Number(-number()?),
-            UnaryOperator::BitwiseNot => Value::Number((!to_int32(number()?)).into()),
-            UnaryOperator::Void => Value::Undefined,
+            UnaryOperator::LogicalNot => JsValue::Bool(!operand.is_truthy()),
+            UnaryOperator::Typeof => JsValue::String(operand.type_name()),
+            UnaryOperator::UnaryPlus => JsValue::Number(number()?),
+            UnaryOperator::UnaryNegation => JsValue::Number(-number()?),
+            UnaryOperator::BitwiseNot => JsValue::Number((!to_int32(number()?)).into()),
+            UnaryOperator::Void => JsValue::Undefined,
             UnaryOperator::Delete => return Err(GiveUp),
         })
     }
@@ -27,11 +31,11 @@ impl<'a> Machine<'a> {
     pub fn binary(
         &mut self,
         operator: BinaryOperator,
-        left: Value<'a>,
-        right: Value<'a>,
-    ) -> Outcome<Value<'a>> {
+        left: JsValue<'a>,
+        right: JsValue<'a>,
+    ) -> OrGiveUp<JsValue<'a>> {
         match (left, right) {
-            (Value::Number(left), Value::Number(right)) => of_numbers(operator, left, right),
+            (JsValue::Number(left), JsValue::Number(right)) => of_numbers(operator, left, right),
             _ => self.of_any_types(operator, left, right),
         }
     }
@@ -40,11 +44,11 @@ impl<'a> Machine<'a> {
     fn of_any_types(
         &mut self,
         operator: BinaryOperator,
-        left: Value<'a>,
-        right: Value<'a>,
-    ) -> Outcome<Value<'a>> {
+        left: JsValue<'a>,
+        right: JsValue<'a>,
+    ) -> OrGiveUp<JsValue<'a>> {
         let arena = self.arena;
-        Ok(Value::Bool(match operator {
+        Ok(JsValue::Bool(match operator {
             BinaryOperator::StrictEquality => left.is_same(right)?,
             BinaryOperator::StrictInequality => !left.is_same(right)?,
             BinaryOperator::Equality => self.is_loosely_equal(left, right)?,
@@ -63,26 +67,26 @@ impl<'a> Machine<'a> {
         }))
     }
 
-    fn add(&self, left: Value<'a>, right: Value<'a>) -> Outcome<Value<'a>> {
+    fn add(&self, left: JsValue<'a>, right: JsValue<'a>) -> OrGiveUp<JsValue<'a>> {
         let arena = self.arena;
         match (self.to_operand(left)?, self.to_operand(right)?) {
-            (left @ Value::String(_), right) | (left, right @ Value::String(_)) => Ok(
-                Value::String(arena.concatenate(&[left.to_text(arena)?, right.to_text(arena)?])?),
+            (left @ JsValue::String(_), right) | (left, right @ JsValue::String(_)) => Ok(
+                JsValue::String(arena.concatenate(&[left.to_text(arena)?, right.to_text(arena)?])?),
             ),
-            (left, right) => Ok(Value::Number(left.to_number(arena)? + right.to_number(arena)?)),
+            (left, right) => Ok(JsValue::Number(left.to_number(arena)? + right.to_number(arena)?)),
         }
     }
 
     /// The primitive that `+` and `==` see.
-    fn to_operand(&self, value: Value<'a>) -> Outcome<Value<'a>> {
+    fn to_operand(&self, value: JsValue<'a>) -> OrGiveUp<JsValue<'a>> {
         match value {
-            Value::Date(_) => self.to_text(value).map(Value::String),
+            JsValue::Date(_) => self.to_text(value).map(JsValue::String),
             _ => value.to_primitive(self.arena),
         }
     }
 
     /// `==`.
-    pub fn is_loosely_equal(&self, left: Value<'a>, right: Value<'a>) -> Outcome<bool> {
+    pub fn is_loosely_equal(&self, left: JsValue<'a>, right: JsValue<'a>) -> OrGiveUp<bool> {
         if left.is_nullish() || right.is_nullish() {
             return Ok(left.is_nullish() && right.is_nullish());
         }
@@ -90,34 +94,34 @@ impl<'a> Machine<'a> {
             return left.is_same(right);
         }
         Ok(match (self.to_operand(left)?, self.to_operand(right)?) {
-            (Value::String(left), Value::String(right)) => left == right,
+            (JsValue::String(left), JsValue::String(right)) => left == right,
             (left, right) => left.to_number(self.arena)? == right.to_number(self.arena)?,
         })
     }
 
-    fn compare(&self, left: Value<'a>, right: Value<'a>) -> Outcome<Option<Ordering>> {
+    fn compare(&self, left: JsValue<'a>, right: JsValue<'a>) -> OrGiveUp<Option<Ordering>> {
         let arena = self.arena;
         Ok(match (left.to_primitive(arena)?, right.to_primitive(arena)?) {
-            (Value::String(left), Value::String(right)) => Some(compare_text(left, right)),
+            (JsValue::String(left), JsValue::String(right)) => Some(compare_text(left, right)),
             (left, right) => left.to_number(arena)?.partial_cmp(&right.to_number(arena)?),
         })
     }
 }
 
 #[inline(always)]
-pub fn of_numbers<'a>(operator: BinaryOperator, left: f64, right: f64) -> Outcome<Value<'a>> {
+pub fn of_numbers<'a>(operator: BinaryOperator, left: f64, right: f64) -> OrGiveUp<JsValue<'a>> {
     let bits = |combine: fn(i32, i32) -> i32| combine(to_int32(left), to_int32(right)).into();
-    Ok(Value::Number(match operator {
+    Ok(JsValue::Number(match operator {
         BinaryOperator::Equality | BinaryOperator::StrictEquality => {
-            return Ok(Value::Bool(left == right));
+            return Ok(JsValue::Bool(left == right));
         }
         BinaryOperator::Inequality | BinaryOperator::StrictInequality => {
-            return Ok(Value::Bool(left != right));
+            return Ok(JsValue::Bool(left != right));
         }
-        BinaryOperator::LessThan => return Ok(Value::Bool(left < right)),
-        BinaryOperator::LessEqualThan => return Ok(Value::Bool(left <= right)),
-        BinaryOperator::GreaterThan => return Ok(Value::Bool(left > right)),
-        BinaryOperator::GreaterEqualThan => return Ok(Value::Bool(left >= right)),
+        BinaryOperator::LessThan => return Ok(JsValue::Bool(left < right)),
+        BinaryOperator::LessEqualThan => return Ok(JsValue::Bool(left <= right)),
+        BinaryOperator::GreaterThan => return Ok(JsValue::Bool(left > right)),
+        BinaryOperator::GreaterEqualThan => return Ok(JsValue::Bool(left >= right)),
         BinaryOperator::In | BinaryOperator::Instanceof => return Err(GiveUp),
         BinaryOperator::Addition => left + right,
         BinaryOperator::Subtraction => left - right,

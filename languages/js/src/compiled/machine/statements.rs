@@ -2,20 +2,20 @@
 
 use super::Machine;
 use crate::compiled::{
-    program::{Expression, Iteration, Slot, Statement},
-    values::{GiveUp, Outcome, Value, require},
+    program::{Expr, Iteration, Slot, Stmt},
+    values::{GiveUp, JsValue, OrGiveUp, require},
 };
 
 /// How a statement has ended.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Flow {
+pub enum Completion {
     Next,
     Break,
     Continue,
     Return,
 }
 
-impl Flow {
+impl Completion {
     /// How a loop ends whose body has ended so, or `None` if it goes on.
     #[inline]
     fn of_loop(self) -> Option<Self> {
@@ -29,28 +29,28 @@ impl Flow {
 
 impl<'a> Machine<'a> {
     #[inline(always)]
-    pub(super) fn run(&mut self, statements: &'a [Statement]) -> Outcome<Flow> {
+    pub(super) fn run(&mut self, statements: &'a [Stmt]) -> OrGiveUp<Completion> {
         for statement in statements {
-            if let Statement::Evaluate(expression) = statement {
+            if let Stmt::Evaluate(expression) = statement {
                 self.perform(expression)?;
                 continue;
             }
             let flow = self.execute(statement)?;
-            if flow != Flow::Next {
+            if flow != Completion::Next {
                 return Ok(flow);
             }
         }
-        Ok(Flow::Next)
+        Ok(Completion::Next)
     }
 
-    fn execute(&mut self, statement: &'a Statement) -> Outcome<Flow> {
+    fn execute(&mut self, statement: &'a Stmt) -> OrGiveUp<Completion> {
         match statement {
-            Statement::Evaluate(expression) => self.perform(expression).map(|()| Flow::Next),
-            Statement::If { test, then, otherwise } => {
+            Stmt::Evaluate(expression) => self.perform(expression).map(|()| Completion::Next),
+            Stmt::If { test, then, otherwise } => {
                 let branch = if self.test(test)? { then } else { otherwise };
                 self.run(branch)
             }
-            Statement::Loop { tests_first, test, body, update } => {
+            Stmt::Loop { tests_first, test, body, update } => {
                 let mut goes_on = !tests_first || self.test(test)?;
                 while goes_on {
                     self.check_time()?;
@@ -62,23 +62,23 @@ impl<'a> Machine<'a> {
                     }
                     goes_on = self.test(test)?;
                 }
-                Ok(Flow::Next)
+                Ok(Completion::Next)
             }
-            Statement::Each { over, slot, source, body } => {
+            Stmt::Each { over, slot, source, body } => {
                 let source = self.evaluate(source)?;
                 match over {
                     Iteration::Names => self.each_name(source, *slot, body),
                     Iteration::Values => self.each_value(source, *slot, body),
                 }
             }
-            Statement::Switch { value, cases } => self.switch(value, cases),
-            Statement::Break => Ok(Flow::Break),
-            Statement::Continue => Ok(Flow::Continue),
-            Statement::Return(expression) => {
+            Stmt::Switch { value, cases } => self.switch(value, cases),
+            Stmt::Break => Ok(Completion::Break),
+            Stmt::Continue => Ok(Completion::Continue),
+            Stmt::Return(expression) => {
                 self.returned = self.evaluate(expression)?;
-                Ok(Flow::Return)
+                Ok(Completion::Return)
             }
-            Statement::Throw => Err(GiveUp),
+            Stmt::Throw => Err(GiveUp),
         }
     }
 
@@ -86,37 +86,42 @@ impl<'a> Machine<'a> {
     fn pass(
         &mut self,
         slot: Slot,
-        value: Value<'a>,
-        body: &'a [Statement],
-    ) -> Outcome<Option<Flow>> {
+        value: JsValue<'a>,
+        body: &'a [Stmt],
+    ) -> OrGiveUp<Option<Completion>> {
         self.check_time()?;
         self.slots[slot] = value;
         Ok(self.run(body)?.of_loop())
     }
 
     /// It gives up if the body removes a name that is yet to come.
-    fn each_name(&mut self, source: Value<'a>, slot: Slot, body: &'a [Statement]) -> Outcome<Flow> {
+    fn each_name(
+        &mut self,
+        source: JsValue<'a>,
+        slot: Slot,
+        body: &'a [Stmt],
+    ) -> OrGiveUp<Completion> {
         if source.is_nullish() {
-            return Ok(Flow::Next);
+            return Ok(Completion::Next);
         }
         for (position, name) in self.own_names(source)?.into_iter().enumerate() {
             require(match source {
-                Value::Array(array) => position < array.len(),
+                JsValue::Array(array) => position < array.len(),
                 _ => self.has_own(source, name)?,
             })?;
             if let Some(flow) = self.pass(slot, name, body)? {
                 return Ok(flow);
             }
         }
-        Ok(Flow::Next)
+        Ok(Completion::Next)
     }
 
     fn each_value(
         &mut self,
-        source: Value<'a>,
+        source: JsValue<'a>,
         slot: Slot,
-        body: &'a [Statement],
-    ) -> Outcome<Flow> {
+        body: &'a [Stmt],
+    ) -> OrGiveUp<Completion> {
         let values = self.iterable(source)?;
         for value in values.iter() {
             if let Some(flow) = self.pass(slot, value, body)? {
@@ -124,15 +129,15 @@ impl<'a> Machine<'a> {
             }
         }
         // The loop would have gone on to members that its body added.
-        require(!matches!(source, Value::Set(members) if members.len() != values.len()))?;
-        Ok(Flow::Next)
+        require(!matches!(source, JsValue::Set(members) if members.len() != values.len()))?;
+        Ok(Completion::Next)
     }
 
     fn switch(
         &mut self,
-        value: &'a Expression,
-        cases: &'a [(Option<Expression>, Vec<Statement>)],
-    ) -> Outcome<Flow> {
+        value: &'a Expr,
+        cases: &'a [(Option<Expr>, Vec<Stmt>)],
+    ) -> OrGiveUp<Completion> {
         let value = self.evaluate(value)?;
         let mut chosen = cases.iter().position(|(test, _)| test.is_none());
         for (position, (test, _)) in cases.iter().enumerate() {
@@ -145,11 +150,11 @@ impl<'a> Machine<'a> {
         }
         for (_, body) in &cases[chosen.unwrap_or(cases.len())..] {
             match self.run(body)? {
-                Flow::Next => {}
-                Flow::Break => break,
+                Completion::Next => {}
+                Completion::Break => break,
                 flow => return Ok(flow),
             }
         }
-        Ok(Flow::Next)
+        Ok(Completion::Next)
     }
 }

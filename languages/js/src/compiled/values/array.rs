@@ -2,7 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 
-use super::{Arena, Constant, GiveUp, List, Outcome, Value, require};
+use super::{CallArena, Constant, GiveUp, JsValue, List, OrGiveUp, require};
 
 #[derive(Clone, Copy)]
 pub enum Array<'a> {
@@ -11,30 +11,30 @@ pub enum Array<'a> {
 }
 
 pub struct OwnArray<'a> {
-    items: RefCell<List<'a, Value<'a>>>,
+    items: RefCell<List<'a, JsValue<'a>>>,
     /// The result of a match has properties beside its elements, which are not kept here.
     is_match: bool,
 }
 
 impl<'a> Array<'a> {
     #[inline]
-    pub fn new(arena: &'a Arena, items: List<'a, Value<'a>>) -> Outcome<Self> {
+    pub fn new(arena: &'a CallArena, items: List<'a, JsValue<'a>>) -> OrGiveUp<Self> {
         Ok(Self::Own(arena.keep(OwnArray { items: items.into(), is_match: false })?))
     }
 
     #[inline]
-    pub fn of(arena: &'a Arena, items: List<'a, Value<'a>>) -> Outcome<Value<'a>> {
-        Self::new(arena, items).map(Value::Array)
+    pub fn of(arena: &'a CallArena, items: List<'a, JsValue<'a>>) -> OrGiveUp<JsValue<'a>> {
+        Self::new(arena, items).map(JsValue::Array)
     }
 
-    pub fn of_match(arena: &'a Arena, items: List<'a, Value<'a>>) -> Outcome<Value<'a>> {
-        Ok(Value::Array(Self::Own(arena.keep(OwnArray { items: items.into(), is_match: true })?)))
+    pub fn of_match(arena: &'a CallArena, items: List<'a, JsValue<'a>>) -> OrGiveUp<JsValue<'a>> {
+        Ok(JsValue::Array(Self::Own(arena.keep(OwnArray { items: items.into(), is_match: true })?)))
     }
 
     pub fn collect(
-        arena: &'a Arena,
-        items: impl Iterator<Item = Outcome<Value<'a>>>,
-    ) -> Outcome<Value<'a>> {
+        arena: &'a CallArena,
+        items: impl Iterator<Item = OrGiveUp<JsValue<'a>>>,
+    ) -> OrGiveUp<JsValue<'a>> {
         Self::of(arena, arena.collect(items)?)
     }
 
@@ -47,7 +47,7 @@ impl<'a> Array<'a> {
     }
 
     #[inline(always)]
-    pub fn get(self, index: usize) -> Option<Value<'a>> {
+    pub fn get(self, index: usize) -> Option<JsValue<'a>> {
         match self {
             Self::Own(array) => array.items.borrow().get(index).copied(),
             Self::Constant(items) => items.get(index).map(Constant::value),
@@ -55,32 +55,32 @@ impl<'a> Array<'a> {
     }
 
     /// It sees changes that are made meanwhile, as `for...of` does.
-    pub fn iter(self) -> impl Iterator<Item = Value<'a>> + Clone {
+    pub fn iter(self) -> impl Iterator<Item = JsValue<'a>> + Clone {
         (0..).map_while(move |index| self.get(index))
     }
 
     /// A copy of the elements.
-    pub fn to_list(self, arena: &'a Arena) -> Outcome<List<'a, Value<'a>>> {
+    pub fn to_list(self, arena: &'a CallArena) -> OrGiveUp<List<'a, JsValue<'a>>> {
         let mut list = arena.list(self.len())?;
         list.extend(self.iter());
         Ok(list)
     }
 
     /// Gives up if it has other names than those of its elements.
-    pub fn require_plain(self) -> Outcome<()> {
+    pub fn require_plain(self) -> OrGiveUp<()> {
         require(!matches!(self, Self::Own(OwnArray { is_match: true, .. })))
     }
 
     /// No script code may run while the result is held.
     #[inline]
-    pub fn to_change(self) -> Outcome<RefMut<'a, List<'a, Value<'a>>>> {
+    pub fn to_change(self) -> OrGiveUp<RefMut<'a, List<'a, JsValue<'a>>>> {
         match self {
             Self::Own(array) => Ok(array.items.borrow_mut()),
             Self::Constant(_) => Err(GiveUp),
         }
     }
 
-    pub fn set(self, arena: &Arena, index: usize, value: Value<'a>) -> Outcome<()> {
+    pub fn set(self, arena: &CallArena, index: usize, value: JsValue<'a>) -> OrGiveUp<()> {
         let mut items = self.to_change()?;
         if index == items.len() {
             return arena.push(&mut items, value);

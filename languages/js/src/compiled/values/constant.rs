@@ -5,7 +5,7 @@ use std::cell::Cell;
 use bson::RawBsonRef;
 use indexmap::IndexMap;
 
-use super::{Array, Date, Object, Value};
+use super::{Array, JsDate, JsValue, Object};
 
 pub enum Constant {
     Undefined,
@@ -13,7 +13,7 @@ pub enum Constant {
     Bool(bool),
     Number(f64),
     String(String),
-    Date(Date),
+    Date(JsDate),
     Long([u8; 8]),
     ObjectId([u8; 12]),
     Array(Vec<Constant>),
@@ -39,7 +39,7 @@ impl Constant {
             RawBsonRef::String(text) => Self::String(text.into()),
             RawBsonRef::DateTime(date) => {
                 let milliseconds = Cell::new(date.timestamp_millis());
-                Self::Date(Date { milliseconds, is_constant: true })
+                Self::Date(JsDate { milliseconds, is_constant: true })
             }
             RawBsonRef::Int64(number) => Self::Long(number.to_le_bytes()),
             RawBsonRef::ObjectId(id) => Self::ObjectId(id.bytes()),
@@ -61,18 +61,18 @@ impl Constant {
     }
 
     #[inline]
-    pub fn value(&self) -> Value<'_> {
+    pub fn value(&self) -> JsValue<'_> {
         match self {
-            Self::Undefined => Value::Undefined,
-            Self::Null => Value::Null,
-            Self::Bool(flag) => Value::Bool(*flag),
-            Self::Number(number) => Value::Number(*number),
-            Self::String(text) => Value::String(text),
-            Self::Date(date) => Value::Date(date),
-            Self::Long(bytes) => Value::Long(bytes),
-            Self::ObjectId(bytes) => Value::ObjectId(bytes),
-            Self::Array(items) => Value::Array(Array::Constant(items)),
-            Self::Object(fields) => Value::Object(Object::Constant(fields)),
+            Self::Undefined => JsValue::Undefined,
+            Self::Null => JsValue::Null,
+            Self::Bool(flag) => JsValue::Bool(*flag),
+            Self::Number(number) => JsValue::Number(*number),
+            Self::String(text) => JsValue::String(text),
+            Self::Date(date) => JsValue::Date(date),
+            Self::Long(bytes) => JsValue::Long(bytes),
+            Self::ObjectId(bytes) => JsValue::ObjectId(bytes),
+            Self::Array(items) => JsValue::Array(Array::Constant(items)),
+            Self::Object(fields) => JsValue::Object(Object::Constant(fields)),
         }
     }
 }

@@ -2,15 +2,15 @@
 
 use bson::oid::ObjectId;
 
-use super::{Arena, Array, GiveUp, Outcome, Value, is_space, require};
+use super::{Array, CallArena, GiveUp, JsValue, OrGiveUp, is_space, require};
 
 /// QuickJS need not round a longer number as Rust does.
 const MAX_NUMBER_LENGTH: usize = 30;
 
-impl<'a> Value<'a> {
+impl<'a> JsValue<'a> {
     /// What `<` and arithmetic see. For `+` and `==`, a date is text instead.
     #[inline]
-    pub fn to_primitive(self, arena: &'a Arena) -> Outcome<Self> {
+    pub fn to_primitive(self, arena: &'a CallArena) -> OrGiveUp<Self> {
         Ok(match self {
             _ if self.is_primitive() => self,
             Self::Date(date) => Self::Number(date.milliseconds.get() as f64),
@@ -24,14 +24,14 @@ impl<'a> Value<'a> {
     }
 
     #[inline]
-    pub fn to_number(self, arena: &'a Arena) -> Outcome<f64> {
+    pub fn to_number(self, arena: &'a CallArena) -> OrGiveUp<f64> {
         match self {
             Self::Number(number) => Ok(number),
             _ => self.convert_to_number(arena),
         }
     }
 
-    fn convert_to_number(self, arena: &'a Arena) -> Outcome<f64> {
+    fn convert_to_number(self, arena: &'a CallArena) -> OrGiveUp<f64> {
         match self.to_primitive(arena)? {
             Self::Number(number) => Ok(number),
             Self::String(text) => parse_number(text.trim_matches(is_space)),
@@ -43,14 +43,14 @@ impl<'a> Value<'a> {
 
     /// `String(value)`. The text of a date depends on the zone, so it is the machine's to make.
     #[inline]
-    pub fn to_text(self, arena: &'a Arena) -> Outcome<&'a str> {
+    pub fn to_text(self, arena: &'a CallArena) -> OrGiveUp<&'a str> {
         match self {
             Self::String(text) => Ok(text),
             _ => self.convert_to_text(arena),
         }
     }
 
-    fn convert_to_text(self, arena: &'a Arena) -> Outcome<&'a str> {
+    fn convert_to_text(self, arena: &'a CallArena) -> OrGiveUp<&'a str> {
         match self {
             Self::Undefined => Ok("undefined"),
             Self::Null => Ok("null"),
@@ -76,10 +76,10 @@ impl<'a> Value<'a> {
 
 impl<'a> Array<'a> {
     /// It gives up on an array within the array, which could be the array itself.
-    pub fn join(self, arena: &'a Arena, separator: &'a str) -> Outcome<&'a str> {
+    pub fn join(self, arena: &'a CallArena, separator: &'a str) -> OrGiveUp<&'a str> {
         let mut pieces = arena.list(2 * self.len())?;
         for item in self.iter() {
-            require(!matches!(item, Value::Array(_)))?;
+            require(!matches!(item, JsValue::Array(_)))?;
             pieces.extend([separator, if item.is_nullish() { "" } else { item.to_text(arena)? }]);
         }
         arena.concatenate(pieces.get(1..).unwrap_or_default())
@@ -92,7 +92,7 @@ fn is_long_power_of_two(number: f64) -> bool {
     has_no_fraction && number.is_finite() && !(1e-6..1e15).contains(&number.abs())
 }
 
-fn parse_number(text: &str) -> Outcome<f64> {
+fn parse_number(text: &str) -> OrGiveUp<f64> {
     let is_other_base =
         matches!(text.as_bytes(), [b'0', b'x' | b'X' | b'o' | b'O' | b'b' | b'B', ..]);
     require(!is_other_base && !text.ends_with("Infinity"))?;
@@ -106,7 +106,7 @@ fn parse_number(text: &str) -> Outcome<f64> {
 }
 
 /// `text` must have nothing but digits, signs, points and the letter of an exponent.
-pub fn parse_decimal(text: &str) -> Outcome<f64> {
+pub fn parse_decimal(text: &str) -> OrGiveUp<f64> {
     require(text.len() <= MAX_NUMBER_LENGTH)?;
     Ok(text.parse().unwrap_or(f64::NAN))
 }

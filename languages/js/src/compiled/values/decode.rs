@@ -6,7 +6,7 @@ use shardmill_common::{
     elements::{Element, elements},
 };
 
-use super::{Arena, Array, Field, GiveUp, Object, Opaque, Outcome, Value, require};
+use super::{Array, CallArena, GiveUp, JsValue, Object, ObjectField, Opaque, OrGiveUp, require};
 
 /// The subtype of binary data that QuickJS does not pass on byte for byte, if it is malformed.
 const OLD_BINARY: u8 = 2;
@@ -28,48 +28,48 @@ impl<'a> Stored<'a> {
     }
 
     #[inline]
-    fn fixed<const BYTES: usize>(self) -> Outcome<&'a [u8; BYTES]> {
+    fn fixed<const BYTES: usize>(self) -> OrGiveUp<&'a [u8; BYTES]> {
         self.payload.try_into().map_err(|_| GiveUp)
     }
 }
 
-pub fn decode_document<'a>(arena: &'a Arena, document: &'a [u8]) -> Outcome<Value<'a>> {
+pub fn decode_document<'a>(arena: &'a CallArena, document: &'a [u8]) -> OrGiveUp<JsValue<'a>> {
     // The list grows if this falls short.
     const USUAL_FIELD_BYTES: usize = 12;
     const USUAL_MOST_FIELDS: usize = 20;
     let mut fields = arena.list((document.len() / USUAL_FIELD_BYTES).min(USUAL_MOST_FIELDS))?;
     for element in elements(document) {
         let element = element.ok_or(GiveUp)?;
-        arena.push(&mut fields, Field::stored(element.name, Stored::of(element)))?;
+        arena.push(&mut fields, ObjectField::stored(element.name, Stored::of(element)))?;
     }
-    Ok(Value::Object(Object::of_stored(arena, fields)?))
+    Ok(JsValue::Object(Object::of_stored(arena, fields)?))
 }
 
 #[inline]
-pub fn decode_datum<'a>(arena: &'a Arena, datum: Datum<'a>) -> Outcome<Value<'a>> {
+pub fn decode_datum<'a>(arena: &'a CallArena, datum: Datum<'a>) -> OrGiveUp<JsValue<'a>> {
     decode(arena, Stored::of(datum.element().ok_or(GiveUp)?))
 }
 
-pub(super) fn decode<'a>(arena: &'a Arena, stored: Stored<'a>) -> Outcome<Value<'a>> {
+pub(super) fn decode<'a>(arena: &'a CallArena, stored: Stored<'a>) -> OrGiveUp<JsValue<'a>> {
     let Stored { element_type, payload } = stored;
     Ok(match element_type {
-        ElementType::Double => Value::Number(f64::from_le_bytes(*stored.fixed()?)),
-        ElementType::Int32 => Value::Number(i32::from_le_bytes(*stored.fixed()?).into()),
+        ElementType::Double => JsValue::Number(f64::from_le_bytes(*stored.fixed()?)),
+        ElementType::Int32 => JsValue::Number(i32::from_le_bytes(*stored.fixed()?).into()),
         ElementType::String => {
             let [_, _, _, _, text @ .., 0] = payload else { return Err(GiveUp) };
-            Value::String(simdutf8::basic::from_utf8(text).map_err(|_| GiveUp)?)
+            JsValue::String(simdutf8::basic::from_utf8(text).map_err(|_| GiveUp)?)
         }
         ElementType::Boolean => {
             require(payload == [0] || payload == [1])?;
-            Value::Bool(payload == [1])
+            JsValue::Bool(payload == [1])
         }
-        ElementType::Null => Value::Null,
-        ElementType::Undefined => Value::Undefined,
+        ElementType::Null => JsValue::Null,
+        ElementType::Undefined => JsValue::Undefined,
         ElementType::DateTime => {
-            Value::new_date(arena, i64::from_le_bytes(*stored.fixed()?) as f64)?
+            JsValue::new_date(arena, i64::from_le_bytes(*stored.fixed()?) as f64)?
         }
-        ElementType::Int64 => Value::Long(stored.fixed()?),
-        ElementType::ObjectId => Value::ObjectId(stored.fixed()?),
+        ElementType::Int64 => JsValue::Long(stored.fixed()?),
+        ElementType::ObjectId => JsValue::ObjectId(stored.fixed()?),
         ElementType::EmbeddedDocument => {
             // That would make it a DBRef.
             require(!payload[size_of::<i32>()..].starts_with(crate::decode::REFERENCE_START))?;
@@ -83,7 +83,7 @@ pub(super) fn decode<'a>(arena: &'a Arena, stored: Stored<'a>) -> Outcome<Value<
             return Err(GiveUp);
         }
         ElementType::Binary | ElementType::Decimal128 | ElementType::Timestamp => {
-            Value::Opaque(arena.keep(Opaque { element_type, payload })?)
+            JsValue::Opaque(arena.keep(Opaque { element_type, payload })?)
         }
         _ => return Err(GiveUp),
     })

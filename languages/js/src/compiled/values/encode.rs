@@ -3,7 +3,7 @@
 use bson::{RawBsonRef, spec::ElementType};
 use shardmill_common::{MAX_DOCUMENT_BYTES, datum};
 
-use super::{Arena, GiveUp, Outcome, Value, require};
+use super::{CallArena, GiveUp, JsValue, OrGiveUp, require};
 use crate::{decode::is_int32, encode::Undefined};
 
 /// Both are well within what QuickJS allows, so that it alone says where the limits are.
@@ -12,16 +12,16 @@ const MAX_BYTES: usize = MAX_DOCUMENT_BYTES / 2;
 
 #[inline(always)]
 pub fn write_datum<'a>(
-    arena: &'a Arena,
-    value: &Value<'a>,
+    arena: &'a CallArena,
+    value: &JsValue<'a>,
     undefined: Undefined,
     out: &mut Vec<u8>,
-) -> Outcome<()> {
+) -> OrGiveUp<()> {
     match *value {
-        Value::Number(number) if !number.is_nan() => {
+        JsValue::Number(number) if !number.is_nan() => {
             datum::write_parts(ElementType::Double, [&number.to_le_bytes()], out);
         }
-        Value::String(text) if text.len() < MAX_BYTES => {
+        JsValue::String(text) if text.len() < MAX_BYTES => {
             let length = (text.len() as u32 + 1).to_le_bytes();
             datum::write_parts(ElementType::String, [&length, text.as_bytes(), &[0]], out);
         }
@@ -34,7 +34,7 @@ pub fn write_datum<'a>(
 }
 
 struct Encoder<'a> {
-    arena: &'a Arena,
+    arena: &'a CallArena,
     undefined: Undefined,
     /// The output must not grow beyond this.
     end: usize,
@@ -42,14 +42,20 @@ struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     #[inline(always)]
-    fn field(&self, name: &str, value: Value<'a>, depth: usize, out: &mut Vec<u8>) -> Outcome<()> {
+    fn field(
+        &self,
+        name: &str,
+        value: JsValue<'a>,
+        depth: usize,
+        out: &mut Vec<u8>,
+    ) -> OrGiveUp<()> {
         match value {
-            Value::Number(number) => {
+            JsValue::Number(number) => {
                 // Which NaN an operation gives depends on the instructions that were chosen for it.
                 require(!number.is_nan())?;
                 write(ElementType::Double, name, &number.to_le_bytes(), out);
             }
-            Value::String(text) => {
+            JsValue::String(text) => {
                 require(out.len() + text.len() <= self.end)?;
                 datum::write_field(name, RawBsonRef::String(text), out);
             }
@@ -59,21 +65,27 @@ impl<'a> Encoder<'a> {
     }
 
     /// Anything but a number or a string.
-    fn other(&self, name: &str, value: Value<'a>, depth: usize, out: &mut Vec<u8>) -> Outcome<()> {
+    fn other(
+        &self,
+        name: &str,
+        value: JsValue<'a>,
+        depth: usize,
+        out: &mut Vec<u8>,
+    ) -> OrGiveUp<()> {
         match value {
-            Value::Undefined if self.undefined == Undefined::Kept => {
+            JsValue::Undefined if self.undefined == Undefined::Kept => {
                 write(ElementType::Undefined, name, &[], out);
             }
-            Value::Undefined | Value::Null => write(ElementType::Null, name, &[], out),
-            Value::Bool(flag) => write(ElementType::Boolean, name, &[flag.into()], out),
-            Value::Date(date) => {
+            JsValue::Undefined | JsValue::Null => write(ElementType::Null, name, &[], out),
+            JsValue::Bool(flag) => write(ElementType::Boolean, name, &[flag.into()], out),
+            JsValue::Date(date) => {
                 write(ElementType::DateTime, name, &date.milliseconds.get().to_le_bytes(), out);
             }
-            Value::Int(bytes) => write(ElementType::Int32, name, bytes, out),
-            Value::Long(bytes) => write(ElementType::Int64, name, bytes, out),
-            Value::ObjectId(bytes) => write(ElementType::ObjectId, name, bytes, out),
-            Value::Opaque(opaque) => write(opaque.element_type, name, opaque.payload, out),
-            Value::Array(array) if depth < MAX_DEPTH => {
+            JsValue::Int(bytes) => write(ElementType::Int32, name, bytes, out),
+            JsValue::Long(bytes) => write(ElementType::Int64, name, bytes, out),
+            JsValue::ObjectId(bytes) => write(ElementType::ObjectId, name, bytes, out),
+            JsValue::Opaque(opaque) => write(opaque.element_type, name, opaque.payload, out),
+            JsValue::Array(array) if depth < MAX_DEPTH => {
                 datum::write_header(ElementType::Array as u8, name, out);
                 datum::write_document(out, |out| {
                     for (index, item) in array.iter().enumerate() {
@@ -83,13 +95,13 @@ impl<'a> Encoder<'a> {
                     Ok(())
                 })?;
             }
-            Value::Object(object) if depth < MAX_DEPTH => {
+            JsValue::Object(object) if depth < MAX_DEPTH => {
                 datum::write_header(ElementType::EmbeddedDocument as u8, name, out);
                 datum::write_document(out, |out| {
                     for entry in &object.entries(self.arena)? {
                         require(entry.name.bytes().all(|byte| byte != 0))?;
                         match entry.value {
-                            Value::Number(number) if entry.was_int32 && is_int32(number) => {
+                            JsValue::Number(number) if entry.was_int32 && is_int32(number) => {
                                 datum::write_field(entry.name, (number as i32).into(), out);
                             }
                             value => self.field(entry.name, value, depth + 1, out)?,

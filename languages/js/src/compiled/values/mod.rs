@@ -14,14 +14,14 @@ mod text;
 
 use std::{cell::Cell, ptr};
 
-pub use arena::{Arena, List};
+pub use arena::{CallArena, List};
 pub use array::Array;
 use bson::spec::ElementType;
 pub use constant::Constant;
 pub use convert::{parse_decimal, to_int32};
 pub use decode::{decode_datum, decode_document};
 pub use encode::write_datum;
-pub use object::{Field, Object, array_index};
+pub use object::{Object, ObjectField, array_index};
 pub use text::{Text, compare_text, is_space};
 
 use super::{program::Callee, regex::Regex};
@@ -32,17 +32,17 @@ use super::{program::Callee, regex::Regex};
 #[derive(Debug)]
 pub struct GiveUp;
 
-pub type Outcome<T> = Result<T, GiveUp>;
+pub type OrGiveUp<T> = Result<T, GiveUp>;
 
 #[inline]
-pub fn require(holds: bool) -> Outcome<()> {
+pub fn require(holds: bool) -> OrGiveUp<()> {
     if holds { Ok(()) } else { Err(GiveUp) }
 }
 
 /// Its tag takes a whole word, so that it is copied as three of those.
 #[derive(Clone, Copy)]
 #[repr(u64)]
-pub enum Value<'a> {
+pub enum JsValue<'a> {
     Undefined,
     Null,
     Bool(bool),
@@ -50,7 +50,7 @@ pub enum Value<'a> {
     String(&'a str),
     Array(Array<'a>),
     Object(Object<'a>),
-    Date(&'a Date),
+    Date(&'a JsDate),
     // These three are objects, whose identity is the address of their bytes.
     Int(&'a [u8; 4]),
     Long(&'a [u8; 8]),
@@ -63,7 +63,7 @@ pub enum Value<'a> {
 }
 
 /// It is never an invalid date.
-pub struct Date {
+pub struct JsDate {
     pub milliseconds: Cell<i64>,
     pub is_constant: bool,
 }
@@ -79,20 +79,20 @@ pub struct RegexObject<'a> {
     pub last_index: Cell<usize>,
 }
 
-impl Date {
+impl JsDate {
     /// JavaScript's dates reach so far from 1970, in either direction.
     pub const MAX_MILLISECONDS: f64 = 8.64e15;
 
-    pub fn checked(milliseconds: f64) -> Outcome<i64> {
+    pub fn checked(milliseconds: f64) -> OrGiveUp<i64> {
         require(milliseconds.abs() <= Self::MAX_MILLISECONDS)?;
         Ok(milliseconds as i64)
     }
 }
 
-impl<'a> Value<'a> {
-    pub fn new_date(arena: &'a Arena, milliseconds: f64) -> Outcome<Self> {
-        let milliseconds = Cell::new(Date::checked(milliseconds)?);
-        Ok(Self::Date(arena.keep(Date { milliseconds, is_constant: false })?))
+impl<'a> JsValue<'a> {
+    pub fn new_date(arena: &'a CallArena, milliseconds: f64) -> OrGiveUp<Self> {
+        let milliseconds = Cell::new(JsDate::checked(milliseconds)?);
+        Ok(Self::Date(arena.keep(JsDate { milliseconds, is_constant: false })?))
     }
 
     pub fn count(count: usize) -> Self {
@@ -141,7 +141,7 @@ impl<'a> Value<'a> {
 
     /// `===`.
     #[inline]
-    pub fn is_same(self, other: Self) -> Outcome<bool> {
+    pub fn is_same(self, other: Self) -> OrGiveUp<bool> {
         Ok(match (self, other) {
             (Self::Undefined, Self::Undefined) | (Self::Null, Self::Null) => true,
             (Self::Bool(a), Self::Bool(b)) => a == b,
@@ -154,7 +154,7 @@ impl<'a> Value<'a> {
     }
 
     /// What tells an object from all others.
-    pub fn identity(self) -> Outcome<usize> {
+    pub fn identity(self) -> OrGiveUp<usize> {
         fn address<T>(object: &T) -> usize {
             ptr::from_ref(object).addr()
         }

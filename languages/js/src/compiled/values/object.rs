@@ -6,7 +6,7 @@ use bumpalo::Bump;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::{
-    Arena, GiveUp, List, Outcome, Value,
+    CallArena, GiveUp, JsValue, List, OrGiveUp,
     constant::ConstantFields,
     decode::{Stored, decode},
     require,
@@ -23,7 +23,7 @@ pub enum Object<'a> {
 
 pub struct OwnObject<'a> {
     /// Those of its BSON, if it has any, and then the others as they were added.
-    fields: List<'a, Field<'a>>,
+    fields: List<'a, ObjectField<'a>>,
     stored_count: usize,
     index: Option<&'a mut NameIndex<'a>>,
 }
@@ -34,7 +34,7 @@ struct NameIndex<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Field<'a> {
+pub struct ObjectField<'a> {
     pub name: &'a str,
     content: Content<'a>,
     /// It is then written as one again, if it fits.
@@ -44,13 +44,13 @@ pub struct Field<'a> {
 #[derive(Clone, Copy)]
 enum Content<'a> {
     Unread(Stored<'a>),
-    Value(Value<'a>),
+    Value(JsValue<'a>),
     Deleted,
 }
 
-impl<'a> Field<'a> {
+impl<'a> ObjectField<'a> {
     #[inline]
-    pub fn new(name: &'a str, value: Value<'a>) -> Self {
+    pub fn new(name: &'a str, value: JsValue<'a>) -> Self {
         Self { name, content: Content::Value(value), was_int32: false }
     }
 
@@ -61,7 +61,7 @@ impl<'a> Field<'a> {
 
     /// A value is decoded once, so that `this.a === this.a`.
     #[inline(always)]
-    fn read(&mut self, arena: &'a Arena) -> Outcome<Option<Value<'a>>> {
+    fn read(&mut self, arena: &'a CallArena) -> OrGiveUp<Option<JsValue<'a>>> {
         Ok(match self.content {
             Content::Value(value) => Some(value),
             Content::Unread(stored) => {
@@ -78,31 +78,34 @@ impl<'a> Field<'a> {
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub name: &'a str,
-    pub value: Value<'a>,
+    pub value: JsValue<'a>,
     pub was_int32: bool,
 }
 
 impl<'a> Object<'a> {
-    pub fn new(arena: &'a Arena) -> Outcome<Self> {
+    pub fn new(arena: &'a CallArena) -> OrGiveUp<Self> {
         Self::of(arena, arena.list(0)?)
     }
 
     /// The names must be distinct.
     #[inline]
-    pub fn of(arena: &'a Arena, fields: List<'a, Field<'a>>) -> Outcome<Self> {
+    pub fn of(arena: &'a CallArena, fields: List<'a, ObjectField<'a>>) -> OrGiveUp<Self> {
         let object = OwnObject { fields, stored_count: 0, index: None };
         Ok(Self::Own(arena.keep(RefCell::new(object))?))
     }
 
     #[inline]
-    pub(super) fn of_stored(arena: &'a Arena, fields: List<'a, Field<'a>>) -> Outcome<Self> {
+    pub(super) fn of_stored(
+        arena: &'a CallArena,
+        fields: List<'a, ObjectField<'a>>,
+    ) -> OrGiveUp<Self> {
         let object = OwnObject { stored_count: fields.len(), fields, index: None };
         Ok(Self::Own(arena.keep(RefCell::new(object))?))
     }
 
     /// `None` if it has no such property of its own.
     #[inline(always)]
-    pub fn get(self, arena: &'a Arena, name: &str) -> Outcome<Option<Value<'a>>> {
+    pub fn get(self, arena: &'a CallArena, name: &str) -> OrGiveUp<Option<JsValue<'a>>> {
         match self {
             Self::Own(object) => {
                 let mut object = object.borrow_mut();
@@ -116,13 +119,13 @@ impl<'a> Object<'a> {
     }
 
     #[inline]
-    pub fn set(self, arena: &'a Arena, name: &'a str, value: Value<'a>) -> Outcome<()> {
+    pub fn set(self, arena: &'a CallArena, name: &'a str, value: JsValue<'a>) -> OrGiveUp<()> {
         let Self::Own(object) = self else { return Err(GiveUp) };
         let mut object = object.borrow_mut();
         // That one would set the prototype.
         require(name != "__proto__")?;
         let Some(position) = object.find(arena, name)? else {
-            return object.add(arena, Field::new(name, value));
+            return object.add(arena, ObjectField::new(name, value));
         };
         // A name that comes back goes to the end, unless it is one of the BSON's.
         let is_stored = position < object.stored_count;
@@ -132,7 +135,7 @@ impl<'a> Object<'a> {
         Ok(())
     }
 
-    pub fn delete(self, arena: &'a Arena, name: &str) -> Outcome<()> {
+    pub fn delete(self, arena: &'a CallArena, name: &str) -> OrGiveUp<()> {
         let Self::Own(object) = self else { return Err(GiveUp) };
         let mut object = object.borrow_mut();
         if let Some(position) = object.find(arena, name)? {
@@ -151,7 +154,7 @@ impl<'a> Object<'a> {
 
     /// In the order of `Object.keys`: the BSON's fields as they lie, then any names that are whole
     /// numbers, in ascending order, and then the rest as they were added.
-    pub fn entries(self, arena: &'a Arena) -> Outcome<List<'a, Entry<'a>>> {
+    pub fn entries(self, arena: &'a CallArena) -> OrGiveUp<List<'a, Entry<'a>>> {
         let mut entries = arena.list(self.len())?;
         let mut object = match self {
             Self::Own(object) => object.borrow_mut(),
@@ -167,7 +170,7 @@ impl<'a> Object<'a> {
         let mut added_from = 0;
         let mut has_numbers = false;
         for position in 0..object.fields.len() {
-            let Field { name, was_int32, .. } = object.fields[position];
+            let ObjectField { name, was_int32, .. } = object.fields[position];
             if let Some(value) = object.fields[position].read(arena)? {
                 entries.push(Entry { name, value, was_int32 });
             }
@@ -188,14 +191,14 @@ impl<'a> Object<'a> {
 
 impl<'a> OwnObject<'a> {
     #[inline]
-    fn find(&mut self, arena: &'a Arena, name: &str) -> Outcome<Option<usize>> {
+    fn find(&mut self, arena: &'a CallArena, name: &str) -> OrGiveUp<Option<usize>> {
         if self.fields.len() > MAX_SEARCHED {
             return self.find_by_hash(arena, name);
         }
         Ok(self.fields.iter().position(|field| is_same_name(field.name, name)))
     }
 
-    fn find_by_hash(&mut self, arena: &'a Arena, name: &str) -> Outcome<Option<usize>> {
+    fn find_by_hash(&mut self, arena: &'a CallArena, name: &str) -> OrGiveUp<Option<usize>> {
         let Self { fields, index, .. } = self;
         let index = match index {
             Some(index) => index,
@@ -213,7 +216,7 @@ impl<'a> OwnObject<'a> {
         Ok(index.positions.find(hash, |&position| fields[position].name == name).copied())
     }
 
-    fn add(&mut self, arena: &Arena, field: Field<'a>) -> Outcome<()> {
+    fn add(&mut self, arena: &CallArena, field: ObjectField<'a>) -> OrGiveUp<()> {
         arena.push(&mut self.fields, field)?;
         match &mut self.index {
             Some(index) => index.add(arena, &self.fields, self.fields.len() - 1),
@@ -224,7 +227,7 @@ impl<'a> OwnObject<'a> {
 
 impl NameIndex<'_> {
     /// Of two fields with one name, the first is kept.
-    fn add(&mut self, arena: &Arena, fields: &[Field], position: usize) -> Outcome<()> {
+    fn add(&mut self, arena: &CallArena, fields: &[ObjectField], position: usize) -> OrGiveUp<()> {
         /// A position, with the table's spare room and the tables that it has outgrown.
         const BYTES_PER_NAME: usize = 5 * size_of::<usize>();
         arena.charge(BYTES_PER_NAME)?;

@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, ops::Range};
 
-use super::{Arena, GiveUp, Outcome};
+use super::{CallArena, GiveUp, OrGiveUp};
 
 /// A string by its units.
 #[derive(Clone, Copy)]
@@ -13,7 +13,7 @@ pub enum Text<'a> {
 
 impl<'a> Text<'a> {
     #[inline]
-    pub fn of(arena: &'a Arena, text: &'a str) -> Outcome<Self> {
+    pub fn of(arena: &'a CallArena, text: &'a str) -> OrGiveUp<Self> {
         if text.is_ascii() {
             return Ok(Self::Ascii(text));
         }
@@ -38,7 +38,7 @@ impl<'a> Text<'a> {
 
     /// It gives up on half of a surrogate pair. A range that runs backwards is empty.
     #[inline]
-    pub fn slice(self, arena: &'a Arena, range: Range<usize>) -> Outcome<&'a str> {
+    pub fn slice(self, arena: &'a CallArena, range: Range<usize>) -> OrGiveUp<&'a str> {
         match self {
             Self::Ascii(text) => Ok(text.get(range).unwrap_or_default()),
             Self::Wide(units) => {

@@ -1,4 +1,4 @@
-// What link.rs asks about a script's globals. All but the first two questions assume that the built-ins are the originals.
+// What checks.rs asks about a script's globals. All but the first two questions assume that the built-ins are the originals.
 (function (host, types) {
   const { ownKeys, getOwnPropertyDescriptor: describe, getPrototypeOf } = Reflect, { is } = Object;
   const evaluate = eval, textOf = Function.prototype.call.bind(Function.prototype.toString);
