@@ -43,7 +43,7 @@ def main() -> None:
         spark.range(100).groupBy("id").count().collect()
         started = time.monotonic()
         spark.read.format("mongodb").schema(schema).load().createTempView("input")
-        # This release of the connector cannot write under Spark 4.
+        # The connector is built for Spark 3, so only its reader is relied on.
         rows = [row.asDict() for row in spark.sql(query).collect()]
         client: MongoClient[dict[str, object]] = MongoClient(f"mongodb://{routers}")
         client.bench.out.insert_many(rows, ordered=False)
