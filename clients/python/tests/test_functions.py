@@ -161,7 +161,7 @@ def test_changing_a_value_after_emitting_it_or_in_reduce_does_no_harm(run, numbe
             values[0]["n"] += value["n"]
         return values[0]
 
-    job = run(numbers, reuse, into_the_first)
+    job = run(numbers, reuse, shardmill.combinable(into_the_first))
     assert values(job) == {0: {"n": 30_000}} and not job.receipt["warnings"]
 
 

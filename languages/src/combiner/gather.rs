@@ -5,7 +5,11 @@
 
 use std::mem;
 
-use shardmill_common::{Failure, FailureKind, Result, datum::Datum, job::Combine};
+use shardmill_common::{
+    Failure, FailureKind, Result,
+    datum::{self, Datum},
+    job::Combine,
+};
 
 use super::{check, not_combinable, spool::ValueSpool};
 use crate::{
@@ -59,7 +63,7 @@ impl Gatherer {
     }
 
     /// Reads the values of the task's current key. A reducer that is called in bulk always gets
-    /// [`Gathered::Values`], and all that fits in `memory_bytes` is taken to fit its memory.
+    /// [`Gathered::Values`], so whether they fit its memory is estimated beforehand.
     pub fn gather(
         &mut self,
         reducer: &mut dyn Reducer,
@@ -96,7 +100,11 @@ impl Gatherer {
             Combinable::Proven(fold) => Some(fold),
             _ => None,
         };
+        let mut object_bytes = 0;
         while let Some(chunk) = task.next_values(0)? {
+            if is_bulk {
+                object_bytes += Datum::all(chunk).map(bytes_as_object).sum::<usize>();
+            }
             proof = proof.filter(|fold| fold.takes_all(chunk));
             spool.push(chunk)?;
         }
@@ -104,7 +112,9 @@ impl Gatherer {
         if task.had_partials() && proof.is_none() {
             return Err(not_combinable(key, "meets other things than numbers among the values"));
         }
-        if let Some(values) = spool.take_if_small() {
+        if object_bytes <= self.memory_bytes
+            && let Some(values) = spool.take_if_small()
+        {
             return Ok(Gathered::Values(values));
         }
         if proof.is_some() {
@@ -158,13 +168,15 @@ impl Gatherer {
         let mut values = Vec::new();
         let mut reduced_bytes = 0;
         while let Some(chunk) = stream.next_chunk()? {
-            // Doubling keeps a reducer that collects its values from taking quadratic time.
-            if values.len() >= self.part_bytes.max(2 * reduced_bytes) {
-                values = reduce(reducer, &values)?;
-                reduced_bytes = values.len();
+            for run in datum::runs(chunk, self.part_bytes) {
+                // Doubling keeps a reducer that collects its values from taking quadratic time.
+                if values.len() >= self.part_bytes.max(2 * reduced_bytes) {
+                    values = reduce(reducer, &values)?;
+                    reduced_bytes = values.len();
+                }
+                self.check_fits(key, &values)?;
+                values.extend_from_slice(run);
             }
-            self.check_fits(key, &values)?;
-            values.extend_from_slice(chunk);
         }
         if is_checked {
             reduce(reducer, &values)?;
@@ -179,4 +191,12 @@ impl Gatherer {
         let message = format!("the key {key} has more values than fit in memory");
         Err(Failure::new(FailureKind::Memory, message).advise(check::ADVICE))
     }
+}
+
+/// Roughly what a value takes in an interpreter, where a small document swells the most.
+fn bytes_as_object(value: Datum) -> usize {
+    const SWELLING: usize = 4;
+    const CONTAINER_BYTES: usize = 400;
+    let is_container = value.value().ok().and_then(datum::as_container).is_some();
+    SWELLING * value.as_bytes().len() + if is_container { CONTAINER_BYTES } else { 0 }
 }
