@@ -13,6 +13,8 @@ const PRINTED: [&str; 8] = [
     "LocalHost",
     "WorkerStatus",
 ];
+const LEFT_OUT_IF_ABSENT: [&str; 8] =
+    ["waiting", "error", "error_kind", "error_code", "name", "status", "user", "application"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=shardmill");
@@ -26,6 +28,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure()
         .bytes(".shardmill.v1")
         .btree_map("Receipt.counters")
+        .field_attribute(
+            "Receipt.error_stack",
+            r#"#[serde(skip_serializing_if = "Vec::is_empty")]"#,
+        )
         .field_attribute("Receipt.state", r#"#[serde(serialize_with = "crate::state_name")]"#)
         .field_attribute(
             "Receipt.published",
@@ -34,11 +40,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for message in PRINTED {
         builder = builder.message_attribute(message, "#[derive(serde::Serialize)]");
     }
-    for field in
-        ["Receipt.waiting", "Receipt.error", "Receipt.error_kind", "Receipt.name", "Receipt.status"]
-    {
-        builder =
-            builder.field_attribute(field, r#"#[serde(skip_serializing_if = "Option::is_none")]"#);
+    for field in LEFT_OUT_IF_ABSENT {
+        let attribute = r#"#[serde(skip_serializing_if = "Option::is_none")]"#;
+        builder = builder.field_attribute(format!("Receipt.{field}"), attribute);
     }
     Ok(builder.compile_fds(descriptors)?)
 }

@@ -17,6 +17,17 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<Box<Diagnosis>>,
+}
+
+/// A failure in MongoDB's terms, for clients that came for its `mapReduce`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// The code that the server gave, or would have given.
+    pub code: i32,
+    /// JavaScript's frames, innermost first, each as `function@:line`.
+    pub stack: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +79,7 @@ pub struct SaferRoute {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), diagnosis: None }
     }
 
     pub fn settings(message: impl Display) -> Self {
@@ -113,12 +124,24 @@ impl Failure {
 
     /// Puts what was being done in front of the message.
     pub fn during(self, activity: impl Display) -> Self {
-        Self::new(self.kind, format!("{activity}: {}", self.message))
+        Self { message: format!("{activity}: {}", self.message), ..self }
     }
 
     /// Puts what the user can do behind the message.
     pub fn advise(self, advice: impl Display) -> Self {
-        Self::new(self.kind, format!("{}; {advice}", self.message))
+        Self { message: format!("{}; {advice}", self.message), ..self }
+    }
+
+    pub fn with_code(self, code: i32) -> Self {
+        self.with_diagnosis(Diagnosis { code, stack: Vec::new() })
+    }
+
+    pub fn with_diagnosis(self, diagnosis: Diagnosis) -> Self {
+        Self { diagnosis: Some(Box::new(diagnosis)), ..self }
+    }
+
+    pub fn code(&self) -> Option<i32> {
+        self.diagnosis.as_ref().map(|diagnosis| diagnosis.code)
     }
 }
 

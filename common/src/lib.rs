@@ -5,6 +5,7 @@
 pub mod attempt_list;
 pub mod batch;
 pub mod capability;
+pub mod comparison;
 pub mod datum;
 pub mod elements;
 pub mod failure;
@@ -25,7 +26,7 @@ pub mod text;
 pub mod update;
 pub mod uri;
 
-pub use failure::{Failure, FailureKind, Result};
+pub use failure::{Diagnosis, Failure, FailureKind, Result};
 pub use spec::Spec;
 
 /// The largest document that MongoDB stores.

@@ -101,6 +101,17 @@ impl MongoUri {
         self.options().find(|(own, _)| own.eq_ignore_ascii_case(name))?.1
     }
 
+    /// The same URI with `added` in place of any options that have one of the `names`.
+    pub fn with_options_replaced(&self, names: &[&str], added: Vec<String>) -> Self {
+        let is_kept = |option: &&str| {
+            let own = option.split('=').next().unwrap_or_default();
+            !own.is_empty() && !names.iter().any(|name| name.eq_ignore_ascii_case(own))
+        };
+        let kept = self.options.iter().flat_map(|all| all.split('&')).filter(is_kept);
+        let options: Vec<_> = kept.map(String::from).chain(added).collect();
+        Self { options: (!options.is_empty()).then(|| options.join("&")), ..self.clone() }
+    }
+
     /// A certificate can be a login without a user name.
     pub fn has_login(&self) -> bool {
         self.login.is_some() || self.option("authMechanism").is_some()

@@ -41,10 +41,14 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
         plan.warnings.clear();
     }
     if let Some(zone) = other_zone {
-        plan.warnings.push(format!(
+        let difference = format!(
             "dates are in UTC here, but code in the server would see its local time, {zone}; set \
              shardmill.timezone to the server's zone, or to UTC"
-        ));
+        );
+        if job.options.is_strict {
+            return Err(Failure::settings(difference));
+        }
+        plan.warnings.push(difference);
     }
     plan.warnings.extend_from_slice(&job.warnings);
     Ok(plan)

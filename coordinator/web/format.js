@@ -35,3 +35,8 @@ export function endOf(text, length) {
 export function sum(numbers) {
   return numbers.reduce((total, number) => total + number, 0);
 }
+
+// Whom a job is for, or "" if it does not say.
+export function client({ user, application }) {
+  return user && application ? `${user} (${application})` : user ?? application ?? "";
+}

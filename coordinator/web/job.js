@@ -1,7 +1,7 @@
 // One job. Its `detail` is null once the coordinator keeps only its receipt.
 import { html, progressBar, section, table } from "./dom.js";
 import { flows } from "./flows.js";
-import { bytes, count, duration, percent, sum } from "./format.js";
+import { bytes, client, count, duration, percent, sum } from "./format.js";
 import { graph } from "./graph.js";
 import { badge, hasEnded, localShare, progress, timeLeft } from "./status.js";
 import { timeline } from "./timeline.js";
@@ -58,6 +58,7 @@ function places(job) {
   return html("p", { class: "quiet", "data-key": "places" },
     `${job.input} → ${job.output ?? "the client"}`,
     job.output && hasEnded(job) && `, which ${TARGET_STATES[job.published]}`,
+    client(job) && `. For ${client(job)}`,
   );
 }
 

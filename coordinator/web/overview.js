@@ -1,6 +1,6 @@
 // The lists of jobs and of workers.
 import { html, progressBar, section, table } from "./dom.js";
-import { bytes, count, duration } from "./format.js";
+import { bytes, client, count, duration } from "./format.js";
 import { badge, hasEnded, localShare, progress, timeLeft } from "./status.js";
 
 const JOB_TITLES = [
@@ -37,7 +37,10 @@ function jobRow(job) {
   return {
     key: `${job.job_id} ${job.submitted_at}`,
     cells: [
-      html("a", { href, class: "clipped" }, job.name ?? job.job_id),
+      [
+        html("a", { href, class: "clipped" }, job.name ?? job.job_id),
+        html("small", { class: "clipped" }, client(job)),
+      ],
       badge(job),
       [progress(job), html("small", { class: "clipped" }, note)],
       timeLeft(job),

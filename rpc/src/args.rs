@@ -68,6 +68,35 @@ impl ServerArgs {
             ..self.client.trust()?
         })
     }
+
+    pub fn is_insecure(&self) -> bool {
+        self.insecure
+    }
+
+    /// `None` if the server is to have no TLS.
+    pub fn pem(&self) -> Result<Option<ServerPem>> {
+        let ClientArgs { tls_cert: Some(certificate), tls_key: Some(key), tls_ca, .. } =
+            &self.client
+        else {
+            return Ok(None);
+        };
+        let client_authority = tls_ca.as_ref().filter(|_| self.tls_require_client_cert);
+        Ok(Some(ServerPem {
+            certificate: read_pem("--tls-cert", certificate)?,
+            key: read_pem("--tls-key", key)?,
+            client_authority: client_authority
+                .map(|path| read_pem("--tls-ca", path))
+                .transpose()?,
+        }))
+    }
+}
+
+/// What a server needs to offer TLS in another protocol than gRPC.
+pub struct ServerPem {
+    pub certificate: String,
+    pub key: String,
+    /// If clients must have a certificate, who signs those.
+    pub client_authority: Option<String>,
 }
 
 fn read_pem(flag: &str, path: &Path) -> Result<String> {

@@ -129,7 +129,6 @@ impl Metrics {
         writeln!(self.0, "shardmill_{name} {value}").ok();
     }
 
-    /// The label's values must need no escaping.
     pub fn add_by(
         &mut self,
         name: &str,
@@ -139,11 +138,20 @@ impl Metrics {
     ) {
         self.describe(name, help);
         for (word, value) in values {
-            writeln!(self.0, "shardmill_{name}{{{label}=\"{word}\"}} {value}").ok();
+            self.sample(name, &[(label, &word)], value);
         }
     }
 
-    fn describe(&mut self, name: &str, help: &str) {
+    /// One value of the metric that was [described](Self::describe) last.
+    pub fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: u64) {
+        let escape =
+            |text: &str| text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        let labels = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text)));
+        let labels = labels.collect::<Vec<_>>().join(",");
+        writeln!(self.0, "shardmill_{name}{{{labels}}} {value}").ok();
+    }
+
+    pub fn describe(&mut self, name: &str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         writeln!(self.0, "# HELP shardmill_{name} {help}\n# TYPE shardmill_{name} {kind}").ok();
     }

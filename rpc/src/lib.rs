@@ -14,7 +14,7 @@ mod token;
 mod trust;
 pub mod wire;
 
-pub use args::{ClientArgs, ServerArgs};
+pub use args::{ClientArgs, ServerArgs, ServerPem};
 pub use client::{JobClient, ReceiptStream, Reply, ResultStream, check_health};
 pub use follow::{FollowOptions, JobEvent};
 pub use status::{STANDING_BY, unanswered};

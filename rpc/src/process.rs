@@ -3,7 +3,7 @@
 use std::{ffi::OsString, io::IsTerminal, pin::Pin, process::ExitCode, time::Duration};
 
 use clap::{Arg, ArgAction, Command, Parser, builder::FalseyValueParser};
-use shardmill_common::{Failure, FailureKind, Result};
+use shardmill_common::{Failure, FailureKind, MIB, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -71,7 +71,11 @@ fn start_logging(level: &str, format: LogFormat) {
 }
 
 fn block_on(program: Pin<Box<dyn Future<Output = Result<ExitCode>> + '_>>) -> Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new().map_err(Failure::internal)?;
+    // Parsers of job code bound their recursion by a stack of 4 MiB. Only what is used takes memory.
+    const STACK_BYTES: usize = 8 * MIB;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime =
+        builder.enable_all().thread_stack_size(STACK_BYTES).build().map_err(Failure::internal)?;
     let outcome = runtime.block_on(program);
     // MongoDB's driver panics if it is closing its sessions while the runtime stops.
     // All work has ended by now.

@@ -29,6 +29,9 @@ fn receipt_facts(receipt: &Receipt) -> TextTable {
     let mut table = TextTable::default();
     let mut fact = |label: &str, text: &str| table.push(vec![format!("  {label}"), text.into()]);
 
+    if let Some(client) = client_of(receipt) {
+        fact("client", &client);
+    }
     if receipt.splits > 0 || receipt.published() == Published::All {
         fact("documents", &document_counts(receipt));
         fact("local", &local_share(receipt));
@@ -72,6 +75,13 @@ fn job_title(job: &Receipt) -> String {
     match &job.name {
         Some(name) => format!("{} ({name})", job.job_id),
         None => job.job_id.clone(),
+    }
+}
+
+fn client_of(job: &Receipt) -> Option<String> {
+    match (&job.user, &job.application) {
+        (Some(user), Some(application)) => Some(format!("{user} ({application})")),
+        (user, application) => user.clone().or(application.clone()),
     }
 }
 
@@ -159,18 +169,24 @@ fn placement(groups: &[SplitGroup]) -> TextTable {
 }
 
 pub fn jobs(jobs: &[Receipt]) -> String {
-    let mut table = TextTable::titled(&["JOB", "STATE", "IN", "OUT", "SECONDS", "INPUT"]);
+    let mut titles = vec!["JOB", "STATE", "IN", "OUT", "SECONDS", "INPUT"];
+    if jobs.iter().any(|job| client_of(job).is_some()) {
+        titles.push("CLIENT");
+    }
+    let mut table = TextTable::titled(&titles);
     for job in jobs {
-        table.push(vec![
+        let mut row = vec![
             job_title(job),
             job.state().word(),
             HumanCount(job.input_documents).to_string(),
             HumanCount(job.output_documents).to_string(),
             format!("{:.1}", job.seconds),
             job.input.clone(),
-        ]);
+        ];
+        row.extend(client_of(job));
+        table.push(row);
     }
-    table.lines().join("\n")
+    harmless(&table.lines().join("\n"))
 }
 
 pub fn workers(workers: &[WorkerStatus]) -> String {

@@ -18,6 +18,11 @@ pub struct JobOptions {
     /// Given by the user, so that the job happens once.
     pub name: Option<String>,
     pub title: Option<String>,
+    /// Whom the job is for. Nothing checks these.
+    pub user: Option<String>,
+    pub application: Option<String>,
+    /// Whether it must fail rather than differ from the server's `mapReduce`.
+    pub is_strict: bool,
     /// How keys compare text, if the job says.
     pub collation: Option<Document>,
     /// Only workers that have this label run it.
@@ -57,6 +62,9 @@ impl JobOptions {
             // A sample writes nothing, so it must not use up the name.
             name: settings.optional(&keys::ID, values::job_name)?.filter(|_| sample.is_none()),
             title: settings.optional(&keys::TITLE, values::job_name)?,
+            user: settings.optional(&keys::USER, values::job_name)?,
+            application: settings.optional(&keys::APPLICATION, values::job_name)?,
+            is_strict: settings.get(&keys::STRICT, values::boolean)?,
             collation: settings.optional(&keys::COLLATION, Collation::parse_setting)?.flatten(),
             worker_label: settings.optional(&keys::WORKER_LABEL, values::job_name)?,
             map_attempts: count(&keys::MAP_ATTEMPTS, 1, 1000)?,

@@ -183,6 +183,9 @@ keys! {
          in, as they were written. A run by the first release is recognised by those.";
     TIME_ZONE: "shardmill.timezone", "name", None,
         "The local time of JavaScript's dates, such as `Europe/Paris`. By default it is UTC.";
+    STRICT: "shardmill.strict", "boolean", Some("false"),
+        "Makes a job [keep closer](proxy.md#strict-jobs) to the server's `mapReduce`, and fail \
+         where it would otherwise warn of a difference. The proxy sets it.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
         "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a \
          result.";
@@ -254,6 +257,10 @@ keys! {
          submitted. `--id` sets it.";
     TITLE: "mapreduce.job.name" | "mapred.job.name", "text", None,
         "What lists and receipts call the job. It need not be unique.";
+    USER: "shardmill.client.user", "text", None,
+        "Whom the job is for, in lists, receipts and metrics. The proxy sets this and the next.";
+    APPLICATION: "shardmill.client.application", "text", None,
+        "The program that asked for it.";
     BACKGROUND: "mongo.job.background", "boolean", Some("false"),
         "Makes `run` submit the job to its `--coordinator`, print its id and exit.";
     VERBOSE: "mongo.job.verbose", "boolean", Some("false"),

@@ -105,6 +105,12 @@ impl Clients {
         self.connect(uri, Login::Own, &MongoRoute::Uri).await
     }
 
+    /// What the driver makes of `uri`, for a program that also opens sockets of its own.
+    pub async fn anonymous_options(uri: &MongoUri) -> Result<ClientOptions> {
+        let key = ClientKey::new(uri, Login::Anonymous, &MongoRoute::Uri)?;
+        Ok(key.options().await.map_err(|error| DbError::from_driver(&error, uri.hosts()))?)
+    }
+
     /// A connection to the hosts of `input`'s URI, with the login that reads it.
     pub(crate) async fn for_reading(&self, input: &MongoInput) -> Result<Connection> {
         self.for_reading_by(input, &MongoRoute::Uri).await

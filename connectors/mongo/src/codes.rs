@@ -9,13 +9,18 @@ pub const ILLEGAL_OPERATION: i32 = 20;
 pub const NAMESPACE_NOT_FOUND: i32 = 26;
 pub const INDEX_NOT_FOUND: i32 = 27;
 pub const NAMESPACE_EXISTS: i32 = 48;
+pub const INVALID_ID: i32 = 53;
 pub const INVALID_OPTIONS: i32 = 72;
 /// A shard with an arbiter cannot take part in a transaction across shards.
 pub const CANNOT_PREPARE: i32 = 148;
+pub const NOT_ON_A_VIEW: i32 = 166;
 /// No index serves a query, and the server has `notablescan`.
 pub const NO_QUERY_PLAN: i32 = 291;
 pub const UUID_MISMATCH: i32 = 361;
 pub const DUPLICATE_KEY: i32 = 11000;
+/// `$merge`, and so `mapReduce`, refuses these as keys.
+pub const MERGE_ON_NULL: i32 = 51132;
+pub const MERGE_ON_ARRAY: i32 = 51185;
 /// A command named a version of a shard's chunks that is not the shard's own.
 pub const STALE_VERSION: [i32; 3] = [63, 150, 13388];
 /// SnapshotTooOld, SnapshotUnavailable and StaleChunkHistory.

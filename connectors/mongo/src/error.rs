@@ -31,7 +31,8 @@ impl DbError {
             _ => FailureKind::Unavailable,
         };
         let message = text::shortened(message, MAX_MESSAGE_CHARS);
-        let failure = Failure::new(kind, format!("{message} (MongoDB error {code})"));
+        let failure =
+            Failure::new(kind, format!("{message} (MongoDB error {code})")).with_code(code);
         Self { code: Some(code), class, failure }
     }
 

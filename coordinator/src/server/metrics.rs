@@ -47,6 +47,14 @@ fn add_ended_jobs(metrics: &mut Metrics, core: &Core) {
     });
 
     metrics.add_by("jobs_ended_total", "state", "Jobs that have ended.", by_state);
+    metrics.describe("client_jobs_total", "Those of them that name a user or an application.");
+    for ((user, application), count) in &totals.by_client {
+        metrics.sample(
+            "client_jobs_total",
+            &[("user", user), ("application", application)],
+            *count,
+        );
+    }
     metrics.add(
         "input_documents_total",
         "Documents mapped by jobs that have ended.",

@@ -15,7 +15,8 @@ use shardmill_common::datum;
 use shardmill_languages::Pairs;
 
 use crate::{
-    encode::{self, Undefined},
+    encode::{self, Undefined, UndefinedInPair},
+    exception,
     limits::Limits,
     raw,
 };
@@ -24,8 +25,7 @@ use crate::{
 pub struct EmitTarget {
     /// They are there only while map runs.
     pub pairs: RefCell<Option<Pairs>>,
-    /// In a value. In a key it is always null.
-    pub undefined: Cell<Undefined>,
+    pub undefined: Cell<UndefinedInPair>,
     pub limits: Rc<Limits>,
 }
 
@@ -58,7 +58,7 @@ unsafe extern "C" fn emit(
         let emitted = if count == 2 {
             add_pair(ctx, arguments.read(), arguments.add(1).read(), &*target.cast())
         } else {
-            Err(Exception::throw_type(&safe(ctx), "emit takes two arguments, a key and a value"))
+            Err(Exception::throw_type(&safe(ctx), exception::EMIT_TAKES_TWO))
         };
         let Err(error) = emitted else { return qjs::JS_UNDEFINED };
         if !error.is_exception() {
@@ -87,9 +87,11 @@ unsafe fn add_pair(
         if let Some(problem) = pairs.overflow() {
             return Err(target.limits.exceed(&safe(ctx), problem));
         }
+        let undefined = target.undefined.get();
+        let in_key = if qjs::JS_IsUndefined(key) { Undefined::Null } else { undefined.within_key };
         pairs.push(|out| {
-            write_datum(ctx, key, Undefined::Null, out)?;
-            write_datum(ctx, value, target.undefined.get(), out)
+            write_datum(ctx, key, in_key, out)?;
+            write_datum(ctx, value, undefined.value, out)
         })
     }
 }

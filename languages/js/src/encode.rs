@@ -8,7 +8,11 @@ use rquickjs::{Array, Coerced, Ctx, Exception, Object, Result, Type, Value, qjs}
 use shardmill_common::{MAX_DOCUMENT_BYTES, datum};
 
 use crate::{
-    decode::is_int32, document, exception::throw_malformed, properties::OwnProperties, realm,
+    decode::is_int32,
+    document,
+    exception::{self, throw_malformed},
+    properties::OwnProperties,
+    realm,
 };
 
 /// What the server allows. It also ends a cycle.
@@ -19,8 +23,21 @@ const MAX_DEPTH: usize = 150;
 pub enum Undefined {
     #[default]
     Null,
-    /// BSON's own, for a value that only the script will read again.
+    /// BSON's own, for a strict job or for a value that only the script will read again.
     Kept,
+}
+
+/// What it becomes in what is emitted. A key that is itself undefined is always null.
+#[derive(Clone, Copy, Default)]
+pub struct UndefinedInPair {
+    pub within_key: Undefined,
+    pub value: Undefined,
+}
+
+impl Undefined {
+    pub fn kept_if(is_kept: bool) -> Self {
+        if is_kept { Self::Kept } else { Self::Null }
+    }
 }
 
 /// A value as a datum.
@@ -131,8 +148,7 @@ impl<'js> ValueEncoder<'_, 'js> {
     ) -> Result<()> {
         let Self { ctx, undefined, start, depth, .. } = *self;
         if depth > MAX_DEPTH {
-            let problem = "a value refers to itself, or is nested more than 150 levels deep";
-            return Err(Exception::throw_range(ctx, problem));
+            return Err(Exception::throw_range(ctx, exception::TOO_DEEP));
         }
         datum::write_document(self.out, |out| {
             fill(&mut ValueEncoder { ctx, undefined, out, start, depth: depth + 1 })
@@ -149,8 +165,7 @@ impl<'js> ValueEncoder<'_, 'js> {
             self.other(name, value)?;
         }
         if self.out.len() - self.start > MAX_DOCUMENT_BYTES {
-            let problem = "a value is larger than BSON's limit of 16 MiB";
-            return Err(Exception::throw_range(self.ctx, problem));
+            return Err(Exception::throw_range(self.ctx, exception::TOO_LARGE));
         }
         Ok(())
     }
@@ -237,8 +252,7 @@ impl<'js> ValueEncoder<'_, 'js> {
             let (name, value) = property?;
             let name = well_formed(name.as_bytes());
             if name.contains('\0') {
-                let problem = "a field name cannot hold a NUL character";
-                return Err(Exception::throw_type(self.ctx, problem));
+                return Err(Exception::throw_type(self.ctx, exception::NUL_IN_NAME));
             }
             self.field(&name, &value, int32s.contains(&*name))?;
         }

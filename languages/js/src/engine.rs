@@ -3,7 +3,7 @@
 use std::{ffi::CString, rc::Rc};
 
 use rquickjs::{Context, Ctx, Value, context::EvalOptions, qjs};
-use shardmill_common::{Failure, MIB, Result};
+use shardmill_common::{Failure, FailureKind, MIB, Result};
 
 use crate::{
     exception,
@@ -41,8 +41,9 @@ pub fn compile(ctx: &Ctx, name: &str, source: &str) -> Result<()> {
         Value::from_raw(ctx.clone(), raw)
     };
     if compiled.is_exception() {
-        let problem = exception::describe(ctx, rquickjs::Error::Exception, name, source);
-        return Err(Failure::settings(format!("the script does not parse: {problem}")));
+        let thrown = exception::thrown(ctx, rquickjs::Error::Exception, name, source);
+        let failure = Failure { kind: FailureKind::Settings, ..thrown };
+        return Err(failure.during("the script does not parse"));
     }
     Ok(())
 }

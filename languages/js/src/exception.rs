@@ -3,12 +3,24 @@
 use std::fmt::Display;
 
 use rquickjs::{Coerced, Ctx, Error, Exception, Value, qjs};
-use shardmill_common::{Failure, FailureKind, text};
+use shardmill_common::{Diagnosis, Failure, FailureKind, text};
 
 use crate::limits::Limits;
 
 const NO_DB: &str = "ReferenceError: db is not defined, as on the server; docs/incremental.md \
                      shows what to do instead";
+pub const EMIT_TAKES_TWO: &str = "emit takes two arguments, a key and a value";
+pub const TOO_LARGE: &str = "a value is larger than BSON's limit of 16 MiB";
+pub const TOO_DEEP: &str = "a value refers to itself, or is nested more than 150 levels deep";
+pub const NUL_IN_NAME: &str = "a field name cannot hold a NUL character";
+/// The server gives these a code of their own.
+const CODES: [(&str, i32); 4] =
+    [(EMIT_TAKES_TWO, 31220), (TOO_LARGE, 10334), (TOO_DEEP, 17279), (NUL_IN_NAME, 16985)];
+/// The server's code for any other exception that is an object.
+pub const JS_INTERPRETER_FAILURE: i32 = 139;
+const UNKNOWN_ERROR: i32 = 8;
+
+const UNNAMED: &str = "a function";
 const MAX_FRAMES: usize = 10;
 const MAX_MESSAGE_CHARACTERS: usize = 2000;
 
@@ -20,7 +32,7 @@ pub fn throw_malformed(ctx: &Ctx, error: impl Display) -> Error {
 /// report.
 pub fn failure(ctx: &Ctx, error: Error, limits: &Limits, script: &str, source: &str) -> Failure {
     let Some(reached) = limits.take_failure() else {
-        return Failure::job_code(describe(ctx, error, script, source));
+        return thrown(ctx, error, script, source);
     };
     let stack = error.is_exception().then(|| stack_of(&ctx.catch())).flatten().unwrap_or_default();
     ctx.run_gc();
@@ -33,9 +45,9 @@ pub fn failure(ctx: &Ctx, error: Error, limits: &Limits, script: &str, source: &
 }
 
 /// Takes the pending exception, if `error` stands for one.
-pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
+pub fn thrown(ctx: &Ctx, error: Error, script: &str, source: &str) -> Failure {
     if !error.is_exception() {
-        return error.to_string();
+        return Failure::job_code(error);
     }
     let thrown = ctx.catch();
     let stack = stack_of(&thrown).unwrap_or_default();
@@ -45,8 +57,18 @@ pub fn describe(ctx: &Ctx, error: Error, script: &str, source: &str) -> String {
         Some(message) => text::shortened(message, MAX_MESSAGE_CHARACTERS),
     };
     let frames: Vec<_> = frames_in(&stack, script).take(MAX_FRAMES).collect();
-    let Some(innermost) = frames.first() else { return message };
-    let line = line_of_failed_read(&message, source, innermost.line).unwrap_or(innermost.line);
+    let code = CODES.iter().find(|(problem, _)| message.ends_with(problem));
+    let usual_code = if thrown.is_object() { JS_INTERPRETER_FAILURE } else { UNKNOWN_ERROR };
+    let diagnosis = Diagnosis {
+        code: code.map_or(usual_code, |(_, code)| *code),
+        stack: frames.iter().map(Frame::as_on_the_server).collect(),
+    };
+    Failure::job_code(with_frames(&message, &frames, script, source)).with_diagnosis(diagnosis)
+}
+
+fn with_frames(message: &str, frames: &[Frame], script: &str, source: &str) -> String {
+    let Some(innermost) = frames.first() else { return message.into() };
+    let line = line_of_failed_read(message, source, innermost.line).unwrap_or(innermost.line);
     let mut described = format!("{message} ({script}, line {line})");
     if frames.len() > 1 {
         described += &format!("\n  in {}", innermost.function);
@@ -104,6 +126,13 @@ struct Frame<'a> {
     line: usize,
 }
 
+impl Frame<'_> {
+    fn as_on_the_server(&self) -> String {
+        let name = if self.function == UNNAMED { "" } else { self.function };
+        format!("{name}@:{}", self.line)
+    }
+}
+
 /// Frames read `at map (job.js:3:14)`, innermost first.
 fn frames_in<'a>(stack: &'a str, script: &'a str) -> impl Iterator<Item = Frame<'a>> {
     stack.lines().filter_map(move |frame| {
@@ -111,7 +140,7 @@ fn frames_in<'a>(stack: &'a str, script: &'a str) -> impl Iterator<Item = Frame<
         let (place, line) = rest.rsplit_once(':')?;
         let before_script = place.strip_suffix(script)?.strip_suffix(['(', ' '])?;
         let function = match before_script.trim().trim_start_matches("at ") {
-            "<anonymous>" | "at" => "a function",
+            "<anonymous>" | "at" => UNNAMED,
             name => name,
         };
         Some(Frame { function, line: line.parse().ok()? })

@@ -4,12 +4,13 @@
 //! can from the syntax tree, and `compiled` runs most calls without QuickJS. Values cross between
 //! BSON and QuickJS in `decode` and `encode`; a document is decoded only as far as it is read
 //! (`document`, `hooks`). `command` and `shell` serve clients, which make a job of a `mapReduce`
-//! command or of a script for the MongoDB shell.
+//! command or of a script for the MongoDB shell, and `differences` tells them when not to.
 
 mod analysis;
 mod command;
 mod compiled;
 mod decode;
+mod differences;
 mod document;
 mod emit;
 mod encode;
@@ -34,7 +35,9 @@ mod tests;
 mod zone;
 
 pub use command::script_of_functions;
+pub use differences::possible_difference;
 pub use engine::check_syntax;
+pub use exception::JS_INTERPRETER_FAILURE;
 pub use language::JavaScript;
 pub use library::UdfLibrary;
 pub use script::{NAME, Script};

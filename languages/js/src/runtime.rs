@@ -21,7 +21,7 @@ use crate::{
     decode,
     document::DocumentMaker,
     emit::EmitTarget,
-    encode::{self, Undefined},
+    encode::{self, Undefined, UndefinedInPair},
     exception,
     functions::{CompiledFunctions, SavedFunction, ScriptFunctions},
     globals,
@@ -240,10 +240,20 @@ impl ScriptRuntime {
         let result: Value = function.call((decode::datum(ctx, key)?, argument))?;
         self.limits.settle(ctx)?;
         // As on the server, no result at all is null, even to finalize.
-        let undefined = if result.is_undefined() { Undefined::Null } else { Undefined::Kept };
+        let undefined = Undefined::kept_if(!result.is_undefined());
         let mut datum = Vec::new();
         encode::write_datum(ctx, &result, undefined, &mut datum)?;
         Ok(datum)
+    }
+
+    fn report_carried_variables(&mut self, warnings: Vec<String>) -> Result<()> {
+        // Looking at the variables may have run into a limit, which is not the script's doing.
+        self.limits.take_failure();
+        if let Some(warning) = warnings.first().filter(|_| self.script.is_strict) {
+            return Err(Failure::job_code(warning));
+        }
+        self.warnings = warnings;
+        Ok(())
     }
 
     /// `activity` says what job code was doing when `error` came.
@@ -260,8 +270,11 @@ impl Runtime for ScriptRuntime {
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
         let is_reduced = task.is_shuffled() && self.functions.reduce.is_some();
-        self.emitted.undefined.set(if is_reduced { Undefined::Kept } else { Undefined::Null });
-        self.context.with(|ctx| self.functions.state.note_before_map(&ctx));
+        self.emitted.undefined.set(UndefinedInPair {
+            within_key: Undefined::kept_if(self.script.is_strict),
+            value: Undefined::kept_if(is_reduced),
+        });
+        self.context.with(|ctx| self.functions.state.note_before_task(&ctx));
         self.limits.take_failure();
 
         let context = self.context.clone();
@@ -276,17 +289,18 @@ impl Runtime for ScriptRuntime {
                 pairs.clear();
             }
         }
-        self.warnings =
-            self.context.with(|ctx| self.functions.state.check_after_map(&ctx, is_reduced))?;
-        self.limits.take_failure();
-        Ok(())
+        let carried = context.with(|ctx| self.functions.state.check_after_map(&ctx, is_reduced))?;
+        self.report_carried_variables(carried)
     }
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
-        self.warnings = self.functions.state.warnings_of_reduce();
+        self.context.with(|ctx| self.functions.state.note_before_task(&ctx));
+        self.limits.take_failure();
         self.compiled.map = None;
         let environment = self.environment.clone();
-        reduce_each_key(self, task, &environment).map_err(|it| self.functions.state.explain(it))
+        reduce_each_key(self, task, &environment).map_err(|it| self.functions.state.explain(it))?;
+        let carried = self.context.with(|ctx| self.functions.state.warnings_after_reduce(&ctx));
+        self.report_carried_variables(carried)
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
@@ -337,7 +351,9 @@ impl Reducer for ScriptRuntime {
                 }
             }
         }
-        encode::undefined_to_null(&mut value)?;
+        if !self.script.is_strict {
+            encode::undefined_to_null(&mut value)?;
+        }
         Ok(value)
     }
 }

@@ -15,7 +15,7 @@ use crate::zone;
 /// The name of the language.
 pub const NAME: &str = "javascript";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Script {
     /// What errors call it.
     pub name: String,
@@ -24,6 +24,8 @@ pub struct Script {
     pub scope: Document,
     /// The name of the time zone of its dates, if the job gives one.
     pub zone: Option<String>,
+    /// Whether it keeps `undefined` as the server does, and may not carry variables between calls.
+    pub is_strict: bool,
 }
 
 impl Script {
@@ -45,6 +47,7 @@ impl Script {
                 scope: settings.get(&keys::SCOPE, json::parse_relaxed)?,
                 zone: settings
                     .optional(&keys::TIME_ZONE, |it| zone::parse(it).map(|_| it.into()))?,
+                is_strict: settings.get(&keys::STRICT, values::boolean)?,
             })),
         }
     }
@@ -60,6 +63,9 @@ impl Script {
         }
         if let Some(zone) = &self.zone {
             identity.insert("zone", zone);
+        }
+        if self.is_strict {
+            identity.insert("strict", true);
         }
         identity
     }

@@ -2,8 +2,8 @@
 //!
 //! On the server, one operation has one set of globals. Here each task has its own, and map and
 //! reduce run in different tasks. The syntax tree says which variables a function may depend on.
-//! Whether map changes those is seen by comparing them before and after, since it may do so through
-//! any other name.
+//! Whether a task changes those is seen by comparing them before and after, since it may do so
+//! through any other name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,21 +15,26 @@ use crate::{analysis::ScriptFacts, realm};
 
 pub struct SharedState {
     facts: ScriptFacts,
-    /// A hash of each global that matters, as it was before map first ran. `None` if it did not
+    /// A hash of each global that matters, as it was before the task began. `None` if it did not
     /// exist.
-    before_map: BTreeMap<String, Option<u64>>,
+    before_task: BTreeMap<String, Option<u64>>,
 }
 
 impl SharedState {
     pub fn new(facts: ScriptFacts) -> Self {
-        Self { facts, before_map: BTreeMap::new() }
+        Self { facts, before_task: BTreeMap::new() }
     }
 
-    pub fn note_before_map(&mut self, ctx: &Ctx) {
+    pub fn note_before_task(&mut self, ctx: &Ctx) {
         let ScriptFacts { map, reduce, finalize, .. } = &self.facts;
         for name in [map, reduce, finalize].into_iter().flat_map(|it| &it.read_first) {
-            self.before_map.insert(name.clone(), hash_of(ctx, name));
+            self.before_task.insert(name.clone(), hash_of(ctx, name));
         }
+    }
+
+    fn changed_by_task(&self, ctx: &Ctx) -> impl Iterator<Item = &String> {
+        let has_changed = |(name, before): &(&String, &Option<u64>)| hash_of(ctx, name) != **before;
+        self.before_task.iter().filter(has_changed).map(|(name, _)| name)
     }
 
     /// Fails if map has left something that reduce or finalize may read. Otherwise it returns a
@@ -37,12 +42,11 @@ impl SharedState {
     pub fn check_after_map(&self, ctx: &Ctx, is_reduced: bool) -> Result<Vec<String>> {
         let ScriptFacts { map, reduce, finalize, .. } = &self.facts;
         let mut changed: BTreeSet<_> = map.assigned.intersection(&map.enclosed).collect();
-        let has_changed = |(name, before): &(&String, &Option<u64>)| hash_of(ctx, name) != **before;
-        changed.extend(self.before_map.iter().filter(has_changed).map(|(name, _)| name));
+        changed.extend(self.changed_by_task(ctx));
 
         for name in changed.iter().filter(|_| is_reduced) {
             // Reading one that only map makes is an error in itself, and is known for certain then.
-            let is_elsewhere_too = self.before_map.get(*name).is_some_and(Option::is_some);
+            let is_elsewhere_too = self.before_task.get(*name).is_some_and(Option::is_some);
             for (role, reader) in [("reduce", reduce), ("finalize", finalize)] {
                 let reads_quietly = is_elsewhere_too
                     || reader.probed.contains(*name)
@@ -60,7 +64,7 @@ impl SharedState {
     }
 
     /// A warning for each variable that reduce or finalize carries from one key to the next.
-    pub fn warnings_of_reduce(&self) -> Vec<String> {
+    pub fn warnings_after_reduce(&self, ctx: &Ctx) -> Vec<String> {
         let ScriptFacts { reduce, finalize, .. } = &self.facts;
         let mut warnings = Vec::new();
         for name in &reduce.read_first {
@@ -70,6 +74,13 @@ impl SharedState {
         }
         for name in finalize.read_first.intersection(&finalize.assigned) {
             warnings.push(carried_over(name, "finalize", "key"));
+        }
+        // An object can be changed without any assignment to its variable.
+        for name in self.changed_by_task(ctx) {
+            if !reduce.assigned.contains(name) && !finalize.assigned.contains(name) {
+                let role = if reduce.read_first.contains(name) { "reduce" } else { "finalize" };
+                warnings.push(carried_over(name, role, "key"));
+            }
         }
         warnings
     }

@@ -14,8 +14,8 @@ use crate::{analysis, encode, engine, exception, globals, limits::Limits};
 
 const HEAP_BYTES: usize = 256 * MIB;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-const ADVICE: &str = "a script can use db only to call db.COLLECTION.mapReduce(…), once and last. \
-                      The page on incremental jobs, docs/incremental.md, shows how to do the rest";
+const ADVICE: &str =
+    "here a script can use db only to call db.COLLECTION.mapReduce(…), once and last";
 
 pub struct ShellCall {
     /// As the shell would send it, with `$db` if the script chose a database.

@@ -75,7 +75,7 @@ fn compile(
 }
 
 /// Definitions of the functions of the script's scope and of `system.js`, which it may call.
-fn stored_functions(ctx: &Ctx, script: &Script, stored: &Document) -> String {
+pub fn stored_functions(ctx: &Ctx, script: &Script, stored: &Document) -> String {
     let mut definitions = String::new();
     for (name, value) in stored.iter().chain(&script.scope) {
         let Bson::JavaScriptCode(code) = value else { continue };

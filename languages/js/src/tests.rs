@@ -16,7 +16,7 @@ const TASK: TaskId = TaskId { set: TaskSetId(0), index: 0 };
 const ATTEMPT: AttemptId = AttemptId { job: JobId(1), task: TASK, epoch: 1, number: 1 };
 
 pub fn script(source: &str) -> Script {
-    Script { name: "job.js".into(), source: source.into(), scope: Document::new(), zone: None }
+    Script { name: "job.js".into(), source: source.into(), ..Script::default() }
 }
 
 fn load(source: &str) -> Result<ScriptRuntime> {

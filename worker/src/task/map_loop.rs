@@ -155,7 +155,7 @@ impl MapContext for MapLoop<'_> {
         if !self.pass.skips.are_allowed() {
             self.thread.status.blame(document);
             let advice = "To leave out a few such documents, set shardmill.max_failed_documents.";
-            return Err(Failure::new(failure.kind, format!("{}\n{advice}", failure.message)));
+            return Err(Failure { message: format!("{failure}\n{advice}"), ..failure });
         }
         self.pass.skips.add(document, &failure)
     }

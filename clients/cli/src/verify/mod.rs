@@ -3,7 +3,6 @@
 //! Nothing is written. Both engines return their results, and a job in mode `reduce` gets the
 //! target's values through its scope.
 
-mod compare;
 mod scripts;
 mod verdict;
 
@@ -13,6 +12,7 @@ use bson::{Bson, Document, doc};
 use shardmill_builtin_connectors::FileAccess;
 use shardmill_common::{
     Failure, Result,
+    comparison::{encoded_key, key_of},
     job::{Job, Mode},
     json,
     key::Order,
@@ -23,10 +23,7 @@ use shardmill_mongo::{Clients, MongoInput, oracle, output::MongoOutput};
 use shardmill_proto::{Receipt, ResultsRequest, receipt::State, results_request::Format};
 use shardmill_rpc::{JobClient, process::Interrupts};
 
-use self::{
-    compare::{encoded_key, key_of},
-    verdict::{BothRuns, EngineRun, Verdict},
-};
+use self::verdict::{BothRuns, EngineRun, Verdict};
 use crate::{
     args::JobArgs,
     follow::{Verbosity, follow},

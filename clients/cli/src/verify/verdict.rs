@@ -4,9 +4,13 @@ use std::time::Instant;
 
 use bson::Document;
 use serde::Serialize;
-use shardmill_common::{Result, key::Order, text::count};
+use shardmill_common::{
+    Result,
+    comparison::{Comparison, Difference, compare},
+    key::Order,
+    text::count,
+};
 
-use super::compare::{Comparison, Difference, compare};
 use crate::print::harmless;
 
 const MAX_SHOWN_DIFFERENCES: usize = 20;

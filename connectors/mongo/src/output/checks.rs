@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     catalog,
+    codes::DUPLICATE_KEY,
     connection::{Connection, number},
     error::DbResult,
     reader::Reader,
@@ -253,7 +254,8 @@ impl ResultChecks<'_> {
                     json::brief_owned(other.get("_id")),
                     index.name
                 );
-                return Err(self.refusal(&json::brief(statements::id_of(result)?), &rule).into());
+                let refusal = self.refusal(&json::brief(statements::id_of(result)?), &rule);
+                return Err(refusal.with_code(DUPLICATE_KEY).into());
             }
         }
         Ok(())

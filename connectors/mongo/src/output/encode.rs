@@ -21,6 +21,8 @@ use shardmill_common::{
 };
 use shardmill_connectors::{RecordId, plain};
 
+use crate::codes::{INVALID_ID, MERGE_ON_ARRAY, MERGE_ON_NULL};
+
 /// Appends the document that `record` becomes in `mode`, if it becomes one.
 pub fn encode(
     record: Record,
@@ -51,7 +53,18 @@ pub fn check_id(key: RawBsonRef) -> Result<()> {
         _ => return Ok(()),
     };
     let key = json::brief(key);
-    Err(Failure::data(format!("the key {key} cannot be stored: an _id cannot be {rule}")))
+    let problem = format!("the key {key} cannot be stored: an _id cannot be {rule}");
+    Err(Failure::data(problem).with_code(INVALID_ID))
+}
+
+/// Refuses a key that the server's `mapReduce` cannot merge into a target.
+pub fn check_merge_key(key: RawBsonRef) -> Result<()> {
+    let (kind, code) = match key {
+        RawBsonRef::Null => ("null", MERGE_ON_NULL),
+        RawBsonRef::Array(_) => ("an array", MERGE_ON_ARRAY),
+        _ => return Ok(()),
+    };
+    Err(Failure::data(format!("mapReduce cannot merge a key that is {kind}")).with_code(code))
 }
 
 /// The statement of the `update` command that a result of mode `update` holds.

@@ -4,7 +4,11 @@ use bson::Document;
 use shardmill_common::{Failure, Result, job::Mode, key::Collation};
 
 use super::{definition::TargetDefinition, indexes, settings::MongoOutput};
-use crate::{catalog::CollectionKind, planned::PlannedCollection};
+use crate::{
+    catalog::CollectionKind,
+    codes::{ILLEGAL_OPERATION, NOT_ON_A_VIEW},
+    planned::PlannedCollection,
+};
 
 const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
 const RESERVED_PREFIXES: [&str; 2] = ["system.", "shardmill."];
@@ -29,12 +33,26 @@ pub fn check(
     let obstacle = obstacle
         .map(String::from)
         .or_else(|| obstacle_of_shard_key(output, definition?.shard_key()?));
+    let obstacle = definition
+        .and_then(|it| obstacle_to_map_reduce(output, it))
+        .or(obstacle.map(Failure::settings));
     match obstacle {
-        Some(obstacle) => {
-            Err(Failure::settings(format!("cannot write to {}: {obstacle}", uri.namespace())))
-        }
+        Some(obstacle) => Err(obstacle.during(format_args!("cannot write to {}", uri.namespace()))),
         None => Ok(()),
     }
+}
+
+/// What the server's `mapReduce` would refuse, if the job is strict.
+fn obstacle_to_map_reduce(output: &MongoOutput, definition: &TargetDefinition) -> Option<Failure> {
+    if !output.is_strict {
+        return None;
+    }
+    if matches!(definition.collection.kind, CollectionKind::View { .. }) {
+        return Some(Failure::settings("it is a view").with_code(NOT_ON_A_VIEW));
+    }
+    let replaces_sharded = output.mode == Mode::Replace && definition.shard_key().is_some();
+    let problem = "mapReduce does not replace a sharded collection";
+    replaces_sharded.then(|| Failure::settings(problem).with_code(ILLEGAL_OPERATION))
 }
 
 fn obstacle_of_kind(definition: &TargetDefinition) -> Option<&'static str> {

@@ -32,6 +32,8 @@ pub struct MongoOutput {
     pub is_key_and_value: bool,
     /// For the target to have, each as `createIndexes` takes it.
     pub indexes: Vec<Document>,
+    /// Whether to refuse what the server's `mapReduce` would.
+    pub is_strict: bool,
 }
 
 impl MongoOutput {
@@ -58,6 +60,7 @@ pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<Parse
         time_limit: time_limit(settings)?,
         is_key_and_value: mode.is_key_and_value,
         indexes: settings.optional(&keys::INDEXES, indexes)?.unwrap_or_default(),
+        is_strict: settings.get(&keys::STRICT, values::boolean)?,
     };
     Ok(ParsedOutput {
         output: Output {

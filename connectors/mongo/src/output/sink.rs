@@ -1,7 +1,7 @@
 //! Puts the parts of this module behind the interface that every store has.
 
 use async_trait::async_trait;
-use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, rawdoc};
+use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc};
 use shardmill_common::{
     Failure, Result,
     batch::Batch,
@@ -38,6 +38,13 @@ impl MongoSink {
     async fn connect(&self, route: &Route) -> Result<Connection> {
         self.clients.connect(&self.output.uri, Login::Own, &MongoRoute::decode(route)?).await
     }
+
+    fn check_strictly(&self, key: RawBsonRef) -> Result<()> {
+        if self.output.is_strict && matches!(self.output.mode, Mode::Merge | Mode::Reduce) {
+            encode::check_merge_key(key)?;
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -47,6 +54,11 @@ impl Sink for MongoSink {
     }
 
     fn encode(&self, record: Record, shape: Shape, id: RecordId, out: &mut Vec<u8>) -> Result<()> {
+        if let Record::Pair(key, _) = record
+            && self.output.is_strict
+        {
+            self.check_strictly(key.value()?)?;
+        }
         encode::encode(record, self.output.mode, shape, id, out)
     }
 
@@ -70,7 +82,9 @@ impl Sink for MongoSink {
     ) -> Result<()> {
         // `$in` would take a regular expression for a pattern.
         for key in &keys {
-            encode::check_id(key?)?;
+            let key = key?;
+            self.check_strictly(key)?;
+            encode::check_id(key)?;
         }
         let find = doc! {
             "find": &self.output.uri.collection,

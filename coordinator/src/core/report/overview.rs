@@ -13,10 +13,15 @@ use shardmill_proto::Receipt;
 
 use crate::core::pool::WorkerPool;
 
+/// Clients choose their own names, and each pair of them is a series of the metrics.
+const MAX_CLIENTS: usize = 200;
+
 /// What the jobs that have ended in this term add up to.
 #[derive(Clone, Default)]
 pub struct JobTotals {
     pub by_state: BTreeMap<String, u64>,
+    /// By user and application, for jobs that name either.
+    pub by_client: BTreeMap<(String, String), u64>,
     pub input_documents: u64,
     pub published_documents: u64,
     pub splits: u64,
@@ -33,6 +38,19 @@ impl JobTotals {
         self.splits += receipt.finished_splits;
         self.local_splits += receipt.local_splits;
         self.retries += receipt.retries;
+        self.count_client(receipt);
+    }
+
+    fn count_client(&mut self, Receipt { user, application, .. }: &Receipt) {
+        if user.is_none() && application.is_none() {
+            return;
+        }
+        let mut client =
+            (user.clone().unwrap_or_default(), application.clone().unwrap_or_default());
+        if self.by_client.len() >= MAX_CLIENTS && !self.by_client.contains_key(&client) {
+            client = ("(other)".into(), "(other)".into());
+        }
+        *self.by_client.entry(client).or_default() += 1;
     }
 }
 

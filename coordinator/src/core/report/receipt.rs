@@ -55,6 +55,10 @@ pub fn final_receipt(view: &JobView, ending: &Ending) -> Receipt {
             receipt.set_state(State::Failed);
             receipt.error = Some(failure.message.clone());
             receipt.error_kind = Some(failure.kind.word().into());
+            if let Some(diagnosis) = &failure.diagnosis {
+                receipt.error_code = Some(diagnosis.code);
+                receipt.error_stack.clone_from(&diagnosis.stack);
+            }
         }
         Ending::Cancelled => receipt.set_state(State::Cancelled),
     }
@@ -77,6 +81,8 @@ fn receipt_so_far(view: &JobView) -> Receipt {
     Receipt {
         job_id: job.label(view.id),
         name: job.options.title.clone(),
+        user: job.options.user.clone(),
+        application: job.options.application.clone(),
         state: state(view).into(),
         input_rate: rates.input,
         output_rate: rates.output,

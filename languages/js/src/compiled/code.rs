@@ -16,7 +16,7 @@ use super::{
         decode_document, write_datum,
     },
 };
-use crate::encode::Undefined;
+use crate::encode::{Undefined, UndefinedInPair};
 
 /// A call may take so much memory, and so many times its input more. That bounds the work that is
 /// lost on a call which makes much garbage, since the arena frees nothing until the end.
@@ -46,7 +46,12 @@ pub enum LinkedConstant {
 impl CompiledCode {
     /// Returns whether it did. If not, `pairs` may hold some of what the document emitted.
     #[inline]
-    pub fn map(&mut self, document: &RawDocument, pairs: &mut Pairs, undefined: Undefined) -> bool {
+    pub fn map(
+        &mut self,
+        document: &RawDocument,
+        pairs: &mut Pairs,
+        undefined: UndefinedInPair,
+    ) -> bool {
         let map = Callee::Script(self.roles[0]);
         let mapped = self.run(document.as_bytes(), Some((pairs, undefined)), |machine, bytes| {
             let this = decode_document(machine.arena, bytes)?;
@@ -96,7 +101,7 @@ impl CompiledCode {
     fn run<T>(
         &mut self,
         input: &[u8],
-        pairs: Option<(&mut Pairs, Undefined)>,
+        pairs: Option<(&mut Pairs, UndefinedInPair)>,
         call: impl for<'a> FnOnce(&mut Machine<'a>, &'a [u8]) -> OrGiveUp<T>,
     ) -> Option<T> {
         let in_proportion = BASE_BYTES + BYTES_PER_INPUT_BYTE * input.len();

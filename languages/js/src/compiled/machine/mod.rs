@@ -16,7 +16,7 @@ use super::{
     regex::Regex,
     values::{CallArena, GiveUp, JsValue, List, OrGiveUp, Text, require, write_datum},
 };
-use crate::encode::Undefined;
+use crate::encode::{Undefined, UndefinedInPair};
 
 /// The most that the trees of all open calls may be nested, which keeps well within a slot's stack.
 const MAX_NESTING: usize = 1000;
@@ -36,7 +36,7 @@ pub struct Surroundings {
 /// Where map's pairs go, and what becomes of `undefined` in their values.
 pub struct PairTarget<'a> {
     pub pairs: &'a mut Pairs,
-    pub undefined: Undefined,
+    pub undefined: UndefinedInPair,
 }
 
 pub struct Machine<'a> {
@@ -165,9 +165,11 @@ impl<'a> Machine<'a> {
     fn emit(&mut self, key: &JsValue<'a>, value: &JsValue<'a>) -> OrGiveUp<()> {
         let PairTarget { pairs, undefined } = self.emitter.as_mut().ok_or(GiveUp)?;
         require(pairs.overflow().is_none())?;
+        let in_key =
+            if matches!(key, JsValue::Undefined) { Undefined::Null } else { undefined.within_key };
         pairs.push(|out| {
-            write_datum(self.arena, key, Undefined::Null, out)?;
-            write_datum(self.arena, value, *undefined, out)
+            write_datum(self.arena, key, in_key, out)?;
+            write_datum(self.arena, value, undefined.value, out)
         })
     }
 }

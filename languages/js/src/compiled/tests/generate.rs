@@ -92,6 +92,7 @@ function finalize(key, all) {{ return Array.isArray(all) ? all.reverse() : all; 
     Script {
         scope: doc! {"table": {"b": 2.5, "a": 4, "1": [5_i64]}, "since": DateTime::from_millis(1 << 40)},
         zone: (rng.u32(..4) == 0).then(|| "Europe/Paris".into()),
+        is_strict: rng.u32(..4) == 0,
         ..script(&source)
     }
 }

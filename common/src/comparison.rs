@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use bson::{Bson, Document, RawBson};
 use serde::Serialize;
-use shardmill_common::{Result, json, key::Order, text::shortened};
+
+use crate::{Result, json, key::Order, text::shortened};
 
 /// Sums in another order differ by less than this share of their size.
 const ROUNDING: f64 = 1e-9;
