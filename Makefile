@@ -3,15 +3,19 @@ RELEASE := $(TARGET)/release
 VENV := $(abspath .tools/venv)
 LINTERS := $(abspath .tools/linters)
 CONNECTOR := $(abspath .tools/spark-connector)
-CONNECTOR_JARS := org.mongodb.spark:mongo-spark-connector_2.13:10.5.0 \
-	$(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
+NODE_CLIENTS := $(abspath .tools/node-clients)
+JAVA_DRIVER := $(abspath .tools/java-driver)
+DRIVER_JARS := $(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
 PIP_INSTALL := pip install --quiet --disable-pip-version-check
-TEST_TOOLS := mongod python3 chromium grpcurl javac jq openssl ps
+TEST_TOOLS := mongod python3 chromium grpcurl javac jq node openssl ps
 # Most of a test's time goes to waiting for servers and timers, so more run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
 # Starts a line of a recipe that needs these programs. Those that are missing are installed under .tools/.
 with = PATH=$$(deploy/tools.sh $(1)) &&
+# Puts these artifacts of Maven's beside the recipe's target, and then makes that.
+fetch_jars = $(call with,javac mvn) for artifact in $(1); do \
+	mvn -q -B dependency:copy -Dartifact=$$artifact -DoutputDirectory="$(@D)" || exit; done && touch "$@"
 
 .PHONY: build demo sandbox test test-rust test-python venv wheel chaos simulate differential lint bench cluster cluster-down test-cluster dist
 
@@ -28,7 +32,7 @@ sandbox: build
 test: test-rust test-python
 
 # The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
-test-rust: $(VENV)/ready
+test-rust: $(VENV)/ready $(NODE_CLIENTS)/ready $(JAVA_DRIVER)/ready
 	cargo build --workspace --all-targets --locked
 	$(call with,$(TEST_TOOLS)) PATH="$(VENV)/bin:$$PATH" cargo test --workspace --locked --no-fail-fast -- $(TESTS)
 
@@ -44,6 +48,15 @@ $(VENV)/ready:
 	$(call with,python3) python3 -m venv "$(VENV)"
 	"$(VENV)"/bin/$(PIP_INSTALL) pymongo cloudpickle
 	touch "$@"
+
+# Real clients for the proxy's tests. Mongoose 6 is the last that has mapReduce.
+$(NODE_CLIENTS)/ready:
+	$(call with,node) npm install --prefix "$(NODE_CLIENTS)" --silent --no-audit --no-fund --ignore-scripts \
+		--omit=optional mongosh@2.12.0 mongoose@6.13.15
+	touch "$@"
+
+$(JAVA_DRIVER)/ready:
+	$(call fetch_jars,$(DRIVER_JARS))
 
 # Our Java is compiled against Spark's libraries.
 $(VENV)/has-spark: $(VENV)/ready
@@ -73,13 +86,15 @@ differential:
 		cargo test --workspace --locked --test cluster -- generated:: --nocapture
 	SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-100} cargo test --workspace --locked --lib -- generated_scripts --nocapture
 
-# The two kinds of Java warning that are left out are about Spark's own jars.
-lint: $(LINTERS)/ready $(VENV)/has-spark
+# The two kinds of Java warning that are left out are about the libraries' own jars.
+lint: $(LINTERS)/ready $(VENV)/has-spark $(JAVA_DRIVER)/ready
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(call with,shellcheck) git ls-files '*.sh' .ci/run | xargs shellcheck
 	$(call with,javac) javac -Xlint:all,-path,-classfile -Werror --release 17 -proc:none -d "$(TARGET)/java" \
 		-cp "$$(echo "$(VENV)"/lib/python*/site-packages/pyspark/jars)/*" clients/python/shardmill/spark/java/*.java
+	$(call with,javac) javac -Xlint:all,-classfile -Werror --release 17 -d "$(TARGET)/java" \
+		-cp "$(JAVA_DRIVER)/*" tests/proxy/applications/*.java
 	"$(LINTERS)/bin/ruff" check
 	"$(LINTERS)/bin/ruff" format --check
 	"$(LINTERS)/bin/mypy" clients/python/shardmill languages/python bench examples .ci/layout.py
@@ -94,9 +109,7 @@ bench: venv $(if $(findstring spark-connector,$(BENCH)),$(CONNECTOR)/ready)
 
 # MongoDB's Spark connector and its driver, which the benchmark compares with.
 $(CONNECTOR)/ready:
-	$(call with,javac mvn) for artifact in $(CONNECTOR_JARS); do \
-		mvn -q -B dependency:copy -Dartifact=$$artifact -DoutputDirectory="$(CONNECTOR)" || exit; done
-	touch "$@"
+	$(call fetch_jars,org.mongodb.spark:mongo-spark-connector_2.13:10.5.0 $(DRIVER_JARS))
 
 cluster:
 	deploy/compose/cluster.sh up

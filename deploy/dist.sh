@@ -19,7 +19,7 @@ install -m 755 "$binary" "$root/bin/shardmill"
 "$binary" completions zsh >"$root/share/zsh/site-functions/_shardmill"
 "$binary" completions fish >"$root/share/fish/vendor_completions.d/shardmill.fish"
 install -m 644 deploy/systemd/*.service "$root/lib/systemd/system"
-install -m 644 LICENSE deploy/systemd/{shardmill.env,mongos.conf,file-root.conf} examples/wordcount/{wordcount.js,lines.json} \
+install -m 644 LICENSE deploy/systemd/{shardmill.env,proxy.env,mongos.conf,file-root.conf} examples/wordcount/{wordcount.js,lines.json} \
   "$root/share/doc/shardmill"
 
 tar -czf "target/dist/$name.tar.gz" --owner=0 --group=0 --numeric-owner -C "$work" "$name"

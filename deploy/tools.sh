@@ -10,6 +10,8 @@ is_usable() {
     mongod) false ;;
     # Debian ships venv apart from Python.
     python3) python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ;;
+    # mongosh needs this release, and npm to install it.
+    node) command -v npm >/dev/null && node -e 'const [major, minor] = process.versions.node.split("."); process.exit(+(major * 100 + +minor < 2019))' ;;
     *) command -v "$1" >/dev/null ;;
   esac
 }
@@ -20,6 +22,7 @@ provide() {
     chromium) "$here/chromium.sh" ;;
     javac) "$here/conda-tool.sh" openjdk=17 ;;
     mvn) "$here/conda-tool.sh" maven ;;
+    node) "$here/conda-tool.sh" nodejs=22 ;;
     ps) "$here/conda-tool.sh" procps-ng ;;
     python3) "$here/conda-tool.sh" python=3.11 ;;
     *) "$here/conda-tool.sh" "$1" ;;

@@ -103,7 +103,10 @@ fn a_shell_script_runs_as_it_is() {
         "db.a.b.mapReduce(m, r, 'out'); db.out.mapReduce(m, r, 'again')",
         "db.a.b.mapReduce(m, r, {out: {inline: 1}}).results.forEach(printjson)",
     ] {
-        script(&format!("{functions}{misuse}")).fails(2, &["docs/incremental.md", "line 6"]);
+        script(&format!("{functions}{misuse}")).fails(
+            2,
+            &["line 6", &format!("shardmill proxy --upstream {}\n  mongosh ", db.server)],
+        );
     }
     script("db.a.b.mapReduce(function () { db.c.findOne() }, function () {})")
         .fails(1, &["docs/incremental.md"]);

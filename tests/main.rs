@@ -35,6 +35,7 @@ mod pipelines;
 mod planning;
 mod preflight;
 mod privileges;
+mod proxy;
 mod publishing;
 mod released;
 mod scans;

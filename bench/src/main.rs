@@ -9,6 +9,7 @@ mod data;
 mod join;
 mod limits;
 mod meter;
+mod proxy;
 mod report;
 mod results;
 mod scans;
@@ -51,6 +52,9 @@ struct Args {
     /// Times a join beside the server's $lookup instead
     #[arg(long)]
     join: bool,
+    /// Measures what the proxy adds to a point read, and its memory, instead
+    #[arg(long)]
+    proxy: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -70,6 +74,8 @@ async fn bench(args: Args) -> Result<ExitCode> {
         scheduler::measure()?
     } else if args.limits {
         limits::measure().await?
+    } else if args.proxy {
+        proxy::measure().await?
     } else if args.join {
         join::measure(args.scale, args.runs).await?
     } else {

@@ -31,12 +31,17 @@ pub fn is_started_as_worker() -> bool {
     std::env::args().nth(1).as_deref() == Some("--slots")
 }
 
+/// The `shardmill` that was built with this program.
+pub fn binary() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("shardmill"))
+}
+
 impl Shardmill {
     /// Starts one worker on each of `hosts`, in order.
     pub async fn start(hosts: &[&str], size: WorkerSize) -> Result<Self> {
         let launcher = Launcher::new()?;
         let this_program = std::env::current_exe()?;
-        let binary = this_program.with_file_name("shardmill");
+        let binary = binary()?;
         let mut cluster = LocalCluster::start(&launcher, &binary, &[]).await?;
         let flags = ["--slots", &size.slots.to_string(), "--memory", size.memory, "--allow-exec"];
         for host in hosts {

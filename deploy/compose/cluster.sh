@@ -13,7 +13,7 @@ up() {
   export MONGO_IMAGE
   compose up --detach --no-build
   echo "Joining the shards, which run $MONGO_IMAGE, and loading the sample"
-  await coordinator config shard{0,1,2} mongos{0,1,2} worker{0,1,2} setup
+  await coordinator proxy config shard{0,1,2} mongos{0,1,2} worker{0,1,2} setup
 }
 
 suggest() {
@@ -33,6 +33,7 @@ From the repository's root, count words with
     docker run --rm --network ${COMPOSE_PROJECT_NAME}_default -v "\$PWD/examples:/examples:ro" -w / $SHARDMILL_IMAGE \\
       $job --coordinator http://coordinator:7070
 
+Applications and mongosh reach MongoDB through the proxy, at mongodb://$(docker port "$(container proxy)" 7017).
 'make cluster-down' removes it.
 MESSAGE
 }

@@ -52,6 +52,14 @@ services:
     ports: ["127.0.0.1:${CLUSTER_PORT-7070}:7070", "127.0.0.1:${CLUSTER_HTTP_PORT-7080}:7080"]
     healthcheck: {<<: *health, test: [CMD, shardmill, health, "127.0.0.1:7070"]}
 
+  proxy:
+    image: ${SHARDMILL_IMAGE:-shardmill:local}
+    hostname: proxy
+    command: [proxy, "--listen=0.0.0.0:7017", "--upstream=mongodb://shard0:27017", "--coordinator=http://coordinator:7070", --insecure]
+    ports: ["127.0.0.1:${CLUSTER_PROXY_PORT-7017}:7017"]
+    depends_on: [coordinator]
+    healthcheck: {<<: *health, test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/7017"]}
+
   config:
     <<: *mongodb
     hostname: config

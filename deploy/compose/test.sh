@@ -5,7 +5,8 @@ set -euo pipefail
 shopt -s inherit_errexit
 here=$(cd "$(dirname "$0")" && pwd)
 # A name of its own and any free port leave the cluster of `make cluster` alone.
-export COMPOSE_PROJECT_NAME=shardmill-test-$$ SHARDMILL_IMAGE=shardmill:test-$$ CLUSTER_PORT="" CLUSTER_HTTP_PORT=""
+export COMPOSE_PROJECT_NAME=shardmill-test-$$ SHARDMILL_IMAGE=shardmill:test-$$
+export CLUSTER_PORT="" CLUSTER_HTTP_PORT="" CLUSTER_PROXY_PORT=""
 # shellcheck source=deploy/compose/common.sh
 source "$here/common.sh"
 

@@ -63,6 +63,20 @@ impl LocalCluster {
         Ok(())
     }
 
+    /// Starts `shardmill proxy` before `upstream`. Returns it and its address.
+    pub async fn add_proxy(
+        &self,
+        launcher: &Launcher,
+        upstream: &str,
+    ) -> Result<(Process, String)> {
+        let address = free_address("127.0.0.1")?;
+        let arguments =
+            ["proxy", "--listen", &address, "--upstream", upstream, "--coordinator", &self.url];
+        let proxy = launcher.spawn("proxy", &self.binary, &arguments)?;
+        proxy.until_listening(&address).await?;
+        Ok((proxy, address))
+    }
+
     async fn check_new_worker_is_listed(&self) -> Result<()> {
         let arguments = ["workers", "--json", "--coordinator", &self.url];
         let output = Command::new(&self.binary).args(arguments).output().await?;

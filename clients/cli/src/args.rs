@@ -26,6 +26,8 @@ pub enum Command {
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
     Worker(shardmill_worker::Args),
+    /// Stand in for a MongoDB server, and run the mapReduce commands of its clients as jobs
+    Proxy(ProxyArgs),
     /// List a coordinator's jobs
     Jobs(QueryArgs),
     /// List a coordinator's workers
@@ -81,8 +83,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Start a sharded MongoDB with sample data, a coordinator and workers, on this machine
     Sandbox {
-        /// A command to run with $MONGOS and $SHARDMILL_COORDINATOR set. The sandbox stops when it
-        /// ends
+        /// A command to run with $MONGOS, $PROXY and $SHARDMILL_COORDINATOR set. The sandbox stops
+        /// when it ends
         #[arg(last = true)]
         command: Vec<OsString>,
     },
@@ -229,6 +231,40 @@ pub struct CoordinatorArgs {
     pub certificate_root: Option<PathBuf>,
     #[command(flatten)]
     pub security: ServerArgs,
+}
+
+#[derive(Args)]
+pub struct ProxyArgs {
+    /// The address to give applications in place of MongoDB's
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7017")]
+    pub listen: SocketAddr,
+    /// mongodb://host of a mongos, a replica set or a standalone, with the login that jobs use
+    #[arg(long, value_name = "URI")]
+    pub upstream: String,
+    /// The coordinator to submit to. Without one, jobs run in this process
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub coordinator: Vec<String>,
+    /// Answer from the server, and log how Shardmill's inline results and times compare
+    #[arg(long)]
+    pub shadow: bool,
+    /// One setting for every job, such as a rate
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    pub define: Vec<String>,
+    /// For a replica set: the address by which clients reach the proxy [default: the one that they
+    /// arrive at]
+    #[arg(long, value_name = "HOST:PORT", value_parser = NonEmptyStringValueParser::new())]
+    pub advertise: Option<String>,
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+    /// Where to serve /metrics and /healthz
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
+    #[command(flatten)]
+    pub security: ServerArgs,
+    #[command(flatten, next_help_heading = "Without a coordinator")]
+    pub resources: Resources,
 }
 
 #[derive(Args)]

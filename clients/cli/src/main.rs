@@ -28,6 +28,10 @@ fn main() -> ExitCode {
     let (log_level, log_format) = match &command {
         Command::Coordinator(args) => ("info", args.log_format),
         Command::Worker(args) => ("info", args.log_format),
+        Command::Proxy(args) => (
+            "warn,shardmill=info,shardmill_coordinator=warn,shardmill_worker=warn",
+            args.log_format,
+        ),
         _ => ("error", LogFormat::Text),
     };
     process::main(log_level, log_format, execute(command))
@@ -41,6 +45,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Sandbox { command } => return sandbox::run(&command).await,
         Command::Explain(args) => run::explain(&args).await?,
         Command::Coordinator(args) => serve::coordinator(args).await?,
+        Command::Proxy(args) => serve::proxy(args).await?,
         Command::Local { python, resources } => serve::local(resources, python).await?,
         Command::Spark => shardmill_spark::serve().await?,
         Command::Jobs(query) => operate::list_jobs(&query).await?,

@@ -36,7 +36,7 @@ pub async fn run(command: &[OsString]) -> Result<ExitCode> {
 }
 
 /// Returns the variables that say where everything is.
-async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
+async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 3]> {
     eprintln!(
         "Starting a config server and two shards, with a mongos beside each. Logs are in {}",
         launcher.folder().display()
@@ -50,7 +50,10 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
     );
     sample::load(&servers, &mongo).await?;
 
-    eprintln!("Starting a coordinator, and a worker on {}", mongo.hosts().join(" and on "));
+    eprintln!(
+        "Starting a coordinator, a proxy, and a worker on {}",
+        mongo.hosts().join(" and on ")
+    );
     let binary = std::env::current_exe()?;
     let here = std::env::current_dir()?.to_string_lossy().into_owned();
     let http = free_address("127.0.0.1")?;
@@ -63,8 +66,11 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 2]> {
         cluster.add_worker(launcher, host, &worker_flags).await?;
     }
     eprintln!("Watch its jobs at http://{http}/");
+    let mongos = format!("mongodb://{}", mongo.routers[0]);
+    let (_, proxy) = cluster.add_proxy(launcher, &mongos).await?;
     Ok([
-        ("MONGOS", format!("mongodb://{}", mongo.routers[0])),
+        ("MONGOS", mongos),
+        ("PROXY", format!("mongodb://{proxy}")),
         ("SHARDMILL_COORDINATOR", cluster.url),
     ])
 }

@@ -1,15 +1,20 @@
-//! `coordinator` and `local`: the commands that accept jobs until they are stopped.
+//! `coordinator`, `proxy` and `local`: the commands that accept jobs until they are stopped.
 
 use std::path::PathBuf;
 
 use shardmill_builtin_connectors::{FileAccess, with_certificates_under};
 use shardmill_common::Result;
 use shardmill_coordinator::{Config, Coordinator};
+use shardmill_proxy::Proxy;
 use shardmill_rpc::process::Interrupts;
 use shardmill_worker::Resources;
 use tokio::io::AsyncReadExt;
 
-use crate::{args::CoordinatorArgs, print, session::EmbeddedCluster};
+use crate::{
+    args::{CoordinatorArgs, ProxyArgs},
+    print,
+    session::EmbeddedCluster,
+};
 
 /// The first interrupt stops it in good order, and the second at once.
 pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
@@ -34,6 +39,48 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     }
     tokio::select! {
         () = coordinator.stop() => {}
+        _ = interrupts.next() => {}
+    }
+    Ok(())
+}
+
+pub async fn proxy(args: ProxyArgs) -> Result<()> {
+    let interrupts = Interrupts::catch()?;
+    let embedded = EmbeddedCluster::unless_named(&args.coordinator, &args.resources, None).await?;
+    let outcome = proxy_until_interrupted(args, embedded.as_ref(), interrupts).await;
+    if let Some(cluster) = embedded {
+        cluster.stop().await;
+    }
+    outcome
+}
+
+async fn proxy_until_interrupted(
+    args: ProxyArgs,
+    embedded: Option<&EmbeddedCluster>,
+    mut interrupts: Interrupts,
+) -> Result<()> {
+    let trust = args.security.trust()?;
+    let mut proxy = Proxy::bind(shardmill_proxy::Config {
+        listen: args.listen,
+        advertise: args.advertise,
+        upstream: args.upstream,
+        definitions: args.define,
+        is_shadow: args.shadow,
+        max_connections: args.max_connections as usize,
+        tls: args.security.pem()?,
+        is_insecure: args.security.is_insecure(),
+        http: args.http.map(|address| (address, trust.clone())),
+        coordinators: embedded.map_or(args.coordinator, |cluster| vec![cluster.url()]),
+        coordinator_trust: embedded.map_or(trust, EmbeddedCluster::trust),
+    })
+    .await?;
+    tracing::info!(address = %proxy.address, "listening");
+    tokio::select! {
+        failure = proxy.serve() => return Err(failure),
+        _ = interrupts.next() => {}
+    }
+    tokio::select! {
+        () = proxy.stop() => {}
         _ = interrupts.next() => {}
     }
     Ok(())

@@ -27,24 +27,16 @@ pub struct JobSession {
 impl JobSession {
     /// Connects to the coordinator that `args` name, or else starts one that can run `job`.
     pub async fn open(args: &JobArgs, job: &Job) -> Result<Self> {
-        if args.coordinator.iter().all(String::is_empty) {
-            // Looking for an interpreter takes longer than a small job does.
-            let needs_python = uses_language(job, shardmill_builtin_languages::PYTHON);
-            let python = needs_python.then(|| shardmill_builtin_languages::USUAL_PYTHON.into());
-            let cluster = EmbeddedCluster::start(args.resources.clone(), python).await?;
-            return Ok(Self { client: cluster.client.clone(), embedded: Some(cluster) });
-        }
-        // Variables may be meant for a worker on the same host, so only flags are refused.
-        let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
-        if args.resources != from_variables {
-            return Err(Failure::settings(
-                "--dir, --slots and --memory are for a job that runs in this process, but a \
-                 coordinator is named (by --coordinator or SHARDMILL_COORDINATOR); give them to \
-                 its workers instead",
-            ));
-        }
-        let client = JobClient::connect(&args.coordinator, &args.tls.trust()?).await?;
-        Ok(Self { client, embedded: None })
+        // Looking for an interpreter takes longer than a small job does.
+        let needs_python = uses_language(job, shardmill_builtin_languages::PYTHON);
+        let python = needs_python.then(|| shardmill_builtin_languages::USUAL_PYTHON.into());
+        let embedded =
+            EmbeddedCluster::unless_named(&args.coordinator, &args.resources, python).await?;
+        let client = match &embedded {
+            Some(cluster) => cluster.client.clone(),
+            None => JobClient::connect(&args.coordinator, &args.tls.trust()?).await?,
+        };
+        Ok(Self { client, embedded })
     }
 
     pub fn is_embedded(&self) -> bool {
@@ -68,6 +60,27 @@ pub struct EmbeddedCluster {
 }
 
 impl EmbeddedCluster {
+    /// `None` if `coordinators` names one.
+    pub async fn unless_named(
+        coordinators: &[String],
+        resources: &Resources,
+        python: Option<PathBuf>,
+    ) -> Result<Option<Self>> {
+        if coordinators.iter().all(String::is_empty) {
+            return Ok(Some(Self::start(resources.clone(), python).await?));
+        }
+        // Variables may be meant for a worker on the same host, so only flags are refused.
+        let from_variables: Resources = process::parse_arguments(["shardmill".into()]);
+        if *resources != from_variables {
+            return Err(Failure::settings(
+                "--dir, --slots and --memory are for a job that runs in this process, but a \
+                 coordinator is named (by --coordinator or SHARDMILL_COORDINATOR); give them to \
+                 its workers instead",
+            ));
+        }
+        Ok(None)
+    }
+
     /// Returns once the worker has registered.
     pub async fn start(resources: Resources, python: Option<PathBuf>) -> Result<Self> {
         let trust = Trust::by_token(Token::random()?);
@@ -111,9 +124,17 @@ impl EmbeddedCluster {
         Ok(Self { client, token: trust.token, coordinator, worker, stop_worker })
     }
 
+    pub fn url(&self) -> String {
+        format!("http://{}", self.coordinator.address)
+    }
+
+    pub fn trust(&self) -> Trust {
+        Trust::by_token(self.token.clone())
+    }
+
     /// What another program needs to reach the coordinator.
     pub fn credentials(&self) -> String {
-        format!("http://{} {}", self.coordinator.address, self.token.secret().unwrap_or_default())
+        format!("{} {}", self.url(), self.token.secret().unwrap_or_default())
     }
 
     /// Waits for the worker to delete its folder.

@@ -14,8 +14,8 @@ use crate::{
     definition::{Definition, Expansion, resolve},
     file::read_text,
     notice::Notice,
-    pig,
-    sources::{JobSources, PigFlags},
+    pig, shell,
+    sources::JobSources,
     streaming, toml, xml,
 };
 
@@ -28,7 +28,7 @@ pub fn gather_settings(
 ) -> Result<Option<Settings>> {
     let mut files = JobFiles::default();
     for path in &sources.files {
-        files.read(path, &sources.pig, notices)?;
+        files.read(path, sources, notices)?;
     }
     let flags = flag_definitions(sources, files.has_xml)?;
     let mut settings = resolve(&[&files.definitions, &flags])?;
@@ -58,7 +58,7 @@ struct JobFiles {
 }
 
 impl JobFiles {
-    fn read(&mut self, path: &Path, pig_flags: &PigFlags, notices: &mut Vec<Notice>) -> Result<()> {
+    fn read(&mut self, path: &Path, sources: &JobSources, notices: &mut Vec<Notice>) -> Result<()> {
         // A URI given here by mistake may hold a password.
         let name = text::without_login(&path.to_string_lossy());
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -71,7 +71,7 @@ impl JobFiles {
         let in_file = |failure: Failure| failure.during(&name);
         let text = read_text(path).map_err(in_file)?;
         match extension.as_str() {
-            "js" => match shardmill_js::run_as_shell(&name, &text)? {
+            "js" => match shell::run(&name, &text, &sources.inputs)? {
                 Some(call) => {
                     notices.extend(call.printed.into_iter().map(Notice::Printed));
                     self.command = Some(MapReduceCommand::from_file(name, call.command, text));
@@ -80,7 +80,7 @@ impl JobFiles {
             },
             "py" => self.add(Definition::new(keys::SCRIPT_FILE.name, name), path, notices),
             "pig" => {
-                let program = pig::compile(&name, path, &text, pig_flags, notices)?;
+                let program = pig::compile(&name, path, &text, &sources.pig, notices)?;
                 for (key, value) in &program.settings {
                     self.add(Definition::new(key, value), path, notices);
                 }

@@ -11,6 +11,7 @@ mod file;
 mod gather;
 mod notice;
 mod pig;
+mod shell;
 mod sources;
 mod streaming;
 mod toml;
