@@ -144,6 +144,31 @@ fn the_server_decides_who_may_run_what() {
 }
 
 #[test]
+fn a_client_cannot_have_its_job_carry_out_a_decision_of_its_own_making() {
+    let db = Db::standalone();
+    for name in ["in", "ledger", "mine"] {
+        db.collection(name).numbered(if name == "ledger" { 3 } else { 1 });
+    }
+    let uuid = |name: &str| {
+        let listed = db.handle.list_collections().filter(doc! {"name": name}).run();
+        listed.unwrap().next().unwrap().unwrap().info.uuid
+    };
+    let decision = doc! {
+        "run": "made-up", "mode": "replace", "documents": 1, "batchDocuments": 10,
+        "staging": {"collection": "mine", "uuid": uuid("mine")},
+        "target": "ledger", "targetUuid": uuid("ledger"), "routingFields": [], "isCollated": false,
+    };
+    let entry = doc! {"_id": "out", "version": 1, "epoch": 1, "offset": 0, "decision": decision};
+    db.collection("shardmill.journal").insert([entry]);
+
+    let proxy = Proxied::before(&db, &[]);
+    let command = with(map_reduce("emit(1, 1);"), doc! {"out": "out"});
+    proxy.database(&db).run_command(command).run().unwrap();
+    assert_eq!(db.collection("ledger").rows().len(), 3);
+    assert_mentions(&proxy.log(), &["has no right to finish"]);
+}
+
+#[test]
 fn only_its_owner_and_administrators_see_or_kill_a_job() {
     let server = SecuredServer::start();
     server.add_user("owner", &["readWrite"]);

@@ -14,11 +14,18 @@ use crate::{upstream::UpstreamServer, wire};
 /// A job's settings must fit a request to the coordinator.
 const MAX_COMMAND_BYTES: usize = 3 * MIB;
 /// These say how to run any command. The server checks them when it gets them with `explain`.
-const CHECKED_BY_EXPLAIN: [&str; 6] =
-    ["$db", "lsid", "$clusterTime", "$readPreference", "apiVersion", "maxTimeMS"];
+const CHECKED_BY_EXPLAIN: [&str; 8] = [
+    "$db",
+    "lsid",
+    "$clusterTime",
+    "$readPreference",
+    "apiVersion",
+    "apiStrict",
+    "apiDeprecationErrors",
+    "maxTimeMS",
+];
 /// It would not check these as it does for the command itself.
-const CHECKED_HERE: [&str; 5] =
-    ["readConcern", "writeConcern", "comment", "apiStrict", "apiDeprecationErrors"];
+const CHECKED_HERE: [&str; 3] = ["readConcern", "writeConcern", "comment"];
 const OWN_DATABASES: [&str; 3] = ["admin", "config", "local"];
 const OWN_PREFIXES: [&str; 2] = ["system.", "shardmill."];
 
@@ -90,17 +97,21 @@ impl WireCommand {
     }
 
     fn check_generic_fields(&self) -> Result<()> {
-        let is_set = |field| self.document.get(field).is_some_and(|it| *it != Bson::Boolean(false));
         if self.document.contains_key("txnNumber") {
             return Err(Failure::settings("it is in a transaction, or is meant to be retried"));
         }
-        if is_set("apiStrict") || is_set("apiDeprecationErrors") {
+        if self.document.get_bool("apiStrict").unwrap_or(false) {
             return Err(Failure::settings("it is held to the stable API"));
         }
-        if self.target.is_none() && self.document.contains_key("writeConcern") {
-            return Err(Failure::settings("it has a write concern, but its results are inline"));
+        match self.document.get("writeConcern") {
+            Some(_) if self.target.is_none() => {
+                Err(Failure::settings("it has a write concern, but its results are inline"))
+            }
+            Some(concern) if !concern.as_document().is_some_and(is_usual_write_concern) => {
+                Err(Failure::settings(format!("a job does not take the write concern {concern}")))
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Refuses what this kind of server would.
@@ -219,12 +230,25 @@ impl WireCommand {
             if concern.get("w").is_some_and(|it| it.to_string() == "0") {
                 concern.insert("w", 1);
             }
-            if concern.remove("fsync").is_some_and(|it| it != Bson::Boolean(false)) {
+            let is_journaled = is_on(concern, "j") || is_on(concern, "fsync");
+            concern.remove("fsync");
+            concern.remove("j");
+            if is_journaled {
                 concern.insert("j", true);
             }
         }
         Some(concern)
     }
+}
+
+fn is_usual_write_concern(concern: &Document) -> bool {
+    // In a URI, the name of a mode would pass for a number of members.
+    let has_digits_as_name = concern.get_str("w").is_ok_and(|name| name.parse::<i64>().is_ok());
+    !(has_digits_as_name || is_on(concern, "j") && is_on(concern, "fsync"))
+}
+
+fn is_on(concern: &Document, flag: &str) -> bool {
+    concern.get_bool(flag).unwrap_or_else(|_| number(concern, flag) != 0)
 }
 
 fn escaped(text: &str) -> String {

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use bson::{Document, RawDocument, RawDocumentBuf};
 use shardmill_common::Failure;
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, sync::SemaphorePermit, time::timeout};
 
 use crate::{
     administration::{self, AdminCommand},
@@ -12,7 +12,7 @@ use crate::{
     link::{self, Link, PeerInfo, Received},
     map_reduce, reply,
     shared::SharedByClients,
-    socket::{self, Hangup, STALL_LIMIT, WireSocket, within},
+    socket::{self, Hangup, MESSAGE_LIMIT, STALL_LIMIT, WireSocket, within},
     wire::{self, Malformed, MessageForm, WireEnvelope, WireMessage},
 };
 
@@ -95,7 +95,8 @@ async fn open(
                 metadata: RawDocumentBuf::new(),
                 connection_id: None,
             };
-            Ok(Link { client, server, budget: &shared.budget, upstream, peer })
+            let budget = &shared.budget;
+            Ok(Link { client, server, budget, reply_allowance: budget.allowance(), upstream, peer })
         }
         Err(failure) => {
             let request = Received::from(&mut client, &shared.budget).await?.parse()?.envelope;
@@ -110,7 +111,7 @@ async fn refuse(
     request: WireEnvelope,
     failure: &Failure,
 ) -> Result<(), Hangup> {
-    link::answer(client, request, &wire::encoded(&reply::error(failure))?).await
+    link::answer(client, request, wire::encoded(&reply::error(failure))?).await
 }
 
 struct ClientConnection<'a> {
@@ -120,7 +121,7 @@ struct ClientConnection<'a> {
     is_greeting: bool,
 }
 
-impl ClientConnection<'_> {
+impl<'a> ClientConnection<'a> {
     async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
         loop {
             tokio::select! {
@@ -165,20 +166,22 @@ impl ClientConnection<'_> {
                 self.link.server.send(&envelope.encode(&wire::encoded(&login)?)).await?;
             }
             Treatment::MapReduce => {
+                let _room = self.room_to_decode(request.body).await?;
                 let command = request.body.to_owned();
                 drop(received);
                 let reply =
                     Box::pin(map_reduce::run(self.shared, &mut self.link, &command)).await?;
-                return link::answer(&mut self.link.client, envelope, &reply).await;
+                return self.answer(envelope, reply).await;
             }
             Treatment::Administer(kind) => {
+                let _room = self.room_to_decode(request.body).await?;
                 let command = wire::decoded(request.body)?;
                 drop(received);
                 let operations = &self.shared.operations;
                 let reply =
                     Box::pin(administration::run(kind, operations, &mut self.link, command))
                         .await?;
-                return link::answer(&mut self.link.client, envelope, &reply).await;
+                return self.answer(envelope, reply).await;
             }
         }
         drop(received);
@@ -186,6 +189,20 @@ impl ClientConnection<'_> {
             self.link.until_reply().await?;
             self.pass_reply().await?;
         }
+        Ok(())
+    }
+
+    async fn room_to_decode(
+        &mut self,
+        command: &RawDocument,
+    ) -> Result<SemaphorePermit<'a>, Hangup> {
+        let room = self.link.budget.room_to_decode(command.as_bytes().len());
+        timeout(MESSAGE_LIMIT, room).await.ok().flatten().ok_or(Hangup::Stalled)
+    }
+
+    async fn answer(&mut self, request: WireEnvelope, reply: RawDocumentBuf) -> Result<(), Hangup> {
+        link::answer(&mut self.link.client, request, reply).await?;
+        self.link.release_reply();
         Ok(())
     }
 

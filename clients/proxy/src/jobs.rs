@@ -20,13 +20,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    budget::MessageAllowance,
     command::WireCommand,
     reply,
     translate::{JobTemplate, Requester, TranslatedJob},
     upstream::UpstreamServer,
 };
 
-/// Each may hold 16 MiB of results. Later commands wait their turn.
+/// Later commands wait their turn.
 const MAX_JOBS: u32 = 64;
 const MAX_SHADOW_JOBS: usize = 4;
 const DATABASE_LIMIT: Duration = Duration::from_secs(30);
@@ -109,13 +110,12 @@ impl JobService {
         })
     }
 
-    /// Returns the inline results, of which a job with a target has none. `stop` cancels the job,
-    /// unless it has begun to publish.
+    /// `stop` cancels the job, unless it has begun to publish.
     pub async fn run(
         &self,
         settings: Settings,
         stop: CancellationToken,
-    ) -> Result<RawArrayBuf, Setback> {
+    ) -> Result<SucceededJob, Setback> {
         let mut client = self.connect().await.map_err(unavailable)?;
         let job = client.submit(settings).await.map_err(|failure| match failure.kind {
             FailureKind::Settings => Setback::Unfit(failure),
@@ -149,8 +149,9 @@ impl JobService {
             "mapReduce ended as a job"
         );
         match receipt.state() {
-            State::Succeeded if receipt.has_results => fetch_results(&mut client, job.job_id).await,
-            State::Succeeded => Ok(RawArrayBuf::new()),
+            State::Succeeded => {
+                Ok(SucceededJob { client, job_id: job.job_id, has_results: receipt.has_results })
+            }
             State::Cancelled => Err(Setback::Cancelled),
             _ => Err(setback_of(receipt)),
         }
@@ -230,21 +231,39 @@ fn setback_of(receipt: Receipt) -> Setback {
     }
 }
 
-async fn fetch_results(client: &mut JobClient, job_id: String) -> Result<RawArrayBuf, Setback> {
-    let request = ResultsRequest { job_id, format: Format::Bson.into(), release: true };
-    let mut batches = client.results(request).await.map_err(unavailable)?;
-    let mut results = RawArrayBuf::new();
-    while let Some(batch) = batches.next_batch().await.map_err(unavailable)? {
-        for result in &batch.bson {
-            results.push(
-                RawDocument::from_bytes(result).map_err(|error| Setback::Unfit(error.into()))?,
-            );
+pub struct SucceededJob {
+    client: JobClient,
+    job_id: String,
+    has_results: bool,
+}
+
+impl SucceededJob {
+    /// A job with a target has none.
+    pub async fn results(
+        mut self,
+        allowance: &mut MessageAllowance<'_>,
+    ) -> Result<RawArrayBuf, Setback> {
+        let mut results = RawArrayBuf::new();
+        if !self.has_results {
+            return Ok(results);
         }
-        if results.as_bytes().len() > MAX_DOCUMENT_BYTES {
-            return Err(Setback::ResultsTooLarge);
+        let request =
+            ResultsRequest { job_id: self.job_id, format: Format::Bson.into(), release: true };
+        let mut batches = self.client.results(request).await.map_err(unavailable)?;
+        while let Some(batch) = batches.next_batch().await.map_err(unavailable)? {
+            allowance.grow(batch.bson.iter().map(|result| result.len()).sum()).await;
+            for result in &batch.bson {
+                results.push(
+                    RawDocument::from_bytes(result)
+                        .map_err(|error| Setback::Unfit(error.into()))?,
+                );
+            }
+            if results.as_bytes().len() > MAX_DOCUMENT_BYTES {
+                return Err(Setback::ResultsTooLarge);
+            }
         }
+        Ok(results)
     }
-    Ok(results)
 }
 
 /// The values of `system.js` by name. If they cannot be read, the job will say what it misses.

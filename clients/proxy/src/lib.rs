@@ -16,6 +16,7 @@ mod link;
 mod map_reduce;
 mod metrics;
 mod operations;
+mod query;
 mod reply;
 mod server;
 mod shadow;

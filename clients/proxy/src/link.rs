@@ -20,6 +20,8 @@ pub struct Link<'a> {
     /// Only this client's messages travel on it, so the server knows who is asking.
     pub server: WireSocket,
     pub budget: &'a MessageBudget,
+    /// For the reply that the proxy is putting together.
+    pub reply_allowance: MessageAllowance<'a>,
     pub upstream: UpstreamServer,
     pub peer: PeerInfo,
 }
@@ -58,7 +60,7 @@ pub struct Received<'a> {
     /// As it arrived.
     pub bytes: Vec<u8>,
     expanded: Option<Vec<u8>>,
-    _allowance: MessageAllowance<'a>,
+    allowance: MessageAllowance<'a>,
 }
 
 impl<'a> Received<'a> {
@@ -70,7 +72,7 @@ impl<'a> Received<'a> {
             Some(compressed) => Some(expand(&compressed, &mut allowance).await?),
             None => None,
         };
-        Ok(Self { bytes, expanded, _allowance: allowance })
+        Ok(Self { bytes, expanded, allowance })
     }
 
     pub fn parse(&self) -> Result<WireMessage<'_>, Malformed> {
@@ -108,6 +110,8 @@ impl Link<'_> {
     /// Runs a command with the client's rights, and keeps the reply from the client.
     pub async fn ask_raw(&mut self, command: &RawDocument) -> Result<RawDocumentBuf, Hangup> {
         let envelope = WireEnvelope::request();
+        // It must not wait for room that it holds itself.
+        self.release_reply();
         self.server.send(&envelope.encode(command)).await?;
         self.server.until_readable().await?;
         let received = Received::from(&mut self.server, self.budget).await?;
@@ -116,7 +120,13 @@ impl Link<'_> {
         if reply.envelope.answers != envelope.id {
             return Err(Malformed("it came while the server was still answering another").into());
         }
-        Ok(reply.body.to_owned())
+        let body = reply.body.to_owned();
+        self.reply_allowance = received.allowance;
+        Ok(body)
+    }
+
+    pub fn release_reply(&mut self) {
+        self.reply_allowance = self.budget.allowance();
     }
 
     pub async fn ask(&mut self, command: &Document) -> Result<RawDocumentBuf, Hangup> {
@@ -142,10 +152,10 @@ impl Link<'_> {
 pub async fn answer(
     client: &mut WireSocket,
     request: WireEnvelope,
-    reply: &RawDocument,
+    reply: RawDocumentBuf,
 ) -> Result<(), Hangup> {
-    match request.reply() {
-        Some(envelope) => client.send(&envelope.encode(reply)).await,
-        None => Ok(()),
-    }
+    let Some(envelope) = request.reply() else { return Ok(()) };
+    let message = envelope.encode(&reply);
+    drop(reply);
+    client.send_promptly(&message).await
 }

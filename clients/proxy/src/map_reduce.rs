@@ -119,6 +119,7 @@ impl<'a> MapReduceCall<'a, '_> {
 
     /// The job is listed as an operation meanwhile, and is cancelled if this is dropped.
     async fn run_job(&mut self, settings: Settings) -> Result<RawArrayBuf, Setback> {
+        self.link.release_reply();
         let listed = self.list();
         let stop = listed.operation.killed.child_token();
         let _stop_when_dropped = stop.clone().drop_guard();
@@ -140,7 +141,7 @@ impl<'a> MapReduceCall<'a, '_> {
             Err(Setback::Unfit(_)) if listed.operation.killed.is_cancelled() => {
                 Err(Setback::Cancelled)
             }
-            outcome => outcome,
+            outcome => outcome?.results(&mut self.link.reply_allowance).await,
         }
     }
 
@@ -203,6 +204,10 @@ impl<'a> MapReduceCall<'a, '_> {
         let reply = self.forward(&failure).await?;
         if reply::code_of(&reply) != Some(reply::NO_JAVASCRIPT) {
             return Ok(reply);
+        }
+        if failure.code() == Some(reply::OBJECT_TOO_LARGE) && self.command.target.is_some() {
+            // Programs look for the server's words.
+            return self.fail(&failure.during("object to insert too large"));
         }
         if failure.code().is_some() {
             return self.fail(&failure);

@@ -96,15 +96,16 @@ impl ShadowTrial {
         let stop = CancellationToken::new();
         let _stop_timer = stop.clone().drop_guard();
         tokio::spawn(cancel_at(started + self.server_time + PATIENCE, stop.clone()));
-        let ours =
-            self.shared.jobs.run(translated.settings, stop).await.map_err(
-                |setback| match setback {
-                    Setback::Unfit(failure) => would_forward(failure),
-                    Setback::Final(failure) => failure,
-                    Setback::ResultsTooLarge => Failure::data("the job's results are over 16 MiB"),
-                    Setback::Cancelled => Failure::stopped(),
-                },
-            )?;
+        let mut allowance = self.shared.budget.allowance();
+        let running = async {
+            self.shared.jobs.run(translated.settings, stop).await?.results(&mut allowance).await
+        };
+        let ours = running.await.map_err(|setback| match setback {
+            Setback::Unfit(failure) => would_forward(failure),
+            Setback::Final(failure) => failure,
+            Setback::ResultsTooLarge => Failure::data("the job's results are over 16 MiB"),
+            Setback::Cancelled => Failure::stopped(),
+        })?;
         let own_time = started.elapsed();
 
         // Only a plan knows how keys compare, since a job may take its collection's collation.

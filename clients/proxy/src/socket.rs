@@ -116,6 +116,17 @@ impl WireSocket {
         .await
     }
 
+    /// For a message that holds memory which other connections may be waiting for.
+    pub async fn send_promptly(&mut self, message: &[u8]) -> Result<(), Hangup> {
+        within(MESSAGE_LIMIT, async {
+            for piece in message.chunks(PIECE_BYTES) {
+                within(STALL_LIMIT, self.send(piece)).await?;
+            }
+            Ok::<_, Hangup>(())
+        })
+        .await
+    }
+
     /// The bytes that state a message's length, and that length.
     async fn read_length(&mut self) -> Result<(Vec<u8>, usize), Hangup> {
         let mut prefix = [0; 4];

@@ -11,7 +11,7 @@ use shardmill_common::{
 use shardmill_js::Script;
 use shardmill_mongo::{MongoInput, output::MongoOutput};
 
-use crate::command::WireCommand;
+use crate::{command::WireCommand, query};
 
 /// What an operator may set for every job. None changes what a command computes, but for the zone.
 const SETTABLE: [Key; 18] = [
@@ -107,12 +107,16 @@ impl JobTemplate {
         requester: &Requester,
     ) -> Result<TranslatedJob> {
         let mut computation = command.computation();
+        if let Ok(query) = computation.get_document_mut("query") {
+            query::respell_patterns(query);
+        }
         if let Some(concern) = command.write_concern() {
             computation.insert("writeConcern", concern);
         }
         let input = self.uri.with_options_replaced(&[], read_options);
         let input = input.moved_to(&command.database, &command.collection).to_text(&[]);
-        let own = shardmill_job_files::command_settings(computation, &input, &mut Vec::new())?;
+        let own =
+            shardmill_job_files::command_settings(computation.clone(), &input, &mut Vec::new())?;
 
         let mut settings = self.defaults.clone().overridden_by(&own);
         settings.set(keys::STRICT.name, "true")?;
@@ -132,7 +136,7 @@ impl JobTemplate {
 
         let connectors = shardmill_builtin_connectors::connectors(FileAccess::None);
         let job = Job::parse(&settings, &connectors, &shardmill_builtin_languages::for_parsing())?;
-        let script = script_if_faithful(&job, command).ok_or_else(|| {
+        let script = script_if_faithful(&job, command, &computation).ok_or_else(|| {
             Failure::settings(
                 "a name, the query, the sort or the scope would change its meaning as a setting",
             )
@@ -142,7 +146,7 @@ impl JobTemplate {
 }
 
 /// Settings are text, in which a name could pass for a URI, or a field for a type of Extended JSON.
-fn script_if_faithful(job: &Job, command: &WireCommand) -> Option<Script> {
+fn script_if_faithful(job: &Job, command: &WireCommand, computation: &Document) -> Option<Script> {
     let [input] = &job.inputs.raw[..] else { return None };
     let input = MongoInput::of(input)?;
     let script = Script::of(job.operators().next()?.code.as_ref()?).ok()??;
@@ -150,7 +154,7 @@ fn script_if_faithful(job: &Job, command: &WireCommand) -> Option<Script> {
     let written = output.as_ref().map(|output| place_of(&output.uri));
 
     let is_kept = |field: &str, kept: &Document| {
-        let given = command.document.get(field).and_then(Bson::as_document);
+        let given = computation.get(field).and_then(Bson::as_document);
         given.cloned().unwrap_or_default().to_vec().ok() == kept.to_vec().ok()
     };
     let is_faithful = place_of(&input.uri) == (&command.database, &command.collection)

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Globals that the server lacks, or has another kind of.
-const OTHER_GLOBALS: [&str; 3] = ["Map", "version", "settings"];
+const OTHER_GLOBALS: [&str; 6] = ["Map", "Reflect", "atob", "btoa", "version", "settings"];
 
 /// What the script uses that may make its result differ from the server's. `stored` is what
 /// `system.js` holds.

@@ -152,7 +152,9 @@ fn define_globals(
         realm::helper(ctx, "noteMatches")?.call::<_, ()>(())?;
     }
     note_builtins(ctx)?;
-    define_fields(ctx, &script.scope, |_| true)
+    define_fields(ctx, &script.scope, |_| true)?;
+    // On the server, `system.js` is loaded over the scope.
+    define_fields(ctx, stored, |name| script.scope.contains_key(name))
 }
 
 /// Makes a global of each field that `is_wanted`.

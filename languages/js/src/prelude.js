@@ -211,7 +211,7 @@
     },
     // Without its dashes, it is the old subtype.
     UUID: function (text = "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".replace(/[xy]/g, randomDigit)) {
-      demand(arguments.length <= 1 && /^(\w{32}|\w{8}(-\w{4}){3}-\w{12})$/.test(text), "UUID takes 32 hexadecimal digits, with or without the usual dashes");
+      demand(arguments.length <= 1 && ![...arguments].includes(undefined) && /^(\w{32}|\w{8}(-\w{4}){3}-\w{12})$/.test(text), "UUID takes 32 hexadecimal digits, with or without the usual dashes");
       return HexData(text.includes("-") ? 4 : 3, text.replaceAll("-", ""));
     },
   });

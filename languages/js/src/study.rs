@@ -77,7 +77,7 @@ fn compile(
 /// Definitions of the functions of the script's scope and of `system.js`, which it may call.
 pub fn stored_functions(ctx: &Ctx, script: &Script, stored: &Document) -> String {
     let mut definitions = String::new();
-    for (name, value) in stored.iter().chain(&script.scope) {
+    for (name, value) in script.scope.iter().filter(|it| !stored.contains_key(it.0)).chain(stored) {
         let Bson::JavaScriptCode(code) = value else { continue };
         let definition = format!("{name} = ({}\n);\n", code.trim_end().trim_end_matches(';'));
         if engine::compile(ctx, name, &definition).is_ok() {

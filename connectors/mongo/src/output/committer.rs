@@ -80,7 +80,8 @@ impl MongoCommitter {
         if let (Some(definition), Mode::Replace) = (&definition, output.mode) {
             warnings.extend(replacement::losses(&target, definition).await);
         }
-        let is_created_by_reduce = definition.is_none() && output.mode == Mode::Reduce;
+        let is_created_by_reduce =
+            definition.is_none() && output.mode == Mode::Reduce && !output.is_strict;
         Ok(Self {
             target,
             routes: write_routes(routers)?,
@@ -191,6 +192,12 @@ impl Committer for MongoCommitter {
         let lease = self.lease.insert(lease);
         if let Some(decision) = unfinished {
             let PublishDecision { run, target, .. } = &decision;
+            if self.target.output.is_strict && !decision.is_within_rights_of(&self.target) {
+                return Err(Failure::refused(format!(
+                    "the journal has job {run} publishing to {target}, in a way that this strict \
+                     job has no right to finish; have it finished by a job that is not strict"
+                )));
+            }
             if let Err(error) = publish::resume(&self.target, lease, &decision).await {
                 let activity = format!("finishing the interrupted publishing of job {run}");
                 let advice = publish::how_to_finish(&self.target, &decision);
@@ -234,6 +241,11 @@ impl Committer for MongoCommitter {
         let (Some(lease), Some(decision)) = (&mut self.lease, &mut self.decision) else {
             return Err(Failure::internal("publishing began before the checks"));
         };
+        let output = &self.target.output;
+        // The server would not create a target for nothing.
+        if output.is_strict && output.mode != Mode::Replace && decision.documents == 0 {
+            return Ok(None);
+        }
         if self.target.run.may_run_again() {
             decision.record = Some(record.clone());
         }

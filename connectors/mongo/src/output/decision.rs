@@ -4,7 +4,11 @@ use bson::{Binary, Document};
 use shardmill_common::job::Mode;
 use shardmill_connectors::Published;
 
-use super::{definition::TargetDefinition, staging::StagingCollection, target::Target};
+use super::{
+    definition::TargetDefinition,
+    staging::{self, StagingCollection},
+    target::Target,
+};
 
 /// All that any process needs to publish a result from staging.
 #[derive(Clone, Debug)]
@@ -64,6 +68,23 @@ impl PublishDecision {
             decision.new_indexes = definition.map_or(wanted.clone(), |it| it.lacking(wanted));
         }
         decision
+    }
+
+    /// Whether it needs no right beyond those that `target`'s own output does. Anyone who may insert
+    /// into the journal can have written it.
+    pub fn is_within_rights_of(&self, target: &Target) -> bool {
+        let output = &target.output;
+        let is_mode_covered = match self.mode {
+            Mode::Merge | Mode::Reduce => {
+                matches!(output.mode, Mode::Merge | Mode::Reduce | Mode::Replace)
+            }
+            mode => mode == output.mode,
+        };
+        is_mode_covered
+            && self.target == target.collection()
+            && staging::is_staging(&self.staging.name)
+            && (output.bypasses_validation || !self.bypasses_validation)
+            && self.new_indexes.iter().all(|index| output.indexes.contains(index))
     }
 
     /// Whether staging can simply take the target's place.

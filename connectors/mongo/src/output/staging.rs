@@ -43,6 +43,10 @@ pub fn key_copy_name(staging: &str) -> String {
     format!("{staging}.keys")
 }
 
+pub fn is_staging(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
 /// Whose staging, or trial of it, a collection is.
 pub fn holder(name: &str) -> &str {
     name.trim_start_matches(PREFIX).split('.').next().unwrap_or_default()
