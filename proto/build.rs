@@ -3,8 +3,9 @@ use std::{env, error::Error, fs, path::Path};
 use prost::Message;
 
 /// The messages that the command line prints with `--json`.
-const PRINTED: [&str; 8] = [
+const PRINTED: [&str; 9] = [
     "Receipt",
+    "DocumentWrites",
     "Phase",
     "SkippedDocument",
     "Explanation",
@@ -13,8 +14,19 @@ const PRINTED: [&str; 8] = [
     "LocalHost",
     "WorkerStatus",
 ];
-const LEFT_OUT_IF_ABSENT: [&str; 8] =
-    ["waiting", "error", "error_kind", "error_code", "name", "status", "user", "application"];
+const LEFT_OUT_IF_ABSENT: [&str; 11] = [
+    "waiting",
+    "error",
+    "error_kind",
+    "error_code",
+    "name",
+    "status",
+    "user",
+    "application",
+    "writes",
+    "failed_output",
+    "owner",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=shardmill");

@@ -8,6 +8,7 @@
     reason = "a test fails by panicking"
 )]
 
+mod backfills;
 mod bad_input;
 mod bounds;
 mod collections;
@@ -47,6 +48,7 @@ mod streaming;
 mod support;
 mod target_definitions;
 mod targets;
+mod teams;
 mod throttle;
 mod trust;
 mod updates;

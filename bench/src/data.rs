@@ -72,7 +72,7 @@ impl Dataset {
     }
 }
 
-async fn load_hashed(
+pub async fn load_hashed(
     testbed: &Testbed<'_>,
     namespace: &str,
     documents: impl Iterator<Item = Document>,

@@ -2,6 +2,7 @@
 //!
 //! This program is also the clusters' worker, so that the workers have its native functions.
 
+mod backfill;
 mod chart;
 mod comparison;
 mod contenders;
@@ -55,6 +56,9 @@ struct Args {
     /// Measures what the proxy adds to a point read, and its memory, instead
     #[arg(long)]
     proxy: bool,
+    /// Times a backfill beside updateMany and a PyMongo loop instead
+    #[arg(long)]
+    backfill: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -76,6 +80,8 @@ async fn bench(args: Args) -> Result<ExitCode> {
         limits::measure().await?
     } else if args.proxy {
         proxy::measure().await?
+    } else if args.backfill {
+        backfill::measure(args.scale, args.runs).await?
     } else if args.join {
         join::measure(args.scale, args.runs).await?
     } else {

@@ -132,7 +132,7 @@ impl SimulatedCluster {
             Effect::Step(_, Step::Plan(..)) => step_ended(StepOutcome::Planned(self.plan.clone())),
             Effect::Step(_, Step::Verify { .. }) => step_ended(StepOutcome::Verified),
             Effect::Step(_, Step::Publish { .. }) => {
-                step_ended(StepOutcome::Published { warnings: Vec::new() })
+                step_ended(StepOutcome::Published { warnings: Vec::new(), writes: None })
             }
             Effect::Step(_, Step::Close) => {
                 step_ended(StepOutcome::Closed { warnings: Vec::new() })

@@ -11,13 +11,13 @@ use crate::{
     attempt_list::AttemptList,
     capability::{Capabilities, Requirement},
     host::Host,
-    ids::{AttemptId, JobId},
+    ids::{AttemptId, JobId, SplitId},
     job::{Combine, Destination, Input, Job, JobOptions, Join, Operator, Sort},
     plan::{CodeContext, Route, Staging},
 };
 
 /// Raise this whenever a message here, a [`Spec`] in one, or the format of shuffle files changes.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
@@ -151,6 +151,7 @@ pub enum Work {
     Map(MapWork),
     Reduce(ReduceWork),
     Write(WriteWork),
+    Apply(ApplyWork),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -178,6 +179,20 @@ pub struct SplitsToRead {
     pub splits: Vec<Spec>,
     /// Keeps batches small beside the job's rate, if it has one.
     pub max_batch_documents: Option<u32>,
+    /// How many of their documents to map, if not all.
+    pub sample: Option<u64>,
+}
+
+/// Maps splits, and applies the results to the target as it goes. It leaves no file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplyWork {
+    pub input: SplitsToRead,
+    /// The place of each split in the plan, by which the target's store keeps its progress.
+    pub split_ids: Vec<SplitId>,
+    pub read_route: Route,
+    /// What the output's connector has prepared.
+    pub prepared: Spec,
+    pub write_route: Route,
 }
 
 /// The results of another stage, which job code may look up by that stage's name.
@@ -271,11 +286,56 @@ pub struct Summary {
     #[serde(default)]
     pub compiled_documents: u64,
     pub skipped: Vec<Skipped>,
+    /// How many more were skipped.
+    pub unlisted_skips: u64,
+    /// What it did to the target, if it wrote there itself.
+    pub writes: Option<WriteCounts>,
     /// What its job code counted, as `group.name` and amount.
     pub counters: Vec<(String, i64)>,
     /// Each with the number of documents that it is about.
     pub warnings: Vec<(String, i64)>,
     pub statistics: Option<Box<Statistics>>,
+}
+
+impl Summary {
+    pub fn skips(&self) -> u64 {
+        self.skipped.len() as u64 + self.unlisted_skips
+    }
+}
+
+/// What some results have done to a target's documents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WriteCounts {
+    /// How many results these are the counts of.
+    pub results: u64,
+    pub matched: u64,
+    pub modified: u64,
+    pub inserted: u64,
+    /// How often a document was in a transaction that had to be tried again.
+    pub retried: u64,
+}
+
+impl WriteCounts {
+    /// The warning for mode `set`, in which each result should find one document.
+    pub fn warning_of_unmatched(&self) -> Option<String> {
+        let unmatched = self.results.saturating_sub(self.matched);
+        (unmatched > 0)
+            .then(|| format!("{unmatched} results were not set, because no document has their _id"))
+    }
+}
+
+impl Add for WriteCounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            results: self.results + other.results,
+            matched: self.matched + other.matched,
+            modified: self.modified + other.modified,
+            inserted: self.inserted + other.inserted,
+            retried: self.retried + other.retried,
+        }
+    }
 }
 
 /// What an attempt saw that only people need to know.

@@ -9,7 +9,13 @@ use serde::{Deserialize, Serialize};
 /// to by default. Unlike `authSource`, it yields to the DNS record of a `mongodb+srv` host.
 pub const LOGIN_DATABASE: &str = "defaultAuthDb";
 
-/// `mongodb://[user:password@]hosts/database.collection[?options]`.
+/// The scheme of a URI that has the name of one of a coordinator's connections in place of hosts.
+const NAMED: &str = "shardmill";
+const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
+const RESERVED_PREFIXES: [&str; 2] = ["system.", "shardmill."];
+
+/// `mongodb://[user:password@]hosts/database.collection[?options]`, or
+/// `shardmill://connection/database.collection`.
 ///
 /// Both `Display` and `Debug` leave out the login and the options, since either may hold a secret.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -27,7 +33,7 @@ impl MongoUri {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let scheme = scheme.to_lowercase();
-        if scheme != "mongodb" && scheme != "mongodb+srv" {
+        if scheme != "mongodb" && scheme != "mongodb+srv" && scheme != NAMED {
             return Err("expected a URI that starts with mongodb:// or mongodb+srv://".into());
         }
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -43,6 +49,9 @@ impl MongoUri {
             return Err("write @, / and ? in a user name, password or collection as %40, %2F and \
                         %3F"
             .into());
+        }
+        if scheme == NAMED && (login.is_some() || options.is_some()) {
+            return Err("a named connection takes no login and no options".into());
         }
         if hosts.is_empty() {
             return Err("the URI names no host".into());
@@ -115,6 +124,10 @@ impl MongoUri {
     /// A certificate can be a login without a user name.
     pub fn has_login(&self) -> bool {
         self.login.is_some() || self.option("authMechanism").is_some()
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.scheme == NAMED
     }
 
     pub fn hosts(&self) -> &str {
@@ -223,17 +236,30 @@ pub fn is_uri(place: &str) -> bool {
             .any(|scheme| place.trim().to_lowercase().starts_with(scheme))
 }
 
+/// Whether a place is meant to be a named connection's.
+pub fn is_named(place: &str) -> bool {
+    place.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case(NAMED))
+}
+
+/// Whether a collection belongs to MongoDB or to Shardmill.
+pub fn is_reserved(database: &str, collection: &str) -> bool {
+    RESERVED_DATABASES.contains(&database)
+        || RESERVED_PREFIXES.iter().any(|it| collection.starts_with(it))
+}
+
 /// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas
 /// too.
 pub fn places(list: &str) -> Vec<&str> {
     let mut places = Vec::new();
     for mut line in list.lines() {
         let lower = line.to_ascii_lowercase();
-        let starts = lower.rmatch_indices("mongodb").map(|(at, _)| at);
+        let is_start = |&at: &usize| {
+            ["mongodb://", "mongodb+srv://", "shardmill://"]
+                .iter()
+                .any(|it| lower[at..].starts_with(it))
+        };
         let mut of_line = Vec::new();
-        for at in starts.filter(|&at| {
-            ["mongodb://", "mongodb+srv://"].iter().any(|it| lower[at..].starts_with(it))
-        }) {
+        for at in lower.rmatch_indices(['m', 's']).map(|(at, _)| at).filter(is_start) {
             of_line.push(&line[at..]);
             line = &line[..at];
         }

@@ -3,6 +3,7 @@
 use shardmill_common::{Result, job::Job};
 
 use crate::{
+    by_task,
     commit::{Claim, JobRun, PartlyPublished, Published, Recalled},
     registry::Connectors,
 };
@@ -35,11 +36,16 @@ impl Claims {
         job: &Job,
         run: &JobRun,
     ) -> Result<EarlierRuns> {
-        let mut published = vec![None; job.final_stages().count()];
-        for (number, stage) in job.final_stages().enumerate() {
-            let Some(output) = stage.destination.output() else { continue };
+        let mut published = vec![None; job.destinations().count()];
+        for (number, output) in job.destinations().enumerate() {
+            let Some(output) = output else { continue };
             let sink = connectors.sink(output, &run.label())?;
-            let mut claim = sink.claim(&run.for_output(number)).await?;
+            let run = &run.for_output(number);
+            let mut claim = if by_task::is_written_by_task(job, number) {
+                by_task::task_sink(&*sink)?.claim(run).await?
+            } else {
+                sink.claim(run).await?
+            };
             let recalled = claim.recall().await;
             self.held.push(claim);
             match recalled? {
@@ -59,7 +65,7 @@ impl Claims {
         })
     }
 
-    /// What was recalled of each of the job's final stages. It is empty if nothing was asked.
+    /// What was recalled of each of [`Job::destinations`]. It is empty if nothing was asked.
     pub fn published(&self) -> &[Option<Published>] {
         &self.published
     }

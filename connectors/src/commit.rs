@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use shardmill_common::{Failure, Result, Spec, ids::JobId, plan::Routes};
+use shardmill_common::{Failure, Result, Spec, ids::JobId, plan::Routes, protocol::WriteCounts};
 use tokio_util::sync::CancellationToken;
 
 use crate::rate::{RateLimiter, Unlimited};
@@ -56,6 +56,11 @@ pub trait Committer: Send {
         record: &Published,
     ) -> Result<Option<PartlyPublished>>;
 
+    /// What `publish` did to the target's records, if that is known of all the results.
+    fn writes(&self) -> Option<WriteCounts> {
+        None
+    }
+
     /// Cleans up after a job that has ended, well or badly. Returns any warnings.
     async fn close(self: Box<Self>) -> Vec<String>;
 
@@ -80,6 +85,8 @@ pub struct JobRun {
     /// The term of its coordinator, or 0 if that has no state database and so no successor.
     pub term: u32,
     pub name: Option<String>,
+    /// The client that has submitted it. Each has names of its own.
+    pub owner: Option<String>,
     /// Which of the job's final stages the output is of. [`Publisher`](crate::Publisher) sets it.
     pub output: usize,
     /// Ends its waits for other jobs.
@@ -95,6 +102,7 @@ impl JobRun {
             job,
             term: 0,
             name: None,
+            owner: None,
             output: 0,
             stop: CancellationToken::new(),
             limiter: Arc::new(Unlimited),
@@ -103,6 +111,14 @@ impl JobRun {
 
     /// The same for every run of the job.
     pub fn label(&self) -> String {
+        match &self.owner {
+            Some(owner) => format!("{owner}/{}", self.id()),
+            None => self.id(),
+        }
+    }
+
+    /// What its owner knows it by.
+    pub fn id(&self) -> String {
         self.name.clone().unwrap_or_else(|| self.job.to_string())
     }
 

@@ -10,12 +10,14 @@
 //! workers       Source::read -> job code -> Sink::encode -> Sink::write to staging
 //! ```
 //!
-//! A [`Publisher`] takes all of a job's outputs through the steps of their [`Committer`]s.
+//! A [`Publisher`] takes all of a job's outputs through the steps of their [`Committer`]s. A job
+//! may instead have its tasks write to the target themselves: see [`by_task`].
 //!
 //! A connector's futures may hold a driver's, which must not be dropped half-way. So callers run
 //! each to its end, on a task of its own if they may have to stop waiting for it.
 
 mod blocking;
+pub mod by_task;
 mod claims;
 mod commit;
 mod connector;

@@ -20,6 +20,9 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
     let assumes_utc = job.operators().filter_map(|it| it.code.as_ref()).any(|it| it.assumes_utc);
     let mut other_zone = None;
     for source in sources {
+        if job.options.commits_by_task {
+            crate::by_task::resumable(&**source)?;
+        }
         let zone = async { if assumes_utc { source.time_zone().await } else { None } };
         let (planned, zone) = tokio::join!(source.plan(), zone);
         plan.append(planned?);

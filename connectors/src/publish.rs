@@ -15,14 +15,16 @@ use shardmill_common::{
     Failure, Result,
     job::Job,
     plan::{Plan, PreparedOutput, Staging},
+    protocol::WriteCounts,
 };
 
 use crate::{
+    by_task,
     commit::{Committer, JobRun, PartlyPublished, Published, StagedOutput},
     registry::Connectors,
 };
 
-/// Lists that it takes and gives have an entry for each of [`Job::final_stages`]. It must end in
+/// Lists that it takes and gives have an entry for each of [`Job::destinations`]. It must end in
 /// [`close`](Self::close) or [`hand_over`](Self::hand_over), once it has prepared.
 #[derive(Default)]
 pub struct Publisher {
@@ -48,14 +50,19 @@ impl Publisher {
         earlier: &[Option<Published>],
     ) -> Result<Self> {
         let mut outputs = Vec::new();
-        for (number, stage) in job.final_stages().enumerate() {
+        for (number, output) in job.destinations().enumerate() {
             let published = earlier.get(number).cloned().flatten();
-            outputs.push(match (published, stage.destination.output()) {
+            outputs.push(match (published, output) {
                 (Some(published), _) => OutputState::Done(published),
                 (None, None) => OutputState::ForClient,
                 (None, Some(output)) => {
                     let sink = connectors.sink(output, &run.label())?;
-                    OutputState::Open(sink.open(&run.for_output(number), plan).await?)
+                    let run = &run.for_output(number);
+                    OutputState::Open(if by_task::is_written_by_task(&job, number) {
+                        by_task::task_sink(&*sink)?.open(run, &job, plan).await?
+                    } else {
+                        sink.open(run, plan).await?
+                    })
                 }
             });
         }
@@ -85,15 +92,15 @@ impl Publisher {
     pub async fn prepare(&mut self) -> Result<Vec<PreparedOutput>> {
         let mut prepared = Vec::new();
         for output in &mut self.outputs {
-            let staging = match output {
-                OutputState::ForClient => Staging::Coordinator,
-                OutputState::Open(committer) => Staging::Store(committer.prepare().await?),
-                OutputState::Done(_) => Staging::Nowhere,
-            };
-            let routes = output.committer().map(Committer::routes).unwrap_or_default();
-            prepared.push(PreparedOutput { staging, routes });
+            prepared.push(output.prepare().await?);
         }
         Ok(prepared)
+    }
+
+    /// The same for only the last output.
+    pub async fn prepare_last(&mut self) -> Result<Staging> {
+        let last = self.outputs.last_mut().ok_or_else(|| Failure::internal("no output is open"))?;
+        Ok(last.prepare().await?.staging)
     }
 
     /// Waits for every target's lease. Returns the record of another run of this job, if that has
@@ -136,11 +143,15 @@ impl Publisher {
         let record = Published { fingerprint: self.job.fingerprint.clone(), receipt };
         let mut finished = Vec::new();
         let mut documents = 0;
-        for (number, committer) in self.committers() {
+        // Failed records go first, so that a result is never without them.
+        let stages = self.job.final_stages().count();
+        let mut committers: Vec<_> = self.committers().collect();
+        committers.sort_by_key(|&(number, _)| number < stages);
+        for (number, committer) in committers {
             let stopped = match committer.publish(staged[number], &record).await {
                 Ok(None) => {
                     finished.push(committer.name());
-                    documents += staged[number].documents;
+                    documents += if number < stages { staged[number].documents } else { 0 };
                     continue;
                 }
                 outcome if finished.is_empty() => return outcome,
@@ -155,6 +166,12 @@ impl Publisher {
             }));
         }
         Ok(None)
+    }
+
+    /// What publishing did, if that is known of every final stage's output.
+    pub fn writes(&self) -> Option<WriteCounts> {
+        let of_stages = self.outputs.iter().take(self.job.final_stages().count());
+        of_stages.map(|output| output.committer()?.writes()).reduce(|a, b| Some(a? + b?))?
     }
 
     /// Cleans up after a job that has ended, well or badly. Returns any warnings.
@@ -192,6 +209,18 @@ impl OutputState {
             Self::Open(committer) => Some(committer.as_ref()),
             Self::ForClient | Self::Done(_) => None,
         }
+    }
+
+    async fn prepare(&mut self) -> Result<PreparedOutput> {
+        let staging = match self {
+            Self::ForClient => Staging::Coordinator,
+            Self::Open(committer) => Staging::Store(committer.prepare().await?),
+            Self::Done(_) => Staging::Nowhere,
+        };
+        Ok(PreparedOutput {
+            staging,
+            routes: self.committer().map(Committer::routes).unwrap_or_default(),
+        })
     }
 
     /// Takes the lease, or closes the output if another run has published it meanwhile.

@@ -15,6 +15,7 @@ use shardmill_common::{
 use tokio::sync::mpsc;
 
 use crate::{
+    by_task::TaskSink,
     commit::{Claim, Committer, JobRun},
     plain,
     rate::RateLimiter,
@@ -63,6 +64,16 @@ pub trait Sink: Send + Sync {
     /// Checks all that can be known about the target before any work is done. It writes nothing,
     /// and rides out a cut connection. `plan` may have no inputs.
     async fn open(&self, run: &JobRun, plan: &Plan) -> Result<Box<dyn Committer>>;
+
+    /// `None` if it cannot be the output of a job that commits by task.
+    fn by_task(&self) -> Option<&dyn TaskSink> {
+        None
+    }
+
+    /// Lines that show what some [`plain`] results of a sample would do. It must change nothing.
+    async fn preview_changes(&self, _results: &[&RawDocument]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// `None` if the target has no replicas whose lag can be seen.
     async fn lag_probe(&self) -> Option<Box<dyn LagProbe>> {

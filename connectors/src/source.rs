@@ -11,6 +11,8 @@ use shardmill_common::{
 };
 use tokio::sync::mpsc;
 
+use crate::by_task::ResumableSource;
+
 /// An input that the coordinator cuts into splits, and that workers read.
 ///
 /// A document that does not change during the job must be in exactly one split, however often and
@@ -28,6 +30,11 @@ pub trait Source: Send + Sync {
     /// It fails as `Stopped` soon after the receiver is dropped.
     async fn read(&self, request: ReadRequest, batches: mpsc::Sender<Batch>)
     -> Result<ReadOutcome>;
+
+    /// `None` if it cannot be the input of a job that commits by task.
+    fn resumable(&self) -> Option<&dyn ResumableSource> {
+        None
+    }
 
     /// Whether [`ReadRequest::fields`] would make a read cheaper.
     fn can_narrow_fields(&self) -> bool {

@@ -225,6 +225,7 @@ impl Driver {
             core: Arc::new(self.clone()),
             connectors: self.connectors.clone(),
             results: self.results.clone(),
+            logs: self.logs.clone(),
             epoch: self.store.as_ref().map_or(0, JobStore::epoch),
             retired: self.retired.clone(),
         }

@@ -21,5 +21,7 @@ mod server;
 mod steps;
 mod store;
 mod submission;
+mod teams;
 
 pub use server::{Config, Coordinator};
+pub use teams::Teams;

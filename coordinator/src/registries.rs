@@ -1,18 +1,31 @@
-//! The stores and the languages that this coordinator's jobs may use.
+//! The stores, the connections and the languages that this coordinator's jobs may use.
 
-use shardmill_common::{Result, job::Job, settings::Settings};
+use shardmill_common::{Failure, Result, job::Job, settings::Settings};
 use shardmill_connectors::Connectors;
 use shardmill_languages::Languages;
+
+use crate::teams::{Caller, GuardedPlaces, Teams};
 
 #[derive(Clone)]
 pub struct Registries {
     pub connectors: Connectors,
     /// Only for parsing and explaining, since the coordinator runs no job code.
     pub languages: Languages,
+    pub teams: Teams,
 }
 
 impl Registries {
-    pub fn parse(&self, settings: &Settings) -> Result<Job> {
-        Job::parse(settings, &self.connectors, &self.languages)
+    /// It fails as `Refused` if the job needs a right that `caller` lacks.
+    pub fn parse(&self, settings: &Settings, caller: &Caller) -> Result<Job> {
+        let places = GuardedPlaces::new(&self.connectors, self.teams.current(), caller);
+        let mut job = Job::parse(settings, &places, &self.languages)?;
+        if !caller.may_exec() && job.requirements.iter().any(|it| it.is_granted_by_operator) {
+            return Err(Failure::refused(format!(
+                "the client {} may not run Python or programs; that takes exec = true",
+                caller.name()
+            )));
+        }
+        job.previewed_output.take_if(|_| !places.may_read_outputs());
+        Ok(job)
     }
 }

@@ -1,4 +1,5 @@
-//! Holds the results of jobs that have no output URI, until their client fetches them.
+//! Holds the results of jobs that have no output URI, until their client fetches them. A job's failed
+//! records wait here too, until they are staged.
 //!
 //! Each job has one temporary file without a name, so not even a killed coordinator leaves any
 //! behind. Every attempt appends to it, and publishing chooses the attempts that count.
@@ -94,11 +95,14 @@ impl ResultSpools {
 
     /// The job's result in order, if it has been published and is still kept.
     pub fn published(&self, job: JobId) -> Option<Vec<SpoolExtent>> {
+        let attempts = self.lock().get(&job)?.published.as_ref()?.attempts.clone();
+        Some(self.delivered(job, &attempts))
+    }
+
+    pub fn delivered(&self, job: JobId, attempts: &[AttemptId]) -> Vec<SpoolExtent> {
         let spools = self.lock();
-        let spool = spools.get(&job)?;
-        let attempts = &spool.published.as_ref()?.attempts;
-        let deliveries = attempts.iter().filter_map(|attempt| spool.deliveries.get(attempt));
-        Some(deliveries.flatten().cloned().collect())
+        let of_attempt = |attempt| spools.get(&job)?.deliveries.get(attempt);
+        attempts.iter().filter_map(of_attempt).flatten().cloned().collect()
     }
 
     pub fn discard(&self, job: JobId) {

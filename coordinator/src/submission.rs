@@ -18,12 +18,15 @@ use crate::{core::Event, driver::Driver};
 /// The future must run to its end, or the store might keep a job that the core does not have.
 pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<String> {
     let _submitting = driver.submitting.lock().await;
+    let options = job.options.clone();
+    let owner = options.owner.as_deref();
     if let Some(name) = &job.options.name
-        && let Some(earlier) = driver.view(|core, _| core.find_on(name, &Deployments::of(&job)))
+        && let Some(earlier) =
+            driver.view(|core, _| core.find_on(name, owner, &Deployments::of(&job)))
         && makes_a_repeat_needless(&driver, earlier.id)
     {
         job.check_repeats(&earlier.fingerprint)?;
-        return Ok(handle(&driver, name, earlier.id));
+        return Ok(handle(&driver, name, owner, earlier.id));
     }
     driver.view(|core, _| core.check_room())?;
 
@@ -38,12 +41,13 @@ pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<Stri
     info!(job = %id, name = job.options.name, input = job.describe_inputs(), "job submitted");
     let label = job.label(id);
     driver.dispatch(Event::Submitted(id, Arc::new(job)));
-    Ok(handle(&driver, &label, id))
+    Ok(handle(&driver, &label, owner, id))
 }
 
 /// The job's label, unless that stands for a job on another deployment.
-fn handle(driver: &Driver, label: &str, id: JobId) -> String {
-    let is_taken = driver.view(|core, _| core.find(label)).is_some_and(|known| known.id != id);
+fn handle(driver: &Driver, label: &str, owner: Option<&str>, id: JobId) -> String {
+    let is_taken =
+        driver.view(|core, _| core.find(label, owner)).is_some_and(|known| known.id != id);
     if is_taken { id.to_string() } else { label.into() }
 }
 

@@ -10,6 +10,7 @@ const main = document.querySelector("main");
 const notice = document.querySelector("#notice");
 // Why the operator's last command was refused, if it was.
 let refusal = "";
+let filter = "";
 let latestPoll = 0;
 
 function currentJob() {
@@ -53,7 +54,7 @@ async function poll() {
   const job = currentJob();
   try {
     if (job) return { view: jobView(await call(`/api/jobs/${job}`)) };
-    return { view: overview(await call("/api/overview")) };
+    return { view: overview(await call("/api/overview"), filter) };
   } catch (error) {
     if (error.status === 401) {
       const problem = sessionStorage.getItem("token") ? "That token is wrong." : "";
@@ -96,6 +97,12 @@ main.addEventListener("click", ({ target }) => {
   if (!action) return;
   if (action === "cancel" && !confirm("Cancel this job? Its work so far is lost.")) return;
   send({ action });
+});
+
+main.addEventListener("input", ({ target }) => {
+  if (target.name !== "filter") return;
+  filter = target.value;
+  refresh();
 });
 
 main.addEventListener("submit", async (event) => {

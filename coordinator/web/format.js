@@ -37,6 +37,7 @@ export function sum(numbers) {
 }
 
 // Whom a job is for, or "" if it does not say.
-export function client({ user, application }) {
-  return user && application ? `${user} (${application})` : user ?? application ?? "";
+export function client({ owner, user, application }) {
+  const claimed = user && application ? `${user} (${application})` : user ?? application;
+  return owner && claimed ? `${owner}, for ${claimed}` : owner ?? claimed ?? "";
 }

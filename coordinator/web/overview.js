@@ -4,8 +4,7 @@ import { bytes, client, count, duration } from "./format.js";
 import { badge, hasEnded, localShare, progress, timeLeft } from "./status.js";
 
 const JOB_TITLES = [
-  "Job", "State", "Progress", "#Time left in phase", "#Local", "#In", "#Out", "Input", "Submitted",
-  "#Took",
+  "Job", "Owner", "State", "Progress", "#Local", "#In and out", "Target and input", "Started",
 ];
 const WORKER_TITLES = [
   "Host", "Shards beside it", "Busy slots", "#Memory", "#Disk", "#Last heartbeat",
@@ -13,43 +12,64 @@ const WORKER_TITLES = [
 // A worker sends a heartbeat at least once a second.
 const LATE_HEARTBEAT_SECONDS = 2;
 
-export function overview({ jobs, workers, lonely_shards: unservedShards }) {
+// `filter` is words, each of which a job must have somewhere.
+export function overview({ jobs: all, workers, lonely_shards: unservedShards }, filter) {
   document.title = "Shardmill";
+  const words = filter.toLowerCase().split(/\s+/);
+  const jobs = all.filter((job) => words.every((word) => searchedText(job).includes(word)));
   const running = jobs.filter((job) => !hasEnded(job));
+  const orNoMatch = (text) => (jobs.length < all.length ? "None matches the filter." : text);
   return [
-    section("Jobs", jobList(running, "Nothing is running.")),
+    section("Jobs", filterBox(filter), jobList(running, orNoMatch("Nothing is running."))),
     section("Workers", unservedShards.map(unservedWarning), workerList(workers)),
-    section("History", jobList(jobs.filter(hasEnded), "No job has ended yet.")),
+    section("History", jobList(jobs.filter(hasEnded), orNoMatch("No job has ended yet."))),
   ];
+}
+
+function searchedText(job) {
+  return [job.job_id, job.name, client(job), job.state, job.input, job.output].join(" ").toLowerCase();
+}
+
+function filterBox(filter) {
+  const input = html("input", { name: "filter", type: "search", value: filter });
+  return html("label", { "data-key": "filter", class: "filter" }, "Filter", input);
 }
 
 function jobList(jobs, ifNone) {
   if (jobs.length === 0) return html("p", { class: "quiet" }, ifNone);
-  return table(JOB_TITLES, jobs.map(jobRow));
+  return html("div", { class: "jobs" }, table(JOB_TITLES, jobs.map(jobRow)));
+}
+
+// A line that is cut to its column's width, and shown whole on hovering.
+function clipped(tag, text, whole = text) {
+  return html(tag, { class: "clipped", title: whole }, text);
+}
+
+function place(tag, uris) {
+  return clipped(tag, uris.replace(/mongodb[a-z+]*:\/\/[^/]*\/|shardmill:\/\//g, ""), uris);
 }
 
 function jobRow(job) {
-  const href = `#/jobs/${encodeURIComponent(job.job_id)}`;
+  const handle = job.owner ? `${job.owner}/${job.job_id}` : job.job_id;
+  const href = `#/jobs/${encodeURIComponent(handle)}`;
+  const left = timeLeft(job);
   const note = job.error ?? (job.waiting && `waiting ${job.waiting}`);
-  const inputWithoutHosts = job.input.replace(/[a-z+]+:\/\/[^/]*\//g, "");
   // Swedish dates are ISO 8601, in local time.
   const submitted = new Date(job.submitted_at * 1000).toLocaleString("sv");
   return {
-    key: `${job.job_id} ${job.submitted_at}`,
+    key: `${handle} ${job.submitted_at}`,
     cells: [
       [
-        html("a", { href, class: "clipped" }, job.name ?? job.job_id),
-        html("small", { class: "clipped" }, client(job)),
+        html("a", { href, class: "clipped", title: job.name }, job.name ?? job.job_id),
+        job.name && clipped("small", job.job_id),
       ],
+      clipped("span", client(job) || "–"),
       badge(job),
-      [progress(job), html("small", { class: "clipped" }, note)],
-      timeLeft(job),
+      [progress(job), clipped("small", note ?? (left !== "–" ? `${left} left` : ""))],
       localShare(job),
-      count(job.input_documents),
-      count(job.output_documents),
-      html("span", { class: "clipped", title: job.input }, inputWithoutHosts),
-      job.submitted_at ? submitted : "–",
-      duration(job.seconds),
+      [count(job.input_documents), clipped("small", count(job.output_documents))],
+      [place("span", job.output ?? "–"), place("small", job.input)],
+      [job.submitted_at ? submitted : "–", clipped("small", duration(job.seconds))],
     ],
   };
 }

@@ -11,7 +11,8 @@ use crate::{
 ///
 /// The task calls [`map`](Self::map) or [`reduce`](Self::reduce) once, as Hadoop calls
 /// `Mapper.run`. Each pulls its input to the end, so code that sets up and cleans up does so around
-/// that loop. Each returns any error that its context gives it. Code that may run for long must
+/// that loop. Only a task that commits as it goes calls `map` again, for each of its batches.
+/// Each returns any error that its context gives it. Code that may run for long must
 /// stop soon after its [`Watchdog`](crate::Watchdog) is halted.
 pub trait Runtime {
     fn describe(&self) -> CodeInfo;

@@ -32,15 +32,25 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
+type Serving = Pin<Box<dyn Future<Output = Failure> + Send>>;
+
 /// Binds `address`. The future serves `routes`, and ends only by failing.
 ///
 /// `/healthz` and what is under `/assets/` need no token. Nor does the body of `/`, which asks
 /// for the token.
-pub fn serve(
+pub fn serve(trust: &Trust, address: SocketAddr, routes: Router) -> Result<Serving> {
+    let token = trust.token.clone();
+    serve_to(trust, address, routes, move |header| token.admits(header).then_some(()))
+}
+
+/// The same for whomever `identify` knows by an `authorization` header. What it gives is added to
+/// the request's extensions.
+pub fn serve_to<Caller: Clone + Send + Sync + 'static>(
     trust: &Trust,
     address: SocketAddr,
     routes: Router,
-) -> Result<Pin<Box<dyn Future<Output = Failure> + Send>>> {
+    identify: impl Fn(&[u8]) -> Option<Caller> + Clone + Send + Sync + 'static,
+) -> Result<Serving> {
     let Listener { server, incoming, address } =
         trust.listen(address).map_err(|failure| failure.during("--http"))?;
     let scheme = if trust.serves_tls() { "https" } else { "http" };
@@ -48,8 +58,12 @@ pub fn serve(
 
     let token = trust.token.clone();
     let is_loopback = address.ip().is_loopback();
-    let guarded = routes.layer(middleware::from_fn(move |request, next| {
-        guard(token.clone(), is_loopback, request, next)
+    let guarded = routes.layer(middleware::from_fn(move |mut request: Request, next| {
+        let authorization = header_text(&request, header::AUTHORIZATION).unwrap_or_default();
+        let is_admitted = identify(authorization.as_bytes())
+            .map(|it| request.extensions_mut().insert(it))
+            .is_some();
+        guard(token.clone(), is_loopback, is_admitted, request, next)
     }));
     Ok(Box::pin(async move {
         let server = server.accept_http1(true).add_routes(Routes::from(guarded));
@@ -61,15 +75,20 @@ pub fn serve(
     }))
 }
 
-async fn guard(token: Token, is_loopback: bool, request: Request, next: Next) -> Response {
+async fn guard(
+    token: Token,
+    is_loopback: bool,
+    is_admitted: bool,
+    request: Request,
+    next: Next,
+) -> Response {
     let path = request.uri().path();
-    let authorization = header_text(&request, header::AUTHORIZATION).unwrap_or_default();
     let is_public = path == "/healthz" || path.starts_with("/assets/");
     let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
 
     let mut response = if is_from_another_site(&request, &token, is_loopback) {
         (StatusCode::FORBIDDEN, "open this by its IP address, or as localhost\n").into_response()
-    } else if is_public || token.admits(authorization.as_bytes()) {
+    } else if is_public || is_admitted {
         next.run(request).await
     } else if path == "/" {
         (StatusCode::UNAUTHORIZED, challenge, next.run(request).await).into_response()

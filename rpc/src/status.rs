@@ -37,7 +37,9 @@ pub fn to_failure(status: Status) -> Failure {
         Code::InvalidArgument | Code::Unauthenticated | Code::OutOfRange => {
             Failure::settings(status.message())
         }
-        Code::FailedPrecondition | Code::NotFound => Failure::refused(status.message()),
+        Code::FailedPrecondition | Code::NotFound | Code::PermissionDenied => {
+            Failure::refused(status.message())
+        }
         // A transport's own message says only that it failed.
         _ => match std::iter::successors(status.source(), |&error| error.source()).last() {
             Some(root_cause) => Failure::unavailable(root_cause),

@@ -24,7 +24,8 @@ impl Token {
         Self::new(&uuid::Uuid::new_v4().to_string())
     }
 
-    fn new(secret: &str) -> Result<Self> {
+    /// An empty secret is no token.
+    pub fn new(secret: &str) -> Result<Self> {
         if secret.is_empty() {
             return Ok(Self(None));
         }
@@ -72,6 +73,10 @@ impl Interceptor for TokenCheck {
         if self.0.admits(header.map(AsciiMetadataValue::as_bytes).unwrap_or_default()) {
             return Ok(request);
         }
-        Err(Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}")))
+        Err(wrong_token())
     }
+}
+
+pub fn wrong_token() -> Status {
+    Status::unauthenticated(format!("the token is missing or wrong; set {TOKEN_VARIABLE}"))
 }

@@ -134,6 +134,15 @@ fn assert_tells_the_truth(outcome: &Outcome, now: &[Document], [before, after]: 
     }
 }
 
+/// Adds one to a field of each document in place, which must then be the number of such jobs.
+fn backfill(source: &Collection) -> Job {
+    let map = format!(
+        "if (this.n % 20 == 0) {{ {} }} emit(this._id, {{raised: (this.raised || 0) + 1}});",
+        busy(10)
+    );
+    map_only(&map).set("shardmill.output.commit=task").to(source, "set")
+}
+
 #[test]
 fn every_job_gives_the_servers_result() {
     let mut random = Rng::with_seed(variable("SHARDMILL_SEED", 1));
@@ -157,7 +166,7 @@ fn every_job_gives_the_servers_result() {
         db.run(doc! {"mapReduce": "in", "map": function, "reduce": SUM, "out": out});
         expected.insert((map, mode), theirs.rows());
     }
-    let jobs = variable("SHARDMILL_CHAOS_JOBS", 3);
+    let jobs = variable("SHARDMILL_CHAOS_JOBS", 4);
     let targets: Vec<_> = (0..jobs).map(|number| filled(format!("ours{number}"))).collect();
 
     db.admin(doc! {"configureCollectionBalancing": source.namespace(), "chunkSize": 1});
@@ -174,14 +183,15 @@ fn every_job_gives_the_servers_result() {
 
     for (number, target) in targets.iter().enumerate() {
         let (&(map, mode), after) = random.choice(&expected).unwrap();
-        let is_pipeline = number % 3 == 2;
+        let [is_pipeline, is_backfill] = [2, 3].map(|kind| number % 4 == kind);
         eprintln!("job {number}, in mode {mode}: {map}");
-        let job = job(map, is_pipeline)
+        let job =
+            if is_backfill { backfill(&source) } else { job(map, is_pipeline).to(target, mode) };
+        let job = job
             .set(random.choice([SMALL_SPLITS, "shardmill.shortcuts=true"]).unwrap())
             .set(random.choice(ROUTES).unwrap())
             .set("mongo.output.batch.size=100")
             .from(&source)
-            .to(target, mode)
             .on(&deployed)
             .flag("--id", &format!("job{number}"));
 
@@ -194,14 +204,23 @@ fn every_job_gives_the_servers_result() {
         }
         let mut outcome = running.wait();
         // A scheduler would submit it again. With no further fault, that must succeed.
-        if outcome.status != Some(0) {
+        let has_failed = outcome.status != Some(0);
+        if has_failed {
             eprintln!("it failed:\n{}", outcome.stderr);
             assert_tells_the_truth(&outcome, &rows(target), [&before, after]);
             count("jobs submitted again");
             rows(&source);
             outcome = job.run();
         }
-        assert_eq!(outcome.count("input_documents"), DOCUMENTS as u64);
+        if !(is_backfill && has_failed) {
+            assert_eq!(outcome.count("input_documents"), DOCUMENTS as u64);
+        }
+        if is_backfill {
+            let raised = Bson::Double((number / 4 + 1) as f64);
+            assert!(rows(&source).iter().all(|row| row.get("raised") == Some(&raised)));
+            count("exact backfills");
+            continue;
+        }
         assert!(totals(&rows(target)) == totals(after), "its result differs");
         count(if is_pipeline { "exact pipelines" } else { "exact jobs" });
     }

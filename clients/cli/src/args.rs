@@ -29,7 +29,13 @@ pub enum Command {
     /// Stand in for a MongoDB server, and run the mapReduce commands of its clients as jobs
     Proxy(ProxyArgs),
     /// List a coordinator's jobs
-    Jobs(QueryArgs),
+    Jobs {
+        /// Only those that have each of these in their id, name, owner, state, input or target
+        #[arg(value_name = "WORD")]
+        words: Vec<String>,
+        #[command(flatten)]
+        query: QueryArgs,
+    },
     /// List a coordinator's workers
     Workers(QueryArgs),
     /// Show a job's receipt
@@ -223,6 +229,9 @@ pub struct CoordinatorArgs {
     /// all but one stand by
     #[arg(long, value_name = "URI")]
     pub state: Option<String>,
+    /// A TOML file of named connections and clients. SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// The folder under which jobs may read and write files
     #[arg(long, value_name = "DIR")]
     pub file_root: Option<PathBuf>,

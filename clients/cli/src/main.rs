@@ -48,7 +48,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Proxy(args) => serve::proxy(args).await?,
         Command::Local { python, resources } => serve::local(resources, python).await?,
         Command::Spark => shardmill_spark::serve().await?,
-        Command::Jobs(query) => operate::list_jobs(&query).await?,
+        Command::Jobs { words, query } => operate::list_jobs(&words, &query).await?,
         Command::Workers(query) => operate::list_workers(&query).await?,
         Command::Status { id, query } => operate::status(&id, &query).await?,
         Command::Cancel { id, query } => operate::cancel(&id, &query).await?,

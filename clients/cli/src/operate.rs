@@ -6,8 +6,12 @@ use shardmill_rpc::JobClient;
 
 use crate::{args::QueryArgs, print, report};
 
-pub async fn list_jobs(query: &QueryArgs) -> Result<()> {
-    let jobs = connect(query).await?.jobs().await?;
+pub async fn list_jobs(words: &[String], query: &QueryArgs) -> Result<()> {
+    let mut jobs = connect(query).await?.jobs().await?;
+    jobs.retain(|job| {
+        let text = report::searched_text(job).to_lowercase();
+        words.iter().all(|word| text.contains(&word.to_lowercase()))
+    });
     print::json_or_text(query.json, &jobs[..], report::jobs);
     Ok(())
 }

@@ -1,13 +1,17 @@
 //! Receipts, plans and lists, as text for people.
 
+use bson::DateTime;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use shardmill_common::text::count;
 use shardmill_proto::{
-    Explanation, Receipt, SplitGroup, StageOutline, WorkerStatus, receipt::Published,
+    DocumentWrites, Explanation, Receipt, SplitGroup, StageOutline, WorkerStatus,
+    receipt::Published,
 };
 
 use crate::{print::harmless, table::TextTable};
+
+const SHOWN_IF_KEPT: usize = 5;
 
 pub fn receipt(receipt: &Receipt) -> String {
     let mut lines = Vec::new();
@@ -34,6 +38,9 @@ fn receipt_facts(receipt: &Receipt) -> TextTable {
     }
     if receipt.splits > 0 || receipt.published() == Published::All {
         fact("documents", &document_counts(receipt));
+        if let Some(writes) = &receipt.writes {
+            fact("changes", &write_counts(writes));
+        }
         fact("local", &local_share(receipt));
         for reason in &receipt.not_local {
             fact("not local", reason);
@@ -57,8 +64,12 @@ fn receipt_facts(receipt: &Receipt) -> TextTable {
     if let Some(status) = &receipt.status {
         fact("status", status);
     }
-    for skipped in &receipt.skipped {
+    let is_kept = receipt.failed_output.is_some();
+    for skipped in receipt.skipped.iter().take(if is_kept { SHOWN_IF_KEPT } else { usize::MAX }) {
         fact("skipped", &skipped.error);
+    }
+    if let (Some(place), Published::All) = (&receipt.failed_output, receipt.published()) {
+        fact("failed", &format!("{}, in {place}", count(receipt.skipped_documents, "record")));
     }
     if let Some(output) = &receipt.output
         && receipt.state().has_ended()
@@ -79,9 +90,13 @@ fn job_title(job: &Receipt) -> String {
 }
 
 fn client_of(job: &Receipt) -> Option<String> {
-    match (&job.user, &job.application) {
+    let claimed = match (&job.user, &job.application) {
         (Some(user), Some(application)) => Some(format!("{user} ({application})")),
         (user, application) => user.clone().or(application.clone()),
+    };
+    match (&job.owner, claimed) {
+        (Some(owner), Some(claimed)) => Some(format!("{owner}, for {claimed}")),
+        (owner, claimed) => owner.clone().or(claimed),
     }
 }
 
@@ -91,6 +106,15 @@ fn document_counts(receipt: &Receipt) -> String {
         HumanCount(receipt.input_documents),
         HumanCount(receipt.emitted),
         HumanCount(receipt.output_documents)
+    )
+}
+
+fn write_counts(writes: &DocumentWrites) -> String {
+    let [matched, modified, unchanged, inserted, retried] =
+        [writes.matched, writes.modified, writes.unchanged, writes.inserted, writes.retried]
+            .map(HumanCount);
+    format!(
+        "{matched} matched, {modified} modified, {unchanged} unchanged, {inserted} inserted, {retried} retried"
     )
 }
 
@@ -107,6 +131,7 @@ fn phase_times(receipt: &Receipt) -> String {
 fn target_state(receipt: &Receipt) -> String {
     match receipt.published() {
         Published::All => "has the result".into(),
+        Published::Partial if receipt.commits_by_task => "may have part of the result".into(),
         Published::Partial => {
             format!("has at least {}", count(receipt.published_documents, "result"))
         }
@@ -169,24 +194,38 @@ fn placement(groups: &[SplitGroup]) -> TextTable {
 }
 
 pub fn jobs(jobs: &[Receipt]) -> String {
-    let mut titles = vec!["JOB", "STATE", "IN", "OUT", "SECONDS", "INPUT"];
-    if jobs.iter().any(|job| client_of(job).is_some()) {
-        titles.push("CLIENT");
-    }
-    let mut table = TextTable::titled(&titles);
+    let mut table = TextTable::titled(&[
+        "JOB", "NAME", "OWNER", "STATE", "STARTED", "SECONDS", "IN", "OUT", "INPUT", "TARGET",
+    ]);
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     for job in jobs {
-        let mut row = vec![
-            job_title(job),
+        let started = DateTime::from_millis(job.submitted_at as i64 * 1000);
+        table.push(vec![
+            job.job_id.clone(),
+            or_dash(job.name.clone()),
+            or_dash(client_of(job)),
             job.state().word(),
+            or_dash(started.try_to_rfc3339_string().ok()),
+            format!("{:.1}", job.seconds),
             HumanCount(job.input_documents).to_string(),
             HumanCount(job.output_documents).to_string(),
-            format!("{:.1}", job.seconds),
             job.input.clone(),
-        ];
-        row.extend(client_of(job));
-        table.push(row);
+            or_dash(job.output.clone()),
+        ]);
     }
     harmless(&table.lines().join("\n"))
+}
+
+/// What a list of jobs is filtered by.
+pub fn searched_text(job: &Receipt) -> String {
+    let parts = [
+        Some(job_title(job)),
+        client_of(job),
+        Some(job.state().word()),
+        Some(job.input.clone()),
+        job.output.clone(),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
 pub fn workers(workers: &[WorkerStatus]) -> String {

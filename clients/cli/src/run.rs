@@ -120,7 +120,7 @@ async fn submit_and_follow(
 fn note_unheard_end(receipt: &mut Receipt, failure: Failure) -> Failure {
     receipt.waiting = None;
     let was_publishing = receipt.phases.last().is_some_and(|phase| phase.name == "publish");
-    if receipt.output.is_none() || !was_publishing {
+    if receipt.output.is_none() || !(was_publishing || receipt.commits_by_task) {
         return failure;
     }
     receipt.set_published(Published::Partial);

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use shardmill_builtin_connectors::{FileAccess, with_certificates_under};
-use shardmill_common::Result;
-use shardmill_coordinator::{Config, Coordinator};
+use shardmill_common::{Failure, Result};
+use shardmill_coordinator::{Config, Coordinator, Teams};
 use shardmill_proxy::Proxy;
 use shardmill_rpc::process::Interrupts;
 use shardmill_worker::Resources;
-use tokio::io::AsyncReadExt;
+use tokio::{
+    io::AsyncReadExt,
+    signal::unix::{Signal, SignalKind, signal},
+};
 
 use crate::{
     args::{CoordinatorArgs, ProxyArgs},
@@ -22,15 +25,23 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     let trust = args.security.trust()?;
     let files = FileAccess::from_root(args.file_root.as_deref())?;
     let confined = with_certificates_under(args.certificate_root.as_deref())?;
-    let mut coordinator = Coordinator::start(Config {
-        listen: args.listen,
-        http: args.http,
-        trust,
-        state: args.state,
-        is_embedded: false,
-        connectors: shardmill_builtin_connectors::connectors(files).overridden_by(&confined),
-        languages: shardmill_builtin_languages::for_parsing(),
-    })
+    let teams = Teams::open(args.config.as_deref(), &trust.token)?;
+    if args.config.is_some() {
+        let hangups = signal(SignalKind::hangup()).map_err(Failure::internal)?;
+        tokio::spawn(reload_at_each(hangups, teams.clone()));
+    }
+    let mut coordinator = Coordinator::start_for(
+        teams,
+        Config {
+            listen: args.listen,
+            http: args.http,
+            trust,
+            state: args.state,
+            is_embedded: false,
+            connectors: shardmill_builtin_connectors::connectors(files).overridden_by(&confined),
+            languages: shardmill_builtin_languages::for_parsing(),
+        },
+    )
     .await?;
     tracing::info!(address = %coordinator.address, "listening");
     tokio::select! {
@@ -42,6 +53,17 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         _ = interrupts.next() => {}
     }
     Ok(())
+}
+
+async fn reload_at_each(mut hangups: Signal, teams: Teams) {
+    while hangups.recv().await.is_some() {
+        match teams.reload() {
+            Ok(()) => tracing::info!("the configuration was reloaded"),
+            Err(failure) => {
+                tracing::error!(%failure, "the old configuration stays, since the new one is bad")
+            }
+        }
+    }
 }
 
 pub async fn proxy(args: ProxyArgs) -> Result<()> {

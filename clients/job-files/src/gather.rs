@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path};
 
 use shardmill_common::{
     Failure, Result, json,
-    settings::{Settings, keys},
+    settings::{Settings, keys, values},
     text,
 };
 use shardmill_pig::Program;
@@ -40,10 +40,18 @@ pub fn gather_settings(
     }
     streaming::add_environment(&sources.streaming, &mut settings)?;
     streaming::ship_files(&sources.streaming, &mut settings)?;
+    if let (None, Some(title)) = (settings.given(&keys::TITLE), default_title(sources)) {
+        settings.set(keys::TITLE.name, title)?;
+    }
     match &files.pig {
         Some(program) => pig::pipeline(program, &settings),
         None => Ok(Some(settings)),
     }
+}
+
+/// Earlier files are more likely to be a site's defaults.
+fn default_title(sources: &JobSources) -> Option<String> {
+    values::job_name(sources.files.last()?.file_name()?.to_str()?).ok()
 }
 
 /// What the files read so far have said.

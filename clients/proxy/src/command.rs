@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bson::{Bson, Document, RawDocument, bson, doc, oid::ObjectId};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use shardmill_common::{Failure, MIB, Result};
+use shardmill_common::{Failure, MIB, Result, uri::is_reserved};
 use shardmill_mongo::number;
 
 use crate::{upstream::UpstreamServer, wire};
@@ -26,8 +26,6 @@ const CHECKED_BY_EXPLAIN: [&str; 8] = [
 ];
 /// It would not check these as it does for the command itself.
 const CHECKED_HERE: [&str; 3] = ["readConcern", "writeConcern", "comment"];
-const OWN_DATABASES: [&str; 3] = ["admin", "config", "local"];
-const OWN_PREFIXES: [&str; 2] = ["system.", "shardmill."];
 
 #[derive(Clone)]
 pub struct WireCommand {
@@ -78,9 +76,7 @@ impl WireCommand {
         for (database, collection) in
             [(&*self.database, &*self.collection), (last_database, last_collection)]
         {
-            if OWN_DATABASES.contains(&database)
-                || OWN_PREFIXES.iter().any(|it| collection.starts_with(it))
-            {
+            if is_reserved(database, collection) {
                 return Err(Failure::settings(format!(
                     "{database}.{collection} belongs to MongoDB or to Shardmill"
                 )));

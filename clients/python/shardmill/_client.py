@@ -40,6 +40,11 @@ WRONG_SETTINGS = {
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.OUT_OF_RANGE,
 }
+_REFUSALS = (
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.NOT_FOUND,
+    grpc.StatusCode.PERMISSION_DENIED,
+)
 
 
 class Client:
@@ -208,7 +213,7 @@ class Client:
         except grpc.RpcError as error:
             if error.code() in WRONG_SETTINGS:
                 raise SettingsError(error.details()) from None
-            if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.NOT_FOUND):
+            if error.code() in _REFUSALS:
                 raise Error(error.details()) from None
             raise Unavailable(f"{self._channels[0][0]}: {error.details()}") from None
 

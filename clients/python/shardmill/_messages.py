@@ -36,6 +36,8 @@ def as_dict(message: Message) -> dict[str, Any]:
             plain[field.name] = field.enum_type.values_by_number[value].name.lower()
         elif isinstance(value, str | int | float):
             plain[field.name] = value
+        elif isinstance(value, Message):
+            plain[field.name] = as_dict(value)
         elif field.message_type and field.message_type.GetOptions().map_entry:
             plain[field.name] = dict(value)
         else:

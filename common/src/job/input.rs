@@ -61,6 +61,10 @@ pub fn sample_size(settings: &Settings) -> Result<Option<u64>> {
     settings.optional(&keys::SAMPLE, |text| values::count_in(text, 1, 1_000_000))
 }
 
+pub fn is_sample_random(settings: &Settings) -> Result<bool> {
+    Ok(settings.get(&keys::RANDOM_SAMPLE, values::boolean)? && sample_size(settings)?.is_some())
+}
+
 /// For an input that cannot apply `keys`, since ignoring one would map documents that the user
 /// meant to leave out. `input` completes "the input is …".
 pub fn refuse_narrowing<'a>(

@@ -20,16 +20,20 @@ mod pipeline;
 mod place;
 mod stage;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 pub use code::{Code, CodeParser, CodeRole, Combine, Operator, ParsedCode};
 pub use deployments::Deployments;
 pub use format::Format;
 pub use input::{
-    Input, NARROWING, ParsedInput, one_path_a_line, refuse_narrowing, sample_size, split_bytes,
+    Input, NARROWING, ParsedInput, is_sample_random, one_path_a_line, refuse_narrowing,
+    sample_size, split_bytes,
 };
-pub use options::{JobOptions, Rates};
-pub use output::{Destination, Mode, Output, OutputMode, ParsedOutput, Shape};
+pub use options::{JobOptions, MAX_LISTED_SKIPS, Rates};
+pub use output::{
+    Destination, Mode, Output, OutputMode, ParsedOutput, Shape, cannot_commit_by_task,
+    commits_by_task,
+};
 pub use pipeline::{KEYED_FIELD, KEYED_MAPPER};
 pub use place::PlaceParser;
 pub use stage::{Feed, Join, Method, Origin, Side, Sort, SortField, Stage};
@@ -51,6 +55,12 @@ pub struct Job {
     pub inputs: IdVec<InputId, Input>,
     /// Never empty. Each comes after those that it reads.
     pub stages: IdVec<StageId, Stage>,
+    /// Where the records that fail go.
+    pub failed_output: Option<Output>,
+    /// The one output that a sample would have written, if it were not a sample.
+    pub previewed_output: Option<Output>,
+    /// Those that a random sample reads whole, so that what it took of the others finds its match.
+    pub unsampled_inputs: BTreeSet<InputId>,
     /// What a worker needs in order to run any of its tasks.
     pub requirements: Vec<Requirement>,
     /// Stands for what the job computes, and not for how: hosts, logins and tuning do not count.
@@ -81,6 +91,17 @@ impl Job {
 
     pub fn outputs(&self) -> impl Iterator<Item = &Output> {
         self.stages.iter().filter_map(|stage| stage.destination.output())
+    }
+
+    /// An entry for each final stage, and then one for any failed records. `None` is the client.
+    pub fn destinations(&self) -> impl Iterator<Item = Option<&Output>> {
+        let of_stages = self.final_stages().map(|stage| stage.destination.output());
+        of_stages.chain(self.failed_output.as_ref().map(Some))
+    }
+
+    /// How many documents of an input to read, if not all.
+    pub fn sample_of(&self, input: InputId) -> Option<u64> {
+        self.options.sample.filter(|_| !self.unsampled_inputs.contains(&input))
     }
 
     pub fn operators(&self) -> impl Iterator<Item = &Operator> {

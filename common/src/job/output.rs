@@ -102,6 +102,18 @@ impl OutputMode {
     }
 }
 
+/// A sample does not, since it writes nothing.
+pub fn commits_by_task(settings: &Settings) -> Result<bool> {
+    let words = [("job", false), ("task", true)];
+    let is_asked_for = settings.get(&keys::COMMIT, |text| values::one_of(text, &words))?;
+    Ok(is_asked_for && super::sample_size(settings)?.is_none())
+}
+
+/// `reason` says what the job has that it must not.
+pub fn cannot_commit_by_task(reason: impl std::fmt::Display) -> Failure {
+    Failure::settings(reason).during("shardmill.output.commit=task cannot be used")
+}
+
 /// What becomes of a key and its value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Shape {

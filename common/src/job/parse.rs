@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{
-    CodeParser, CodeRole, Feed, Job, JobOptions, Method, PlaceParser, Stage, ignored,
-    part::JobParser, pipeline,
+    CodeParser, CodeRole, Feed, Job, JobOptions, Method, Mode, PlaceParser, Stage,
+    cannot_commit_by_task, ignored, part::JobParser, pipeline,
 };
 use crate::{
-    Result, json,
+    Failure, Result, json,
     settings::{Settings, keys, stages},
 };
 
@@ -29,7 +29,31 @@ impl Job {
         if let Some(Ok(released)) = as_written(settings)?.as_ref().map(parse) {
             job.released_fingerprint = released.released_fingerprint;
         }
+        if job.options.commits_by_task {
+            check_commit_by_task(&job)?;
+        }
+        if let Some(failed) = &job.failed_output
+            && job.outputs().any(|output| output.shown == failed.shown)
+        {
+            return Err(Failure::settings(
+                "shardmill.failed.uri must differ from the job's output",
+            ));
+        }
         Ok(job)
+    }
+}
+
+/// Whether its code reduces is known only once that is loaded.
+fn check_commit_by_task(job: &Job) -> Result<()> {
+    match job.outputs().next().map(|output| output.mode) {
+        _ if job.is_pipeline() => {
+            Err(cannot_commit_by_task("it is for a map-only job, not a pipeline"))
+        }
+        None => Err(cannot_commit_by_task("the job has no output")),
+        Some(Mode::Replace | Mode::Reduce) => {
+            Err(cannot_commit_by_task("the mode must be set, update, merge or insert"))
+        }
+        Some(_) => Ok(()),
     }
 }
 
@@ -47,7 +71,7 @@ fn parse_one_stage(mut parser: JobParser, settings: &Settings) -> Result<Job> {
         destination: part.final_destination(),
     };
     let ignored = ignored::warning(settings, parser.inputs(), part.output.as_ref());
-    let job = parser.finish(settings, vec![stage], &part.identity, ignored);
+    let job = parser.finish(settings, vec![stage], &part.identity, ignored)?;
     Ok(Job { options: Arc::new(JobOptions::parse(settings)?), ..job })
 }
 

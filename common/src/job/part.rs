@@ -1,6 +1,6 @@
 //! Parses the code and the output of a stage or a side, and gathers what the whole job needs.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     CodeParser, CodeRole, Combine, Destination, Input, Job, JobOptions, MAX_REDUCERS, Mode,
@@ -23,6 +23,8 @@ pub(super) struct JobParser<'a> {
     inputs: IdVec<InputId, Input>,
     requirements: Vec<Requirement>,
     warnings: Vec<String>,
+    /// Those that the job would write if it were not a sample, by their identities.
+    unwritten_outputs: BTreeMap<Vec<String>, Output>,
 }
 
 /// What the settings of one stage, or of one side, say about code and output.
@@ -45,7 +47,14 @@ impl ParsedPart {
 
 impl<'a> JobParser<'a> {
     pub fn new(places: &'a dyn PlaceParser, code: &'a dyn CodeParser) -> Self {
-        Self { places, code, inputs: IdVec::new(), requirements: Vec::new(), warnings: Vec::new() }
+        Self {
+            places,
+            code,
+            inputs: IdVec::new(),
+            requirements: Vec::new(),
+            warnings: Vec::new(),
+            unwritten_outputs: BTreeMap::new(),
+        }
     }
 
     /// The job, but for its options. `ignored` is a warning about settings that have no effect.
@@ -55,9 +64,14 @@ impl<'a> JobParser<'a> {
         stages: Vec<Stage>,
         identity: &PartV1,
         ignored: Option<String>,
-    ) -> Job {
+    ) -> Result<Job> {
         self.warnings.extend(ignored);
-        Job {
+        let failed_output = self.parse_failed_output(settings)?;
+        let previewed_output = self.unwritten_outputs.pop_first().map(|(_, output)| output);
+        let has_one_result = stages.iter().filter(|stage| stage.is_final()).count() == 1;
+        Ok(Job {
+            failed_output,
+            previewed_output: previewed_output.filter(|_| has_one_result),
             inputs: self.inputs,
             stages: stages.into(),
             requirements: self.requirements,
@@ -65,8 +79,19 @@ impl<'a> JobParser<'a> {
             released_fingerprint: identity.fingerprint(Version::One),
             shown_settings: settings.shown(),
             warnings: self.warnings,
-            options: Arc::default(),
-        }
+            ..Job::default()
+        })
+    }
+
+    fn parse_failed_output(&mut self, settings: &Settings) -> Result<Option<Output>> {
+        let Some(place) = settings.given(&keys::FAILED_OUTPUT) else { return Ok(None) };
+        // The others describe the job's own target.
+        let waits = [keys::TASK_TIMEOUT.name, keys::LEASE_WAIT.name];
+        let settings_for_it = settings.filtered(|name| waits.contains(&name));
+        let mode = OutputMode { mode: Mode::Insert, is_named: false, is_key_and_value: false };
+        let parsed = self.places.parse_output(place.trim(), mode, &settings_for_it);
+        let parsed = parsed.map_err(|failure| failure.during(keys::FAILED_OUTPUT.name))?;
+        Ok(sample_size(settings)?.is_none().then_some(parsed.output))
     }
 
     pub fn inputs(&self) -> &[Input] {
@@ -151,6 +176,7 @@ impl<'a> JobParser<'a> {
         }
         // A sample's results go to the client.
         if sample_size(settings)?.is_some() {
+            self.unwritten_outputs.insert(parsed.identity, parsed.output);
             return Ok(None);
         }
         self.require_by_name(capability::CONNECTOR, &parsed.output.connector);

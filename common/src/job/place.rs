@@ -16,7 +16,10 @@ use crate::{
 const MAX_INPUTS: usize = 1000;
 
 /// The job's own settings that also apply to each input of a list in JSON.
-const SHARED_BY_LISTED: [Key; 7] = [
+const SHARED_BY_LISTED: [Key; 10] = [
+    keys::COMMIT,
+    keys::FAILED_OUTPUT,
+    keys::RANDOM_SAMPLE,
     keys::TASK_TIMEOUT,
     keys::SPLIT_SIZE,
     keys::SCAN_SIZE,

@@ -65,6 +65,9 @@ keys! {
     SAMPLE: "shardmill.sample", "count", None,
         "Reads only this many documents of each input, and returns the results rather than \
          writing them. `--sample` sets it.";
+    RANDOM_SAMPLE: "shardmill.sample.random", "boolean", Some("false"),
+        "Makes that [sample](backfills.md#trying-it-first) a random one, and not the first \
+         documents.";
     MONGOS_HOSTS: "mongo.input.mongos_hosts", "addresses", None,
         "The routers to read through, separated by commas or spaces, with or without \
          `mongodb://`. By default they are discovered.";
@@ -201,9 +204,12 @@ keys! {
         Some("600000"),
         "How long job code may spend on one document or key, or the database on one batch. 0 is \
          no limit.";
-    MAX_FAILED: "shardmill.max_failed_documents", "count", Some("0"),
-        "How many documents, at most 1000, may be skipped because map fails on them. The receipt \
-         lists them.";
+    MAX_FAILED: "shardmill.max_failed_documents", "count", None,
+        "How many documents may be skipped because map fails on them. It is at most 1000, and by \
+         default 0. With the next setting, it is at most a million, and by default that.";
+    FAILED_OUTPUT: "shardmill.failed.uri", "URI or path", None,
+        "A collection to add to, or a folder to create, with the [records that \
+         fail](backfills.md#records-that-fail) and their errors.";
     SPECULATE_MAPS: "mapreduce.map.speculative" | "mapred.map.tasks.speculative.execution",
         "boolean", Some("true"),
         "Whether a slow map task gets a second copy.";
@@ -215,6 +221,8 @@ keys! {
          be `unlimited`.";
     WORKER_LABEL: "shardmill.worker.label", "name", None,
         "Runs the job only on workers that were started with this `--label`.";
+    MAX_SLOTS: "shardmill.max_slots", "count", None,
+        "The most [slots](teams.md#sharing-slots) that the job may hold at once, over all workers.";
     OUTPUT: "mongo.output.uri", "URI or path", None,
         "The collection to write, or a [folder](files.md#writing) to create. Without it, results \
          go to the client. `--output` sets it.";
@@ -228,6 +236,10 @@ keys! {
     OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`",
         Some("merge"),
         "What happens to the documents that the target already holds: see [writing](writing.md).";
+    COMMIT: "shardmill.output.commit", "`job` or `task`", Some("job"),
+        "`task` has each task [write to the target as it goes](backfills.md), with no staging.";
+    KEEP_NUMBER_TYPES: "shardmill.output.keep_number_types", "boolean", Some("false"),
+        "In mode `set`, gives a number the type of the one that it replaces, if it fits that.";
     OUTPUT_SHAPE: "shardmill.output.shape", "`value` or `fields`", Some("value"),
         "`fields` makes a value's fields [those of the result](jobs.md#results), as mongo-hadoop \
          does.";
@@ -243,7 +255,7 @@ keys! {
         "Writes results that fail the target's validator. The login needs the action \
          `bypassDocumentValidation`.";
     OUTPUT_BATCH: "mongo.output.batch.size", "count", Some("1000"),
-        "Documents in each write, and so in each transaction, while publishing.";
+        "The most documents in each write to the target, and so in each transaction.";
     OUTPUT_RATE: "mongo.output.rate", "documents a second", Some("0"),
         "The most that the whole job may write to MongoDB, in staging and in publishing. 0 is no \
          limit.";
@@ -256,11 +268,14 @@ keys! {
         "Makes the job [happen once](faults.md#jobs-that-happen-once), however often it is \
          submitted. `--id` sets it.";
     TITLE: "mapreduce.job.name" | "mapred.job.name", "text", None,
-        "What lists and receipts call the job. It need not be unique.";
+        "What lists and receipts call the job. By default it is the name of its file.";
     USER: "shardmill.client.user", "text", None,
         "Whom the job is for, in lists, receipts and metrics. The proxy sets this and the next.";
     APPLICATION: "shardmill.client.application", "text", None,
         "The program that asked for it.";
+    OWNER: "shardmill.client.owner", "name", None,
+        "Set by the coordinator, in place of any value given, to the [client](teams.md#clients) \
+         that has submitted the job.";
     BACKGROUND: "mongo.job.background", "boolean", Some("false"),
         "Makes `run` submit the job to its `--coordinator`, print its id and exit.";
     VERBOSE: "mongo.job.verbose", "boolean", Some("false"),

@@ -6,8 +6,13 @@ use std::{
 };
 
 use bson::{RawArrayBuf, RawDocument};
-use shardmill_common::{MAX_DOCUMENT_BYTES, MIB, batch::Batch};
+use shardmill_common::{
+    MAX_DOCUMENT_BYTES, MIB,
+    batch::{Batch, MalformedRecord},
+};
 use tokio::sync::mpsc;
+
+use crate::split::FileSplit;
 
 const BATCH_BYTES: usize = MIB / 4;
 /// A dump may hold documents a little over the limit, as an oplog's are.
@@ -47,13 +52,32 @@ impl From<String> for ReadError {
 pub struct FileBatcher<'a> {
     batch: RawArrayBuf,
     batches: &'a mpsc::Sender<Batch>,
+    /// The split, if its malformed records are passed on.
+    tolerated: Option<&'a FileSplit>,
     /// Where the record being read starts, in what the format was given. It is for messages.
     pub offset: u64,
 }
 
 impl<'a> FileBatcher<'a> {
-    pub fn new(batches: &'a mpsc::Sender<Batch>) -> Self {
-        Self { batch: RawArrayBuf::new(), batches, offset: 0 }
+    pub fn new(batches: &'a mpsc::Sender<Batch>, tolerated: Option<&'a FileSplit>) -> Self {
+        Self { batch: RawArrayBuf::new(), batches, tolerated, offset: 0 }
+    }
+
+    pub fn keeps_malformed(&self) -> bool {
+        self.tolerated.is_some()
+    }
+
+    /// For a malformed record whose end is known. It fails unless such records are passed on.
+    pub fn reject(&mut self, bytes: &[u8], problem: String) -> Result<(), ReadError> {
+        let Some(FileSplit { file, start, .. }) = self.tolerated else {
+            return Err(problem.into());
+        };
+        // Counting lines up to each would read the file again and again.
+        let place = format!("{}, byte {}", file.path.display(), start + self.offset);
+        self.flush()?;
+        let record = MalformedRecord { place, problem, bytes: bytes.into() };
+        let alone = Batch::from(RawArrayBuf::new()).after_malformed(vec![record]);
+        self.batches.blocking_send(alone).map_err(|_| ReadError::Stopped)
     }
 
     pub fn push(&mut self, document: &RawDocument) -> Result<(), ReadError> {

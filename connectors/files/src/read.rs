@@ -16,10 +16,15 @@ use crate::{
     split::{DataFile, FileSplit},
 };
 
-pub fn read(access: &FileAccess, split: &FileSplit, batches: &mpsc::Sender<Batch>) -> Result<()> {
+pub fn read(
+    access: &FileAccess,
+    split: &FileSplit,
+    keeps_malformed: bool,
+    batches: &mpsc::Sender<Batch>,
+) -> Result<()> {
     access.resolve(&split.file.path)?;
     let path = split.file.path.display();
-    let mut batcher = FileBatcher::new(batches);
+    let mut batcher = FileBatcher::new(batches, keeps_malformed.then_some(split));
     let outcome = parse(split, &mut batcher);
     // A changed file explains a parse error too, so it is reported first.
     if !split.file.is_unchanged() {
@@ -42,6 +47,7 @@ fn parse(split: &FileSplit, out: &mut FileBatcher) -> Result<(), ReadError> {
     match file.format {
         Format::Bson => dump::read(content, out)?,
         Format::Text => text::read(content, out)?,
+        Format::Json if out.keeps_malformed() => json::read_past_malformed(content, out)?,
         Format::Json => json::read(content, ArrayCuts::default(), out)?,
         Format::JsonArray => {
             json::read(content, ArrayCuts { at_start: start > 0, at_end: end < file.bytes }, out)?;

@@ -28,6 +28,8 @@ pub struct FileInput {
     pub only_bson: bool,
     /// `None` reads each file as one split.
     pub split_bytes: Option<u64>,
+    /// Whether the job has a place for malformed records, so that reading goes on past them.
+    pub keeps_malformed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +62,7 @@ pub fn parse_input(path: &str, settings: &Settings) -> Result<ParsedInput> {
         format: named_format(settings, &keys::INPUT_FORMAT)?,
         only_bson: settings.optional(&keys::PATH_FILTER, hadoop::only_bson_files)?.unwrap_or(false),
         split_bytes: split_bytes(settings)?,
+        keeps_malformed: settings.given(&keys::FAILED_OUTPUT).is_some(),
     };
     Ok(ParsedInput {
         input: Input { connector: NAME.into(), spec: Spec::new(&input)?, shown: path.into() },

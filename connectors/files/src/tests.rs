@@ -9,7 +9,13 @@ use tokio::sync::mpsc;
 use crate::{access::FileAccess, format::render::render, plan::plan, settings::FileInput};
 
 fn input(path: PathBuf, split_bytes: u64) -> FileInput {
-    FileInput { path, format: None, only_bson: false, split_bytes: Some(split_bytes) }
+    FileInput {
+        path,
+        format: None,
+        only_bson: false,
+        split_bytes: Some(split_bytes),
+        keeps_malformed: false,
+    }
 }
 
 fn read_all(path: PathBuf, split_bytes: u64) -> Result<Vec<Document>> {
@@ -17,7 +23,7 @@ fn read_all(path: PathBuf, split_bytes: u64) -> Result<Vec<Document>> {
     for split in plan(&FileAccess::Any, &input(path, split_bytes))?.splits {
         // These splits are small enough to be one batch each.
         let (sender, mut batches) = mpsc::channel(1);
-        crate::read::read(&FileAccess::Any, &split.spec.decode()?, &sender)?;
+        crate::read::read(&FileAccess::Any, &split.spec.decode()?, false, &sender)?;
         for document in batches.try_recv().unwrap().documents()? {
             documents.push(document?.try_into()?);
         }

@@ -16,6 +16,8 @@ use shardmill_common::{
     uri::MongoUri,
 };
 
+use crate::connection::as_f64;
+
 /// This connector's name in a job's inputs and outputs.
 pub const NAME: &str = "mongodb";
 
@@ -58,6 +60,10 @@ pub struct MongoInput {
     pub split_max: Document,
     /// How long to wait for any one answer.
     pub time_limit: Option<Duration>,
+    /// Whether splits must lie along a key that the job cannot change.
+    pub commits_by_task: bool,
+    /// How many documents the server is to choose at random, in place of reading them all.
+    pub random_sample: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,8 +97,11 @@ impl MongoInputSpec {
             return Ok(Self::GridFs(Box::new(input)));
         }
         let mut input = MongoInput::parse(uri, settings)?;
-        if let Some(documents) = sample_size {
-            input.narrow_to(documents);
+        match sample_size {
+            Some(documents) if job::is_sample_random(settings)? => input.sample_randomly(documents),
+            Some(documents) => input.narrow_to(documents),
+            None if input.commits_by_task => input.make_resumable()?,
+            None => {}
         }
         Ok(Self::Collection(Box::new(input)))
     }
@@ -161,6 +170,8 @@ impl MongoInput {
             split_min: document(&keys::SPLIT_MIN)?,
             split_max: document(&keys::SPLIT_MAX)?,
             time_limit: time_limit(settings)?,
+            commits_by_task: job::commits_by_task(settings)?,
+            random_sample: None,
         })
     }
 
@@ -172,6 +183,35 @@ impl MongoInput {
         } else if self.limit == 0 || self.limit > documents {
             self.limit = documents;
         }
+    }
+
+    /// Where the server cannot choose, the task does, from all that it reads.
+    fn sample_randomly(&mut self, documents: u64) {
+        self.split_bytes = None;
+        self.random_sample = (!self.is_confined() && !self.is_ordered()).then_some(documents);
+    }
+
+    /// Refuses what could not be read again from the middle.
+    fn make_resumable(&mut self) -> Result<()> {
+        let keeps = |kind: &Bson| {
+            kind.as_bool().unwrap_or_else(|| as_f64(kind).is_some_and(|it| it != 0.0))
+        };
+        let changes_id = |(name, kind): (&String, &Bson)| {
+            name.starts_with("_id.") || (name == "_id" && !keeps(kind))
+        };
+        if self.is_ordered() {
+            return Err(job::cannot_commit_by_task("the input has a sort, a skip or a limit"));
+        }
+        if self.snapshot {
+            return Err(job::cannot_commit_by_task("a snapshot would not outlast an interruption"));
+        }
+        if self.fields.iter().any(changes_id) {
+            return Err(job::cannot_commit_by_task("mongo.input.fields must keep _id as it is"));
+        }
+        // A direct read is found to be inexact only afterwards, when it is too late.
+        self.direct = false;
+        self.max_scan_bytes = None;
+        Ok(())
     }
 
     /// Whether `split_key_min` or `split_key_max` leaves part of the collection out.

@@ -5,6 +5,7 @@ use bson::Document;
 use shardmill_common::{Result, Spec, batch::Batch, plan::Plan};
 use shardmill_connectors::{
     ExplainRequest, InputCollation, InputNotes, ReadOutcome, ReadRequest, Source,
+    by_task::{MarkedRecord, ResumableSource, ResumedRead},
 };
 use tokio::sync::mpsc;
 
@@ -25,7 +26,22 @@ impl CollectionSource {
 }
 
 #[async_trait]
+impl ResumableSource for CollectionSource {
+    async fn read_on(
+        &self,
+        request: ResumedRead,
+        out: mpsc::Sender<Vec<MarkedRecord>>,
+    ) -> Result<()> {
+        read::read_on(&self.clients, &self.input, request, &out).await
+    }
+}
+
+#[async_trait]
 impl Source for CollectionSource {
+    fn resumable(&self) -> Option<&dyn ResumableSource> {
+        Some(self)
+    }
+
     async fn plan(&self) -> Result<Plan> {
         again_if_cut(|| plan::plan(&self.clients, &self.input)).await
     }

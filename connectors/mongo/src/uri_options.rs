@@ -89,6 +89,13 @@ const MAX_CERTIFICATE_BYTES: u64 = MIB as u64;
 
 /// The whole URI for the driver, secrets included.
 pub fn for_driver(uri: &MongoUri) -> Result<String> {
+    if uri.is_named() {
+        return Err(Failure::settings(format!(
+            "only a coordinator knows the connection {:?}",
+            uri.hosts()
+        ))
+        .advise("give a mongodb:// URI here"));
+    }
     let mut options = Vec::new();
     let mut may_be_secret = false;
     for (name, value) in uri.options() {

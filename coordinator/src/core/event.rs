@@ -11,7 +11,7 @@ use shardmill_common::{
     ids::{AttemptId, JobId, LocationId, StageId, WorkerId},
     job::Job,
     plan::{Plan, PreparedOutput},
-    protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
+    protocol::{KeptMap, Registration, ToCoordinator, ToWorker, WriteCounts},
 };
 use shardmill_proto::Receipt;
 
@@ -96,8 +96,9 @@ pub enum Step {
     Prepare,
     /// Keep other jobs from writing to the outputs.
     Lease,
-    /// Check that staging holds so many documents.
-    Verify { documents: Vec<u64> },
+    /// Check that staging holds so many documents. `failed` has the attempts that skipped records,
+    /// which are staged first if the job keeps them.
+    Verify { documents: Vec<u64>, failed: WrittenOutput },
     /// `receipt` is what a repeat of the job will be told.
     Publish { receipt: Box<Receipt>, outputs: Vec<WrittenOutput> },
     /// Give up waiting for anything, and clean up. It is always a job's last step.
@@ -126,6 +127,7 @@ pub enum StepOutcome {
     Verified,
     Published {
         warnings: Vec<String>,
+        writes: Option<WriteCounts>,
     },
     /// Publishing began, and cannot be finished now. It may answer [`Step::Recall`] too.
     PartlyPublished {

@@ -1,13 +1,14 @@
 //! All jobs and all workers: hands each event to the jobs that it concerns, and shares out slots.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
 use shardmill_common::{
     Failure, Result,
-    ids::{JobId, WorkerId},
+    ids::{AttemptId, JobId, WorkerId},
     job::Deployments,
     protocol::{KeptMap, Registration, ToCoordinator, ToWorker},
 };
@@ -54,6 +55,7 @@ pub struct EndedJob {
 pub struct KnownJob {
     pub id: JobId,
     pub fingerprint: String,
+    owner: Option<String>,
     /// In seconds since 1970.
     submitted: f64,
     deployments: Deployments,
@@ -83,6 +85,7 @@ impl Core {
         self.runs.deliver(event, &mut context);
         self.runs.advance(&mut context);
         if is_tick {
+            self.runs.relieve_starved(&mut context);
             self.runs.back_up_stragglers(&mut context);
         }
         let mut effects = context.effects;
@@ -128,18 +131,33 @@ impl Core {
         Ok(())
     }
 
-    /// The job with this id, or else the latest with this name.
+    /// The job of `owner` with this id, or else its latest with this name.
     ///
     /// One name may be used on several deployments. It then stands for the first of those, and the
     /// jobs on the others are found by their ids.
-    pub fn find(&self, name: &str) -> Option<KnownJob> {
-        let first = self.known_as(name).min_by(|a, b| a.submitted.total_cmp(&b.submitted))?;
-        self.find_on(name, &first.deployments)
+    pub fn find(&self, name: &str, owner: Option<&str>) -> Option<KnownJob> {
+        let own = self.known_as(name).filter(|known| known.owner.as_deref() == owner);
+        let first = own.min_by(|a, b| a.submitted.total_cmp(&b.submitted))?;
+        self.find_on(name, owner, &first.deployments)
     }
 
-    /// The latest job of this name on these deployments.
-    pub fn find_on(&self, name: &str, deployments: &Deployments) -> Option<KnownJob> {
-        self.known_as(name).filter(|known| known.deployments == *deployments).last()
+    /// The same, if only one owner has such a job.
+    pub fn find_of_anyone(&self, name: &str) -> Option<KnownJob> {
+        let mut owners: BTreeSet<_> = self.known_as(name).map(|known| known.owner).collect();
+        let only = owners.pop_first().filter(|_| owners.is_empty())?;
+        self.find(name, only.as_deref())
+    }
+
+    /// The latest job of `owner` that has this name on these deployments.
+    pub fn find_on(
+        &self,
+        name: &str,
+        owner: Option<&str>,
+        deployments: &Deployments,
+    ) -> Option<KnownJob> {
+        self.known_as(name)
+            .filter(|it| it.owner.as_deref() == owner && it.deployments == *deployments)
+            .last()
     }
 
     /// Those that have ended first, and oldest first.
@@ -150,6 +168,7 @@ impl Core {
         let ended = ended.map(|EndedJob { id, fingerprint, receipt }| KnownJob {
             id: *id,
             fingerprint: fingerprint.clone(),
+            owner: receipt.owner.clone(),
             submitted: receipt.submitted_at,
             deployments: Deployments::in_list(receipt.output.as_ref().unwrap_or(&receipt.input)),
         });
@@ -158,6 +177,7 @@ impl Core {
         let running = self.runs.0.iter().filter(is_it).map(|(id, run)| KnownJob {
             id: *id,
             fingerprint: run.job().fingerprint.clone(),
+            owner: run.job().options.owner.clone(),
             submitted: run.view(self.now).history.submitted.as_secs_f64(),
             deployments: Deployments::of(run.job()),
         });
@@ -340,6 +360,40 @@ impl Runs {
                 wanting.swap_remove(neediest);
             }
         }
+    }
+
+    /// Frees a slot for each job that has waited too long while others hold more than their share.
+    fn relieve_starved(&mut self, context: &mut EventContext) {
+        let starved = self.0.iter().filter(|(_, run)| run.share(context.now).is_starved());
+        let mut starved: Vec<_> =
+            starved.map(|(&id, run)| (run.slots_held(), run.submitted(), id)).collect();
+        starved.sort_unstable();
+        for (_, _, id) in starved {
+            if let Some(attempt) = self.attempt_to_stop_for(&self.0[&id], context) {
+                self.with(attempt.job, |run| run.give_way(attempt, context));
+                self.with(id, |run| {
+                    run.start_a_task(context);
+                });
+            }
+        }
+    }
+
+    /// The youngest attempt of the job that holds the most, on a worker that `starved` can use.
+    fn attempt_to_stop_for(&self, starved: &Run, context: &mut EventContext) -> Option<AttemptId> {
+        let now = context.now;
+        let mut candidates = Vec::new();
+        for run in
+            self.0.values().filter(|run| run.share(now).must_give_way_to(&starved.share(now)))
+        {
+            candidates.extend(run.attempts().map(|attempt| (run.slots_held(), attempt)));
+        }
+        candidates.sort_by_key(|(slots, attempt)| Reverse((*slots, attempt.started)));
+        let mut tried = BTreeSet::new();
+        let mut on_distinct_workers =
+            candidates.into_iter().filter(|(_, attempt)| tried.insert(attempt.worker));
+        let (_, attempt) =
+            on_distinct_workers.find(|(_, it)| starved.could_use_a_slot_of(it.worker, context))?;
+        Some(attempt.id)
     }
 
     fn back_up_stragglers(&mut self, context: &mut EventContext) {

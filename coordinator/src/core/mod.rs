@@ -48,6 +48,7 @@ mod invariants;
 mod jobs;
 mod layout;
 mod pool;
+mod preemption;
 mod report;
 mod run;
 mod schedule;

@@ -18,10 +18,11 @@ use super::{
     attempt::{Activity, Attempt, Transition},
     commit::{Commit, CommitAction, CommitPhase, CommitStart, Ending, StepKind},
     context::EventContext,
-    event::{Decision, Effect, SavedJob, Step, StepOutcome},
+    event::{Decision, Effect, SavedJob, Step, StepOutcome, WrittenOutput},
     graph::TaskGraph,
     layout::{self, Layout},
     pool::WorkerPool,
+    preemption::{self, SlotShare},
     report::{self, History, JobView},
     schedule::{self, Launch, Placement, Remedy, Scheduler},
     throttle::{Throttle, ThrottleCommand, ThrottleSettings, Traffic},
@@ -53,6 +54,9 @@ pub struct Run {
     /// The live workers that may have the job's files.
     holders: BTreeSet<WorkerId>,
     slots_held: u64,
+    /// Since when it has had a task ready, and started none.
+    waiting_since: Option<Duration>,
+    last_slots_given_up: u32,
     /// No task starts while a decision is on its way to the state store, or before `not_before`.
     unpersisted: u32,
     not_before: Duration,
@@ -107,6 +111,8 @@ impl Run {
             has_reduce: job.stages.iter().map(|stage| stage.reduce.has_reduce()).collect(),
             holders: BTreeSet::new(),
             slots_held: 0,
+            waiting_since: None,
+            last_slots_given_up: 0,
             unpersisted: 0,
             not_before: Duration::ZERO,
             release_deadline: Duration::MAX,
@@ -133,6 +139,29 @@ impl Run {
 
     pub fn slots_held(&self) -> u64 {
         self.slots_held
+    }
+
+    pub fn share(&self, now: Duration) -> SlotShare {
+        let rates = self.throttle.settings().rates;
+        SlotShare {
+            slots: self.slots_held,
+            has_rate: rates.input > 0 || (rates.output > 0 && self.job.options.commits_by_task),
+            waited: self.waiting_since.map_or(Duration::ZERO, |since| now - since),
+            last_slots_given_up: self.last_slots_given_up,
+        }
+    }
+
+    /// Those that hold slots.
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.graph.attempts()
+    }
+
+    /// Whether it would start a task if `worker` had one more free slot.
+    pub fn could_use_a_slot_of(&self, worker: WorkerId, context: &mut EventContext) -> bool {
+        context.pool.release_slot(worker);
+        let could = self.scheduler.could_place(&self.graph, &self.commit, context);
+        context.pool.take_slot(worker);
+        could
     }
 
     pub fn is_publishing(&self) -> bool {
@@ -245,9 +274,11 @@ impl Run {
                     self.graph.add_inspections(&self.job);
                 }
             }
-            StepOutcome::Published { warnings } | StepOutcome::Closed { warnings } => {
+            StepOutcome::Published { warnings, writes } => {
                 self.warnings.extend(warnings);
+                self.history.writes = *writes;
             }
+            StepOutcome::Closed { warnings } => self.warnings.extend(warnings),
             _ => {}
         }
         self.commit.step_ended(outcome);
@@ -269,7 +300,9 @@ impl Run {
     pub fn adopt(&mut self, worker: WorkerId, kept: KeptMap, context: &mut EventContext) -> bool {
         let would_run_while_paused = self.throttle.is_paused() && kept.summary.is_none();
         let has_skipped = kept.summary.as_ref().is_some_and(|it| !it.skipped.is_empty());
+        // The last coordinator has the records that it has skipped.
         if would_run_while_paused
+            || self.job.options.keeps_failed
             || !schedule::adopt(&mut self.graph, &self.commit, worker, kept, context.now)
         {
             return false;
@@ -330,6 +363,7 @@ impl Run {
             }
             (Activity::Map | Activity::Reduce, Ok(Outcome::Computed(summary))) => {
                 let has_skipped = !summary.skipped.is_empty();
+                self.last_slots_given_up = 0;
                 self.graph.finish(id, summary, context.now);
                 if has_skipped {
                     self.limit_skips();
@@ -368,8 +402,10 @@ impl Run {
 
     fn limit_skips(&mut self) {
         let allowed = self.job.options.max_failed_documents;
-        if let Some(one_too_many) = self.graph.skipped().nth(allowed as usize) {
-            self.commit.fail(one_too_many.beyond(allowed));
+        if self.graph.skips() > allowed
+            && let Some(example) = self.graph.skipped().take(allowed as usize + 1).last()
+        {
+            self.commit.fail(example.beyond(allowed));
         }
     }
 
@@ -379,6 +415,7 @@ impl Run {
     /// nothing.
     pub fn advance(&mut self, context: &mut EventContext) {
         if !self.commit.is_writing() || self.throttle.is_paused() {
+            self.waiting_since = None;
             return;
         }
         if !self.graph.is_laid_out()
@@ -397,6 +434,17 @@ impl Run {
             self.settle(context);
         }
         self.history.observe_phases(&self.graph, &self.commit, context.now);
+        let wants_a_slot = self.may_start_tasks(context.now)
+            && Scheduler::has_ready_task(&self.graph, &self.commit);
+        self.waiting_since = wants_a_slot.then(|| self.waiting_since.unwrap_or(context.now));
+    }
+
+    /// Stops one of its attempts, so that another job can have the slot.
+    pub fn give_way(&mut self, attempt: AttemptId, context: &mut EventContext) {
+        self.last_slots_given_up += u32::from(self.slots_held == 1);
+        self.not_before = context.now + preemption::STANDS_BACK_FOR;
+        self.graph.preempt(attempt);
+        self.settle(context);
     }
 
     /// Starts one task, if one is ready and a suitable slot is free.
@@ -416,7 +464,9 @@ impl Run {
             return;
         }
         for task in self.scheduler.stragglers(&self.graph, &self.commit, &self.throttle, context) {
-            if let Some(placement) = self.scheduler.place_backup(task, &self.graph, context) {
+            if self.may_start_tasks(context.now)
+                && let Some(placement) = self.scheduler.place_backup(task, &self.graph, context)
+            {
                 self.start(placement, context);
             }
         }
@@ -427,6 +477,7 @@ impl Run {
             && !self.throttle.is_paused()
             && self.unpersisted == 0
             && now >= self.not_before
+            && self.job.options.max_slots.is_none_or(|most| self.slots_held < most)
     }
 
     fn start(&mut self, placement: Placement, context: &mut EventContext) {
@@ -434,6 +485,7 @@ impl Run {
             self.scheduler.launch(placement, &self.graph, &self.commit, &self.throttle, context);
         context.send(placement.worker, ToWorker::Start(assignment));
         self.graph.start(attempt);
+        self.waiting_since = None;
         self.settle(context);
     }
 
@@ -529,7 +581,14 @@ impl Run {
             StepKind::Lease => Step::Lease,
             StepKind::Verify => {
                 let outputs = self.commit.written_outputs();
-                Step::Verify { documents: outputs.iter().map(|output| output.documents).collect() }
+                let documents = outputs.iter().map(|output| output.documents).collect();
+                let accepted = self.graph.tasks().filter_map(|task| task.output());
+                let attempts =
+                    accepted.filter(|it| it.summary.skips() > 0).map(|it| it.attempt).collect();
+                Step::Verify {
+                    documents,
+                    failed: WrittenOutput { attempts, documents: self.graph.skips() },
+                }
             }
             StepKind::Publish => Step::Publish {
                 receipt: Box::new(report::final_receipt(&self.view(now), &Ending::Succeeded)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use shardmill_common::{
-    Failure, Result, datum,
+    Failure, FailureKind, Result, datum,
     ids::JobId,
     job::{Job, Rates},
     json,
@@ -21,8 +21,12 @@ use shardmill_rpc::{STANDING_BY, status::to_status};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
+use tracing::{info, warn};
 
-use super::worker_status::worker_statuses;
+use super::{
+    callers::{caller_of, refusal},
+    worker_status::worker_statuses,
+};
 use crate::{
     core::{Event, KEPT_RECEIPTS, ThrottleCommand},
     driver::{Driver, TICK},
@@ -31,6 +35,7 @@ use crate::{
     registries::Registries,
     results::{KEPT_FOR, SpoolExtent},
     submission,
+    teams::Caller,
 };
 
 type RpcReply<T> = Result<Response<T>, Status>;
@@ -61,46 +66,84 @@ impl JobsService {
         Self { leadership, registries, is_embedded }
     }
 
-    /// The latest job that users know by this id or name.
-    pub fn find(&self, name: &str) -> Result<FoundJob, Status> {
+    /// The latest job that `caller` knows by this id or name, or by `owner/name`. One that it may
+    /// not see is as good as missing.
+    pub fn find(&self, caller: &Caller, name: &str) -> Result<FoundJob, Status> {
         let driver = self.leadership.driver()?;
-        match driver.view(|core, _| core.find(name)) {
+        let known = driver.view(|core, _| {
+            let qualified = name.split_once('/').filter(|(owner, _)| caller.may_see(Some(owner)));
+            core.find(name, caller.owner())
+                .or_else(|| qualified.and_then(|(owner, name)| core.find(name, Some(owner))))
+                .or_else(|| core.find_of_anyone(name).filter(|_| caller.owner().is_none()))
+        });
+        match known {
             Some(known) => Ok(FoundJob { driver, id: known.id }),
             None => Err(unknown_job(&driver, name)),
         }
     }
 
-    fn parse(&self, driver: &Driver, settings: &Settings) -> Result<Job> {
-        let job = self.registries.parse(settings)?;
+    /// The latest jobs that `caller` may see, oldest first.
+    pub fn receipts(&self, caller: &Caller) -> Result<Vec<Receipt>, Status> {
+        let mut jobs =
+            self.leadership.driver()?.view(|core, now| core.receipts(now, KEPT_RECEIPTS));
+        jobs.retain(|job| caller.may_see(job.owner.as_deref()));
+        Ok(jobs)
+    }
+
+    fn find_requested(&self, request: &Request<JobRequest>) -> Result<FoundJob, Status> {
+        self.find(&caller_of(request)?, &request.get_ref().job_id)
+    }
+
+    /// For a request that changes the job, and so is logged.
+    fn find_to(&self, action: &str, caller: &Caller, name: &str) -> Result<FoundJob, Status> {
+        let found = self.find(caller, name);
+        let (client, job) = (caller.name(), text::shortened(name, 200));
+        match &found {
+            Ok(_) => info!(client, action, job, "audit: allowed"),
+            Err(status) => {
+                warn!(client, action, job, reason = status.message(), "audit: refused")
+            }
+        }
+        found
+    }
+
+    fn parse(&self, action: &str, caller: &Caller, settings: &Settings) -> Result<Job, Status> {
+        let job =
+            self.registries.parse(settings, caller).map_err(|failure| match failure.kind {
+                FailureKind::Refused => refusal(caller, action, &failure),
+                _ => to_status(failure),
+            })?;
         if self.is_embedded {
-            submission::refuse_if_a_worker_cannot_run(driver, &job)?;
+            submission::refuse_if_a_worker_cannot_run(&self.leadership.driver()?, &job)
+                .map_err(to_status)?;
         }
         Ok(job)
     }
 
-    async fn submit_to(&self, driver: Driver, request: SubmitRequest) -> Result<SubmitResponse> {
-        let mut settings = Settings::from_pairs(request.settings)?;
-        if !request.id.is_empty() {
-            settings.set(keys::ID.name, request.id)?;
-        }
-        let job = self.parse(&driver, &settings)?;
-        let durable = driver.store.is_some();
-        let job_id = run_to_end(submission::submit(driver, job, settings)).await?;
-        Ok(SubmitResponse { job_id, durable })
-    }
-
-    async fn explain_with(&self, driver: Driver, request: ExplainRequest) -> Result<Explanation> {
-        let job = self.parse(&driver, &Settings::from_pairs(request.settings)?)?;
-        run_to_end(explain(driver, self.registries.clone(), Arc::new(job))).await
-    }
-
-    fn throttle(&self, name: &str, command: ThrottleCommand) -> RpcReply<Receipt> {
-        let job = self.find(name)?;
+    fn throttle(
+        &self,
+        action: &str,
+        caller: &Caller,
+        name: &str,
+        command: ThrottleCommand,
+    ) -> RpcReply<Receipt> {
+        let job = self.find_to(action, caller, name)?;
         if let Err(objection) = job.driver.throttle(job.id, command) {
             return Err(Status::failed_precondition(format!("job {name} {objection}")));
         }
         job.receipt().map(Response::new)
     }
+}
+
+fn submitted_settings(request: SubmitRequest, caller: &Caller) -> Result<Settings> {
+    let mut settings = Settings::from_pairs(request.settings)?.without([&keys::OWNER]);
+    if !request.id.is_empty() {
+        settings.set(keys::ID.name, request.id)?;
+    }
+    if let Some(owner) = caller.owner() {
+        settings.set(keys::OWNER.name, owner)?;
+    }
+    Ok(settings)
 }
 
 #[tonic::async_trait]
@@ -110,35 +153,53 @@ impl Jobs for JobsService {
 
     async fn submit(&self, request: Request<SubmitRequest>) -> RpcReply<SubmitResponse> {
         let driver = self.leadership.driver()?;
-        let response = self.submit_to(driver, request.into_inner()).await;
-        response.map(Response::new).map_err(to_status)
+        let caller = caller_of(&request)?;
+        let settings = submitted_settings(request.into_inner(), &caller).map_err(to_status)?;
+        let job = self.parse("submit", &caller, &settings)?;
+        let input = job.describe_inputs();
+        let output =
+            Vec::from_iter(job.destinations().flatten().map(|it| it.shown.as_str())).join(", ");
+        let durable = driver.store.is_some();
+        let job_id =
+            run_to_end(submission::submit(driver, job, settings)).await.map_err(to_status)?;
+        info!(
+            client = caller.name(),
+            action = "submit",
+            job = job_id,
+            input,
+            output,
+            "audit: allowed"
+        );
+        Ok(Response::new(SubmitResponse { job_id, durable }))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> RpcReply<Explanation> {
         let driver = self.leadership.driver()?;
-        let explanation = self.explain_with(driver, request.into_inner()).await;
+        let caller = caller_of(&request)?;
+        let settings = Settings::from_pairs(request.into_inner().settings).map_err(to_status)?;
+        let job = self.parse("explain", &caller, &settings)?;
+        let explanation = run_to_end(explain(driver, self.registries.clone(), Arc::new(job))).await;
         explanation.map(Response::new).map_err(to_status)
     }
 
     async fn watch(&self, request: Request<JobRequest>) -> RpcReply<Self::WatchStream> {
-        let job = self.find(&request.into_inner().job_id)?;
+        let job = self.find_requested(&request)?;
         let (sender, receipts) = mpsc::channel(1);
         tokio::spawn(send_receipts(job, sender));
         Ok(Response::new(receipts.into()))
     }
 
     async fn get(&self, request: Request<JobRequest>) -> RpcReply<Receipt> {
-        self.find(&request.into_inner().job_id)?.receipt().map(Response::new)
+        self.find_requested(&request)?.receipt().map(Response::new)
     }
 
-    async fn list(&self, _: Request<ListRequest>) -> RpcReply<ListResponse> {
-        let jobs = self.leadership.driver()?.view(|core, now| core.receipts(now, KEPT_RECEIPTS));
-        Ok(Response::new(ListResponse { jobs }))
+    async fn list(&self, request: Request<ListRequest>) -> RpcReply<ListResponse> {
+        Ok(Response::new(ListResponse { jobs: self.receipts(&caller_of(&request)?)? }))
     }
 
     async fn cancel(&self, request: Request<JobRequest>) -> RpcReply<Receipt> {
-        let name = request.into_inner().job_id;
-        let job = self.find(&name)?;
+        let name = &request.get_ref().job_id;
+        let job = self.find_to("cancel", &caller_of(&request)?, name)?;
         job.driver.dispatch(Event::Cancel(job.id));
         if job.driver.view(|core, _| core.is_publishing(job.id)) {
             return Err(Status::failed_precondition(format!(
@@ -149,14 +210,25 @@ impl Jobs for JobsService {
     }
 
     async fn pause(&self, request: Request<JobRequest>) -> RpcReply<Receipt> {
-        self.throttle(&request.into_inner().job_id, ThrottleCommand::Pause)
+        self.throttle(
+            "pause",
+            &caller_of(&request)?,
+            &request.get_ref().job_id,
+            ThrottleCommand::Pause,
+        )
     }
 
     async fn resume(&self, request: Request<JobRequest>) -> RpcReply<Receipt> {
-        self.throttle(&request.into_inner().job_id, ThrottleCommand::Resume)
+        self.throttle(
+            "resume",
+            &caller_of(&request)?,
+            &request.get_ref().job_id,
+            ThrottleCommand::Resume,
+        )
     }
 
     async fn set_rates(&self, request: Request<RatesRequest>) -> RpcReply<Receipt> {
+        let caller = caller_of(&request)?;
         let RatesRequest { job_id, input, output } = request.into_inner();
         if input.max(output).is_some_and(|highest| highest > Rates::MAX) {
             return Err(Status::invalid_argument(format!(
@@ -164,12 +236,13 @@ impl Jobs for JobsService {
                 Rates::MAX
             )));
         }
-        self.throttle(&job_id, ThrottleCommand::SetRates { input, output })
+        self.throttle("rate", &caller, &job_id, ThrottleCommand::SetRates { input, output })
     }
 
     async fn results(&self, request: Request<ResultsRequest>) -> RpcReply<Self::ResultsStream> {
+        let caller = caller_of(&request)?;
         let request = request.into_inner();
-        let job = self.find(&request.job_id)?;
+        let job = self.find(&caller, &request.job_id)?;
         let Some(extents) = job.driver.results.published(job.id) else {
             return Err(no_results(&request.job_id));
         };
@@ -190,8 +263,9 @@ impl Jobs for JobsService {
     }
 
     async fn logs(&self, request: Request<LogsRequest>) -> RpcReply<LogLines> {
+        let caller = caller_of(&request)?;
         let LogsRequest { job_id, from } = request.into_inner();
-        let job = self.find(&job_id)?;
+        let job = self.find(&caller, &job_id)?;
         Ok(Response::new(job.driver.logs.read(job.id, from)))
     }
 

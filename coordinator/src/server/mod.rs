@@ -3,6 +3,7 @@
 //! The handlers decide nothing. Each finds the driver of the current term, or answers that this
 //! coordinator is standing by, and translates between messages and the driver's calls.
 
+mod callers;
 mod jobs;
 mod metrics;
 mod web;
@@ -11,6 +12,7 @@ mod workers;
 
 use std::{net::SocketAddr, time::Duration};
 
+use callers::CallerCheck;
 use futures_util::future::BoxFuture;
 use jobs::JobsService;
 use shardmill_common::{Failure, MIB, Result, ids::JobId};
@@ -23,6 +25,7 @@ use shardmill_proto::{
 };
 use shardmill_rpc::{Listener, MAX_MESSAGE_BYTES, Trust, http};
 use tokio::{task::JoinSet, time};
+use tonic::service::interceptor::InterceptedService;
 use tonic_health::{ServingStatus, server::HealthReporter};
 use workers::WorkersService;
 
@@ -32,6 +35,7 @@ use crate::{
     leadership::Leadership,
     registries::Registries,
     store::LeaderElection,
+    teams::Teams,
 };
 
 /// The limit on a job's settings, code included. Every assignment carries its code.
@@ -65,21 +69,29 @@ pub struct Coordinator {
 impl Coordinator {
     /// It is listening once this returns, though with a store it may not lead yet.
     pub fn start(config: Config) -> BoxFuture<'static, Result<Self>> {
-        // Boxed so that the servers are compiled here, and not in every crate that awaits this.
-        Box::pin(Self::start_tasks(config))
+        let teams = Teams::open(None, &config.trust.token);
+        Box::pin(async { Self::start_for(teams?, config).await })
     }
 
-    async fn start_tasks(config: Config) -> Result<Self> {
+    /// The same, with the connections and the clients of `teams`.
+    pub fn start_for(teams: Teams, config: Config) -> BoxFuture<'static, Result<Self>> {
+        // Boxed so that the servers are compiled here, and not in every crate that awaits this.
+        Box::pin(Self::start_tasks(teams, config))
+    }
+
+    async fn start_tasks(teams: Teams, config: Config) -> Result<Self> {
         let Config { listen, http, trust, state, is_embedded, connectors, languages } = config;
         let Listener { mut server, incoming, address } = trust.listen(listen)?;
-        let registries = Registries { connectors, languages };
+        let registries = Registries { connectors, languages, teams: teams.clone() };
         let leadership = Leadership::default();
         let jobs = JobsService::new(leadership.clone(), registries.clone(), is_embedded);
         let workers = WorkersService::new(leadership.clone());
 
         let mut tasks = JoinSet::new();
         if let Some(address) = http {
-            tasks.spawn(http::serve(&trust, address, web::routes(jobs.clone()))?);
+            let teams = teams.clone();
+            let identify = move |header: &[u8]| teams.identify(header);
+            tasks.spawn(http::serve_to(&trust, address, web::routes(jobs.clone()), identify)?);
         }
         match state {
             Some(uri) => {
@@ -93,15 +105,18 @@ impl Coordinator {
         report_health(&reporter, &leadership).await;
         tasks.spawn(keep_reporting_health(reporter, leadership.clone()));
 
-        let token = &trust.token;
+        let anyone = CallerCheck { teams, admits_clients: true };
+        let administrator = CallerCheck { admits_clients: false, ..anyone.clone() };
+        let v1 = reflection().build_v1().map_err(Failure::internal)?;
+        let v1alpha = reflection().build_v1alpha().map_err(Failure::internal)?;
         let jobs = JobsServer::new(jobs).max_decoding_message_size(MAX_REQUEST_BYTES);
         let workers = WorkersServer::new(workers).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let router = server
             .add_service(health)
-            .add_service(token.guard(reflection().build_v1().map_err(Failure::internal)?))
-            .add_service(token.guard(reflection().build_v1alpha().map_err(Failure::internal)?))
-            .add_service(token.guard(jobs))
-            .add_service(token.guard(workers));
+            .add_service(InterceptedService::new(v1, anyone.clone()))
+            .add_service(InterceptedService::new(v1alpha, anyone.clone()))
+            .add_service(InterceptedService::new(jobs, anyone))
+            .add_service(InterceptedService::new(workers, administrator));
         tasks.spawn(async move {
             let cause = match router.serve_with_incoming(incoming).await {
                 Ok(()) => String::new(),

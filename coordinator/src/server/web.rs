@@ -1,7 +1,7 @@
 //! The web page's files, and the JSON that it polls. Its controls call the gRPC service's methods.
 
 use axum::{
-    Router,
+    Extension, Router,
     body::Bytes,
     extract::{Path, State},
     http::{StatusCode, header::CONTENT_TYPE},
@@ -10,11 +10,15 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use shardmill_common::Failure;
 use shardmill_proto::{JobRequest, RatesRequest, jobs_server::Jobs};
 use shardmill_rpc::http::health;
 use tonic::{Code, Request, Status};
 
-use super::{jobs::JobsService, metrics::metrics, worker_status::worker_statuses};
+use super::{
+    callers::refusal, jobs::JobsService, metrics::metrics, worker_status::worker_statuses,
+};
+use crate::teams::Caller;
 
 const LISTED_JOBS: usize = 200;
 const SHOWN_LINES: u64 = 100;
@@ -25,7 +29,7 @@ pub fn routes(service: JobsService) -> Router {
         .route("/", get(Html(include_str!("../../web/index.html"))))
         .route("/assets/{name}", get(asset))
         .route("/healthz", get(healthz))
-        .route("/metrics", get(async |State(jobs): State<JobsService>| metrics(&jobs.leadership)))
+        .route("/metrics", get(metrics_page))
         .route("/api/overview", get(overview))
         .route("/api/jobs/{name}", get(job).post(command))
         .with_state(service)
@@ -49,10 +53,31 @@ async fn asset(Path(name): Path<String>) -> Response {
     ([(CONTENT_TYPE, format!("{media_type}; charset=utf-8"))], content).into_response()
 }
 
-async fn overview(State(service): State<JobsService>) -> Result<Response, ApiError> {
+/// They are about every client's jobs.
+async fn metrics_page(
+    State(service): State<JobsService>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Response, ApiError> {
+    if caller.owner().is_some() {
+        return Err(refusal(
+            &caller,
+            "metrics",
+            &Failure::refused("the metrics are for the administrator"),
+        )
+        .into());
+    }
+    Ok(metrics(&service.leadership).into_response())
+}
+
+async fn overview(
+    State(service): State<JobsService>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Response, ApiError> {
     let driver = service.leadership.driver()?;
-    let mut jobs = driver.view(|core, now| core.receipts(now, LISTED_JOBS));
+    let mut jobs = service.receipts(&caller)?;
     jobs.reverse();
+    let running = jobs.iter().filter(|job| !job.state().has_ended()).count();
+    jobs.truncate(running + LISTED_JOBS);
     // These can be long, and only a job's own page shows them.
     for job in &mut jobs {
         job.not_local.clear();
@@ -66,9 +91,10 @@ async fn overview(State(service): State<JobsService>) -> Result<Response, ApiErr
 
 async fn job(
     State(service): State<JobsService>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
 ) -> Result<Response, ApiError> {
-    let job = service.find(&name)?;
+    let job = service.find(&caller, &name)?;
     let receipt = job.receipt()?;
     let detail = job.driver.view(|core, now| core.detail(now, job.id));
     let logs = &job.driver.logs;
@@ -92,20 +118,27 @@ enum PageCommand {
 
 async fn command(
     State(service): State<JobsService>,
+    Extension(caller): Extension<Caller>,
     Path(job_id): Path<String>,
     body: Bytes,
 ) -> Result<Response, ApiError> {
     let command = serde_json::from_slice(&body)
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
     let receipt = match command {
-        PageCommand::Cancel => service.cancel(Request::new(JobRequest { job_id })).await?,
-        PageCommand::Pause => service.pause(Request::new(JobRequest { job_id })).await?,
-        PageCommand::Resume => service.resume(Request::new(JobRequest { job_id })).await?,
+        PageCommand::Cancel => service.cancel(request(caller, JobRequest { job_id })).await?,
+        PageCommand::Pause => service.pause(request(caller, JobRequest { job_id })).await?,
+        PageCommand::Resume => service.resume(request(caller, JobRequest { job_id })).await?,
         PageCommand::Rates { input, output } => {
-            service.set_rates(Request::new(RatesRequest { job_id, input, output })).await?
+            service.set_rates(request(caller, RatesRequest { job_id, input, output })).await?
         }
     };
     Ok(json_response(&json!(receipt.into_inner())))
+}
+
+fn request<T>(caller: Caller, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.extensions_mut().insert(caller);
+    request
 }
 
 fn json_response(value: &Value) -> Response {
@@ -125,6 +158,7 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let code = match self.0.code() {
             Code::NotFound => StatusCode::NOT_FOUND,
+            Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::InvalidArgument => StatusCode::BAD_REQUEST,
             Code::FailedPrecondition => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,

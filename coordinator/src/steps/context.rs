@@ -7,7 +7,7 @@ use shardmill_connectors::Connectors;
 use shardmill_proto::Admission;
 use tokio_util::sync::CancellationToken;
 
-use crate::{core::Event, results::ResultSpools};
+use crate::{core::Event, logs::JobLogs, results::ResultSpools};
 
 /// The way back to the core that asked for the steps. Neither method waits for anything but a lock.
 pub trait CoreLink: Send + Sync {
@@ -23,6 +23,7 @@ pub struct StepContext {
     pub core: Arc<dyn CoreLink>,
     pub connectors: Connectors,
     pub results: ResultSpools,
+    pub logs: JobLogs,
     /// The term's number, or 0 with no state store.
     pub epoch: u32,
     /// Cancelled when the term ends.

@@ -7,6 +7,7 @@
 mod context;
 mod pacing;
 mod runner;
+mod spooled;
 
 pub use context::{CoreLink, StepContext};
 use runner::StepRunner;

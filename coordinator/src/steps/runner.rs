@@ -3,9 +3,10 @@
 use std::{mem, sync::Arc};
 
 use prost::Message;
-use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan};
+use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan, protocol::JobLog};
 use shardmill_connectors::{
     Claims, EarlierRuns, JobRun, PartlyPublished, Published, Publisher, StagedOutput,
+    by_task::continue_earlier_run,
 };
 use shardmill_proto::Receipt;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     context::StepContext,
     pacing::{PublishLimiter, watch_lag},
+    spooled,
 };
 use crate::core::{Step, StepOutcome, WrittenOutput};
 
@@ -25,23 +27,40 @@ pub struct StepRunner {
     claims: Claims,
     /// It has no outputs until the job is planned.
     publisher: Publisher,
+    job: Arc<Job>,
+    /// How many failed records are in their staging.
+    staged_failures: u64,
 }
 
 impl StepRunner {
     pub fn new(id: JobId, context: StepContext, closing: CancellationToken) -> Self {
-        Self { id, context, closing, claims: Claims::default(), publisher: Publisher::default() }
+        Self {
+            id,
+            context,
+            closing,
+            claims: Claims::default(),
+            publisher: Publisher::default(),
+            job: Arc::default(),
+            staged_failures: 0,
+        }
     }
 
     pub async fn run(&mut self, step: Step) -> Result<StepOutcome> {
         match step {
             Step::Recall(job) => self.recall(&job).await,
             Step::Plan(job, saved) => self.plan(job, saved).await,
-            Step::Prepare => Ok(StepOutcome::Prepared(self.publisher.prepare().await?)),
+            Step::Prepare => {
+                let mut prepared = self.publisher.prepare().await?;
+                prepared.truncate(self.job.final_stages().count());
+                Ok(StepOutcome::Prepared(prepared))
+            }
             Step::Lease => match self.publisher.lease().await? {
                 Some(published) => published_earlier(&published),
                 None => Ok(StepOutcome::Leased),
             },
-            Step::Verify { documents } => {
+            Step::Verify { mut documents, failed } => {
+                documents.push(failed.documents);
+                self.stage_failed(failed).await?;
                 self.publisher.verify(&documents).await?;
                 Ok(StepOutcome::Verified)
             }
@@ -74,7 +93,10 @@ impl StepRunner {
         let planning = tokio::spawn(async move {
             let plan = match saved {
                 Some(plan) => plan,
-                None => Arc::new(connectors.plan(&planned_job, &run.label()).await?),
+                None => {
+                    let fresh = connectors.plan(&planned_job, &run.label()).await?;
+                    Arc::new(continue_earlier_run(&connectors, &planned_job, &run, fresh).await?)
+                }
             };
             let publisher =
                 Publisher::open(&connectors, planned_job, &plan, &run, &earlier).await?;
@@ -85,12 +107,29 @@ impl StepRunner {
         };
         let (plan, publisher) = planned.map_err(Failure::internal)??;
 
-        if job.has_results() {
+        if job.has_results() || job.failed_output.is_some() {
             self.context.results.open(self.id)?;
         }
-        tokio::spawn(watch_lag(self.context.clone(), self.id, job, self.closing.clone()));
+        tokio::spawn(watch_lag(self.context.clone(), self.id, job.clone(), self.closing.clone()));
+        self.job = job;
         self.publisher = publisher;
         Ok(StepOutcome::Planned(plan))
+    }
+
+    /// It starts afresh each time, since other attempts may have been accepted since the last.
+    async fn stage_failed(&mut self, failed: WrittenOutput) -> Result<()> {
+        let Some(output) = &self.job.failed_output else { return Ok(()) };
+        let staging = self.publisher.prepare_last().await?;
+        let extents = self.context.results.delivered(self.id, &failed.attempts);
+        self.staged_failures = failed.documents;
+        spooled::stage_failed(
+            &self.context.connectors,
+            output,
+            &self.job_run(&self.job),
+            staging,
+            extents,
+        )
+        .await
     }
 
     async fn publish(
@@ -104,11 +143,25 @@ impl StepRunner {
             staged.push(StagedOutput { parts: attempts.len(), documents });
             all_attempts.extend(attempts);
         }
+        staged.push(StagedOutput { parts: 1, documents: self.staged_failures });
         if let Some(partly) = self.publisher.publish(&staged, receipt.encode_to_vec()).await? {
             return Ok(partly_published(partly));
         }
-        self.context.results.publish(self.id, all_attempts);
-        Ok(StepOutcome::Published { warnings: self.publisher.take_warnings() })
+        if self.job.has_results() {
+            let StepContext { connectors, results, logs, .. } = &self.context;
+            let extents = results.delivered(self.id, &all_attempts);
+            let label = self.job.label(self.id);
+            let previewing = spooled::preview_changes(connectors, &self.job, &label, extents);
+            let lines = previewing.await;
+            if !lines.is_empty() {
+                logs.append(self.id, JobLog { lines, ..JobLog::default() });
+            }
+            results.publish(self.id, all_attempts);
+        }
+        Ok(StepOutcome::Published {
+            warnings: self.publisher.take_warnings(),
+            writes: self.publisher.writes(),
+        })
     }
 
     async fn close(&mut self) -> StepOutcome {
@@ -122,6 +175,7 @@ impl StepRunner {
         JobRun {
             term: self.context.epoch,
             name: job.options.name.clone(),
+            owner: job.options.owner.clone(),
             stop: self.closing.clone(),
             limiter: Arc::new(PublishLimiter { core: self.context.core.clone(), job: self.id }),
             ..JobRun::new(self.id)

@@ -12,7 +12,7 @@ use shardmill_common::{
     Failure, Result,
     ids::{JobId, LocationId, StageId},
     job::{Job, Rates},
-    settings::{Settings, keys},
+    settings::{Key, Settings, keys},
     text,
 };
 use shardmill_proto::{
@@ -28,6 +28,7 @@ use super::{
 use crate::{
     core::{EndedJob, Layout, SavedJob},
     registries::Registries,
+    teams::Caller,
 };
 
 pub struct RestoredJob {
@@ -57,7 +58,9 @@ pub fn unfinished_job(
         v2::VERSION => decode_document(document)?,
         _ => return Err(Failure::data(format!("it is stored in the unknown version {version}"))),
     };
-    let job = registries.parse(&Settings::from_pairs(stored.settings.clone())?)?;
+    // Its owner's rights were checked when it was submitted.
+    let job = registries
+        .parse(&Settings::from_pairs(stored.settings.clone())?, &Caller::Administrator)?;
     let layout = match stored.layout {
         Some(_) => {
             let layout = decode_layout(version, layout, &job);
@@ -129,6 +132,7 @@ pub fn receipt_of_unreadable(document: &Document, failure: &Failure) -> Receipt 
     let submitted = document.get_datetime("submitted").map(|&submitted| since_1970(submitted));
     Receipt {
         job_id: label.into(),
+        owner: setting_of(document, &keys::OWNER).map(Into::into),
         state: State::Failed.into(),
         published: published.into(),
         error_kind: Some(failure.kind.word().into()),
@@ -140,9 +144,13 @@ pub fn receipt_of_unreadable(document: &Document, failure: &Failure) -> Receipt 
 
 /// The name that the job's user gave it.
 pub fn name_of(job: &Document) -> Option<&str> {
+    setting_of(job, &keys::ID)
+}
+
+fn setting_of<'a>(job: &'a Document, wanted: &Key) -> Option<&'a str> {
     for setting in job.get_array("settings").ok()? {
         if let Some([key, value]) = setting.as_array().map(Vec::as_slice)
-            && key.as_str() == Some(keys::ID.name)
+            && key.as_str() == Some(wanted.name)
         {
             return value.as_str();
         }

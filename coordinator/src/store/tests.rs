@@ -34,6 +34,7 @@ struct StoredJob {
 impl StoredJob {
     fn restore(&self) -> Result<RestoredJob> {
         let registries = Registries {
+            teams: crate::Teams::default(),
             connectors: shardmill_builtin_connectors::connectors(Default::default()),
             languages: shardmill_builtin_languages::for_parsing(),
         };

@@ -252,7 +252,11 @@ impl ScriptRuntime {
         if let Some(warning) = warnings.first().filter(|_| self.script.is_strict) {
             return Err(Failure::job_code(warning));
         }
-        self.warnings = warnings;
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use shardmill_common::{
     protocol::{PeerOutputs, TaskKind},
 };
 use shardmill_connectors::Sink;
+use shardmill_languages::Runtime;
 use shardmill_proto::workers_client::WorkersClient;
 use shardmill_rpc::Channel;
 
@@ -40,6 +41,11 @@ impl TaskContext {
 
     pub(super) fn key_order(&self) -> Result<Order> {
         Order::new(self.code_context.collation.as_ref())
+    }
+
+    /// The only top-level fields to read, if not all. A document that fails is kept whole.
+    pub(super) fn wanted_fields(&self, runtime: &dyn Runtime) -> Option<Vec<String>> {
+        runtime.fields().filter(|_| !self.options.keeps_failed).map(Vec::from)
     }
 
     pub(super) fn sink(&self) -> Result<Arc<dyn Sink>> {

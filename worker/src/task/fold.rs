@@ -80,7 +80,7 @@ impl<'a> FoldingWriter<'a> {
         }
 
         let stored = self.look_up(keys);
-        while let Some(batch) = self.thread.wait_for_batch(stored.next())? {
+        while let Some(batch) = self.thread.wait_for(stored.next())? {
             for document in batch.documents()? {
                 let document = document?;
                 let id = field_or_null(document, "_id")?;

@@ -30,13 +30,14 @@ pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
     let broadcast = task.fetch(0, &work.broadcast).await?;
     let lookups = load_lookups(task, work.lookups).await?;
     let fields = Arc::new(SetOnce::new());
+    let skips = Arc::new(Skips::new(task));
     let pass = Arc::new(MapPass {
-        batches: input.read(task, fields.clone()),
+        batches: input.read(task, fields.clone(), skips.clone()),
         fields,
         shuffle: terms.shuffle,
         broadcast: broadcast.segments.clone(),
         lookups,
-        skips: Skips::new(task.options.max_failed_documents),
+        skips,
     });
 
     let mut outputs = Vec::new();
@@ -49,7 +50,7 @@ pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
     let broadcast = pass.broadcast.clone();
     let file = compute(task, move |thread| write_output(thread, outputs, broadcast)).await?;
     let summary = keep_output(task, file, &reports)?;
-    Ok(Summary { data_moved: read.data_moved, skipped: pass.skips.all(), ..summary })
+    pass.skips.finish(Summary { data_moved: read.data_moved, ..summary }).await
 }
 
 /// The tables are built once, and all threads share them.
@@ -79,7 +80,7 @@ async fn load_lookups(
 /// `None` unless the map may use more slots than its own. A scan promises no order, and a shuffle
 /// keeps none.
 fn borrowing(task: &TaskContext, terms: &MapTerms) -> Option<Borrowing> {
-    if !terms.is_scan || terms.shuffle.is_none() {
+    if !terms.is_scan || terms.shuffle.is_none() || task.options.max_slots.is_some() {
         return None;
     }
     let worker = &task.worker;

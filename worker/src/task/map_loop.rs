@@ -7,7 +7,7 @@ use std::{mem, sync::Arc};
 
 use bson::RawDocument;
 use shardmill_common::{
-    Failure, FailureKind, Result,
+    Failure, Result,
     batch::Batch,
     job::Combine,
     protocol::{Shuffle, TaskKind},
@@ -20,7 +20,7 @@ use super::{
     output::{TaskOutput, ThreadOutput},
     queue::BatchQueue,
     reduce::ReduceLoop,
-    skips::Skips,
+    skips::{self, Skips},
     thread::SlotThread,
 };
 use crate::shuffle::{Segment, SortedRuns};
@@ -31,7 +31,7 @@ pub struct MapPass {
     pub shuffle: Option<Shuffle>,
     pub broadcast: Vec<Segment>,
     pub lookups: Option<Arc<Lookups>>,
-    pub skips: Skips,
+    pub skips: Arc<Skips>,
     pub fields: Arc<WantedFields>,
 }
 
@@ -51,7 +51,7 @@ pub struct MapShare {
 /// Maps batches until there are no more, or until a borrowed slot is recalled.
 pub fn map_share(thread: &SlotThread, pass: &MapPass, tenure: SlotTenure) -> Result<MapShare> {
     let mut runtime = thread.load_runtime(pass.lookups.clone())?;
-    let fields = runtime.fields().map(Vec::from);
+    let fields = thread.task.wanted_fields(&*runtime);
     if pass.fields.set(fields.clone()).is_err() && pass.fields.get() != Some(&fields) {
         return Err(Failure::job_code("the code defines another map each time that it is loaded"));
     }
@@ -128,7 +128,7 @@ impl MapContext for MapLoop<'_> {
     fn next_batch(&mut self) -> Result<Option<Arc<Batch>>> {
         self.thread.status.end_input();
         if !self.has_ended
-            && let Some(batch) = self.thread.wait_for_batch(self.next_unless_recalled())?
+            && let Some(batch) = self.thread.wait_for(self.next_unless_recalled())?
         {
             let batch = Arc::new(batch);
             self.thread.status.begin_batch(batch.clone());
@@ -145,19 +145,8 @@ impl MapContext for MapLoop<'_> {
     }
 
     fn skip(&mut self, document: &RawDocument, failure: Failure) -> Result<()> {
-        if !matches!(failure.kind, FailureKind::JobCode | FailureKind::Memory) {
-            return Err(failure);
-        }
-        if self.thread.status.watchdog.is_halted() {
-            self.thread.status.blame(document);
-            return Err(failure);
-        }
-        if !self.pass.skips.are_allowed() {
-            self.thread.status.blame(document);
-            let advice = "To leave out a few such documents, set shardmill.max_failed_documents.";
-            return Err(Failure { message: format!("{failure}\n{advice}"), ..failure });
-        }
-        self.pass.skips.add(document, &failure)
+        let description = skips::describe_failed(self.thread, document, failure)?;
+        self.thread.wait_for(self.pass.skips.add(&description))
     }
 
     fn skips_left(&self) -> u64 {

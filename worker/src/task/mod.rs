@@ -4,12 +4,14 @@
 //! map      input -> queue -> map_loop (one for each of map_threads) -> output -> summary
 //! reduce   the maps' outputs -> reduce                              -> output -> summary
 //! write    a result file -> write -> staging
+//! apply    input -> by_task, a batch at a time -> the target
 //! ```
 //!
 //! Nothing here knows a store or a language. Those are reached through the worker's registries of
 //! connectors and languages.
 
 mod borrowing;
+mod by_task;
 mod context;
 mod fold;
 mod input;
@@ -21,6 +23,7 @@ mod output;
 mod queue;
 mod reduce;
 mod result_file;
+mod sample;
 mod skips;
 mod sort;
 mod status;
@@ -57,6 +60,10 @@ pub async fn run(task: &Arc<TaskContext>, work: Work) -> Result<Outcome> {
         Work::Reduce(work) => {
             let _slot = slot().await??;
             Ok(Outcome::Computed(reduce::run(task, work).await?))
+        }
+        Work::Apply(work) => {
+            let _slot = slot().await??;
+            Ok(Outcome::Computed(by_task::run(task, work).await?))
         }
         Work::Write(work) => {
             let _permit =

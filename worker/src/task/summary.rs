@@ -46,12 +46,19 @@ pub fn keep_output(
         counts: task.status.counts(),
         checksum: file.checksum as i64,
         null_keys: file.null_keys,
+        statistics: Some(Box::new(Statistics { read_bytes, ..file.statistics })),
+        ..of_reports(reports)
+    })
+}
+
+/// As much of a summary as job code gives.
+pub fn of_reports(reports: &[CodeReport]) -> Summary {
+    Summary {
         compiled_documents: reports.iter().map(|report| report.compiled_documents).sum(),
         counters: totals(reports.iter().flat_map(|report| &report.counters)),
         warnings: totals(reports.iter().flat_map(|report| &report.warnings)),
-        statistics: Some(Box::new(Statistics { read_bytes, ..file.statistics })),
         ..Summary::default()
-    })
+    }
 }
 
 fn totals<'a>(amounts: impl Iterator<Item = &'a (String, i64)>) -> Vec<(String, i64)> {

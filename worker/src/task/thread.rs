@@ -7,7 +7,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use shardmill_common::{Failure, FailureKind, MIB, Result, batch::Batch};
+use shardmill_common::{Failure, FailureKind, MIB, Result};
 use shardmill_languages::{Lookups, Runtime, TaskEnvironment};
 use tokio::{
     runtime::Handle,
@@ -145,13 +145,14 @@ impl SlotThread {
         self.status.watchdog.beat()
     }
 
-    /// Blocks until `next` gives a batch or the end of them, or the thread is halted.
-    pub fn wait_for_batch(
-        &self,
-        next: impl Future<Output = Result<Option<Batch>>>,
-    ) -> Result<Option<Batch>> {
-        let next = self.status.watchdog.unless_halted(next);
-        self.status.wait_for_documents(|| Handle::current().block_on(next))?
+    /// Blocks until `work` is done, or the thread is halted.
+    pub fn wait_for<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.wait_to_the_end(self.status.watchdog.unless_halted(work))?
+    }
+
+    /// For a connector's future, which must not be dropped half-way.
+    pub fn wait_to_the_end<T>(&self, work: impl Future<Output = T>) -> T {
+        self.status.wait_for_documents(|| Handle::current().block_on(work))
     }
 
     /// Loads the task's code. Only a map has `lookups`.

@@ -1,6 +1,6 @@
 //! A pipeline's stages as they were written, and the order in which they can run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Failure, Result,
@@ -13,7 +13,11 @@ const MAX_SIDES: usize = 32;
 
 pub const SOURCES: [Key; 3] = [keys::INPUT, keys::MULTI_INPUT, keys::INPUT_DIR];
 pub const TARGETS: [Key; 2] = [keys::OUTPUT, keys::OUTPUT_DIR];
-const OF_THE_WHOLE_JOB: [Key; 8] = [
+const OF_THE_WHOLE_JOB: [Key; 12] = [
+    keys::COMMIT,
+    keys::FAILED_OUTPUT,
+    keys::MAX_SLOTS,
+    keys::RANDOM_SAMPLE,
     keys::ID,
     keys::TITLE,
     keys::SAMPLE,
@@ -121,6 +125,25 @@ pub fn gather(settings: &Settings) -> Result<Drafts<'_>> {
 
 fn is_word(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter))
+}
+
+/// The stages that a random sample must run in full: those that are looked up, or joined to the first
+/// side, and all that they need. `order` is from [`in_order`].
+pub fn matched_against<'a>(drafts: &'a Drafts, order: &[&'a str]) -> BTreeSet<&'a str> {
+    let mut whole = BTreeSet::new();
+    for name in order.iter().rev() {
+        let draft = &drafts[name];
+        if whole.contains(name) {
+            whole.extend(draft.needs());
+        }
+        whole.extend(draft.names("lookup"));
+        if !draft.names("join").is_empty() {
+            let later_sides =
+                draft.names("sides").into_iter().skip(1).filter_map(|side| draft.sides.get(side));
+            whole.extend(later_sides.flat_map(|side| side.names("from")));
+        }
+    }
+    whole
 }
 
 /// The stages' names, each after all that it needs.

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Failure, Result,
-    ids::StageId,
+    ids::{InputId, StageId},
     settings::{Key, Settings, keys, stages, values},
 };
 
@@ -41,7 +41,10 @@ pub(super) fn parse(parser: JobParser, settings: &Settings) -> Result<Job> {
     let needed: BTreeSet<_> = drafts.values().flat_map(Draft::needs).collect();
     check_whole_output(&whole, &drafts, &needed)?;
 
+    let is_random = super::is_sample_random(&whole)?;
     let mut pipeline = PipelineParser {
+        unsampled_stages: is_random.then(|| draft::matched_against(&drafts, &order)),
+        unsampled_inputs: BTreeSet::new(),
         parser,
         whole: &whole,
         code_keys,
@@ -75,6 +78,9 @@ struct PipelineParser<'a> {
     code_keys: Vec<&'static Key>,
     stages: Vec<ParsedStage>,
     takes_whole_input: bool,
+    /// `None` unless the job is a random sample.
+    unsampled_stages: Option<BTreeSet<&'a str>>,
+    unsampled_inputs: BTreeSet<InputId>,
 }
 
 struct ParsedStage {
@@ -103,18 +109,29 @@ impl PipelineParser<'_> {
         let own = if is_needed { settings.without(&TARGETS) } else { settings.clone() };
 
         let has_code = self.has_code(draft);
-        let method = method::parse(draft, has_code)?;
+        let mut method = method::parse(draft, has_code)?;
+        let is_whole = self.unsampled_stages.as_ref().is_some_and(|all| all.contains(name));
+        let mut samples_first_side = false;
+        if let (Method::Join(join), Some(_), false) =
+            (&mut method, &self.unsampled_stages, is_whole)
+            && let Some(first) = join.sides.first_mut()
+        {
+            // Otherwise all that was left out of it would seem to have no match.
+            first.is_required = true;
+            samples_first_side = true;
+        }
         let reduces_sides = has_code && !draft.sides.is_empty();
         let role = if reduces_sides { CodeRole::ReduceOnly } else { CodeRole::MapAndReduce };
         let reduce = self.parser.parse_part(&own, role)?;
 
         let mut feeds = Vec::new();
         if draft.sides.is_empty() {
-            feeds = self.feeds(draft, &own, CodeRole::MapAndReduce)?;
+            feeds = self.feeds(draft, &own, CodeRole::MapAndReduce, is_whole)?;
         }
         let needs_keys = reduces_sides || method != Method::Union;
         for side in draft.side_names()? {
-            let feed = self.side(&draft.sides[side], &own, needs_keys);
+            let is_whole = is_whole || (samples_first_side && !feeds.is_empty());
+            let feed = self.side(&draft.sides[side], &own, needs_keys, is_whole);
             feeds.push(feed.map_err(|failure| failure.during(format_args!("side {side}")))?);
         }
         if matches!(method, Method::Sort(_)) {
@@ -143,7 +160,13 @@ impl PipelineParser<'_> {
     }
 
     /// `needs_keys` says that the stage groups what its sides give.
-    fn side(&mut self, side: &Draft, stage: &Settings, needs_keys: bool) -> Result<ParsedFeed> {
+    fn side(
+        &mut self,
+        side: &Draft,
+        stage: &Settings,
+        needs_keys: bool,
+        is_whole: bool,
+    ) -> Result<ParsedFeed> {
         side.refuse(&["lookup", "sides", "join", "sort", "limit"], "belongs to the stage")?;
         let mut settings = self.without_code(stage).overridden_by(&side.settings);
         if self.has_code(side) {
@@ -154,7 +177,7 @@ impl PipelineParser<'_> {
         } else {
             side.refuse(&["key"], "needs a join or a reducer")?;
         }
-        let mut feeds = self.feeds(side, &settings, CodeRole::MapOnly)?;
+        let mut feeds = self.feeds(side, &settings, CodeRole::MapOnly, is_whole)?;
         match feeds.pop() {
             Some(only) if feeds.is_empty() && !side.has(&TARGETS) => Ok(only),
             _ => Err(Failure::settings("a side has one input or from, and no output")),
@@ -162,25 +185,29 @@ impl PipelineParser<'_> {
     }
 
     /// A stage or a side that names no input takes that of the whole job, with its filter.
+    /// `is_whole` keeps it out of a sample.
     fn feeds(
         &mut self,
         draft: &Draft,
         settings: &Settings,
         role: CodeRole,
+        is_whole: bool,
     ) -> Result<Vec<ParsedFeed>> {
+        let for_inputs = |settings: &Settings| settings.without(is_whole.then_some(&keys::SAMPLE));
         let mut map = self.parser.parse_part(settings, role)?;
         let from = draft.names("from");
         let mut inputs = Vec::new();
         if draft.has(&SOURCES) {
             let defaults = self.whole.without(SOURCES.iter().chain(&NARROWING));
-            inputs = self.parser.parse_inputs(&defaults.overridden_by(&draft.settings))?;
+            inputs =
+                self.parser.parse_inputs(&for_inputs(&defaults.overridden_by(&draft.settings)))?;
         } else if from.is_empty() {
             if SOURCES.iter().all(|key| self.whole.given(key).is_none()) {
                 return Err(Failure::settings(
                     "it reads nothing; give it input or from, or the job --input",
                 ));
             }
-            inputs = self.parser.parse_inputs(settings)?;
+            inputs = self.parser.parse_inputs(&for_inputs(settings))?;
             self.takes_whole_input = true;
         } else if draft.has(&NARROWING) {
             return Err(Failure::settings(
@@ -191,6 +218,9 @@ impl PipelineParser<'_> {
         let mut origins = Vec::new();
         if !inputs.is_empty() {
             origins.push(self.parser.add_inputs(inputs, &mut map));
+        }
+        if let (Some(Origin::Inputs(inputs)), true) = (origins.first(), is_whole) {
+            self.unsampled_inputs.extend(inputs);
         }
         origins.extend(from.into_iter().map(|name| Origin::Stage(self.find(name))));
         Ok(origins.into_iter().map(|origin| ParsedFeed { origin, map: map.clone() }).collect())
@@ -252,7 +282,13 @@ impl PipelineParser<'_> {
         let stages = self.stages.into_iter().map(ParsedStage::into_stage).collect();
         Ok(Job {
             options: Arc::new(JobOptions::parse(&whole)?),
-            ..self.parser.finish(settings, stages, &identity, ignored::warning(&whole, &[], None))
+            unsampled_inputs: self.unsampled_inputs,
+            ..self.parser.finish(
+                settings,
+                stages,
+                &identity,
+                ignored::warning(&whole, &[], None),
+            )?
         })
     }
 

@@ -44,9 +44,10 @@ pub fn read(mut content: impl BufRead, out: &mut FileBatcher) -> Result<(), Read
         if bytes.len() < length {
             return Err(cut_short());
         }
-        let document = datum::checked(&bytes)
-            .map_err(|problem| format!("the document is malformed: {problem}"))?;
-        out.push(document)?;
+        match datum::checked(&bytes) {
+            Ok(document) => out.push(document)?,
+            Err(problem) => out.reject(&bytes, format!("the document is malformed: {problem}"))?,
+        }
         out.offset += length as u64;
     }
     Ok(())

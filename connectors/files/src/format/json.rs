@@ -73,14 +73,71 @@ pub fn read(
     let mut documents = JsonDocuments::new(content, state_at(cuts.at_start), 0);
     while documents.next().inspect_err(|_| out.offset = documents.start)?.is_some() {
         out.offset = documents.start;
-        let text = &documents.text;
-        out.push(&json::read_document(text).map_err(|error| not_json(text, &error))?)?;
+        push(&documents.text, out)?;
     }
     if documents.state != state_at(cuts.at_end) {
         let problem = "the array has no closing ], so the file has been cut short";
         return Err(ReadError::malformed(problem));
     }
     Ok(())
+}
+
+/// Reads documents that are in no array, and goes on past those that are broken.
+///
+/// Braces cannot be trusted then. So a record runs up to the next line that starts with `{`, unless
+/// a value is due there. One that does not parse as documents is rejected whole.
+pub fn read_past_malformed(
+    mut content: impl BufRead,
+    out: &mut FileBatcher,
+) -> Result<(), ReadError> {
+    let mut record = Vec::new();
+    loop {
+        let next = content.fill_buf()?.first().copied();
+        let is_value_due =
+            || record.trim_ascii_end().last().is_some_and(|last| b"[,:".contains(last));
+        if next.is_none() || (next == Some(b'{') && !is_value_due()) {
+            push_all_or_reject(&record, out)?;
+            out.offset += record.len() as u64;
+            record.clear();
+        }
+        if content.by_ref().take(MAX_TEXT_BYTES as u64).read_until(b'\n', &mut record)? == 0 {
+            return Ok(());
+        }
+        if record.len() >= MAX_TEXT_BYTES {
+            let limit = MAX_TEXT_BYTES / MIB;
+            return Err(format!("no line starts a document within {limit} MiB").into());
+        }
+    }
+}
+
+/// What follows the last whole document is rejected as one record.
+fn push_all_or_reject(text: &[u8], out: &mut FileBatcher) -> Result<(), ReadError> {
+    let start = out.offset;
+    let mut documents = JsonDocuments::new(text, ArrayState::Outside, 0);
+    let problem = loop {
+        match documents.next() {
+            Ok(None) => break None,
+            Ok(Some(_)) => match json::read_document(&documents.text) {
+                Ok(document) => out.push(&document)?,
+                Err(error) => break Some(not_json(&documents.text, &error)),
+            },
+            Err(ReadError::Malformed(problem)) => break Some(problem),
+            Err(other) => return Err(other),
+        }
+    };
+    if let Some(problem) = problem {
+        out.offset += documents.start;
+        out.reject(text[documents.start as usize..].trim_ascii_end(), problem)?;
+        out.offset = start;
+    }
+    Ok(())
+}
+
+fn push(text: &[u8], out: &mut FileBatcher) -> Result<(), ReadError> {
+    match json::read_document(text) {
+        Ok(document) => out.push(&document),
+        Err(error) => out.reject(text, not_json(text, &error)),
+    }
 }
 
 /// The parser counts lines from the document's start, so this shows the text there instead.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Take};
 
-use csv::{ByteRecord, ErrorKind, ReaderBuilder};
+use csv::{ByteRecord, ErrorKind, ReaderBuilder, WriterBuilder};
 use shardmill_common::{MIB, job::Format, json::MAX_TEXT_BYTES};
 
 use crate::batcher::ReadError;
@@ -29,6 +29,17 @@ impl<R: Read> TableRows<R> {
     /// The offset after the latest row.
     pub fn end(&self) -> u64 {
         self.reader.position().byte()
+    }
+
+    /// The latest row as a file would have it.
+    pub fn text(&self) -> Result<Vec<u8>, ReadError> {
+        let mut text = Vec::new();
+        let separator = self.reader.get_ref().get_ref().separator;
+        let mut writer = WriterBuilder::new().delimiter(separator).from_writer(&mut text);
+        writer.write_byte_record(&self.row).map_err(read_error)?;
+        drop(writer);
+        text.pop();
+        Ok(text)
     }
 
     /// Moves to the next row that is not blank, and returns whether there is one.

@@ -34,8 +34,12 @@ pub fn read(
     while rows.next().inspect_err(|_| out.offset = rows.start)? {
         out.offset = rows.start;
         bytes.clear();
-        header.write_document(&rows.row, &mut bytes)?;
-        out.push(RawDocument::from_bytes(&bytes).map_err(|error| error.to_string())?)?;
+        match header.write_document(&rows.row, &mut bytes) {
+            Ok(()) => {
+                out.push(RawDocument::from_bytes(&bytes).map_err(|error| error.to_string())?)?
+            }
+            Err(problem) => out.reject(&rows.text()?, problem)?,
+        }
     }
     Ok(())
 }

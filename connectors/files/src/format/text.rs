@@ -27,16 +27,21 @@ pub fn read(mut content: impl BufRead, out: &mut FileBatcher) -> Result<(), Read
         if bytes.len() == MAX_TEXT_BYTES {
             return Err(ReadError::malformed("the line is longer than BSON's limit of 16 MiB"));
         }
-        let line = utf8(&bytes)?;
-        let line = line.strip_suffix('\n').unwrap_or(line);
-        // As in Hadoop, a lone CR ends a line too.
-        for line in line.strip_suffix('\r').unwrap_or(line).split('\r') {
-            out.push(&rawdoc! {"line": line})?;
+        match utf8(&bytes) {
+            Ok(line) => push_lines(line, out)?,
+            Err(problem) => out.reject(&bytes, problem)?,
         }
         out.offset += bytes.len() as u64;
         bytes.clear();
     }
     Ok(())
+}
+
+fn push_lines(line: &str, out: &mut FileBatcher) -> Result<(), ReadError> {
+    let line = line.strip_suffix('\n').unwrap_or(line);
+    // As in Hadoop, a lone CR ends a line too.
+    let mut lines = line.strip_suffix('\r').unwrap_or(line).split('\r');
+    lines.try_for_each(|line| out.push(&rawdoc! {"line": line}))
 }
 
 pub fn utf8(bytes: &[u8]) -> Result<&str, String> {

@@ -6,7 +6,10 @@ mod read;
 
 use async_trait::async_trait;
 use shardmill_common::{Result, batch::Batch, plan::Plan};
-use shardmill_connectors::{ReadOutcome, ReadRequest, Source};
+use shardmill_connectors::{
+    ReadOutcome, ReadRequest, Source,
+    by_task::{MarkedRecord, ResumableSource, ResumedRead, read_on_by_number},
+};
 use tokio::sync::mpsc;
 
 use crate::{clients::Clients, error::again_if_cut, input::GridFsInput, reader::Reader};
@@ -23,7 +26,22 @@ impl GridFsSource {
 }
 
 #[async_trait]
+impl ResumableSource for GridFsSource {
+    async fn read_on(
+        &self,
+        request: ResumedRead,
+        out: mpsc::Sender<Vec<MarkedRecord>>,
+    ) -> Result<()> {
+        read_on_by_number(self, request, out).await
+    }
+}
+
+#[async_trait]
 impl Source for GridFsSource {
+    fn resumable(&self) -> Option<&dyn ResumableSource> {
+        Some(self)
+    }
+
     async fn plan(&self) -> Result<Plan> {
         again_if_cut(|| plan::plan(&self.clients, &self.input)).await
     }

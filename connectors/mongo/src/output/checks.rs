@@ -4,6 +4,7 @@ use bson::{Document, RawDocument, doc};
 use shardmill_common::{Failure, Result, job::Mode, json};
 
 use super::{
+    apply,
     definition::TargetDefinition,
     indexes, staging,
     statements::{self, CAUSE_OF_DUPLICATES},
@@ -270,7 +271,12 @@ impl ResultChecks<'_> {
         }
         self.copy_from_target(vec![doc! {"$match": affected}, doc! {"$merge": {"into": trial}}])
             .await?;
-        let change = statements::set_fields(trial, None, changes)?;
+        let mut converted = Vec::new();
+        if self.target.output.keeps_number_types {
+            converted = apply::like_stored(self.connection, trial, changes, None).await?;
+        }
+        let change =
+            statements::set_fields(trial, None, &apply::converted_or(&converted, changes))?;
         let reply = self.connection.write_raw(change, None).await?;
         statements::check_reply(&reply, changes, &self.target.namespace())
     }
@@ -302,7 +308,10 @@ impl ResultChecks<'_> {
 /// Matches the results of mode `set` that would change `field`, or the document around it.
 fn sets_field(field: &str) -> Document {
     let root = field.split('.').next().unwrap_or(field);
-    let names = doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
+    let set = doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
+    let unset = doc! {"$getField": {"input": "$value", "field": {"$literal": "$unset"}}};
+    let unset = doc! {"$cond": [{"$isArray": [&unset]}, &unset, [&unset]]};
+    let names = doc! {"$concatArrays": [set, unset]};
     let touched = doc! {"$setIntersection": [names, {"$literal": [field, root]}]};
     doc! {"$expr": {"$ne": [touched, []]}}
 }

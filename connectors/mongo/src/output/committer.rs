@@ -8,6 +8,7 @@ use shardmill_common::{
     Failure, Result, Spec,
     job::Mode,
     plan::{Plan, Routes},
+    protocol::WriteCounts,
 };
 use shardmill_connectors::{Committer, JobRun, PartlyPublished, Published, StagedOutput};
 
@@ -20,17 +21,14 @@ use super::{
         claim::{self, JobClaim},
         lease::TargetLease,
     },
-    leftovers, preflight, publish, replacement,
+    leftovers,
+    preflight::CheckedTarget,
+    publish, replacement,
     settings::MongoOutput,
     staging::{self, StagingCollection},
     target::Target,
 };
-use crate::{
-    clients::Clients,
-    error::retrying,
-    planned::PlannedCollection,
-    route::{Mongos, write_routes},
-};
+use crate::{clients::Clients, error::retrying};
 
 pub struct MongoCommitter {
     target: Target,
@@ -53,6 +51,7 @@ pub struct MongoCommitter {
     decision: Option<PublishDecision>,
     /// The journal may hold this job's decision, so its staging must stay.
     is_decided: bool,
+    writes: Option<WriteCounts>,
 }
 
 impl MongoCommitter {
@@ -62,18 +61,22 @@ impl MongoCommitter {
         run: &JobRun,
         plan: &Plan,
     ) -> Result<Self> {
-        let inputs = PlannedCollection::all_in(plan);
-        let routers = routers_of(output, &inputs);
-        let target = Target::connect(clients, output, run, routers).await?;
-        let definition = target.read_definition().await?;
+        let CheckedTarget { target, definition, routes, is_an_input } =
+            CheckedTarget::open(clients, output, run, plan).await?;
         let key_collation = plan.context.collation.as_ref();
-        preflight::check(output, definition.as_ref(), &inputs, key_collation)?;
 
         let mut warnings = Vec::new();
         if let Some(TargetDefinition { sharding: TargetSharding::Hidden, .. }) = definition {
             warnings.push(format!(
                 "results are not checked against the shard key of {}, which the login may not \
                  read; grant it {{role: \"read\", db: \"config\"}}",
+                target.namespace()
+            ));
+        }
+        if is_an_input && output.mode != Mode::Insert {
+            warnings.push(format!(
+                "{} is both read and written, so the job can overwrite what others write to it \
+                 meanwhile; a map-only job avoids that with shardmill.output.commit=task",
                 target.namespace()
             ));
         }
@@ -84,7 +87,7 @@ impl MongoCommitter {
             definition.is_none() && output.mode == Mode::Reduce && !output.is_strict;
         Ok(Self {
             target,
-            routes: write_routes(routers)?,
+            routes,
             definition,
             new_collation: key_collation.filter(|_| is_created_by_reduce).cloned(),
             warnings,
@@ -94,6 +97,7 @@ impl MongoCommitter {
             lease: None,
             decision: None,
             is_decided: false,
+            writes: None,
         })
     }
 
@@ -126,7 +130,7 @@ impl MongoCommitter {
 
     /// Takes back a decision of which no result was published. Returns whether that is certain.
     async fn withdraw(target: &Target, lease: &TargetLease, decision: &PublishDecision) -> bool {
-        let PublishDecision { target: name, new_indexes, .. } = decision;
+        let (name, new_indexes) = (&decision.rules.target, &decision.new_indexes);
         // The indexes are another job's if that has taken the decision over.
         lease.written == 0
             && lease.renew_if_untouched().await
@@ -190,23 +194,7 @@ impl Committer for MongoCommitter {
     async fn lease(&mut self) -> Result<Option<Published>> {
         let (lease, unfinished) = TargetLease::take(&self.target).await?;
         let lease = self.lease.insert(lease);
-        if let Some(decision) = unfinished {
-            let PublishDecision { run, target, .. } = &decision;
-            if self.target.output.is_strict && !decision.is_within_rights_of(&self.target) {
-                return Err(Failure::refused(format!(
-                    "the journal has job {run} publishing to {target}, in a way that this strict \
-                     job has no right to finish; have it finished by a job that is not strict"
-                )));
-            }
-            if let Err(error) = publish::resume(&self.target, lease, &decision).await {
-                let activity = format!("finishing the interrupted publishing of job {run}");
-                let advice = publish::how_to_finish(&self.target, &decision);
-                return Err(error.failure.during(activity).advise(advice));
-            }
-            self.warnings.push(format!(
-                "job {run} was interrupted while publishing to {target}, and was finished first"
-            ));
-        }
+        self.warnings.extend(publish::finish_interrupted(&self.target, lease, unfinished).await?);
         self.claim.as_ref().ok_or_else(claim::displaced)?.published().await
     }
 
@@ -259,11 +247,12 @@ impl Committer for MongoCommitter {
             ));
         }
         match outcome {
-            Ok(0) => Ok(None),
-            Ok(unmatched) => {
-                self.warnings.push(format!(
-                    "{unmatched} results were not set, because no document has their _id"
-                ));
+            Ok(writes) => {
+                if decision.rules.mode == Mode::Set {
+                    self.warnings.extend(writes.warning_of_unmatched());
+                }
+                self.writes = (!decision.is_rename() && writes.results == decision.documents)
+                    .then_some(writes);
                 Ok(None)
             }
             // A refusal is certain to have changed nothing more, where a lost connection is not.
@@ -286,6 +275,10 @@ impl Committer for MongoCommitter {
         }
     }
 
+    fn writes(&self) -> Option<WriteCounts> {
+        self.writes
+    }
+
     /// Gives up the lease and the claim, and drops staging unless the journal still needs it.
     async fn close(mut self: Box<Self>) -> Vec<String> {
         let Some(claim) = self.claim.take() else { return self.warnings };
@@ -306,10 +299,4 @@ impl Committer for MongoCommitter {
             lease.release().await;
         }
     }
-}
-
-/// The routers that planning found, if an input is certainly in the target's cluster.
-fn routers_of<'a>(output: &MongoOutput, inputs: &'a [PlannedCollection]) -> &'a [Mongos] {
-    let in_same_cluster = inputs.iter().find(|input| input.hosts == output.uri.hosts());
-    in_same_cluster.map_or(&[], |input| &input.routers)
 }

@@ -9,11 +9,13 @@
 //! A statement is binary because a stored document cannot be relied on to keep a query's operators.
 
 use bson::{
-    RawBinaryRef, RawBson, RawBsonRef, RawDocument, oid::ObjectId, rawdoc, spec::BinarySubtype,
+    RawBinaryRef, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, oid::ObjectId, rawdoc,
+    spec::BinarySubtype,
 };
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
+    ids::{TaskId, TaskSetId},
     job::{Mode, Shape},
     json,
     record::Record,
@@ -21,6 +23,7 @@ use shardmill_common::{
 };
 use shardmill_connectors::{RecordId, plain};
 
+use super::{set, settings::MongoOutput};
 use crate::codes::{INVALID_ID, MERGE_ON_ARRAY, MERGE_ON_NULL};
 
 /// Appends the document that `record` becomes in `mode`, if it becomes one.
@@ -42,6 +45,24 @@ pub fn encode(
         (Record::Document(fields), Mode::Set) => encode_fields_to_set(fields, out),
         (Record::Document(document), _) => encode_document(document, out),
     }
+}
+
+/// The same for a record that has been through [`plain::encode`].
+pub fn encode_plain(result: &RawDocument, output: &MongoOutput) -> Result<Option<RawDocumentBuf>> {
+    let mut pair = Vec::new();
+    let is_pair = output.is_key_and_value || output.mode == Mode::Update;
+    if let (Some(key), Some(value), true) = (result.get("_id")?, result.get("value")?, is_pair) {
+        datum::write(key, &mut pair);
+        datum::write(value, &mut pair);
+    }
+    let record = match Vec::from_iter(Datum::all(&pair))[..] {
+        [key, value] => Record::Pair(key, value),
+        _ => Record::Document(result),
+    };
+    let mut out = Vec::new();
+    let id = RecordId { task: TaskId { set: TaskSetId(0), index: 0 }, ordinal: 0 };
+    encode(record, output.mode, Shape::Value, id, &mut out)?;
+    Ok(RawDocumentBuf::from_bytes(out).ok())
 }
 
 /// Refuses a key that MongoDB cannot store as an `_id`.
@@ -87,7 +108,10 @@ fn encode_pair(
         other if mode == Mode::Set && other.as_document().is_none() => {
             Err(needs_fields(mode, key, value))
         }
-        _ => {
+        other => {
+            if let (Mode::Set, Some(fields)) = (mode, other.as_document()) {
+                set::unset_names(fields)?;
+            }
             check_id(key.value()?)?;
             plain::write_pair(key, value, out);
             Ok(())
@@ -116,6 +140,7 @@ fn encode_fields_to_set(fields: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
         return Err(Failure::data(format!("mode set needs an _id, and {result} has none")));
     };
     check_id(id)?;
+    set::unset_names(fields)?;
     datum::write_document(out, |out| {
         datum::write_field("_id", id, out);
         datum::write_field("value", fields.into(), out);
@@ -161,8 +186,7 @@ fn needs_fields(mode: Mode, key: Datum, value: Datum) -> Failure {
 
 #[cfg(test)]
 mod tests {
-    use bson::{RawDocumentBuf, rawbson};
-    use shardmill_common::ids::{TaskId, TaskSetId};
+    use bson::rawbson;
 
     use super::*;
 

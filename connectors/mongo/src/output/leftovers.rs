@@ -7,7 +7,7 @@
 use bson::{Document, doc};
 
 use super::{
-    journal::{entry, v1, version},
+    journal::{entry, v1, v3, version},
     staging,
     target::Target,
 };
@@ -50,11 +50,11 @@ async fn drop_if_dead(connection: &Connection, name: &str) -> DbResult<bool> {
     Ok(true)
 }
 
-/// An entry of another version could mean anything, so it counts as a match.
+/// An entry of an unknown version could mean anything, so it counts as a match.
 async fn may_have_entry(connection: &Connection, filter: Document) -> DbResult<bool> {
     let find = doc! {
         "find": v1::COLLECTION,
-        "filter": {"$or": [filter, {"version": {"$not": version::known()}}]},
+        "filter": {"$or": [filter, {"version": {"$not": version::known(), "$ne": v3::VERSION}}]},
         "hint": {"_id": 1},
         "projection": {"version": 1},
         "limit": 1,

@@ -3,9 +3,10 @@
 //! Workers fill a staging collection beside the target (`writer`). The job then takes the target's
 //! lease, checks that the target can take everything in staging (`checks`), and records its
 //! decision in the `journal`. From there the result only rolls forward (`publish`), in this process
-//! or in the next that wants the target.
+//! or in the next that wants the target. A job that commits `by_task` does without all that.
 
 mod apply;
+mod by_task;
 mod checks;
 mod committer;
 mod decision;
@@ -17,10 +18,13 @@ mod lag;
 mod leftovers;
 mod parallel;
 mod preflight;
+mod preview;
 mod privileges;
 mod publish;
 mod recall;
 mod replacement;
+mod rules;
+mod set;
 mod settings;
 mod shard_key_updates;
 mod sink;

@@ -4,7 +4,7 @@
 //! commits keep their order, what has been published is still all the results up to some offset.
 
 use futures_util::future::join_all;
-use shardmill_common::job::Mode;
+use shardmill_common::{job::Mode, protocol::WriteCounts};
 use tokio::sync::{Mutex, watch};
 
 use super::{
@@ -24,8 +24,8 @@ const LANES: usize = 4;
 
 /// Updates may touch the same documents, so they must be applied in turn.
 pub fn is_worthwhile(decision: &PublishDecision, offset: u64) -> bool {
-    let batches_left = (decision.documents - offset) / decision.batch_documents as u64;
-    decision.mode != Mode::Update && batches_left >= 2 * LANES as u64
+    let batches_left = (decision.documents - offset) / decision.rules.batch_documents as u64;
+    decision.rules.mode != Mode::Update && batches_left >= 2 * LANES as u64
 }
 
 /// What the lanes have done.
@@ -33,8 +33,8 @@ pub fn is_worthwhile(decision: &PublishDecision, offset: u64) -> bool {
 pub struct LaneProgress {
     /// The end of the last batch that is known to have committed.
     pub offset: u64,
-    /// How many results of those batches found no document.
-    pub unmatched: u64,
+    /// What those batches did.
+    pub writes: WriteCounts,
     has_failed: bool,
 }
 
@@ -43,7 +43,7 @@ pub struct LaneProgress {
 /// An error may only mean that two batches were in each other's way.
 pub async fn copy(
     lease: &TargetLease,
-    applier: &Applier<'_>,
+    applier: &Applier,
     results: StagedResults<'_>,
     offset: u64,
 ) -> (LaneProgress, Option<DbError>) {
@@ -66,7 +66,7 @@ pub async fn copy(
 
 struct ParallelCopy<'c, 'r> {
     lease: &'c TargetLease,
-    applier: &'c Applier<'c>,
+    applier: &'c Applier,
     results: Mutex<StagedResults<'r>>,
     progress: watch::Sender<LaneProgress>,
 }
@@ -83,7 +83,7 @@ impl ParallelCopy<'_, '_> {
     }
 
     async fn take_batches(&self, lane: &mut Lane) -> DbResult<()> {
-        let connection = self.applier.connection;
+        let connection = &self.applier.connection;
         loop {
             let mut results = self.results.lock().await;
             if self.progress.borrow().has_failed {
@@ -94,15 +94,14 @@ impl ParallelCopy<'_, '_> {
 
             connection.begin(&mut lane.session).await?;
             lane.advance(self.lease, batch.end()).await?;
-            let unmatched =
-                self.applier.in_transaction(&batch.results(), &mut lane.session).await?;
+            let writes = self.applier.in_transaction(&batch.results(), &mut lane.session).await?;
             if !self.wait_until_published(batch.offset).await {
                 return Ok(());
             }
             connection.answer(lane.session.commit_transaction()).await?;
             self.progress.send_modify(|progress| {
                 progress.offset = batch.end();
-                progress.unmatched += unmatched;
+                progress.writes = progress.writes + writes;
             });
         }
     }

@@ -1,34 +1,71 @@
 //! Refuses a target that a job could not write, before the job does any work.
 
 use bson::Document;
-use shardmill_common::{Failure, Result, job::Mode, key::Collation};
+use shardmill_common::{
+    Failure, Result,
+    job::Mode,
+    key::Collation,
+    plan::{Plan, Routes},
+    uri::is_reserved,
+};
+use shardmill_connectors::JobRun;
 
-use super::{definition::TargetDefinition, indexes, settings::MongoOutput};
+use super::{definition::TargetDefinition, indexes, settings::MongoOutput, target::Target};
 use crate::{
     catalog::CollectionKind,
+    clients::Clients,
     codes::{ILLEGAL_OPERATION, NOT_ON_A_VIEW},
     planned::PlannedCollection,
+    route::write_routes,
 };
 
-const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
-const RESERVED_PREFIXES: [&str; 2] = ["system.", "shardmill."];
+/// A target that the job could write, as far as can be known.
+pub struct CheckedTarget {
+    pub target: Target,
+    /// `None` if it does not exist.
+    pub definition: Option<TargetDefinition>,
+    pub routes: Routes,
+    pub is_an_input: bool,
+}
 
-/// `definition` is `None` if the target does not exist. `key_collation` is the job's.
-pub fn check(
+impl CheckedTarget {
+    pub async fn open(
+        clients: &Clients,
+        output: &MongoOutput,
+        run: &JobRun,
+        plan: &Plan,
+    ) -> Result<Self> {
+        let inputs = PlannedCollection::all_in(plan);
+        // Planning has found the routers, if an input is certainly in the target's cluster.
+        let in_same_cluster = inputs.iter().find(|input| input.hosts == output.uri.hosts());
+        let routers = in_same_cluster.map_or(&[][..], |input| &input.routers);
+        let target = Target::connect(clients, output, run, routers).await?;
+        let definition = target.read_definition().await?;
+        let is_it = |input: &PlannedCollection| {
+            definition.as_ref().is_some_and(|it| input.uuid == it.collection.uuid)
+        };
+        let is_an_input = inputs.iter().any(is_it);
+        check(output, definition.as_ref(), is_an_input, plan.context.collation.as_ref())?;
+        Ok(Self { target, definition, routes: write_routes(routers)?, is_an_input })
+    }
+}
+
+/// `key_collation` is the job's.
+fn check(
     output: &MongoOutput,
     definition: Option<&TargetDefinition>,
-    inputs: &[PlannedCollection],
+    is_an_input: bool,
     key_collation: Option<&Document>,
 ) -> Result<()> {
     let uri = &output.uri;
-    let is_reserved = RESERVED_DATABASES.contains(&uri.database.as_str())
-        || RESERVED_PREFIXES.iter().any(|prefix| uri.collection.starts_with(prefix));
     let obstacle = match definition {
-        _ if is_reserved => Some("that name belongs to MongoDB or to Shardmill"),
+        _ if is_reserved(&uri.database, &uri.collection) => {
+            Some("that name belongs to MongoDB or to Shardmill")
+        }
         None if output.mode == Mode::Set => Some("it does not exist, and mode set inserts nothing"),
         None => None,
         Some(definition) => obstacle_of_kind(definition)
-            .or_else(|| obstacle_to_mode(output, definition, inputs, key_collation)),
+            .or_else(|| obstacle_to_mode(output, definition, is_an_input, key_collation)),
     };
     let obstacle = obstacle
         .map(String::from)
@@ -88,10 +125,9 @@ fn obstacle_of_shard_key(output: &MongoOutput, key: &Document) -> Option<String>
 fn obstacle_to_mode(
     output: &MongoOutput,
     definition: &TargetDefinition,
-    inputs: &[PlannedCollection],
+    is_an_input: bool,
     key_collation: Option<&Document>,
 ) -> Option<&'static str> {
-    let is_an_input = inputs.iter().any(|input| input.uuid == definition.collection.uuid);
     if is_an_input && !output.is_mode_named {
         return Some(
             "it is also the input, so say what should happen to it in mongo.output.mode; `set` \

@@ -2,7 +2,7 @@
 
 use bson::{RawDocument, doc};
 use mongodb::ClientSession;
-use shardmill_common::{Failure, job::Mode};
+use shardmill_common::{Failure, Result, job::Mode, protocol::WriteCounts};
 use shardmill_connectors::PartlyPublished;
 
 use super::{
@@ -24,13 +24,13 @@ use crate::{
     reader::Reader,
 };
 
-/// Records `decision`, then carries it out. Returns how many results of mode `set` found no
-/// document.
+/// Records `decision`, then carries it out. Returns what the batches did that are known to have
+/// committed.
 pub async fn begin(
     target: &Target,
     lease: &mut TargetLease,
     decision: &PublishDecision,
-) -> DbResult<u64> {
+) -> DbResult<WriteCounts> {
     lease.decide(decision).await?;
     Publication::new(target, lease, decision).roll_forward().await
 }
@@ -47,6 +47,29 @@ pub async fn resume(
     Ok(())
 }
 
+/// Finishes whatever a dead job had decided to publish. Returns a warning if there was anything.
+pub async fn finish_interrupted(
+    target: &Target,
+    lease: &mut TargetLease,
+    unfinished: Option<PublishDecision>,
+) -> Result<Option<String>> {
+    let Some(decision) = unfinished else { return Ok(None) };
+    let (run, name) = (&decision.run, &decision.rules.target);
+    if target.output.is_strict && !decision.is_within_rights_of(target) {
+        return Err(Failure::refused(format!(
+            "the journal has job {run} publishing to {name}, in a way that this strict job has no \
+             right to finish; have it finished by a job that is not strict"
+        )));
+    }
+    if let Err(error) = resume(target, lease, &decision).await {
+        let activity = format!("finishing the interrupted publishing of job {run}");
+        return Err(error.failure.during(activity).advise(how_to_finish(target, &decision)));
+    }
+    Ok(Some(format!(
+        "job {run} was interrupted while publishing to {name}, and was finished first"
+    )))
+}
+
 /// Describes publishing that stopped after `documents`, with the journal asking for the rest.
 pub fn stopped(
     target: &Target,
@@ -60,8 +83,8 @@ pub fn stopped(
     PartlyPublished { documents, failure }
 }
 
-pub fn how_to_finish(target: &Target, decision: &PublishDecision) -> String {
-    let name = &decision.target;
+fn how_to_finish(target: &Target, decision: &PublishDecision) -> String {
+    let name = &decision.rules.target;
     let journal = target.connection.namespace(v1::COLLECTION);
     let staging = target.connection.namespace(&decision.staging.name);
     format!(
@@ -77,8 +100,7 @@ struct Publication<'a> {
     target: &'a Target,
     lease: &'a mut TargetLease,
     decision: &'a PublishDecision,
-    /// How many results of mode `set` have found no document.
-    unmatched: u64,
+    writes: WriteCounts,
     /// Without transactions, the batch after the journal's offset may have been written already.
     is_in_doubt: bool,
     /// Where that batch ends, at the latest.
@@ -87,7 +109,7 @@ struct Publication<'a> {
     sends_updates_singly: bool,
     /// Lanes have been tried. Whatever they leave is published one batch at a time.
     has_tried_lanes: bool,
-    applier: Applier<'a>,
+    applier: Applier,
 }
 
 impl<'a> Publication<'a> {
@@ -96,26 +118,26 @@ impl<'a> Publication<'a> {
             target,
             lease,
             decision,
-            unmatched: 0,
+            writes: WriteCounts::default(),
             is_in_doubt: false,
             doubtful_until: 0,
             sends_updates_singly: false,
             has_tried_lanes: false,
-            applier: Applier::new(&target.connection, decision),
+            applier: Applier::new(&target.connection, &decision.rules),
         }
     }
 
-    async fn roll_forward(mut self) -> DbResult<u64> {
+    async fn roll_forward(mut self) -> DbResult<WriteCounts> {
         let connection = &self.target.connection;
         let decision = self.decision;
         if decision.is_rename() {
             retrying(|| rename(connection, decision)).await?;
             self.lease.written = decision.documents;
         } else {
-            if decision.target_uuid.is_none() {
-                retrying(|| create_if_missing(connection, &decision.target)).await?;
+            if decision.rules.target_uuid.is_none() {
+                retrying(|| create_if_missing(connection, &decision.rules.target)).await?;
             }
-            retrying(|| indexes::build(connection, &decision.target, &decision.new_indexes))
+            retrying(|| indexes::build(connection, &decision.rules.target, &decision.new_indexes))
                 .await?;
             self.copy_with_retries().await?;
         }
@@ -125,12 +147,12 @@ impl<'a> Publication<'a> {
             // If this fails, a later job does it.
             retrying(|| staging::discard(connection, &decision.staging.name)).await.ok();
         }
-        Ok(self.unmatched)
+        Ok(self.writes)
     }
 
     async fn copy_with_retries(&mut self) -> DbResult<()> {
         let mut backoff = Backoff::default();
-        let mut largest_batch = self.decision.batch_documents;
+        let mut largest_batch = self.decision.rules.batch_documents;
         loop {
             let written_before = self.lease.written;
             // A transaction that is too large may also fail as if by chance.
@@ -141,7 +163,7 @@ impl<'a> Publication<'a> {
             }
             if self.uses_transactions() {
                 let may_send_singly =
-                    self.decision.mode == Mode::Update && !self.sends_updates_singly;
+                    self.decision.rules.mode == Mode::Update && !self.sends_updates_singly;
                 if error.is(&[CANNOT_PREPARE]) {
                     self.lease.do_without_transactions().await?;
                     continue;
@@ -180,7 +202,7 @@ impl<'a> Publication<'a> {
             return Ok(());
         }
         if self.is_in_doubt {
-            self.doubtful_until = offset + decision.batch_documents as u64;
+            self.doubtful_until = offset + decision.rules.batch_documents as u64;
         }
         let mut session = target.connection.session().await?;
         if self.uses_transactions() {
@@ -190,8 +212,9 @@ impl<'a> Publication<'a> {
         while let Some(batch) = staged.next().await? {
             let results = &batch.results();
             if self.uses_transactions() {
-                self.copy_in_transaction(results, batch.offset, &mut session).await?;
-            } else if decision.mode == Mode::Update {
+                let copied = self.copy_in_transaction(results, batch.offset, &mut session).await;
+                copied.inspect_err(|_| self.writes.retried += results.len() as u64)?;
+            } else if decision.rules.mode == Mode::Update {
                 self.update_at_most_once(results, batch.offset).await?;
             } else {
                 self.copy_at_least_once(results, batch.offset).await?;
@@ -206,7 +229,7 @@ impl<'a> Publication<'a> {
         self.has_tried_lanes = true;
         let (progress, error) = parallel::copy(self.lease, &self.applier, staged, offset).await;
         self.lease.written = progress.offset;
-        self.unmatched += progress.unmatched;
+        self.writes = self.writes + progress.writes;
         if let Some(error) = error {
             tracing::debug!(error = %error.failure, "publishing goes on one batch at a time");
         }
@@ -223,12 +246,12 @@ impl<'a> Publication<'a> {
         let count = results.len() as u64;
         connection.begin(session).await?;
         self.lease.advance(offset, offset + count, Some(session)).await?;
-        let mut unmatched = 0;
+        let mut writes = WriteCounts::default();
         for results in results.chunks(if self.sends_updates_singly { 1 } else { results.len() }) {
-            unmatched += self.applier.in_transaction(results, session).await?;
+            writes = writes + self.applier.in_transaction(results, session).await?;
         }
         connection.answer(session.commit_transaction()).await?;
-        self.unmatched += unmatched;
+        self.writes = self.writes + writes;
         Ok(())
     }
 
@@ -237,28 +260,31 @@ impl<'a> Publication<'a> {
         let count = results.len() as u64;
         let is_replay = offset < self.doubtful_until;
         self.lease.written = offset;
-        let outcome =
-            apply::directly(&self.target.connection, self.decision, results, is_replay).await?;
+        let outcome = apply::directly(&self.applier, results, is_replay).await?;
         self.lease.written += outcome.applied;
         if let Some(refusal) = outcome.refusal {
             return Err(refusal);
         }
         self.lease.advance(offset, offset + count, None).await?;
-        self.unmatched += count.saturating_sub(outcome.applied);
+        if !is_replay {
+            self.writes = self.writes + outcome.writes;
+        }
         Ok(())
     }
 
     /// Updates cannot be repeated, so the journal says beforehand that they may have been applied.
     async fn update_at_most_once(&mut self, results: &[&RawDocument], offset: u64) -> DbResult<()> {
         // In order, so that a refusal says how many were applied.
-        let command = updates::command(self.decision, results, true)?;
-        let command = statements::bypassing_validation(command, self.decision.bypasses_validation);
+        let command = updates::command(&self.decision.rules, results, true)?;
+        let command =
+            statements::bypassing_validation(command, self.decision.rules.bypasses_validation);
         let end = offset + results.len() as u64;
         self.lease.announce(offset, end).await?;
         let reply = self.target.connection.write_raw(command, None).await?;
 
         let Some(refused) = updates::first_refused(&reply, results) else {
             self.lease.written = end;
+            self.writes = self.writes + apply::counts_in(&reply, Mode::Update, results.len());
             return self.lease.advance(offset, end, None).await;
         };
         self.lease.written = offset + refused.index as u64;
@@ -274,21 +300,21 @@ async fn rename(connection: &Connection, decision: &PublishDecision) -> DbResult
     let staging = &decision.staging;
     let mut rename = doc! {
         "renameCollection": connection.namespace(&staging.name),
-        "to": connection.namespace(&decision.target),
+        "to": connection.namespace(&decision.rules.target),
         "collectionUUID": &staging.uuid,
     };
-    if let Some(uuid) = &decision.target_uuid {
+    if let Some(uuid) = &decision.rules.target_uuid {
         rename.insert("dropTarget", uuid);
     }
     let Err(error) = connection.on("admin").write(rename).await else { return Ok(()) };
     // A rename keeps the UUID, so this shows whether an earlier try went through.
-    match catalog::describe(connection, &decision.target).await? {
+    match catalog::describe(connection, &decision.rules.target).await? {
         Some(target) if target.uuid.as_ref() == Some(&staging.uuid) => Ok(()),
         _ => Err(error),
     }
 }
 
-async fn create_if_missing(connection: &Connection, name: &str) -> DbResult<()> {
+pub async fn create_if_missing(connection: &Connection, name: &str) -> DbResult<()> {
     match connection.write(doc! {"create": name}).await {
         Err(error) if !error.is(&[NAMESPACE_EXISTS]) => Err(error),
         _ => Ok(()),

@@ -25,6 +25,7 @@ pub struct MongoOutput {
     /// Whether updates apply in the order made.
     pub is_ordered: bool,
     pub bypasses_validation: bool,
+    pub keeps_number_types: bool,
     pub lease_wait: Option<Duration>,
     /// How long to wait for any one answer.
     pub time_limit: Option<Duration>,
@@ -56,12 +57,23 @@ pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<Parse
         batch_documents: batch_documents as usize,
         is_ordered: settings.get(&keys::ORDERED, values::boolean)?,
         bypasses_validation: settings.get(&keys::BYPASS_VALIDATION, values::boolean)?,
+        keeps_number_types: settings.get(&keys::KEEP_NUMBER_TYPES, values::boolean)?,
         lease_wait,
         time_limit: time_limit(settings)?,
         is_key_and_value: mode.is_key_and_value,
         indexes: settings.optional(&keys::INDEXES, indexes)?.unwrap_or_default(),
         is_strict: settings.get(&keys::STRICT, values::boolean)?,
     };
+    let mut identity = vec![target.uri.namespace(), target.mode.word().into()];
+    if target.keeps_number_types {
+        if target.mode != Mode::Set {
+            return Err(Failure::settings(format!(
+                "{} is for mode set",
+                keys::KEEP_NUMBER_TYPES.name
+            )));
+        }
+        identity.push("keeping number types".into());
+    }
     Ok(ParsedOutput {
         output: Output {
             connector: NAME.into(),
@@ -69,7 +81,7 @@ pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<Parse
             shown: target.uri.to_string(),
             mode: target.mode,
         },
-        identity: vec![target.uri.namespace(), target.mode.word().into()],
+        identity,
         requirements: Vec::new(),
     })
 }

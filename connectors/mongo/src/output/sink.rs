@@ -9,11 +9,13 @@ use shardmill_common::{
     plan::{Plan, Route},
     record::Record,
 };
-use shardmill_connectors::{Claim, Committer, JobRun, LagProbe, RecordId, Sink, WriteRequest};
+use shardmill_connectors::{
+    Claim, Committer, JobRun, LagProbe, RecordId, Sink, WriteRequest, by_task::TaskSink,
+};
 use tokio::sync::mpsc;
 
 use super::{
-    committer::MongoCommitter, encode, lag::SecondaryProbe, recall::MongoClaim,
+    committer::MongoCommitter, encode, lag::SecondaryProbe, preview, recall::MongoClaim,
     settings::MongoOutput, target::Target, writer,
 };
 use crate::{
@@ -25,8 +27,8 @@ use crate::{
 };
 
 pub struct MongoSink {
-    clients: Clients,
-    output: MongoOutput,
+    pub(super) clients: Clients,
+    pub(super) output: MongoOutput,
 }
 
 impl MongoSink {
@@ -35,7 +37,11 @@ impl MongoSink {
         Ok(Self { clients: clients.waiting_at_most(output.time_limit), output })
     }
 
-    async fn connect(&self, route: &Route) -> Result<Connection> {
+    pub(super) async fn target(&self, run: &JobRun) -> Result<Target> {
+        again_if_cut(|| Target::connect(&self.clients, &self.output, run, &[])).await
+    }
+
+    pub(super) async fn connect(&self, route: &Route) -> Result<Connection> {
         self.clients.connect(&self.output.uri, Login::Own, &MongoRoute::decode(route)?).await
     }
 
@@ -102,14 +108,30 @@ impl Sink for MongoSink {
     }
 
     async fn claim(&self, run: &JobRun) -> Result<Box<dyn Claim>> {
-        let target =
-            again_if_cut(|| Target::connect(&self.clients, &self.output, run, &[])).await?;
-        Ok(Box::new(MongoClaim::take(target).await?))
+        Ok(Box::new(MongoClaim::take(self.target(run).await?).await?))
     }
 
     async fn open(&self, run: &JobRun, plan: &Plan) -> Result<Box<dyn Committer>> {
         let open = || MongoCommitter::open(&self.clients, &self.output, run, plan);
         Ok(Box::new(again_if_cut(open).await?))
+    }
+
+    fn by_task(&self) -> Option<&dyn TaskSink> {
+        Some(self)
+    }
+
+    async fn preview_changes(&self, results: &[&RawDocument]) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        if matches!(self.output.mode, Mode::Replace | Mode::Reduce) {
+            return Ok(lines);
+        }
+        let connection = self.connect(&Route::Default).await?;
+        for result in results {
+            if let Some(encoded) = encode::encode_plain(result, &self.output)? {
+                lines.extend(preview::describe(&connection, &self.output, &encoded).await?);
+            }
+        }
+        Ok(lines)
     }
 
     async fn lag_probe(&self) -> Option<Box<dyn LagProbe>> {

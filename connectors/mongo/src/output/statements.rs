@@ -73,8 +73,7 @@ pub fn set_fields(
 ) -> Result<RawDocumentBuf> {
     let mut statements = RawArrayBuf::new();
     for result in results {
-        let fields = result.get_document("value")?.to_owned();
-        statements.push(rawdoc! {"q": selector(result, &[])?, "u": {"$set": fields}});
+        statements.push(rawdoc! {"q": selector(result, &[])?, "u": super::set::modifiers(result)?});
     }
     Ok(update(collection, uuid, results, statements))
 }
@@ -143,7 +142,7 @@ fn equal_to(value: RawBsonRef) -> RawBson {
 }
 
 /// The value at a dotted path through embedded documents.
-fn at_path<'a>(document: &'a RawDocument, path: &str) -> Option<RawBsonRef<'a>> {
+pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Option<RawBsonRef<'a>> {
     let mut value = RawBsonRef::Document(document);
     for name in path.split('.') {
         value = value.as_document()?.get(name).ok()??;

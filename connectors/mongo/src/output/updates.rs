@@ -4,7 +4,7 @@ use bson::{Document, RawArrayBuf, RawDocument, RawDocumentBuf, doc, raw::cstr, r
 use shardmill_common::{Result, json};
 
 use super::{
-    decision::PublishDecision, encode::update_statement, shard_key_updates::ShardKeyRules, staging,
+    encode::update_statement, rules::WriteRules, shard_key_updates::ShardKeyRules, staging,
     statements, target::Target,
 };
 use crate::{
@@ -16,17 +16,17 @@ use crate::{
 const REHEARSED_AT_ONCE: usize = 1000;
 
 pub fn command(
-    decision: &PublishDecision,
+    rules: &WriteRules,
     results: &[&RawDocument],
     is_ordered: bool,
 ) -> Result<RawDocumentBuf> {
     let updates = results.iter().map(|result| update_statement(result));
     let mut command = rawdoc! {
-        "update": decision.target.as_str(),
+        "update": rules.target.as_str(),
         "ordered": is_ordered,
         "updates": updates.collect::<Result<RawArrayBuf>>()?,
     };
-    if let Some(uuid) = &decision.target_uuid {
+    if let Some(uuid) = &rules.target_uuid {
         command.append(cstr!("collectionUUID"), uuid.as_raw_binary());
     }
     Ok(command)

@@ -1,7 +1,7 @@
 //! Chooses how to cut an input, and says so where it cannot be cut as the user would expect.
 
 use bson::{Document, doc};
-use shardmill_common::{Failure, Result, plan::MAX_SPLITS};
+use shardmill_common::{Failure, Result, job::cannot_commit_by_task, plan::MAX_SPLITS};
 
 use super::{
     by_filter,
@@ -20,6 +20,9 @@ pub async fn cut(facts: &InputFacts<'_>, query_plan: &QueryPlan) -> Result<Cuts>
     let split_bytes = input.split_bytes.map(|bytes| bytes.max(facts.bytes() / MAX_SPLITS));
     let obstacle = obstacle(facts);
     let is_plain = facts.collection.kind == CollectionKind::Plain;
+    if input.commits_by_task && !is_plain {
+        return Err(cannot_commit_by_task("a view or a time series has no _id to go on from"));
+    }
     if input.is_confined() && (obstacle.is_some() || !is_plain) {
         let reason = obstacle.as_deref().unwrap_or("a time series has no such index");
         let message = format!("split_key_min and split_key_max cannot be used here: {reason}");
@@ -82,12 +85,18 @@ async fn along_some_index(
         let chunks = sharded_on_it.map(|sharding| &sharding.chunks[..]);
         let cannot_hold_arrays = *key == by_id || chunks.is_some();
         let reason = match Index::choose(&specifications, key, chunks.is_some()) {
+            _ if input.commits_by_task && !cannot_hold_arrays => {
+                "a job that commits by task is cut only along _id or the shard key"
+            }
             None => "no index starts with it, or that index is sparse, partial or hidden",
             Some(index) if !cannot_hold_arrays && is_multikey(facts, &index).await? => {
                 "its index is multikey"
             }
             Some(index) => match by_index::cut(facts, index, chunks, split_bytes).await? {
                 IndexCutting::Unfit(reason) => reason,
+                IndexCutting::Done(ranges) if input.commits_by_task => {
+                    return Ok(Cuts { warnings: passed_over, ..*ranges });
+                }
                 IndexCutting::Done(ranges) => {
                     let narrow = by_filter::if_narrow(facts, query_plan, &ranges, split_bytes);
                     return Ok(narrow.await?.unwrap_or(Cuts { warnings: passed_over, ..*ranges }));

@@ -31,6 +31,15 @@ impl<'a> FindBuilder<'a> {
         Self { input, planned, projection }
     }
 
+    /// Whatever the job's own projection.
+    pub fn of_only(
+        input: &'a MongoInput,
+        planned: &'a PlannedCollection,
+        names: &[String],
+    ) -> Self {
+        Self { input, planned, projection: projection_of(names) }
+    }
+
     /// For a job with no projection of its own.
     pub fn also_reading<'n>(&self, names: impl Iterator<Item = &'n String>) -> Self {
         let mut projection = self.projection.clone();
@@ -66,8 +75,20 @@ impl<'a> FindBuilder<'a> {
         find
     }
 
+    /// An `aggregate`. The server reads only the chosen documents, if there is no filter.
+    pub fn at_random(&self, documents: u64) -> Document {
+        let Self { input, planned, projection } = self;
+        let mut pipeline = Vec::new();
+        pipeline.extend((!input.query.is_empty()).then(|| doc! {"$match": &input.query}));
+        pipeline.push(doc! {"$sample": {"size": documents as i64}});
+        pipeline.extend((!projection.is_empty()).then(|| doc! {"$project": projection}));
+        let mut aggregate = doc! {"aggregate": &input.uri.collection, "pipeline": pipeline, "allowDiskUse": true, "cursor": {}};
+        aggregate.extend(planned.collation.clone().map(|it| ("collation".to_owned(), it.into())));
+        aggregate
+    }
+
     /// The documents of the input that also match `narrowing`.
-    fn matching(&self, narrowing: &Document) -> Document {
+    pub fn matching(&self, narrowing: &Document) -> Document {
         let Self { input, planned, projection } = self;
         let filter = if narrowing.is_empty() {
             input.query.clone()

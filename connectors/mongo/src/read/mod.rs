@@ -5,6 +5,7 @@ mod hash;
 mod ownership;
 mod placement;
 mod portion;
+mod resumed;
 
 use std::pin::pin;
 
@@ -14,8 +15,8 @@ use shardmill_common::{Failure, FailureKind, Result, batch::Batch};
 use shardmill_connectors::{ReadOutcome, ReadRequest};
 use tokio::sync::mpsc;
 
+pub use self::{find::FindBuilder, resumed::read_on};
 use self::{
-    find::FindBuilder,
     ownership::OwnershipFilter,
     placement::{Movement, PlacementCheck},
     portion::Portion,
@@ -131,6 +132,13 @@ async fn choose_safeguard(placement: &PlacementCheck<'_>, reader: &Reader) -> Db
 
 impl CollectionRead<'_> {
     async fn send(&self, portion: &Portion) -> DbResult<()> {
+        if let Some(documents) = self.input.random_sample {
+            let mut cursor = self.reader.open(self.finds.at_random(documents), None).await?;
+            while let Some(batch) = cursor.next().await? {
+                self.batches.send(batch).await.map_err(|_| Failure::stopped())?;
+            }
+            return Ok(());
+        }
         match portion {
             Portion::Splits(splits) => {
                 for split in splits {
@@ -264,9 +272,7 @@ impl CollectionRead<'_> {
             return self.route.inexact("a shard refused a direct read");
         }
         if is_gone {
-            return Failure::data(format!(
-                "{namespace} was dropped, renamed or moved during the job; run the job again"
-            ));
+            return dropped_during_the_job(self.planned);
         }
         match error.failure.kind {
             // No other server has the same record ids.
@@ -277,6 +283,13 @@ impl CollectionRead<'_> {
             _ => error.failure.during(format_args!("reading {namespace}")),
         }
     }
+}
+
+fn dropped_during_the_job(planned: &PlannedCollection) -> Failure {
+    let namespace = &planned.namespace;
+    Failure::data(format!(
+        "{namespace} was dropped, renamed or moved during the job; run the job again"
+    ))
 }
 
 fn reader(

@@ -109,7 +109,10 @@ impl Ledger {
                 let is_same = earlier.is_none_or(|checksum| checksum == file.checksum);
                 assert!(is_same, "two versions of {task:?} would be mixed in staging");
             }
-            PartState::Written { .. } => self.written += 1,
+            PartState::Written { file, .. } => {
+                part.exposed_checksum = Some(file.checksum);
+                self.written += 1;
+            }
             PartState::Missing => {}
         }
         old

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use shardmill_common::{
-    Failure, FailureKind,
+    Failure, FailureKind, Spec,
     ids::{AttemptId, StageId, TaskId, WorkerId},
     job::Job,
     plan::{PreparedOutput, Routes, Staging},
@@ -29,6 +29,10 @@ pub struct Commit {
     reading_stages: Vec<StageId>,
     /// Without one, all results go to the client, which takes no preparing and no lease.
     has_store: bool,
+    /// Tasks write to the output themselves. Its staging is then only a record of their progress.
+    is_by_task: bool,
+    /// They may have done so under the last leader.
+    is_resumed: bool,
     has_staging: bool,
     has_lease: bool,
     /// Empty until `are_parts_known`.
@@ -82,7 +86,23 @@ impl Commit {
 
     /// Whether the tasks that make the results of a final stage may run.
     pub fn may_compute(&self, stage: StageId) -> bool {
+        if self.is_by_task {
+            return self.has_staging;
+        }
         self.has_lease || !self.reading_stages.contains(&stage)
+    }
+
+    /// Whether tasks may have changed the output, however the job ends.
+    pub fn may_have_applied(&self) -> bool {
+        self.is_by_task && (self.has_staging || self.is_resumed)
+    }
+
+    /// What a final stage's tasks need in order to write to its output, if they do so themselves.
+    pub fn prepared_for_tasks(&self, stage: StageId) -> Option<&Spec> {
+        match &self.outputs.get(&stage)?.staging {
+            Staging::Store(prepared) if self.is_by_task => Some(prepared),
+            _ => None,
+        }
     }
 
     /// The ways to a final stage's output.
@@ -141,12 +161,14 @@ impl Commit {
                 reading_stages.push(id);
             }
         }
-        let has_store = job.outputs().next().is_some();
+        let has_store = job.destinations().flatten().next().is_some();
         let mut commit = Self {
             phase: CommitPhase::Planning,
             outputs,
             reading_stages,
             has_store,
+            is_resumed: matches!(start, CommitStart::Resumed { .. }),
+            is_by_task: job.options.commits_by_task,
             has_staging: !has_store,
             has_lease: !has_store,
             ledger: Ledger::default(),
@@ -179,7 +201,9 @@ impl Commit {
         if !self.is_writing() {
             return;
         }
-        if !self.has_staging && !self.steps.contains(&StepKind::Prepare) {
+        // By task, preparing touches the target, so it waits until the job is known to be map-only.
+        let may_prepare = self.are_parts_known || !self.is_by_task;
+        if may_prepare && !self.has_staging && !self.steps.contains(&StepKind::Prepare) {
             self.ask(StepKind::Prepare);
         }
         if !self.are_parts_known {
@@ -278,7 +302,7 @@ impl Commit {
     /// tasks read it.
     pub fn displace(&mut self, failure: Failure) {
         self.displacements += 1;
-        if self.displacements > MAX_DISPLACEMENTS {
+        if self.displacements > MAX_DISPLACEMENTS || self.is_by_task {
             return self.fail(failure);
         }
         self.warn(&format!("the result was staged again: {failure}"));
@@ -299,6 +323,11 @@ impl Commit {
     }
 
     fn end_in_failure(&mut self, failure: Failure) {
+        // The cause may be that another run has finished the job, which this would find out.
+        let is_under_way = matches!(self.phase, CommitPhase::Writing | CommitPhase::Verifying);
+        if self.is_by_task && is_under_way && !self.awaits_lease() {
+            self.ask(StepKind::Lease);
+        }
         let ending = if matches!(self.phase, CommitPhase::Recalling { was_publishing: true }) {
             let doubt = "the last coordinator may have published some or all of the result";
             Ending::PartlyPublished { documents: 0, failure: failure.during(doubt) }
@@ -342,7 +371,12 @@ impl Commit {
 
     pub fn file_ready(&mut self, file: HeldResult) {
         let task = file.attempt.task;
-        let old = self.ledger.set_state(task, PartState::Ready(file));
+        let state = if self.is_by_task {
+            PartState::Written { file, by: file.attempt, is_file_lost: true }
+        } else {
+            PartState::Ready(file)
+        };
+        let old = self.ledger.set_state(task, state);
         assert!(matches!(old, PartState::Missing), "{task:?} has two result files");
         if self.exposed_checksum(task).is_some_and(|checksum| checksum != file.checksum) {
             self.invalidate();
@@ -399,6 +433,7 @@ impl Commit {
 
     /// Has staging replaced if it may hold anything, and every part written again.
     pub fn invalidate(&mut self) {
+        assert!(!self.is_by_task, "results that had committed were to be written again");
         self.stop_writes();
         for task in self.ledger.tasks() {
             match self.ledger.get(task).map(|part| &part.state) {

@@ -22,6 +22,11 @@
 //! written, staging is replaced, and every part is written again. The same happens if the job is
 //! *displaced*: it was out of touch for so long that another job took its staging or its lease.
 //!
+//! A job that *commits by task* takes the same steps, but they mean less. Prepare stores its plan
+//! beside the target, and no task runs before that. A part is written as soon as its task has ended.
+//! Verify checks that every split is done, and Publish only records that. The output's store, and
+//! not this protocol, then keeps each result from being applied twice.
+//!
 //! # Safety
 //!
 //! - What is published is one version of each part, whole, and is what was verified.

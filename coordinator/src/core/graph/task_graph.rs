@@ -144,6 +144,11 @@ impl TaskGraph {
         self.tasks().filter_map(ScheduledTask::output).map(|output| &output.summary)
     }
 
+    pub fn skips(&self) -> u64 {
+        self.summaries().map(Summary::skips).sum()
+    }
+
+    /// Those that are listed.
     pub fn skipped(&self) -> impl Iterator<Item = &Skipped> {
         self.summaries().flat_map(|summary| &summary.skipped)
     }
@@ -275,6 +280,15 @@ impl TaskGraph {
 
     pub fn back_off(&mut self, id: TaskId, until: Duration) {
         self.sets[id.set].back_off(id.index, until);
+    }
+
+    /// Stops a task to free its slot. That counts as no retry.
+    pub fn preempt(&mut self, id: AttemptId) {
+        if self.task_mut(id.task).demote(id) {
+            self.drop_backup(id.task);
+        } else {
+            self.reset(id.task);
+        }
     }
 
     /// Stops every attempt. Finished work is kept, and nothing counts as a retry.

@@ -9,7 +9,7 @@ use shardmill_common::{
     Failure, MIB, Result,
     host::Host,
     ids::{IdVec, InputId, LocationId, SplitId, StageId},
-    job::{Job, MAX_REDUCERS, Method, Origin, Sort, Stage},
+    job::{Job, MAX_REDUCERS, Method, Origin, Sort, Stage, cannot_commit_by_task},
     plan::Plan,
     protocol::Registration,
 };
@@ -42,6 +42,9 @@ pub fn choose_layout(
 pub fn check_reduces(job: &Job, has_reduce: &IdVec<StageId, bool>) -> Result<()> {
     for (stage, &has_reduce) in job.stages.iter().zip(has_reduce) {
         check_reduce(stage, has_reduce)?;
+        if job.options.commits_by_task && shuffles(stage, has_reduce) {
+            return Err(cannot_commit_by_task("it is for a map-only job, and this one reduces"));
+        }
     }
     Ok(())
 }
@@ -171,7 +174,7 @@ impl<'a> LayoutChooser<'a> {
         let is_read = |location: LocationId| inputs.contains(&plan.locations[location].input);
         let splits: Vec<_> =
             plan.splits.keys().filter(|&split| is_read(plan.splits[split].location)).collect();
-        if self.job.options.sample.is_some() {
+        if inputs.iter().any(|&&input| self.job.sample_of(input).is_some()) {
             return sample_tasks(plan, &splits);
         }
         let locations = plan.locations.keys().filter(|&location| is_read(location)).count();

@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 use serde::Serialize;
 use shardmill_common::{
     ids::{LocationId, TaskId, WorkerId},
-    protocol::{Locality, Registration},
+    protocol::{Locality, Registration, WriteCounts},
 };
 
 use crate::core::{
@@ -24,6 +24,8 @@ const PREVIEWED_RESULTS: usize = 10;
 
 #[derive(Clone)]
 pub struct History {
+    /// What publishing did, if that is known.
+    pub writes: Option<WriteCounts>,
     pub submitted: Duration,
     /// When each phase of the receipt began, in order.
     pub(super) phases: Vec<PhaseStart>,
@@ -96,6 +98,7 @@ pub enum FlowEnd {
 impl History {
     pub fn new(submitted: Duration) -> Self {
         Self {
+            writes: None,
             submitted,
             phases: vec![PhaseStart { phase: ReceiptPhase::Plan, time: submitted }],
             bars: Vec::new(),

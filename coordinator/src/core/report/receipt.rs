@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use shardmill_common::{
     ids::LocationId,
-    job::Method,
+    job::{MAX_LISTED_SKIPS, Method, Mode},
     plan::Location,
-    protocol::{Counts, Locality, Skipped, Summary, TaskKind},
+    protocol::{Counts, Locality, Skipped, Summary, TaskKind, WriteCounts},
     text,
 };
 use shardmill_proto::{
-    Phase, Receipt, SkippedDocument,
+    DocumentWrites, Phase, Receipt, SkippedDocument,
     receipt::{Published, State},
 };
 
@@ -66,6 +66,10 @@ pub fn final_receipt(view: &JobView, ending: &Ending) -> Receipt {
         receipt.set_published(Published::Partial);
         receipt.published_documents = *documents;
     }
+    if receipt.published() == Published::None && view.commit.may_have_applied() {
+        receipt.set_published(Published::Partial);
+        receipt.published_documents = receipt.output_documents;
+    }
     receipt
 }
 
@@ -75,12 +79,14 @@ fn receipt_so_far(view: &JobView) -> Receipt {
     let reading = SplitCounts::of(view);
     let rates = view.throttle.settings().rates;
     let outputs: Vec<_> = job.outputs().map(|output| output.shown.as_str()).collect();
-    let skipped = graph.skipped().take(job.options.max_failed_documents as usize);
+    let skipped =
+        graph.skipped().take(job.options.max_failed_documents.min(MAX_LISTED_SKIPS) as usize);
     let to_document =
         |Skipped { id, error }: &Skipped| SkippedDocument { id: id.clone(), error: error.clone() };
     Receipt {
         job_id: job.label(view.id),
         name: job.options.title.clone(),
+        owner: job.options.owner.clone(),
         user: job.options.user.clone(),
         application: job.options.application.clone(),
         state: state(view).into(),
@@ -101,6 +107,10 @@ fn receipt_so_far(view: &JobView) -> Receipt {
         retries: graph.retries(),
         speculative: graph.backups(),
         skipped: skipped.map(to_document).collect(),
+        skipped_documents: graph.skips(),
+        failed_output: job.failed_output.as_ref().map(|output| output.shown.clone()),
+        commits_by_task: job.options.commits_by_task,
+        writes: writes_of_tasks(graph).or(view.history.writes).map(document_writes),
         counters: totals(graph, |summary| &summary.counters),
         phases: phases(view, counts),
         seconds: seconds(view.now - view.history.submitted),
@@ -116,6 +126,21 @@ fn state(view: &JobView) -> State {
         State::Running
     } else {
         State::Queued
+    }
+}
+
+fn writes_of_tasks(graph: &TaskGraph) -> Option<WriteCounts> {
+    graph.summaries().filter_map(|summary| summary.writes).reduce(|a, b| a + b)
+}
+
+fn document_writes(writes: WriteCounts) -> DocumentWrites {
+    let WriteCounts { matched, modified, inserted, retried, .. } = writes;
+    DocumentWrites {
+        matched,
+        modified,
+        unchanged: matched.saturating_sub(modified),
+        inserted,
+        retried,
     }
 }
 
@@ -159,6 +184,9 @@ fn warnings(view: &JobView) -> Vec<String> {
             0 => warning,
             _ => format!("{warning} ({documents} of the input)"),
         });
+    }
+    if view.job.outputs().any(|output| output.mode == Mode::Set) {
+        warnings.extend(writes_of_tasks(view.graph).and_then(|it| it.warning_of_unmatched()));
     }
     warnings.extend(view.graph.sets().iter().filter_map(|set| keyless_side(view, set)));
     warnings

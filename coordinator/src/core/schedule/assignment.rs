@@ -8,8 +8,8 @@ use shardmill_common::{
     job::Job,
     plan::{Plan, Routes},
     protocol::{
-        Assignment, Locality, Lookup, MapInput, MapTerms, MapWork, PeerOutputs, ReduceWork,
-        SplitsToRead, Work, WriteWork,
+        ApplyWork, Assignment, Locality, Lookup, MapInput, MapTerms, MapWork, PeerOutputs,
+        ReduceWork, SplitsToRead, Work, WriteWork,
     },
 };
 
@@ -47,6 +47,7 @@ impl Assigner<'_> {
     /// An attempt at the task itself. Every output that it reads must be there.
     pub fn compute(&self, commit: &Commit, throttle: &Throttle) -> Launch {
         let kind = self.graph.set(self.id.task.set).definition.kind;
+        let stage = self.graph.set(self.id.task.set).definition.stage;
         let task = self.graph.task(self.id.task);
         let is_backup = task.running().is_some();
         let mut attempt = Attempt {
@@ -57,7 +58,17 @@ impl Assigner<'_> {
         let work = match task.origin() {
             TaskOrigin::Plan(layout) => {
                 self.route_to_input(layout, &mut attempt);
-                self.map(MapInput::Splits(self.splits(layout, throttle)), &attempt)
+                let input = self.splits(layout, throttle);
+                match commit.prepared_for_tasks(stage) {
+                    Some(prepared) => Work::Apply(ApplyWork {
+                        input,
+                        split_ids: layout.splits.clone(),
+                        read_route: attempt.route.clone(),
+                        prepared: prepared.clone(),
+                        write_route: self.chooser(commit.routes(stage)).for_writing(self.id.task),
+                    }),
+                    None => self.map(MapInput::Splits(input), &attempt),
+                }
             }
             TaskOrigin::Upstream(upstream) => {
                 self.map(MapInput::Results(self.output_of(*upstream)), &attempt)
@@ -128,6 +139,7 @@ impl Assigner<'_> {
             planned: self.plan.inputs[location.input].spec.clone(),
             splits,
             max_batch_documents: throttle.max_batch_documents(),
+            sample: self.job.sample_of(location.input),
         }
     }
 

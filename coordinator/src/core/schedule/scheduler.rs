@@ -108,10 +108,7 @@ impl Scheduler {
         commit: &Commit,
         context: &EventContext,
     ) -> Option<Placement> {
-        for (id, set) in graph.sets().iter_enumerated() {
-            if !(set.has_waiting_task() && may_run(graph, commit, id)) {
-                continue;
-            }
+        for id in ready_sets(graph, commit) {
             let choice = self.placer(graph, context).place(id);
             for queue in choice.first_refusals {
                 self.refusals.insert(queue, context.now);
@@ -121,6 +118,16 @@ impl Scheduler {
             }
         }
         None
+    }
+
+    pub fn has_ready_task(graph: &TaskGraph, commit: &Commit) -> bool {
+        ready_sets(graph, commit).next().is_some()
+    }
+
+    /// Whether [`place`](Self::place) would find anything. It changes nothing.
+    pub fn could_place(&self, graph: &TaskGraph, commit: &Commit, context: &EventContext) -> bool {
+        ready_sets(graph, commit)
+            .any(|set| self.placer(graph, context).place(set).placement.is_some())
     }
 
     /// The running tasks that are slow, and of a kind that may be backed up.
@@ -138,6 +145,8 @@ impl Scheduler {
         for (id, set) in graph.sets().iter_enumerated() {
             let is_allowed = match set.definition.kind {
                 TaskSetKind::Inspect => false,
+                // A second copy would only take each split from the first.
+                _ if options.commits_by_task => false,
                 TaskSetKind::MapSplits { .. } => options.speculates_maps && !has_input_rate,
                 TaskSetKind::MapResults { .. } => options.speculates_maps,
                 TaskSetKind::Reduce => options.speculates_reduces,
@@ -234,6 +243,13 @@ impl Scheduler {
             now: context.now,
         }
     }
+}
+
+fn ready_sets(graph: &TaskGraph, commit: &Commit) -> impl Iterator<Item = TaskSetId> {
+    graph
+        .sets()
+        .keys()
+        .filter(|&set| graph.set(set).has_waiting_task() && may_run(graph, commit, set))
 }
 
 fn may_run(graph: &TaskGraph, commit: &Commit, set: TaskSetId) -> bool {

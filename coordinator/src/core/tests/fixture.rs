@@ -15,7 +15,10 @@ use shardmill_common::{
         Location, Plan, PlannedInput, PreferredRoute, PreparedOutput, Route, Routes, Scan, Split,
         Staging,
     },
-    protocol::{Assignment, Counts, KeptMap, MapInput, Outcome, Registration, Summary, Work},
+    protocol::{
+        ApplyWork, Assignment, Counts, KeptMap, MapInput, MapWork, Outcome, Registration, Summary,
+        Work,
+    },
     settings::{Key, Settings, keys},
 };
 
@@ -128,15 +131,19 @@ fn spec_of(documents: &[usize]) -> Spec {
     Spec::from_bytes(&serde_json::to_vec(documents).unwrap())
 }
 
-fn documents_of(spec: &Spec) -> Vec<usize> {
+pub fn documents_of(spec: &Spec) -> Vec<usize> {
     serde_json::from_slice(spec.as_bytes()).unwrap()
 }
 
 /// The documents of the job's input that `work` reads.
 pub fn documents_read(work: &Work) -> Vec<usize> {
-    let Work::Map(map) = work else { return Vec::new() };
-    let MapInput::Splits(input) = &map.input else { return Vec::new() };
-    input.splits.iter().flat_map(documents_of).collect()
+    match work {
+        Work::Map(MapWork { input: MapInput::Splits(input), .. })
+        | Work::Apply(ApplyWork { input, .. }) => {
+            input.splits.iter().flat_map(documents_of).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 pub fn registration(host: &str, slots: u32) -> Registration {
@@ -166,7 +173,7 @@ pub fn success(work: &Work, checksum: i64) -> Result<Outcome> {
     let counts = Counts { input, emitted: 2 * input, output: u64::from(input == 0) };
     Ok(match work {
         Work::Inspect => Outcome::Inspected { has_reduce: true },
-        Work::Map(_) | Work::Reduce(_) => {
+        Work::Map(_) | Work::Reduce(_) | Work::Apply(_) => {
             Outcome::Computed(Summary { counts, checksum, ..Summary::default() })
         }
         Work::Write(_) => Outcome::Written,

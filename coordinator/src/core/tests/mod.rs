@@ -6,5 +6,6 @@ mod fixture;
 mod placement;
 mod scans;
 mod scenario;
+mod sharing;
 mod simulation;
 mod throttle;

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use shardmill_common::{
     Result,
-    ids::WorkerId,
+    ids::{JobId, WorkerId},
     plan::Plan,
     protocol::{Assignment, KeptMap, MapTerms, Outcome, ToCoordinator, ToWorker, Work},
 };
@@ -59,6 +59,10 @@ impl Scenario {
         }
     }
 
+    pub fn attempts_of(&self, job: JobId) -> usize {
+        self.running.iter().filter(|(_, it)| it.attempt.job == job).count()
+    }
+
     pub fn hear(&mut self, host: &str, message: ToCoordinator) {
         self.happen(Event::Heard(self.worker(host), message));
     }
@@ -101,7 +105,7 @@ impl Scenario {
             Step::Verify { .. } => ("verify", StepOutcome::Verified),
             Step::Publish { receipt, .. } => {
                 self.published = Some(receipt);
-                ("publish", StepOutcome::Published { warnings: Vec::new() })
+                ("publish", StepOutcome::Published { warnings: Vec::new(), writes: None })
             }
             Step::Close => ("close", StepOutcome::Closed { warnings: Vec::new() }),
         };
@@ -161,6 +165,7 @@ impl Scenario {
     pub fn doing(&self) -> Vec<String> {
         let describe = |(worker, assignment): &(WorkerId, Assignment)| {
             let verb = match &assignment.work {
+                Work::Apply(_) => "apply",
                 Work::Inspect => "inspect",
                 Work::Map(map) if map.terms.is_scan => "scan",
                 Work::Map(_) => "map",

@@ -279,6 +279,7 @@ impl TestMap {
                 planned: Spec::default(),
                 splits: vec![Spec::default()],
                 max_batch_documents: None,
+                sample: None,
             }),
             terms: MapTerms {
                 route: Route::Default,

@@ -43,6 +43,12 @@ impl TargetLease {
         ))
     }
 
+    /// Whether a job is publishing to the target, or has died doing so.
+    pub async fn has_decision(target: &Target) -> Result<bool> {
+        let filter = doc! {"_id": target.collection(), "decision": {"$exists": true}};
+        Ok(!super::plan::find(&target.connection, filter).await?.is_empty())
+    }
+
     pub(super) fn connection(&self) -> &Connection {
         &self.entry.connection
     }

@@ -11,7 +11,9 @@ use shardmill_connectors::Published;
 
 use crate::{
     connection::as_f64,
-    output::{decision::PublishDecision, staging::StagingCollection, target::JOURNAL},
+    output::{
+        decision::PublishDecision, rules::WriteRules, staging::StagingCollection, target::JOURNAL,
+    },
 };
 
 pub const COLLECTION: &str = JOURNAL;
@@ -82,6 +84,8 @@ pub struct JournalDecisionV1 {
     is_ordered: bool,
     #[serde(default)]
     bypasses_validation: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_number_types: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     indexes: Vec<Document>,
     record: Option<JournalRecordV1>,
@@ -127,16 +131,17 @@ impl From<PublishDecision> for JournalDecisionV1 {
         let StagingCollection { name, uuid } = decision.staging;
         Self {
             run: decision.run,
-            mode: decision.mode.into(),
+            mode: decision.rules.mode.into(),
             staging: JournalStagingV1 { collection: name, uuid },
             documents: decision.documents,
-            target: decision.target,
-            target_uuid: decision.target_uuid,
-            routing_fields: decision.routing_fields,
-            is_collated: decision.is_collated,
-            batch_documents: decision.batch_documents as u64,
-            is_ordered: decision.is_ordered,
-            bypasses_validation: decision.bypasses_validation,
+            target: decision.rules.target,
+            target_uuid: decision.rules.target_uuid,
+            routing_fields: decision.rules.routing_fields,
+            is_collated: decision.rules.is_collated,
+            batch_documents: decision.rules.batch_documents as u64,
+            is_ordered: decision.rules.is_ordered,
+            bypasses_validation: decision.rules.bypasses_validation,
+            keeps_number_types: decision.rules.keeps_number_types,
             indexes: decision.new_indexes,
             record: decision.record.map(Into::into),
         }
@@ -148,16 +153,19 @@ impl From<JournalDecisionV1> for PublishDecision {
         let JournalStagingV1 { collection, uuid } = stored.staging;
         Self {
             run: stored.run,
-            mode: stored.mode.into(),
             staging: StagingCollection { name: collection, uuid },
             documents: stored.documents,
-            target: stored.target,
-            target_uuid: stored.target_uuid,
-            routing_fields: stored.routing_fields,
-            is_collated: stored.is_collated,
-            batch_documents: stored.batch_documents as usize,
-            is_ordered: stored.is_ordered,
-            bypasses_validation: stored.bypasses_validation,
+            rules: WriteRules {
+                mode: stored.mode.into(),
+                target: stored.target,
+                target_uuid: stored.target_uuid,
+                routing_fields: stored.routing_fields,
+                is_collated: stored.is_collated,
+                batch_documents: stored.batch_documents as usize,
+                is_ordered: stored.is_ordered,
+                bypasses_validation: stored.bypasses_validation,
+                keeps_number_types: stored.keeps_number_types,
+            },
             new_indexes: stored.indexes,
             record: stored.record.map(Into::into),
         }

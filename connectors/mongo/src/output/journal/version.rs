@@ -1,9 +1,9 @@
-//! Which entries this release may read and change. One with no version is of version 1.
+//! Which leases and claims this release may read and change. One with no version is of version 1.
 
 use bson::{Bson, Document, bson, doc};
 use shardmill_common::{Failure, Result};
 
-use super::{v1, v2};
+use super::{v1, v2, v3};
 use crate::connection::as_f64;
 
 const KNOWN: [i32; 2] = [v1::VERSION, v2::VERSION];
@@ -13,6 +13,12 @@ pub fn check(entry: &Document, target: &str) -> Result<()> {
     match entry.get("version") {
         None | Some(Bson::Null) => Ok(()),
         Some(version) if KNOWN.iter().any(|&known| as_f64(version) == Some(known.into())) => Ok(()),
+        Some(version) if as_f64(version) == Some(v3::VERSION.into()) => {
+            Err(Failure::settings(format!(
+                "a job with this id has written part of its result to {target}; finish it with \
+             shardmill.output.commit=task, or give this job another id"
+            )))
+        }
         Some(_) => Err(Failure::refused(format!(
             "a newer release of Shardmill is writing to {target}; use that release"
         ))),

@@ -8,15 +8,16 @@ use std::{
 
 use shardmill_common::{
     Failure, FailureKind,
-    ids::TaskId,
+    ids::{AttemptId, SplitId, TaskId},
     job::Job,
     plan::{Plan, Staging},
+    protocol::ApplyWork,
 };
 use shardmill_proto::Receipt;
 
 use crate::core::{
     Decision, SavedJob, Step, StepOutcome,
-    tests::fixture::{accepted, record, staging},
+    tests::fixture::{DOCUMENTS_PER_SPLIT, accepted, documents_of, record, staging},
 };
 
 /// What one run of a task adds to the outputs that it has read.
@@ -39,6 +40,20 @@ pub struct Publication {
     receipt: Box<Receipt>,
 }
 
+/// A split's entry in the journal.
+#[derive(Default)]
+struct SimulatedSplit {
+    holder: Option<AttemptId>,
+    position: usize,
+}
+
+/// What an attempt that commits by task believes of the split that it holds.
+#[derive(Clone, Copy)]
+pub struct Hold {
+    split: SplitId,
+    position: usize,
+}
+
 pub struct SimulatedJob {
     pub saved: SavedJob,
     pub steps: VecDeque<Step>,
@@ -52,6 +67,9 @@ pub struct SimulatedJob {
     pub was_cancelled: bool,
     /// Whether a step has failed in a way that may end the job.
     pub has_cause_to_fail: bool,
+    /// The documents whose results tasks have committed themselves, once for each time.
+    pub applied: Vec<usize>,
+    splits: BTreeMap<SplitId, SimulatedSplit>,
     plan: Arc<Plan>,
     has_lease: bool,
     lost_leases: u32,
@@ -71,6 +89,8 @@ impl SimulatedJob {
             target: 0,
             was_cancelled: false,
             has_cause_to_fail: false,
+            applied: Vec::new(),
+            splits: BTreeMap::new(),
             plan: Arc::new(plan),
             has_lease: false,
             lost_leases: 0,
@@ -88,6 +108,9 @@ impl SimulatedJob {
 
     /// Another job takes the target's lease, and writes.
     pub fn displace(&mut self) {
+        if self.saved.job.options.commits_by_task {
+            return;
+        }
         self.lost_leases += u32::from(self.has_lease);
         self.has_cause_to_fail |= self.lost_leases > 3;
         self.has_lease = false;
@@ -138,7 +161,7 @@ impl SimulatedJob {
             Step::Publish { receipt, .. } if self.has_lease => {
                 let results = self.staged.clone();
                 self.published.push(Publication { results, target: self.target, receipt });
-                StepOutcome::Published { warnings: Vec::new() }
+                StepOutcome::Published { warnings: Vec::new(), writes: None }
             }
             Step::Publish { .. } => {
                 self.has_cause_to_fail = true;
@@ -146,6 +169,37 @@ impl SimulatedJob {
             }
             Step::Close => StepOutcome::Closed { warnings: Vec::new() },
         }
+    }
+
+    /// Takes the attempt's next split, or commits one batch of it. Returns whether it has ended.
+    pub fn apply_some(
+        &mut self,
+        attempt: AttemptId,
+        work: &ApplyWork,
+        hold: &mut Option<Hold>,
+        is_fenced: bool,
+    ) -> bool {
+        const BATCH: usize = 5;
+        assert!(self.staging_generation > 0, "a task ran before the plan was stored");
+        let Some(Hold { split, position }) = hold.take() else {
+            let is_open = |id: &&SplitId| {
+                self.splits.get(id).is_none_or(|it| it.position < DOCUMENTS_PER_SPLIT)
+            };
+            let Some(&split) = work.split_ids.iter().find(is_open) else { return true };
+            let entry = self.splits.entry(split).or_default();
+            entry.holder = Some(attempt);
+            *hold = Some(Hold { split, position: entry.position });
+            return false;
+        };
+        let entry = self.splits.entry(split).or_default();
+        if !is_fenced || (entry.holder == Some(attempt) && entry.position == position) {
+            entry.position = position + BATCH;
+            self.applied
+                .extend(&documents_of(&self.plan.splits[split].spec)[position..entry.position]);
+            *hold = (entry.position < DOCUMENTS_PER_SPLIT)
+                .then_some(Hold { split, position: entry.position });
+        }
+        false
     }
 
     pub fn stage(&mut self, to: &Staging, task: TaskId, versions: Versions) -> Result<(), Failure> {

@@ -60,6 +60,7 @@ enum JobKind {
     ReducedIntoTarget,
     Pipeline,
     Joins,
+    ByTask,
 }
 
 impl JobKind {
@@ -71,6 +72,9 @@ impl JobKind {
         match self {
             Self::Plain | Self::Scanned => job(&limits),
             Self::ReducedIntoTarget => job(&format!("mongo.output.mode=reduce {limits}")),
+            Self::ByTask => {
+                job(&format!("{limits} shardmill.output.commit=task mapreduce.job.reduces=0"))
+            }
             Self::Pipeline => parse_job(&format!("{PIPELINE} {limits}")),
             Self::Joins => parse_job(&format!("{JOINS} {limits}")),
         }
@@ -126,6 +130,9 @@ fn simulate(kinds: &[JobKind], seed: u64, breaks_fencing: bool) -> Result<usize,
 }
 
 fn judge(kind: JobKind, job: &SimulatedJob, receipt: &Receipt) -> Result<(), String> {
+    if kind == JobKind::ByTask {
+        return judge_by_task(job, receipt);
+    }
     for publication in &job.published {
         if !is_exact(kind, publication) {
             return Err(format!("a wrong result: {:?}", publication.results));
@@ -145,6 +152,24 @@ fn judge(kind: JobKind, job: &SimulatedJob, receipt: &Receipt) -> Result<(), Str
         return Err(format!("a wrong receipt for {} results: {receipt:?}", job.published.len()));
     }
     Ok(())
+}
+
+fn judge_by_task(job: &SimulatedJob, receipt: &Receipt) -> Result<(), String> {
+    let applied: BTreeSet<_> = job.applied.iter().collect();
+    let is_whole = applied.len() == DOCUMENTS;
+    if applied.len() < job.applied.len() || (!job.published.is_empty() && !is_whole) {
+        return Err(format!("a wrong result: {:?}", job.applied));
+    }
+    let admits_writes = applied.is_empty() || receipt.published() == Published::Partial;
+    let is_true = match receipt.state() {
+        State::Succeeded => is_whole && receipt.input_documents == DOCUMENTS as u64,
+        State::Cancelled => job.was_cancelled && admits_writes,
+        State::Failed => job.has_cause_to_fail && admits_writes,
+        _ => false,
+    };
+    is_true
+        .then_some(())
+        .ok_or_else(|| format!("a wrong receipt for {:?}: {receipt:?}", job.applied))
 }
 
 fn is_exact(kind: JobKind, Publication { results, target, .. }: &Publication) -> bool {
@@ -205,15 +230,26 @@ fn joins_count_each_document_once() {
 }
 
 #[test]
+fn a_job_that_commits_by_task_applies_each_document_once() {
+    assert_always_exact(&[JobKind::ByTask]);
+}
+
+#[test]
 fn jobs_that_share_workers_count_each_document_once() {
-    assert_always_exact(&[JobKind::Plain, JobKind::Scanned, JobKind::ReducedIntoTarget]);
+    assert_always_exact(&[
+        JobKind::Plain,
+        JobKind::Scanned,
+        JobKind::ReducedIntoTarget,
+        JobKind::ByTask,
+    ]);
 }
 
 #[test]
 fn without_fencing_the_simulation_finds_a_wrong_result() {
-    let is_wrong = |seed| {
-        simulate(&[JobKind::Plain], seed, true)
-            .is_err_and(|fault| fault.starts_with("a wrong result"))
-    };
-    assert!((0..SEEDS).any(is_wrong));
+    for kind in [JobKind::Plain, JobKind::ByTask] {
+        let is_wrong = |seed| {
+            simulate(&[kind], seed, true).is_err_and(|fault| fault.starts_with("a wrong result"))
+        };
+        assert!((0..SEEDS).any(is_wrong), "{kind:?}");
+    }
 }

@@ -14,7 +14,7 @@ use shardmill_common::{
 };
 use shardmill_proto::Receipt;
 
-use super::job::{SimulatedJob, TaskVersion, Versions};
+use super::job::{Hold, SimulatedJob, TaskVersion, Versions};
 use crate::core::{
     Core, Effect, EndedJob, Event, ThrottleCommand,
     tests::fixture::{documents_read, kept, registration, success},
@@ -33,6 +33,7 @@ struct Process {
     running: Vec<Assignment>,
     files: BTreeMap<AttemptId, Versions>,
     maps: BTreeMap<AttemptId, KeptMap>,
+    holds: BTreeMap<AttemptId, Option<Hold>>,
 }
 
 pub struct World {
@@ -43,6 +44,7 @@ pub struct World {
     /// Whether a rerun of a task gives the same output.
     is_repeatable: bool,
     /// Has each report pass for one of its task's latest attempt, as if attempts had no numbers.
+    /// It also lets any attempt advance a split.
     breaks_fencing: bool,
     epoch: u32,
     processes: Vec<Process>,
@@ -304,6 +306,18 @@ impl World {
         let attempt = assignment.attempt;
         let mut outcome = match &assignment.work {
             Work::Write(write) => self.write(write),
+            Work::Apply(apply) => {
+                let process = &mut self.processes[process];
+                let hold = process.holds.entry(attempt).or_default();
+                let job = self.jobs.get_mut(&attempt.job).unwrap();
+                let is_done = job.apply_some(attempt, apply, hold, !self.breaks_fencing);
+                let gives_up = with_faults && self.random.usize(..30) == 0;
+                match is_done {
+                    true => success(&assignment.work, 0),
+                    false if gives_up => Err(Failure::unavailable("fault")),
+                    false => return process.running.push(assignment),
+                }
+            }
             _ => self.compute(process, &assignment),
         };
         // An attempt that reports a failure may still have written everything.
@@ -365,7 +379,7 @@ impl World {
 /// The outputs of other tasks that `work` reads.
 fn peer_inputs(work: &Work) -> Vec<&PeerOutputs> {
     match work {
-        Work::Inspect | Work::Write(_) => Vec::new(),
+        Work::Inspect | Work::Write(_) | Work::Apply(_) => Vec::new(),
         Work::Reduce(reduce) => reduce.inputs.iter().collect(),
         Work::Map(map) => {
             let mut inputs: Vec<_> = map.broadcast.iter().collect();
