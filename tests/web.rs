@@ -116,6 +116,28 @@ fn a_failure_shows_its_line_and_document_and_all_of_it_stays_text() {
 }
 
 #[test]
+fn the_list_of_jobs_fits_the_window_and_can_be_filtered() {
+    let db = Db::standalone();
+    let (deployed, address) = served(&[&host(0)]);
+    let long = "a_long_name_".repeat(8);
+    let job = by_number().from(&db.collection(&long).numbered(2000)).on(&deployed);
+    let job = job
+        .to(&db.collection(&format!("{long}out")), "merge")
+        .set(&format!("shardmill.client.user={long}"));
+    job.clone().set("mapreduce.job.name=Quick one").run();
+    let _slow = job.set(&format!("mapreduce.job.name={long}")).set("mongo.input.rate=20").start();
+
+    let mut browser = Browser::open(&format!("http://{address}/"));
+    browser.sees(&["Quick one", "running", " left"]);
+    browser.look("list", "light");
+    let overflows = "[...document.querySelectorAll('html, .scrolls')].some((it) => it.scrollWidth > it.clientWidth)";
+    assert_eq!(browser.evaluate(overflows), false);
+    browser.tab_to("filter");
+    browser.write("QUICK succeeded");
+    assert!(!browser.sees(&["None matches the filter", "Quick one"]).contains("running"));
+}
+
+#[test]
 fn a_pipeline_is_drawn_as_its_graph() {
     let db = Db::standalone();
     let (deployed, address) = served(&[&host(0)]);

@@ -88,7 +88,8 @@ async fn backfill(testbed: &Testbed<'_>, shardmill: &Shardmill, way: BackfillWay
                 .await?;
         }
         BackfillWay::PyMongo => {
-            let arguments = ["-c", include_str!("../backfill.py"), &testbed.database_uri(), ORDERS];
+            let arguments =
+                ["-c", include_str!("../bulk_writes.py"), &testbed.database_uri(), ORDERS];
             let printed = output_of(Command::new("python3").args(arguments)).await?;
             return printed.trim().parse().map_err(Failure::internal);
         }

@@ -1,6 +1,6 @@
 """Backfills a field as one would with PyMongo, and prints the seconds that it took.
 
-Usage: backfill.py URI COLLECTION
+Usage: bulk_writes.py URI COLLECTION
 """
 
 import sys
