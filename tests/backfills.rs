@@ -175,6 +175,7 @@ fn in_place_it_may_replace_or_update_only_the_document_that_it_mapped() {
         accounts(db.collection("accounts").shard(doc! {"group": 1}, &[doc! {"group": 3}]));
     let before = as_bytes(&accounts.rows());
     for (mode, map, problem) in [
+        ("set", "if (this._id == 700) emit(707, {cents: 1});", "only the document that it mapped"),
         ("set", "emit(this._id ^ 1, {cents: 1});", "only the document that it mapped"),
         (
             "update",

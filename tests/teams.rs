@@ -177,6 +177,21 @@ fn a_client_sees_and_controls_only_its_own_jobs_and_no_password() {
 }
 
 #[test]
+fn one_connection_reaches_each_database_as_itself() {
+    let cluster = SharedCluster::start();
+    for count in [1, 2] {
+        let db = Db::standalone();
+        db.collection("in").numbered(count);
+        let [input, output] = [("input", "in"), ("output", "out")].map(|(key, name)| {
+            format!("mongo.{key}.uri=shardmill://shop/{}.{name}", db.handle.name())
+        });
+        cluster.run(ADMINISTRATOR, &[&input, &output]).succeeded();
+        assert_eq!(db.collection("out").count(doc! {}), count as u64);
+        cluster.run(ADMINISTRATOR, &[&input, "shardmill.id=north/x"]).failed(2, &["client north"]);
+    }
+}
+
+#[test]
 fn a_hangup_reloads_the_configuration_unless_it_is_bad() {
     let cluster = SharedCluster::start();
     let reload = |text: &str, logged: &str| {

@@ -30,6 +30,7 @@ mod registry;
 mod replication;
 mod sink;
 mod source;
+mod task_sink;
 
 pub use blocking::run_blocking;
 pub use claims::{Claims, EarlierRuns};

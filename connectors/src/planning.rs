@@ -21,7 +21,7 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
     let mut other_zone = None;
     for source in sources {
         if job.options.commits_by_task {
-            crate::by_task::resumable(&**source)?;
+            source.as_resumable()?;
         }
         let zone = async { if assumes_utc { source.time_zone().await } else { None } };
         let (planned, zone) = tokio::join!(source.plan(), zone);

@@ -15,10 +15,10 @@ use shardmill_common::{
 use tokio::sync::mpsc;
 
 use crate::{
-    by_task::TaskSink,
     commit::{Claim, Committer, JobRun},
     plain,
     rate::RateLimiter,
+    task_sink::TaskSink,
 };
 
 /// An output that workers write to staging, and that the coordinator then publishes.

@@ -1,17 +1,15 @@
 //! Reading one input.
 
 use async_trait::async_trait;
-use bson::Document;
+use bson::{Document, RawDocumentBuf};
 use shardmill_common::{
     Result, Spec,
-    batch::Batch,
+    batch::{Batch, MalformedRecord},
     ids::InputId,
-    job::Job,
+    job::{Job, cannot_commit_by_task},
     plan::{Plan, Route},
 };
 use tokio::sync::mpsc;
-
-use crate::by_task::ResumableSource;
 
 /// An input that the coordinator cuts into splits, and that workers read.
 ///
@@ -60,6 +58,41 @@ pub trait Source: Send + Sync {
     /// What `explain` should say of this input, beyond what any plan shows.
     fn explain(&self, _request: ExplainRequest) -> Result<InputNotes> {
         Ok(InputNotes::default())
+    }
+}
+
+/// An input whose splits can be read from the middle.
+#[async_trait]
+pub trait ResumableSource: Send + Sync {
+    /// Sends the records of one split that come after `request.after`, in an order that no write of
+    /// the job can change. It fails as `Stopped` soon after the receiver is dropped.
+    async fn read_on(
+        &self,
+        request: ResumedRead,
+        out: mpsc::Sender<Vec<MarkedRecord>>,
+    ) -> Result<()>;
+}
+
+pub struct ResumedRead {
+    /// It has one split.
+    pub read: ReadRequest,
+    /// The position of an earlier [`MarkedRecord`]. `None` is the start.
+    pub after: Option<RawDocumentBuf>,
+    /// Asks for only these top-level fields, whatever the input's own projection.
+    pub only_keys: Option<Vec<String>>,
+}
+
+pub struct MarkedRecord {
+    pub content: Result<RawDocumentBuf, MalformedRecord>,
+    /// `None` if a read could not go on between this record and the next. It is stored.
+    pub position: Option<RawDocumentBuf>,
+}
+
+impl dyn Source {
+    /// [`Source::resumable`], with the refusal for a source that is not.
+    pub fn as_resumable(&self) -> Result<&dyn ResumableSource> {
+        self.resumable()
+            .ok_or_else(|| cannot_commit_by_task("an input cannot be read from the middle"))
     }
 }
 

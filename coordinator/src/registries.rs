@@ -25,6 +25,14 @@ impl Registries {
                 caller.name()
             )));
         }
+        if let (None, Some(name)) = (&job.options.owner, &job.options.name)
+            && let Some((client, _)) =
+                name.split_once('/').filter(|(it, _)| self.teams.has_client(it))
+        {
+            return Err(Failure::settings(format!(
+                "the id {name:?} stands for a job of the client {client}; choose another"
+            )));
+        }
         job.previewed_output.take_if(|_| !places.may_read_outputs());
         Ok(job)
     }

@@ -89,6 +89,8 @@ function figures(job) {
     figure("Documents in", count(job.input_documents)),
     figure("Emitted", count(job.emitted)),
     figure("Results", count(job.output_documents)),
+    job.writes && figure("Modified", count(job.writes.modified)),
+    job.skipped_documents > 0 && figure("Skipped", count(job.skipped_documents)),
     figure("Read locally", localShare(job)),
     figure("Retries", count(job.retries)),
     figure("Time", duration(job.seconds)),

@@ -43,6 +43,11 @@ pub trait Runtime {
         None
     }
 
+    /// Whether its map has written all that a batch gives by the time that it asks for the next.
+    fn keeps_step(&self) -> bool {
+        false
+    }
+
     /// Ends a task that has succeeded. The runtime of any other is just dropped.
     fn finish(self: Box<Self>) -> CodeReport {
         CodeReport::default()

@@ -169,6 +169,24 @@ fn a_client_cannot_have_its_job_carry_out_a_decision_of_its_own_making() {
 }
 
 #[test]
+fn one_login_serves_each_command_from_its_own_database() {
+    let databases = [Db::standalone(), Db::standalone(), Db::standalone()];
+    let [home, ..] = &databases;
+    home.run(doc! {"createUser": "mill", "pwd": PASSWORD, "roles": []});
+    let proxy = Proxied::start(&home.uri().replace("://", &format!("://mill:{PASSWORD}@")), &[]);
+    for (count, db) in (1..).zip(&databases) {
+        db.collection("in").numbered(count);
+        proxy
+            .database(db)
+            .run_command(with(map_reduce("emit('all', 1);"), doc! {"out": "out"}))
+            .run()
+            .unwrap();
+        assert_totals(&db.collection("out").rows(), &[("all", count)]);
+    }
+    assert_eq!(proxy.count("ran"), 3);
+}
+
+#[test]
 fn only_its_owner_and_administrators_see_or_kill_a_job() {
     let server = SecuredServer::start();
     server.add_user("owner", &["readWrite"]);

@@ -93,7 +93,9 @@ async fn submit_and_follow(
     let verbosity = Verbosity {
         shows_phases: is_verbose,
         // A streaming program's standard error is a log, whereas `print` is meant to be seen.
-        shows_log: is_verbose || !job::uses_language(&job, STREAMING),
+        shows_log: is_verbose
+            || job.previewed_output.is_some()
+            || !job::uses_language(&job, STREAMING),
     };
     follow(&mut session.client, &submitted, receipt, verbosity, &mut interrupts)
         .await

@@ -197,7 +197,9 @@ pub fn set_with_paths(
         settings.set(name, path.to_string_lossy())
     } else if key == keys::INPUT_DIR.name {
         settings.set(name, absolute_places(&one_path_a_line(value), folder).join(","))
-    } else if [keys::INPUT.name, keys::OUTPUT.name, keys::OUTPUT_DIR.name].contains(&key) {
+    } else if [keys::INPUT.name, keys::OUTPUT.name, keys::OUTPUT_DIR.name, keys::FAILED_OUTPUT.name]
+        .contains(&key)
+    {
         settings.set(name, absolute_places(value, folder).join("\n"))
     } else {
         settings.set(name, value)

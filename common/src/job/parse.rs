@@ -33,10 +33,11 @@ impl Job {
             check_commit_by_task(&job)?;
         }
         if let Some(failed) = &job.failed_output
-            && job.outputs().any(|output| output.shown == failed.shown)
+            && (job.outputs().any(|it| it.shown == failed.shown)
+                || job.inputs.iter().any(|it| it.shown == failed.shown))
         {
             return Err(Failure::settings(
-                "shardmill.failed.uri must differ from the job's output",
+                "shardmill.failed.uri must differ from the job's inputs and outputs",
             ));
         }
         Ok(job)

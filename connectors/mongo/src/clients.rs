@@ -137,6 +137,9 @@ impl Clients {
             Some(connection) => connection,
             None => self.open_and_keep(uri, key).await?,
         };
+        // One client serves every database that has the same hosts and login.
+        let connection =
+            connection.on(if uri.database.is_empty() { "admin" } else { &uri.database });
         Ok(Connection { comment: self.comment.clone(), time_limit: self.time_limit, ..connection })
     }
 
@@ -151,7 +154,7 @@ impl Clients {
         for_client.selection_criteria = None;
         for_client.read_concern = None;
         let client = Client::with_options(for_client).map_err(explain)?;
-        let connection = Connection::new(&client, &options, &uri.database, server);
+        let connection = Connection::new(&client, &options, server);
 
         self.kept().insert(key.clone(), connection.clone());
         let clients = self.clone();

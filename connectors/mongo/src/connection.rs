@@ -53,7 +53,8 @@ pub struct WriteError {
 }
 
 impl Connection {
-    pub fn new(client: &Client, options: &ClientOptions, database: &str, server: String) -> Self {
+    /// It is to `admin`.
+    pub fn new(client: &Client, options: &ClientOptions, server: String) -> Self {
         let mut write_concern = options.write_concern.clone().unwrap_or_default();
         write_concern.w = write_concern.w.or(WriteConcern::majority().w);
         let read_concern = options
@@ -61,7 +62,7 @@ impl Connection {
             .as_ref()
             .and_then(|concern| bson::serialize_to_document(concern).ok());
         Self {
-            database: client.database(if database.is_empty() { "admin" } else { database }),
+            database: client.database("admin"),
             server,
             seeds: options.hosts.iter().map(ToString::to_string).collect(),
             is_direct: options.direct_connection == Some(true),

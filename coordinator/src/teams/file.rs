@@ -7,34 +7,37 @@ use shardmill_common::{Failure, Result, text, uri::MongoUri};
 use shardmill_rpc::Token;
 use toml::Spanned;
 
-use super::{NamedClient, TeamsConfig, grants::Grants};
+use super::{
+    config::{NamedClient, TeamsConfig},
+    grants::Grants,
+};
 
-type Text = Spanned<String>;
+type PlacedText = Spanned<String>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ConfigFile {
     #[serde(default)]
-    connection: BTreeMap<Text, ConnectionTable>,
+    connection: BTreeMap<PlacedText, ConnectionTable>,
     #[serde(default)]
-    client: BTreeMap<Text, ClientTable>,
+    client: BTreeMap<PlacedText, ClientTable>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ConnectionTable {
-    uri: Option<Text>,
-    uri_file: Option<Text>,
+    uri: Option<PlacedText>,
+    uri_file: Option<PlacedText>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ClientTable {
-    token_file: Text,
+    token_file: PlacedText,
     #[serde(default)]
-    read: Vec<Text>,
+    read: Vec<PlacedText>,
     #[serde(default)]
-    write: Vec<Text>,
+    write: Vec<PlacedText>,
     #[serde(default)]
     exec: bool,
 }
@@ -61,7 +64,7 @@ pub fn read(path: &Path, administrator: &Token) -> Result<TeamsConfig> {
 }
 
 impl ConfigReader<'_> {
-    fn add_connection(&mut self, name: &Text, table: &ConnectionTable) -> Result<()> {
+    fn add_connection(&mut self, name: &PlacedText, table: &ConnectionTable) -> Result<()> {
         let (text, span) = match (&table.uri, &table.uri_file) {
             (Some(uri), None) => (uri.get_ref().clone(), uri.span()),
             (None, Some(file)) => (self.secret_in(file)?, file.span()),
@@ -78,7 +81,7 @@ impl ConfigReader<'_> {
         Ok(())
     }
 
-    fn add_client(&mut self, name: &Text, table: &ClientTable) -> Result<()> {
+    fn add_client(&mut self, name: &PlacedText, table: &ClientTable) -> Result<()> {
         if !self.administrator.is_set() {
             return Err(self
                 .fault(name.span(), "set SHARDMILL_TOKEN, or anyone would be the administrator"));
@@ -102,7 +105,7 @@ impl ConfigReader<'_> {
         Ok(())
     }
 
-    fn grants(&self, places: &[Text]) -> Result<Grants> {
+    fn grants(&self, places: &[PlacedText]) -> Result<Grants> {
         let mut grants = Grants::default();
         for place in places {
             let added = grants
@@ -112,7 +115,7 @@ impl ConfigReader<'_> {
         Ok(grants)
     }
 
-    fn name(&self, name: &Text) -> Result<String> {
+    fn name(&self, name: &PlacedText) -> Result<String> {
         let word = name.get_ref();
         let is_word =
             word.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
@@ -123,7 +126,7 @@ impl ConfigReader<'_> {
     }
 
     /// A relative path is taken from the configuration's own folder.
-    fn secret_in(&self, file: &Text) -> Result<String> {
+    fn secret_in(&self, file: &PlacedText) -> Result<String> {
         let text = read_text(&self.path.with_file_name("").join(file.get_ref()));
         Ok(text.map_err(|problem| self.fault(file.span(), &problem))?.trim().into())
     }

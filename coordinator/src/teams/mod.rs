@@ -1,18 +1,19 @@
 //! A cluster that several teams share: named connections, and clients with rights of their own.
 
+mod config;
 mod file;
 mod grants;
 mod places;
 
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::{Arc, PoisonError, RwLock},
 };
 
-use grants::Grants;
+pub(crate) use config::Caller;
+use config::TeamsConfig;
 pub(crate) use places::GuardedPlaces;
-use shardmill_common::{Result, uri::MongoUri};
+use shardmill_common::Result;
 use shardmill_rpc::Token;
 
 /// The configuration in force. Clones share it. The default has no connection and no client.
@@ -21,27 +22,6 @@ pub struct Teams {
     path: Option<PathBuf>,
     administrator: Token,
     current: Arc<RwLock<Arc<TeamsConfig>>>,
-}
-
-#[derive(Default)]
-pub(crate) struct TeamsConfig {
-    connections: BTreeMap<String, MongoUri>,
-    clients: Vec<Arc<NamedClient>>,
-}
-
-pub(crate) struct NamedClient {
-    name: String,
-    token: Token,
-    read: Grants,
-    write: Grants,
-    may_exec: bool,
-}
-
-/// Who has made a request.
-#[derive(Clone)]
-pub(crate) enum Caller {
-    Administrator,
-    Client(Arc<NamedClient>),
 }
 
 impl Teams {
@@ -77,33 +57,11 @@ impl Teams {
             .map(Caller::Client)
     }
 
+    pub(crate) fn has_client(&self, name: &str) -> bool {
+        self.current().clients.iter().any(|client| client.name == name)
+    }
+
     pub(crate) fn current(&self) -> Arc<TeamsConfig> {
         self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-}
-
-impl Caller {
-    /// What its jobs have as their owner.
-    pub fn owner(&self) -> Option<&str> {
-        match self {
-            Self::Administrator => None,
-            Self::Client(client) => Some(&client.name),
-        }
-    }
-
-    /// For the log.
-    pub fn name(&self) -> &str {
-        self.owner().unwrap_or("(administrator)")
-    }
-
-    pub fn may_see(&self, owner: Option<&str>) -> bool {
-        self.owner().is_none_or(|own| Some(own) == owner)
-    }
-
-    pub fn may_exec(&self) -> bool {
-        match self {
-            Self::Administrator => true,
-            Self::Client(client) => client.may_exec,
-        }
     }
 }

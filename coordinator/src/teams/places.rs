@@ -15,7 +15,10 @@ use shardmill_common::{
 };
 use shardmill_connectors::Connectors;
 
-use super::{Caller, NamedClient, TeamsConfig, grants::Grants};
+use super::{
+    config::{Caller, NamedClient, TeamsConfig},
+    grants::Grants,
+};
 
 /// With these, a job would choose where the connection's login goes, or bring one of its own.
 const NOT_WITH_A_NAME: [Key; 3] = [keys::MONGOS_HOSTS, keys::AUTH, keys::DIRECT_AUTH];

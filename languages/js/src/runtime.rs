@@ -311,6 +311,10 @@ impl Runtime for ScriptRuntime {
         if self.functions.reduce.is_some() { Some(self) } else { None }
     }
 
+    fn keeps_step(&self) -> bool {
+        true
+    }
+
     fn fields(&self) -> Option<&[String]> {
         self.functions.fields.as_deref()
     }

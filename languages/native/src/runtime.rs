@@ -95,6 +95,10 @@ impl Runtime for NativeRuntime {
         reduce_each_key(reducer, task, &self.environment)
     }
 
+    fn keeps_step(&self) -> bool {
+        true
+    }
+
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
         Some(self.reducer.as_mut()?)
     }

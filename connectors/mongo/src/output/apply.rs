@@ -202,7 +202,7 @@ fn command(rules: &WriteRules, results: &[&RawDocument]) -> Result<RawDocumentBu
     let uuid = rules.target_uuid.as_ref();
     let command = match rules.mode {
         Mode::Insert => statements::insert(target, uuid, results),
-        Mode::Set => statements::set_fields(target, uuid, results)?,
+        Mode::Set => set::command(target, uuid, results)?,
         Mode::Update => updates::command(rules, results, rules.is_ordered)?,
         Mode::Merge | Mode::Reduce | Mode::Replace => {
             let mut upserts = RawArrayBuf::new();

@@ -6,7 +6,7 @@ use shardmill_common::{Failure, Result, job::Mode, json};
 use super::{
     apply,
     definition::TargetDefinition,
-    indexes, staging,
+    indexes, set, staging,
     statements::{self, CAUSE_OF_DUPLICATES},
     target::Target,
     unique::{self, UniqueIndex},
@@ -275,8 +275,7 @@ impl ResultChecks<'_> {
         if self.target.output.keeps_number_types {
             converted = apply::like_stored(self.connection, trial, changes, None).await?;
         }
-        let change =
-            statements::set_fields(trial, None, &apply::converted_or(&converted, changes))?;
+        let change = set::command(trial, None, &apply::converted_or(&converted, changes))?;
         let reply = self.connection.write_raw(change, None).await?;
         statements::check_reply(&reply, changes, &self.target.namespace())
     }

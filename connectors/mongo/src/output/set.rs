@@ -3,15 +3,27 @@
 use std::collections::HashMap;
 
 use bson::{
-    Decimal128, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf,
+    Binary, Decimal128, Document, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf,
     raw::{CString, cstr},
     rawdoc,
 };
 use shardmill_common::{Failure, Result, json, key};
 
-use super::statements::id_of;
+use super::statements::{id_of, selector, update};
 
 const UNSET: &str = "$unset";
+
+pub fn command(
+    collection: &str,
+    uuid: Option<&Binary>,
+    results: &[&RawDocument],
+) -> Result<RawDocumentBuf> {
+    let mut statements = RawArrayBuf::new();
+    for result in results {
+        statements.push(rawdoc! {"q": selector(result, &[])?, "u": modifiers(result)?});
+    }
+    Ok(update(collection, uuid, results, statements))
+}
 
 /// The operators that make the change.
 pub fn modifiers(result: &RawDocument) -> Result<RawDocumentBuf> {
@@ -134,7 +146,11 @@ fn like(new: RawBsonRef, old: Option<RawBsonRef>) -> Result<RawBson> {
 
 /// `None` unless both are numbers, and `new` can be spelt in the type of `old`.
 fn number_like(new: RawBsonRef, old: RawBsonRef) -> Option<RawBson> {
+    /// From here on, doubles skip whole numbers.
+    const INEXACT_FROM: f64 = (1_u64 << 53) as f64;
     let text = match (new, old) {
+        // It may have been rounded, which an exact type would hide.
+        (RawBsonRef::Double(double), _) if double.abs() >= INEXACT_FROM => return None,
         // A decimal stands for the double's shortest spelling, not for its binary expansion.
         (RawBsonRef::Double(double), RawBsonRef::Decimal128(_)) => double.to_string(),
         (RawBsonRef::Double(double), _) if double.fract() == 0.0 => format!("{double:.0}"),
@@ -167,7 +183,7 @@ mod tests {
             (rawbson!(5.5), rawbson!(1), rawbson!(5.5)),
             (rawbson!(3e9), rawbson!(1), rawbson!(3e9)),
             (rawbson!(3e9), rawbson!(1_i64), rawbson!(3_000_000_000_i64)),
-            (rawbson!(2_f64.powi(63)), rawbson!(1_i64), rawbson!(2_f64.powi(63))),
+            (rawbson!(2_f64.powi(53)), rawbson!(1_i64), rawbson!(2_f64.powi(53))),
             (rawbson!(i64::MAX), rawbson!(1.5), rawbson!(i64::MAX)),
             (rawbson!(7), rawbson!(1.5), rawbson!(7.0)),
             (rawbson!(0.1), decimal("2.50"), decimal("0.1")),

@@ -65,19 +65,6 @@ pub fn update(
     command
 }
 
-/// The update for results of the form `{_id, value: {field: ...}}`.
-pub fn set_fields(
-    collection: &str,
-    uuid: Option<&Binary>,
-    results: &[&RawDocument],
-) -> Result<RawDocumentBuf> {
-    let mut statements = RawArrayBuf::new();
-    for result in results {
-        statements.push(rawdoc! {"q": selector(result, &[])?, "u": super::set::modifiers(result)?});
-    }
-    Ok(update(collection, uuid, results, statements))
-}
-
 pub fn bypassing_validation(mut command: RawDocumentBuf, is_wanted: bool) -> RawDocumentBuf {
     if is_wanted {
         command.append(cstr!("bypassDocumentValidation"), true);

@@ -23,6 +23,8 @@ pub struct MappedBatch {
     documents: RawArrayBuf,
     /// Whole documents, end to end.
     pub results: Vec<u8>,
+    /// The document that gave each result. It is empty if the runtime does not let that be known.
+    pub origins: Vec<Arc<Batch>>,
     pub failures: Vec<RawDocumentBuf>,
     pub counts: Counts,
 }
@@ -53,10 +55,14 @@ impl<'a> BatchMapper<'a> {
         if let Some(same) = self.latest.take().filter(|it| it.documents == documents) {
             return Ok(self.latest.insert(same));
         }
+        let is_traced = self.runtime.keeps_step();
         let mut pass = BatchPass {
+            current: None,
+            is_traced,
             thread: self.thread,
             encoder: &mut self.encoder,
-            unread: Some(documents.clone()),
+            unread: if is_traced { one_by_one(&documents) } else { vec![documents.clone()] }
+                .into_iter(),
             mapped: MappedBatch { documents, ..MappedBatch::default() },
             skips_left,
         };
@@ -85,6 +91,10 @@ impl<'a> BatchMapper<'a> {
     }
 }
 
+fn one_by_one(documents: &RawArrayBuf) -> Vec<RawArrayBuf> {
+    documents.into_iter().flatten().map(|document| RawArrayBuf::from_iter([document])).collect()
+}
+
 fn too_large() -> Failure {
     Failure::new(FailureKind::Memory, "one document's results are too large for a transaction")
         .advise("raise the worker's --memory, or do without shardmill.output.commit=task")
@@ -94,7 +104,10 @@ fn too_large() -> Failure {
 struct BatchPass<'a> {
     thread: &'a SlotThread,
     encoder: &'a mut ResultEncoder,
-    unread: Option<RawArrayBuf>,
+    unread: std::vec::IntoIter<RawArrayBuf>,
+    /// The documents come one at a time, so each result is of the `current` one.
+    is_traced: bool,
+    current: Option<Arc<Batch>>,
     mapped: MappedBatch,
     skips_left: u64,
 }
@@ -109,6 +122,7 @@ impl BatchPass<'_> {
         self.mapped.counts.emitted += 1;
         if !self.is_overfull() && self.encoder.encode(record, &mut self.mapped.results)? {
             self.mapped.counts.output += 1;
+            self.mapped.origins.extend(self.current.clone().filter(|_| self.is_traced));
         }
         Ok(())
     }
@@ -116,7 +130,8 @@ impl BatchPass<'_> {
 
 impl MapContext for BatchPass<'_> {
     fn next_batch(&mut self) -> Result<Option<Arc<Batch>>> {
-        Ok(self.unread.take().map(|documents| Arc::new(documents.into())))
+        self.current = self.unread.next().map(|documents| Arc::new(documents.into()));
+        Ok(self.current.clone())
     }
 
     fn count_documents(&mut self, count: u64) -> Result<()> {

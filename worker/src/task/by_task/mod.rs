@@ -227,6 +227,9 @@ impl<'a> ApplyingTask<'a> {
             return Err(skips::listing(one_too_many)?.beyond(allowed).into());
         }
         let results = datum::documents(&mapped.results).collect::<Result<Vec<_>>>()?;
+        for (result, origin) in results.iter().zip(&mapped.origins) {
+            origin.documents()?.try_for_each(|document| writer.check_origin(result, document?))?;
+        }
         let batch = TaskBatch {
             results: &results,
             failures: &failures,

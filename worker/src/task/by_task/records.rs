@@ -6,7 +6,7 @@ use bson::RawDocument;
 use shardmill_common::{Failure, Result};
 use shardmill_connectors::{
     Source,
-    by_task::{MarkedRecord, ResumedRead, resumable},
+    by_task::{MarkedRecord, ResumedRead},
 };
 use tokio::{sync::mpsc, task::JoinHandle};
 
@@ -24,7 +24,7 @@ impl SplitRecords {
     pub fn read(source: Arc<dyn Source>, request: ResumedRead) -> Self {
         let (sender, arriving) = mpsc::channel(1);
         let reading =
-            tokio::spawn(async move { resumable(&*source)?.read_on(request, sender).await });
+            tokio::spawn(async move { source.as_resumable()?.read_on(request, sender).await });
         Self { records: Vec::new(), consumed: 0, arriving, reading: Some(reading) }
     }
 

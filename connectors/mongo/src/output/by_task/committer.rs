@@ -193,7 +193,8 @@ impl Committer for ByTaskCommitter {
         let is_gone = plan::discard_if_unused(target, stored, splits).await.unwrap_or(false);
         if !is_gone && matches!(plan::read(target).await, Ok(JobEntry::Begun(_)) | Err(_)) {
             self.warnings.push(format!(
-                "what the job has written stays; to go on from there, run it again with --id {}",
+                "what the job has written stays; to go on from there, run it again with --id {}, \
+                 unless its input has been replaced or a file of it edited, which needs a new id",
                 target.run.id()
             ));
         }

@@ -151,7 +151,7 @@ impl InPlace {
         if rules.mode == Mode::Update {
             let update = update_statement(result)?;
             let query = update.get_document("q")?;
-            let key = self.key_of(id_in_query(query).unwrap_or(query.into()))?;
+            let key = self.key_of(id_written(result, rules.mode)?)?;
             let mut selector = statements::selector(key, &self.shard_key_fields)?;
             if query.iter_elements().count() > 1 {
                 selector.append(cstr!("$and"), RawArrayBuf::from_iter([query]));
@@ -169,14 +169,7 @@ impl InPlace {
     fn key_of(&self, id: RawBsonRef) -> Result<&RawDocument> {
         let encoded = key::encoded(id)?;
         let key = self.mapped.as_ref().and_then(|mapped| mapped.get(&encoded));
-        key.map(AsRef::as_ref).ok_or_else(|| {
-            Failure::data(format!(
-                "a job that commits by task to its own input may write only the document that it \
-                 mapped, and a result is for {}",
-                json::brief(id)
-            ))
-            .advise("emit each result under this._id")
-        })
+        key.map(AsRef::as_ref).ok_or_else(|| not_its_own(id))
     }
 
     /// A document whose shard key changed could be met again, in another split.
@@ -214,6 +207,29 @@ impl InPlace {
         }
         Ok(())
     }
+}
+
+pub fn check_origin(result: &RawDocument, mapped: &RawDocument, mode: Mode) -> Result<()> {
+    let id = id_written(result, mode)?;
+    if key::encoded(id)? == key::encoded(id_of(mapped)?)? { Ok(()) } else { Err(not_its_own(id)) }
+}
+
+/// For an update that names no one `_id`, its whole query, which no document has as its `_id`.
+fn id_written(result: &RawDocument, mode: Mode) -> Result<RawBsonRef<'_>> {
+    if mode != Mode::Update {
+        return id_of(result);
+    }
+    let query = update_statement(result)?.get_document("q")?;
+    Ok(id_in_query(query).unwrap_or(query.into()))
+}
+
+fn not_its_own(id: RawBsonRef) -> Failure {
+    Failure::data(format!(
+        "a job that commits by task to its own input may write only the document that it mapped, \
+         and a result is for {}",
+        json::brief(id)
+    ))
+    .advise("emit each result under this._id")
 }
 
 fn root(path: &str) -> &str {

@@ -13,7 +13,10 @@ use shardmill_connectors::by_task::{
     BatchError, SplitProgress, TaskBatch, TaskWriter, WriterRequest,
 };
 
-use super::{committer::PreparedPlan, in_place::InPlace};
+use super::{
+    committer::PreparedPlan,
+    in_place::{self, InPlace},
+};
 use crate::{
     codes::{CANNOT_PREPARE, INVALID_OPTIONS},
     connection::Connection,
@@ -140,6 +143,12 @@ impl TaskWriter for BatchWriter {
             Ok(None) => Err(BatchError::Conflict(Failure::data("the batch is too large"))),
             Err(error) => Err(self.classify(error)),
         }
+    }
+
+    fn check_origin(&self, result: &RawDocument, mapped: &RawDocument) -> Result<()> {
+        self.in_place
+            .as_ref()
+            .map_or(Ok(()), |_| in_place::check_origin(result, mapped, self.applier.rules.mode))
     }
 
     async fn commit(&mut self, batch: TaskBatch<'_>) -> Result<SplitProgress, BatchError> {
