@@ -27,7 +27,7 @@ impl SharedCluster {
         let name = db.handle.name();
         db.collection("sales").numbered(10);
         db.collection("salaries").numbered(10);
-        db.run(doc! {"createUser": "mill", "pwd": PASSWORD, "roles": ["readWrite"]});
+        db.run(doc! {"createUser": "mill", "pwd": PASSWORD, "roles": [{"role": "root", "db": "admin"}]});
         let uri = db.uri().replace("://", &format!("://mill:{PASSWORD}@"));
         files.write("uri", format!("{uri}\r\n"));
         let mut config = "\u{feff}[connection.shop]\r\nuri_file = 'uri'\r\n".to_owned();

@@ -172,7 +172,9 @@ fn a_client_cannot_have_its_job_carry_out_a_decision_of_its_own_making() {
 fn one_login_serves_each_command_from_its_own_database() {
     let databases = [Db::standalone(), Db::standalone(), Db::standalone()];
     let [home, ..] = &databases;
-    home.run(doc! {"createUser": "mill", "pwd": PASSWORD, "roles": []});
+    home.run(
+        doc! {"createUser": "mill", "pwd": PASSWORD, "roles": [{"role": "root", "db": "admin"}]},
+    );
     let proxy = Proxied::start(&home.uri().replace("://", &format!("://mill:{PASSWORD}@")), &[]);
     for (count, db) in (1..).zip(&databases) {
         db.collection("in").numbered(count);

@@ -52,9 +52,10 @@ async fn drop_if_dead(connection: &Connection, name: &str) -> DbResult<bool> {
 
 /// An entry of an unknown version could mean anything, so it counts as a match.
 async fn may_have_entry(connection: &Connection, filter: Document) -> DbResult<bool> {
+    let of_a_plan = doc! {"version": v3::VERSION, "_id": {"$type": "object"}};
     let find = doc! {
         "find": v1::COLLECTION,
-        "filter": {"$or": [filter, {"version": {"$not": version::known(), "$ne": v3::VERSION}}]},
+        "filter": {"$or": [filter, {"$nor": [{"version": version::known()}, of_a_plan]}]},
         "hint": {"_id": 1},
         "projection": {"version": 1},
         "limit": 1,

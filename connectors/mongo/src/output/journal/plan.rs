@@ -35,7 +35,7 @@ pub async fn read(target: &Target) -> Result<JobEntry> {
     let Some(entry) = find(&target.connection, filter).await?.pop() else {
         return Ok(JobEntry::Other);
     };
-    if number(&entry, "version") == VERSION as u64 {
+    if v3::is_plan(&entry) {
         return Ok(JobEntry::Begun(v1::read(entry)?));
     }
     super::version::check(&entry, &target.namespace())?;

@@ -12,6 +12,7 @@ use shardmill_common::{
 use shardmill_connectors::by_task::SplitProgress;
 
 use super::v1::ClaimIdV1;
+use crate::connection::number;
 
 pub const VERSION: i32 = 3;
 
@@ -132,6 +133,10 @@ impl JournalProgressV3 {
             },
         }
     }
+}
+
+pub fn is_plan(entry: &Document) -> bool {
+    number(entry, "version") == VERSION as u64 && entry.contains_key("plan")
 }
 
 pub fn binary(bytes: &[u8]) -> Binary {

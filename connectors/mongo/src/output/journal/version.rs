@@ -13,12 +13,10 @@ pub fn check(entry: &Document, target: &str) -> Result<()> {
     match entry.get("version") {
         None | Some(Bson::Null) => Ok(()),
         Some(version) if KNOWN.iter().any(|&known| as_f64(version) == Some(known.into())) => Ok(()),
-        Some(version) if as_f64(version) == Some(v3::VERSION.into()) => {
-            Err(Failure::settings(format!(
-                "a job with this id has written part of its result to {target}; finish it with \
+        Some(_) if v3::is_plan(entry) => Err(Failure::settings(format!(
+            "a job with this id has written part of its result to {target}; finish it with \
              shardmill.output.commit=task, or give this job another id"
-            )))
-        }
+        ))),
         Some(_) => Err(Failure::refused(format!(
             "a newer release of Shardmill is writing to {target}; use that release"
         ))),
