@@ -68,9 +68,10 @@ async fn start(launcher: &Launcher) -> Result<[(&'static str, String); 3]> {
     eprintln!("Watch its jobs at http://{http}/");
     let mongos = format!("mongodb://{}", mongo.routers[0]);
     let (_, proxy) = cluster.add_proxy(launcher, &mongos).await?;
+    // Scripts read these lines in order, so a new one goes last.
     Ok([
         ("MONGOS", mongos),
-        ("PROXY", format!("mongodb://{proxy}")),
         ("SHARDMILL_COORDINATOR", cluster.url),
+        ("PROXY", format!("mongodb://{proxy}")),
     ])
 }
