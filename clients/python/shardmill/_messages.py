@@ -11,6 +11,7 @@ from . import _binary
 
 # In a receipt these are null where they have no value. Other fields are then left out.
 NULLABLE = {"output"}
+LEFT_OUT_IF_EMPTY = {"error_stack"}
 
 
 @functools.cache
@@ -40,6 +41,6 @@ def as_dict(message: Message) -> dict[str, Any]:
             plain[field.name] = as_dict(value)
         elif field.message_type and field.message_type.GetOptions().map_entry:
             plain[field.name] = dict(value)
-        else:
+        elif value or field.name not in LEFT_OUT_IF_EMPTY:
             plain[field.name] = [as_dict(item) if field.message_type else item for item in value]
     return plain
