@@ -46,7 +46,7 @@ fn writes(outcome: &Outcome) -> [u64; 4] {
 
 /// Kills the job twice, and then lets it finish.
 fn assert_survives_kills(accounts: &Collection) {
-    let job = in_place(add_ten(10), accounts, "set").flag("--id", "raise");
+    let job = in_place(add_ten(25), accounts, "set").flag("--id", "raise");
     for done in [500, 1200] {
         let running = job.clone().flag("--slots", "1").start();
         await_some(accounts, done);

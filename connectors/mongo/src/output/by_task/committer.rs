@@ -190,7 +190,8 @@ impl Committer for ByTaskCommitter {
             return self.warnings;
         }
         let splits = self.plan.splits.len() as u64;
-        let is_gone = plan::discard_if_unused(target, stored, splits).await.unwrap_or(false);
+        let is_gone =
+            retrying(|| plan::discard_if_unused(target, stored, splits)).await.unwrap_or(false);
         if !is_gone && matches!(plan::read(target).await, Ok(JobEntry::Begun(_)) | Err(_)) {
             self.warnings.push(format!(
                 "what the job has written stays; to go on from there, run it again with --id {}, \
