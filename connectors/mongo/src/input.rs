@@ -16,7 +16,7 @@ use shardmill_common::{
     uri::MongoUri,
 };
 
-use crate::connection::as_f64;
+use crate::{catalog::uses_operator, connection::as_f64};
 
 /// This connector's name in a job's inputs and outputs.
 pub const NAME: &str = "mongodb";
@@ -212,6 +212,11 @@ impl MongoInput {
         self.direct = false;
         self.max_scan_bytes = None;
         Ok(())
+    }
+
+    /// An operator of the filter that needs an index of its own, and so rules out a hint.
+    pub(crate) fn operator_with_own_index(&self) -> Option<&'static str> {
+        uses_operator(&self.query, &["$text", "$near", "$nearSphere"])
     }
 
     /// Whether `split_key_min` or `split_key_max` leaves part of the collection out.

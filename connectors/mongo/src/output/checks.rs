@@ -306,7 +306,7 @@ impl ResultChecks<'_> {
 
 /// Matches the results of mode `set` that would change `field`, or the document around it.
 fn sets_field(field: &str) -> Document {
-    let root = field.split('.').next().unwrap_or(field);
+    let root = statements::root(field);
     let set = doc! {"$map": {"input": {"$objectToArray": "$value"}, "in": "$$this.k"}};
     let unset = doc! {"$getField": {"input": "$value", "field": {"$literal": "$unset"}}};
     let unset = doc! {"$cond": [{"$isArray": [&unset]}, &unset, [&unset]]};

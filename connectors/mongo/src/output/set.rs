@@ -9,7 +9,7 @@ use bson::{
 };
 use shardmill_common::{Failure, Result, json, key};
 
-use super::statements::{id_of, selector, update};
+use super::statements::{id_of, root, selector, update};
 
 const UNSET: &str = "$unset";
 
@@ -80,7 +80,7 @@ pub fn projection(results: &[&RawDocument]) -> Result<Document> {
     let mut projection = bson::doc! {"_id": 1};
     for result in results {
         for field in result.get_document("value")?.iter_elements().flatten() {
-            let root = field.key().as_str().split('.').next().unwrap_or_default();
+            let root = root(field.key().as_str());
             if !root.is_empty() && !root.starts_with('$') {
                 projection.insert(root, 1);
             }

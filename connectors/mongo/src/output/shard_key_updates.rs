@@ -3,7 +3,7 @@
 use bson::{Bson, Document, RawDocument, doc};
 use shardmill_common::{Failure, json};
 
-use super::target::Target;
+use super::{statements::root, target::Target};
 use crate::{catalog::uses_operator, connection::as_f64, error::DbResult, reader::Reader};
 
 /// MongoDB 7.1, the first that can find a single document's shard without its shard key.
@@ -75,8 +75,4 @@ fn changed_documents(modifiers: &Document, field: &str) -> Option<Document> {
     }
     let adds = operand("$inc").is_some_and(|step| as_f64(step) != Some(0.0));
     (adds || operand("$currentDate").is_some()).then(Document::new)
-}
-
-fn root(field: &str) -> &str {
-    field.split('.').next().unwrap_or(field)
 }

@@ -110,7 +110,7 @@ pub fn with_ids_of(documents: &[&RawDocument]) -> Result<Document> {
 /// The filter for the one document with this `_id` and shard key.
 pub fn selector(document: &RawDocument, routing_fields: &[String]) -> Result<RawDocumentBuf> {
     let mut filter = rawdoc! {"_id": equal_to(id_of(document)?)};
-    for field in routing_fields.iter().filter(|field| field.split('.').next() != Some("_id")) {
+    for field in routing_fields.iter().filter(|field| root(field) != "_id") {
         let value = at_path(document, field).unwrap_or(RawBsonRef::Null);
         filter.append(CString::try_from(field.as_str())?, equal_to(value));
     }
@@ -126,6 +126,11 @@ fn equal_to(value: RawBsonRef) -> RawBson {
         _ => value.element_type() == ElementType::RegularExpression,
     };
     if looks_like_a_query { rawdoc! {"$eq": RawBson::from(value)}.into() } else { value.into() }
+}
+
+/// The top-level field that a dotted path starts with.
+pub fn root(path: &str) -> &str {
+    path.split('.').next().unwrap_or(path)
 }
 
 /// The value at a dotted path through embedded documents.

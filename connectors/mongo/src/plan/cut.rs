@@ -48,7 +48,7 @@ fn obstacle(facts: &InputFacts) -> Option<String> {
     if matches!(facts.collection.kind, CollectionKind::View { .. }) {
         return Some("a view cannot be split".into());
     }
-    let operator = catalog::uses_operator(&facts.input.query, &["$text", "$near", "$nearSphere"])?;
+    let operator = facts.input.operator_with_own_index()?;
     Some(format!("a filter with {operator} cannot be split"))
 }
 

@@ -11,12 +11,11 @@ use bson::{
 use futures_util::TryStreamExt;
 use mongodb::ClientSession;
 use shardmill_common::{
-    Failure, MAX_DOCUMENT_BYTES, Result, job::Mode, json, key, protocol::WriteCounts,
+    Failure, MAX_DOCUMENT_BYTES, Result, datum, job::Mode, json, key, protocol::WriteCounts,
 };
 use shardmill_connectors::by_task::WriterRequest;
 
 use crate::{
-    catalog,
     connection::Connection,
     error::DbResult,
     input::MongoInput,
@@ -25,7 +24,7 @@ use crate::{
         encode::update_statement,
         rules::WriteRules,
         set,
-        statements::{self, id_of},
+        statements::{self, id_of, root},
     },
     planned::PlannedCollection,
     read::FindBuilder,
@@ -94,7 +93,7 @@ impl InPlace {
         }
         let finds = FindBuilder::new(&self.input, &self.planned, self.fields.as_deref());
         let mut find = finds.matching(&filter_for(keys, &self.shard_key_fields)?);
-        if catalog::uses_operator(&self.input.query, &["$text", "$near", "$nearSphere"]).is_none() {
+        if self.input.operator_with_own_index().is_none() {
             find.insert("hint", doc! {"_id": 1});
         }
         let Some(found) = find_all(connection, find, keys.len(), session).await? else {
@@ -232,18 +231,12 @@ fn not_its_own(id: RawBsonRef) -> Failure {
     .advise("emit each result under this._id")
 }
 
-fn root(path: &str) -> &str {
-    path.split('.').next().unwrap_or(path)
-}
-
 /// Naming the shard key keeps other shards out of the transaction.
 fn filter_for(keys: &[&RawDocument], shard_key_fields: &[String]) -> Result<Document> {
     let mut filter = statements::with_ids_of(keys)?;
     for field in shard_key_fields {
-        let value = |key: &&'_ RawDocument| {
-            statements::at_path(key, field).unwrap_or(RawBsonRef::Null).into()
-        };
-        let values: RawArrayBuf = keys.iter().map::<bson::RawBson, _>(value).collect();
+        let values =
+            keys.iter().map(|key| datum::at_path(key, field)).collect::<Result<RawArrayBuf>>()?;
         filter.insert(field, Document::try_from(rawdoc! {"$in": values})?);
     }
     Ok(filter)

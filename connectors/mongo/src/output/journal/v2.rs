@@ -22,7 +22,7 @@ pub struct JournalLaneV2 {
     #[serde(rename = "_id")]
     pub id: String,
     pub version: i32,
-    /// Only this session may move the offset.
+    /// The MongoDB session whose transactions alone may move the offset.
     pub session: Document,
     /// Where the last batch that the lane committed ends. All before it have been committed too.
     pub offset: i64,
