@@ -3,8 +3,9 @@ use std::{env, error::Error, fs, path::Path};
 use prost::Message;
 
 /// The messages that the command line prints with `--json`.
-const PRINTED: [&str; 9] = [
+const PRINTED: [&str; 10] = [
     "Receipt",
+    "Freshness",
     "DocumentWrites",
     "Phase",
     "SkippedDocument",
@@ -14,7 +15,8 @@ const PRINTED: [&str; 9] = [
     "LocalHost",
     "WorkerStatus",
 ];
-const LEFT_OUT_IF_ABSENT: [&str; 11] = [
+const LEFT_OUT_IF_ABSENT: [&str; 12] = [
+    "incremental",
     "waiting",
     "error",
     "error_kind",

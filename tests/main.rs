@@ -24,6 +24,7 @@ mod from_hadoop;
 mod from_map_reduce;
 mod generated;
 mod hosts;
+mod incremental;
 mod javascript;
 mod job_code;
 mod key_order;

@@ -106,7 +106,7 @@ impl Arena<'_> {
             Contender::Spark => return self.spark(workload).await,
             Contender::SparkConnector => return self.spark_connector(workload).await,
             Contender::Python => return self.python(workload).await,
-            Contender::MapReduce => self.map_reduce(workload).await?,
+            Contender::MapReduce => self.testbed.command(workload.map_reduce()).await?,
             Contender::Aggregate => {
                 self.testbed.aggregate(collection, &workload.pipeline, workload.merges).await?;
             }
@@ -130,20 +130,6 @@ impl Arena<'_> {
             Contender::Pig => self.pig(workload, &ports()?.pig).await?,
         }
         Ok(started.elapsed().as_secs_f64())
-    }
-
-    async fn map_reduce(&self, workload: &Workload) -> Result<()> {
-        let mode = if workload.merges { "merge" } else { "replace" };
-        let mut command = doc! {
-            "mapReduce": workload.dataset.name(),
-            "map": workload.map,
-            "reduce": workload.reduce,
-            "out": {mode: OUTPUT},
-        };
-        if let Some(finalize) = workload.finalize {
-            command.insert("finalize", finalize);
-        }
-        self.testbed.command(command).await
     }
 
     async fn job(&self, collection: &str, settings: &[String]) -> Result<()> {

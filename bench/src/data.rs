@@ -131,13 +131,16 @@ fn lines(count: i32) -> impl Iterator<Item = Document> {
 
 pub fn events(count: i32) -> impl Iterator<Item = Document> {
     let mut random = fastrand::Rng::with_seed(2);
-    (0..count).map(move |id| {
-        let at = DateTime::from_millis(START_OF_1990_MS + i64::from(id) * EVENT_EVERY_MS);
-        let user = format!("u{}", random.i32(0..=count / EVENTS_PER_USER));
-        let mut event = doc! {"_id": id, "at": at, "user": user, "dayOfWeek": "TUESDAY"};
-        for term in TERMS {
-            event.insert(term, f64::from(random.u32(100..900)) / 100.0);
-        }
-        event
-    })
+    (0..count).map(move |id| event(id, count, &mut random))
+}
+
+/// One of `count` events.
+pub fn event(id: i32, count: i32, random: &mut fastrand::Rng) -> Document {
+    let at = DateTime::from_millis(START_OF_1990_MS + i64::from(id) * EVENT_EVERY_MS);
+    let user = format!("u{}", random.i32(0..=count / EVENTS_PER_USER));
+    let mut event = doc! {"_id": id, "at": at, "user": user, "dayOfWeek": "TUESDAY"};
+    for term in TERMS {
+        event.insert(term, f64::from(random.u32(100..900)) / 100.0);
+    }
+    event
 }

@@ -7,6 +7,7 @@ mod chart;
 mod comparison;
 mod contenders;
 mod data;
+mod incremental;
 mod join;
 mod limits;
 mod meter;
@@ -59,6 +60,9 @@ struct Args {
     /// Times a backfill beside updateMany and a PyMongo loop instead
     #[arg(long)]
     backfill: bool,
+    /// Times the builds and refreshes of incremental jobs, and a follower's lag, instead
+    #[arg(long)]
+    incremental: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -82,6 +86,8 @@ async fn bench(args: Args) -> Result<ExitCode> {
         proxy::measure().await?
     } else if args.backfill {
         backfill::measure(args.scale, args.runs).await?
+    } else if args.incremental {
+        incremental::measure(args.scale, args.runs).await?
     } else if args.join {
         join::measure(args.scale, args.runs).await?
     } else {

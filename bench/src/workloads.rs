@@ -4,7 +4,7 @@ use bson::{Bson, Document, doc};
 use shardmill_common::{Failure, Result};
 use shardmill_worker::Functions;
 
-use crate::data::Dataset;
+use crate::{data::Dataset, testbed::OUTPUT};
 
 pub struct Workload {
     pub name: &'static str,
@@ -55,6 +55,21 @@ impl Workload {
             script += &format!("var finalize = {finalize};");
         }
         vec![format!("shardmill.script={script}"), path.setting()]
+    }
+
+    /// The server's command for it.
+    pub fn map_reduce(&self) -> Document {
+        let mode = if self.merges { "merge" } else { "replace" };
+        let mut command = doc! {
+            "mapReduce": self.dataset.name(),
+            "map": self.map,
+            "reduce": self.reduce,
+            "out": {mode: OUTPUT},
+        };
+        if let Some(finalize) = self.finalize {
+            command.insert("finalize", finalize);
+        }
+        command
     }
 
     /// Shardmill cannot tell which fields native code reads, so the job names them.

@@ -178,6 +178,13 @@ pub fn write(value: RawBsonRef, out: &mut Vec<u8>) {
     write_document(out, |out| write_field("", value, out));
 }
 
+/// The datum of `value`, on its own.
+pub fn of(value: RawBsonRef) -> Vec<u8> {
+    let mut datum = Vec::new();
+    write(value, &mut datum);
+    datum
+}
+
 /// The same for a value whose type is known, and whose payload is `parts` end to end.
 #[inline(always)]
 pub fn write_parts<const PARTS: usize>(

@@ -61,6 +61,8 @@ pub enum FailureKind {
     NotCombinable,
     /// A read cannot be shown to be complete. It is redone in a safer way.
     Inexact(Option<Box<SaferRoute>>),
+    /// What an incremental job has stored cannot be brought up to date. Its target is rebuilt.
+    Outdated,
     /// The work was told to stop.
     Stopped,
     /// A fault in Shardmill itself. The job fails.
@@ -111,6 +113,15 @@ impl Failure {
         Self::new(FailureKind::Inexact(safer.map(Box::new)), message)
     }
 
+    /// `cause` completes "the target was rebuilt, because …".
+    pub fn outdated(cause: impl Display) -> Self {
+        Self::new(FailureKind::Outdated, cause)
+    }
+
+    pub fn damaged_state() -> Self {
+        Self::outdated("its state was damaged")
+    }
+
     pub fn stopped() -> Self {
         Self::new(FailureKind::Stopped, "the work was stopped")
     }
@@ -146,12 +157,17 @@ impl Failure {
 }
 
 impl FailureKind {
+    /// Whether the same job might succeed later, with nothing changed by its user.
+    pub fn may_pass(&self) -> bool {
+        self.word() == Self::Unavailable.word()
+    }
+
     /// The receipt's `error_kind`.
     pub fn word(&self) -> &'static str {
         match self {
             Self::Settings => "settings",
             Self::JobCode | Self::Memory | Self::Program | Self::NotCombinable => "job_code",
-            Self::Data => "data",
+            Self::Data | Self::Outdated => "data",
             Self::Refused => "refused",
             Self::Unavailable | Self::Unreachable | Self::Disk | Self::Displaced => "unavailable",
             Self::LostOutput(_) | Self::Inexact(_) | Self::Stopped => "unavailable",

@@ -3,7 +3,7 @@
 //! This is all that the scheduler knows of a store: sizes, hosts and routes. The rest is in
 //! [`Spec`]s, which it hands back to the connector that made them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bson::Document;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,23 @@ pub struct Plan {
     /// How the inputs were cut, in words.
     pub method: String,
     pub warnings: Vec<String>,
+    /// Only an incremental job has one.
+    pub baseline: Option<Baseline>,
 }
+
+/// What an incremental job and its inputs were at planning.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Baseline {
+    pub signature: Signature,
+    /// For each input, a place in its history that comes before all of the job's reads.
+    pub positions: Vec<Position>,
+}
+
+/// A hash of each thing that a stored state depends on, by a name for that thing. It is stored.
+pub type Signature = BTreeMap<String, String>;
+
+/// A place in the history of an input, which only its connector can read. It is stored.
+pub type Position = Document;
 
 impl Plan {
     /// Adds the plan of the job's next input, which numbers its own parts from 0.

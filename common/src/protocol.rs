@@ -11,13 +11,13 @@ use crate::{
     attempt_list::AttemptList,
     capability::{Capabilities, Requirement},
     host::Host,
-    ids::{AttemptId, JobId, SplitId},
+    ids::{AttemptId, InputId, JobId, SplitId},
     job::{Combine, Destination, Input, Job, JobOptions, Join, Operator, Sort},
-    plan::{CodeContext, Route, Staging},
+    plan::{CodeContext, Route, Signature, Staging},
 };
 
 /// Raise this whenever a message here, a [`Spec`] in one, or the format of shuffle files changes.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
@@ -142,6 +142,8 @@ pub enum TaskKind {
     Sample { sort: Sort, keys: usize },
     /// The map or the reduce of a sort.
     Sort(Sort),
+    /// A task of an incremental job, which keeps what each document has given.
+    Incremental { ignores_reduce: bool },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -152,6 +154,7 @@ pub enum Work {
     Reduce(ReduceWork),
     Write(WriteWork),
     Apply(ApplyWork),
+    Refresh(RefreshWork),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -172,6 +175,7 @@ pub enum MapInput {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SplitsToRead {
+    pub input_id: InputId,
     pub input: Input,
     /// The spec of the input's [`PlannedInput`](crate::plan::PlannedInput).
     pub planned: Spec,
@@ -193,6 +197,14 @@ pub struct ApplyWork {
     /// What the output's connector has prepared.
     pub prepared: Spec,
     pub write_route: Route,
+}
+
+/// Brings the target of an incremental job up to date with its inputs. It leaves no file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefreshWork {
+    pub inputs: Vec<Input>,
+    /// The stored state is of use only if it has the same.
+    pub signature: Signature,
 }
 
 /// The results of another stage, which job code may look up by that stage's name.
@@ -270,6 +282,15 @@ pub enum Outcome {
     Computed(Summary),
     /// A file of results is in staging.
     Written,
+    /// The target has every change that was made before the attempt began.
+    Refreshed {
+        summary: Summary,
+        state_bytes: u64,
+    },
+    /// The target cannot be refreshed. There is a cause unless it has no state at all.
+    NeedsBuild {
+        cause: Option<String>,
+    },
 }
 
 /// Describes the file that an attempt left on its worker.

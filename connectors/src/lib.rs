@@ -11,7 +11,8 @@
 //! ```
 //!
 //! A [`Publisher`] takes all of a job's outputs through the steps of their [`Committer`]s. A job
-//! may instead have its tasks write to the target themselves: see [`by_task`].
+//! may instead have its tasks write to the target themselves: see [`by_task`]. One that
+//! keeps its target up to date also needs what is in [`incremental`].
 //!
 //! A connector's futures may hold a driver's, which must not be dropped half-way. So callers run
 //! each to its end, on a task of its own if they may have to stop waiting for it.
@@ -22,6 +23,7 @@ mod claims;
 mod commit;
 mod connector;
 mod encoder;
+pub mod incremental;
 pub mod plain;
 mod planning;
 mod publish;
@@ -30,7 +32,9 @@ mod registry;
 mod replication;
 mod sink;
 mod source;
+mod stateful_sink;
 mod task_sink;
+mod watched_source;
 
 pub use blocking::run_blocking;
 pub use claims::{Claims, EarlierRuns};

@@ -29,15 +29,10 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
         other_zone = other_zone.or(zone);
     }
 
-    let mut context =
-        CodeContext { collation: job.options.collation.clone(), stored: Document::new() };
-    if inherits_from_input(job) {
-        context.stored = stored_code(sources, &mut plan.warnings).await?;
-        if context.collation.is_none() && !job.is_pipeline() {
-            context.collation = shared_collation(sources, &plan)?;
-        }
-    }
-    plan.context = Arc::new(context);
+    let planned = sources.iter().zip(&plan.inputs);
+    let collations = planned.map(|(source, input)| source.collation(&input.spec));
+    let collations = collations.collect::<Result<_>>()?;
+    plan.context = Arc::new(code_context(job, sources, collations, &mut plan.warnings).await?);
 
     if job.options.sample.is_some() {
         // They are about cutting, and a sample is not cut.
@@ -57,6 +52,24 @@ pub async fn plan(job: &Job, sources: &Sources) -> Result<Plan> {
     Ok(plan)
 }
 
+/// `collations` are those of the sources.
+pub async fn code_context(
+    job: &Job,
+    sources: &Sources,
+    collations: Vec<InputCollation>,
+    warnings: &mut Vec<String>,
+) -> Result<CodeContext> {
+    let mut context =
+        CodeContext { collation: job.options.collation.clone(), stored: Document::new() };
+    if inherits_from_input(job) {
+        context.stored = stored_code(sources, warnings).await?;
+        if context.collation.is_none() && !job.is_pipeline() {
+            context.collation = shared_collation(collations)?;
+        }
+    }
+    Ok(context)
+}
+
 fn inherits_from_input(job: &Job) -> bool {
     let mut codes = job.operators().filter_map(|operator| operator.code.as_ref());
     codes.any(|code| code.inherits_from_input)
@@ -73,10 +86,10 @@ async fn stored_code(sources: &Sources, warnings: &mut Vec<String>) -> Result<Do
 }
 
 /// The collation that the inputs have by default, by which code in their server would group keys.
-fn shared_collation(sources: &Sources, plan: &Plan) -> Result<Option<Document>> {
+fn shared_collation(of_inputs: Vec<InputCollation>) -> Result<Option<Document>> {
     let mut collations = Vec::new();
-    for (source, planned) in sources.iter().zip(&plan.inputs) {
-        match source.collation(&planned.spec)? {
+    for collation in of_inputs {
+        match collation {
             InputCollation::Unknown => {}
             InputCollation::Simple => collations.push(None),
             InputCollation::Custom(collation) => collations.push(Some(collation)),

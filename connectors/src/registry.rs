@@ -16,6 +16,7 @@ use shardmill_common::{
 use crate::{
     connector::Connector,
     encoder::ResultEncoder,
+    incremental,
     planning::{self, Sources},
     sink::Sink,
     source::{InputNotes, Source},
@@ -74,7 +75,19 @@ impl Connectors {
 
     /// Cuts all of a job's inputs into splits.
     pub async fn plan(&self, job: &Job, job_label: &str) -> Result<Plan> {
-        planning::plan(job, &self.sources(job, job_label)?).await
+        let sources = self.sources(job, job_label)?;
+        match job.options.incremental {
+            Some(_) => incremental::plan_build(job, &sources).await,
+            None => planning::plan(job, &sources).await,
+        }
+    }
+
+    /// Finds out what an incremental job must know of its inputs in order to refresh its target.
+    pub async fn plan_refresh(&self, job: &Job, job_label: &str) -> Result<Plan> {
+        for output in job.outputs() {
+            self.sink(output, job_label)?.as_stateful()?;
+        }
+        incremental::plan_refresh(job, &self.sources(job, job_label)?).await
     }
 
     /// What all of a job's inputs have to say in `explain`, if reading them takes `read_seconds`.

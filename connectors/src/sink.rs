@@ -8,7 +8,7 @@ use shardmill_common::{
     Failure, Result, Spec,
     batch::Batch,
     ids::TaskId,
-    job::Shape,
+    job::{Shape, cannot_be_incremental},
     plan::{Plan, Route},
     record::Record,
 };
@@ -18,6 +18,7 @@ use crate::{
     commit::{Claim, Committer, JobRun},
     plain,
     rate::RateLimiter,
+    stateful_sink::StatefulSink,
     task_sink::TaskSink,
 };
 
@@ -70,6 +71,11 @@ pub trait Sink: Send + Sync {
         None
     }
 
+    /// `None` if it cannot be the output of an incremental job.
+    fn stateful(&self) -> Option<&dyn StatefulSink> {
+        None
+    }
+
     /// Lines that show what some [`plain`] results of a sample would do. It must change nothing.
     async fn preview_changes(&self, _results: &[&RawDocument]) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -78,6 +84,13 @@ pub trait Sink: Send + Sync {
     /// `None` if the target has no replicas whose lag can be seen.
     async fn lag_probe(&self) -> Option<Box<dyn LagProbe>> {
         None
+    }
+}
+
+impl dyn Sink {
+    /// [`Sink::stateful`], with the refusal for a sink that is not.
+    pub fn as_stateful(&self) -> Result<&dyn StatefulSink> {
+        self.stateful().ok_or_else(|| cannot_be_incremental("its target is not a collection"))
     }
 }
 

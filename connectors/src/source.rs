@@ -6,10 +6,12 @@ use shardmill_common::{
     Result, Spec,
     batch::{Batch, MalformedRecord},
     ids::InputId,
-    job::{Job, cannot_commit_by_task},
+    job::{Job, cannot_be_incremental, cannot_commit_by_task},
     plan::{Plan, Route},
 };
 use tokio::sync::mpsc;
+
+use crate::watched_source::WatchedSource;
 
 /// An input that the coordinator cuts into splits, and that workers read.
 ///
@@ -31,6 +33,11 @@ pub trait Source: Send + Sync {
 
     /// `None` if it cannot be the input of a job that commits by task.
     fn resumable(&self) -> Option<&dyn ResumableSource> {
+        None
+    }
+
+    /// `None` if it cannot be the input of an incremental job.
+    fn watched(&self) -> Option<&dyn WatchedSource> {
         None
     }
 
@@ -94,6 +101,13 @@ impl dyn Source {
         self.resumable()
             .ok_or_else(|| cannot_commit_by_task("an input cannot be read from the middle"))
     }
+
+    /// [`Source::watched`], with the refusal for a source that is not.
+    pub fn as_watched(&self) -> Result<&dyn WatchedSource> {
+        self.watched().ok_or_else(|| {
+            cannot_be_incremental("an input is not a collection; files and GridFS tell no changes")
+        })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +139,12 @@ pub enum InputCollation {
     /// By its bytes.
     Simple,
     Custom(Document),
+}
+
+impl InputCollation {
+    pub fn of(custom: Option<Document>) -> Self {
+        custom.map_or(Self::Simple, Self::Custom)
+    }
 }
 
 #[derive(Clone, Copy)]

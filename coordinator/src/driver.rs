@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::{
-    core::{Core, Decision, Effect, Event, ThrottleCommand, Traffic},
+    core::{Core, Decision, Effect, Event, Step, ThrottleCommand, Traffic},
     logs::JobLogs,
     results::ResultSpools,
     steps::{CoreLink, StepContext, StepQueue},
@@ -198,7 +198,11 @@ impl Driver {
             }
             Effect::Step(job, step) => {
                 let start = || StepQueue::start(job, self.step_context());
+                let is_last = matches!(step, Step::Close);
                 state.steps.entry(job).or_insert_with(start).push(step);
+                if is_last {
+                    state.steps.remove(&job);
+                }
             }
             Effect::Send(worker, message) => {
                 if state.outboxes.get(&worker)?.try_send(message).is_err() {
@@ -210,7 +214,6 @@ impl Driver {
                 state.outboxes.remove(&worker);
             }
             Effect::Ended(job) => {
-                state.steps.remove(&job);
                 let receipt = state.core.receipt(self.clock.now(), job)?;
                 let Receipt { seconds, error, .. } = &receipt;
                 info!(%job, state = receipt.state().word(), seconds, error, "job ended");

@@ -65,6 +65,8 @@ pub fn refuse_if_a_worker_cannot_run(driver: &Driver, job: &Job) -> Result<()> {
 fn makes_a_repeat_needless(driver: &Driver, job: JobId) -> bool {
     let Some(receipt) = driver.receipt(job) else { return false };
     match receipt.state() {
+        // The input may have changed since.
+        State::Succeeded if receipt.incremental.is_some() => false,
         State::Succeeded => !receipt.has_results || driver.results.published(job).is_some(),
         state => !state.has_ended(),
     }

@@ -91,10 +91,15 @@ function figures(job) {
     figure("Results", count(job.output_documents)),
     job.writes && figure("Modified", count(job.writes.modified)),
     job.skipped_documents > 0 && figure("Skipped", count(job.skipped_documents)),
+    job.incremental?.current_to > 0 && [
+      figure("Current to", new Date(1000 * job.incremental.current_to).toLocaleString()),
+      figure("Lag", duration(job.incremental.lag_seconds)),
+      figure("State", bytes(job.incremental.state_bytes)),
+    ],
     figure("Read locally", localShare(job)),
     figure("Retries", count(job.retries)),
     figure("Time", duration(job.seconds)),
-    !hasEnded(job) && figure("Time left in phase", timeLeft(job)),
+    !hasEnded(job) && !job.incremental && figure("Time left in phase", timeLeft(job)),
   );
 }
 

@@ -37,6 +37,10 @@ pub trait MapContext {
     /// Whether the output goes to reducers, and so must be pairs. If not, it is results.
     fn is_shuffled(&self) -> bool;
 
+    /// Whether the task must know which document gave what. The runtime must then count documents
+    /// one at a time, and write all that each gives before it counts the next.
+    fn is_traced(&self) -> bool;
+
     /// Counts the pairs as emitted, and writes them. The task may combine them with `reducer`,
     /// which must be what [`Runtime::reducer`](crate::Runtime::reducer) gives.
     fn write_pairs(&mut self, pairs: &Pairs, reducer: Option<&mut dyn Reducer>) -> Result<()>;

@@ -15,6 +15,10 @@ impl Runtime for PassThrough {
         CodeInfo::default()
     }
 
+    fn maps_singly(&self) -> bool {
+        true
+    }
+
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
         while let Some(batch) = task.next_batch()? {
             for document in batch.documents()? {

@@ -11,7 +11,7 @@ use crate::{
 ///
 /// The task calls [`map`](Self::map) or [`reduce`](Self::reduce) once, as Hadoop calls
 /// `Mapper.run`. Each pulls its input to the end, so code that sets up and cleans up does so around
-/// that loop. Only a task that commits as it goes calls `map` again, for each of its batches.
+/// that loop. Only a task that commits as it goes calls them again, for each of its batches.
 /// Each returns any error that its context gives it. Code that may run for long must
 /// stop soon after its [`Watchdog`](crate::Watchdog) is halted.
 pub trait Runtime {
@@ -43,9 +43,15 @@ pub trait Runtime {
         None
     }
 
-    /// Whether its map has written all that a batch gives by the time that it asks for the next.
-    fn keeps_step(&self) -> bool {
+    /// Whether its map is given one document at a time, so that [tracing](MapContext::is_traced)
+    /// it costs little.
+    fn maps_singly(&self) -> bool {
         false
+    }
+
+    /// Differs whenever its code does, if the job's settings only name that code.
+    fn code_hash(&self) -> Result<u64> {
+        Ok(0)
     }
 
     /// Ends a task that has succeeded. The runtime of any other is just dropped.

@@ -162,7 +162,7 @@ impl Metrics {
     }
 
     /// One value of the metric that was [described](Self::describe) last.
-    pub fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: u64) {
+    pub fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl std::fmt::Display) {
         let escape =
             |text: &str| text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
         let labels = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text)));

@@ -19,6 +19,7 @@ pub fn to_status(failure: Failure) -> Status {
         | FailureKind::Program
         | FailureKind::NotCombinable
         | FailureKind::Data
+        | FailureKind::Outdated
         | FailureKind::Refused => Code::FailedPrecondition,
         FailureKind::Unavailable | FailureKind::Unreachable | FailureKind::Disk => {
             Code::Unavailable

@@ -4,12 +4,16 @@
 //! `SHARDMILL_CHAOS_JOBS` is the number of jobs, and `SHARDMILL_SEED` chooses the jobs and the
 //! faults.
 
-use std::{collections::BTreeMap, thread::sleep, time::Duration};
+use std::{
+    collections::BTreeMap,
+    thread::{self, sleep},
+    time::Duration,
+};
 
 use fastrand::Rng;
 use shardmill_sandbox::Sharded;
 
-use crate::support::*;
+use crate::{incremental::orders, support::*};
 
 const DOCUMENTS: i32 = 6000;
 const DOCUMENTS_PER_CHUNK: usize = 1000;
@@ -143,11 +147,15 @@ fn backfill(source: &Collection) -> Job {
     map_only(&map).set("shardmill.output.commit=task").to(source, "set")
 }
 
+fn electable_cluster(mongo: &Launcher) -> Sharded {
+    block_on(servers(mongo).sharded(&[electable([0, 1]), electable([1, 0])]))
+}
+
 #[test]
 fn every_job_gives_the_servers_result() {
     let mut random = Rng::with_seed(variable("SHARDMILL_SEED", 1));
     let mongo = Launcher::new().unwrap();
-    let cluster = block_on(servers(&mongo).sharded(&[electable([0, 1]), electable([1, 0])]));
+    let cluster = electable_cluster(&mongo);
     let db = Db::at(&cluster.routers.join(","), "");
     let cuts: Vec<_> =
         (0..DOCUMENTS).step_by(DOCUMENTS_PER_CHUNK).skip(1).map(|n| doc! {"_id": n}).collect();
@@ -225,4 +233,45 @@ fn every_job_gives_the_servers_result() {
         count(if is_pipeline { "exact pipelines" } else { "exact jobs" });
     }
     eprintln!("{tally:?}");
+}
+
+#[test]
+fn a_follower_keeps_up_with_random_changes() {
+    let mut random = Rng::with_seed(variable("SHARDMILL_SEED", 1));
+    let mongo = Launcher::new().unwrap();
+    let cluster = electable_cluster(&mongo);
+    let db = Db::at(&cluster.routers.join(","), "");
+    let (source, target) = (orders::in_halves(&db), db.collection("out"));
+    let deployed = Deployed::durable(&db, &cluster.hosts());
+    let victims = Victims {
+        shardmill: &deployed.launcher,
+        mongo: &mongo,
+        cluster: &cluster,
+        source: &source,
+    };
+    let job = orders::rollup().from(&source);
+    let following = orders::incremental(&job, &target).switch("--follow").on(&deployed);
+    let mut follower = following.start();
+    eventually("the first refresh", || {
+        (deployed.ask(&["jobs"])[0]["incremental"]["refreshes"].as_u64() > Some(0)).then_some(())
+    });
+
+    let mut tally: BTreeMap<&str, u32> = BTreeMap::new();
+    for _ in 0..variable("SHARDMILL_CHAOS_JOBS", 4).div_ceil(2) {
+        let mut changing = random.fork();
+        thread::scope(|scope| {
+            // Whether a change fails or not, the target must match what the input then holds.
+            scope.spawn(|| (0..100).for_each(|_| drop(orders::change(&source, &mut changing))));
+            sleep(Duration::from_millis(random.u64(..LONGEST_CALM_MS / 4)));
+            *tally.entry(victims.strike(&mut random)).or_default() += 1;
+        });
+        eventually("the target to catch up", || {
+            assert!(!follower.has_ended(), "it ended:\n{}", follower.stderr());
+            let full = job.clone().to(&db.collection("full"), "replace").start().wait();
+            let is_same = as_bytes(&rows(&target)) == as_bytes(&rows(&db.collection("full")));
+            (full.status == Some(0) && is_same).then_some(())
+        });
+        *tally.entry("exact targets").or_default() += 1;
+    }
+    eprintln!("{tally:?}, {}", deployed.ask(&["jobs"])[0]["warnings"]);
 }

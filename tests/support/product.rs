@@ -55,6 +55,11 @@ impl Job {
         self
     }
 
+    pub fn switch(mut self, flag: &str) -> Self {
+        self.0.push(flag.into());
+        self
+    }
+
     pub fn set(self, definition: &str) -> Self {
         self.flag("-D", definition)
     }

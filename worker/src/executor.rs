@@ -194,7 +194,11 @@ async fn live(task: Arc<TaskContext>, work: Work, outbox: Outbox) {
     };
     let (outcome, ()) = tokio::join!(running, forward_log(&task, &outbox, &has_ended));
     record_outcome(&task, &outcome);
+    let leaves_nothing = outcome.as_ref().is_ok_and(|it| !matches!(it, Outcome::Computed(_)));
     task.unless_stopped(outbox.send(ToCoordinator::Finished(task.attempt, outcome))).await.ok();
+    if leaves_nothing {
+        return task.status.stop.cancel();
+    }
 
     task.status.stop.cancelled().await;
     tokio::fs::remove_file(task.worker.scratch.output_of(task.attempt)).await.ok();

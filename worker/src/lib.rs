@@ -27,6 +27,7 @@ mod session;
 mod shuffle;
 mod slots;
 mod task;
+mod tree;
 mod worker;
 mod writes;
 

@@ -22,6 +22,12 @@ pub enum Command {
     /// Run a job on a sample both here and with the server's mapReduce, and compare. Nothing is
     /// written
     Verify(JobArgs),
+    /// Remove the state that an incremental job keeps beside its target. The target stays
+    Forget {
+        /// mongodb://host/database.collection
+        #[arg(value_name = "URI")]
+        target: String,
+    },
     /// Accept jobs, and assign their tasks to workers
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
@@ -132,6 +138,12 @@ pub struct JobArgs {
     /// receipt
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub id: Option<String>,
+    /// Build the target once, and from then on read only the documents that have changed
+    #[arg(long)]
+    pub incremental: bool,
+    /// The same, and go on keeping the target up to date until the job is cancelled
+    #[arg(long)]
+    pub follow: bool,
     /// Try the job on this many documents and print the results, writing nothing [default for
     /// verify: 1000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=50_000))]
@@ -153,11 +165,22 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
+    /// Those of `-D`, and then those that other flags stand for.
+    fn definitions(&self) -> Vec<String> {
+        let incremental =
+            if self.follow { Some("follow") } else { self.incremental.then_some("refresh") };
+        let of_flags = [(keys::INCREMENTAL, incremental)];
+        let of_flags = of_flags
+            .into_iter()
+            .filter_map(|(key, value)| Some(format!("{}={}", key.name, value?)));
+        self.define.iter().cloned().chain(of_flags).collect()
+    }
+
     pub fn sources(&self) -> JobSources {
         let Self { streaming, pig, .. } = self;
         JobSources {
             files: self.conf.iter().chain(&self.job).cloned().collect(),
-            definitions: self.define.clone(),
+            definitions: self.definitions(),
             inputs: self.input.clone(),
             output: self.output.clone(),
             id: self.id.clone(),

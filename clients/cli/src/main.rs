@@ -2,6 +2,7 @@
 
 mod args;
 mod follow;
+mod forget;
 mod job;
 mod operate;
 mod print;
@@ -44,6 +45,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
         Command::Sandbox { command } => return sandbox::run(&command).await,
         Command::Explain(args) => run::explain(&args).await?,
+        Command::Forget { target } => forget::run(&target).await?,
         Command::Coordinator(args) => serve::coordinator(args).await?,
         Command::Proxy(args) => serve::proxy(args).await?,
         Command::Local { python, resources } => serve::local(resources, python).await?,

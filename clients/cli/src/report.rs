@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use shardmill_common::text::count;
 use shardmill_proto::{
-    DocumentWrites, Explanation, Receipt, SplitGroup, StageOutline, WorkerStatus,
+    DocumentWrites, Explanation, Freshness, Receipt, SplitGroup, StageOutline, WorkerStatus,
     receipt::Published,
 };
 
@@ -36,16 +36,23 @@ fn receipt_facts(receipt: &Receipt) -> TextTable {
     if let Some(client) = client_of(receipt) {
         fact("client", &client);
     }
-    if receipt.splits > 0 || receipt.published() == Published::All {
+    let freshness = receipt.incremental.filter(|it| it.refreshes > 0);
+    if receipt.splits > 0 || receipt.published() == Published::All || freshness.is_some() {
         fact("documents", &document_counts(receipt));
         if let Some(writes) = &receipt.writes {
             fact("changes", &write_counts(writes));
         }
-        fact("local", &local_share(receipt));
+        if receipt.splits > 0 || freshness.is_none() {
+            fact("local", &local_share(receipt));
+        }
         for reason in &receipt.not_local {
             fact("not local", reason);
         }
         fact("time", &phase_times(receipt));
+    }
+    if let Some(Freshness { current_to, lag_seconds, state_bytes, .. }) = freshness {
+        fact("current to", &format!("{}, {lag_seconds:.1} s ago", date(current_to)));
+        fact("state", &ByteSize(state_bytes).to_string());
     }
     for (rate, verb) in [(receipt.input_rate, "read"), (receipt.output_rate, "written")] {
         if rate > 0 {
@@ -80,6 +87,12 @@ fn receipt_facts(receipt: &Receipt) -> TextTable {
         fact("waiting", reason);
     }
     table
+}
+
+/// To the second.
+fn date(seconds_since_1970: f64) -> String {
+    let date = DateTime::from_millis(seconds_since_1970 as i64 * 1000);
+    date.try_to_rfc3339_string().unwrap_or_else(|_| "-".into())
 }
 
 fn job_title(job: &Receipt) -> String {
@@ -131,6 +144,9 @@ fn phase_times(receipt: &Receipt) -> String {
 fn target_state(receipt: &Receipt) -> String {
     match receipt.published() {
         Published::All => "has the result".into(),
+        Published::Partial if receipt.incremental.is_some() => {
+            "stays as its last build or refresh left it".into()
+        }
         Published::Partial if receipt.commits_by_task => "may have part of the result".into(),
         Published::Partial => {
             format!("has at least {}", count(receipt.published_documents, "result"))
@@ -199,13 +215,12 @@ pub fn jobs(jobs: &[Receipt]) -> String {
     ]);
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     for job in jobs {
-        let started = DateTime::from_millis(job.submitted_at as i64 * 1000);
         table.push(vec![
             job.job_id.clone(),
             or_dash(job.name.clone()),
             or_dash(client_of(job)),
             job.state().word(),
-            or_dash(started.try_to_rfc3339_string().ok()),
+            date(job.submitted_at),
             format!("{:.1}", job.seconds),
             HumanCount(job.input_documents).to_string(),
             HumanCount(job.output_documents).to_string(),

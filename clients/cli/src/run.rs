@@ -122,7 +122,8 @@ async fn submit_and_follow(
 fn note_unheard_end(receipt: &mut Receipt, failure: Failure) -> Failure {
     receipt.waiting = None;
     let was_publishing = receipt.phases.last().is_some_and(|phase| phase.name == "publish");
-    if receipt.output.is_none() || !(was_publishing || receipt.commits_by_task) {
+    let writes_as_it_goes = receipt.commits_by_task || receipt.incremental.is_some();
+    if receipt.output.is_none() || !(was_publishing || writes_as_it_goes) {
         return failure;
     }
     receipt.set_published(Published::Partial);

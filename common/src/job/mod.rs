@@ -10,6 +10,7 @@ mod fingerprint;
 mod format;
 pub mod hadoop;
 mod ignored;
+mod incremental;
 mod input;
 mod options;
 mod outline;
@@ -25,6 +26,7 @@ use std::{collections::BTreeSet, sync::Arc};
 pub use code::{Code, CodeParser, CodeRole, Combine, Operator, ParsedCode};
 pub use deployments::Deployments;
 pub use format::Format;
+pub use incremental::{Incremental, cannot_be_incremental};
 pub use input::{
     Input, NARROWING, ParsedInput, is_sample_random, one_path_a_line, refuse_narrowing,
     sample_size, split_bytes,

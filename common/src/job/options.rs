@@ -5,7 +5,7 @@ use std::time::Duration;
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::{commits_by_task, is_sample_random, sample_size};
+use super::{Incremental, commits_by_task, is_sample_random, sample_size};
 use crate::{
     Result,
     ids::JobId,
@@ -36,6 +36,7 @@ pub struct JobOptions {
     pub keeps_failed: bool,
     /// Whether tasks write to the target as they go.
     pub commits_by_task: bool,
+    pub incremental: Option<Incremental>,
     pub max_slots: Option<u64>,
     pub speculates_maps: bool,
     pub speculates_reduces: bool,
@@ -93,6 +94,7 @@ impl JobOptions {
             }),
             keeps_failed: has_failed_output && sample.is_none(),
             commits_by_task: commits_by_task(settings)?,
+            incremental: Incremental::parse(settings)?,
             max_slots: settings
                 .optional(&keys::MAX_SLOTS, |it| values::count_in(it, 1, 1_000_000))?,
             speculates_maps: settings.get(&keys::SPECULATE_MAPS, values::boolean)?,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Incremental;
 use crate::{
     Failure, Result, Spec,
     capability::Requirement,
@@ -91,6 +92,8 @@ impl OutputMode {
         let mode = settings.get(&keys::OUTPUT_MODE, |text| values::one_of(text, &words))?;
         let is_named = settings.given(&keys::OUTPUT_MODE).is_some();
         if !makes_updates {
+            let is_incremental = Incremental::parse(settings)?.is_some();
+            let mode = if is_incremental && !is_named { Mode::Replace } else { mode };
             return Ok(Self { mode, is_named, is_key_and_value });
         }
         if is_named && mode != Mode::Update {

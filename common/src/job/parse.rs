@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     CodeParser, CodeRole, Feed, Job, JobOptions, Method, Mode, PlaceParser, Stage,
-    cannot_commit_by_task, ignored, part::JobParser, pipeline,
+    cannot_commit_by_task, ignored, incremental, part::JobParser, pipeline,
 };
 use crate::{
     Failure, Result, json,
@@ -28,6 +28,9 @@ impl Job {
         let mut job = parse(&settings.without([&keys::AS_WRITTEN]))?;
         if let Some(Ok(released)) = as_written(settings)?.as_ref().map(parse) {
             job.released_fingerprint = released.released_fingerprint;
+        }
+        if job.options.incremental.is_some() {
+            incremental::check(&job)?;
         }
         if job.options.commits_by_task {
             check_commit_by_task(&job)?;

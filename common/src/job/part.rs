@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    CodeParser, CodeRole, Combine, Destination, Input, Job, JobOptions, MAX_REDUCERS, Mode,
-    Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, PlaceParser,
-    Shape, Stage,
+    CodeParser, CodeRole, Combine, Destination, Incremental, Input, Job, JobOptions, MAX_REDUCERS,
+    Mode, Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, PlaceParser,
+    Shape, Stage, cannot_be_incremental,
     fingerprint::{PartV1, Version},
     hadoop, place, sample_size,
 };
@@ -123,6 +123,12 @@ impl<'a> JobParser<'a> {
             self.require_by_name(capability::LANGUAGE, &code.code.language);
             self.require(code.requirements.clone());
             code.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+        }
+        if code.is_documents_only && Incremental::parse(settings)?.is_some() {
+            return Err(cannot_be_incremental(
+                "its code does not show which document gave which result; write it in \
+                 JavaScript, Python or Rust",
+            ));
         }
         let reducers =
             settings.optional(&keys::REDUCERS, |text| values::count_in(text, 0, MAX_REDUCERS))?;

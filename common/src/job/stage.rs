@@ -28,6 +28,11 @@ impl Stage {
         !matches!(self.destination, Destination::LaterStages)
     }
 
+    /// Whether its code's reduce, if there is one, goes unused.
+    pub fn ignores_reduce(&self) -> bool {
+        self.reducers == Some(0)
+    }
+
     /// What reduces, and then what maps each feed.
     pub fn operators(&self) -> impl Iterator<Item = &Operator> {
         let maps = self.feeds.iter().map(|feed| &*feed.map);

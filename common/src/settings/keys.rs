@@ -238,6 +238,11 @@ keys! {
         "What happens to the documents that the target already holds: see [writing](writing.md).";
     COMMIT: "shardmill.output.commit", "`job` or `task`", Some("job"),
         "`task` has each task [write to the target as it goes](backfills.md), with no staging.";
+    INCREMENTAL: "shardmill.incremental", "`off`, `refresh` or `follow`", Some("off"),
+        "Keeps the target [up to date](incremental.md). `--incremental` sets `refresh`, and \
+         `--follow` sets `follow`.";
+    FOLLOW_INTERVAL: "shardmill.follow.interval", "duration", Some("500ms"),
+        "The least time between the starts of two refreshes of a job that follows its input.";
     KEEP_NUMBER_TYPES: "shardmill.output.keep_number_types", "boolean", Some("false"),
         "In mode `set`, gives a number the type of the one that it replaces, if it fits that.";
     OUTPUT_SHAPE: "shardmill.output.shape", "`value` or `fields`", Some("value"),

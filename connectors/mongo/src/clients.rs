@@ -36,6 +36,7 @@ pub struct Clients {
     comment: Option<String>,
     time_limit: Option<Duration>,
     certificate_root: Option<PathBuf>,
+    is_for_refreshes: bool,
 }
 
 /// Whose credentials a connection presents.
@@ -49,7 +50,7 @@ pub enum Login<'a> {
 }
 
 /// All that sets one client apart from another.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct ClientKey {
     /// Gives the options, and the hosts too unless `addresses` names others.
     uri: String,
@@ -57,6 +58,7 @@ struct ClientKey {
     login_uri: Option<String>,
     replica_set: Option<String>,
     addresses: Vec<String>,
+    is_for_refreshes: bool,
 }
 
 impl<'a> Login<'a> {
@@ -80,6 +82,11 @@ impl Clients {
     /// The same, but giving up on a request that is not answered within `time_limit`.
     pub fn waiting_at_most(&self, time_limit: Option<Duration>) -> Self {
         Self { time_limit, ..self.clone() }
+    }
+
+    /// The same, but with sessions that only refreshes use. Their writes are known by those.
+    pub(crate) fn for_refreshes(&self) -> Self {
+        Self { is_for_refreshes: true, ..self.clone() }
     }
 
     /// Clients whose URIs may name only the certificates and keys under `root`.
@@ -131,7 +138,8 @@ impl Clients {
         login: Login<'_>,
         route: &MongoRoute,
     ) -> Result<Connection> {
-        let key = ClientKey::new(uri, login, route)?;
+        let is_for_refreshes = self.is_for_refreshes;
+        let key = ClientKey { is_for_refreshes, ..ClientKey::new(uri, login, route)? };
         let kept = self.kept().get(&key).cloned();
         let connection = match kept {
             Some(connection) => connection,
@@ -178,7 +186,7 @@ impl ClientKey {
             Login::Of(other) => Some(uri_options::for_driver(other)?),
             Login::Anonymous => None,
         };
-        let mut key = Self { uri, login_uri, replica_set: None, addresses: Vec::new() };
+        let mut key = Self { uri, login_uri, ..Self::default() };
         match route {
             MongoRoute::Uri | MongoRoute::Primary => {}
             MongoRoute::Mongos { address, .. } | MongoRoute::Member { address } => {

@@ -11,6 +11,7 @@ pub const INDEX_NOT_FOUND: i32 = 27;
 pub const NAMESPACE_EXISTS: i32 = 48;
 pub const INVALID_ID: i32 = 53;
 pub const INVALID_OPTIONS: i32 = 72;
+pub const WRITE_CONFLICT: i32 = 112;
 /// A shard with an arbiter cannot take part in a transaction across shards.
 pub const CANNOT_PREPARE: i32 = 148;
 pub const NOT_ON_A_VIEW: i32 = 166;
@@ -25,6 +26,8 @@ pub const MERGE_ON_ARRAY: i32 = 51185;
 pub const STALE_VERSION: [i32; 3] = [63, 150, 13388];
 /// SnapshotTooOld, SnapshotUnavailable and StaleChunkHistory.
 pub const SNAPSHOT_GONE: [i32; 3] = [239, 246, 250];
+/// CappedPositionLost, InvalidResumeToken, ChangeStreamFatalError and ChangeStreamHistoryLost.
+pub const HISTORY_LOST: [i32; 4] = [136, 260, 280, 286];
 
 /// Atlas gives this code to whatever its own proxy refuses.
 const ATLAS_ERROR: i32 = 8000;

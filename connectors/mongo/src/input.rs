@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result,
     job::{
-        self, Input,
+        self, Incremental, Input,
         hadoop::{self, StoreKind},
     },
     json,
@@ -62,6 +62,7 @@ pub struct MongoInput {
     pub time_limit: Option<Duration>,
     /// Whether splits must lie along a key that the job cannot change.
     pub commits_by_task: bool,
+    pub is_incremental: bool,
     /// How many documents the server is to choose at random, in place of reading them all.
     pub random_sample: Option<u64>,
 }
@@ -100,6 +101,7 @@ impl MongoInputSpec {
         match sample_size {
             Some(documents) if job::is_sample_random(settings)? => input.sample_randomly(documents),
             Some(documents) => input.narrow_to(documents),
+            None if input.is_incremental => input.check_incremental()?,
             None if input.commits_by_task => input.make_resumable()?,
             None => {}
         }
@@ -171,6 +173,7 @@ impl MongoInput {
             split_max: document(&keys::SPLIT_MAX)?,
             time_limit: time_limit(settings)?,
             commits_by_task: job::commits_by_task(settings)?,
+            is_incremental: Incremental::parse(settings)?.is_some(),
             random_sample: None,
         })
     }
@@ -193,25 +196,47 @@ impl MongoInput {
 
     /// Refuses what could not be read again from the middle.
     fn make_resumable(&mut self) -> Result<()> {
-        let keeps = |kind: &Bson| {
-            kind.as_bool().unwrap_or_else(|| as_f64(kind).is_some_and(|it| it != 0.0))
-        };
-        let changes_id = |(name, kind): (&String, &Bson)| {
-            name.starts_with("_id.") || (name == "_id" && !keeps(kind))
-        };
         if self.is_ordered() {
             return Err(job::cannot_commit_by_task("the input has a sort, a skip or a limit"));
         }
         if self.snapshot {
             return Err(job::cannot_commit_by_task("a snapshot would not outlast an interruption"));
         }
-        if self.fields.iter().any(changes_id) {
+        if self.changes_id() {
             return Err(job::cannot_commit_by_task("mongo.input.fields must keep _id as it is"));
         }
         // A direct read is found to be inexact only afterwards, when it is too late.
         self.direct = false;
         self.max_scan_bytes = None;
         Ok(())
+    }
+
+    /// Refuses an input in which a document's part depends on more than the document.
+    fn check_incremental(&self) -> Result<()> {
+        let choice = Bson::from(doc! {"query": &self.query, "fields": &self.fields});
+        let reason = if self.is_ordered() {
+            "the input has a sort, a skip or a limit".into()
+        } else if self.is_confined() {
+            "the input has a split_key_min or a split_key_max; use a filter".into()
+        } else if self.changes_id() {
+            "mongo.input.fields must keep _id as it is".into()
+        } else if let Some(name) = changing_term(&choice) {
+            format!("its filter or projection uses {name}, which changes while documents do not")
+        } else {
+            return Ok(());
+        };
+        Err(job::cannot_be_incremental(reason))
+    }
+
+    /// Whether the projection hides `_id`, or puts something else there.
+    fn changes_id(&self) -> bool {
+        let keeps = |kind: &Bson| {
+            kind.as_bool().unwrap_or_else(|| as_f64(kind).is_some_and(|it| it != 0.0))
+        };
+        let changes = |(name, kind): (&String, &Bson)| {
+            name.starts_with("_id.") || (name == "_id" && !keeps(kind))
+        };
+        self.fields.iter().any(changes)
     }
 
     /// An operator of the filter that needs an index of its own, and so rules out a hint.
@@ -240,6 +265,19 @@ impl MongoInput {
             "min": &self.split_min,
             "max": &self.split_max,
         }
+    }
+}
+
+/// The first variable or operator in `value` that gives something else each time.
+fn changing_term(value: &Bson) -> Option<&'static str> {
+    let among = |terms: &[&'static str], text: &str| terms.iter().copied().find(|it| *it == text);
+    match value {
+        Bson::String(text) => among(&["$$NOW", "$$CLUSTER_TIME"], text),
+        Bson::Array(elements) => elements.iter().find_map(changing_term),
+        Bson::Document(fields) => fields.iter().find_map(|(name, field)| {
+            among(&["$rand", "$sampleRate"], name).or_else(|| changing_term(field))
+        }),
+        _ => None,
     }
 }
 

@@ -5,6 +5,7 @@
 //! The two tell each other everything through the types of [`planned`] and [`route`].
 
 mod catalog;
+mod change_stream;
 mod clients;
 mod clock;
 mod cluster;
@@ -29,6 +30,7 @@ mod source;
 mod system_js;
 mod time_zone;
 mod uri_options;
+mod watched;
 
 pub use clients::Clients;
 pub use clock::ServerClock;

@@ -6,12 +6,13 @@ use shardmill_common::{Result, Spec, batch::Batch, plan::Plan};
 use shardmill_connectors::{
     ExplainRequest, InputCollation, InputNotes, ReadOutcome, ReadRequest, Source,
     by_task::{MarkedRecord, ResumableSource, ResumedRead},
+    incremental::{ChangeFeed, InputIdentity, WatchedSource},
 };
 use tokio::sync::mpsc;
 
 use crate::{
     clients::Clients, error::again_if_cut, explain, input::MongoInput, plan,
-    planned::PlannedCollection, read, system_js, time_zone,
+    planned::PlannedCollection, read, system_js, time_zone, watched::CollectionFeed,
 };
 
 pub struct CollectionSource {
@@ -37,8 +38,27 @@ impl ResumableSource for CollectionSource {
 }
 
 #[async_trait]
+impl WatchedSource for CollectionSource {
+    async fn identify(&self) -> Result<InputIdentity> {
+        let Self { clients, input } = self;
+        again_if_cut(|| async {
+            CollectionFeed::open(clients, input).await?.identify(clients).await
+        })
+        .await
+    }
+
+    async fn open_feed(&self) -> Result<Box<dyn ChangeFeed>> {
+        Ok(Box::new(CollectionFeed::open(&self.clients, &self.input).await?))
+    }
+}
+
+#[async_trait]
 impl Source for CollectionSource {
     fn resumable(&self) -> Option<&dyn ResumableSource> {
+        Some(self)
+    }
+
+    fn watched(&self) -> Option<&dyn WatchedSource> {
         Some(self)
     }
 
@@ -60,7 +80,7 @@ impl Source for CollectionSource {
 
     fn collation(&self, planned: &Spec) -> Result<InputCollation> {
         let planned: PlannedCollection = planned.decode()?;
-        Ok(planned.own_collation.map_or(InputCollation::Simple, InputCollation::Custom))
+        Ok(InputCollation::of(planned.own_collation))
     }
 
     async fn stored_code(&self, warnings: &mut Vec<String>) -> Result<Option<Document>> {

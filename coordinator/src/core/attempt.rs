@@ -45,6 +45,7 @@ pub enum Activity {
     Inspect,
     Map,
     Reduce,
+    Refresh,
     /// Writes a task's result file to staging.
     Write,
 }
@@ -61,6 +62,7 @@ impl Activity {
             Self::Inspect => "inspect",
             Self::Map => "map",
             Self::Reduce => "reduce",
+            Self::Refresh => "refresh",
             Self::Write => "stage",
         }
     }

@@ -92,6 +92,8 @@ pub enum Step {
     Recall(Arc<Job>),
     /// Plan the inputs, unless there is a plan already, and check the outputs.
     Plan(Arc<Job>, Option<Arc<Plan>>),
+    /// Find out what a refresh must know. It ends as `Planned`.
+    PlanRefresh(Arc<Job>),
     /// Create staging, in place of any that the job had.
     Prepare,
     /// Keep other jobs from writing to the outputs.
@@ -101,7 +103,7 @@ pub enum Step {
     Verify { documents: Vec<u64>, failed: WrittenOutput },
     /// `receipt` is what a repeat of the job will be told.
     Publish { receipt: Box<Receipt>, outputs: Vec<WrittenOutput> },
-    /// Give up waiting for anything, and clean up. It is always a job's last step.
+    /// Give up waiting for anything, and clean up. It is always the last step of a job or a round.
     Close,
 }
 

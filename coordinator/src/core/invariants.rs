@@ -5,11 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use shardmill_common::ids::{LocationId, TaskSetId, WorkerId};
 
-use super::{
-    graph::{TaskSetKind, TaskState},
-    pool::WorkerPool,
-    report::JobView,
-};
+use super::{graph::TaskState, pool::WorkerPool, report::JobView};
 
 pub fn check(jobs: &[JobView], pool: &WorkerPool) {
     let mut busy_slots: BTreeMap<WorkerId, u32> = BTreeMap::new();
@@ -79,7 +75,7 @@ fn check_files(job: &JobView, set: TaskSetId, pool: &WorkerPool) {
             assert_eq!(committed, output.map(|output| output.attempt), "the file of {id:?}");
         }
         if let Some(output) = output
-            && definition.kind != TaskSetKind::Inspect
+            && definition.kind.leaves_a_file()
             && !job.commit.is_written(id)
         {
             assert!(pool.get(output.worker).is_some(), "{id:?} is done on a lost worker");

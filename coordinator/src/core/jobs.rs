@@ -18,7 +18,7 @@ use super::{
     context::EventContext,
     event::{Effect, Event, StepOutcome},
     pool::WorkerPool,
-    report::{self, JobDetail, JobTotals, KnownShards, UnservedShard, WorkerView},
+    report::{JobDetail, JobTotals, KnownShards, UnservedShard, WorkerView},
     run::Run,
     throttle::{ThrottleCommand, Traffic},
 };
@@ -103,7 +103,7 @@ impl Core {
                 fingerprint: run.job().fingerprint.clone(),
                 receipt,
             });
-            self.details.push_back((id, report::detail(&run.view(self.now))));
+            self.details.push_back((id, run.detail(self.now)));
             effects.push(Effect::Ended(id));
         }
         self.ended.drain(..self.ended.len().saturating_sub(KEPT_RECEIPTS));
@@ -217,7 +217,7 @@ impl Core {
 
     pub fn detail(&self, now: Duration, job: JobId) -> Option<JobDetail> {
         match self.runs.0.get(&job) {
-            Some(run) => Some(report::detail(&run.view(now.max(self.now)))),
+            Some(run) => Some(run.detail(now.max(self.now))),
             None => self.details.iter().find(|(id, _)| *id == job).map(|(_, it)| it.clone()),
         }
     }

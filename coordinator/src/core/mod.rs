@@ -17,6 +17,7 @@
 //! | `schedule` | which worker gets which task, by which route, and what a failure means |
 //! | `commit` | when results go to staging, and when staging is published |
 //! | `throttle` | how fast the job may read and write, and whether it may at all |
+//! | `rounds` | whether an incremental job builds, refreshes or ends next |
 //! | `report` | nothing: it watches the others, for receipts and the web page |
 //!
 //! A job is planned, and then laid out as *task sets*: the maps of each feed of each stage, and the
@@ -50,6 +51,7 @@ mod layout;
 mod pool;
 mod preemption;
 mod report;
+mod rounds;
 mod run;
 mod schedule;
 #[cfg(test)]

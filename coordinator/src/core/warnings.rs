@@ -24,7 +24,7 @@ impl Warnings {
 
     /// Adds all those of a step.
     pub fn extend(&mut self, warnings: &[String]) {
-        self.0.extend_from_slice(warnings);
+        warnings.iter().for_each(|warning| self.add(warning.clone()));
     }
 
     pub fn all(&self) -> &[String] {

@@ -1,11 +1,14 @@
 //! The coordinator's `/metrics`.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use shardmill_proto::receipt::State;
+use shardmill_proto::{Freshness, receipt::State};
 use shardmill_rpc::http::Metrics;
 
-use crate::{core::Core, leadership::Leadership};
+use crate::{
+    core::{Core, KEPT_RECEIPTS},
+    leadership::Leadership,
+};
 
 pub fn metrics(leadership: &Leadership) -> Metrics {
     let driver = leadership.driver();
@@ -18,6 +21,7 @@ pub fn metrics(leadership: &Leadership) -> Metrics {
     if let Ok(driver) = driver {
         driver.view(|core, now| {
             add_running_jobs(&mut metrics, core, now);
+            add_incremental_targets(&mut metrics, core, now);
             add_ended_jobs(&mut metrics, core);
             add_workers(&mut metrics, core, now);
         });
@@ -37,6 +41,34 @@ fn add_running_jobs(metrics: &mut Metrics, core: &Core, now: Duration) {
     metrics.add_by("jobs", "state", "Jobs that have not ended.", by_state);
     metrics.add("jobs_waiting", "Jobs that something holds up.", waiting);
     metrics.add("running_input_documents", "Documents mapped by jobs that have not ended.", mapped);
+}
+
+/// By the latest refresh of each, whether its job is still running or not.
+fn add_incremental_targets(metrics: &mut Metrics, core: &Core, now: Duration) {
+    let mut targets: BTreeMap<String, Freshness> = BTreeMap::new();
+    for job in core.receipts(now, KEPT_RECEIPTS) {
+        let (Some(target), Some(freshness)) = (job.output, job.incremental) else { continue };
+        let latest = targets.entry(target).or_default();
+        if freshness.current_to > latest.current_to {
+            *latest = freshness;
+        }
+    }
+    targets.retain(|_, freshness| freshness.current_to > 0.0);
+    let mut add = |name, help, value: &dyn Fn(&Freshness) -> f64| {
+        metrics.describe(name, help);
+        for (target, freshness) in &targets {
+            metrics.sample(name, &[("target", target)], value(freshness));
+        }
+    };
+    add(
+        "incremental_current_to_seconds",
+        "An incremental job's target has every change that was made before this time.",
+        &|it| it.current_to,
+    );
+    add("incremental_lag_seconds", "How long ago that is.", &|it| {
+        now.as_secs_f64() - it.current_to
+    });
+    add("incremental_state_bytes", "The size of the target's state.", &|it| it.state_bytes as f64);
 }
 
 fn add_ended_jobs(metrics: &mut Metrics, core: &Core) {

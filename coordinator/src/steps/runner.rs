@@ -1,6 +1,6 @@
 //! What each step does, and what one job's steps keep between them.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Duration};
 
 use prost::Message;
 use shardmill_common::{Failure, Result, ids::JobId, job::Job, plan::Plan, protocol::JobLog};
@@ -9,6 +9,7 @@ use shardmill_connectors::{
     by_task::continue_earlier_run,
 };
 use shardmill_proto::Receipt;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -17,6 +18,9 @@ use super::{
     spooled,
 };
 use crate::core::{Step, StepOutcome, WrittenOutput};
+
+/// Replicas are watched only for a refresh that takes longer. Its commit waits for them anyway.
+const USUAL_REFRESH: Duration = Duration::from_secs(2);
 
 pub struct StepRunner {
     id: JobId,
@@ -49,6 +53,7 @@ impl StepRunner {
         match step {
             Step::Recall(job) => self.recall(&job).await,
             Step::Plan(job, saved) => self.plan(job, saved).await,
+            Step::PlanRefresh(job) => self.plan_refresh(job).await,
             Step::Prepare => {
                 let mut prepared = self.publisher.prepare().await?;
                 prepared.truncate(self.job.final_stages().count());
@@ -89,8 +94,7 @@ impl StepRunner {
         let run = self.job_run(&job);
         let earlier = self.claims.published().to_vec();
         let planned_job = job.clone();
-        // Planning leaves nothing behind, so a cancelled job need not wait for its task.
-        let planning = tokio::spawn(async move {
+        let planning = self.unless_closing(async move {
             let plan = match saved {
                 Some(plan) => plan,
                 None => {
@@ -102,10 +106,7 @@ impl StepRunner {
                 Publisher::open(&connectors, planned_job, &plan, &run, &earlier).await?;
             Ok::<_, Failure>((plan, publisher))
         });
-        let Some(planned) = self.closing.run_until_cancelled(planning).await else {
-            return Err(Failure::stopped());
-        };
-        let (plan, publisher) = planned.map_err(Failure::internal)??;
+        let (plan, publisher) = planning.await?;
 
         if job.has_results() || job.failed_output.is_some() {
             self.context.results.open(self.id)?;
@@ -114,6 +115,28 @@ impl StepRunner {
         self.job = job;
         self.publisher = publisher;
         Ok(StepOutcome::Planned(plan))
+    }
+
+    async fn plan_refresh(&mut self, job: Arc<Job>) -> Result<StepOutcome> {
+        let (connectors, label) = (self.context.connectors.clone(), job.label(self.id));
+        let watching = watch_lag(self.context.clone(), self.id, job.clone(), self.closing.clone());
+        let ended = timeout(USUAL_REFRESH, self.closing.clone().cancelled_owned());
+        tokio::spawn(async {
+            if ended.await.is_err() {
+                watching.await;
+            }
+        });
+        let plan = self.unless_closing(async move { connectors.plan_refresh(&job, &label).await });
+        Ok(StepOutcome::Planned(Arc::new(plan.await?)))
+    }
+
+    /// Planning leaves nothing behind, so a cancelled job need not wait for its task.
+    fn unless_closing<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        planning: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let planned = self.closing.clone().run_until_cancelled_owned(tokio::spawn(planning));
+        async { planned.await.ok_or_else(Failure::stopped)?.map_err(Failure::internal)? }
     }
 
     /// It starts afresh each time, since other attempts may have been accepted since the last.
@@ -172,13 +195,18 @@ impl StepRunner {
     }
 
     fn job_run(&self, job: &Job) -> JobRun {
-        JobRun {
-            term: self.context.epoch,
-            name: job.options.name.clone(),
+        let anonymous = JobRun {
             owner: job.options.owner.clone(),
             stop: self.closing.clone(),
             limiter: Arc::new(PublishLimiter { core: self.context.core.clone(), job: self.id }),
             ..JobRun::new(self.id)
+        };
+        match job.options.incremental {
+            // No build is a repeat of another, so the stores must take each for a job of its own.
+            Some(_) => JobRun { job: JobId::random(), ..anonymous },
+            None => {
+                JobRun { term: self.context.epoch, name: job.options.name.clone(), ..anonymous }
+            }
         }
     }
 }

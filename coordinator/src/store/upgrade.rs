@@ -116,6 +116,7 @@ fn plan(old: PlanV1, job: &Job) -> Result<Plan> {
         documents: old.documents,
         method: old.method,
         warnings: old.warnings,
+        baseline: None,
     })
 }
 

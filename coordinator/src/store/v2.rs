@@ -199,7 +199,9 @@ impl From<MapLayoutV2> for MapLayout {
 impl From<&Plan> for PlanV2 {
     fn from(plan: &Plan) -> Self {
         // With no `..`, a field that is added to the plan cannot be left out by accident.
-        let Plan { inputs, locations, splits, context, documents, method, warnings } = plan;
+        // Only an incremental job has a baseline, and its plans are not stored.
+        let Plan { inputs, locations, splits, context, documents, method, warnings, baseline: _ } =
+            plan;
         let CodeContext { collation, stored } = context.as_ref().clone();
         Self {
             inputs: convert_all(inputs),
@@ -224,6 +226,7 @@ impl From<PlanV2> for Plan {
             documents: plan.documents,
             method: plan.method,
             warnings: plan.warnings,
+            baseline: None,
         }
     }
 }

@@ -98,6 +98,7 @@ impl ScriptRuntime {
         task: &mut dyn MapContext,
     ) -> Result<bool> {
         let undefined = self.emitted.undefined.get();
+        let is_traced = task.is_traced();
         for document in documents {
             let document = document?;
             task.count_documents(1)?;
@@ -108,7 +109,7 @@ impl ScriptRuntime {
                 self.map_in_engine(ctx, document, pairs, task)?;
             }
             pairs.commit();
-            if pairs.is_full() {
+            if pairs.is_full() || is_traced {
                 return Ok(false);
             }
         }
@@ -311,7 +312,7 @@ impl Runtime for ScriptRuntime {
         if self.functions.reduce.is_some() { Some(self) } else { None }
     }
 
-    fn keeps_step(&self) -> bool {
+    fn maps_singly(&self) -> bool {
         true
     }
 

@@ -96,6 +96,10 @@ impl MapContext for OneBatch {
         self.is_shuffled
     }
 
+    fn is_traced(&self) -> bool {
+        false
+    }
+
     fn write_pairs(&mut self, pairs: &Pairs, _: Option<&mut dyn Reducer>) -> Result<()> {
         self.pairs
             .extend(pairs.iter().map(|(key, value)| [key, value].map(|it| it.as_bytes().into())));

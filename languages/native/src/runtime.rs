@@ -2,8 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    env,
+    fs::File,
+    io,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use bson::RawDocument;
@@ -17,6 +20,7 @@ use shardmill_languages::{
     CallStyle, CodeInfo, Equality, Lookups, MapContext, Pairs, ReduceContext, Reducer, ReducerInfo,
     Runtime, TaskEnvironment, ValueStream, reduce_each_key,
 };
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     arguments::{Emitter, JobError, Values},
@@ -67,6 +71,7 @@ impl Runtime for NativeRuntime {
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
         let mut pairs = Pairs::new(self.environment.call_bytes);
+        let is_traced = task.is_traced();
         while let Some(batch) = task.next_batch()? {
             for document in batch.documents()? {
                 let document = document?;
@@ -77,7 +82,7 @@ impl Runtime for NativeRuntime {
                     pairs.roll_back();
                 }
                 pairs.commit();
-                if pairs.is_full() {
+                if pairs.is_full() || is_traced {
                     task.write_pairs(&pairs, self.reducer())?;
                     pairs.clear();
                 }
@@ -95,8 +100,14 @@ impl Runtime for NativeRuntime {
         reduce_each_key(reducer, task, &self.environment)
     }
 
-    fn keeps_step(&self) -> bool {
+    fn maps_singly(&self) -> bool {
         true
+    }
+
+    /// Functions cannot be told apart from the rest of the program that they are compiled into.
+    fn code_hash(&self) -> Result<u64> {
+        static OF_PROGRAM: LazyLock<Result<u64>> = LazyLock::new(hash_of_program);
+        OF_PROGRAM.clone()
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
@@ -128,6 +139,15 @@ impl Reducer for NativeReducer {
         datum::write(reduced.as_raw_bson_ref(), &mut result);
         Ok(result)
     }
+}
+
+fn hash_of_program() -> Result<u64> {
+    // An upgrade may have put another file under the program's name.
+    let path =
+        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { env::current_exe()? };
+    let mut hash = Xxh3::new();
+    io::copy(&mut File::open(path)?, &mut hash)?;
+    Ok(hash.digest())
 }
 
 /// A panic fails the job that caused it, and leaves the worker to the others.

@@ -215,11 +215,12 @@ class Host:
             self.state = () if state is None else (state,)
         return {}
 
-    def map(self, documents: bytes, is_batch: bool, may_fail: int) -> Message:
+    def map(self, documents: bytes, is_batch: bool, is_traced: bool, may_fail: int) -> Message:
         """It stops early once more than `may_fail` documents have failed, or it is full."""
         function, state, failures = self.functions["map"], self.state or (), []
         self.keys, self.values, self.frozen_bytes = [], [], 0
-        if is_batch:
+        ends, of_batch = [], None
+        if is_batch and not is_traced:
             try:
                 batch = bson.decode_all(documents, DECODING)
                 count = len(batch)
@@ -233,13 +234,15 @@ class Host:
                 self.add(function([document] if is_batch else document, *state))
             except Exception as error:
                 failures.append({"at": self.at, "error": describe(error)})
-                if len(failures) > may_fail:
-                    break
-            if (len(self.keys) > FULL_PAIRS or self.frozen_bytes > FULL_BYTES) and not is_batch:
+            if is_traced:
+                ends.append(len(self.keys))
+            if failures and len(failures) > may_fail:
                 break
-        if is_batch and not failures:
+            if (len(self.keys) > FULL_PAIRS or self.frozen_bytes > FULL_BYTES) and of_batch is None:
+                break
+        if of_batch is not None and not failures:
             raise of_batch
-        return self.pairs(self.at + 1) | {"failures": failures}
+        return self.pairs(self.at + 1) | {"failures": failures, "ends": ends}
 
     def pairs(self, mapped: int) -> Message:
         return {"mapped": mapped, "keys": column(self.keys), "values": column(self.values)}

@@ -96,15 +96,40 @@ impl PythonRuntime {
         let is_batch = self.batch_documents.is_some();
         let mut pairs = Pairs::default();
         while !documents.is_empty() {
-            let reply = self.session.map(documents, is_batch, task.skips_left(), &mut pairs)?;
+            let is_traced = task.is_traced();
+            let reply =
+                self.session.map(documents, is_batch, is_traced, task.skips_left(), &mut pairs)?;
             for (document, failure) in reply.failures {
                 task.skip(document, failure)?;
             }
-            task.count_documents(reply.documents.len() as u64)?;
-            task.write_pairs(&pairs, self.reducer())?;
+            if is_traced {
+                self.write_by_document(&pairs, &reply.ends, task)?;
+            } else {
+                task.count_documents(reply.documents.len() as u64)?;
+                task.write_pairs(&pairs, self.reducer())?;
+            }
             pairs.clear();
             let mapped_bytes: usize = reply.documents.iter().map(|it| it.as_bytes().len()).sum();
             documents = &documents[mapped_bytes..];
+        }
+        Ok(())
+    }
+
+    fn write_by_document(
+        &mut self,
+        pairs: &Pairs,
+        ends: &[usize],
+        task: &mut dyn MapContext,
+    ) -> Result<()> {
+        let mut unwritten = pairs.iter().enumerate().peekable();
+        let mut of_document = Pairs::default();
+        for &end in ends {
+            of_document.clear();
+            while let Some((_, (key, value))) = unwritten.next_if(|(number, _)| *number < end) {
+                of_document.add(key, value);
+            }
+            task.count_documents(1)?;
+            task.write_pairs(&of_document, self.reducer())?;
         }
         Ok(())
     }
@@ -216,6 +241,10 @@ impl Runtime for PythonRuntime {
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
         if self.has_reduce { Some(self) } else { None }
+    }
+
+    fn maps_singly(&self) -> bool {
+        self.batch_documents.is_none()
     }
 
     /// Only a task that has succeeded leaves its process to the next.

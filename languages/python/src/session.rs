@@ -39,6 +39,8 @@ pub struct MapReply<'d> {
     /// The first of those that were sent. Python stops early if they emit much.
     pub documents: Vec<&'d RawDocument>,
     pub failures: Vec<(&'d RawDocument, Failure)>,
+    /// If they are traced: for each document, how many pairs there were once it had been mapped.
+    pub ends: Vec<usize>,
 }
 
 /// Whether finalize follows each call to reduce.
@@ -102,10 +104,16 @@ impl PythonSession {
         &mut self,
         documents: &'d [u8],
         is_batch: bool,
+        is_traced: bool,
         may_fail: u64,
         pairs: &mut Pairs,
     ) -> Result<MapReply<'d>> {
-        let mut request = rawdoc! {"op": "map", "is_batch": is_batch, "may_fail": may_fail as i64};
+        let mut request = rawdoc! {
+            "op": "map",
+            "is_batch": is_batch,
+            "is_traced": is_traced,
+            "may_fail": may_fail as i64,
+        };
         request.append(cstr!("documents"), binary(documents));
         let mut documents = datum::documents(documents).collect::<Result<Vec<_>>>()?;
         let reply = self.ask(&request).map_err(|failure| {
@@ -129,7 +137,11 @@ impl PythonSession {
             pairs.add(key, value);
         }
         documents.truncate(wire::count(&reply, "mapped")?);
-        Ok(MapReply { documents, failures })
+        let mut ends = Vec::new();
+        for end in reply.get_array("ends").into_iter().flatten() {
+            ends.push(end?.as_i32().ok_or_else(garbled)? as usize);
+        }
+        Ok(MapReply { documents, failures, ends })
     }
 
     /// Makes all the calls in one request, and gives a datum for each.

@@ -58,6 +58,11 @@ impl Combiner {
         self.sum.as_ref()
     }
 
+    /// Whether `values`, which lie back to back, may be reduced along with partial results.
+    pub fn takes_all(&self, values: &[u8]) -> bool {
+        self.proof.as_ref().is_none_or(|fold| fold.takes_all(values))
+    }
+
     /// Whether a key's fresh values should be combined at once, rather than at the next spill.
     #[inline]
     pub fn is_due(&self, count: u32, bytes: usize) -> bool {
@@ -82,7 +87,7 @@ impl Combiner {
         let mut calls = Vec::new();
         let mut owners = Vec::new();
         for (owner, group) in groups.iter().enumerate() {
-            if self.proof.as_ref().is_none_or(|fold| fold.takes_all(group.values)) {
+            if self.takes_all(group.values) {
                 for values in datum::runs(group.values, call_bytes) {
                     calls.push(ReduceCall { values, ..*group });
                     owners.push(owner);

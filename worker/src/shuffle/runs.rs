@@ -119,6 +119,10 @@ impl SortedRuns {
 }
 
 impl PairSummary {
+    pub fn forget_keys(&mut self) {
+        *self = Self { checksum: self.checksum, ..Self::default() };
+    }
+
     /// The heaviest first.
     pub fn heavy_keys(&self) -> Vec<(String, u64)> {
         let mut keys: Vec<_> = self.heavy_keys.clone().into_iter().collect();

@@ -10,7 +10,7 @@ use shardmill_common::{
     plan::CodeContext,
     protocol::{PeerOutputs, TaskKind},
 };
-use shardmill_connectors::Sink;
+use shardmill_connectors::{ResultEncoder, Sink};
 use shardmill_languages::Runtime;
 use shardmill_proto::workers_client::WorkersClient;
 use shardmill_rpc::Channel;
@@ -53,6 +53,15 @@ impl TaskContext {
             return Err(Failure::internal("a stage that has no output was asked for it"));
         };
         self.worker.connectors.sink(output, &self.job_label())
+    }
+
+    pub(super) fn result_encoder(&self) -> Result<ResultEncoder> {
+        self.worker.connectors.encoder(&self.destination, self.operator.shape, self.attempt.task)
+    }
+
+    /// For an incremental job, whose tasks shuffle whether it reduces or not.
+    pub(super) fn reduces(&self, runtime: &dyn Runtime) -> bool {
+        runtime.describe().has_reduce && self.kind != TaskKind::Incremental { ignores_reduce: true }
     }
 
     /// Brings one partition of other attempts' outputs to this worker. A result file has only one.

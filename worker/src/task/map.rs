@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use shardmill_common::{
     Failure, Result,
+    ids::InputId,
     job::Join,
-    protocol::{Lookup, MapTerms, MapWork, Summary, TaskKind},
+    protocol::{Lookup, MapInput, MapTerms, MapWork, Summary, TaskKind},
 };
 use shardmill_languages::Lookups;
 use tokio::sync::SetOnce;
@@ -26,6 +27,10 @@ use crate::shuffle::{Segment, SortedRuns, each_document};
 
 pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
     let terms = work.terms;
+    let input_id = match &work.input {
+        MapInput::Splits(splits) => splits.input_id,
+        MapInput::Results(_) => InputId::default(),
+    };
     let input = TaskInput::open(task, work.input, terms.route.clone()).await?;
     let broadcast = task.fetch(0, &work.broadcast).await?;
     let lookups = load_lookups(task, work.lookups).await?;
@@ -33,6 +38,7 @@ pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
     let skips = Arc::new(Skips::new(task));
     let pass = Arc::new(MapPass {
         batches: input.read(task, fields.clone(), skips.clone()),
+        input: input_id,
         fields,
         shuffle: terms.shuffle,
         broadcast: broadcast.segments.clone(),

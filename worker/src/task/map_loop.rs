@@ -9,6 +9,7 @@ use bson::RawDocument;
 use shardmill_common::{
     Failure, Result,
     batch::Batch,
+    ids::InputId,
     job::Combine,
     protocol::{Shuffle, TaskKind},
     record::Record,
@@ -19,7 +20,7 @@ use super::{
     input::WantedFields,
     output::{TaskOutput, ThreadOutput},
     queue::BatchQueue,
-    reduce::ReduceLoop,
+    reduce_loop::ReduceLoop,
     skips::{self, Skips},
     thread::SlotThread,
 };
@@ -28,6 +29,8 @@ use crate::shuffle::{Segment, SortedRuns};
 /// The pass over a map's input, which all of its threads share.
 pub struct MapPass {
     pub batches: BatchQueue,
+    /// It has no meaning for a map of an earlier stage's results.
+    pub input: InputId,
     pub shuffle: Option<Shuffle>,
     pub broadcast: Vec<Segment>,
     pub lookups: Option<Arc<Lookups>>,
@@ -69,31 +72,39 @@ pub fn map_share(thread: &SlotThread, pass: &MapPass, tenure: SlotTenure) -> Res
     Ok(MapShare { output, report })
 }
 
-fn run_code(
+/// The same, with a runtime that has been loaded already.
+pub fn run_code(
     thread: &SlotThread,
     pass: &MapPass,
     tenure: SlotTenure,
     runtime: &mut dyn Runtime,
 ) -> Result<ThreadOutput> {
-    let output = TaskOutput::for_map(thread, pass.shuffle, &pass.broadcast, runtime.reducer())?;
-    let map_into = |output, runtime: &mut dyn Runtime| {
-        let mut task = MapLoop { thread, pass, tenure, output, has_ended: false };
-        runtime.map(&mut task)?;
-        task.output.finish(runtime.reducer())
-    };
+    let output = TaskOutput::for_map(thread, pass.input, pass.shuffle, &pass.broadcast, runtime)?;
     if matches!(output, TaskOutput::Shuffle(_)) && runtime.describe().has_combine_pass {
-        let emitted = map_into(TaskOutput::for_own_use(thread)?, runtime)?.into_runs()?;
-        return combine_pass(thread, runtime, emitted, output).map(ThreadOutput::Runs);
+        let emitted = map_into(thread, pass, tenure, runtime, TaskOutput::for_own_use(thread)?)?;
+        return combine_pass(thread, runtime, emitted.into_runs()?, output).map(ThreadOutput::Runs);
     }
-    map_into(output, runtime)
+    map_into(thread, pass, tenure, runtime, output)
+}
+
+fn map_into<'a>(
+    thread: &'a SlotThread,
+    pass: &'a MapPass,
+    tenure: SlotTenure,
+    runtime: &mut dyn Runtime,
+    output: TaskOutput<'a>,
+) -> Result<ThreadOutput> {
+    let mut task = MapLoop { thread, pass, tenure, output, has_ended: false };
+    runtime.map(&mut task)?;
+    task.output.finish(runtime.reducer())
 }
 
 /// Gives the runtime's own combiner all that its map has emitted, and sorts what that writes.
-fn combine_pass(
-    thread: &SlotThread,
+fn combine_pass<'a>(
+    thread: &'a SlotThread,
     runtime: &mut dyn Runtime,
     mut emitted: SortedRuns,
-    output: TaskOutput,
+    output: TaskOutput<'a>,
 ) -> Result<SortedRuns> {
     let segments = emitted.segments(0, thread.scratch())?;
     let mut keys = ReduceLoop::open(thread, segments, Combine::Never, output)?;
@@ -130,6 +141,9 @@ impl MapContext for MapLoop<'_> {
         if !self.has_ended
             && let Some(batch) = self.thread.wait_for(self.next_unless_recalled())?
         {
+            if let TaskOutput::Traced(tracer) = &mut self.output {
+                tracer.expect(&batch)?;
+            }
             let batch = Arc::new(batch);
             self.thread.status.begin_batch(batch.clone());
             return Ok(Some(batch));
@@ -141,7 +155,10 @@ impl MapContext for MapLoop<'_> {
     fn count_documents(&mut self, count: u64) -> Result<()> {
         self.thread.beat()?;
         self.thread.status.input.add(count);
-        Ok(())
+        match &mut self.output {
+            TaskOutput::Traced(tracer) => tracer.count_documents(count),
+            _ => Ok(()),
+        }
     }
 
     fn skip(&mut self, document: &RawDocument, failure: Failure) -> Result<()> {
@@ -154,7 +171,14 @@ impl MapContext for MapLoop<'_> {
     }
 
     fn is_shuffled(&self) -> bool {
-        matches!(self.output, TaskOutput::Shuffle(_))
+        match &self.output {
+            TaskOutput::Traced(tracer) => tracer.reduces(),
+            output => matches!(output, TaskOutput::Shuffle(_)),
+        }
+    }
+
+    fn is_traced(&self) -> bool {
+        matches!(self.output, TaskOutput::Traced(_))
     }
 
     fn write_pairs(&mut self, pairs: &Pairs, reducer: Option<&mut dyn Reducer>) -> Result<()> {

@@ -5,6 +5,7 @@
 //! reduce   the maps' outputs -> reduce                              -> output -> summary
 //! write    a result file -> write -> staging
 //! apply    input -> by_task, a batch at a time -> the target
+//! refresh  changes -> incremental, a batch at a time -> the target and its state
 //! ```
 //!
 //! Nothing here knows a store or a language. Those are reached through the worker's registries of
@@ -14,6 +15,7 @@ mod borrowing;
 mod by_task;
 mod context;
 mod fold;
+mod incremental;
 mod input;
 mod join;
 mod map;
@@ -22,16 +24,19 @@ mod map_threads;
 mod output;
 mod queue;
 mod reduce;
+mod reduce_loop;
 mod result_file;
 mod sample;
 mod skips;
 mod sort;
+mod state_layout;
 mod status;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod thread;
 mod throttle;
+mod tracer;
 mod write;
 
 use std::sync::Arc;
@@ -64,6 +69,10 @@ pub async fn run(task: &Arc<TaskContext>, work: Work) -> Result<Outcome> {
         Work::Apply(work) => {
             let _slot = slot().await??;
             Ok(Outcome::Computed(by_task::run(task, work).await?))
+        }
+        Work::Refresh(work) => {
+            let _slot = slot().await??;
+            compute(task, move |thread| incremental::refresh(thread, &work)).await
         }
         Work::Write(work) => {
             let _permit =

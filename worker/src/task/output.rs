@@ -4,11 +4,12 @@
 
 use shardmill_common::{
     Failure, Result,
+    ids::InputId,
     plan::Route,
     protocol::{Shuffle, TaskKind},
     record::Record,
 };
-use shardmill_languages::{Combiner, Pairs, Reducer};
+use shardmill_languages::{Combiner, Pairs, Reducer, Runtime};
 
 use super::{
     fold::FoldingWriter,
@@ -16,6 +17,7 @@ use super::{
     sort::{DocumentSorter, Sampler},
     summary::OutputFile,
     thread::SlotThread,
+    tracer::Tracer,
 };
 use crate::shuffle::{Partitioning, Segment, SortedRuns, Sorter, SorterOptions};
 
@@ -25,6 +27,9 @@ pub enum TaskOutput<'a> {
     Sample(Sampler<'a>),
     Results(ResultWriter<'a>),
     FoldedResults(FoldingWriter<'a>),
+    Traced(Tracer<'a>),
+    /// It leaves nothing, and is not to be finished.
+    Caller(&'a mut dyn FnMut(Record) -> Result<()>),
 }
 
 /// What a [`TaskOutput`] leaves.
@@ -38,9 +43,10 @@ impl<'a> TaskOutput<'a> {
     /// `broadcast` is what the map has been sent for its kind.
     pub fn for_map(
         thread: &'a SlotThread,
+        input: InputId,
         shuffle: Option<Shuffle>,
         broadcast: &[Segment],
-        reducer: Option<&mut dyn Reducer>,
+        runtime: &mut dyn Runtime,
     ) -> Result<Self> {
         match (&thread.task.kind, shuffle) {
             (TaskKind::Sample { sort, keys }, _) => {
@@ -49,10 +55,15 @@ impl<'a> TaskOutput<'a> {
             (TaskKind::Sort(sort), Some(shuffle)) => {
                 Ok(Self::Sort(DocumentSorter::new(thread, sort, broadcast, shuffle.partitions)?))
             }
+            (TaskKind::Incremental { .. }, Some(shuffle)) => {
+                let reduces = thread.task.reduces(runtime);
+                Ok(Self::Traced(Tracer::new(thread, input, shuffle.partitions, reduces)?))
+            }
             (TaskKind::Probe { .. }, _) => Self::for_own_use(thread),
             (_, Some(shuffle)) => {
                 let partitioning = Partitioning::Hash { partitions: shuffle.partitions };
-                let combiner = reducer.and_then(|it| Combiner::choose(shuffle.combine, it));
+                let combiner =
+                    runtime.reducer().and_then(|it| Combiner::choose(shuffle.combine, it));
                 Self::sorter(thread, partitioning, combiner)
             }
             (_, None) => Ok(Self::Results(ResultWriter::new(thread)?)),
@@ -104,6 +115,8 @@ impl<'a> TaskOutput<'a> {
         match (self, record) {
             (Self::Results(results), _) => results.write(record),
             (Self::FoldedResults(results), _) => results.write(record, reducer),
+            (Self::Traced(tracer), _) => tracer.write(record),
+            (Self::Caller(write), _) => write(record),
             (Self::Shuffle(sorter), Record::Pair(key, value)) => {
                 sorter.add([(key, value)], reducer)
             }
@@ -125,6 +138,8 @@ impl<'a> TaskOutput<'a> {
             Self::Sample(sampler) => ThreadOutput::File(sampler.finish()?),
             Self::Results(results) => ThreadOutput::File(results.finish()?),
             Self::FoldedResults(results) => ThreadOutput::File(results.finish(reducer)?),
+            Self::Traced(tracer) => ThreadOutput::Runs(tracer.finish()?),
+            Self::Caller(_) => return Err(Failure::internal("results were asked for twice")),
         })
     }
 }

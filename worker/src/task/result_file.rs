@@ -23,15 +23,9 @@ pub struct ResultWriter<'a> {
 
 impl<'a> ResultWriter<'a> {
     pub fn new(thread: &'a SlotThread) -> Result<Self> {
-        let task = &thread.task;
-        let connectors = &task.worker.connectors;
         Ok(Self {
             thread,
-            encoder: connectors.encoder(
-                &task.destination,
-                task.operator.shape,
-                task.attempt.task,
-            )?,
+            encoder: thread.task.result_encoder()?,
             file: BlockWriter::create(thread.scratch(), BLOCK_BYTES)?,
             checksum: 0,
             bytes: 0,
@@ -47,6 +41,19 @@ impl<'a> ResultWriter<'a> {
                 self.bytes += result.len() as u64;
                 self.thread.status.output.add(1);
             }
+            Ok(())
+        })?
+    }
+
+    /// For a document that goes to staging too, but is no result.
+    pub fn write_beside_results(
+        &mut self,
+        encode: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        self.file.append(|block| {
+            let start = block.len();
+            encode(block)?;
+            self.checksum = self.checksum.wrapping_add(xxh3_64(&block[start..]));
             Ok(())
         })?
     }

@@ -155,6 +155,14 @@ impl SlotThread {
         self.status.wait_for_documents(|| Handle::current().block_on(work))
     }
 
+    pub fn pause(&self, time: Duration) -> Result<()> {
+        self.beat()?;
+        self.wait_for(async {
+            sleep(time).await;
+            Ok(())
+        })
+    }
+
     /// Loads the task's code. Only a map has `lookups`.
     pub fn load_runtime(&self, lookups: Option<Arc<Lookups>>) -> Result<Box<dyn Runtime>> {
         let worker = &self.task.worker;

@@ -73,6 +73,13 @@ impl TaskThrottle {
         Ok(wanted)
     }
 
+    pub async fn admit_all(&mut self, mut wanted: usize) -> Result<()> {
+        while wanted > 0 {
+            wanted -= self.admit(wanted).await?;
+        }
+        Ok(())
+    }
+
     async fn ask(&self, wanted: usize) -> Option<Admission> {
         let request = AdmitRequest {
             attempt: Some(encode_attempt(self.task.attempt)),

@@ -101,6 +101,10 @@ impl MongoCommitter {
         })
     }
 
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
     /// Returns whether other jobs may still have staging.
     async fn clear_leftovers(&self) -> bool {
         let cleared = leftovers::clear(&self.target).await;

@@ -4,6 +4,7 @@
 //! lease, checks that the target can take everything in staging (`checks`), and records its
 //! decision in the `journal`. From there the result only rolls forward (`publish`), in this process
 //! or in the next that wants the target. A job that commits `by_task` does without all that.
+//! An `incremental` job adds a state to it.
 
 mod apply;
 mod by_task;
@@ -12,6 +13,7 @@ mod committer;
 mod decision;
 mod definition;
 mod encode;
+mod incremental;
 mod indexes;
 mod journal;
 mod lag;

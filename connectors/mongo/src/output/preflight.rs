@@ -3,7 +3,7 @@
 use bson::Document;
 use shardmill_common::{
     Failure, Result,
-    job::Mode,
+    job::{Mode, cannot_be_incremental},
     key::Collation,
     plan::{Plan, Routes},
     uri::is_reserved,
@@ -58,6 +58,9 @@ fn check(
     key_collation: Option<&Document>,
 ) -> Result<()> {
     let uri = &output.uri;
+    if output.is_incremental && is_an_input {
+        return Err(cannot_be_incremental("its target is also its input"));
+    }
     let obstacle = match definition {
         _ if is_reserved(&uri.database, &uri.collection) => {
             Some("that name belongs to MongoDB or to Shardmill")

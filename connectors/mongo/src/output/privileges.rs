@@ -9,6 +9,7 @@ use crate::connection::Connection;
 
 const STAGING: &str = "shardmill.staging.*";
 const TO_INDEX: &[&str] = &["createIndex"];
+const TO_REFRESH: &[&str] = &["find", "update", "remove", "changeStream"];
 const ON_STAGING: &[&str] = &["find", "insert", "dropCollection", "renameCollectionSameDB"];
 const ON_JOURNAL: &[&str] = &["find", "insert", "update", "remove"];
 
@@ -28,6 +29,7 @@ pub async fn check(connection: &Connection, output: &MongoOutput) -> Result<bool
         (output.uri.collection.as_str(), if output.indexes.is_empty() { &[] } else { TO_INDEX }),
         (STAGING, ON_STAGING),
         ("shardmill.journal", ON_JOURNAL),
+        (output.uri.collection.as_str(), if output.is_incremental { TO_REFRESH } else { &[] }),
     ] {
         for action in actions {
             if !privileges.iter().any(|privilege| grants(privilege, database, collection, action)) {

@@ -6,7 +6,7 @@ use bson::{Bson, Document};
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result, Spec,
-    job::{Mode, Output, OutputMode, ParsedOutput, places},
+    job::{Incremental, Mode, Output, OutputMode, ParsedOutput, places},
     json,
     settings::{Settings, keys, values},
     uri::MongoUri,
@@ -35,6 +35,7 @@ pub struct MongoOutput {
     pub indexes: Vec<Document>,
     /// Whether to refuse what the server's `mapReduce` would.
     pub is_strict: bool,
+    pub is_incremental: bool,
 }
 
 impl MongoOutput {
@@ -63,6 +64,7 @@ pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<Parse
         is_key_and_value: mode.is_key_and_value,
         indexes: settings.optional(&keys::INDEXES, indexes)?.unwrap_or_default(),
         is_strict: settings.get(&keys::STRICT, values::boolean)?,
+        is_incremental: Incremental::parse(settings)?.is_some(),
     };
     let mut identity = vec![target.uri.namespace(), target.mode.word().into()];
     if target.keeps_number_types {

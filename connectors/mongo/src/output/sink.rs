@@ -10,15 +10,26 @@ use shardmill_common::{
     record::Record,
 };
 use shardmill_connectors::{
-    Claim, Committer, JobRun, LagProbe, RecordId, Sink, WriteRequest, by_task::TaskSink,
+    Claim, Committer, JobRun, LagProbe, RecordId, Sink, WriteRequest,
+    by_task::TaskSink,
+    incremental::{PageId, StateSession, StatefulSink},
 };
 use tokio::sync::mpsc;
 
 use super::{
-    committer::MongoCommitter, encode, lag::SecondaryProbe, preview, recall::MongoClaim,
-    settings::MongoOutput, target::Target, writer,
+    committer::MongoCommitter,
+    encode,
+    incremental::{self, BuildCommitter, MongoStateSession},
+    lag::SecondaryProbe,
+    preview,
+    recall::MongoClaim,
+    settings::MongoOutput,
+    staging,
+    target::Target,
+    writer,
 };
 use crate::{
+    catalog,
     clients::{Clients, Login},
     connection::Connection,
     error::again_if_cut,
@@ -113,7 +124,15 @@ impl Sink for MongoSink {
 
     async fn open(&self, run: &JobRun, plan: &Plan) -> Result<Box<dyn Committer>> {
         let open = || MongoCommitter::open(&self.clients, &self.output, run, plan);
-        Ok(Box::new(again_if_cut(open).await?))
+        let committer = again_if_cut(open).await?;
+        Ok(match plan.baseline.clone() {
+            Some(baseline) => Box::new(BuildCommitter::new(committer, baseline)?),
+            None => Box::new(committer),
+        })
+    }
+
+    fn stateful(&self) -> Option<&dyn StatefulSink> {
+        Some(self)
     }
 
     fn by_task(&self) -> Option<&dyn TaskSink> {
@@ -136,5 +155,26 @@ impl Sink for MongoSink {
 
     async fn lag_probe(&self) -> Option<Box<dyn LagProbe>> {
         Some(Box::new(SecondaryProbe::open(&self.clients, &self.output.uri).await?))
+    }
+}
+
+#[async_trait]
+impl StatefulSink for MongoSink {
+    fn encode_page(&self, id: PageId, page: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        incremental::encode_page(id, page, out)
+    }
+
+    async fn open_state(&self) -> Result<Option<Box<dyn StateSession>>> {
+        let connection = self.clients.for_refreshes().database(&self.output.uri).await?;
+        let session = MongoStateSession::open(connection, &self.output).await?;
+        Ok(session.map(|session| Box::new(session) as _))
+    }
+
+    async fn forget(&self) -> Result<bool> {
+        let connection = self.connect(&Route::Default).await?;
+        let state = incremental::state_name(&self.output.uri.collection);
+        let exists = catalog::describe(&connection, &state).await?.is_some();
+        staging::discard(&connection, &state).await?;
+        Ok(exists)
     }
 }

@@ -43,6 +43,11 @@ pub fn key_copy_name(staging: &str) -> String {
     format!("{staging}.keys")
 }
 
+/// Where the state of an incremental job waits while it is built.
+pub fn state_name(staging: &str) -> String {
+    format!("{staging}.state")
+}
+
 pub fn is_staging(name: &str) -> bool {
     name.starts_with(PREFIX)
 }

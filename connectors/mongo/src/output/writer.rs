@@ -7,7 +7,12 @@ use shardmill_common::{Failure, FailureKind, Result, datum};
 use shardmill_connectors::{WriteRequest, run_blocking};
 use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
 
-use super::{settings::MongoOutput, staging::StagingCollection, statements};
+use super::{
+    incremental::{BuildStaging, as_page},
+    settings::MongoOutput,
+    staging::StagingCollection,
+    statements,
+};
 use crate::{
     codes::{DUPLICATE_KEY, UUID_MISMATCH},
     connection::Connection,
@@ -24,9 +29,16 @@ pub async fn write(
     output: &MongoOutput,
     request: WriteRequest,
 ) -> Result<()> {
+    let (staging, state) = if output.is_incremental {
+        let BuildStaging { results, state } = request.staging.decode()?;
+        (results, Some(state))
+    } else {
+        (request.staging.decode()?, None)
+    };
     let writer = Arc::new(StagingWriter {
         connection,
-        staging: request.staging.decode()?,
+        staging,
+        state,
         target: output.uri.namespace(),
         bypasses_validation: output.bypasses_validation,
         is_replay: request.is_replay,
@@ -79,6 +91,8 @@ async fn wait_for(insert: JoinHandle<Result<()>>, limit: Option<Duration>) -> Re
 struct StagingWriter {
     connection: Connection,
     staging: StagingCollection,
+    /// Where the pages among the results go, if the job is incremental.
+    state: Option<StagingCollection>,
     /// For messages.
     target: String,
     bypasses_validation: bool,
@@ -90,19 +104,32 @@ struct StagingWriter {
 
 impl StagingWriter {
     async fn insert(self: Arc<Self>, block: Arc<Vec<u8>>, bytes: Range<usize>) -> Result<()> {
-        let documents = datum::documents(&block[bytes]).collect::<Result<Vec<_>>>()?;
-        for batch in statements::batches(&documents, MAX_INSERT_DOCUMENTS) {
-            self.insert_with_retries(batch).await?;
+        let mut results = datum::documents(&block[bytes]).collect::<Result<Vec<_>>>()?;
+        if let Some(state) = &self.state {
+            let pages: Vec<_> = results.iter().filter_map(|result| as_page(result)).collect();
+            results.retain(|result| as_page(result).is_none());
+            self.insert_into(state, &pages).await?;
+        }
+        self.insert_into(&self.staging, &results).await
+    }
+
+    async fn insert_into(&self, staging: &StagingCollection, all: &[&RawDocument]) -> Result<()> {
+        for batch in statements::batches(all, MAX_INSERT_DOCUMENTS) {
+            self.insert_with_retries(staging, batch).await?;
         }
         Ok(())
     }
 
-    async fn insert_with_retries(&self, documents: &[&RawDocument]) -> Result<()> {
+    async fn insert_with_retries(
+        &self,
+        staging: &StagingCollection,
+        documents: &[&RawDocument],
+    ) -> Result<()> {
         let mut backoff = if self.has_one_router { Backoff::brief() } else { Backoff::default() };
         let mut is_replay = self.is_replay;
-        while let Err(error) = self.insert_once(documents, is_replay).await {
+        while let Err(error) = self.insert_once(staging, documents, is_replay).await {
             if error.is(&[UUID_MISMATCH]) {
-                let name = self.connection.namespace(&self.staging.name);
+                let name = self.connection.namespace(&staging.name);
                 let message = format!("{name} was dropped during the job");
                 return Err(Failure::new(FailureKind::Displaced, message));
             }
@@ -112,8 +139,13 @@ impl StagingWriter {
         Ok(())
     }
 
-    async fn insert_once(&self, documents: &[&RawDocument], is_replay: bool) -> DbResult<()> {
-        let insert = statements::insert(&self.staging.name, Some(&self.staging.uuid), documents);
+    async fn insert_once(
+        &self,
+        staging: &StagingCollection,
+        documents: &[&RawDocument],
+        is_replay: bool,
+    ) -> DbResult<()> {
+        let insert = statements::insert(&staging.name, Some(&staging.uuid), documents);
         let insert = statements::bypassing_validation(insert, self.bypasses_validation);
         let reply = self.connection.write_raw(insert, None).await?;
         for mut error in statements::refusals(&reply, documents, &self.target) {

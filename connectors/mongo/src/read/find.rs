@@ -24,11 +24,7 @@ impl<'a> FindBuilder<'a> {
         planned: &'a PlannedCollection,
         wanted: Option<&[String]>,
     ) -> Self {
-        let projection = match wanted {
-            Some(names) if input.fields.is_empty() => projection_of(names),
-            _ => input.fields.clone(),
-        };
-        Self { input, planned, projection }
+        Self { input, planned, projection: projection_for(input, wanted) }
     }
 
     /// Whatever the job's own projection.
@@ -116,6 +112,14 @@ impl<'a> FindBuilder<'a> {
             find.insert("collectionUUID", &planned.uuid);
         }
         find
+    }
+}
+
+/// The job's own projection, or else one for the `wanted` fields.
+pub fn projection_for(input: &MongoInput, wanted: Option<&[String]>) -> Document {
+    match wanted {
+        Some(names) if input.fields.is_empty() => projection_of(names),
+        _ => input.fields.clone(),
     }
 }
 

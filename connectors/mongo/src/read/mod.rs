@@ -15,7 +15,10 @@ use shardmill_common::{Failure, FailureKind, Result, batch::Batch};
 use shardmill_connectors::{ReadOutcome, ReadRequest};
 use tokio::sync::mpsc;
 
-pub use self::{find::FindBuilder, resumed::read_on};
+pub use self::{
+    find::{FindBuilder, projection_for},
+    resumed::read_on,
+};
 use self::{
     ownership::OwnershipFilter,
     placement::{Movement, PlacementCheck},
@@ -310,6 +313,10 @@ fn reader(
     if input.snapshot {
         reader.concern = doc! {"level": "snapshot"};
         reader.read_at("atClusterTime", time)?;
+    } else if input.is_incremental {
+        // No event tells of a write that is rolled back.
+        reader.concern = doc! {"level": "majority"};
+        reader.read_at("afterClusterTime", time)?;
     } else if !reader.is_mongos || reader.preference != ReadPreference::Primary {
         reader.read_at("afterClusterTime", time)?;
     }

@@ -161,7 +161,8 @@ impl Commit {
                 reading_stages.push(id);
             }
         }
-        let has_store = job.destinations().flatten().next().is_some();
+        let is_refresh = matches!(start, CommitStart::Round { is_refresh: true });
+        let has_store = job.destinations().flatten().next().is_some() && !is_refresh;
         let mut commit = Self {
             phase: CommitPhase::Planning,
             outputs,
@@ -184,6 +185,7 @@ impl Commit {
             CommitStart::Submitted if has_store && job.options.name.is_some() => {
                 commit.recall(false);
             }
+            CommitStart::Round { .. } => commit.phase = CommitPhase::Resting,
             _ => commit.plan(),
         }
         commit
@@ -285,6 +287,11 @@ impl Commit {
         self.ask(StepKind::Close);
     }
 
+    /// Ends a refresh, whose task has done all that there was to do.
+    pub fn end_refresh(&mut self) {
+        self.end(Ending::Succeeded);
+    }
+
     pub fn cancel(&mut self) {
         if !self.is_publishing() {
             self.end(Ending::Cancelled);
@@ -317,7 +324,8 @@ impl Commit {
         self.ask(StepKind::Recall);
     }
 
-    fn plan(&mut self) {
+    /// Only a round has to be told to.
+    pub fn plan(&mut self) {
         self.phase = CommitPhase::Planning;
         self.ask(StepKind::Plan);
     }

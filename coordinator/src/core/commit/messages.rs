@@ -19,10 +19,17 @@ pub enum CommitStart {
     Resumed {
         was_publishing: bool,
     },
+    /// A round of an incremental job, which waits to be begun. A refresh commits by itself, so it
+    /// has nothing to stage or publish.
+    Round {
+        is_refresh: bool,
+    },
 }
 
 #[derive(Debug)]
 pub enum CommitPhase {
+    /// A round is not due yet.
+    Resting,
     /// Asking the outputs about an earlier run, which may have been publishing.
     Recalling {
         was_publishing: bool,

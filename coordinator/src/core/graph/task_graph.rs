@@ -136,7 +136,7 @@ impl TaskGraph {
             TaskSetKind::MapSplits { partitions } | TaskSetKind::MapResults { partitions } => {
                 Some(Shuffle { partitions: partitions?, combine: self.combine(set) })
             }
-            TaskSetKind::Inspect | TaskSetKind::Reduce => None,
+            TaskSetKind::Inspect | TaskSetKind::Reduce | TaskSetKind::Refresh => None,
         }
     }
 
@@ -160,6 +160,13 @@ impl TaskGraph {
     pub fn add_inspections(&mut self, job: &Job) {
         assert!(self.sets.is_empty(), "a job was planned twice");
         self.sets = wiring::inspections(job, 1);
+    }
+
+    /// Adds the one task of a refresh, which needs no layout.
+    pub fn add_refresh(&mut self, job: &Job) {
+        assert!(self.sets.is_empty(), "a job was planned twice");
+        self.sets = wiring::refresh(job);
+        self.is_laid_out = true;
     }
 
     pub fn lay_out(&mut self, job: &Job, layout: &Layout) {

@@ -54,6 +54,8 @@ pub enum TaskSetKind {
         partitions: Option<u32>,
     },
     Reduce,
+    /// Brings the target of an incremental job up to date. It is the only set of its round.
+    Refresh,
 }
 
 impl TaskSetKind {
@@ -62,7 +64,12 @@ impl TaskSetKind {
             Self::Inspect => Activity::Inspect,
             Self::MapSplits { .. } | Self::MapResults { .. } => Activity::Map,
             Self::Reduce => Activity::Reduce,
+            Self::Refresh => Activity::Refresh,
         }
+    }
+
+    pub fn leaves_a_file(self) -> bool {
+        !matches!(self, Self::Inspect | Self::Refresh)
     }
 }
 
@@ -150,6 +157,10 @@ impl TaskSet {
     pub fn needs(&self) -> impl Iterator<Item = TaskSetId> {
         let looked_up = self.definition.lookups.iter().flat_map(|lookup| &lookup.sets);
         self.definition.inputs.iter().chain(looked_up).copied()
+    }
+
+    pub fn reads_input(&self) -> bool {
+        self.reads_splits() || self.definition.kind == TaskSetKind::Refresh
     }
 
     pub fn reads_splits(&self) -> bool {

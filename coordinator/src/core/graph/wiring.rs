@@ -37,6 +37,18 @@ pub fn inspections(job: &Job, tasks: usize) -> IdVec<TaskSetId, TaskSet> {
     sets
 }
 
+pub fn refresh(job: &Job) -> IdVec<TaskSetId, TaskSet> {
+    let of_stage = |(id, stage): (StageId, &Stage)| {
+        let definition = definition(id, TaskSetKind::Refresh, &stage.reduce);
+        TaskSet::new(TaskSetDefinition { task_kind: incremental(stage), ..definition }, indexed(1))
+    };
+    job.stages.iter_enumerated().map(of_stage).collect()
+}
+
+fn incremental(stage: &Stage) -> TaskKind {
+    TaskKind::Incremental { ignores_reduce: stage.ignores_reduce() }
+}
+
 pub fn add_task_sets(job: &Job, layout: &Layout, sets: &mut IdVec<TaskSetId, TaskSet>) {
     let mut results = IdVec::new();
     for (id, stage) in job.stages.iter_enumerated() {
@@ -93,8 +105,10 @@ impl StageWiring<'_> {
                 self.add_reduce(maps, TaskKind::Sort(sort.clone()))
             }
             (Method::Plain | Method::Union, _) => {
-                let maps = self.add_maps(partitions, |_| TaskKind::Plain, &[]);
-                self.add_reduce(maps, TaskKind::Plain)
+                let is_incremental = self.job.options.incremental.is_some();
+                let kind = if is_incremental { incremental(self.stage) } else { TaskKind::Plain };
+                let maps = self.add_maps(partitions, |_| kind.clone(), &[]);
+                self.add_reduce(maps, kind)
             }
         }
     }

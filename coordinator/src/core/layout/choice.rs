@@ -91,7 +91,9 @@ impl<'a> LayoutChooser<'a> {
     fn lay_out(mut self, has_reduce: &IdVec<StageId, bool>) -> IdVec<StageId, StageLayout> {
         let mut layouts = IdVec::new();
         for (stage, &has_reduce) in self.job.stages.iter().zip(has_reduce) {
-            layouts.push(self.lay_out_stage(stage, shuffles(stage, has_reduce)));
+            // The state of an incremental job is sorted, whether the job reduces or not.
+            let shuffles = shuffles(stage, has_reduce) || self.job.options.incremental.is_some();
+            layouts.push(self.lay_out_stage(stage, shuffles));
         }
         layouts
     }
@@ -148,7 +150,11 @@ impl<'a> LayoutChooser<'a> {
             None => mapped.bytes.div_ceil(INPUT_BYTES_PER_REDUCER),
         };
         let by_slots = self.slots.min(mapped.tasks);
-        stage.reducers.unwrap_or(by_slots.max(by_size)).clamp(1, MAX_REDUCERS)
+        stage
+            .reducers
+            .filter(|&chosen| chosen > 0)
+            .unwrap_or(by_slots.max(by_size))
+            .clamp(1, MAX_REDUCERS)
     }
 
     /// Replaces the tasks of each location that is better scanned.
@@ -244,7 +250,7 @@ fn broadcast_side(stage: &Stage, volumes: &[Volume]) -> Option<usize> {
 /// Whether a stage's tasks must bring each key's values together.
 fn shuffles(stage: &Stage, has_reduce: bool) -> bool {
     match stage.method {
-        Method::Plain => has_reduce && stage.reducers != Some(0),
+        Method::Plain => has_reduce && !stage.ignores_reduce(),
         Method::Union => has_reduce,
         Method::Join(_) | Method::Sort(_) => true,
     }

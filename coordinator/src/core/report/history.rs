@@ -1,7 +1,11 @@
 //! What a job has done so far. It only watches, and its size has a bound however many tasks there
 //! are.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 
 use serde::Serialize;
 use shardmill_common::{
@@ -112,10 +116,17 @@ impl History {
         }
     }
 
+    /// Forgets the last round of an incremental job.
+    pub fn start_over(&mut self, now: Duration) {
+        *self = Self { submitted: self.submitted, ..Self::new(now) };
+    }
+
     /// Notes a worker that takes part.
     pub fn meet(&mut self, id: WorkerId, worker: &Registration) {
-        self.hosts.insert(id, worker.host.name.clone());
-        self.workers_by_url.insert(worker.url(), id);
+        if let Entry::Vacant(host) = self.hosts.entry(id) {
+            host.insert(worker.host.name.clone());
+            self.workers_by_url.insert(worker.url(), id);
+        }
     }
 
     pub fn observe(&mut self, transition: &Transition, now: Duration) {

@@ -13,17 +13,18 @@ use shardmill_common::{
     text,
 };
 use shardmill_proto::{
-    DocumentWrites, Phase, Receipt, SkippedDocument,
+    DocumentWrites, Freshness, Phase, Receipt, SkippedDocument,
     receipt::{Published, State},
 };
 
 use super::{
+    earlier_rounds::EarlierRounds,
     history::{ReceiptPhase, seconds},
     view::JobView,
 };
 use crate::core::{
     commit::{CommitPhase, Ending},
-    graph::{ScheduledTask, TaskGraph, TaskSet},
+    graph::{ScheduledTask, TaskGraph, TaskSet, TaskSetKind},
     pool::WorkerPool,
 };
 
@@ -66,14 +67,39 @@ pub fn final_receipt(view: &JobView, ending: &Ending) -> Receipt {
         receipt.set_published(Published::Partial);
         receipt.published_documents = *documents;
     }
-    if receipt.published() == Published::None && view.commit.may_have_applied() {
+    if receipt.published() == Published::None && may_have_applied(view) {
         receipt.set_published(Published::Partial);
         receipt.published_documents = receipt.output_documents;
     }
     receipt
 }
 
+/// Those of an incremental job, once its present round is over.
+pub fn rounds_so_far(view: &JobView) -> EarlierRounds {
+    let built = if view.is_refreshing() { view.earlier_rounds.built } else { Some(view.now) };
+    EarlierRounds { receipt: receipt_so_far(view), built }
+}
+
 fn receipt_so_far(view: &JobView) -> Receipt {
+    let mut receipt = receipt_of_round(view);
+    let Some(rounds) = view.rounds else { return receipt };
+    view.earlier_rounds.add_totals_to(&mut receipt);
+    if view.is_refreshing() {
+        view.earlier_rounds.add_last_build_to(&mut receipt, view.history.submitted, view.now);
+    }
+    receipt.incremental = Some(Freshness {
+        follows: rounds.follows(),
+        current_to: rounds.current_to.map_or(0.0, seconds),
+        lag_seconds: rounds.current_to.map_or(0.0, |time| seconds(view.now - time)),
+        state_bytes: rounds.state_bytes,
+        builds: rounds.builds,
+        refreshes: rounds.refreshes,
+    });
+    receipt
+}
+
+/// An ordinary job is one round.
+fn receipt_of_round(view: &JobView) -> Receipt {
     let JobView { job, graph, .. } = view;
     let counts = counts(graph);
     let reading = SplitCounts::of(view);
@@ -119,10 +145,20 @@ fn receipt_so_far(view: &JobView) -> Receipt {
     }
 }
 
+/// Whether the target may have changed, though the job has not succeeded.
+fn may_have_applied(view: &JobView) -> bool {
+    let has_run_a_round = view.rounds.is_some_and(|rounds| rounds.builds + rounds.refreshes > 0);
+    let is_in_a_refresh = view.is_refreshing() && !view.history.hosts.is_empty();
+    view.commit.may_have_applied() || has_run_a_round || is_in_a_refresh
+}
+
 fn state(view: &JobView) -> State {
     if view.throttle.is_paused() {
         State::Paused
-    } else if !view.history.hosts.is_empty() || view.commit.is_publishing() {
+    } else if !view.history.hosts.is_empty()
+        || view.commit.is_publishing()
+        || view.earlier_rounds.has_any()
+    {
         State::Running
     } else {
         State::Queued
@@ -145,7 +181,7 @@ fn document_writes(writes: WriteCounts) -> DocumentWrites {
 }
 
 fn compiled_documents(graph: &TaskGraph) -> u64 {
-    let readers = graph.sets().iter().filter(|set| set.reads_splits()).flat_map(TaskSet::tasks);
+    let readers = graph.sets().iter().filter(|set| set.reads_input()).flat_map(TaskSet::tasks);
     readers.filter_map(ScheduledTask::output).map(|output| output.summary.compiled_documents).sum()
 }
 
@@ -155,10 +191,10 @@ fn counts(graph: &TaskGraph) -> Counts {
     for set in graph.sets() {
         for counts in set.tasks().iter().map(ScheduledTask::counts) {
             total.emitted = total.emitted.saturating_add(counts.emitted);
-            if set.reads_splits() {
+            if set.reads_input() {
                 total.input = total.input.saturating_add(counts.input);
             }
-            if set.definition.is_final {
+            if set.definition.is_final || set.definition.kind == TaskSetKind::Refresh {
                 total.output = total.output.saturating_add(counts.output);
             }
         }

@@ -9,7 +9,7 @@ use shardmill_common::{
     plan::{Plan, Routes},
     protocol::{
         ApplyWork, Assignment, Locality, Lookup, MapInput, MapTerms, MapWork, PeerOutputs,
-        ReduceWork, SplitsToRead, Work, WriteWork,
+        ReduceWork, RefreshWork, SplitsToRead, Work, WriteWork,
     },
 };
 
@@ -74,6 +74,7 @@ impl Assigner<'_> {
                 self.map(MapInput::Results(self.output_of(*upstream)), &attempt)
             }
             TaskOrigin::Index if kind == TaskSetKind::Inspect => Work::Inspect,
+            TaskOrigin::Index if kind == TaskSetKind::Refresh => self.refresh(),
             TaskOrigin::Index => self.reduce(commit, &mut attempt),
         };
         self.launch(attempt, work)
@@ -135,6 +136,7 @@ impl Assigner<'_> {
             None => layout.splits.iter().map(|&it| self.plan.splits[it].spec.clone()).collect(),
         };
         SplitsToRead {
+            input_id: location.input,
             input: self.job.inputs[location.input].clone(),
             planned: self.plan.inputs[location.input].spec.clone(),
             splits,
@@ -154,6 +156,14 @@ impl Assigner<'_> {
             inputs: self.all_outputs(&definition.inputs),
             route: attempt.route.clone(),
         })
+    }
+
+    fn refresh(&self) -> Work {
+        let Some(baseline) = &self.plan.baseline else {
+            unreachable!("attempt {} would refresh with no baseline", self.id);
+        };
+        let inputs = self.job.inputs.iter().cloned().collect();
+        Work::Refresh(RefreshWork { inputs, signature: baseline.signature.clone() })
     }
 
     /// Sets the attempt's route, and says whether it is local and, if not, why.

@@ -89,6 +89,7 @@ impl Recovery<'_> {
                 | FailureKind::JobCode
                 | FailureKind::Memory
                 | FailureKind::Data
+                | FailureKind::Outdated
                 | FailureKind::Refused
                 | FailureKind::NotCombinable
                 | FailureKind::Inexact(_)
@@ -196,7 +197,7 @@ pub fn depends_on(graph: &TaskGraph, commit: &Commit, task: TaskId, worker: Work
         TaskState::Running(attempt) => attempt.worker == worker,
         TaskState::Done(output) => {
             output.worker == worker
-                && graph.set(task.set).definition.kind != TaskSetKind::Inspect
+                && graph.set(task.set).definition.kind.leaves_a_file()
                 && !commit.is_written(task)
         }
         TaskState::Waiting | TaskState::Lost(_) => false,

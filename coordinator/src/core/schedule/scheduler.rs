@@ -65,6 +65,13 @@ impl Scheduler {
         }
     }
 
+    /// Forgets the last round's plan and tasks. Attempts go on with new numbers.
+    pub fn start_over(&mut self, pool: &WorkerPool) {
+        self.refusals.clear();
+        self.retries = Retries::default();
+        self.set_plan(Arc::default(), pool);
+    }
+
     /// The workers that may be given the job's tasks.
     pub fn workers(&self) -> impl Iterator<Item = WorkerId> {
         self.roster.workers()
@@ -144,7 +151,7 @@ impl Scheduler {
         let mut stragglers = Vec::new();
         for (id, set) in graph.sets().iter_enumerated() {
             let is_allowed = match set.definition.kind {
-                TaskSetKind::Inspect => false,
+                TaskSetKind::Inspect | TaskSetKind::Refresh => false,
                 // A second copy would only take each split from the first.
                 _ if options.commits_by_task => false,
                 TaskSetKind::MapSplits { .. } => options.speculates_maps && !has_input_rate,

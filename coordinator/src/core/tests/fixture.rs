@@ -177,6 +177,7 @@ pub fn success(work: &Work, checksum: i64) -> Result<Outcome> {
             Outcome::Computed(Summary { counts, checksum, ..Summary::default() })
         }
         Work::Write(_) => Outcome::Written,
+        Work::Refresh(_) => Outcome::Refreshed { summary: Summary::default(), state_bytes: 1 },
     })
 }
 

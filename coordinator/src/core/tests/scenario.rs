@@ -100,6 +100,10 @@ impl Scenario {
                 None => ("recall", StepOutcome::NotPublished),
             },
             Step::Plan(..) => ("plan", StepOutcome::Planned(Arc::new(self.plan.clone()))),
+            Step::PlanRefresh(_) => {
+                let plan = Plan { baseline: Some(Default::default()), ..Plan::default() };
+                ("plan a refresh", StepOutcome::Planned(Arc::new(plan)))
+            }
             Step::Prepare => ("prepare", StepOutcome::Prepared(vec![staging(0)])),
             Step::Lease => ("lease", StepOutcome::Leased),
             Step::Verify { .. } => ("verify", StepOutcome::Verified),
@@ -170,6 +174,7 @@ impl Scenario {
                 Work::Map(map) if map.terms.is_scan => "scan",
                 Work::Map(_) => "map",
                 Work::Reduce(_) => "reduce",
+                Work::Refresh(_) => "refresh",
                 Work::Write(_) => "write",
             };
             format!("{}: {verb} {}", self.hosts[worker.0 as usize], assignment.attempt.task.index)

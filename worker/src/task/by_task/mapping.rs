@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bson::{RawArrayBuf, RawDocument, RawDocumentBuf};
+use bson::{RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf};
 use shardmill_common::{
     Failure, FailureKind, Result, batch::Batch, protocol::Counts, record::Record,
 };
@@ -23,20 +23,24 @@ pub struct MappedBatch {
     documents: RawArrayBuf,
     /// Whole documents, end to end.
     pub results: Vec<u8>,
-    /// The document that gave each result. It is empty if the runtime does not let that be known.
-    pub origins: Vec<Arc<Batch>>,
+    /// Which of the documents gave each result. It is empty if the runtime cannot cheaply tell.
+    origins: Vec<usize>,
     pub failures: Vec<RawDocumentBuf>,
     pub counts: Counts,
 }
 
+impl MappedBatch {
+    /// The document that gave each result, if that is known.
+    pub fn origins(&self) -> Vec<&RawDocument> {
+        let documents = self.documents.into_iter().flatten().filter_map(RawBsonRef::as_document);
+        let documents: Vec<_> = documents.collect();
+        self.origins.iter().filter_map(|&origin| documents.get(origin).copied()).collect()
+    }
+}
+
 impl<'a> BatchMapper<'a> {
     pub fn load(thread: &'a SlotThread) -> Result<Self> {
-        let task = &thread.task;
-        let encoder = task.worker.connectors.encoder(
-            &task.destination,
-            task.operator.shape,
-            task.attempt.task,
-        )?;
+        let encoder = thread.task.result_encoder()?;
         Ok(Self { thread, runtime: thread.load_runtime(None)?, encoder, latest: None })
     }
 
@@ -55,14 +59,11 @@ impl<'a> BatchMapper<'a> {
         if let Some(same) = self.latest.take().filter(|it| it.documents == documents) {
             return Ok(self.latest.insert(same));
         }
-        let is_traced = self.runtime.keeps_step();
         let mut pass = BatchPass {
-            current: None,
-            is_traced,
+            is_traced: self.runtime.maps_singly(),
             thread: self.thread,
             encoder: &mut self.encoder,
-            unread: if is_traced { one_by_one(&documents) } else { vec![documents.clone()] }
-                .into_iter(),
+            unread: Some(documents.clone()),
             mapped: MappedBatch { documents, ..MappedBatch::default() },
             skips_left,
         };
@@ -91,10 +92,6 @@ impl<'a> BatchMapper<'a> {
     }
 }
 
-fn one_by_one(documents: &RawArrayBuf) -> Vec<RawArrayBuf> {
-    documents.into_iter().flatten().map(|document| RawArrayBuf::from_iter([document])).collect()
-}
-
 fn too_large() -> Failure {
     Failure::new(FailureKind::Memory, "one document's results are too large for a transaction")
         .advise("raise the worker's --memory, or do without shardmill.output.commit=task")
@@ -104,10 +101,8 @@ fn too_large() -> Failure {
 struct BatchPass<'a> {
     thread: &'a SlotThread,
     encoder: &'a mut ResultEncoder,
-    unread: std::vec::IntoIter<RawArrayBuf>,
-    /// The documents come one at a time, so each result is of the `current` one.
+    unread: Option<RawArrayBuf>,
     is_traced: bool,
-    current: Option<Arc<Batch>>,
     mapped: MappedBatch,
     skips_left: u64,
 }
@@ -122,7 +117,9 @@ impl BatchPass<'_> {
         self.mapped.counts.emitted += 1;
         if !self.is_overfull() && self.encoder.encode(record, &mut self.mapped.results)? {
             self.mapped.counts.output += 1;
-            self.mapped.origins.extend(self.current.clone().filter(|_| self.is_traced));
+            if self.is_traced {
+                self.mapped.origins.push(self.mapped.counts.input.saturating_sub(1) as usize);
+            }
         }
         Ok(())
     }
@@ -130,8 +127,7 @@ impl BatchPass<'_> {
 
 impl MapContext for BatchPass<'_> {
     fn next_batch(&mut self) -> Result<Option<Arc<Batch>>> {
-        self.current = self.unread.next().map(|documents| Arc::new(documents.into()));
-        Ok(self.current.clone())
+        Ok(self.unread.take().map(|documents| Arc::new(documents.into())))
     }
 
     fn count_documents(&mut self, count: u64) -> Result<()> {
@@ -157,6 +153,10 @@ impl MapContext for BatchPass<'_> {
 
     fn is_shuffled(&self) -> bool {
         false
+    }
+
+    fn is_traced(&self) -> bool {
+        self.is_traced
     }
 
     fn write_pairs(&mut self, pairs: &Pairs, _: Option<&mut dyn Reducer>) -> Result<()> {

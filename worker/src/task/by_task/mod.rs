@@ -26,7 +26,6 @@ use shardmill_connectors::{
         task_sink,
     },
 };
-use tokio::time::sleep;
 
 use self::{batch_size::BatchSize, mapping::BatchMapper, records::SplitRecords};
 use super::{
@@ -137,7 +136,7 @@ impl<'a> ApplyingTask<'a> {
             if unfinished.batches != last_advance.0 {
                 last_advance = (unfinished.batches, Instant::now());
             }
-            self.pause(LOOK_EVERY)?;
+            self.thread.pause(LOOK_EVERY)?;
         }
         Ok(())
     }
@@ -185,7 +184,8 @@ impl<'a> ApplyingTask<'a> {
                 Ok(progress) => {
                     records.consume(batch.len());
                     let (results, bytes) = self.mapper.note_commit();
-                    self.pay_for_writes(results as usize)?;
+                    // A transaction must not stay open while it waits, so the wait comes after it.
+                    self.thread.wait_for(self.writing.admit_all(results as usize))?;
                     self.size.note_commit(started.elapsed(), bytes);
                     return Ok(progress);
                 }
@@ -193,7 +193,8 @@ impl<'a> ApplyingTask<'a> {
                     self.thread.wait_to_the_end(self.writer.abort());
                     retried += batch.len() as u64;
                     if wanted == 1 {
-                        self.pause((first_try.elapsed() / 100).min(LONGEST_CONFLICT_PAUSE))?;
+                        self.thread
+                            .pause((first_try.elapsed() / 100).min(LONGEST_CONFLICT_PAUSE))?;
                     }
                     self.size.note_conflict(wanted);
                     wanted = self.size.documents();
@@ -227,8 +228,8 @@ impl<'a> ApplyingTask<'a> {
             return Err(skips::listing(one_too_many)?.beyond(allowed).into());
         }
         let results = datum::documents(&mapped.results).collect::<Result<Vec<_>>>()?;
-        for (result, origin) in results.iter().zip(&mapped.origins) {
-            origin.documents()?.try_for_each(|document| writer.check_origin(result, document?))?;
+        for (result, origin) in results.iter().zip(mapped.origins()) {
+            writer.check_origin(result, origin)?;
         }
         let batch = TaskBatch {
             results: &results,
@@ -239,22 +240,6 @@ impl<'a> ApplyingTask<'a> {
         };
         thread.beat()?;
         thread.wait_to_the_end(writer.commit(batch))
-    }
-
-    /// A transaction must not stay open while it waits, so the wait comes after it.
-    fn pay_for_writes(&mut self, mut owed: usize) -> Result<()> {
-        while owed > 0 {
-            owed -= self.thread.wait_for(self.writing.admit(owed))?;
-        }
-        Ok(())
-    }
-
-    fn pause(&self, time: Duration) -> Result<()> {
-        self.thread.beat()?;
-        self.thread.wait_for(async {
-            sleep(time).await;
-            Ok(())
-        })
     }
 
     fn note_advance(&mut self, before: &SplitProgress, after: &SplitProgress) {

@@ -275,6 +275,7 @@ impl TestMap {
     pub async fn run(&self) -> Result<Summary> {
         let work = MapWork {
             input: MapInput::Splits(SplitsToRead {
+                input_id: Default::default(),
                 input: Input { connector: NAME.into(), ..Input::default() },
                 planned: Spec::default(),
                 splits: vec![Spec::default()],

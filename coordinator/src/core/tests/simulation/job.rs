@@ -144,6 +144,7 @@ impl SimulatedJob {
                 None => StepOutcome::NotPublished,
             },
             Step::Plan(_, saved) => StepOutcome::Planned(saved.unwrap_or(self.plan.clone())),
+            Step::PlanRefresh(_) => unreachable!("no simulated job is incremental"),
             Step::Prepare => {
                 self.staging_generation += 1;
                 self.staged.clear();

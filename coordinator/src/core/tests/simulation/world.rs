@@ -379,7 +379,7 @@ impl World {
 /// The outputs of other tasks that `work` reads.
 fn peer_inputs(work: &Work) -> Vec<&PeerOutputs> {
     match work {
-        Work::Inspect | Work::Write(_) | Work::Apply(_) => Vec::new(),
+        Work::Inspect | Work::Write(_) | Work::Apply(_) | Work::Refresh(_) => Vec::new(),
         Work::Reduce(reduce) => reduce.inputs.iter().collect(),
         Work::Map(map) => {
             let mut inputs: Vec<_> = map.broadcast.iter().collect();

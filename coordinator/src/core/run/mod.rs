@@ -4,6 +4,9 @@
 //! the part that it concerns, and then [settles](Run::settle): it carries out what that part has
 //! asked for, and whatever that leads to, until no part has anything left to say.
 
+mod incremental;
+mod slots;
+
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use shardmill_common::{
@@ -22,9 +25,9 @@ use super::{
     graph::TaskGraph,
     layout::{self, Layout},
     pool::WorkerPool,
-    preemption::{self, SlotShare},
-    report::{self, History, JobView},
-    schedule::{self, Launch, Placement, Remedy, Scheduler},
+    report::{self, EarlierRounds, History, JobDetail, JobView},
+    rounds::{Round, Rounds},
+    schedule::{self, Launch, Remedy, Scheduler},
     throttle::{Throttle, ThrottleCommand, ThrottleSettings, Traffic},
     warnings::Warnings,
 };
@@ -49,6 +52,10 @@ pub struct Run {
     throttle: Throttle,
     history: History,
     warnings: Warnings,
+    /// Only an incremental job has any. Its graph, commit and history are those of the present one.
+    rounds: Option<Rounds>,
+    earlier_rounds: EarlierRounds,
+    last_build: Option<JobDetail>,
     /// For each stage. It may be unknown until a worker has loaded the code.
     has_reduce: IdVec<StageId, Option<bool>>,
     /// The live workers that may have the job's files.
@@ -96,6 +103,8 @@ impl Run {
     }
 
     fn new(id: JobId, job: Arc<Job>, submitted: Duration, start: CommitStart) -> Self {
+        let rounds = job.options.incremental.map(Rounds::new);
+        let start = if rounds.is_some() { CommitStart::Round { is_refresh: true } } else { start };
         Self {
             id,
             submitted,
@@ -108,6 +117,9 @@ impl Run {
             }),
             history: History::new(submitted),
             warnings: Warnings::default(),
+            rounds,
+            earlier_rounds: EarlierRounds::default(),
+            last_build: None,
             has_reduce: job.stages.iter().map(|stage| stage.reduce.has_reduce()).collect(),
             holders: BTreeSet::new(),
             slots_held: 0,
@@ -141,34 +153,16 @@ impl Run {
         self.slots_held
     }
 
-    pub fn share(&self, now: Duration) -> SlotShare {
-        let rates = self.throttle.settings().rates;
-        SlotShare {
-            slots: self.slots_held,
-            has_rate: rates.input > 0 || (rates.output > 0 && self.job.options.commits_by_task),
-            waited: self.waiting_since.map_or(Duration::ZERO, |since| now - since),
-            last_slots_given_up: self.last_slots_given_up,
-        }
-    }
-
-    /// Those that hold slots.
-    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
-        self.graph.attempts()
-    }
-
-    /// Whether it would start a task if `worker` had one more free slot.
-    pub fn could_use_a_slot_of(&self, worker: WorkerId, context: &mut EventContext) -> bool {
-        context.pool.release_slot(worker);
-        let could = self.scheduler.could_place(&self.graph, &self.commit, context);
-        context.pool.take_slot(worker);
-        could
-    }
-
+    /// An incremental job can always be cancelled, though a build may first finish.
     pub fn is_publishing(&self) -> bool {
-        self.commit.is_publishing()
+        self.commit.is_publishing() && self.rounds.is_none()
     }
 
     pub fn has_ended(&self, now: Duration) -> bool {
+        self.is_closed_and_released(now) && !self.has_next_round()
+    }
+
+    fn is_closed_and_released(&self, now: Duration) -> bool {
         matches!(self.commit.phase(), CommitPhase::Closed(_))
             && (self.holders.is_empty() || now >= self.release_deadline)
     }
@@ -184,7 +178,8 @@ impl Run {
     /// Why a command cannot be followed, if it cannot.
     pub fn objection(&self, command: ThrottleCommand) -> Option<&'static str> {
         let is_publishing = self.commit.is_publishing() || self.commit.was_all_written();
-        if self.commit.has_ending() {
+        let is_publishing = is_publishing && !self.commit.has_ending();
+        if self.commit.has_ending() && !self.has_next_round() {
             Some("has ended")
         } else if self.unpersisted >= MAX_UNPERSISTED {
             Some("is waiting for the state store; try again")
@@ -205,6 +200,14 @@ impl Run {
         }
     }
 
+    /// A refresh has little to show, so it shows the build before it.
+    pub fn detail(&self, now: Duration) -> JobDetail {
+        match (&self.last_build, self.round()) {
+            (Some(build), Some(Round::Refresh)) => build.clone(),
+            _ => report::detail(&self.view(now)),
+        }
+    }
+
     pub fn view(&self, now: Duration) -> JobView<'_> {
         JobView {
             id: self.id,
@@ -215,6 +218,8 @@ impl Run {
             throttle: &self.throttle,
             history: &self.history,
             warnings: &self.warnings,
+            rounds: self.rounds.as_ref(),
+            earlier_rounds: &self.earlier_rounds,
             slots_held: self.slots_held,
             now,
         }
@@ -223,6 +228,9 @@ impl Run {
     // Events from operators and the driver.
 
     pub fn cancel(&mut self, context: &mut EventContext) {
+        if let Some(rounds) = &mut self.rounds {
+            rounds.is_cancelled = true;
+        }
         self.commit.cancel();
         self.settle(context);
     }
@@ -257,11 +265,7 @@ impl Run {
     pub fn persisted(&mut self, decision: &Decision, context: &mut EventContext) {
         assert!(self.unpersisted > 0, "job {} stored a decision that it never made", self.id);
         self.unpersisted -= 1;
-        match decision {
-            Decision::Publish => self.commit.publish_was_stored(),
-            Decision::End(_) => self.commit.ending_was_stored(),
-            _ => {}
-        }
+        self.act_on_stored(decision);
         self.settle(context);
     }
 
@@ -271,7 +275,10 @@ impl Run {
                 self.warnings.extend(&plan.warnings);
                 if !self.graph.is_laid_out() {
                     self.scheduler.set_plan(plan.clone(), context.pool);
-                    self.graph.add_inspections(&self.job);
+                    match self.round() {
+                        Some(Round::Refresh) => self.graph.add_refresh(&self.job),
+                        Some(Round::Build) | None => self.graph.add_inspections(&self.job),
+                    }
                 }
             }
             StepOutcome::Published { warnings, writes } => {
@@ -303,6 +310,7 @@ impl Run {
         // The last coordinator has the records that it has skipped.
         if would_run_while_paused
             || self.job.options.keeps_failed
+            || self.rounds.is_some()
             || !schedule::adopt(&mut self.graph, &self.commit, worker, kept, context.now)
         {
             return false;
@@ -369,6 +377,15 @@ impl Run {
                     self.limit_skips();
                 }
             }
+            (Activity::Refresh, Ok(Outcome::Refreshed { summary, state_bytes })) => {
+                self.last_slots_given_up = 0;
+                self.graph.finish(id, summary, context.now);
+                self.refreshed(state_bytes);
+            }
+            (Activity::Refresh, Ok(Outcome::NeedsBuild { cause })) => {
+                self.graph.finish(id, Summary::default(), context.now);
+                self.ask_for_build(cause.as_deref());
+            }
             (Activity::Write, Ok(Outcome::Written)) => {
                 self.commit.write_ended(id, true);
             }
@@ -414,6 +431,7 @@ impl Run {
     /// Does whatever the job's state now calls for, but for taking slots. Calling it again changes
     /// nothing.
     pub fn advance(&mut self, context: &mut EventContext) {
+        self.advance_rounds(context);
         if !self.commit.is_writing() || self.throttle.is_paused() {
             self.waiting_since = None;
             return;
@@ -437,56 +455,6 @@ impl Run {
         let wants_a_slot = self.may_start_tasks(context.now)
             && Scheduler::has_ready_task(&self.graph, &self.commit);
         self.waiting_since = wants_a_slot.then(|| self.waiting_since.unwrap_or(context.now));
-    }
-
-    /// Stops one of its attempts, so that another job can have the slot.
-    pub fn give_way(&mut self, attempt: AttemptId, context: &mut EventContext) {
-        self.last_slots_given_up += u32::from(self.slots_held == 1);
-        self.not_before = context.now + preemption::STANDS_BACK_FOR;
-        self.graph.preempt(attempt);
-        self.settle(context);
-    }
-
-    /// Starts one task, if one is ready and a suitable slot is free.
-    pub fn start_a_task(&mut self, context: &mut EventContext) -> bool {
-        if !self.may_start_tasks(context.now) {
-            return false;
-        }
-        let Some(placement) = self.scheduler.place(&self.graph, &self.commit, context) else {
-            return false;
-        };
-        self.start(placement, context);
-        true
-    }
-
-    pub fn back_up_stragglers(&mut self, context: &mut EventContext) {
-        if !self.may_start_tasks(context.now) {
-            return;
-        }
-        for task in self.scheduler.stragglers(&self.graph, &self.commit, &self.throttle, context) {
-            if self.may_start_tasks(context.now)
-                && let Some(placement) = self.scheduler.place_backup(task, &self.graph, context)
-            {
-                self.start(placement, context);
-            }
-        }
-    }
-
-    fn may_start_tasks(&self, now: Duration) -> bool {
-        self.commit.is_writing()
-            && !self.throttle.is_paused()
-            && self.unpersisted == 0
-            && now >= self.not_before
-            && self.job.options.max_slots.is_none_or(|most| self.slots_held < most)
-    }
-
-    fn start(&mut self, placement: Placement, context: &mut EventContext) {
-        let Launch { assignment, attempt } =
-            self.scheduler.launch(placement, &self.graph, &self.commit, &self.throttle, context);
-        context.send(placement.worker, ToWorker::Start(assignment));
-        self.graph.start(attempt);
-        self.waiting_since = None;
-        self.settle(context);
     }
 
     /// Chooses the layout, once it is known which stages reduce and which workers there are.
@@ -573,6 +541,9 @@ impl Run {
     fn step(&self, kind: StepKind, now: Duration) -> Step {
         match kind {
             StepKind::Recall => Step::Recall(self.job.clone()),
+            StepKind::Plan if self.round() == Some(Round::Refresh) => {
+                Step::PlanRefresh(self.job.clone())
+            }
             StepKind::Plan if self.graph.is_laid_out() => {
                 Step::Plan(self.job.clone(), Some(self.scheduler.plan().clone()))
             }
@@ -601,22 +572,43 @@ impl Run {
     fn end(&mut self, ending: &Ending, context: &mut EventContext) {
         self.graph.stop_attempts();
         self.settle(context);
-        for &worker in &self.holders {
-            context.send(worker, ToWorker::Release(self.id));
+        let goes_on = self.end_round(ending, context.now);
+        // A refresh leaves no file, and the next one can use what its language has kept.
+        if goes_on && self.round() == Some(Round::Refresh) {
+            self.release_deadline = context.now;
+        } else {
+            for &worker in &self.holders {
+                context.send(worker, ToWorker::Release(self.id));
+            }
+            self.release_deadline = context.now + RELEASE_WAIT;
         }
-        self.release_deadline = context.now + RELEASE_WAIT;
+        if goes_on {
+            return self.commit.ending_was_stored();
+        }
         let receipt = report::final_receipt(&self.view(context.now), ending);
         self.persist(Decision::End(Box::new(receipt)), context);
     }
 
     fn persist(&mut self, decision: Decision, context: &mut EventContext) {
+        let is_of_a_round = !matches!(decision, Decision::Throttle(_) | Decision::End(_));
+        if self.rounds.is_some() && is_of_a_round {
+            // The next leader starts with a round of its own.
+            return self.act_on_stored(&decision);
+        }
         self.unpersisted += 1;
         context.effects.push(Effect::Persist(self.id, decision));
     }
 
-    fn add_holder(&mut self, worker: WorkerId, context: &EventContext) {
-        if self.holders.insert(worker) {
-            self.history.meet(worker, context.pool.registration(worker));
+    fn act_on_stored(&mut self, decision: &Decision) {
+        match decision {
+            Decision::Publish => self.commit.publish_was_stored(),
+            Decision::End(_) => self.commit.ending_was_stored(),
+            _ => {}
         }
+    }
+
+    fn add_holder(&mut self, worker: WorkerId, context: &EventContext) {
+        self.holders.insert(worker);
+        self.history.meet(worker, context.pool.registration(worker));
     }
 }

@@ -1,0 +1,112 @@
+//! The one reduce loop. A runtime pulls keys and values from it, and writes records to it.
+
+use std::mem;
+
+use shardmill_common::{
+    Result,
+    job::{Combine, Join},
+    protocol::TaskKind,
+    record::Record,
+};
+use shardmill_languages::{ReduceContext, Reducer};
+
+use super::{
+    join::JoinedKeys,
+    output::{TaskOutput, ThreadOutput},
+    thread::SlotThread,
+};
+use crate::shuffle::{Merger, Segment};
+
+/// Gives a runtime the keys of some sorted segments, and takes what it writes.
+pub struct ReduceLoop<'a> {
+    thread: &'a SlotThread,
+    input: ReduceInput<'a>,
+    combine: Combine,
+    output: TaskOutput<'a>,
+    warnings: Vec<String>,
+}
+
+enum ReduceInput<'a> {
+    Merged(Merger),
+    Joined(JoinedKeys<'a>),
+}
+
+impl<'a> ReduceLoop<'a> {
+    pub fn open(
+        thread: &'a SlotThread,
+        segments: Vec<Segment>,
+        combine: Combine,
+        output: TaskOutput<'a>,
+    ) -> Result<Self> {
+        let input = match &thread.task.kind {
+            TaskKind::Join(join) => ReduceInput::Joined(JoinedKeys::open(thread, join, segments)?),
+            _ => ReduceInput::Merged(thread.merger(segments)?),
+        };
+        Ok(Self { thread, input, combine, output, warnings: Vec::new() })
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        mem::take(&mut self.warnings)
+    }
+
+    pub fn finish(self, reducer: Option<&mut dyn Reducer>) -> Result<ThreadOutput> {
+        self.thread.status.end_input();
+        self.output.finish(reducer)
+    }
+}
+
+impl ReduceContext for ReduceLoop<'_> {
+    fn combine(&self) -> Combine {
+        self.combine
+    }
+
+    fn join(&self) -> Option<&Join> {
+        match &self.input {
+            ReduceInput::Merged(_) => None,
+            ReduceInput::Joined(keys) => Some(keys.join),
+        }
+    }
+
+    fn next_key(&mut self, key: &mut Vec<u8>) -> Result<bool> {
+        self.thread.beat()?;
+        match &mut self.input {
+            ReduceInput::Merged(merger) => {
+                if !merger.next_key(key)? {
+                    return Ok(false);
+                }
+            }
+            ReduceInput::Joined(keys) => {
+                if !keys.next_key()? {
+                    return Ok(false);
+                }
+                keys.sides.key()?.as_bytes().clone_into(key);
+            }
+        }
+        self.thread.status.begin_key(key);
+        Ok(true)
+    }
+
+    fn next_values(&mut self, side: usize) -> Result<Option<&[u8]>> {
+        self.thread.beat()?;
+        match &mut self.input {
+            ReduceInput::Merged(merger) => merger.next_values(),
+            ReduceInput::Joined(keys) => keys.sides.next_values(side),
+        }
+    }
+
+    fn had_partials(&self) -> bool {
+        match &self.input {
+            ReduceInput::Merged(merger) => merger.had_partials(),
+            ReduceInput::Joined(_) => false,
+        }
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    fn write(&mut self, record: Record, reducer: Option<&mut dyn Reducer>) -> Result<()> {
+        self.thread.beat()?;
+        self.output.write(record, reducer)
+    }
+}
