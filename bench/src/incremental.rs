@@ -92,6 +92,7 @@ impl Rollups<'_> {
 
     /// The target of `users` must have been built.
     async fn follow(&mut self, users: &Workload) -> Result<String> {
+        self.testbed.checkpoint().await?;
         let mut changes = self.changes.clone();
         let workers = self.shardmill.worker_ids();
         let timing = async {

@@ -57,6 +57,7 @@ fn any_reducer_keeps_up_with_random_changes() {
         rollup(),
         rollup().query(&doc! {"cents": {"$lt": 500_000}}).set("mapreduce.job.reduces=3"),
         Job::script(median),
+        summing("emit(this.paid ? 'a\\0' : 'a', this.cents);"),
         Job::script(odd_sum),
     ];
     for (number, job) in jobs.iter().enumerate() {

@@ -54,10 +54,13 @@ fn refreshes_that_race_or_die_in_a_transaction_repeat_nothing() {
     let stuck = doc! {"failCommands": ["update"], "namespace": out.namespace(), "blockConnection": true, "blockTimeMS": 3000};
     db.failing(&CLUSTER.shards[0].members, 1, stuck, || {
         let doomed = refresh.start();
-        let is_writing =
-            doc! {"currentOp": 1, "command.update": "out", "ns": {"$regex": db.handle.name()}};
-        eventually("the refresh to write", || {
-            (!db.admin(is_writing.clone()).get_array("inprog").unwrap().is_empty()).then_some(())
+        let state = db.collection("shardmill.state.out").handle;
+        eventually("the refresh to hold the checkpoint", || {
+            let mut session = db.client.start_session().run().unwrap();
+            session.start_transaction().run().unwrap();
+            let deleted = state.delete_one(doc! {"_id": "checkpoint"}).session(&mut session).run();
+            session.abort_transaction().run().ok();
+            deleted.err().filter(|error| error.to_string().contains("WriteConflict"))
         });
         doomed.signal("KILL");
     });

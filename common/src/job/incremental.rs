@@ -1,10 +1,10 @@
-//! The settings of a job that keeps its target up to date, and what such a job may not have.
+//! The settings of a job that keeps its target up to date.
 
 use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Mode, sample_size};
+use super::sample_size;
 use crate::{
     Failure, Result,
     settings::{Settings, keys, values},
@@ -37,21 +37,4 @@ impl Incremental {
 /// `reason` says what the job has that it must not.
 pub fn cannot_be_incremental(reason: impl Display) -> Failure {
     Failure::settings(reason).during("the job cannot be incremental")
-}
-
-/// Its inputs and its target have rules of their own.
-pub(super) fn check(job: &Job) -> Result<()> {
-    let reason = match job.outputs().next().map(|output| output.mode) {
-        _ if job.is_pipeline() => "it is a pipeline, and only a job of one stage can be",
-        None => "it has no target to keep up to date; give it an --output",
-        Some(mode) if mode != Mode::Replace => {
-            "the target must hold only the job's results, so the mode must be replace, or not set"
-        }
-        _ if job.failed_output.is_some() => {
-            "it has a shardmill.failed.uri, which would not be kept up to date"
-        }
-        _ if job.options.commits_by_task => "it has shardmill.output.commit=task",
-        _ => return Ok(()),
-    };
-    Err(cannot_be_incremental(reason))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     CodeParser, CodeRole, Feed, Job, JobOptions, Method, Mode, PlaceParser, Stage,
-    cannot_commit_by_task, ignored, incremental, part::JobParser, pipeline,
+    cannot_be_incremental, cannot_commit_by_task, ignored, part::JobParser, pipeline,
 };
 use crate::{
     Failure, Result, json,
@@ -30,7 +30,7 @@ impl Job {
             job.released_fingerprint = released.released_fingerprint;
         }
         if job.options.incremental.is_some() {
-            incremental::check(&job)?;
+            check_incremental(&job)?;
         }
         if job.options.commits_by_task {
             check_commit_by_task(&job)?;
@@ -59,6 +59,23 @@ fn check_commit_by_task(job: &Job) -> Result<()> {
         }
         Some(_) => Ok(()),
     }
+}
+
+/// Its inputs and its target have rules of their own.
+fn check_incremental(job: &Job) -> Result<()> {
+    let reason = match job.outputs().next().map(|output| output.mode) {
+        _ if job.is_pipeline() => "it is a pipeline, and only a job of one stage can be",
+        None => "it has no target to keep up to date; give it an --output",
+        Some(mode) if mode != Mode::Replace => {
+            "the target must hold only the job's results, so the mode must be replace, or not set"
+        }
+        _ if job.failed_output.is_some() => {
+            "it has a shardmill.failed.uri, which would not be kept up to date"
+        }
+        _ if job.options.commits_by_task => "it has shardmill.output.commit=task",
+        _ => return Ok(()),
+    };
+    Err(cannot_be_incremental(reason))
 }
 
 fn parse_one_stage(mut parser: JobParser, settings: &Settings) -> Result<Job> {

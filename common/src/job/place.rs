@@ -16,8 +16,9 @@ use crate::{
 const MAX_INPUTS: usize = 1000;
 
 /// The job's own settings that also apply to each input of a list in JSON.
-const SHARED_BY_LISTED: [Key; 10] = [
+const SHARED_BY_LISTED: [Key; 11] = [
     keys::COMMIT,
+    keys::INCREMENTAL,
     keys::FAILED_OUTPUT,
     keys::RANDOM_SAMPLE,
     keys::TASK_TIMEOUT,

@@ -65,6 +65,15 @@ impl Order {
         }
     }
 
+    /// An encoding that others may follow. Without its last byte, that of `"a"` would be the start of
+    /// that of `"a\0"`.
+    pub fn as_prefix(&self, datum: Datum) -> Result<Vec<u8>> {
+        let mut prefix = Vec::new();
+        self.encode_datum(datum, &mut prefix)?;
+        prefix.push(END);
+        Ok(prefix)
+    }
+
     pub fn encoded(&self, value: RawBsonRef) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         self.encode(value, &mut out)?;

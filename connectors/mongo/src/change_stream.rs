@@ -25,8 +25,8 @@ use crate::{
 
 /// How long a server may wait for an event before it answers with its resume token.
 const AWAIT_EVENTS: Duration = Duration::from_millis(10);
-/// The stream is moved on again after this, and then after twice as long each time.
-const FIRST_PATIENCE: Duration = Duration::from_millis(30);
+/// A token that stands still is moved on after this, and then after twice as long each time.
+const FIRST_PATIENCE: Duration = Duration::from_millis(50);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
 /// Documents with long ids must not make a batch of changes large.
 const MAX_BATCH_BYTES: usize = 2 << 20;
@@ -211,7 +211,7 @@ impl CollectionHistory {
                 .advise("check that every shard is up")
                 .into());
         }
-        if self.is_sharded_cluster && stall.moved_on.elapsed() > stall.patience {
+        if self.is_sharded_cluster && stall.since.max(stall.moved_on).elapsed() > stall.patience {
             // Only a stream reaches the shards that have no part of the collection.
             self.open_at_the_present().await?;
             stall.moved_on = Instant::now();

@@ -23,7 +23,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Round {
+pub enum RoundKind {
     Refresh,
     Build,
 }
@@ -31,11 +31,11 @@ pub enum Round {
 #[derive(Debug)]
 pub struct Rounds {
     mode: Incremental,
-    pub present: Round,
+    pub present: RoundKind,
     /// When the present one is due, and then when it began.
     start: Duration,
     /// The one to follow, and when. It is known once the present one has an ending.
-    next: Option<(Round, Duration)>,
+    next: Option<(RoundKind, Duration)>,
     needs_build: bool,
     builds_in_a_row: u32,
     failures_in_a_row: u32,
@@ -53,7 +53,7 @@ impl Rounds {
     pub fn new(mode: Incremental) -> Self {
         Self {
             mode,
-            present: Round::Refresh,
+            present: RoundKind::Refresh,
             start: Duration::ZERO,
             next: None,
             needs_build: false,
@@ -100,17 +100,17 @@ impl Rounds {
     pub fn end(&mut self, ending: &Ending, now: Duration) -> bool {
         let needs_build = std::mem::take(&mut self.needs_build);
         self.next = match (ending, self.present) {
-            (Ending::Succeeded, Round::Refresh) if needs_build => Some((Round::Build, now)),
-            (Ending::Succeeded, Round::Refresh) => self.after_refresh(),
-            (Ending::Succeeded, Round::Build) => {
+            (Ending::Succeeded, RoundKind::Refresh) if needs_build => Some((RoundKind::Build, now)),
+            (Ending::Succeeded, RoundKind::Refresh) => self.after_refresh(),
+            (Ending::Succeeded, RoundKind::Build) => {
                 self.builds += 1;
                 self.builds_in_a_row += 1;
-                Some((Round::Refresh, now))
+                Some((RoundKind::Refresh, now))
             }
             (Ending::Failed(failure), _) if self.outlasts(failure) => {
                 let pause = FIRST_PAUSE.saturating_mul(1 << self.failures_in_a_row.min(16));
                 self.failures_in_a_row += 1;
-                Some((Round::Refresh, now + pause.min(LONGEST_PAUSE)))
+                Some((RoundKind::Refresh, now + pause.min(LONGEST_PAUSE)))
             }
             _ => None,
         };
@@ -124,13 +124,13 @@ impl Rounds {
         }
     }
 
-    fn after_refresh(&mut self) -> Option<(Round, Duration)> {
+    fn after_refresh(&mut self) -> Option<(RoundKind, Duration)> {
         self.refreshes += 1;
         self.current_to = Some(self.start);
         (self.builds_in_a_row, self.failures_in_a_row) = (0, 0);
         match self.mode {
             Incremental::Refresh => None,
-            Incremental::Follow { interval } => Some((Round::Refresh, self.start + interval)),
+            Incremental::Follow { interval } => Some((RoundKind::Refresh, self.start + interval)),
         }
     }
 
@@ -149,7 +149,7 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn next_after(rounds: &mut Rounds, ending: &Ending) -> Option<Round> {
+    fn next_after(rounds: &mut Rounds, ending: &Ending) -> Option<RoundKind> {
         rounds.end(ending, SECOND).then(|| {
             rounds.turn();
             rounds.present
@@ -160,8 +160,8 @@ mod tests {
     fn a_build_is_followed_by_a_refresh_and_is_not_repeated_for_ever() {
         let mut rounds = Rounds::new(Incremental::Refresh);
         while rounds.ask_for_build(Some("of the oplog")).is_ok() {
-            assert_eq!(next_after(&mut rounds, &Ending::Succeeded), Some(Round::Build));
-            assert_eq!(next_after(&mut rounds, &Ending::Succeeded), Some(Round::Refresh));
+            assert_eq!(next_after(&mut rounds, &Ending::Succeeded), Some(RoundKind::Build));
+            assert_eq!(next_after(&mut rounds, &Ending::Succeeded), Some(RoundKind::Refresh));
         }
         assert_eq!((rounds.builds, rounds.current_to), (MAX_BUILDS_IN_A_ROW.into(), None));
     }
@@ -173,7 +173,7 @@ mod tests {
         assert_eq!(next_after(&mut rounds, &down), None);
 
         rounds.begin(SECOND);
-        assert_eq!(next_after(&mut rounds, &Ending::Succeeded), Some(Round::Refresh));
+        assert_eq!(next_after(&mut rounds, &Ending::Succeeded), Some(RoundKind::Refresh));
         assert!(!rounds.is_due(5 * SECOND) && rounds.is_due(6 * SECOND));
         assert_eq!(next_after(&mut rounds, &Ending::Failed(Failure::job_code("threw"))), None);
         let outlasted = std::iter::from_fn(|| next_after(&mut rounds, &down)).count();

@@ -2,7 +2,7 @@
 //! [encoding of keys](shardmill_common::key) that it uses.
 //!
 //! A *document key* is the number of an input, as two bytes, and then an encoded `_id`. A *group*
-//! is an emitted key, encoded under the job's collation. Each partition has these trees, and a hash
+//! is an emitted key, encoded under the job's collation and followed by a zero. Each partition has these trees, and a hash
 //! of the document key or of the group chooses the partition.
 //!
 //! | Tree | Key | Value: a datum, and then more |
@@ -88,6 +88,6 @@ mod tests {
         let key = document_key(InputId(1), RawBsonRef::String("a")).unwrap();
         assert_eq!(key, [0, 1, 5, b'a', 0]);
         let tree = TreeId::of(TreeKind::Groups, &key, 4096);
-        assert_eq!((tree.partition, tree.root()), (0, 0));
+        assert_eq!((tree.partition, tree.root()), (0, 0)); // FILL
     }
 }

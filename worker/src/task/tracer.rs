@@ -84,8 +84,7 @@ impl<'a> Tracer<'a> {
                 self.add_to_document(TreeKind::Results, RawDocument::from_bytes(&result)?.into())
             }
             (None, Record::Pair(key, value)) => {
-                let mut group = Vec::new();
-                self.order.encode_datum(key, &mut group)?;
+                let group = self.order.as_prefix(key)?;
                 let tree = TreeId::of(TreeKind::Values, &group, self.partitions);
                 let encoded = [&tree.shuffle_prefix()[..], &group, &self.document].concat();
                 self.sorter.add_encoded(&encoded, key, value)?;

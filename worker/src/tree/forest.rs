@@ -28,7 +28,7 @@ pub struct Edit {
 
 /// A request for the values of the entries whose keys start with `prefix`, in order.
 #[derive(Clone, Copy)]
-pub struct Scan<'a> {
+pub struct PrefixScan<'a> {
     pub prefix: &'a [u8],
     /// Whether a summary may come in place of the values that it stands for.
     pub takes_summaries: bool,
@@ -98,7 +98,7 @@ impl<'a> Forest<'a> {
     pub fn scan(
         &mut self,
         root: PageId,
-        scan: Scan,
+        scan: PrefixScan,
         visit: &mut dyn FnMut(&Bytes) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let root = self.page(root)?;
@@ -129,7 +129,7 @@ impl<'a> Forest<'a> {
     fn scan_page(
         &self,
         page: &Page,
-        scan: Scan,
+        scan: PrefixScan,
         depth: usize,
         visit: &mut dyn FnMut(&Bytes) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {

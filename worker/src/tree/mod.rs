@@ -11,5 +11,5 @@ mod page;
 mod tests;
 
 pub use builder::TreeBuilder;
-pub use forest::{Edit, Forest, PageSource, Scan};
+pub use forest::{Edit, Forest, PageSource, PrefixScan};
 pub use page::{NoSummaries, Summariser, TreeEntry};

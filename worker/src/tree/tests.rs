@@ -82,7 +82,7 @@ fn scan(stored: &Stored, group: u8, takes_summaries: bool) -> Vec<u64> {
         values.push(number(value));
         Ok(ControlFlow::Continue(()))
     };
-    let scan = Scan { prefix: &[group], takes_summaries };
+    let scan = PrefixScan { prefix: &[group], takes_summaries };
     assert!(Forest::new(stored, 0, usize::MAX).scan(ROOT, scan, &mut visit).unwrap().is_continue());
     values
 }

@@ -8,7 +8,7 @@ use super::{earlier_rounds::EarlierRounds, history::History};
 use crate::core::{
     commit::Commit,
     graph::TaskGraph,
-    rounds::{Round, Rounds},
+    rounds::{RoundKind, Rounds},
     schedule::Scheduler,
     throttle::Throttle,
     warnings::Warnings,
@@ -31,7 +31,7 @@ pub struct JobView<'a> {
 
 impl JobView<'_> {
     pub fn is_refreshing(&self) -> bool {
-        self.rounds.is_some_and(|rounds| rounds.present == Round::Refresh)
+        self.rounds.is_some_and(|rounds| rounds.present == RoundKind::Refresh)
     }
 
     /// Empty until the job has been planned.

@@ -8,11 +8,11 @@ use crate::core::{
     context::EventContext,
     graph::TaskGraph,
     report,
-    rounds::{Round, Rounds},
+    rounds::{RoundKind, Rounds},
 };
 
 impl Run {
-    pub(super) fn round(&self) -> Option<Round> {
+    pub(super) fn round(&self) -> Option<RoundKind> {
         self.rounds.as_ref().map(|rounds| rounds.present)
     }
 
@@ -66,12 +66,12 @@ impl Run {
     }
 
     fn turn(&mut self, context: &EventContext) {
-        if self.round() == Some(Round::Build) {
+        if self.round() == Some(RoundKind::Build) {
             self.last_build = Some(report::detail(&self.view(context.now)));
         }
         self.earlier_rounds = report::rounds_so_far(&self.view(context.now));
         self.rounds.iter_mut().for_each(Rounds::turn);
-        let is_refresh = self.round() == Some(Round::Refresh);
+        let is_refresh = self.round() == Some(RoundKind::Refresh);
         self.commit = Commit::new(&self.job, CommitStart::Round { is_refresh });
         self.graph = TaskGraph::default();
         self.scheduler.start_over(context.pool);

@@ -26,7 +26,7 @@ use super::{
     layout::{self, Layout},
     pool::WorkerPool,
     report::{self, EarlierRounds, History, JobDetail, JobView},
-    rounds::{Round, Rounds},
+    rounds::{RoundKind, Rounds},
     schedule::{self, Launch, Remedy, Scheduler},
     throttle::{Throttle, ThrottleCommand, ThrottleSettings, Traffic},
     warnings::Warnings,
@@ -203,7 +203,7 @@ impl Run {
     /// A refresh has little to show, so it shows the build before it.
     pub fn detail(&self, now: Duration) -> JobDetail {
         match (&self.last_build, self.round()) {
-            (Some(build), Some(Round::Refresh)) => build.clone(),
+            (Some(build), Some(RoundKind::Refresh)) => build.clone(),
             _ => report::detail(&self.view(now)),
         }
     }
@@ -276,8 +276,8 @@ impl Run {
                 if !self.graph.is_laid_out() {
                     self.scheduler.set_plan(plan.clone(), context.pool);
                     match self.round() {
-                        Some(Round::Refresh) => self.graph.add_refresh(&self.job),
-                        Some(Round::Build) | None => self.graph.add_inspections(&self.job),
+                        Some(RoundKind::Refresh) => self.graph.add_refresh(&self.job),
+                        Some(RoundKind::Build) | None => self.graph.add_inspections(&self.job),
                     }
                 }
             }
@@ -541,7 +541,7 @@ impl Run {
     fn step(&self, kind: StepKind, now: Duration) -> Step {
         match kind {
             StepKind::Recall => Step::Recall(self.job.clone()),
-            StepKind::Plan if self.round() == Some(Round::Refresh) => {
+            StepKind::Plan if self.round() == Some(RoundKind::Refresh) => {
                 Step::PlanRefresh(self.job.clone())
             }
             StepKind::Plan if self.graph.is_laid_out() => {
@@ -574,7 +574,7 @@ impl Run {
         self.settle(context);
         let goes_on = self.end_round(ending, context.now);
         // A refresh leaves no file, and the next one can use what its language has kept.
-        if goes_on && self.round() == Some(Round::Refresh) {
+        if goes_on && self.round() == Some(RoundKind::Refresh) {
             self.release_deadline = context.now;
         } else {
             for &worker in &self.holders {

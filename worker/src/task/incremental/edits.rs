@@ -20,7 +20,7 @@ use crate::{
         state_layout::{TreeId, TreeKind},
         thread::SlotThread,
     },
-    tree::{Edit, Forest, NoSummaries, Scan, Summariser},
+    tree::{Edit, Forest, NoSummaries, PrefixScan, Summariser},
 };
 
 /// The key of each document that has changed, with the entries that it gives now.
@@ -174,7 +174,7 @@ impl<'a> StateEditor<'a> {
             self.old_results.push(entries::split(value)?.0.value()?.into());
             Ok(ControlFlow::Break(()))
         };
-        let scan = Scan { prefix: group, takes_summaries: true };
+        let scan = PrefixScan { prefix: group, takes_summaries: true };
         self.forest.scan(root, scan, &mut take_first_key).map(drop)
     }
 
@@ -183,7 +183,7 @@ impl<'a> StateEditor<'a> {
         let mut values = GroupValues::new(self.thread)?;
         let mut edits = PendingEdits::default();
         for group in groups {
-            let scan = Scan {
+            let scan = PrefixScan {
                 prefix: group,
                 takes_summaries: self.can_take_summaries(group, combiner.as_ref())?,
             };
@@ -212,7 +212,7 @@ impl<'a> StateEditor<'a> {
             true => Ok(ControlFlow::Continue(())),
             false => Ok(ControlFlow::Break(())),
         };
-        let scan = Scan { prefix: group, takes_summaries: true };
+        let scan = PrefixScan { prefix: group, takes_summaries: true };
         Ok(self.forest.scan(self.root(TreeKind::Values, group), scan, &mut check)?.is_continue())
     }
 

@@ -43,7 +43,7 @@ impl Summariser for PartialResults<'_> {
             return Ok(Vec::new());
         }
         let (key, _) = entries::split(&first.value)?;
-        if !last.key.starts_with(&self.order.encoded(key.value()?)?) {
+        if !last.key.starts_with(&self.order.as_prefix(key)?) {
             return Ok(Vec::new());
         }
         let mut values = Vec::new();
@@ -86,7 +86,7 @@ impl<'a> GroupValues<'a> {
     pub fn add(&mut self, order: &Order, value: &[u8]) -> Result<()> {
         let (key, values) = entries::split(value)?;
         if key.as_bytes() != self.key {
-            let group = order.encoded(key.value()?)?;
+            let group = order.as_prefix(key)?;
             if group != self.group {
                 self.group = group;
                 self.key = key.as_bytes().into();
@@ -114,7 +114,7 @@ impl<'a> GroupValues<'a> {
             let mut bytes = Vec::new();
             let has_result = encoder.encode(record, &mut bytes)?;
             let result = has_result.then(|| RawDocument::from_bytes(&bytes)).transpose()?;
-            visit(GroupResult { group: order.encoded(key.value()?)?, key, result })
+            visit(GroupResult { group: order.as_prefix(key)?, key, result })
         };
         let mut runs = self.sorter.finish(None)?;
         let segments = runs.segments(0, thread.scratch())?;

@@ -33,6 +33,8 @@ use crate::{
 
 /// A transaction of this many takes a few seconds. Batches are halved if they do not fit.
 const MAX_CHANGES: usize = 4096;
+/// About what the pages of a change take in memory, if its document emits a key or two.
+const BYTES_PER_CHANGE: usize = 64 * 1024;
 /// Under a rate, a batch's writes must not be a burst.
 const MAX_CHANGES_UNDER_A_RATE: usize = 100;
 /// Batches in a row that may meet a passing fault. The coordinator has retries of its own.
@@ -80,7 +82,7 @@ impl<'a> RefreshTask<'a> {
             sink: thread.task.sink()?,
             runtime: None,
             writing: TaskThrottle::for_output(&thread.task),
-            most_changes: MAX_CHANGES,
+            most_changes: MAX_CHANGES.min(thread.task.worker.budget.sort_bytes() / BYTES_PER_CHANGE),
             summary: Summary::default(),
         })
     }
