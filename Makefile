@@ -7,7 +7,7 @@ NODE_CLIENTS := $(abspath .tools/node-clients)
 JAVA_DRIVER := $(abspath .tools/java-driver)
 DRIVER_JARS := $(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
 PIP_INSTALL := pip install --quiet --disable-pip-version-check
-TEST_TOOLS := mongod python3 chromium grpcurl javac jq node openssl ps
+TEST_TOOLS := mongod python3 chromium grpcurl javac jq mongodump node openssl ps weed
 # Most of a test's time goes to waiting for servers and timers, so more run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
@@ -43,10 +43,10 @@ test-python: venv
 venv: $(VENV)/ready
 	MATURIN_PEP517_ARGS='--profile dev' "$(VENV)"/bin/$(PIP_INSTALL) '.[dev]'
 
-# What a worker needs for stages in Python.
+# What a worker needs for stages in Python, and other readers and writers of Parquet.
 $(VENV)/ready:
 	$(call with,python3) python3 -m venv "$(VENV)"
-	"$(VENV)"/bin/$(PIP_INSTALL) pymongo cloudpickle
+	"$(VENV)"/bin/$(PIP_INSTALL) pymongo cloudpickle duckdb pyarrow
 	touch "$@"
 
 # Real clients for the proxy's tests. Mongoose 6 is the last that has mapReduce.
@@ -103,8 +103,9 @@ lint: $(LINTERS)/ready $(VENV)/has-spark $(JAVA_DRIVER)/ready
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.
 bench: venv $(if $(findstring spark-connector,$(BENCH)),$(CONNECTOR)/ready)
+	$(if $(findstring --export,$(BENCH)),"$(VENV)"/bin/$(PIP_INSTALL) pymongoarrow)
 	cargo build --release --locked --package shardmill --package shardmill-bench
-	$(call with,mongod javac) PATH="$(VENV)/bin:$$PATH" SPARK_CONNECTOR_JARS="$(CONNECTOR)" \
+	$(call with,mongod javac mongoexport) PATH="$(VENV)/bin:$$PATH" SPARK_CONNECTOR_JARS="$(CONNECTOR)" \
 		"$(RELEASE)/shardmill-bench" $(BENCH)
 
 # MongoDB's Spark connector and its driver, which the benchmark compares with.

@@ -21,10 +21,12 @@ provide() {
     mongod) "$here/mongodb.sh" ;;
     chromium) "$here/chromium.sh" ;;
     javac) "$here/conda-tool.sh" openjdk=17 ;;
+    mongodump | mongoexport) "$here/conda-tool.sh" mongo-tools ;;
     mvn) "$here/conda-tool.sh" maven ;;
     node) "$here/conda-tool.sh" nodejs=22 ;;
     ps) "$here/conda-tool.sh" procps-ng ;;
     python3) "$here/conda-tool.sh" python=3.11 ;;
+    weed) "$here/conda-tool.sh" seaweedfs ;;
     *) "$here/conda-tool.sh" "$1" ;;
   esac
 }

@@ -136,3 +136,24 @@ fn a_sandbox_that_is_killed_leaves_no_server_or_file() {
     });
     assert!(std::net::TcpStream::connect(router).is_err());
 }
+
+#[test]
+fn flags_give_the_filter_the_fields_and_the_mode() {
+    let db = Db::standalone();
+    let source = db
+        .collection("in")
+        .insert((0..4).map(|n| doc! {"_id": n, "a": {"b": n, "c": 0}, "d": 1, "e": 2}));
+    let target = db.collection("out").insert([doc! {"_id": "old"}]);
+    let job = Job::copy().from(&source).flag("--query", "{'a.b': {$gt: 2}}");
+    job.clone()
+        .flag("--fields", "a.b, d")
+        .flag("--output", &target.uri())
+        .flag("--mode", "replace")
+        .run();
+    assert_eq!(target.rows(), [doc! {"_id": 3, "a": {"b": 3}, "d": 1}]);
+    assert_eq!(
+        job.clone().flag("--fields", "{a: 0, _id: 0}").run().rows(),
+        [doc! {"d": 1, "e": 2}]
+    );
+    job.flag("--output", &target.uri()).flag("--mode", "swap").fails(2, &["swap", "replace"]);
+}

@@ -151,7 +151,7 @@ fn what_only_looks_like_documents_or_like_a_format_is_not_taken_for_them() {
     }
 
     let to = |name: &str| count("dump/db").flag("--output", &files.path(name));
-    to("out.parquet").fails(2, &["cannot write .parquet"]);
+    to("out.avro").fails(2, &["cannot write .avro"]);
     assert_mentions(&to("out.jsno").run().warnings(), &[".jsno names no format"]);
     assert_eq!(to("out.2026").run().warnings(), "");
 }

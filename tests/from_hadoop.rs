@@ -124,7 +124,15 @@ fn a_background_job_outlives_its_command() {
     let source = db.collection("in").numbered(10);
     let target = db.collection("out");
     let job = by_number().from(&source).to(&target, "merge").set("mongo.job.background=true");
-    let id = job.clone().on(&deployed).run().json()["job_id"].as_str().unwrap().to_owned();
+    let named = job.clone().flag("--id", "nightly").on(&deployed);
+    let submitted = named.launch(&["run"]).wait().succeeded();
+    assert_eq!(
+        (&*submitted.stdout, submitted.stderr.contains("nothing ran")),
+        ("nightly\n", false)
+    );
+    let repeated = named.run();
+    assert_mentions(&repeated.stderr, &["nothing ran"]);
+    let id = repeated.json()["job_id"].as_str().unwrap().to_owned();
     deployed.add_worker(&host(0), &[]);
     eventually("it to succeed", || {
         (deployed.ask(&["status", &id])["state"] == "succeeded").then_some(())

@@ -109,7 +109,7 @@ fn a_shell_script_runs_as_it_is() {
         );
     }
     script("db.a.b.mapReduce(function () { db.c.findOne() }, function () {})")
-        .fails(1, &["docs/incremental.md"]);
+        .fails(1, &["docs/from-mapreduce.md"]);
     assert_eq!(db.names(), ["a.b"]);
 
     let own_db = Job::file(

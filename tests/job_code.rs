@@ -64,3 +64,29 @@ fn a_job_waits_for_the_worker_that_has_its_native_function() {
         .map(|(initial, word)| doc! {"_id": initial, "value": word});
     assert_eq!(running.wait().succeeded().rows(), expected);
 }
+
+#[test]
+fn a_python_job_brings_the_modules_beside_it_and_names_a_worker_that_lacks_a_package() {
+    let (db, files) = (Db::standalone(), Files::new());
+    let source = db.collection("in").numbered(3);
+    let deployed = Deployed::on(&[&host(1)], &["--allow-exec"]);
+    files
+        .write("rules.py", "from shop.rates import RATE\r\ndef tax(n):\r\n    return n * RATE\r\n");
+    files.write("shop/__init__.py", "");
+    files.write("shop/rates.py", "from .base import RATE");
+    files.write("shop/base.py", "\u{feff}RATE = 2");
+    files.write("unused.py", b"\xff");
+    let job = |source_code: &str| {
+        Job::file(files.write("job.py", source_code)).from(&source).on(&deployed)
+    };
+    let taxed = job("import rules\ndef map(it):\n    yield it['n'], rules.tax(it['n'])")
+        .flag("--id", "tax");
+    assert_totals(&taxed.run().rows(), &[("0", 0), ("1", 2), ("2", 4)]);
+    files.write("shop/base.py", "RATE = 3");
+    taxed.fails(2, &["tax"]);
+
+    let outcome =
+        job("def map(it):\n    yield 0, 1\ndef reduce(key, values):\n    import not_installed\n")
+            .fails(1, &["No module named 'not_installed'", &format!("on the worker {}", host(1))]);
+    assert_eq!(outcome.count("input_documents"), 0);
+}

@@ -160,3 +160,31 @@ fn a_program_does_not_outlive_a_worker_that_is_killed() {
     running.signal("KILL");
     eventually("the program to end", || (!is_running(&pid)).then_some(()));
 }
+
+#[test]
+fn text_is_a_key_a_tab_and_a_value_as_in_hadoop() {
+    let files = Files::new();
+    let text =
+        Job::copy().flag("-io", "text").flag("--input", &files.write("in.txt", "b a\nB b\tb\n"));
+    let words = shell(
+        "-mapper",
+        r#"awk '{ for (i = 1; i <= NF; i++) printf "%s\t1\r\n", $i }'"#,
+        text.clone(),
+    );
+    let counts = shell("-reducer", r#"uniq -c | awk '{ print $2 "\t" $1 "\ttimes" }'"#, words);
+    counts.clone().flag("--output", &files.path("out.txt")).run();
+    let written = std::fs::read_to_string(files.path("out.txt/part-00000.txt")).unwrap();
+    assert_eq!(written, "B\t1\ttimes\na\t1\ttimes\nb\t3\ttimes\n");
+    counts.set("stream.num.map.output.key.fields=2").fails(2, &["key.fields is not supported"]);
+
+    let db = Db::standalone();
+    let source =
+        db.collection("in").insert([doc! {"_id": 1, "value": 2.5}, doc! {"_id": 2, "x": "a\tb"}]);
+    let copy = Job::copy().flag("-io", "text").from(&source).flag("-mapper", "cat");
+    assert_eq!(
+        copy.run().rows(),
+        [doc! {"_id": "1", "value": "2.5"}, doc! {"_id": "2", "value": r#"{"_id":2,"x":"a\tb"}"#}]
+    );
+    source.insert([doc! {"_id": 3, "value": "two\nlines"}]);
+    copy.fails(1, &["_id 3", "line break"]);
+}

@@ -7,6 +7,7 @@ mod chart;
 mod comparison;
 mod contenders;
 mod data;
+mod export;
 mod incremental;
 mod join;
 mod limits;
@@ -63,6 +64,9 @@ struct Args {
     /// Times the builds and refreshes of incremental jobs, and a follower's lag, instead
     #[arg(long)]
     incremental: bool,
+    /// Times an export to Parquet beside mongoexport and PyMongoArrow instead
+    #[arg(long)]
+    export: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -88,6 +92,8 @@ async fn bench(args: Args) -> Result<ExitCode> {
         backfill::measure(args.scale, args.runs).await?
     } else if args.incremental {
         incremental::measure(args.scale, args.runs).await?
+    } else if args.export {
+        export::measure(args.scale, args.runs).await?
     } else if args.join {
         join::measure(args.scale, args.runs).await?
     } else {

@@ -1,6 +1,6 @@
 //! The Shardmill cluster that is measured, driven through its command line as a user would.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bson::Document;
 use shardmill_common::{Failure, Result, json};
@@ -42,12 +42,20 @@ impl Shardmill {
         let launcher = Launcher::new()?;
         let this_program = std::env::current_exe()?;
         let binary = binary()?;
-        let mut cluster = LocalCluster::start(&launcher, &binary, &[]).await?;
+        let root = ["--file-root", &launcher.folder().display().to_string()];
+        let mut cluster = LocalCluster::start(&launcher, &binary, &root).await?;
         let flags = ["--slots", &size.slots.to_string(), "--memory", size.memory, "--allow-exec"];
         for host in hosts {
-            cluster.add_own_worker(&launcher, &this_program, host, &flags).await?;
+            cluster
+                .add_own_worker(&launcher, &this_program, host, &[&flags[..], &root].concat())
+                .await?;
         }
         Ok(Self { cluster, launcher, binary })
+    }
+
+    /// Where its jobs may write files.
+    pub fn file_root(&self) -> &Path {
+        self.launcher.folder()
     }
 
     pub fn worker_ids(&self) -> Vec<u32> {

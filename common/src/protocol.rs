@@ -230,6 +230,7 @@ pub struct WriteWork {
     pub results: AttemptId,
     /// Its place among the files of its output.
     pub part: usize,
+    pub is_only_part: bool,
     pub staging: Staging,
     pub route: Route,
     /// Some of the same results may be there already.

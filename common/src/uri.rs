@@ -241,6 +241,11 @@ pub fn is_named(place: &str) -> bool {
     place.split_once("://").is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case(NAMED))
 }
 
+/// Whether a place is in an object store. It is a URI, but is used as a path is.
+pub fn is_in_bucket(place: &str) -> bool {
+    place.starts_with("s3://")
+}
+
 /// Whether a collection belongs to MongoDB or to Shardmill.
 pub fn is_reserved(database: &str, collection: &str) -> bool {
     RESERVED_DATABASES.contains(&database)
@@ -254,7 +259,7 @@ pub fn places(list: &str) -> Vec<&str> {
     for mut line in list.lines() {
         let lower = line.to_ascii_lowercase();
         let is_start = |&at: &usize| {
-            ["mongodb://", "mongodb+srv://", "shardmill://"]
+            ["mongodb://", "mongodb+srv://", "shardmill://", "s3://"]
                 .iter()
                 .any(|it| lower[at..].starts_with(it))
         };

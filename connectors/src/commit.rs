@@ -47,6 +47,12 @@ pub trait Committer: Send {
     /// all.
     async fn verify(&mut self, documents: u64) -> Result<()>;
 
+    /// Whether `verify` has found only surveys of the result files. It has then worked out from those
+    /// how to write them, and the steps start again from `prepare`.
+    fn has_only_surveyed(&self) -> bool {
+        false
+    }
+
     /// Moves the results to the target, and leaves `record` for later runs if the job may have any.
     ///
     /// After an `Err` the target is untouched. `Some` means that it stopped part-way.

@@ -125,11 +125,14 @@ impl Publisher {
     }
 
     /// Checks that each output's staging holds its number of `documents`, fit for its target.
-    pub async fn verify(&mut self, documents: &[u64]) -> Result<()> {
+    /// Returns false if they [must all be written again](Committer::has_only_surveyed).
+    pub async fn verify(&mut self, documents: &[u64]) -> Result<bool> {
+        let mut are_ready = true;
         for (number, committer) in self.committers() {
             committer.verify(documents[number]).await?;
+            are_ready &= !committer.has_only_surveyed();
         }
-        Ok(())
+        Ok(are_ready)
     }
 
     /// Publishes each output, leaving `receipt` for later runs of the job.

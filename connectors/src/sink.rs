@@ -106,6 +106,7 @@ pub struct WriteRequest {
     pub results: Arc<dyn ResultFile>,
     /// The file's place among those of its output, from 0.
     pub part: usize,
+    pub is_only_part: bool,
     /// As [`Committer::prepare`] gave it.
     pub staging: Spec,
     pub route: Route,

@@ -8,15 +8,16 @@ use shardmill_common::{
     job::{Deployments, Job},
     settings::Settings,
 };
-use shardmill_proto::receipt::State;
+use shardmill_proto::{SubmitResponse, receipt::State};
 use tracing::info;
 
 use crate::{core::Event, driver::Driver};
 
-/// Starts `job`, which was parsed from `settings`. Returns the id that users know it by.
+/// Starts `job`, which was parsed from `settings`.
 ///
 /// The future must run to its end, or the store might keep a job that the core does not have.
-pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<String> {
+pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<SubmitResponse> {
+    let durable = driver.store.is_some();
     let _submitting = driver.submitting.lock().await;
     let options = job.options.clone();
     let owner = options.owner.as_deref();
@@ -26,7 +27,8 @@ pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<Stri
         && makes_a_repeat_needless(&driver, earlier.id)
     {
         job.check_repeats(&earlier.fingerprint)?;
-        return Ok(handle(&driver, name, owner, earlier.id));
+        let job_id = handle(&driver, name, owner, earlier.id);
+        return Ok(SubmitResponse { job_id, durable, is_repeat: true });
     }
     driver.view(|core, _| core.check_room())?;
 
@@ -41,7 +43,7 @@ pub async fn submit(driver: Driver, job: Job, settings: Settings) -> Result<Stri
     info!(job = %id, name = job.options.name, input = job.describe_inputs(), "job submitted");
     let label = job.label(id);
     driver.dispatch(Event::Submitted(id, Arc::new(job)));
-    Ok(handle(&driver, &label, owner, id))
+    Ok(SubmitResponse { job_id: handle(&driver, &label, owner, id), durable, is_repeat: false })
 }
 
 /// The job's label, unless that stands for a job on another deployment.

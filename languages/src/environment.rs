@@ -15,6 +15,8 @@ pub type NewFolder = Arc<dyn Fn() -> Result<TempDir> + Send + Sync>;
 #[derive(Clone)]
 pub struct TaskEnvironment {
     pub attempt: AttemptId,
+    /// Its name, for a message about something that it lacks.
+    pub worker: String,
     pub context: Arc<CodeContext>,
     pub watchdog: Arc<Watchdog>,
     pub log: Arc<LogBuffer>,

@@ -22,6 +22,7 @@ mod pass_through;
 mod reduce;
 mod reducer;
 mod registry;
+mod rows;
 mod runtime;
 mod watchdog;
 
@@ -38,5 +39,6 @@ pub use reducer::{
     CallFailure, CallStyle, Combinable, Equality, ReduceCall, Reducer, ReducerInfo, ValueStream,
 };
 pub use registry::Languages;
+pub use rows::RowTask;
 pub use runtime::{CodeInfo, CodeReport, Runtime};
 pub use watchdog::Watchdog;

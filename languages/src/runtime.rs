@@ -63,6 +63,8 @@ pub trait Runtime {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CodeInfo {
     pub has_reduce: bool,
+    /// Its reduce writes any number of documents for a key, as through a [`RowTask`](crate::RowTask).
+    pub gives_rows: bool,
     /// It has a combiner apart from its reduce: see [`Runtime::combine`].
     pub has_combine_pass: bool,
 }

@@ -32,6 +32,17 @@ pub fn shardmill(arguments: &[&str]) -> Outcome {
     Running::start(BINARY, arguments).wait()
 }
 
+/// What a Python program prints.
+#[track_caller]
+pub fn python(source: &str, arguments: &[&str]) -> String {
+    Running::start("python3", &[&["-c", source], arguments].concat())
+        .wait()
+        .succeeded()
+        .stdout
+        .trim()
+        .into()
+}
+
 /// The arguments of `run` or `explain`.
 #[derive(Clone, Default)]
 pub struct Job(Vec<String>);
@@ -83,11 +94,15 @@ impl Job {
         self.flag("--coordinator", &deployed.cluster.url)
     }
 
-    fn launch(&self, words: &[&str]) -> Running {
-        Running::start(
-            BINARY,
-            &words.iter().copied().chain(self.0.iter().map(String::as_str)).collect::<Vec<_>>(),
-        )
+    /// `shardmill`, with `words` before these arguments.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(words).args(&self.0);
+        command
+    }
+
+    pub fn launch(&self, words: &[&str]) -> Running {
+        Running::spawn(&mut self.command(words))
     }
 
     pub fn start(&self) -> Running {

@@ -16,12 +16,16 @@ pub struct Addressing {
     pub host: Option<String>,
 }
 
+pub fn machine_name() -> String {
+    gethostname::gethostname().to_string_lossy().into()
+}
+
 impl Addressing {
     pub async fn host(&self) -> Host {
         if let Some(name) = &self.host {
             return Host::resolve(name).await;
         }
-        let mut host = Host::named(&gethostname::gethostname().to_string_lossy());
+        let mut host = Host::named(&machine_name());
         let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
         let mut addresses: Vec<_> = interfaces.iter().map(|interface| interface.ip()).collect();
         if !self.listening.ip().is_unspecified() {

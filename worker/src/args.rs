@@ -41,9 +41,10 @@ pub struct Args {
     /// A name by which jobs can choose this worker, in shardmill.worker.label. It may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     label: Vec<String>,
-    /// The folder under which jobs may read and write files
+    /// The folder under which jobs may read and write files. Repeat it for each s3://bucket/prefix
+    /// that they may use
     #[arg(long, value_name = "DIR")]
-    file_root: Option<PathBuf>,
+    file_root: Vec<PathBuf>,
     /// The only folder from which a job's URI may name certificates and keys [default: any]
     #[arg(long, value_name = "DIR")]
     certificate_root: Option<PathBuf>,
@@ -65,7 +66,7 @@ impl Args {
         let confined = with_certificates_under(self.certificate_root.as_deref())?;
         functions.connectors = confined.overridden_by(&functions.connectors);
         Ok(Config {
-            files: FileAccess::from_root(self.file_root.as_deref())?,
+            files: FileAccess::from_roots(&self.file_root)?,
             trust: self.security.trust()?,
             coordinators: self.coordinator,
             listen: self.listen,

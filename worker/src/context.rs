@@ -13,6 +13,8 @@ use crate::{
 };
 
 pub struct WorkerContext {
+    /// That of its host, as `shardmill workers` lists it.
+    pub name: String,
     pub connectors: Connectors,
     pub languages: Languages,
     pub scratch: Arc<Scratch>,

@@ -3,7 +3,7 @@
 use bson::{RawBson, RawBsonRef, RawDocument};
 use shardmill_connectors::{Connector, Connectors};
 use shardmill_languages::{Language, Languages};
-use shardmill_native::{Emitter, JobError, NativeFunctions, Values};
+use shardmill_native::{Emitter, JobError, NativeFunctions, RowEmitter, Values};
 
 /// The native functions of a worker, by the names that `mongo.job.mapper` and `mongo.job.reducer`
 /// give, and any connectors and languages that it has beside the usual ones.
@@ -50,6 +50,19 @@ impl Functions {
         reduce: impl Fn(RawBsonRef, &mut Values) -> Result<RawBson, JobError> + Send + Sync + 'static,
     ) -> Self {
         Self { native: self.native.combining_reducer(name, reduce), ..self }
+    }
+
+    /// Adds a reducer that writes any number of results for a key, each a whole document.
+    #[must_use]
+    pub fn row_reducer(
+        self,
+        name: &str,
+        reduce: impl Fn(RawBsonRef, &mut Values, &mut RowEmitter) -> Result<(), JobError>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { native: self.native.row_reducer(name, reduce), ..self }
     }
 
     /// Adds a kind of store, in place of any of the same name. The coordinator needs it too.

@@ -41,7 +41,7 @@ pub use shardmill_builtin_connectors::FileAccess;
 use shardmill_common::Result;
 pub use shardmill_common::update::Update;
 pub use shardmill_js::{ShellCall, check_syntax, run_as_shell, script_of_functions};
-pub use shardmill_native::{Emitter, JobError, Values};
+pub use shardmill_native::{Emitter, JobError, RowEmitter, Values};
 use shardmill_rpc::process::{self, Interrupt};
 pub use shardmill_rpc::{Token, Trust};
 use tokio_util::sync::CancellationToken;

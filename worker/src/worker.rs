@@ -13,7 +13,7 @@ use tonic_health::{ServingStatus, server::health_reporter};
 use tracing::warn;
 
 use crate::{
-    address::Addressing,
+    address::{Addressing, machine_name},
     budget::MemoryBudget,
     config::Config,
     context::{WorkerContext, WorkerCounters},
@@ -126,6 +126,7 @@ async fn new_context(config: &Config) -> Result<WorkerContext> {
         python: config.python.clone(),
     });
     Ok(WorkerContext {
+        name: config.host.clone().unwrap_or_else(machine_name),
         connectors: connectors.overridden_by(&functions.connectors),
         languages: languages.await?.with_all(&functions.languages),
         peers: Peers::new(config.trust.clone(), scratch.clone()),

@@ -94,6 +94,14 @@ pub enum Command {
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Start a sharded MongoDB with sample data, a coordinator and workers, on this machine
+    ///
+    /// It starts a config server, and two shards with a mongos and a worker beside each. Then it
+    /// starts a coordinator with its web page, and a proxy. All listen on free ports of loopback
+    /// addresses, which it prints. It needs mongod and mongos on PATH.
+    ///
+    /// The data and the logs are in a new folder, shardmill-sandbox-…, under $TMPDIR or else /tmp.
+    /// That is removed when the sandbox stops. The database demo has the sample data. Jobs may run
+    /// programs, and read and write files under the current folder.
     Sandbox {
         /// A command to run with $MONGOS, $PROXY and $SHARDMILL_COORDINATOR set. The sandbox stops
         /// when it ends
@@ -128,12 +136,24 @@ pub struct JobArgs {
     /// One setting, which overrides those of files
     #[arg(short = 'D', value_name = "KEY=VALUE")]
     pub define: Vec<String>,
-    /// mongodb://host/database.collection, or a file, folder or quoted glob. It may be repeated
+    /// mongodb://host/database.collection, or a file, folder or quoted glob, on disk or at s3://. It
+    /// may be repeated
     #[arg(long, value_name = "URI")]
     pub input: Vec<String>,
-    /// mongodb://host/database.collection, or a folder to create [default: standard output]
+    /// mongodb://host/database.collection, or a folder to create, on disk or at s3:// [default:
+    /// standard output]
     #[arg(long, value_name = "URI", value_parser = NonEmptyStringValueParser::new())]
     pub output: Option<String>,
+    /// Read only the documents that match this filter, such as '{status: "paid"}'
+    #[arg(long, value_name = "JSON", value_parser = NonEmptyStringValueParser::new())]
+    pub query: Option<String>,
+    /// Read only these fields: names separated by commas, or a projection in JSON
+    #[arg(long, value_name = "NAMES", value_parser = NonEmptyStringValueParser::new())]
+    pub fields: Option<String>,
+    /// What becomes of what the target holds: merge, replace, insert, reduce, set or update
+    /// [default: merge]
+    #[arg(long, value_name = "MODE", value_parser = NonEmptyStringValueParser::new())]
+    pub mode: Option<String>,
     /// A name that makes the job happen once: a repeat joins it, finishes it, or prints its
     /// receipt
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -169,7 +189,13 @@ impl JobArgs {
     fn definitions(&self) -> Vec<String> {
         let incremental =
             if self.follow { Some("follow") } else { self.incremental.then_some("refresh") };
-        let of_flags = [(keys::INCREMENTAL, incremental)];
+        let fields = self.fields.as_deref().map(projection);
+        let of_flags = [
+            (keys::INCREMENTAL, incremental),
+            (keys::QUERY, self.query.as_deref()),
+            (keys::FIELDS, fields.as_deref()),
+            (keys::OUTPUT_MODE, self.mode.as_deref()),
+        ];
         let of_flags = of_flags
             .into_iter()
             .filter_map(|(key, value)| Some(format!("{}={}", key.name, value?)));
@@ -202,6 +228,14 @@ impl JobArgs {
     }
 }
 
+fn projection(fields: &str) -> String {
+    if fields.trim_start().starts_with('{') {
+        return fields.into();
+    }
+    let included = fields.split(',').map(|name| (name.trim(), 1));
+    serde_json::Value::from_iter(included.filter(|(name, _)| !name.is_empty())).to_string()
+}
+
 #[derive(Args)]
 pub struct StreamingArgs {
     /// A program that reads the input's documents, and writes documents whose _id is their key
@@ -221,7 +255,8 @@ pub struct StreamingArgs {
     /// A variable for the programs
     #[arg(long, value_name = "NAME=VALUE")]
     pub cmdenv: Vec<String>,
-    /// What the pipes carry: bson, json (a document on each line) or mongoUpdate [default: bson]
+    /// What the pipes carry: bson, json (a document on each line), text (a key, a tab and a value
+    /// on each line) or mongoUpdate [default: bson]
     #[arg(long, value_name = "FORMAT")]
     pub io: Option<String>,
     /// Hadoop's -input, which is a dummy beside a mongo.input.uri
@@ -255,9 +290,10 @@ pub struct CoordinatorArgs {
     /// A TOML file of named connections and clients. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The folder under which jobs may read and write files
+    /// The folder under which jobs may read and write files. Repeat it for each s3://bucket/prefix
+    /// that they may use
     #[arg(long, value_name = "DIR")]
-    pub file_root: Option<PathBuf>,
+    pub file_root: Vec<PathBuf>,
     /// The only folder from which a job's URI may name certificates and keys [default: any]
     #[arg(long, value_name = "DIR")]
     pub certificate_root: Option<PathBuf>,

@@ -62,7 +62,7 @@ async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
         return Ok(());
     };
     let mut session = JobSession::open(args, &checked.job).await?;
-    let outcome = submit_and_follow(&mut session, checked, receipt).await;
+    let outcome = submit_and_follow(&mut session, checked, args.json, receipt).await;
     session.close().await;
     outcome
 }
@@ -71,6 +71,7 @@ async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
 async fn submit_and_follow(
     session: &mut JobSession,
     CheckedJob { settings, job }: CheckedJob,
+    prints_receipt: bool,
     receipt: &mut Receipt,
 ) -> Result<()> {
     let is_background = settings.get(&keys::BACKGROUND, values::boolean)?;
@@ -78,10 +79,18 @@ async fn submit_and_follow(
     let mut interrupts = Interrupts::catch()?;
     let submitted = session.client.submit(settings).await?;
     receipt.job_id.clone_from(&submitted.job_id);
+    if submitted.is_repeat {
+        eprintln!(
+            "note: nothing ran anew, since this repeats an earlier job with the same id; what follows is about that one"
+        );
+    }
 
     if is_background {
         if !session.is_embedded() {
             *receipt = session.client.receipt(&submitted.job_id).await?;
+            if !prints_receipt {
+                println!("{}", submitted.job_id);
+            }
             return Ok(());
         }
         eprintln!(

@@ -23,7 +23,7 @@ use crate::{
 pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     let mut interrupts = Interrupts::catch()?;
     let trust = args.security.trust()?;
-    let files = FileAccess::from_root(args.file_root.as_deref())?;
+    let files = FileAccess::from_roots(&args.file_root)?;
     let confined = with_certificates_under(args.certificate_root.as_deref())?;
     let teams = Teams::open(args.config.as_deref(), &trust.token)?;
     if args.config.is_some() {

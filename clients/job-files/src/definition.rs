@@ -14,7 +14,7 @@ use shardmill_common::{
     uri::MongoUri,
 };
 
-use crate::{file::read_text, variables};
+use crate::{file::read_text, python, variables};
 
 /// One setting as it was written, but under its current name.
 pub struct Definition {
@@ -52,8 +52,9 @@ impl Expansion {
     }
 }
 
-const CODE: [Key; 9] = [
+const CODE: [Key; 10] = [
     keys::SCRIPT,
+    keys::PYTHON_MODULES,
     keys::PYTHON_SOURCE,
     keys::PIG,
     keys::SCOPE,
@@ -150,10 +151,33 @@ pub fn resolve(layers: &[&[Definition]]) -> Result<Settings> {
             _ => {}
         }
     }
+    ship_modules(&mut settings)?;
     if settings.given(&keys::ID).is_some() && !as_written.is_empty() {
         settings.set(keys::AS_WRITTEN.name, json::exact(as_written))?;
     }
     Ok(settings)
+}
+
+/// Adds the modules beside each Python file, unless the job says which to send.
+fn ship_modules(settings: &mut Settings) -> Result<()> {
+    let all: HashMap<_, _> = settings.clone().into_pairs().collect();
+    for (name, path) in &all {
+        let (prefix, key) = stages::split(name);
+        let own = |key: Key| format!("{prefix}{}", key.name);
+        let is_given = all.contains_key(&own(keys::PYTHON_MODULES))
+            || all.contains_key(keys::PYTHON_MODULES.name);
+        if let Some(source) = all.get(&own(keys::PYTHON_SOURCE))
+            && key == keys::SCRIPT_FILE.name
+            && !is_given
+        {
+            let modules =
+                python::modules_beside(Path::new(path).parent().unwrap_or(Path::new("")), source)?;
+            if !modules.is_empty() {
+                settings.set(&own(keys::PYTHON_MODULES), json::exact(modules))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The variables that bring a password into a URI. Job code has no need to see that.

@@ -11,6 +11,7 @@ mod file;
 mod gather;
 mod notice;
 mod pig;
+mod python;
 mod shell;
 mod sources;
 mod streaming;

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import bson
 import cloudpickle
 
 from ._errors import SettingsError
+from ._modules import modules_beside
 
 Pairs = Iterable[tuple[Any, Any]] | None
 
@@ -57,6 +59,26 @@ def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
     if isinstance(functions["map"], str):
         return _javascript(functions)
     return _python(functions)
+
+
+def module_settings(functions: Mapping[str, object]) -> dict[str, Any]:
+    """What workers on other hosts need besides, for the same `functions`."""
+    unwrapped = [it.function if isinstance(it, Batched | Combinable) else it for it in functions.values()]
+    return {"shardmill.python.modules": modules_beside(unwrapped) or None}
+
+
+def scope_settings(functions: Mapping[str, object], scope: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A script has one set of globals, so the scopes of its `Code`s join `scope`."""
+    merged = dict(scope or {})
+    for function in functions.values():
+        code = function.function if isinstance(function, Combinable) else function
+        own = code.scope if isinstance(code, bson.Code) else None
+        for name, value in (own or {}).items():
+            if merged.setdefault(name, value) != value:
+                raise SettingsError(f"two scopes give {name} different values; keep one")
+    if merged and not isinstance(functions.get("map"), str):
+        raise SettingsError("scope is for JavaScript; a Python function brings the variables that it uses")
+    return {"shardmill.scope": merged or None}
 
 
 def _javascript(functions: Mapping[str, object]) -> dict[str, str]:

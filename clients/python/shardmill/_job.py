@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import bson
+from pymongo.collection import Collection
 
 from ._binary import local_engine
 from ._client import Client, Receipt
 from ._errors import Error, SettingsError
-from ._functions import Batched, Combinable, Pairs, code_settings
+from ._functions import Batched, Combinable, Pairs, code_settings, module_settings, scope_settings
 from ._settings import Place, Settings, as_text, located
 
 if TYPE_CHECKING:
@@ -114,16 +115,17 @@ def _output(settings: dict[str, str], receipt: Receipt) -> str:
 
 
 def run(
-    input: Place | Sequence[Place] | None = None,
+    input: Place | Collection[Any] | Sequence[Place | Collection[Any]] | None = None,
     map: Callable[..., Pairs] | Batched | str | None = None,
-    reduce: Callable[[Any, list[Any]], Any] | Combinable | str | None = None,
+    reduce: Callable[[Any, Any], Any] | Combinable | str | None = None,
     finalize: Callable[[Any, Any], Any] | str | None = None,
-    output: Place | None = None,
+    output: Place | Collection[Any] | None = None,
     query: Mapping[str, Any] | str | None = None,
     coordinator: Client | str | None = None,
     settings: Settings | None = None,
     *,
     setup: Callable[[], Any] | None = None,
+    scope: Mapping[str, Any] | None = None,
     slots: int | None = None,
     memory: str | None = None,
     progress: bool | None = None,
@@ -131,7 +133,8 @@ def run(
     """Runs a job, and raises JobFailed unless it succeeds. Ctrl-C cancels it.
 
     `map(document)` yields `(key, value)` pairs, `reduce(key, values)` makes one value of a key's, and
-    `finalize(key, value)` has the last word on it. They are all Python, or all the source of JavaScript functions.
+    `finalize(key, value)` has the last word on it. They are all Python, or all the source of JavaScript functions,
+    whose globals are in `scope`. A reduce that yields gets an iterator of values, and gives any number of documents.
     `setup()` runs once in each Python process, and what it returns, unless None, is map's second argument.
 
     With no `coordinator`, here or in SHARDMILL_COORDINATOR, the job runs on this machine within `slots` and `memory`.
@@ -141,14 +144,18 @@ def run(
         raise SettingsError(
             "slots and memory are for a job with no coordinator; give them to its workers instead"
         )
-    inputs = [input] if isinstance(input, str | os.PathLike) else input or []
-    functions = {"map": map, "reduce": reduce, "finalize": finalize, "setup": setup}
+    inputs = [input] if isinstance(input, str | os.PathLike | Collection) else input or []
+    roles = {"map": map, "reduce": reduce, "finalize": finalize, "setup": setup}
+    functions = {name: function for name, function in roles.items() if function is not None}
+    given = as_text(settings)
     own = {
         "mongo.input.uri": "\n".join(located(place) for place in inputs) or None,
         "mongo.output.uri": None if output is None else located(output),
         "mongo.input.query": query,
-        **code_settings(
-            {name: function for name, function in functions.items() if function is not None}
-        ),
+        **code_settings(functions),
+        **scope_settings(functions, scope),
     }
-    return _Engine(coordinator, slots, memory, progress).run(as_text(settings) | as_text(own))
+    # A local engine imports from where this process does.
+    if coordinator and "shardmill.python.modules" not in given:
+        own |= module_settings(functions)
+    return _Engine(coordinator, slots, memory, progress).run(given | as_text(own))

@@ -1,4 +1,5 @@
 import datetime
+import decimal
 import os
 import statistics
 import sys
@@ -11,6 +12,7 @@ from functools import partial
 
 import bson
 import numpy
+import pymongo
 import pytest
 import shardmill
 from conftest import assert_treasury_means, eventually, example, filled, running, uri
@@ -125,7 +127,8 @@ def test_documents_and_results_have_pymongos_types(run, db):
         source, lambda it: [(it["at"], it), (b"text", repr(it))], lambda key, values: values[0]
     )
     stored = db.source.find_one()
-    assert repr(values(job)[document["at"]]) == repr(stored) == values(job)[b"text"]
+    assert repr(values(job)[document["at"]]) == repr(stored)
+    assert values(job)[b"text"] == repr(stored).replace("Decimal128", "Decimal")
 
 
 def test_keys_group_as_mongodb_groups_them(run, db):
@@ -387,3 +390,46 @@ def test_files_and_a_module_beside_the_script(tmp_path, monkeypatch):
         output="out",
     )
     assert values(job) == {3: 2, 5: 1} and (tmp_path / "out" / "_SUCCESS").exists()
+
+
+def test_a_cluster_is_sent_the_modules_beside_the_script(run, numbers, tmp_path, monkeypatch):
+    (tmp_path / "pricing").mkdir()
+    (tmp_path / "pricing" / "__init__.py").write_text("from .rules import double")
+    (tmp_path / "pricing" / "rules.py").write_text("import factors\ndouble = lambda n: n * factors.TWO")
+    (tmp_path / "factors.py").write_text("TWO = 2")
+    (tmp_path / "adding.py").write_text("def total(key, all):\n    return sum(all)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def doubled(document):
+        import pricing
+
+        yield 0, pricing.double(document["n"])
+
+    assert values(run(numbers, doubled, __import__("adding").total)) == {0: 4999 * 5000}
+
+
+def test_a_decimal_is_a_decimal_and_still_passes_for_pymongos(run, db):
+    source = filled(db.source, ({"price": bson.Decimal128(it)} for it in ["0.10", "0.20", "9"]))
+
+    def priced(document):
+        price = document["price"]
+        assert isinstance(price, bson.Decimal128) and price == bson.Decimal128(str(price))
+        yield 0, price * 2 + price.to_decimal()
+
+    job = run(source, priced, lambda key, all: sum(all), query={"price": {"$lt": decimal.Decimal(1)}})
+    assert values(job) == {0: bson.Decimal128("0.90")}
+
+
+def test_pymongos_collections_and_code_are_taken_as_they_are(sandbox, run, db, numbers):
+    db.command("createUser", "a@b", pwd="p/w%", roles=["dbOwner", {"role": "root", "db": "admin"}])
+    map = bson.Code("function () { if (this.n < below) emit('all', weight); }", {"weight": 2})
+    reduce = bson.Code("function (key, all) { return Array.sum(all); }")
+    with pymongo.MongoClient(f"{sandbox.mongos}/{db.name}", username="a@b", password="p/w%") as client:
+        target = client[db.name]["out put"]
+        job = run(client[db.name].numbers, map, reduce, output=target, scope={"below": 10})
+        assert job.results() == list(target.find()) == [{"_id": "all", "value": 20}]
+    with pytest.raises(shardmill.SettingsError, match="two scopes"):
+        run(db.numbers, map, reduce, scope={"weight": 3})
+    with pytest.raises(shardmill.SettingsError, match="scope is for JavaScript"):
+        run([db.numbers], lambda it: [], scope={"weight": 3})

@@ -116,6 +116,7 @@ pub async fn write_rows(table: &SparkTable, ticket: WriteTicket) -> Result<()> {
         staging,
         route: Route::Default,
         is_replay: false,
+        is_only_part: false,
         limiter: Arc::new(Unlimited),
         timeout: None,
     };

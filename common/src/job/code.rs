@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use bson::Document;
 use serde::{Deserialize, Serialize};
 
-use super::Shape;
+use super::{Shape, Sort};
 use crate::{
     Failure, Result, Spec,
     capability::Requirement,
-    settings::{Key, Settings},
+    settings::{Key, Settings, keys, values},
 };
 
 /// What maps a feed or reduces a stage: some code, and the settings for running it.
@@ -20,6 +20,8 @@ pub struct Operator {
     /// The settings that are for job code.
     pub parameters: BTreeMap<String, String>,
     pub combine: Combine,
+    /// The order in which reduce gets a key's values. Its limit is for each key.
+    pub value_order: Option<Sort>,
     /// Whether optimisations that change no result are allowed.
     pub shortcuts: bool,
     pub shape: Shape,
@@ -57,8 +59,16 @@ pub enum Combine {
 }
 
 impl Combine {
-    pub(super) const WORDS: [(&str, Self); 3] =
-        [("auto", Self::Auto), ("always", Self::Always), ("never", Self::Never)];
+    pub(super) fn parse(settings: &Settings, sorts_values: bool) -> Result<Self> {
+        let words = [("auto", Self::Auto), ("always", Self::Always), ("never", Self::Never)];
+        match settings.get(&keys::COMBINE, |text| values::one_of(text, &words))? {
+            Self::Always if sorts_values => Err(Failure::settings(
+                "sorted values cannot be combined; leave out shardmill.combine or shardmill.reduce.sort",
+            )),
+            _ if sorts_values => Ok(Self::Never),
+            chosen => Ok(chosen),
+        }
+    }
 }
 
 /// Finds a job's code among its settings. The registry of languages implements it.

@@ -5,13 +5,14 @@
 //! position below counts. A change needs a new version beside these.
 //!
 //! Version 2 starts with `2:`. It hashes the same document, but without the login and options of
-//! any text that is a MongoDB URI, so that no password can be guessed from it.
+//! any text that is a MongoDB URI, so that no password can be guessed from it. It also counts the
+//! `modules` of a job's code, which the first release did not send.
 
 use std::collections::BTreeMap;
 
 use bson::{Bson, Document, doc};
 
-use super::{Method, Origin, Shape};
+use super::{Method, Origin, Shape, Sort};
 use crate::{ids::StageId, uri::MongoUri};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +30,7 @@ pub struct PartV1 {
     pub parameters: BTreeMap<String, String>,
     pub collation: Option<Document>,
     pub shape: Shape,
+    pub value_order: Option<Sort>,
     /// Of a pipeline as a whole.
     pub stages: Vec<StageV1>,
 }
@@ -49,9 +51,13 @@ impl PartV1 {
             several => Bson::Array(several.into()),
         };
         let parameters = self.parameters.iter().flat_map(|(name, value)| [name, value]);
+        let mut code = self.code.clone();
+        if version == Version::One {
+            code.remove("modules");
+        }
         let mut document = doc! {
             "input": input,
-            "code": &self.code,
+            "code": code,
             "output": &self.output,
             "parameters": parameters.collect::<Vec<_>>(),
         };
@@ -60,6 +66,9 @@ impl PartV1 {
         }
         if self.shape == Shape::Fields {
             document.insert("shape", "fields");
+        }
+        if let Some(order) = &self.value_order {
+            document.insert("value_order", order.identity());
         }
         if !self.stages.is_empty() {
             let stages: Vec<_> =
@@ -128,11 +137,6 @@ fn method_v1(method: &Method) -> Bson {
             }
             doc! {"Join": {"sides": sides}}.into()
         }
-        Method::Sort(sort) => {
-            let fields = sort.fields.iter().map(|field| bson::bson!([&field.path, field.descends]));
-            let fields: Vec<_> = fields.collect();
-            let limit = sort.limit.map(|limit| limit as i64);
-            doc! {"Sort": {"fields": fields, "limit": limit}}.into()
-        }
+        Method::Sort(sort) => doc! {"Sort": sort.identity()}.into(),
     }
 }

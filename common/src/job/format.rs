@@ -13,16 +13,21 @@ pub enum Format {
     Csv,
     Tsv,
     Text,
+    Parquet,
+    /// As `mongodump --archive` writes it.
+    Archive,
 }
 
 impl Format {
-    pub(super) const WORDS: [(&str, Self); 6] = [
+    pub(super) const WORDS: [(&str, Self); 8] = [
         ("bson", Self::Bson),
         ("json", Self::Json),
         ("json-array", Self::JsonArray),
         ("csv", Self::Csv),
         ("tsv", Self::Tsv),
         ("text", Self::Text),
+        ("parquet", Self::Parquet),
+        ("archive", Self::Archive),
     ];
 
     /// The format that a name suggests, if any, and whether it says that the file is gzipped.
@@ -35,6 +40,8 @@ impl Format {
             Some("csv") => Some(Self::Csv),
             Some("tsv" | "tab") => Some(Self::Tsv),
             Some("txt" | "text" | "log") => Some(Self::Text),
+            Some("parquet" | "parq" | "pq") => Some(Self::Parquet),
+            Some("archive") => Some(Self::Archive),
             _ => None,
         };
         (format, plain.is_some())
@@ -50,7 +57,7 @@ impl Format {
 
     /// The extension of a name that promises a format which Shardmill cannot read or write.
     pub fn foreign_extension(path: &Path) -> Option<&'static str> {
-        const OTHERS: &str = "arrow avro db feather h5 ods orc parquet pkl pq seq sqlite xls xlsx";
+        const OTHERS: &str = "arrow avro db feather h5 ods orc pkl seq sqlite xls xlsx";
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         let (_, own) = name.trim_end_matches(".gz").rsplit_once('.')?;
         OTHERS.split(' ').find(|other| *other == own)
@@ -63,7 +70,13 @@ impl Format {
             Self::Csv => "csv",
             Self::Tsv => "tsv",
             Self::Text => "txt",
+            Self::Parquet => "parquet",
+            Self::Archive => "archive",
         }
+    }
+
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Bson | Self::Parquet | Self::Archive)
     }
 
     /// What lies between the cells of a row, if it is a table.

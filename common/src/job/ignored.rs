@@ -1,7 +1,10 @@
 //! Tells users which of their settings have no effect.
 
 use super::{Input, NARROWING, Output, hadoop::is_single_splitter, is_uri, place};
-use crate::settings::{Settings, keys};
+use crate::{
+    settings::{Settings, keys},
+    uri::is_in_bucket,
+};
 
 /// A warning that lists the settings that have no effect.
 pub(super) fn warning(
@@ -10,14 +13,15 @@ pub(super) fn warning(
     output: Option<&Output>,
 ) -> Option<String> {
     const LISTED: usize = 30;
+    let is_in_a_database = |place: &str| is_uri(place) && !is_in_bucket(place);
     let mut idle = vec![keys::COMBINER.name, keys::OUTPUT_VALUE_CLASS.name];
     if !is_single_splitter(settings) {
         idle.push(keys::SPLITTER.name);
     }
-    if inputs.iter().all(|input| is_uri(&input.shown)) {
+    if inputs.iter().all(|input| is_in_a_database(&input.shown)) {
         idle.push(keys::INPUT_DIR.name);
     }
-    if output.is_none_or(|output| is_uri(&output.shown)) {
+    if output.is_none_or(|output| is_in_a_database(&output.shown)) {
         idle.push(keys::OUTPUT_DIR.name);
     }
     if place::are_listed_in_json(settings) {

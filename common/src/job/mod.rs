@@ -13,6 +13,7 @@ mod ignored;
 mod incremental;
 mod input;
 mod options;
+mod order;
 mod outline;
 mod output;
 mod parse;
@@ -32,13 +33,14 @@ pub use input::{
     sample_size, split_bytes,
 };
 pub use options::{JobOptions, MAX_LISTED_SKIPS, Rates};
+pub use order::{Sort, SortField};
 pub use output::{
     Destination, Mode, Output, OutputMode, ParsedOutput, Shape, cannot_commit_by_task,
     commits_by_task,
 };
 pub use pipeline::{KEYED_FIELD, KEYED_MAPPER};
 pub use place::PlaceParser;
-pub use stage::{Feed, Join, Method, Origin, Side, Sort, SortField, Stage};
+pub use stage::{Feed, Join, Method, Origin, Side, Stage};
 
 pub use crate::uri::{is_uri, places};
 use crate::{

@@ -72,6 +72,9 @@ fn check_incremental(job: &Job) -> Result<()> {
         _ if job.failed_output.is_some() => {
             "it has a shardmill.failed.uri, which would not be kept up to date"
         }
+        _ if job.operators().any(|it| it.value_order.is_some()) => {
+            "it has a shardmill.reduce.sort; sort the values in reduce"
+        }
         _ if job.options.commits_by_task => "it has shardmill.output.commit=task",
         _ => return Ok(()),
     };

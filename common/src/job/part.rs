@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     CodeParser, CodeRole, Combine, Destination, Incremental, Input, Job, JobOptions, MAX_REDUCERS,
     Mode, Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, PlaceParser,
-    Shape, Stage, cannot_be_incremental,
+    Shape, Sort, Stage, cannot_be_incremental,
     fingerprint::{PartV1, Version},
     hadoop, place, sample_size,
 };
@@ -135,10 +135,12 @@ impl<'a> JobParser<'a> {
         let reducers = reducers.or(code.default_reducers);
         let shape = Shape::parse(settings, code.default_shape)?;
         let output = self.parse_output(settings, &code, reducers, shape)?;
+        let value_order = Sort::of_values(settings)?;
         let operator = Operator {
             code: has_code.then_some(code.code),
             parameters: settings.without(self.places.place_keys()).for_job_code(),
-            combine: settings.get(&keys::COMBINE, |text| values::one_of(text, &Combine::WORDS))?,
+            combine: Combine::parse(settings, value_order.is_some())?,
+            value_order: value_order.clone(),
             shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
             shape,
             task_timeout: settings.get(&keys::TASK_TIMEOUT, values::timeout)?,
@@ -150,6 +152,7 @@ impl<'a> JobParser<'a> {
             // This also refuses a wrong value of an option that a stage repeats.
             collation: JobOptions::parse(settings)?.collation,
             shape,
+            value_order,
             ..PartV1::default()
         };
         Ok(ParsedPart {

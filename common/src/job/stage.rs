@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Destination, Operator};
+use super::{Destination, Operator, Sort};
 use crate::ids::{InputId, StageId};
 
 #[derive(Clone, Debug)]
@@ -83,17 +83,4 @@ pub struct Side {
     pub is_required: bool,
     /// `None` leaves it to the side's size.
     pub is_broadcast: Option<bool>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sort {
-    pub fields: Vec<SortField>,
-    pub limit: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SortField {
-    /// Dotted, through subdocuments.
-    pub path: String,
-    pub descends: bool,
 }

@@ -9,9 +9,10 @@ mod shell;
 mod write;
 
 use bson::{Bson, Document, RawBsonRef, RawDocument};
+pub use date::milliseconds as parse_date;
 pub use read::read_document;
 use serde_json::{Map, Value, json};
-pub use write::{iso_date, relaxed};
+pub use write::{iso_date, plain_text, relaxed};
 
 use crate::{MAX_DOCUMENT_BYTES, Result, text};
 

@@ -16,6 +16,22 @@ pub fn relaxed(value: RawBsonRef) -> Result<String> {
     Ok(out)
 }
 
+/// A value as a table's cell or a line of text has it.
+pub fn plain_text(value: RawBsonRef) -> Result<String> {
+    Ok(match value {
+        RawBsonRef::String(text) => text.into(),
+        RawBsonRef::Null | RawBsonRef::Undefined => String::new(),
+        RawBsonRef::Double(number) if number.fract() == 0.0 && number.abs() < 1e16 => {
+            number.to_string()
+        }
+        RawBsonRef::Double(number) => format!("{number:?}"),
+        RawBsonRef::Decimal128(number) => number.to_string(),
+        RawBsonRef::ObjectId(id) => id.to_hex(),
+        RawBsonRef::DateTime(date) => iso_date(date).unwrap_or_else(|| super::exact(date)),
+        other => relaxed(other)?,
+    })
+}
+
 /// `None` for a date outside the years 0 to 9999, which the `bson` crate would move into them.
 pub fn iso_date(date: DateTime) -> Option<String> {
     let is_iso = (FIRST_ISO_MILLISECOND..=LAST_ISO_MILLISECOND).contains(&date.timestamp_millis());

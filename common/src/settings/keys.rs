@@ -30,10 +30,23 @@ keys! {
          input format is one of files.";
     INPUT_FORMAT: "mongo.job.input.format" | "mapreduce.job.inputformat.class"
         | "mapred.input.format.class", "format or class", None,
-        "`bson`, `json`, `csv`, `tsv`, `text` or `gridfs`, or Hadoop's class for one. By default \
-         a file's name decides.";
+        "`bson`, `archive`, `json`, `csv`, `tsv`, `parquet`, `text` or `gridfs`, or Hadoop's class \
+         for one. By default a file's name decides.";
     PATH_FILTER: "bson.pathfilter.class", "class", None,
         "`com.mongodb.hadoop.BSONPathFilter` reads only the `.bson` files of a folder or glob.";
+    ENCODING: "shardmill.input.encoding", "name", None,
+        "The encoding of text files, such as `windows-1252`. By default it is UTF-8, unless a \
+         byte-order mark says otherwise.";
+    INPUT_SEPARATOR: "shardmill.input.separator", "character or `tab`", None,
+        "What lies between the cells of a [table](files.md#tables). By default it is detected.";
+    SKIP_LINES: "shardmill.input.skip_lines", "count", Some("0"),
+        "How many lines come before a table's header.";
+    COLUMN_TYPES: "shardmill.input.types", "JSON", Some("{}"),
+        "The types of a table's columns, as in `{qty: \"int32\"}`. The others are strings.";
+    KEY_COLUMN: "shardmill.input.key", "name", None,
+        "The column of a table that is also each row's `_id`.";
+    DUMPED_COLLECTION: "shardmill.input.collection", "`database.collection` or name", None,
+        "Which collection of an archive or a dump folder to read.";
     DELIMITER: "mongo.gridfs.delimiter.pattern", "regular expression", None,
         "What separates the records of a [GridFS](files.md#gridfs) file. By default, LF or CRLF. \
          Set but empty, nothing does.";
@@ -42,9 +55,10 @@ keys! {
     READ_BINARY: "mongo.gridfs.read_binary", "boolean", Some("false"),
         "Gives map the bytes of GridFS files rather than their text.";
     QUERY: "mongo.input.query", "JSON", Some("{}"),
-        "A filter: only the documents that match it are mapped.";
+        "A filter: only the documents that match it are mapped. `--query` sets it.";
     FIELDS: "mongo.input.fields", "JSON", Some("{}"),
-        "A projection. Naming only the fields that the job uses saves the database work.";
+        "A projection. Naming only the fields that the job uses saves the database work. \
+         `--fields` sets it.";
     SORT: "mongo.input.sort", "JSON", Some("{}"),
         "The order of the whole input, which is then read as one split.";
     SKIP: "mongo.input.skip", "count", Some("0"),
@@ -131,7 +145,7 @@ keys! {
         "A program that reduces each map task's output before the shuffle. `-combiner` sets it.";
     STREAM_REDUCER: "stream.reduce.streamprocessor", "command", None,
         "A program that reduces. `-reducer` sets it.";
-    MAP_INPUT: "stream.map.input", "`bson`, `json` or `mongoUpdate`", Some("bson"),
+    MAP_INPUT: "stream.map.input", "`bson`, `json`, `text` or `mongoUpdate`", Some("bson"),
         "What the mapper reads. `mongodb` and `mongo` mean `bson`. `-io` sets this and the next \
          three.";
     MAP_OUTPUT: "stream.map.output", "the same", Some("bson"),
@@ -161,6 +175,9 @@ keys! {
     PYTHON_SOURCE: "shardmill.python.source", "Python", None,
         "In place of a pickle: a [module](python.md#a-module-as-a-job) that defines the \
          functions. A `.py` job is read into it.";
+    PYTHON_MODULES: "shardmill.python.modules", "JSON", Some("{}"),
+        "The source of the [modules](python.md#your-own-modules) that the job imports, by path. By \
+         default, those beside it are sent.";
     PIG: "shardmill.pig.script", "Pig Latin", None,
         "A [Pig](pig.md) script. The command line sets this, the next three, and the stages that \
          it compiles to.";
@@ -181,6 +198,11 @@ keys! {
         "Whether reduce also runs on the map side. `auto` does so if its code \
          [shows that it can](jobs.md#combining). A native reducer combines only if it is \
          registered as able to.";
+    VALUE_SORT: "shardmill.reduce.sort", "JSON, `1` or `-1`", None,
+        "The [order](jobs.md#sorted-values-and-several-rows) in which reduce gets a key's values, \
+         as in `{time: 1}`. `1` and `-1` sort by the whole value.";
+    VALUE_LIMIT: "shardmill.reduce.limit", "count", None,
+        "Gives reduce only the first so many of each key's sorted values.";
     AS_WRITTEN: "shardmill.as_written", "JSON", None,
         "Set by the command line for a job with an `--id`: the settings whose `${…}` it has filled \
          in, as they were written. A run by the first release is recognised by those.";
@@ -231,11 +253,23 @@ keys! {
          one of files.";
     OUTPUT_FORMAT: "mongo.job.output.format" | "mapreduce.job.outputformat.class"
         | "mapred.output.format.class", "format or class", None,
-        "`bson`, `json`, `json-array`, `csv`, `tsv` or `text`, or Hadoop's class for one. By \
-         default the folder's name decides.";
+        "`bson`, `json`, `json-array`, `csv`, `tsv`, `parquet` or `text`, or Hadoop's class for \
+         one. By default the folder's name decides.";
+    SINGLE_FILE: "shardmill.output.single_file", "boolean", Some("false"),
+        "Makes an [export](files.md#writing) one file, and not a folder of parts.";
+    COLUMNS: "shardmill.output.columns", "names", None,
+        "The columns of a table or of Parquet, in order, separated by commas. By default every \
+         field of any result is one.";
+    SCHEMA: "shardmill.output.schema", "JSON", Some("{}"),
+        "The types of [Parquet](files.md#parquet) columns, where they are not to be inferred.";
+    OUTPUT_SEPARATOR: "shardmill.output.separator", "character or `tab`", None,
+        "What to put between the cells of a table, if not a comma in CSV or a tab in TSV.";
+    ESCAPE_FORMULAS: "shardmill.output.escape_formulas", "boolean", Some("true"),
+        "Puts a `'` before a cell that a spreadsheet would take for a formula.";
     OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`",
         Some("merge"),
-        "What happens to the documents that the target already holds: see [writing](writing.md).";
+        "What happens to the documents that the target already holds: see [writing](writing.md). \
+         `--mode` sets it.";
     COMMIT: "shardmill.output.commit", "`job` or `task`", Some("job"),
         "`task` has each task [write to the target as it goes](backfills.md), with no staging.";
     INCREMENTAL: "shardmill.incremental", "`off`, `refresh` or `follow`", Some("off"),

@@ -118,9 +118,15 @@ impl Settings {
         let show = |(name, value): (&str, &str)| {
             let (_, key) = stages::split(name);
             let is_secret = match keys::find(key) {
-                Some(_) => [keys::FILES, keys::ENVIRONMENT, keys::PYTHON, keys::AS_WRITTEN]
-                    .iter()
-                    .any(|it| it.name == key),
+                Some(_) => [
+                    keys::FILES,
+                    keys::ENVIRONMENT,
+                    keys::PYTHON,
+                    keys::PYTHON_MODULES,
+                    keys::AS_WRITTEN,
+                ]
+                .iter()
+                .any(|it| it.name == key),
                 None if stages::STRUCTURE.contains(&key) => false,
                 None => SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)),
             };

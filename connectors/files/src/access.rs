@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use shardmill_common::{Failure, Result};
 
+use crate::storage::{is_in_bucket, s3};
+
 #[derive(Clone, Debug, Default)]
 pub enum FileAccess {
     #[default]
@@ -12,6 +14,8 @@ pub enum FileAccess {
     Under(PathBuf),
     /// Whatever the process itself may read: for a job that runs in its user's own process.
     Any,
+    /// Only the objects under these prefixes in S3, and the files that `on_disk` allows.
+    Buckets { prefixes: Vec<PathBuf>, on_disk: Box<Self> },
 }
 
 impl FileAccess {
@@ -22,9 +26,36 @@ impl FileAccess {
         root.canonicalize().map(Self::Under).map_err(missing)
     }
 
+    /// The same for several, of which one may be a folder and the others are in S3.
+    pub fn from_roots(roots: &[PathBuf]) -> Result<Self> {
+        let (prefixes, folders): (Vec<_>, Vec<_>) =
+            roots.iter().cloned().partition(|root| is_in_bucket(root));
+        if folders.len() > 1 {
+            return Err(Failure::settings("--file-root may name one folder, beside any buckets"));
+        }
+        for prefix in &prefixes {
+            s3::locate(prefix).map_err(|error| Failure::settings(error).during("--file-root"))?;
+        }
+        let on_disk = Self::from_root(folders.first().map(AsRef::as_ref))?;
+        Ok(if prefixes.is_empty() {
+            on_disk
+        } else {
+            Self::Buckets { prefixes, on_disk: on_disk.into() }
+        })
+    }
+
+    /// The one folder that files on disk must be under, if there is such a one.
+    pub(crate) fn root(&self) -> Option<&Path> {
+        match self {
+            Self::Under(root) => Some(root),
+            Self::Buckets { on_disk, .. } => on_disk.root(),
+            Self::None | Self::Any => None,
+        }
+    }
+
     /// Where a path that a job gives points, before links are followed.
     pub(crate) fn anchor(&self, path: &Path) -> PathBuf {
-        if let Self::Under(root) = self { root.join(path) } else { path.into() }
+        self.root().map_or(path.into(), |root| root.join(path))
     }
 
     /// The real path of something that exists and may be used.
@@ -34,6 +65,9 @@ impl FileAccess {
 
     /// The real path of a folder whose last names may be yet to be made.
     pub(crate) fn resolve_new(&self, path: &Path) -> Result<PathBuf> {
+        if is_in_bucket(path) {
+            return self.resolve(path);
+        }
         let is_new = |path: &Path| {
             path.file_name().is_some() && self.anchor(path).symlink_metadata().is_err()
         };
@@ -46,17 +80,20 @@ impl FileAccess {
     /// The real path of something that was found by way of `given`. Under a root, an error shows
     /// only `given`, since the user may not be entitled to see where it leads.
     pub(crate) fn resolve_as(&self, path: &Path, given: &Path) -> Result<PathBuf> {
-        let given = given.display();
         let problem = match self {
-            Self::None => format!(
-                "cannot use {given}: start the coordinator and its workers with a --file-root \
-                 that holds it"
-            ),
-            Self::Under(root) => match root.join(path).canonicalize() {
+            Self::Buckets { on_disk, .. } if !is_in_bucket(path) => {
+                return on_disk.resolve_as(path, given);
+            }
+            _ if is_in_bucket(path) && self.allows_object(path) => {
+                s3::locate(path).map_err(Failure::settings)?;
+                return Ok(path.into());
+            }
+            Self::Under(root) if !is_in_bucket(path) => match root.join(path).canonicalize() {
                 Ok(real) if real.starts_with(root) => return Ok(real),
                 // One message for both cases, so that it does not reveal what lies outside.
                 _ => {
-                    format!("{given} is not a file or folder under --file-root {}", root.display())
+                    let (given, root) = (given.display(), root.display());
+                    format!("{given} is not a file or folder under --file-root {root}")
                 }
             },
             Self::Any => {
@@ -67,7 +104,21 @@ impl FileAccess {
                 };
                 format!("cannot use {}: {cause}; give a path or a mongodb:// URI", path.display())
             }
+            _ => format!(
+                "cannot use {}: start the coordinator and its workers with a --file-root that holds it",
+                given.display()
+            ),
         };
         Err(Failure::settings(problem))
+    }
+
+    fn allows_object(&self, path: &Path) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Buckets { prefixes, .. } => {
+                prefixes.iter().any(|prefix| path.starts_with(prefix))
+            }
+            Self::None | Self::Under(_) => false,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     mem,
 };
 
-use bson::{RawArrayBuf, RawDocument};
+use bson::{RawArrayBuf, RawDocument, RawDocumentBuf, raw::CStr};
 use shardmill_common::{
     MAX_DOCUMENT_BYTES, MIB,
     batch::{Batch, MalformedRecord},
@@ -28,6 +28,15 @@ pub enum ReadError {
 impl ReadError {
     pub fn malformed(problem: impl Into<String>) -> Self {
         Self::Malformed(problem.into())
+    }
+
+    /// For planning, which has no record to point at.
+    pub fn into_io(self) -> io::Error {
+        match self {
+            Self::Io(error) => error,
+            Self::Malformed(problem) => io::Error::other(problem),
+            Self::Stopped => ErrorKind::Interrupted.into(),
+        }
     }
 }
 
@@ -54,13 +63,15 @@ pub struct FileBatcher<'a> {
     batches: &'a mpsc::Sender<Batch>,
     /// The split, if its malformed records are passed on.
     tolerated: Option<&'a FileSplit>,
+    /// The only top-level fields to pass on, if not all.
+    pub kept_fields: Option<&'a [String]>,
     /// Where the record being read starts, in what the format was given. It is for messages.
     pub offset: u64,
 }
 
 impl<'a> FileBatcher<'a> {
     pub fn new(batches: &'a mpsc::Sender<Batch>, tolerated: Option<&'a FileSplit>) -> Self {
-        Self { batch: RawArrayBuf::new(), batches, tolerated, offset: 0 }
+        Self { batch: RawArrayBuf::new(), batches, tolerated, kept_fields: None, offset: 0 }
     }
 
     pub fn keeps_malformed(&self) -> bool {
@@ -84,7 +95,14 @@ impl<'a> FileBatcher<'a> {
         if document.as_bytes().len() > MAX_RECORD_BYTES {
             return Err(ReadError::malformed("the record is larger than BSON's limit of 16 MiB"));
         }
-        self.batch.push(document);
+        match self.kept_fields {
+            Some(kept) => {
+                let fields = document.iter().flatten();
+                let is_kept = |(name, _): &(&CStr, _)| kept.iter().any(|it| it == name.as_str());
+                self.batch.push(fields.filter(is_kept).collect::<RawDocumentBuf>());
+            }
+            None => self.batch.push(document),
+        }
         if self.batch.as_bytes().len() >= BATCH_BYTES {
             self.flush()?;
         }

@@ -1,17 +1,19 @@
-//! The connector for every place that is not a URI.
+//! The connector for every place that is not a URI, and for those in S3.
 
 use shardmill_common::{
     Result,
     capability::Capabilities,
     job::{Input, Output, OutputMode, ParsedInput, ParsedOutput, is_uri},
     settings::Settings,
+    uri::is_in_bucket,
 };
 use shardmill_connectors::{Connector, Sink, Source};
 
 use crate::{
     access::FileAccess,
-    settings::{self, FILE_ROOT, NAME},
-    sink::FolderSink,
+    input, output,
+    settings::{FILE_ROOT, NAME},
+    sink::FileSink,
     source::FileSource,
 };
 
@@ -37,10 +39,10 @@ impl Connector for FilesConnector {
     }
 
     fn parse_input(&self, place: &str, settings: &Settings) -> Result<Option<ParsedInput>> {
-        if is_uri(place) {
+        if is_uri(place) && !is_in_bucket(place) {
             return Ok(None);
         }
-        settings::parse_input(place, settings).map(Some)
+        input::parse(place, settings).map(Some)
     }
 
     fn parse_output(
@@ -49,10 +51,10 @@ impl Connector for FilesConnector {
         mode: OutputMode,
         settings: &Settings,
     ) -> Result<Option<ParsedOutput>> {
-        if is_uri(place) {
+        if is_uri(place) && !is_in_bucket(place) {
             return Ok(None);
         }
-        settings::parse_output(place, mode.mode, settings).map(Some)
+        output::parse(place, mode.mode, settings).map(Some)
     }
 
     fn source(&self, input: &Input, _job_label: &str) -> Result<Box<dyn Source>> {
@@ -60,6 +62,6 @@ impl Connector for FilesConnector {
     }
 
     fn sink(&self, output: &Output, _job_label: &str) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(FolderSink { access: self.access.clone(), output: output.spec.decode()? }))
+        Ok(Box::new(FileSink { access: self.access.clone(), output: output.spec.decode()? }))
     }
 }

@@ -1,23 +1,26 @@
-//! Files as an input, cut between records, and a folder of them as a target.
+//! Files as an input, cut between records, and a folder of them, or one, as a target.
 //!
-//! The coordinator and every worker must see the same files at the same paths. [`FileAccess`] says
-//! which of them a process lets jobs name.
+//! They are on disk or in S3: see `storage`. The coordinator and every worker must see the same
+//! files at the same paths. [`FileAccess`] says which of them a process lets jobs name.
 
 mod access;
 mod batcher;
 mod connector;
 mod dump_folder;
-mod folder;
 mod format;
+mod input;
 mod list;
-mod part;
+mod output;
 mod plan;
 mod read;
 mod settings;
 mod sink;
 mod source;
 mod split;
+mod staging;
+mod storage;
 mod success;
+mod target;
 #[cfg(test)]
 mod tests;
 

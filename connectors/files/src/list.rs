@@ -8,7 +8,13 @@ use std::{
 
 use shardmill_common::{Failure, Result, job::Format};
 
-use crate::{access::FileAccess, dump_folder, settings::FileInput};
+use crate::{
+    access::FileAccess,
+    dump_folder,
+    input::FileInput,
+    storage::{self, FileVersion, INCOMPLETE, Storage, s3::Bucket},
+    success,
+};
 
 const MAX_FILES: usize = 100_000;
 const MAX_PATTERNS: usize = 1000;
@@ -18,14 +24,18 @@ pub struct FoundFile {
     pub name: PathBuf,
     /// With links resolved.
     pub path: PathBuf,
+    /// If the listing has told it.
+    pub version: Option<FileVersion>,
 }
 
 /// At least one file, in order of name.
 pub fn list(access: &FileAccess, input: &FileInput) -> Result<Vec<FoundFile>> {
     let search = FileSearch { access, input };
-    let anchored = access.anchor(&input.path);
-    let names = if search.is_glob(&anchored) { search.matches(&anchored)? } else { vec![anchored] };
-    let mut found = search.files_under(names)?;
+    let mut found = match storage::is_in_bucket(&input.path) {
+        true => search.in_bucket()?,
+        false => search.on_disk()?,
+    };
+    found.retain(|file| !input.only_bson || is_bson(&file.name));
     if found.iter().any(|file| is_bson(&file.name)) {
         found.retain(|file| !dump_folder::is_metadata(&file.name));
     }
@@ -43,18 +53,74 @@ struct FileSearch<'a> {
 }
 
 impl FileSearch<'_> {
+    fn on_disk(&self) -> Result<Vec<FoundFile>> {
+        let path = self.access.anchor(&self.input.path);
+        self.files_under(if self.is_glob(&path) { self.matches(&path)? } else { vec![path] })
+    }
+
+    fn in_bucket(&self) -> Result<Vec<FoundFile>> {
+        let given = &self.input.path;
+        let fixed = given.ancestors().find(|folder| !has_wildcard(folder)).unwrap_or(given);
+        self.access.resolve(if storage::is_in_bucket(fixed) { fixed } else { given })?;
+        let bucket = Bucket::of(fixed).map_err(|error| self.refusal(error))?;
+        let found = |(path, version): (PathBuf, _)| FoundFile {
+            name: path.clone(),
+            path,
+            version: Some(version),
+        };
+        let listed = bucket.objects_under(fixed, MAX_FILES + 1);
+        // A login may be allowed to get an object, and not to list its bucket.
+        if listed.as_ref().map_or(true, Vec::is_empty)
+            && fixed == given
+            && let Ok(version) = bucket.version(given)
+        {
+            return Ok(vec![found((given.clone(), version))]);
+        }
+        let mut objects = listed.map_err(|error| self.refusal(error))?;
+        self.check_count(objects.len())?;
+
+        let marks = objects.iter().filter(|(path, _)| path.ends_with(INCOMPLETE));
+        let mut unfinished: Vec<_> =
+            marks.filter_map(|(mark, _)| mark.parent()).map(PathBuf::from).collect();
+        unfinished
+            .retain(|folder| objects.iter().all(|(path, _)| *path != folder.join(success::NAME)));
+        let patterns = self.patterns(given.strip_prefix(fixed).unwrap_or(given))?;
+        // An empty object holds nothing, and may stand for a folder.
+        objects.retain(|(path, version)| {
+            version.bytes > 0
+                && path.strip_prefix(fixed).is_ok_and(|below| is_wanted(below, &patterns))
+        });
+        if let Some(folder) =
+            unfinished.iter().find(|it| objects.iter().any(|(path, _)| path.starts_with(it)))
+        {
+            return Err(
+                self.refusal(format!("a job has not finished writing {}", folder.display()))
+            );
+        }
+        Ok(objects.into_iter().map(found).collect())
+    }
+
+    fn patterns(&self, glob: &Path) -> Result<Vec<glob::Pattern>> {
+        let patterns = self.alternatives(glob)?.into_iter();
+        patterns
+            .map(|pattern| glob::Pattern::new(&pattern).map_err(|it| self.refusal(it)))
+            .collect()
+    }
+
+    fn alternatives(&self, glob: &Path) -> Result<Vec<String>> {
+        alternatives(&glob.to_string_lossy())
+            .ok_or_else(|| self.refusal("its braces make too many patterns"))
+    }
+
     /// A name that exists is not a pattern, whatever is in it.
     fn is_glob(&self, path: &Path) -> bool {
-        path.to_string_lossy().contains(['*', '?', '[', '{']) && self.access.resolve(path).is_err()
+        has_wildcard(path) && self.access.resolve(path).is_err()
     }
 
     fn matches(&self, glob: &Path) -> Result<Vec<PathBuf>> {
         let fixed = glob.ancestors().find(|folder| !self.is_glob(folder)).unwrap_or(Path::new(""));
         let folder = self.access.resolve_as(fixed, &self.input.path)?;
-        let rest = glob.strip_prefix(fixed).unwrap_or(glob).to_string_lossy();
-        let Some(patterns) = alternatives(&rest) else {
-            return Err(self.refusal("its braces make too many patterns"));
-        };
+        let patterns = self.alternatives(glob.strip_prefix(fixed).unwrap_or(glob))?;
         if patterns.iter().any(|pattern| leaves_its_folder(pattern)) {
             return Err(self.refusal("a glob cannot have .. after a wildcard"));
         }
@@ -86,7 +152,7 @@ impl FileSearch<'_> {
                     glob::glob(&format!("{escaped}/{part}")).map_err(|it| self.refusal(it))?
                 {
                     let name = name.map_err(|error| self.refusal(error.error()))?;
-                    if matches!(self.access, FileAccess::Under(_)) {
+                    if self.access.root().is_some() {
                         self.access.resolve_as(&name, &self.input.path)?;
                     }
                     next.push(name);
@@ -116,8 +182,8 @@ impl FileSearch<'_> {
                 if visited.insert(path.clone()) {
                     pending.extend(self.data_in(&path)?);
                 }
-            } else if !self.input.only_bson || is_bson(&name) {
-                found.push(FoundFile { name, path });
+            } else {
+                found.push(FoundFile { name, path, version: None });
             }
             self.check_count(found.len() + pending.len())?;
         }
@@ -157,6 +223,18 @@ fn alternatives(pattern: &str) -> Option<Vec<String>> {
         rest = after;
     }
     Some(starts.into_iter().map(|start| start + rest).collect())
+}
+
+fn has_wildcard(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '[', '{'])
+}
+
+/// Whether a pattern matches `path` or a folder above it, and no name on the way is passed over.
+fn is_wanted(path: &Path, patterns: &[glob::Pattern]) -> bool {
+    let options =
+        glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let matches = |path| patterns.iter().any(|pattern| pattern.matches_path_with(path, options));
+    path.ancestors().all(is_data) && path.ancestors().any(matches)
 }
 
 fn leaves_its_folder(pattern: &str) -> bool {

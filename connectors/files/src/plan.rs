@@ -1,9 +1,6 @@
 //! Cuts an input's files into splits, between their records.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read},
-};
+use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::Encoding;
 use shardmill_common::{
@@ -16,37 +13,33 @@ use shardmill_common::{
 
 use crate::{
     access::FileAccess,
+    batcher::ReadError,
     dump_folder,
-    format::{dump, json, table, text},
+    format::{archive, dialect::Dialect, dump, json, parquet, table, text},
+    input::FileInput,
     list::{self, FoundFile},
-    settings::FileInput,
     split::{BUFFER_BYTES, DataFile, FileSplit},
+    storage,
 };
+
+const GZIP_MARK: [u8; 3] = [0x1f, 0x8b, 8];
 
 pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
     let mut found = list::list(access, input)?;
-    let mut warnings = Vec::new();
-    if found.len() > 1 {
-        for oplog in found.extract_if(.., |file| dump_folder::is_oplog(&file.name)) {
-            let name = oplog.name.display();
-            warnings.push(format!("{name} was not read: it holds changes, and not documents"));
-        }
-    }
+    let warnings = dump_folder::choose(&mut found, input)?;
     let mut files = Vec::new();
     for found in &found {
-        files.push(describe(found, input.format).map_err(|error| unreadable(found, error))?);
+        files.push(describe(found, input).map_err(|error| unreadable(found, error))?);
     }
     let total_bytes: u64 = files.iter().map(|file| file.bytes).sum();
     let step = input.split_bytes.unwrap_or(u64::MAX).max(total_bytes / MAX_SPLITS);
 
     let mut splits = IdVec::new();
     for (file, found) in files.iter().zip(&found) {
-        let mut ends = cuts(file, step).map_err(|error| unreadable(found, error))?;
-        ends.push(file.bytes);
         let mut start = 0;
-        for end in ends {
+        for (end, bytes) in ends(file, input, step).map_err(|error| unreadable(found, error))? {
             let spec = Spec::new(&FileSplit { file: file.clone(), start, end })?;
-            splits.push(Split { location: LocationId(0), bytes: end - start, spec });
+            splits.push(Split { location: LocationId(0), bytes, spec });
             start = end;
         }
     }
@@ -75,19 +68,20 @@ fn unreadable(found: &FoundFile, error: io::Error) -> Failure {
     Failure::settings(format!("cannot read {}: {error}", found.name.display()))
 }
 
-/// The file's format is the `named` one, else what its name suggests, else what it looks like.
-fn describe(found: &FoundFile, named: Option<Format>) -> io::Result<DataFile> {
-    let metadata = found.path.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
+/// The file's format is the one that the job names, else what its name suggests, else what it looks
+/// like.
+fn describe(found: &FoundFile, input: &FileInput) -> io::Result<DataFile> {
+    let version = match &found.version {
+        Some(version) => version.clone(),
+        None => storage::of(&found.path)?.version(&found.path)?,
+    };
     if Format::is_otherwise_compressed(&found.name) {
         return Err(io::Error::other(
             "gzip is the only compression that can be read; decompress it first",
         ));
     }
     let (suggested, is_gzipped) = Format::of_name(&found.name);
-    let format = named.or(suggested);
+    let format = input.format.or(suggested);
     if let (None, Some(extension)) = (format, Format::foreign_extension(&found.name)) {
         return Err(io::Error::other(format!("Shardmill reads no .{extension} files")));
     }
@@ -101,42 +95,83 @@ fn describe(found: &FoundFile, named: Option<Format>) -> io::Result<DataFile> {
         path: found.path.clone(),
         format: format.unwrap_or(Format::Text),
         is_gzipped,
-        bytes: metadata.len(),
-        modified: metadata.modified()?,
+        bytes: version.bytes,
+        modified: version.modified,
+        tag: version.tag,
+        encoding: input.encoding.clone(),
     };
-    if matches!(format, None | Some(Format::Json | Format::JsonArray)) {
-        file.format = match first_visible_byte(&file)? {
-            Some(b'[') => Format::JsonArray,
-            Some(b'{') => Format::Json,
-            _ if format.is_some() => Format::Json,
-            _ => Format::Text,
-        };
+    // A document of half a megabyte may start as gzip does.
+    if format != Some(Format::Bson) {
+        file.is_gzipped |= file.open_raw()?.take(3).bytes().map_while(Result::ok).eq(GZIP_MARK);
+    }
+    file.format = by_content(&file, format)?;
+    if file.format == Format::Archive {
+        archive::choose(&mut file.open(0..file.bytes)?, input.collection.as_deref())
+            .map_err(ReadError::into_io)?;
     }
     Ok(file)
 }
 
-fn first_visible_byte(file: &DataFile) -> io::Result<Option<u8>> {
+fn by_content(file: &DataFile, format: Option<Format>) -> io::Result<Format> {
+    let stored = DataFile { format: Format::Bson, ..file.clone() }.beginning()?;
+    if stored.starts_with(&archive::MARK) {
+        return Ok(Format::Archive);
+    }
+    if format.is_none() && stored.starts_with(parquet::MARK) {
+        return Ok(Format::Parquet);
+    }
+    if file.format.is_text() && text::is_binary(&file.beginning()?, format.is_some()) {
+        return Err(io::Error::other(
+            "it is in a binary format that Shardmill does not know; if it is BSON or Parquet, name \
+             that in mongo.job.input.format",
+        ));
+    }
+    if !matches!(format, None | Some(Format::Json | Format::JsonArray)) {
+        return Ok(file.format);
+    }
     let mut bytes = file.open(0..file.bytes)?.bytes().map_while(Result::ok);
-    Ok(bytes.find(|byte| !byte.is_ascii_whitespace()))
+    Ok(match bytes.find(|byte| !byte.is_ascii_whitespace()) {
+        Some(b'[') => Format::JsonArray,
+        Some(b'{') => Format::Json,
+        _ if format.is_some() => Format::Json,
+        _ => Format::Text,
+    })
 }
 
-/// Where the splits after the first start, about `step` bytes apart.
-fn cuts(file: &DataFile, step: u64) -> io::Result<Vec<u64>> {
-    let mut content = BufReader::with_capacity(BUFFER_BYTES, File::open(&file.path)?);
+/// Where each of a file's splits ends, and its size, which is about `step` bytes.
+fn ends(file: &DataFile, input: &FileInput, step: u64) -> io::Result<Vec<(u64, u64)>> {
+    if file.format == Format::Parquet {
+        return parquet::ends(file, step).map_err(ReadError::into_io);
+    }
+    let mut ends = cuts(file, input, step)?;
+    ends.retain(|&cut| cut < file.bytes);
+    ends.push(file.bytes);
+    let starts = [0].into_iter().chain(ends.iter().copied());
+    Ok(ends.iter().zip(starts).map(|(&end, start)| (end, end - start)).collect())
+}
+
+fn cuts(file: &DataFile, input: &FileInput, step: u64) -> io::Result<Vec<u64>> {
     if file.is_gzipped || file.bytes <= step {
         return Ok(Vec::new());
     }
-    let (encoding, mark_bytes) =
-        Encoding::for_bom(content.fill_buf()?).unwrap_or((encoding_rs::UTF_8, 0));
-    let mut cuts = match file.format {
+    let mut content = BufReader::with_capacity(BUFFER_BYTES, file.open_raw()?);
+    let marked = Encoding::for_bom(content.fill_buf()?);
+    let mark_bytes = marked.map_or(0, |(_, bytes)| bytes);
+    // Otherwise a byte of a character might be taken for a line's end, or only the start be read right.
+    let can_be_cut = match (marked, file.encoding()) {
+        (Some((encoding, _)), given) => encoding == encoding_rs::UTF_8 && given.is_none(),
+        (None, given) => given.is_none_or(Encoding::is_single_byte),
+    };
+    Ok(match file.format {
         Format::Bson => dump::cuts(content, step),
-        // Only the start of a file in UTF-16 tells its byte order.
-        _ if !encoding.is_ascii_compatible() => Vec::new(),
+        Format::Archive | Format::Parquet => Vec::new(),
+        _ if !can_be_cut => Vec::new(),
         Format::Text => text::cuts(content, step, file.bytes)?,
         Format::Json => json::cuts_between_lines(content, step)?,
         Format::JsonArray => json::cuts_in_array(content, step, mark_bytes),
-        Format::Csv | Format::Tsv => table::cuts(content, step, mark_bytes, file.format),
-    };
-    cuts.retain(|&cut| cut < file.bytes);
-    Ok(cuts)
+        Format::Csv | Format::Tsv => match Dialect::of(file, &input.table) {
+            Ok(dialect) => table::cuts(content, step, mark_bytes, dialect),
+            Err(_) => Vec::new(),
+        },
+    })
 }

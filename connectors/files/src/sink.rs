@@ -1,4 +1,4 @@
-//! Puts writing a folder behind the interface that every store has.
+//! Puts writing files behind the interface that every store has.
 
 use std::path::Path;
 
@@ -11,26 +11,23 @@ use shardmill_connectors::{
 };
 
 use crate::{
-    access::FileAccess,
-    folder::{StagingFolder, TargetFolder},
-    part,
-    settings::FolderOutput,
+    access::FileAccess, format::render::Columns, output::FileOutput, staging::StagingFolder,
+    target::FileTarget,
 };
 
 #[derive(Clone)]
-pub struct FolderSink {
+pub struct FileSink {
     pub access: FileAccess,
-    pub output: FolderOutput,
+    pub output: FileOutput,
 }
 
-impl FolderSink {
-    async fn committer(&self, run: &JobRun) -> Result<FolderCommitter> {
+impl FileSink {
+    async fn committer(&self, run: &JobRun) -> Result<FileCommitter> {
         let Self { access, output } = self.clone();
-        let extension = output.format.extension();
-        let target = run_blocking(move || TargetFolder::resolve(&access, &output.path)).await?;
-        Ok(FolderCommitter {
+        let target = run_blocking(move || FileTarget::resolve(&access, output)).await?;
+        Ok(FileCommitter {
             target,
-            extension,
+            columns: None,
             run: run.clone(),
             staging: None,
             warning: self.output.warning(),
@@ -39,7 +36,7 @@ impl FolderSink {
 }
 
 #[async_trait]
-impl Sink for FolderSink {
+impl Sink for FileSink {
     fn name(&self) -> String {
         self.output.path.display().to_string()
     }
@@ -60,11 +57,7 @@ impl Sink for FolderSink {
     async fn write(&self, request: WriteRequest) -> Result<()> {
         let Self { access, output } = self.clone();
         let staging: StagingFolder = request.staging.decode()?;
-        let writing = run_blocking(move || {
-            let staging = staging.resolve(&access)?;
-            part::write(&output, &staging, request.part, request.results.as_ref())
-        });
-        writing.await
+        run_blocking(move || staging.resolve(&access)?.write_part(&output, &request)).await
     }
 
     async fn claim(&self, run: &JobRun) -> Result<Box<dyn Claim>> {
@@ -73,28 +66,33 @@ impl Sink for FolderSink {
 
     async fn open(&self, run: &JobRun, _plan: &Plan) -> Result<Box<dyn Committer>> {
         let committer = self.committer(run).await?;
-        committer.on_target(TargetFolder::check_is_free).await?;
+        committer.on_target(FileTarget::check_is_free).await?;
         Ok(Box::new(committer))
     }
 }
 
-/// A folder needs no lock for its claim or its lease: of several renames to one name, one succeeds.
-struct FolderCommitter {
-    target: TargetFolder,
-    extension: &'static str,
+/// It needs no lock for its claim or its lease: of several jobs that publish one name, one succeeds.
+struct FileCommitter {
+    target: FileTarget,
+    /// What `verify` has found in the surveys, until the next `prepare`.
+    columns: Option<Columns>,
     run: JobRun,
     staging: Option<StagingFolder>,
     warning: Option<String>,
 }
 
-impl FolderCommitter {
+impl FileCommitter {
     /// Does `work` on a thread that may block.
     async fn on_target<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&TargetFolder) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&FileTarget) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let target = self.target.clone();
         run_blocking(move || work(&target)).await
+    }
+
+    fn staging(&self) -> Result<StagingFolder> {
+        self.staging.clone().ok_or_else(|| Failure::internal("nothing was staged"))
     }
 
     async fn published(&self) -> Result<Option<Published>> {
@@ -111,7 +109,7 @@ impl FolderCommitter {
 }
 
 #[async_trait]
-impl Claim for FolderCommitter {
+impl Claim for FileCommitter {
     async fn recall(&mut self) -> Result<Recalled> {
         Ok(self.published().await?.map_or(Recalled::Nothing, Recalled::Published))
     }
@@ -120,13 +118,23 @@ impl Claim for FolderCommitter {
 }
 
 #[async_trait]
-impl Committer for FolderCommitter {
+impl Committer for FileCommitter {
     fn name(&self) -> String {
         self.target.path().display().to_string()
     }
 
     fn describe(&self) -> String {
-        format!("{}: a new folder of {} files", self.name(), self.extension)
+        let FileOutput { rendering, is_single_file, replaces, .. } = &self.target.output;
+        let extension = rendering.format.extension();
+        let made = match is_single_file {
+            true => format!("a new {extension} file"),
+            false => format!("a new folder of {extension} files"),
+        };
+        format!(
+            "{}: {made}{}",
+            self.name(),
+            if *replaces { ", in place of any old one" } else { "" }
+        )
     }
 
     fn folder(&self) -> Option<&Path> {
@@ -139,7 +147,8 @@ impl Committer for FolderCommitter {
 
     async fn prepare(&mut self) -> Result<Spec> {
         self.discard_staging().await;
-        let staging = self.on_target(TargetFolder::create_staging).await?;
+        let columns = self.columns.take();
+        let staging = self.on_target(|target| target.create_staging(columns)).await?;
         Ok(Spec::new(self.staging.insert(staging))?)
     }
 
@@ -148,8 +157,21 @@ impl Committer for FolderCommitter {
     }
 
     /// Each part appears whole, so it is enough that `publish` counts the parts.
-    async fn verify(&mut self, _documents: u64) -> Result<()> {
-        self.on_target(TargetFolder::check_is_free).await
+    async fn verify(&mut self, documents: u64) -> Result<()> {
+        let staging = self.staging()?;
+        let verifying = self.on_target(move |target| {
+            target.check_is_free()?;
+            if target.output.is_single_file {
+                target.join_parts(&staging, documents)?;
+            }
+            staging.merged_surveys()
+        });
+        self.columns = verifying.await?;
+        Ok(())
+    }
+
+    fn has_only_surveyed(&self) -> bool {
+        self.columns.is_some()
     }
 
     async fn publish(
@@ -157,12 +179,12 @@ impl Committer for FolderCommitter {
         staged: StagedOutput,
         record: &Published,
     ) -> Result<Option<PartlyPublished>> {
-        let staging =
-            self.staging.clone().ok_or_else(|| Failure::internal("nothing was staged"))?;
+        let staging = self.staging()?;
         let run = self.run.clone();
         let record = record.clone();
-        self.on_target(move |target| target.publish(&staging, staged.parts, &run, record)).await?;
-        Ok(None)
+        let stopped =
+            self.on_target(move |target| target.publish(&staging, staged.parts, &run, record));
+        Ok(stopped.await?.map(|failure| PartlyPublished { documents: 0, failure }))
     }
 
     async fn close(mut self: Box<Self>) -> Vec<String> {

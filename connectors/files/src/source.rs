@@ -1,7 +1,7 @@
 //! Puts planning and reading behind the interface that every store has.
 
 use async_trait::async_trait;
-use shardmill_common::{Result, batch::Batch, plan::Plan};
+use shardmill_common::{Result, batch::Batch, job::Format, plan::Plan};
 use shardmill_connectors::{
     ReadOutcome, ReadRequest, Source,
     by_task::{MarkedRecord, ResumableSource, ResumedRead, read_on_by_number},
@@ -9,7 +9,7 @@ use shardmill_connectors::{
 };
 use tokio::sync::mpsc;
 
-use crate::{access::FileAccess, plan, read, settings::FileInput};
+use crate::{access::FileAccess, input::FileInput, plan, read};
 
 #[derive(Clone)]
 pub struct FileSource {
@@ -34,6 +34,12 @@ impl Source for FileSource {
         Some(self)
     }
 
+    /// Only Parquet gains by it, which a folder of any name may hold.
+    fn can_narrow_fields(&self) -> bool {
+        let format = self.input.format.or(Format::of_name(&self.input.path).0);
+        matches!(format, None | Some(Format::Parquet))
+    }
+
     async fn plan(&self) -> Result<Plan> {
         let Self { access, input } = self.clone();
         run_blocking(move || plan::plan(&access, &input)).await
@@ -44,11 +50,10 @@ impl Source for FileSource {
         request: ReadRequest,
         batches: mpsc::Sender<Batch>,
     ) -> Result<ReadOutcome> {
-        let access = self.access.clone();
-        let keeps_malformed = self.input.keeps_malformed;
+        let Self { access, input } = self.clone();
         let reading = run_blocking(move || {
             for split in &request.splits {
-                read::read(&access, &split.decode()?, keeps_malformed, &batches)?;
+                read::read(&access, &input, &split.decode()?, request.fields.as_deref(), &batches)?;
             }
             Ok(ReadOutcome::default())
         });

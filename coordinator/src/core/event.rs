@@ -127,6 +127,9 @@ pub enum StepOutcome {
     Prepared(Vec<PreparedOutput>),
     Leased,
     Verified,
+    /// It answers [`Step::Verify`]. An output now knows how to write its results, so all must be
+    /// written again.
+    Surveyed,
     Published {
         warnings: Vec<String>,
         writes: Option<WriteCounts>,

@@ -159,18 +159,17 @@ impl Jobs for JobsService {
         let input = job.describe_inputs();
         let output =
             Vec::from_iter(job.destinations().flatten().map(|it| it.shown.as_str())).join(", ");
-        let durable = driver.store.is_some();
-        let job_id =
+        let submitted =
             run_to_end(submission::submit(driver, job, settings)).await.map_err(to_status)?;
         info!(
             client = caller.name(),
             action = "submit",
-            job = job_id,
+            job = submitted.job_id,
             input,
             output,
             "audit: allowed"
         );
-        Ok(Response::new(SubmitResponse { job_id, durable }))
+        Ok(Response::new(submitted))
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> RpcReply<Explanation> {

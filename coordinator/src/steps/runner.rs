@@ -66,8 +66,8 @@ impl StepRunner {
             Step::Verify { mut documents, failed } => {
                 documents.push(failed.documents);
                 self.stage_failed(failed).await?;
-                self.publisher.verify(&documents).await?;
-                Ok(StepOutcome::Verified)
+                let are_ready = self.publisher.verify(&documents).await?;
+                Ok(if are_ready { StepOutcome::Verified } else { StepOutcome::Surveyed })
             }
             Step::Publish { receipt, outputs } => self.publish(&receipt, outputs).await,
             Step::Close => Ok(self.close().await),

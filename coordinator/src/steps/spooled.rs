@@ -31,6 +31,7 @@ pub async fn stage_failed(
     let request = WriteRequest {
         results: Arc::new(SpooledFile { connectors: connectors.clone(), destination, extents }),
         part: 0,
+        is_only_part: true,
         staging,
         route: Route::Default,
         is_replay: false,

@@ -233,7 +233,7 @@ impl From<HostV1> for Host {
 
 impl From<DataFileV1> for DataFile {
     fn from(DataFileV1 { path, format, is_gzipped, bytes, modified }: DataFileV1) -> Self {
-        Self { path, format: format.into(), is_gzipped, bytes, modified }
+        Self { path, format: format.into(), is_gzipped, bytes, modified, tag: None, encoding: None }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use glob::Pattern;
-use shardmill_common::uri::{MongoUri, is_reserved};
+use shardmill_common::uri::{MongoUri, is_in_bucket, is_reserved};
 
 #[derive(Default)]
 pub struct Grants {
@@ -23,12 +23,13 @@ struct CollectionGrant {
 impl Grants {
     /// `text` is `connection/database.collection` with wildcards, or the absolute path of a folder.
     pub fn add(&mut self, text: &str, is_connection: impl Fn(&str) -> bool) -> Result<(), String> {
-        if text.starts_with('/') {
+        if text.starts_with('/') || is_in_bucket(text) {
             self.folders.push(text.into());
             return Ok(());
         }
         let malformed = || {
-            "expected \"connection/database.collection\", or a folder that starts with /".to_owned()
+            "expected \"connection/database.collection\", or a folder that starts with / or s3://"
+                .to_owned()
         };
         let (connection, namespace) = text.split_once('/').ok_or_else(malformed)?;
         if !is_connection(connection) {

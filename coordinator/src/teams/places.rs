@@ -11,7 +11,7 @@ use shardmill_common::{
         is_uri, places,
     },
     settings::{Key, Settings, keys},
-    uri::{MongoUri, is_named},
+    uri::{MongoUri, is_in_bucket, is_named},
 };
 use shardmill_connectors::Connectors;
 
@@ -142,7 +142,7 @@ fn check(
         Some(named) if grants.cover_collection(named) => return Ok(()),
         Some(named) => named.to_string(),
         // It may hold a password.
-        None if is_uri(place) => {
+        None if is_uri(place) && !is_in_bucket(place) => {
             "a URI of its own; write shardmill://CONNECTION/database.collection".into()
         }
         None if grants.cover_path(place) => return Ok(()),

@@ -7,7 +7,7 @@ use shardmill_common::{Diagnosis, Failure, FailureKind, text};
 
 use crate::limits::Limits;
 
-const NO_DB: &str = "ReferenceError: db is not defined, as on the server; docs/incremental.md \
+const NO_DB: &str = "ReferenceError: db is not defined, as on the server; docs/from-mapreduce.md \
                      shows what to do instead";
 pub const EMIT_TAKES_TWO: &str = "emit takes two arguments, a key and a value";
 pub const TOO_LARGE: &str = "a value is larger than BSON's limit of 16 MiB";

@@ -31,6 +31,8 @@ pub type SavedFunction = Persistent<Function<'static>>;
 pub struct ScriptFunctions {
     pub map: SavedFunction,
     pub reduce: Option<SavedFunction>,
+    /// Whether that is a generator.
+    pub gives_rows: bool,
     pub finalize: Option<SavedFunction>,
     /// The arrays' own, from before the script could replace it.
     pub reverse: SavedFunction,
@@ -81,6 +83,15 @@ impl ScriptFunctions {
         let map = find(ctx, "map")?;
         let reduce = find(ctx, "reduce")?;
         let finalize = find(ctx, "finalize")?;
+        let gives_rows = !script.is_strict && tag_of(ctx, "reduce") == "GeneratorFunction";
+        // Calling any other with a tag would only make a promise or a generator, and hide any exception.
+        let is_plain =
+            |role: &str| tag_of(ctx, role).is_empty() || (role == "reduce" && gives_rows);
+        if let Some(role) = ["map", "reduce", "finalize"].into_iter().find(|role| !is_plain(role)) {
+            return Err(Failure::settings(format!(
+                "the script's {role} must be a plain function, with no async or *"
+            )));
+        }
         // Last, so that a stored function named `reduce` is not taken for the script's.
         let is_free = |name: &str| ctx.globals().contains_key(name).is_ok_and(|has| !has);
         define_fields(ctx, stored, is_free).map_err(failed)?;
@@ -94,6 +105,11 @@ impl ScriptFunctions {
         if finalize.is_some() && reduce.is_none() {
             return Err(Failure::settings(format!(
                 "{name} defines finalize but no reduce; add one, or move that work into map"
+            )));
+        }
+        if finalize.is_some() && gives_rows {
+            return Err(Failure::settings(format!(
+                "{name} has a reduce that yields its results, so it can have no finalize"
             )));
         }
         if let Some(lookups) = &environment.lookups {
@@ -124,6 +140,7 @@ impl ScriptFunctions {
         let functions = Self {
             map: save(map),
             reduce: reduce.map(save),
+            gives_rows,
             finalize: finalize.map(save),
             reverse,
             fold,
@@ -185,13 +202,21 @@ fn define_lookup<'js>(ctx: &Ctx<'js>, lookups: Arc<Lookups>) -> rquickjs::Result
     ctx.globals().set("lookup", Function::new(ctx.clone(), lookup)?)
 }
 
-/// A `const` is not a property of the global object, so the name is looked up by evaluating it.
-fn find<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Option<Function<'js>>> {
-    let expression = format!(
+/// A `const` is not a property of the global object, so a name is looked up by evaluating it.
+fn expression_for(name: &str) -> String {
+    format!(
         "(typeof {HOLDER} === 'object' ? {HOLDER}.{name} ?? null : typeof {name} === 'undefined' \
          ? null : {name})"
-    );
-    let value: Value = ctx.eval(&*expression).map_err(Failure::internal)?;
+    )
+}
+
+/// The kind of a function that is async or a generator. It is empty for any other.
+fn tag_of(ctx: &Ctx, name: &str) -> String {
+    ctx.eval(format!("{}?.[Symbol.toStringTag] ?? ''", expression_for(name))).unwrap_or_default()
+}
+
+fn find<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Option<Function<'js>>> {
+    let value: Value = ctx.eval(expression_for(name)).map_err(Failure::internal)?;
     if value.is_null() {
         return Ok(None);
     }
@@ -201,13 +226,6 @@ fn find<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Option<Function<'js>>> {
             "the script's {name} must be a function, not {found}"
         )));
     };
-    // Calling one with a tag would only make a promise or a generator, and hide any exception.
-    let tag = ctx.eval::<String, _>(format!("{expression}[Symbol.toStringTag] ?? ''"));
-    if tag.is_ok_and(|tag| !tag.is_empty()) {
-        return Err(Failure::settings(format!(
-            "the script's {name} must be a plain function, with no async or *"
-        )));
-    }
     Ok(Some(function.clone()))
 }
 

@@ -1,7 +1,8 @@
 //! The globals that scripts for `mapReduce` expect.
 //!
 //! They are written in JavaScript: BSON's types in `prelude.js`, sorting in `sort.js`, and the rest
-//! in `helpers.js`. Each is given a `host` object, which has the few functions that need Rust.
+//! in `helpers.js`. `decimal.js` and `rows.js` have what the server lacks.
+//! Each is given a `host` object, which has the few functions that need Rust.
 
 use std::{
     rc::Rc,
@@ -23,7 +24,7 @@ use shardmill_common::{
 use shardmill_languages::{LogBuffer, Watchdog};
 
 use crate::{
-    decode, document,
+    decimal, decode, document,
     encode::{Undefined, encoded, write_datum},
     engine,
     exception::throw_malformed,
@@ -32,9 +33,11 @@ use crate::{
     realm::{self, BsonScalar, wrap},
 };
 
-const PRELUDES: [&str; 4] = [
+const PRELUDES: [&str; 6] = [
     include_str!("prelude.js"),
+    include_str!("decimal.js"),
     include_str!("helpers.js"),
+    include_str!("rows.js"),
     include_str!("sort.js"),
     include_str!("compiled/checks.js"),
 ];
@@ -71,6 +74,7 @@ fn install<'js>(ctx: &Ctx<'js>, limits: &Rc<Limits>, log: Arc<LogBuffer>) -> Res
     host.set("size", Func::from(size))?;
     host.set("bytes", Func::from(|ctx: Ctx<'js>, value: Value<'js>| encoded(&ctx, &value)))?;
     host.set("compare", Func::from(compare))?;
+    host.set("calculate", Func::from(decimal::calculate))?;
     host.set("version", env!("CARGO_PKG_VERSION"))?;
 
     for source in PRELUDES {

@@ -9,6 +9,7 @@
 mod analysis;
 mod command;
 mod compiled;
+mod decimal;
 mod decode;
 mod differences;
 mod document;
@@ -25,6 +26,7 @@ mod limits;
 mod properties;
 mod raw;
 mod realm;
+mod rows;
 mod runtime;
 mod script;
 mod shared_state;

@@ -14,11 +14,11 @@ use rquickjs::{Array, Context, Ctx, Promise, Value, function::This};
 use shardmill_common::{Failure, MIB, Result, datum::Datum, job::Operator, json};
 use shardmill_languages::{
     CallStyle, CodeInfo, CodeReport, Combinable, Equality, MapContext, Pairs, ReduceContext,
-    Reducer, ReducerInfo, Runtime, TaskEnvironment, ValueStream, reduce_each_key,
+    Reducer, ReducerInfo, RowTask, Runtime, TaskEnvironment, ValueStream, reduce_each_key,
 };
 
 use crate::{
-    decode,
+    decimal, decode,
     document::DocumentMaker,
     emit::EmitTarget,
     encode::{self, Undefined, UndefinedInPair},
@@ -26,6 +26,7 @@ use crate::{
     functions::{CompiledFunctions, SavedFunction, ScriptFunctions},
     globals,
     limits::Limits,
+    rows,
     script::Script,
 };
 
@@ -42,6 +43,7 @@ pub struct ScriptRuntime {
     limits: Rc<Limits>,
     environment: TaskEnvironment,
     takes_shortcuts: bool,
+    value_order: ValueOrder,
     warnings: Vec<String>,
     compiled_documents: u64,
     /// A buffer for the input of a compiled reduce or finalize.
@@ -83,6 +85,10 @@ impl ScriptRuntime {
             limits,
             environment: environment.clone(),
             takes_shortcuts: operator.shortcuts,
+            value_order: match operator.value_order {
+                Some(_) => ValueOrder::AsGiven,
+                None => ValueOrder::LastFirst,
+            },
             warnings: Vec::new(),
             compiled_documents: 0,
             arguments: Vec::new(),
@@ -214,6 +220,16 @@ impl ScriptRuntime {
         })
     }
 
+    fn write_rows(&self, generator: &SavedFunction, task: &mut dyn ReduceContext) -> Result<()> {
+        let task = RowTask::new(task, self.environment.call_bytes);
+        self.context.with(|ctx| {
+            let generator = generator.clone().restore(&ctx).map_err(Failure::internal)?;
+            rows::reduce(&ctx, &generator, task, &self.limits, |error, key| {
+                self.failure(&ctx, error, format_args!("reduce failed on the key {key}"))
+            })
+        })
+    }
+
     fn finalize_in_engine(
         &self,
         finalize: &SavedFunction,
@@ -270,7 +286,8 @@ impl ScriptRuntime {
 
 impl Runtime for ScriptRuntime {
     fn describe(&self) -> CodeInfo {
-        CodeInfo { has_reduce: self.functions.reduce.is_some(), ..CodeInfo::default() }
+        let ScriptFunctions { ref reduce, gives_rows, .. } = self.functions;
+        CodeInfo { has_reduce: reduce.is_some(), gives_rows, ..CodeInfo::default() }
     }
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
@@ -303,13 +320,21 @@ impl Runtime for ScriptRuntime {
         self.limits.take_failure();
         self.compiled.map = None;
         let environment = self.environment.clone();
-        reduce_each_key(self, task, &environment).map_err(|it| self.functions.state.explain(it))?;
+        let reduced = match &self.functions.reduce {
+            Some(generator) if self.functions.gives_rows => self.write_rows(generator, task),
+            _ => reduce_each_key(self, task, &environment),
+        };
+        reduced.map_err(|it| self.functions.state.explain(it))?;
         let carried = self.context.with(|ctx| self.functions.state.warnings_after_reduce(&ctx));
         self.report_carried_variables(carried)
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
-        if self.functions.reduce.is_some() { Some(self) } else { None }
+        if self.functions.reduce.is_some() && !self.functions.gives_rows {
+            Some(self)
+        } else {
+            None
+        }
     }
 
     fn maps_singly(&self) -> bool {
@@ -321,7 +346,8 @@ impl Runtime for ScriptRuntime {
     }
 
     fn finish(self: Box<Self>) -> CodeReport {
-        let warnings = self.warnings.iter().map(|warning| (warning.clone(), 0)).collect();
+        let of_decimals = self.context.with(|ctx| decimal::warning(&ctx));
+        let warnings = self.warnings.iter().cloned().chain(of_decimals).map(|it| (it, 0)).collect();
         CodeReport {
             warnings,
             compiled_documents: self.compiled_documents,
@@ -342,7 +368,7 @@ impl Reducer for ScriptRuntime {
     }
 
     fn reduce(&mut self, key: Datum, values: &mut dyn ValueStream) -> Result<Vec<u8>> {
-        self.reduce_values(key, values, ValueOrder::LastFirst)
+        self.reduce_values(key, values, self.value_order)
     }
 
     fn reduce_in_order(&mut self, key: Datum, values: &[u8]) -> Result<Vec<u8>> {

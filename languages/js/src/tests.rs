@@ -36,6 +36,7 @@ pub fn load_in(
 pub fn environment() -> TaskEnvironment {
     TaskEnvironment {
         attempt: ATTEMPT,
+        worker: "here".into(),
         context: Arc::default(),
         watchdog: Arc::default(),
         log: Arc::default(),

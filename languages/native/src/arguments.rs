@@ -1,6 +1,9 @@
 //! What native functions are given, and what they may return.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use bson::{RawBson, RawDocument, raw::BindRawBsonRef};
 use shardmill_common::{Failure, Result, datum::Datum};
@@ -8,6 +11,17 @@ use shardmill_languages::{Lookups, Pairs, ValueStream};
 
 /// Any error. It fails the job, which then names the document or the key.
 pub type JobError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A panic fails the job that caused it, and leaves the worker to the others.
+pub(crate) fn guarded<T>(call: impl FnOnce() -> Result<T, JobError>) -> Result<T, String> {
+    let panic = match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => return result.map_err(|error| error.to_string()),
+        Err(panic) => panic,
+    };
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    Err(format!("it panicked: {}", formatted.or(literal).unwrap_or("no message")))
+}
 
 /// Takes what a mapper emits.
 pub struct Emitter<'a> {
@@ -43,7 +57,7 @@ impl<'a> Emitter<'a> {
     }
 }
 
-/// A key's values, in no promised order. They are read from disk as they are asked for.
+/// A key's values, in no promised order unless the job sorts them. They are read from disk as they are asked for.
 pub struct Values<'a> {
     stream: &'a mut dyn ValueStream,
     chunk: std::vec::IntoIter<RawBson>,

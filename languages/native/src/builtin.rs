@@ -14,6 +14,7 @@ use shardmill_languages::{Combinable, Fold, FoldOperation};
 use crate::{
     arguments::{Emitter, JobError, Values},
     functions::NativeFunctions,
+    rows::RowEmitter,
 };
 
 /// The reducer whose value is the fields of its result.
@@ -34,9 +35,21 @@ impl NativeFunctions {
                 Some(Fold::Numbers(FoldOperation::Sum)),
             )
             .reducer("mean", |_, values| Ok(Totals::of(values)?.mean().into()))
+            .row_reducer("rows", each_as_row)
             .reducer(TREASURY_SUMMARY, |_, values| Ok(summary(values)?.into()))
             .reducer(TREASURY_UPDATE, summary_as_update)
     }
+}
+
+fn each_as_row(
+    _key: RawBsonRef,
+    values: &mut Values,
+    out: &mut RowEmitter,
+) -> Result<(), JobError> {
+    for value in values {
+        out.emit(value.as_document().ok_or("the reducer rows takes values that are documents")?);
+    }
+    Ok(())
 }
 
 /// Emits 1 for each word of the field `x`, or of the field that `wordcount.field` names.

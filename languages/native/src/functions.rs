@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use bson::{RawBson, RawBsonRef, RawDocument};
 use shardmill_languages::{Combinable, Fold};
 
-use crate::arguments::{Emitter, JobError, Values};
+use crate::{
+    arguments::{Emitter, JobError, Values},
+    rows::{RowEmitter, RowFunction},
+};
 
 pub type MapFunction =
     Arc<dyn Fn(&RawDocument, &mut Emitter) -> Result<(), JobError> + Send + Sync>;
@@ -16,7 +19,13 @@ type ReduceFunction =
 #[derive(Clone, Default)]
 pub struct NativeFunctions {
     pub(crate) mappers: BTreeMap<String, MapFunction>,
-    pub(crate) reducers: BTreeMap<String, NativeReducer>,
+    pub(crate) reducers: BTreeMap<String, NativeReduce>,
+}
+
+#[derive(Clone)]
+pub enum NativeReduce {
+    ToValue(NativeReducer),
+    ToRows(RowFunction),
 }
 
 #[derive(Clone)]
@@ -57,6 +66,20 @@ impl NativeFunctions {
         self.with_reducer(name, Arc::new(reduce), Combinable::Yes, None)
     }
 
+    /// It writes any number of results for a key.
+    #[must_use]
+    pub fn row_reducer(
+        mut self,
+        name: &str,
+        reduce: impl Fn(RawBsonRef, &mut Values, &mut RowEmitter) -> Result<(), JobError>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.reducers.insert(name.into(), NativeReduce::ToRows(Arc::new(reduce)));
+        self
+    }
+
     pub(crate) fn with_reducer(
         mut self,
         name: &str,
@@ -64,7 +87,8 @@ impl NativeFunctions {
         combinable: Combinable,
         fold: Option<Fold>,
     ) -> Self {
-        self.reducers.insert(name.into(), NativeReducer { function, combinable, fold });
+        let reducer = NativeReducer { function, combinable, fold };
+        self.reducers.insert(name.into(), NativeReduce::ToValue(reducer));
         self
     }
 }

@@ -8,8 +8,10 @@ mod builtin;
 mod classes;
 mod functions;
 mod language;
+mod rows;
 mod runtime;
 
 pub use arguments::{Emitter, JobError, Values};
 pub use functions::NativeFunctions;
 pub use language::{MAPPER_CAPABILITY, REDUCER_CAPABILITY};
+pub use rows::RowEmitter;

@@ -5,7 +5,6 @@ use std::{
     env,
     fs::File,
     io,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
 };
 
@@ -18,18 +17,19 @@ use shardmill_common::{
 };
 use shardmill_languages::{
     CallStyle, CodeInfo, Equality, Lookups, MapContext, Pairs, ReduceContext, Reducer, ReducerInfo,
-    Runtime, TaskEnvironment, ValueStream, reduce_each_key,
+    RowTask, Runtime, TaskEnvironment, ValueStream, reduce_each_key,
 };
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
-    arguments::{Emitter, JobError, Values},
-    functions::{MapFunction, NativeReducer},
+    arguments::{Emitter, Values, guarded},
+    functions::{MapFunction, NativeReduce, NativeReducer},
+    rows,
 };
 
 pub struct NativeRuntime {
     mapper: MapFunction,
-    reducer: Option<NativeReducer>,
+    reducer: Option<NativeReduce>,
     settings: BTreeMap<String, String>,
     lookups: Arc<Lookups>,
     environment: TaskEnvironment,
@@ -38,12 +38,12 @@ pub struct NativeRuntime {
 impl NativeRuntime {
     pub fn new(
         mapper: MapFunction,
-        mut reducer: Option<NativeReducer>,
+        mut reducer: Option<NativeReduce>,
         operator: &Operator,
         environment: TaskEnvironment,
     ) -> Self {
         if !operator.shortcuts
-            && let Some(reducer) = &mut reducer
+            && let Some(NativeReduce::ToValue(reducer)) = &mut reducer
         {
             reducer.fold = None;
         }
@@ -66,7 +66,8 @@ impl NativeRuntime {
 
 impl Runtime for NativeRuntime {
     fn describe(&self) -> CodeInfo {
-        CodeInfo { has_reduce: self.reducer.is_some(), ..CodeInfo::default() }
+        let gives_rows = matches!(self.reducer, Some(NativeReduce::ToRows(_)));
+        CodeInfo { has_reduce: self.reducer.is_some(), gives_rows, ..CodeInfo::default() }
     }
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
@@ -94,10 +95,15 @@ impl Runtime for NativeRuntime {
     }
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
-        let Some(reducer) = &mut self.reducer else {
-            return Err(Failure::internal("a map-only job was asked to reduce"));
-        };
-        reduce_each_key(reducer, task, &self.environment)
+        match &mut self.reducer {
+            Some(NativeReduce::ToValue(reducer)) => {
+                reduce_each_key(reducer, task, &self.environment)
+            }
+            Some(NativeReduce::ToRows(function)) => {
+                rows::reduce(function, RowTask::new(task, self.environment.call_bytes))
+            }
+            None => Err(Failure::internal("a map-only job was asked to reduce")),
+        }
     }
 
     fn maps_singly(&self) -> bool {
@@ -111,7 +117,10 @@ impl Runtime for NativeRuntime {
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
-        Some(self.reducer.as_mut()?)
+        match self.reducer.as_mut()? {
+            NativeReduce::ToValue(reducer) => Some(reducer),
+            NativeReduce::ToRows(_) => None,
+        }
     }
 }
 
@@ -148,15 +157,4 @@ fn hash_of_program() -> Result<u64> {
     let mut hash = Xxh3::new();
     io::copy(&mut File::open(path)?, &mut hash)?;
     Ok(hash.digest())
-}
-
-/// A panic fails the job that caused it, and leaves the worker to the others.
-fn guarded<T>(call: impl FnOnce() -> Result<T, JobError>) -> Result<T, String> {
-    let panic = match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(result) => return result.map_err(|error| error.to_string()),
-        Err(panic) => panic,
-    };
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    let literal = panic.downcast_ref::<&str>().copied();
-    Err(format!("it panicked: {}", formatted.or(literal).unwrap_or("no message")))
 }

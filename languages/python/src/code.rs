@@ -1,10 +1,13 @@
 //! A job's Python, as it travels to workers. Only their Python processes look into it.
 
-use bson::{Binary, spec::BinarySubtype};
+use std::path::{Component, Path};
+
+use bson::{Binary, Document, spec::BinarySubtype};
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result,
     job::CodeRole,
+    json,
     settings::{Settings, keys, values},
 };
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,6 +17,8 @@ const MAX_BATCH_DOCUMENTS: u64 = 1_000_000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PythonCode {
     pub functions: PythonFunctions,
+    /// The source of the job's own modules, by their paths.
+    pub modules: Document,
     /// The most documents in a call, if map takes lists of them.
     pub batch_documents: Option<u64>,
 }
@@ -53,7 +58,8 @@ impl PythonCode {
         };
         let parse_batch = |text: &str| values::count_in(text, 1, MAX_BATCH_DOCUMENTS);
         let batch_documents = settings.optional(&keys::PYTHON_BATCH, parse_batch)?;
-        Ok(Some(Self { functions, batch_documents }))
+        let modules = settings.get(&keys::PYTHON_MODULES, parse_modules)?;
+        Ok(Some(Self { functions, modules, batch_documents }))
     }
 
     /// Tells one piece of code from another. It is part of stored fingerprints.
@@ -62,6 +68,11 @@ impl PythonCode {
             PythonFunctions::Pickled { pickle, .. } => xxh3_64(&pickle.bytes),
             PythonFunctions::Module { source, .. } => xxh3_64(source.as_bytes()),
         }
+    }
+
+    /// The same for its modules, if it has any.
+    pub fn modules_hash(&self) -> Option<u64> {
+        self.modules.to_vec().ok().filter(|_| !self.modules.is_empty()).map(|bytes| xxh3_64(&bytes))
     }
 
     /// The version of Python that it needs, if it needs a certain one.
@@ -84,6 +95,19 @@ impl PythonCode {
 fn parse_pickle(text: &str) -> Result<Binary, String> {
     let pickle = Binary::from_base64(text, BinarySubtype::Generic);
     pickle.map_err(|_| "expected a pickle in base64".to_owned())
+}
+
+fn parse_modules(text: &str) -> Result<Document, String> {
+    let modules = json::parse_relaxed(text)?;
+    for (path, source) in &modules {
+        let is_inside = Path::new(path).components().all(|it| matches!(it, Component::Normal(_)));
+        if !is_inside || !path.ends_with(".py") || source.as_str().is_none() {
+            return Err(format!(
+                "expected a relative path to a .py file and its text, but found {path:?}"
+            ));
+        }
+    }
+    Ok(modules)
 }
 
 /// Only running a module shows what it defines, so it gets a last line that refuses a function

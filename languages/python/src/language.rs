@@ -59,9 +59,13 @@ impl Language for Python {
             inherits_from_input: false,
             assumes_utc: false,
         };
+        let mut identity = doc! {"python": python.hash() as i64};
+        if let Some(hash) = python.modules_hash() {
+            identity.insert("modules", hash as i64);
+        }
         Ok(Some(ParsedCode {
             code,
-            identity: doc! {"python": python.hash() as i64},
+            identity,
             requirements: requirements(&python),
             ..ParsedCode::default()
         }))

@@ -1,6 +1,6 @@
 //! Job code in Python.
 //!
-//! It runs in processes that outlive a task, each of which serves one job. `host.py` is their side
+//! It runs in processes that outlive a task, each of which serves one job. `shardmill_host` is their side
 //! of the conversation, and describes its messages. They are given many documents or keys at a
 //! time, because a request costs far more than a call.
 
@@ -9,6 +9,7 @@ mod interpreter;
 mod language;
 mod pool;
 mod process;
+mod rows;
 mod runtime;
 mod session;
 mod wire;

@@ -18,6 +18,7 @@ const KEPT_FOR: Duration = Duration::from_secs(10 * 60);
 pub struct ProcessOwner {
     pub job: JobId,
     pub code_hash: u64,
+    pub modules_hash: Option<u64>,
 }
 
 struct IdleProcess {

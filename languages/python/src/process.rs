@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bson::{RawDocument, RawDocumentBuf};
+use bson::{Document, RawDocument, RawDocumentBuf};
 use bytesize::ByteSize;
 use shardmill_common::{Failure, FailureKind, Result, memory};
 use shardmill_languages::{TaskEnvironment, Watchdog};
@@ -15,6 +15,17 @@ use tempfile::TempDir;
 
 use crate::wire;
 
+/// The package that the process runs.
+const HOST: [(&str, &str); 6] = [
+    ("__init__.py", include_str!("shardmill_host/__init__.py")),
+    ("errors.py", include_str!("shardmill_host/errors.py")),
+    ("folds.py", include_str!("shardmill_host/folds.py")),
+    ("host.py", include_str!("shardmill_host/host.py")),
+    ("pipes.py", include_str!("shardmill_host/pipes.py")),
+    ("values.py", include_str!("shardmill_host/values.py")),
+];
+const START: &str =
+    "import sys; sys.path.insert(0, '.'); import shardmill_host.host as it; it.main()";
 const WEIGH_EVERY: Duration = Duration::from_millis(20);
 /// Long enough for tokio to learn of what was printed before the last reply.
 const SETTLING: Duration = Duration::from_millis(1);
@@ -40,11 +51,23 @@ impl ProcessWatch {
 }
 
 impl PythonProcess {
-    pub fn start(interpreter: &Path, folder: TempDir) -> Result<Self> {
-        let host = folder.path().join("shardmill_host.py");
-        fs::write(&host, include_str!("host.py"))?;
+    pub fn start(
+        interpreter: &Path,
+        modules: &Document,
+        environment: &TaskEnvironment,
+    ) -> Result<Self> {
+        let folder = (environment.new_folder)()?;
+        let host = HOST.map(|(name, source)| (format!("shardmill_host/{name}"), source));
+        let modules = modules
+            .iter()
+            .map(|(path, it)| (format!("modules/{path}"), it.as_str().unwrap_or_default()));
+        for (name, source) in host.into_iter().chain(modules) {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+            fs::write(path, source)?;
+        }
         let mut command = command(interpreter);
-        command.arg(host).current_dir(&folder);
+        command.args(["-c", START, &environment.worker]).current_dir(&folder);
         match Subprocess::start(command) {
             Ok(subprocess) => Ok(Self { subprocess, _folder: folder }),
             Err(error) => {

@@ -10,8 +10,8 @@ use shardmill_common::{
 };
 use shardmill_languages::{
     CallFailure, CallStyle, CodeInfo, CodeReport, Combinable, Equality, Fold, Gathered, Gatherer,
-    MapContext, Pairs, ReduceCall, ReduceContext, Reducer, ReducerInfo, Runtime, TaskEnvironment,
-    ValueStream, side_arrays,
+    MapContext, Pairs, ReduceCall, ReduceContext, Reducer, ReducerInfo, RowTask, Runtime,
+    TaskEnvironment, ValueStream, side_arrays,
 };
 
 use crate::{
@@ -19,12 +19,11 @@ use crate::{
     interpreter::Interpreter,
     pool::{ProcessOwner, ProcessPool},
     process::PythonProcess,
+    rows,
     session::{Finality, PythonSession},
+    wire::REQUEST_BYTES,
 };
 
-/// Large enough that the cost of a request is lost, and small enough for its objects to stay in
-/// the processor's cache.
-const REQUEST_BYTES: usize = 64 * 1024;
 /// Small documents take many times more room as Python objects than as bytes.
 const SWELLING: usize = 16;
 
@@ -33,6 +32,7 @@ pub struct PythonRuntime {
     environment: TaskEnvironment,
     batch_documents: Option<u64>,
     has_reduce: bool,
+    gives_rows: bool,
     combinable: Combinable,
     /// What reduce does, if its numbers can be added without Python.
     sum: Option<Fold>,
@@ -54,11 +54,15 @@ impl PythonRuntime {
         interpreter: &Interpreter,
         pool: &Arc<ProcessPool>,
     ) -> Result<Self> {
-        let owner = ProcessOwner { job: environment.attempt.job, code_hash: code.hash() };
+        let owner = ProcessOwner {
+            job: environment.attempt.job,
+            code_hash: code.hash(),
+            modules_hash: code.modules_hash(),
+        };
         let mut session = match pool.take(owner) {
             Some(process) => PythonSession::new(process, &environment),
             None => {
-                let process = PythonProcess::start(&interpreter.path, (environment.new_folder)()?)?;
+                let process = PythonProcess::start(&interpreter.path, &code.modules, &environment)?;
                 let mut session = PythonSession::new(process, &environment);
                 session.load(&code.functions)?;
                 session
@@ -70,6 +74,7 @@ impl PythonRuntime {
             environment,
             batch_documents: code.batch_documents,
             has_reduce: reduce.exists,
+            gives_rows: reduce.is_generator,
             sum: reduce.fold.clone().filter(|fold| fold.is_sum() && operator.shortcuts),
             combinable: match reduce.fold {
                 _ if reduce.is_declared_combinable => Combinable::Yes,
@@ -193,7 +198,7 @@ impl PythonRuntime {
 
 impl Runtime for PythonRuntime {
     fn describe(&self) -> CodeInfo {
-        CodeInfo { has_reduce: self.has_reduce, ..CodeInfo::default() }
+        CodeInfo { has_reduce: self.has_reduce, gives_rows: self.gives_rows, ..CodeInfo::default() }
     }
 
     fn map(&mut self, task: &mut dyn MapContext) -> Result<()> {
@@ -220,6 +225,12 @@ impl Runtime for PythonRuntime {
     }
 
     fn reduce(&mut self, task: &mut dyn ReduceContext) -> Result<()> {
+        if self.gives_rows {
+            return rows::reduce(
+                &mut self.session,
+                RowTask::new(task, self.environment.call_bytes),
+            );
+        }
         let TaskEnvironment { heap_bytes, new_folder, .. } = self.environment.clone();
         let mut gatherer =
             Gatherer::new(self.info(), task.combine(), heap_bytes / 2, REQUEST_BYTES, new_folder);
@@ -240,7 +251,7 @@ impl Runtime for PythonRuntime {
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {
-        if self.has_reduce { Some(self) } else { None }
+        if self.has_reduce && !self.gives_rows { Some(self) } else { None }
     }
 
     fn maps_singly(&self) -> bool {

@@ -29,6 +29,7 @@ pub struct PythonSession {
 /// What a process can tell of the job's reduce.
 pub struct ReduceFacts {
     pub exists: bool,
+    pub is_generator: bool,
     pub is_declared_combinable: bool,
     /// What its code shows that it does.
     pub fold: Option<Fold>,
@@ -79,6 +80,7 @@ impl PythonSession {
         let reply = reply.map_err(|failure| failure.during(LOADING_FAILED))?;
         Ok(ReduceFacts {
             exists: reply.get_bool("has_reduce")?,
+            is_generator: reply.get_bool("gives_rows")?,
             is_declared_combinable: reply.get_bool("is_declared_combinable")?,
             fold: reply.get("fold")?.and_then(fold_of),
         })
@@ -177,6 +179,16 @@ impl PythonSession {
             results.push(wire::thaw(value?)?);
         }
         if results.len() == calls.len() { Ok(results) } else { Err(garbled()) }
+    }
+
+    /// Goes on with a reduce that yields rows. A failure names the key, among `keys`, that is to blame.
+    pub fn step_rows(&mut self, request: &RawDocument, keys: &[Vec<u8>]) -> Result<RawDocumentBuf> {
+        self.ask(request).map_err(|failure| {
+            match keys.get(self.watch.position).and_then(|key| Datum::first(key).ok()) {
+                Some(key) => failure.during(format!("reduce failed on the key {key}")),
+                None => failure.during("reduce failed"),
+            }
+        })
     }
 
     /// After an error, the watch has the position in the request that is to blame.

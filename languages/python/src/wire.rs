@@ -1,4 +1,4 @@
-//! Keys and values in the forms that `host.py` takes and gives.
+//! Keys and values in the forms that `values.py` takes and gives.
 
 use bson::{RawArrayBuf, RawBsonRef, RawDocument};
 use shardmill_common::{
@@ -6,6 +6,10 @@ use shardmill_common::{
     datum::{self, Datum, binary},
 };
 use shardmill_languages::ReduceCall;
+
+/// Large enough that the cost of a request is lost, and small enough for its objects to stay in
+/// the processor's cache.
+pub const REQUEST_BYTES: usize = 64 * 1024;
 
 /// A call to reduce, as `[key, [value, …]]`.
 pub fn freeze_call(call: ReduceCall) -> Result<RawArrayBuf> {
@@ -70,7 +74,7 @@ pub fn read_column(column: &RawDocument) -> Result<Vec<u8>> {
     Ok(data)
 }
 
-fn check_storable(datum: &[u8]) -> Result<()> {
+pub fn check_storable(datum: &[u8]) -> Result<()> {
     match datum::checked(datum) {
         Ok(_) => Ok(()),
         Err(problem) => Err(Failure::job_code(format!(

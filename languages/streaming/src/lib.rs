@@ -9,6 +9,7 @@ mod launch;
 mod pipes;
 mod programs;
 mod runtime;
+mod text;
 mod variables;
 
 pub use language::{NAME, Streaming};

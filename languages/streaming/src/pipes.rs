@@ -4,14 +4,17 @@ use std::time::{Duration, Instant};
 
 use bson::{RawDocument, RawDocumentBuf};
 use shardmill_common::{
-    Failure, Result, datum,
+    Failure, MAX_DOCUMENT_BYTES, Result, datum,
     json::{self, MAX_TEXT_BYTES},
     text::shortened,
 };
 use shardmill_languages::Watchdog;
 use shardmill_subprocess::{ErrorLog, Subprocess, misbehaved};
 
-use crate::programs::{Framing, StreamProgram};
+use crate::{
+    programs::{Framing, StreamProgram},
+    text,
+};
 
 /// What a pipe holds.
 const FULL_BYTES: usize = 64 * 1024;
@@ -48,6 +51,7 @@ impl<'a> Pipes<'a> {
         match self.program.input.framing {
             Framing::Bson => self.process.send(document.as_bytes()),
             Framing::Json => self.process.send((json::line(document)? + "\n").as_bytes()),
+            Framing::Text => self.process.send(text::line(document)?.as_bytes()),
         }
         Ok(())
     }
@@ -98,7 +102,7 @@ impl<'a> Pipes<'a> {
             match self.program.output.framing {
                 Framing::Bson => take(datum::checked(bytes).map_err(|it| self.not_bson(&it))?)?,
                 Framing::Json if bytes.trim_ascii().is_empty() => {}
-                Framing::Json => take(&self.parse_line(bytes)?)?,
+                Framing::Json | Framing::Text => take(&self.parse_line(bytes)?)?,
             }
             self.output_count += 1;
             start += length;
@@ -111,7 +115,7 @@ impl<'a> Pipes<'a> {
     fn next_length(&mut self, start: usize) -> Result<Option<usize>> {
         let rest = &self.process.received[start..];
         let is_last = self.process.has_closed_output() && !rest.is_empty();
-        if self.program.output.framing == Framing::Json {
+        if self.program.output.framing != Framing::Bson {
             let end = rest[self.searched_bytes..].iter().position(|&byte| byte == b'\n');
             let length = match end {
                 Some(end) => Some(self.searched_bytes + end + 1),
@@ -131,11 +135,18 @@ impl<'a> Pipes<'a> {
     }
 
     fn parse_line(&self, line: &[u8]) -> Result<RawDocumentBuf> {
-        json::read_document(line).map_err(|problem| {
+        let (document, expected) = match self.program.output.framing {
+            Framing::Text if line.len() > MAX_DOCUMENT_BYTES => {
+                (Err("it is over 16 MiB".into()), "text")
+            }
+            Framing::Text => (text::document(line), "text"),
+            _ => (json::read_document(line).map_err(|it| it.to_string()), "JSON document"),
+        };
+        document.map_err(|problem| {
             let line = shortened(&String::from_utf8_lossy(line.trim_ascii()), 100);
             let number = self.output_count + 1;
             misbehaved(format!(
-                "wrote {line:?} as line {number}, which is no JSON document ({problem})"
+                "wrote {line:?} as line {number}, which is no {expected} ({problem})"
             ))
         })
     }
@@ -144,7 +155,7 @@ impl<'a> Pipes<'a> {
         let number = self.output_count + 1;
         misbehaved(format!(
             "wrote something other than BSON as its document {number} ({problem}); send messages \
-             to standard error, or use -io json for lines of JSON"
+             to standard error, or use -io json or -io text for lines"
         ))
     }
 }

@@ -11,7 +11,7 @@ use shardmill_common::{
     settings::{Key, Settings, keys, values},
 };
 
-use crate::variables;
+use crate::{text, variables};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Programs {
@@ -50,6 +50,8 @@ pub enum Framing {
     Bson,
     /// A document of Extended JSON on each line.
     Json,
+    /// A key, a tab and a value on each line.
+    Text,
 }
 
 impl Programs {
@@ -67,6 +69,9 @@ impl Programs {
         let program = |role: &str, words, input: &Key, output: &Key| -> Result<_> {
             let input = settings.get(input, pipe_format)?;
             let output = settings.get(output, pipe_format)?;
+            if output.framing == Framing::Text {
+                text::refuse_other_cuts(settings)?;
+            }
             Ok(StreamProgram { role: role.into(), words, input, output })
         };
         let mapper = match mapper {
@@ -117,6 +122,7 @@ fn pipe_format(text: &str) -> Result<PipeFormat, String> {
         ("mongodb", bson),
         ("mongo", bson),
         ("json", json),
+        ("text", PipeFormat { framing: Framing::Text, has_updates: false }),
         ("mongoUpdate", updates),
     ];
     values::one_of(text, &formats)

@@ -42,6 +42,7 @@ impl Runtime for StreamingRuntime {
     fn describe(&self) -> CodeInfo {
         CodeInfo {
             has_reduce: self.programs.reducer.is_some(),
+            gives_rows: self.programs.reducer.is_some(),
             has_combine_pass: self.programs.combiner.is_some(),
         }
     }

@@ -22,5 +22,5 @@ pub use merge::Merger;
 pub use partition::Partitioning;
 pub use runs::{PairSummary, SortedRuns};
 pub use sides::{Sides, Spool};
-pub use sorter::{Sorter, SorterOptions};
+pub use sorter::{Sorter, SorterOptions, ValueLimit};
 pub use transfer::{Fetched, Peers, ShuffleService};

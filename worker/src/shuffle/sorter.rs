@@ -30,8 +30,15 @@ pub struct SorterOptions {
     /// In a join. It ends every encoded key, so that a key's values come side by side. Hashes, and
     /// so partitions, ignore it.
     pub side: Option<u8>,
-    /// Values beyond the first so many, in order of key, are not wanted.
-    pub limit: Option<u64>,
+    pub limit: Option<ValueLimit>,
+}
+
+/// Values beyond the first so many, in their order, are not wanted.
+#[derive(Clone, Copy)]
+pub enum ValueLimit {
+    InAll(u64),
+    /// For values that are [ranked](Sorter::add_ranked).
+    OfEachKey(u64),
 }
 
 impl SorterOptions {
@@ -104,6 +111,16 @@ impl<'a> Sorter<'a> {
         self.insert(EncodedPair { hash: xxh3_64(encoded), encoded, key, value }, None)
     }
 
+    /// Adds a value that goes where its key does, and sorts by `rank` among that key's others.
+    pub fn add_ranked(&mut self, key: Datum, rank: &[u8], value: Datum) -> Result<()> {
+        self.runs.summary.null_keys += u64::from(key.is_null());
+        let mut encoded = self.options.order.as_prefix(key)?;
+        let of_key = xxh3_64(&encoded);
+        encoded.extend_from_slice(rank);
+        let hash = Partitioning::hash_beside(of_key, xxh3_64(&encoded));
+        self.insert(EncodedPair { hash, encoded: &encoded, key, value }, None)
+    }
+
     pub fn finish(mut self, reducer: Option<&mut dyn Reducer>) -> Result<SortedRuns> {
         self.end_run(reducer)?;
         Ok(self.runs)
@@ -135,7 +152,7 @@ impl<'a> Sorter<'a> {
     fn end_run(&mut self, reducer: Option<&mut dyn Reducer>) -> Result<()> {
         let mut groups = self.table.take_sorted(self.runs.partitioning());
         if let Some(limit) = self.options.limit {
-            keep_first_values(&mut groups, limit);
+            keep_first_values(&mut groups, limit, &self.options.order)?;
         }
         if let Some(combiner) = &self.options.combiner
             && let Some(reducer) = reducer
@@ -165,12 +182,20 @@ fn combine(
     Ok(())
 }
 
-fn keep_first_values(groups: &mut Vec<KeyGroup>, limit: u64) {
-    let mut left = limit;
-    groups.retain_mut(|group| {
+fn keep_first_values(groups: &mut Vec<KeyGroup>, limit: ValueLimit, order: &Order) -> Result<()> {
+    let (ValueLimit::InAll(mut left) | ValueLimit::OfEachKey(mut left)) = limit;
+    let mut prefix: Option<Vec<u8>> = None;
+    for group in groups.iter_mut() {
+        if let ValueLimit::OfEachKey(most) = limit
+            && prefix.as_ref().is_none_or(|prefix| !group.encoded().starts_with(prefix))
+        {
+            prefix = Some(order.as_prefix(group.key()?)?);
+            left = most;
+        }
         let kept = left.min(group.fresh_count().into());
         group.truncate_fresh(kept as u32);
         left -= kept;
-        kept > 0
-    });
+    }
+    groups.retain(|group| group.fresh_count() > 0);
+    Ok(())
 }

@@ -174,7 +174,7 @@ impl KeyGroup {
         })
     }
 
-    fn encoded(&self) -> &[u8] {
+    pub fn encoded(&self) -> &[u8] {
         &self.bytes[..self.key_at as usize]
     }
 

@@ -5,13 +5,13 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use shardmill_common::{
     Failure, Result,
     ids::AttemptId,
-    job::{Destination, JobOptions, Operator},
+    job::{Destination, JobOptions, Operator, cannot_be_incremental},
     key::Order,
     plan::CodeContext,
     protocol::{PeerOutputs, TaskKind},
 };
 use shardmill_connectors::{ResultEncoder, Sink};
-use shardmill_languages::Runtime;
+use shardmill_languages::{CodeInfo, Runtime};
 use shardmill_proto::workers_client::WorkersClient;
 use shardmill_rpc::Channel;
 
@@ -57,6 +57,21 @@ impl TaskContext {
 
     pub(super) fn result_encoder(&self) -> Result<ResultEncoder> {
         self.worker.connectors.encoder(&self.destination, self.operator.shape, self.attempt.task)
+    }
+
+    /// Refuses what only loading the code has shown.
+    pub(super) fn check_code(&self, code: CodeInfo) -> Result<()> {
+        if code.gives_rows && self.options.incremental.is_some() {
+            return Err(cannot_be_incremental(
+                "its reduce gives rows, and not one value for a key",
+            ));
+        }
+        if code.gives_rows && self.destination.is_read_by_reduce() {
+            return Err(Failure::settings(
+                "mongo.output.mode=reduce needs a reduce that gives one value for a key, and not rows",
+            ));
+        }
+        Ok(())
     }
 
     /// For an incremental job, whose tasks shuffle whether it reduces or not.

@@ -173,7 +173,7 @@ impl MapContext for MapLoop<'_> {
     fn is_shuffled(&self) -> bool {
         match &self.output {
             TaskOutput::Traced(tracer) => tracer.reduces(),
-            output => matches!(output, TaskOutput::Shuffle(_)),
+            output => matches!(output, TaskOutput::Shuffle(_) | TaskOutput::SortedValues(_)),
         }
     }
 

@@ -29,6 +29,8 @@ mod result_file;
 mod sample;
 mod skips;
 mod sort;
+mod sort_keys;
+mod sorted_values;
 mod state_layout;
 mod status;
 mod summary;

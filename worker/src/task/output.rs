@@ -15,6 +15,7 @@ use super::{
     fold::FoldingWriter,
     result_file::ResultWriter,
     sort::{DocumentSorter, Sampler},
+    sorted_values::ValueSorter,
     summary::OutputFile,
     thread::SlotThread,
     tracer::Tracer,
@@ -23,6 +24,7 @@ use crate::shuffle::{Partitioning, Segment, SortedRuns, Sorter, SorterOptions};
 
 pub enum TaskOutput<'a> {
     Shuffle(Sorter<'a>),
+    SortedValues(ValueSorter<'a>),
     Sort(DocumentSorter<'a>),
     Sample(Sampler<'a>),
     Results(ResultWriter<'a>),
@@ -61,6 +63,10 @@ impl<'a> TaskOutput<'a> {
             }
             (TaskKind::Probe { .. }, _) => Self::for_own_use(thread),
             (_, Some(shuffle)) => {
+                if let Some(sort) = &thread.task.operator.value_order {
+                    return ValueSorter::new(thread, sort, shuffle.partitions)
+                        .map(Self::SortedValues);
+                }
                 let partitioning = Partitioning::Hash { partitions: shuffle.partitions };
                 let combiner =
                     runtime.reducer().and_then(|it| Combiner::choose(shuffle.combine, it));
@@ -120,9 +126,10 @@ impl<'a> TaskOutput<'a> {
             (Self::Shuffle(sorter), Record::Pair(key, value)) => {
                 sorter.add([(key, value)], reducer)
             }
+            (Self::SortedValues(sorter), Record::Pair(key, value)) => sorter.add(key, value),
             (Self::Sort(sorter), Record::Document(document)) => sorter.add(document),
             (Self::Sample(sampler), Record::Document(document)) => sampler.add(document),
-            (Self::Shuffle(_), Record::Document(_)) => {
+            (Self::Shuffle(_) | Self::SortedValues(_), Record::Document(_)) => {
                 Err(Failure::internal("a document with no key was written to the shuffle"))
             }
             (Self::Sort(_) | Self::Sample(_), Record::Pair(..)) => {
@@ -134,6 +141,7 @@ impl<'a> TaskOutput<'a> {
     pub fn finish(self, reducer: Option<&mut dyn Reducer>) -> Result<ThreadOutput> {
         Ok(match self {
             Self::Shuffle(sorter) => ThreadOutput::Runs(sorter.finish(reducer)?),
+            Self::SortedValues(sorter) => ThreadOutput::Runs(sorter.finish()?),
             Self::Sort(sorter) => ThreadOutput::Runs(sorter.finish()?),
             Self::Sample(sampler) => ThreadOutput::File(sampler.finish()?),
             Self::Results(results) => ThreadOutput::File(results.finish()?),

@@ -13,6 +13,7 @@ use shardmill_languages::{ReduceContext, Reducer};
 use super::{
     join::JoinedKeys,
     output::{TaskOutput, ThreadOutput},
+    sorted_values::SortedValues,
     thread::SlotThread,
 };
 use crate::shuffle::{Merger, Segment};
@@ -28,6 +29,7 @@ pub struct ReduceLoop<'a> {
 
 enum ReduceInput<'a> {
     Merged(Merger),
+    Sorted(Box<SortedValues>),
     Joined(JoinedKeys<'a>),
 }
 
@@ -38,9 +40,14 @@ impl<'a> ReduceLoop<'a> {
         combine: Combine,
         output: TaskOutput<'a>,
     ) -> Result<Self> {
-        let input = match &thread.task.kind {
-            TaskKind::Join(join) => ReduceInput::Joined(JoinedKeys::open(thread, join, segments)?),
-            _ => ReduceInput::Merged(thread.merger(segments)?),
+        let input = match (&thread.task.kind, &thread.task.operator.value_order) {
+            (TaskKind::Join(join), _) => {
+                ReduceInput::Joined(JoinedKeys::open(thread, join, segments)?)
+            }
+            (_, Some(sort)) => {
+                ReduceInput::Sorted(SortedValues::open(thread, sort, segments)?.into())
+            }
+            (_, None) => ReduceInput::Merged(thread.merger(segments)?),
         };
         Ok(Self { thread, input, combine, output, warnings: Vec::new() })
     }
@@ -62,34 +69,35 @@ impl ReduceContext for ReduceLoop<'_> {
 
     fn join(&self) -> Option<&Join> {
         match &self.input {
-            ReduceInput::Merged(_) => None,
+            ReduceInput::Merged(_) | ReduceInput::Sorted(_) => None,
             ReduceInput::Joined(keys) => Some(keys.join),
         }
     }
 
     fn next_key(&mut self, key: &mut Vec<u8>) -> Result<bool> {
         self.thread.beat()?;
-        match &mut self.input {
-            ReduceInput::Merged(merger) => {
-                if !merger.next_key(key)? {
-                    return Ok(false);
-                }
-            }
+        let is_found = match &mut self.input {
+            ReduceInput::Merged(merger) => merger.next_key(key)?,
+            ReduceInput::Sorted(values) => values.next_key(key)?,
             ReduceInput::Joined(keys) => {
-                if !keys.next_key()? {
-                    return Ok(false);
+                let is_found = keys.next_key()?;
+                if is_found {
+                    keys.sides.key()?.as_bytes().clone_into(key);
                 }
-                keys.sides.key()?.as_bytes().clone_into(key);
+                is_found
             }
+        };
+        if is_found {
+            self.thread.status.begin_key(key);
         }
-        self.thread.status.begin_key(key);
-        Ok(true)
+        Ok(is_found)
     }
 
     fn next_values(&mut self, side: usize) -> Result<Option<&[u8]>> {
         self.thread.beat()?;
         match &mut self.input {
             ReduceInput::Merged(merger) => merger.next_values(),
+            ReduceInput::Sorted(values) => values.next_values(),
             ReduceInput::Joined(keys) => keys.sides.next_values(side),
         }
     }
@@ -97,7 +105,7 @@ impl ReduceContext for ReduceLoop<'_> {
     fn had_partials(&self) -> bool {
         match &self.input {
             ReduceInput::Merged(merger) => merger.had_partials(),
-            ReduceInput::Joined(_) => false,
+            ReduceInput::Sorted(_) | ReduceInput::Joined(_) => false,
         }
     }
 

@@ -10,61 +10,19 @@ use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
     job::Sort,
-    key::Order,
     record::Record,
 };
 use shardmill_languages::ReduceContext;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{summary::OutputFile, thread::SlotThread};
+use super::{sort_keys::SortKeys, summary::OutputFile, thread::SlotThread};
 use crate::shuffle::{
-    BLOCK_BYTES, BlockWriter, Partitioning, Segment, SortedRuns, Sorter, SorterOptions,
+    BLOCK_BYTES, BlockWriter, Partitioning, Segment, SortedRuns, Sorter, SorterOptions, ValueLimit,
     each_document,
 };
 
 /// A prefix of a key cuts as well as the key.
 const SAMPLE_BYTES: usize = 256;
-/// Ends a key. It must sort between the bytes that can follow a NUL in text, whether those are
-/// inverted or not.
-const END: u8 = 0x80;
-
-/// Makes for each document the bytes by which it sorts.
-struct SortKeys<'a> {
-    sort: &'a Sort,
-    order: Order,
-    /// Follows every key.
-    suffix: Vec<u8>,
-    key: Vec<u8>,
-}
-
-impl<'a> SortKeys<'a> {
-    fn new(thread: &SlotThread, sort: &'a Sort) -> Result<Self> {
-        let mut suffix = Vec::new();
-        if sort.fields.is_empty() {
-            // A limit alone keeps whatever order the earlier stage gave.
-            let task = thread.task.attempt.task;
-            suffix.extend(task.set.0.to_be_bytes());
-            suffix.extend(task.index.to_be_bytes());
-        }
-        Ok(Self { sort, order: thread.task.key_order()?, suffix, key: Vec::new() })
-    }
-
-    fn key_of(&mut self, document: &RawDocument) -> Result<&[u8]> {
-        self.key.clear();
-        for field in &self.sort.fields {
-            let start = self.key.len();
-            self.order.encode(datum::at_path(document, &field.path)?, &mut self.key)?;
-            if field.descends {
-                for byte in &mut self.key[start..] {
-                    *byte = !*byte;
-                }
-            }
-        }
-        self.key.push(END);
-        self.key.extend_from_slice(&self.suffix);
-        Ok(&self.key)
-    }
-}
 
 /// Keeps the keys of the documents with the least hashes, so that a rerun keeps the same ones.
 pub struct Sampler<'a> {
@@ -96,7 +54,7 @@ impl<'a> Sampler<'a> {
             }
             self.kept.pop();
         }
-        let key = self.keys.key_of(document)?;
+        let key = self.keys.key_of(document.into())?;
         self.kept.push(HashedKey { document_hash, key: key[..key.len().min(SAMPLE_BYTES)].into() });
         Ok(())
     }
@@ -165,7 +123,8 @@ impl<'a> DocumentSorter<'a> {
         partitions: u32,
     ) -> Result<Self> {
         let cuts = cuts(read_samples(samples)?, partitions);
-        let options = SorterOptions { limit: sort.limit, ..thread.sorter_options()? };
+        let options =
+            SorterOptions { limit: sort.limit.map(ValueLimit::InAll), ..thread.sorter_options()? };
         Ok(Self {
             keys: SortKeys::new(thread, sort)?,
             sorter: Sorter::new(
@@ -189,7 +148,7 @@ impl<'a> DocumentSorter<'a> {
         datum::write(document.into(), &mut self.pair);
         let key = Datum::first(&self.pair)?;
         let value = Datum::first(&self.pair[value_at..])?;
-        self.sorter.add_encoded(self.keys.key_of(document)?, key, value)
+        self.sorter.add_encoded(self.keys.key_of(document.into())?, key, value)
     }
 
     pub fn finish(self) -> Result<SortedRuns> {
@@ -221,41 +180,7 @@ pub fn write_in_order(sort: &Sort, task: &mut dyn ReduceContext) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-    use shardmill_common::job::SortField;
-
     use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn keys_sort_as_their_fields_do_in_either_direction(
-            rows: [[u8; 2]; 2],
-            descends: [bool; 2],
-        ) {
-            let text = |seed: u8| ["", "\0", "a", "a\0", "a\0b", "ab"][usize::from(seed) % 6];
-            let fields = vec![
-                SortField { path: "x".into(), descends: descends[0] },
-                SortField { path: "y".into(), descends: descends[1] },
-            ];
-            let sort = Sort { fields, limit: None };
-            let mut keys =
-                SortKeys { sort: &sort, order: Order::default(), suffix: vec![], key: vec![] };
-            let [a, b] = rows.map(|[x, y]| {
-                keys.key_of(&rawdoc! {"x": text(x), "y": text(y)}).unwrap().to_vec()
-            });
-            let by = |field: usize| {
-                let order = text(rows[0][field]).cmp(text(rows[1][field]));
-                if descends[field] { order.reverse() } else { order }
-            };
-            prop_assert_eq!(a.cmp(&b), by(0).then(by(1)));
-        }
-    }
 
     #[test]
     fn cuts_follow_weight_rather_than_count() {

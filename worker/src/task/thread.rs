@@ -169,6 +169,7 @@ impl SlotThread {
         let scratch = worker.scratch.clone();
         let environment = TaskEnvironment {
             attempt: self.task.attempt,
+            worker: worker.name.clone(),
             context: self.task.code_context.clone(),
             watchdog: self.status.watchdog.clone(),
             log: self.task.status.log.clone(),
@@ -179,6 +180,7 @@ impl SlotThread {
         };
         let runtime = worker.languages.load(&self.task.operator, environment)?;
         worker.languages.trim(worker.slots.free());
+        self.task.check_code(runtime.describe())?;
         Ok(runtime)
     }
 

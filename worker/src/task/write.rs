@@ -24,6 +24,7 @@ pub async fn run(task: &Arc<TaskContext>, work: WriteWork) -> Result<()> {
     let request = WriteRequest {
         results: Arc::new(results),
         part: work.part,
+        is_only_part: work.is_only_part,
         staging,
         route: work.route,
         is_replay: work.is_replay,

@@ -13,8 +13,10 @@ const MAX_SIDES: usize = 32;
 
 pub const SOURCES: [Key; 3] = [keys::INPUT, keys::MULTI_INPUT, keys::INPUT_DIR];
 pub const TARGETS: [Key; 2] = [keys::OUTPUT, keys::OUTPUT_DIR];
-const OF_THE_WHOLE_JOB: [Key; 12] = [
+const OF_THE_WHOLE_JOB: [Key; 14] = [
     keys::COMMIT,
+    keys::INCREMENTAL,
+    keys::FOLLOW_INTERVAL,
     keys::FAILED_OUTPUT,
     keys::MAX_SLOTS,
     keys::RANDOM_SAMPLE,

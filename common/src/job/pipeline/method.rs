@@ -3,8 +3,7 @@
 use super::draft::{Draft, SOURCES};
 use crate::{
     Failure, Result,
-    job::{Join, Method, NARROWING, Side, Sort, SortField},
-    json,
+    job::{Join, Method, NARROWING, Side, Sort, order::sort_fields},
     settings::values,
 };
 
@@ -78,21 +77,4 @@ fn join(draft: &Draft, names: &[&str], kind: JoinKind, has_code: bool) -> Result
         }
     }
     Ok(join)
-}
-
-fn sort_fields(text: &str) -> Result<Vec<SortField>, String> {
-    let mut fields = Vec::new();
-    for (path, direction) in json::parse_relaxed(text)? {
-        let descends = match direction.to_string().as_str() {
-            "1" => false,
-            "-1" => true,
-            _ => {
-                return Err(format!(
-                    "the direction of {path} must be 1 or -1, and a dotted path needs quotes"
-                ));
-            }
-        };
-        fields.push(SortField { path, descends });
-    }
-    Ok(fields)
 }

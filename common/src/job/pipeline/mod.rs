@@ -14,6 +14,7 @@ use super::{
     CodeRole, Destination, Feed, Job, JobOptions, Method, Mode, NARROWING, Origin, Stage,
     fingerprint::StageV1,
     ignored,
+    order::VALUE_ORDER,
     part::{JobParser, ParsedPart},
 };
 use crate::{
@@ -168,6 +169,11 @@ impl PipelineParser<'_> {
         is_whole: bool,
     ) -> Result<ParsedFeed> {
         side.refuse(&["lookup", "sides", "join", "sort", "limit"], "belongs to the stage")?;
+        if side.has(&VALUE_ORDER) {
+            return Err(Failure::settings(
+                "shardmill.reduce.sort and its limit belong to the stage",
+            ));
+        }
         let mut settings = self.without_code(stage).overridden_by(&side.settings);
         if self.has_code(side) {
             side.refuse(&["key"], "is chosen by its code")?;
@@ -239,7 +245,8 @@ impl PipelineParser<'_> {
 
     /// Results that are both written and read go to their output by way of a copy.
     fn copy_to_output(&mut self, name: &str, stage: StageId, settings: &Settings) -> Result<()> {
-        let copy = self.parser.parse_part(&self.without_code(settings), CodeRole::MapAndReduce)?;
+        let settings = self.without_code(settings).without(&VALUE_ORDER);
+        let copy = self.parser.parse_part(&settings, CodeRole::MapAndReduce)?;
         let mode = copy.output.as_ref().map(|output| output.mode);
         if matches!(mode, Some(Mode::Reduce | Mode::Set | Mode::Update)) {
             return Err(Failure::settings(

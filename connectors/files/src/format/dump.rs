@@ -1,9 +1,6 @@
 //! BSON documents back to back, as `mongodump` writes them.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader, Read},
-};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
 
 use shardmill_common::datum;
 
@@ -12,9 +9,8 @@ use crate::batcher::{FileBatcher, ReadError};
 
 /// A document starts with its length, which counts these bytes too.
 const LENGTH_BYTES: usize = 4;
-const ARCHIVE_MARK: [u8; LENGTH_BYTES] = 0x8199_e26d_u32.to_le_bytes();
 
-pub fn cuts(mut file: BufReader<File>, step: u64) -> Vec<u64> {
+pub fn cuts(mut file: BufReader<impl Read + Seek>, step: u64) -> Vec<u64> {
     let mut spaced = SpacedCuts::new(step);
     let mut offset = 0;
     let mut start = [0; LENGTH_BYTES];
@@ -31,26 +27,39 @@ pub fn cuts(mut file: BufReader<File>, step: u64) -> Vec<u64> {
 pub fn read(mut content: impl BufRead, out: &mut FileBatcher) -> Result<(), ReadError> {
     let mut bytes = Vec::new();
     while !content.fill_buf()?.is_empty() {
-        bytes.clear();
-        content.by_ref().take(LENGTH_BYTES as u64).read_to_end(&mut bytes)?;
-        let start = *bytes.first_chunk().ok_or_else(cut_short)?;
-        if start == ARCHIVE_MARK {
-            return Err(ReadError::malformed(
-                "this is an archive; run mongodump without --archive",
-            ));
-        }
-        let length = datum::document_length(start)?;
-        content.by_ref().take((length - LENGTH_BYTES) as u64).read_to_end(&mut bytes)?;
-        if bytes.len() < length {
-            return Err(cut_short());
-        }
-        match datum::checked(&bytes) {
-            Ok(document) => out.push(document)?,
-            Err(problem) => out.reject(&bytes, format!("the document is malformed: {problem}"))?,
-        }
-        out.offset += length as u64;
+        let start = read_start(&mut content)?;
+        read_rest(&mut content, start, &mut bytes)?;
+        push(&bytes, out)?;
+        out.offset += bytes.len() as u64;
     }
     Ok(())
+}
+
+pub fn read_start(content: &mut impl Read) -> Result<[u8; LENGTH_BYTES], ReadError> {
+    let mut start = [0; LENGTH_BYTES];
+    match content.read_exact(&mut start) {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(cut_short()),
+        outcome => Ok(outcome.map(|()| start)?),
+    }
+}
+
+/// Makes `bytes` the document that begins with `start`.
+pub fn read_rest(
+    content: &mut impl Read,
+    start: [u8; LENGTH_BYTES],
+    bytes: &mut Vec<u8>,
+) -> Result<(), ReadError> {
+    let length = datum::document_length(start)?;
+    bytes.clear();
+    start.chain(content).take(length as u64).read_to_end(bytes)?;
+    if bytes.len() < length { Err(cut_short()) } else { Ok(()) }
+}
+
+pub fn push(bytes: &[u8], out: &mut FileBatcher) -> Result<(), ReadError> {
+    match datum::checked(bytes) {
+        Ok(document) => out.push(document),
+        Err(problem) => out.reject(bytes, format!("the document is malformed: {problem}")),
+    }
 }
 
 fn cut_short() -> ReadError {

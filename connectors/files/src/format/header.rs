@@ -4,9 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use bson::spec::ElementType;
 use csv::ByteRecord;
-use shardmill_common::{datum, text::shortened};
+use shardmill_common::{
+    datum,
+    settings::{Key, keys},
+    text::shortened,
+};
 
-use super::text::utf8;
+use super::{cells::CellType, dialect::TableSettings, text::utf8};
 
 const MAX_NAME_DEPTH: usize = 100;
 const SHOWN_CHARACTERS: usize = 80;
@@ -14,20 +18,36 @@ const SHOWN_CHARACTERS: usize = 80;
 #[derive(Default)]
 pub struct TableHeader {
     fields: HeaderFields,
-    /// How many columns it names.
-    width: usize,
+    /// For each column that it names.
+    types: Vec<CellType>,
 }
 
 impl TableHeader {
-    pub fn parse(row: &ByteRecord) -> Result<Self, String> {
-        refuse_other_separator(row)?;
-        let names = row.iter().map(|name| utf8(name).map(str::trim));
-        let mut names = names.collect::<Result<Vec<_>, _>>()?;
-        while names.last() == Some(&"") {
-            names.pop();
+    pub fn parse(row: &ByteRecord, settings: &TableSettings) -> Result<Self, String> {
+        let (mut names, mut types) = (Vec::new(), Vec::new());
+        for cell in row {
+            let (name, own_type) = CellType::of_header(utf8(cell)?.trim())?;
+            names.push(name);
+            types.push(own_type.unwrap_or(CellType::String));
         }
+        while names.pop_if(|name| name.is_empty()).is_some() {
+            types.pop();
+        }
+        let column_of = |wanted: &str, setting: &Key| {
+            names.iter().position(|name| *name == wanted).ok_or_else(|| {
+                let names = shortened(&names.join(", "), 4 * SHOWN_CHARACTERS);
+                format!("{} names the column {wanted:?}, but the header has {names}", setting.name)
+            })
+        };
+        for (name, given) in &settings.types {
+            types[column_of(name, &keys::COLUMN_TYPES)?] = given.clone();
+        }
+
         let all: HashSet<_> = names.iter().copied().collect();
         let mut fields = HeaderFields::default();
+        if let Some(key) = settings.key.as_deref().filter(|key| *key != "_id") {
+            fields.add(&["_id"], column_of(key, &keys::KEY_COLUMN)?);
+        }
         for (column, &name) in names.iter().enumerate() {
             if !fields.add(&path_of(name, &all), column) {
                 return Err(format!(
@@ -36,31 +56,20 @@ impl TableHeader {
                 ));
             }
         }
-        Ok(Self { fields, width: names.len() })
+        Ok(Self { fields, types })
     }
 
     pub fn write_document(&self, row: &ByteRecord, out: &mut Vec<u8>) -> Result<(), String> {
-        let width = self.width;
+        let width = self.types.len();
         if row.len() < width || row.iter().skip(width).any(|cell| !cell.is_empty()) {
             return Err(format!(
-                "the row has {} cells, and the header, which must come first, names {width}",
+                "the row has {} cells, and the header, which must come first, names {width}; \
+                 shardmill.input.skip_lines passes over any lines before it",
                 row.len()
             ));
         }
-        self.fields.write_document(row, out)
+        self.fields.write_document(row, &self.types, out)
     }
-}
-
-fn refuse_other_separator(header: &ByteRecord) -> Result<(), String> {
-    let first = utf8(&header[0])?;
-    let is_unseparated = header.len() == 1 && first.contains([';', '\t', ',', '|']);
-    if is_unseparated || first.to_lowercase().starts_with("sep=") {
-        return Err(format!(
-            "the header is {:?}; the separator must be a comma in CSV, a tab in TSV",
-            shortened(first, SHOWN_CHARACTERS)
-        ));
-    }
-    Ok(())
 }
 
 /// A name is not cut at its dots if a part would be empty, or would be a column of its own.
@@ -106,20 +115,39 @@ impl HeaderFields {
         }
     }
 
-    fn write_document(&self, row: &ByteRecord, out: &mut Vec<u8>) -> Result<(), String> {
+    fn write_document(
+        &self,
+        row: &ByteRecord,
+        types: &[CellType],
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
         datum::write_document(out, |out| {
             for HeaderField { name, content } in &self.in_order {
                 match content {
                     FieldContent::Column(column) => {
-                        datum::write_field(name, utf8(&row[*column])?.into(), out);
+                        write_cell(name, utf8(&row[*column])?, &types[*column], out)?;
                     }
                     FieldContent::Document(inner) => {
                         datum::write_header(ElementType::EmbeddedDocument as u8, name, out);
-                        inner.write_document(row, out)?;
+                        inner.write_document(row, types, out)?;
                     }
                 }
             }
             Ok(())
         })
     }
+}
+
+/// An empty cell is an empty string, and in a column of any other type no field at all.
+fn write_cell(name: &str, cell: &str, column: &CellType, out: &mut Vec<u8>) -> Result<(), String> {
+    if *column == CellType::String {
+        datum::write_field(name, cell.into(), out);
+    } else if !cell.trim().is_empty() {
+        let value = column.convert(cell).ok_or_else(|| {
+            let cell = shortened(cell, SHOWN_CHARACTERS);
+            format!("the column {name} has {cell:?}, which is not of its type")
+        })?;
+        datum::write_field(name, value.as_raw_bson_ref(), out);
+    }
+    Ok(())
 }

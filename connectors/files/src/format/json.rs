@@ -1,11 +1,9 @@
 //! Extended JSON as `mongoexport` writes it: documents one after another or in an array, and pretty
-//! or not.
+//! or not. Documents may also be in the shell's notation.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
-};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
+use bson::RawDocumentBuf;
 use shardmill_common::{
     MIB,
     json::{self, MAX_TEXT_BYTES},
@@ -22,7 +20,10 @@ pub struct ArrayCuts {
     pub at_end: bool,
 }
 
-pub fn cuts_between_lines(mut file: BufReader<File>, step: u64) -> io::Result<Vec<u64>> {
+pub fn cuts_between_lines(
+    mut file: BufReader<impl Read + Seek>,
+    step: u64,
+) -> io::Result<Vec<u64>> {
     let mut cuts = Vec::new();
     let mut last = 0;
     while let Some(cut) = next_document(&mut file, last + step - 1)? {
@@ -33,7 +34,7 @@ pub fn cuts_between_lines(mut file: BufReader<File>, step: u64) -> io::Result<Ve
 }
 
 /// No string holds a line break, so `}`, a line break and `{` can only lie between two documents.
-fn next_document(file: &mut BufReader<File>, from: u64) -> io::Result<Option<u64>> {
+fn next_document(file: &mut BufReader<impl Read + Seek>, from: u64) -> io::Result<Option<u64>> {
     file.seek(SeekFrom::Start(from))?;
     let mut has_closed = false;
     let mut has_broken = false;
@@ -52,7 +53,11 @@ fn next_document(file: &mut BufReader<File>, from: u64) -> io::Result<Option<u64
 }
 
 /// Nothing tells the elements of an array apart but reading it from the start.
-pub fn cuts_in_array(mut file: BufReader<File>, step: u64, mark_bytes: usize) -> Vec<u64> {
+pub fn cuts_in_array(
+    mut file: BufReader<impl Read + Seek>,
+    step: u64,
+    mark_bytes: usize,
+) -> Vec<u64> {
     file.consume(mark_bytes);
     let mut documents = JsonDocuments::new(file, ArrayState::Outside, mark_bytes as u64);
     let mut spaced = SpacedCuts::new(step);
@@ -117,9 +122,9 @@ fn push_all_or_reject(text: &[u8], out: &mut FileBatcher) -> Result<(), ReadErro
     let problem = loop {
         match documents.next() {
             Ok(None) => break None,
-            Ok(Some(_)) => match json::read_document(&documents.text) {
+            Ok(Some(_)) => match parse(&documents.text) {
                 Ok(document) => out.push(&document)?,
-                Err(error) => break Some(not_json(&documents.text, &error)),
+                Err(error) => break Some(error),
             },
             Err(ReadError::Malformed(problem)) => break Some(problem),
             Err(other) => return Err(other),
@@ -134,10 +139,18 @@ fn push_all_or_reject(text: &[u8], out: &mut FileBatcher) -> Result<(), ReadErro
 }
 
 fn push(text: &[u8], out: &mut FileBatcher) -> Result<(), ReadError> {
-    match json::read_document(text) {
+    match parse(text) {
         Ok(document) => out.push(&document),
-        Err(error) => out.reject(text, not_json(text, &error)),
+        Err(problem) => out.reject(text, problem),
     }
+}
+
+fn parse(text: &[u8]) -> Result<RawDocumentBuf, String> {
+    json::read_document(text).or_else(|error| {
+        let relaxed = str::from_utf8(text).ok().filter(|_| !error.is_data());
+        let document = relaxed.and_then(|text| json::parse_relaxed(text).ok());
+        document.and_then(|it| it.try_into().ok()).ok_or_else(|| not_json(text, &error))
+    })
 }
 
 /// The parser counts lines from the document's start, so this shows the text there instead.
@@ -245,7 +258,8 @@ impl<R: BufRead> JsonDocuments<R> {
 #[derive(Default)]
 struct BraceCounter {
     depth: u64,
-    is_in_string: bool,
+    /// That of the string which it is in.
+    quote: Option<u8>,
     is_escaped: bool,
 }
 
@@ -255,11 +269,12 @@ impl BraceCounter {
     fn ends_at(&mut self, byte: u8) -> bool {
         match byte {
             _ if self.is_escaped => self.is_escaped = false,
-            b'"' => self.is_in_string = !self.is_in_string,
-            b'\\' if self.is_in_string => self.is_escaped = true,
-            b'\n' if self.is_in_string => return true,
-            b'{' if !self.is_in_string => self.depth += 1,
-            b'}' if !self.is_in_string => self.depth -= 1,
+            b'"' | b'\'' if self.quote.is_none() => self.quote = Some(byte),
+            _ if self.quote == Some(byte) => self.quote = None,
+            b'\\' => self.is_escaped = true,
+            b'\n' if self.quote.is_some() => return true,
+            b'{' if self.quote.is_none() => self.depth += 1,
+            b'}' if self.quote.is_none() => self.depth -= 1,
             _ => {}
         }
         self.depth == 0

@@ -1,24 +1,136 @@
 //! Writes results in any format.
+//!
+//! Tables and Parquet need their columns before the first row. So the results are gone through
+//! twice: a *survey* finds the columns, and those of several surveys can be merged.
 
-use std::{collections::HashMap, mem};
+use std::{io::Write, mem};
 
-use bson::{RawBsonRef, RawDocument};
+use bson::RawDocument;
+use flate2::{Compression, write::GzEncoder};
+use serde::{Deserialize, Serialize};
 use shardmill_common::{Failure, Result, datum, job::Format, json};
 use shardmill_connectors::ResultFile;
 
-/// What a spreadsheet can hold.
-const MAX_COLUMNS: usize = 16_384;
+use super::{
+    parquet::{ColumnType, ParquetWriter},
+    table_writer::{ColumnNames, TableWriter},
+};
 
-/// Takes the next bytes of a file.
-type PutBytes<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+/// What a job says of the files that it writes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rendering {
+    pub format: Format,
+    pub is_gzipped: bool,
+    pub columns: Option<Vec<String>>,
+    /// The types that are not to be inferred.
+    pub schema: ColumnType,
+    pub separator: Option<u8>,
+    pub escapes_formulas: bool,
+}
 
-pub fn render(format: Format, results: &dyn ResultFile, put: PutBytes) -> Result<()> {
-    match format {
-        Format::Bson => results.for_each_block(&mut |block| put(&block)),
-        Format::Json => each_result(results, |result| put((json::line(result)? + "\n").as_bytes())),
-        Format::JsonArray => json_array(results, put),
-        Format::Text => each_result(results, |result| put(text_line(result)?.as_bytes())),
-        Format::Csv | Format::Tsv => table(format.separator().unwrap_or(b','), results, put),
+/// What a survey finds. Only one of the two is ever filled.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Columns {
+    of_table: Vec<String>,
+    of_parquet: ColumnType,
+}
+
+impl Columns {
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        let mut names = ColumnNames::default();
+        self.of_table.iter().chain(&other.of_table).try_for_each(|name| names.add(name))?;
+        self.of_table = names.in_order;
+        self.of_parquet.merge(other.of_parquet);
+        self.of_parquet.check_size()
+    }
+}
+
+impl Rendering {
+    pub fn plain(format: Format) -> Self {
+        Self {
+            format,
+            is_gzipped: false,
+            columns: None,
+            schema: ColumnType::Unknown,
+            separator: format.separator(),
+            escapes_formulas: true,
+        }
+    }
+
+    pub fn extension(&self) -> String {
+        format!("{}{}", self.format.extension(), if self.is_gzipped { ".gz" } else { "" })
+    }
+
+    pub fn needs_survey(&self) -> bool {
+        self.format == Format::Parquet || (self.separator.is_some() && self.columns.is_none())
+    }
+
+    pub fn survey(&self, results: &dyn ResultFile) -> Result<Columns> {
+        let mut columns = Columns::default();
+        if self.format == Format::Parquet {
+            columns.of_parquet = ColumnType::start(&self.schema, self.columns.as_deref());
+            each_result(results, |result| columns.of_parquet.observe(result.into(), 0))?;
+            columns.of_parquet.check_size()?;
+        } else if self.needs_survey() {
+            let mut names = ColumnNames::default();
+            each_result(results, |result| names.add_all_of(result))?;
+            columns.of_table = names.in_order;
+        }
+        Ok(columns)
+    }
+
+    pub fn render(
+        &self,
+        columns: &Columns,
+        results: &dyn ResultFile,
+        out: &mut (dyn Write + Send),
+    ) -> Result<()> {
+        if !self.is_gzipped {
+            return self.render_plain(columns, results, out);
+        }
+        let mut compressed = GzEncoder::new(out, Compression::fast());
+        let mut buffered = std::io::BufWriter::new(&mut compressed);
+        self.render_plain(columns, results, &mut buffered)?;
+        buffered.into_inner().map_err(|unwritten| unwritten.into_error())?;
+        Ok(compressed.try_finish()?)
+    }
+
+    fn render_plain(
+        &self,
+        columns: &Columns,
+        results: &dyn ResultFile,
+        out: &mut (dyn Write + Send),
+    ) -> Result<()> {
+        let mut put = |text: String| Ok(out.write_all(text.as_bytes())?);
+        match self.format {
+            Format::Bson => results.for_each_block(&mut |block| Ok(out.write_all(&block)?)),
+            Format::Json => each_result(results, |result| put(json::line(result)? + "\n")),
+            Format::JsonArray => {
+                let mut before = "";
+                put("[".into())?;
+                each_result(results, |result| {
+                    put(mem::replace(&mut before, ",\n").to_owned() + &json::line(result)?)
+                })?;
+                put("]\n".into())
+            }
+            Format::Text => each_result(results, |result| put(text_line(result)?)),
+            Format::Csv | Format::Tsv => {
+                let rows = csv::WriterBuilder::new()
+                    .delimiter(self.separator.unwrap_or(b','))
+                    .from_writer(out);
+                let names = self.columns.as_ref().unwrap_or(&columns.of_table);
+                let mut table =
+                    TableWriter::new(rows, names, self.columns.is_some(), self.escapes_formulas)?;
+                each_result(results, |result| table.write(result))?;
+                table.finish()
+            }
+            Format::Parquet => {
+                let mut file = ParquetWriter::new(&columns.of_parquet, out)?;
+                each_result(results, |result| file.write(result))?;
+                file.finish()
+            }
+            Format::Archive => Err(Failure::internal("an archive was to be written")),
+        }
     }
 }
 
@@ -34,127 +146,21 @@ fn each_result(
     })
 }
 
-fn json_array(results: &dyn ResultFile, put: PutBytes) -> Result<()> {
-    put(b"[")?;
-    let mut is_first = true;
-    each_result(results, |result| {
-        if !mem::take(&mut is_first) {
-            put(b",\n")?;
-        }
-        put(json::line(result)?.as_bytes())
-    })?;
-    put(b"]\n")
-}
-
-/// The values of a result, separated by tabs.
+/// The values of a result, separated by tabs. As in Hadoop, a key's `value` may have tabs of its own.
 fn text_line(result: &RawDocument) -> Result<String> {
+    let fields = result.iter().collect::<Result<Vec<_>, _>>()?;
     let mut values = Vec::new();
-    for field in result {
-        let (_, value) = field?;
-        values.push(plain_text(value)?);
-    }
-    let ambiguous: &[char] = if values.len() == 1 { &['\n', '\r'] } else { &['\n', '\r', '\t'] };
-    if values.iter().any(|value| value.contains(ambiguous)) {
-        return Err(Failure::data(format!(
-            "{} has a line break or a tab, which text cannot hold; write json",
-            json::identify(result)
-        )));
-    }
-    Ok(values.join("\t") + "\n")
-}
-
-/// The columns are known only once every result has been seen, so it reads them twice.
-fn table(separator: u8, results: &dyn ResultFile, put: PutBytes) -> Result<()> {
-    let mut columns = TableColumns::default();
-    each_result(results, |result| each_cell(result, "", &mut |name, _| columns.add(name)))?;
-    if !columns.header.is_empty() {
-        put(&table_line(&columns.header, separator)?)?;
-    }
-    each_result(results, |result| put(&table_line(&columns.cells_of(result)?, separator)?))
-}
-
-#[derive(Default)]
-struct TableColumns {
-    header: Vec<String>,
-    positions: HashMap<String, usize>,
-}
-
-impl TableColumns {
-    fn add(&mut self, name: String) -> Result<()> {
-        if self.positions.contains_key(&name) {
-            return Ok(());
-        }
-        if self.header.len() == MAX_COLUMNS {
+    for (position, &(name, value)) in fields.iter().enumerate() {
+        let text = json::plain_text(value)?;
+        let may_have_tabs =
+            fields.len() == 1 || (fields.len() == 2 && position == 1 && name == "value");
+        if text.contains(['\n', '\r']) || (text.contains('\t') && !may_have_tabs) {
             return Err(Failure::data(format!(
-                "the results have over {MAX_COLUMNS} fields; write json instead"
+                "{} has a line break or a tab, which text cannot hold; write json",
+                json::identify(result)
             )));
         }
-        self.positions.insert(name.clone(), self.header.len());
-        self.header.push(not_a_formula(name));
-        Ok(())
+        values.push(text);
     }
-
-    fn cells_of(&self, result: &RawDocument) -> Result<Vec<String>> {
-        let mut cells = vec![String::new(); self.header.len()];
-        each_cell(result, "", &mut |name, value| {
-            let Some(&position) = self.positions.get(&name) else {
-                return Err(Failure::internal("a result file changed"));
-            };
-            if !cells[position].is_empty() {
-                return Err(Failure::data(format!(
-                    "{} has two values for the column {name}; write json",
-                    json::identify(result)
-                )));
-            }
-            cells[position] = not_a_formula(plain_text(value)?);
-            Ok(())
-        })?;
-        Ok(cells)
-    }
-}
-
-/// The fields of an embedded document are cells of their own, with dotted names.
-fn each_cell(
-    document: &RawDocument,
-    prefix: &str,
-    visit: &mut dyn FnMut(String, RawBsonRef) -> Result<()>,
-) -> Result<()> {
-    for field in document {
-        match field? {
-            (name, RawBsonRef::Document(inner)) if !inner.is_empty() => {
-                each_cell(inner, &format!("{prefix}{name}."), visit)?;
-            }
-            (name, value) => visit(format!("{prefix}{name}"), value)?,
-        }
-    }
-    Ok(())
-}
-
-fn table_line(cells: &[String], separator: u8) -> Result<Vec<u8>> {
-    let mut line =
-        csv::WriterBuilder::new().delimiter(separator).buffer_capacity(256).from_writer(Vec::new());
-    line.write_record(cells).map_err(Failure::internal)?;
-    line.into_inner().map_err(Failure::internal)
-}
-
-/// Keeps a spreadsheet from taking a cell for a formula.
-fn not_a_formula(cell: String) -> String {
-    let is_formula =
-        cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
-    if is_formula { format!("'{cell}") } else { cell }
-}
-
-fn plain_text(value: RawBsonRef) -> Result<String> {
-    Ok(match value {
-        RawBsonRef::String(text) => text.into(),
-        RawBsonRef::Null | RawBsonRef::Undefined => String::new(),
-        RawBsonRef::Double(number) if number.fract() == 0.0 && number.abs() < 1e16 => {
-            number.to_string()
-        }
-        RawBsonRef::Double(number) => format!("{number:?}"),
-        RawBsonRef::Decimal128(number) => number.to_string(),
-        RawBsonRef::ObjectId(id) => id.to_hex(),
-        RawBsonRef::DateTime(date) => json::iso_date(date).unwrap_or_else(|| json::exact(date)),
-        other => json::relaxed(other)?,
-    })
+    Ok(values.join("\t") + "\n")
 }

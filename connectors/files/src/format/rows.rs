@@ -1,10 +1,14 @@
 //! Cuts a table into rows and cells.
 
-use std::io::{self, Read, Take};
+use std::{
+    collections::VecDeque,
+    io::{self, Read, Take},
+};
 
 use csv::{ByteRecord, ErrorKind, ReaderBuilder, WriterBuilder};
-use shardmill_common::{MIB, job::Format, json::MAX_TEXT_BYTES};
+use shardmill_common::{MIB, json::MAX_TEXT_BYTES};
 
+use super::dialect::Dialect;
 use crate::batcher::ReadError;
 
 pub struct TableRows<R> {
@@ -12,29 +16,30 @@ pub struct TableRows<R> {
     /// The latest row, and its offset.
     pub row: ByteRecord,
     pub start: u64,
+    /// The offset after it.
+    pub end: u64,
+    /// How many bytes before that the reader was not given.
+    passed_over: u64,
 }
 
 impl<R: Read> TableRows<R> {
-    pub fn new(content: R, format: Format) -> Self {
-        let separator = format.separator().unwrap_or(b',');
-        let content = StrictQuotes { content, separator, state: CellState::Start };
+    /// `content` starts at the offset `start`.
+    pub fn new(content: R, dialect: Dialect, start: u64) -> Self {
+        let separator = dialect.separator;
+        let (state, dropped) = (CellState::Start, VecDeque::new());
+        let content = StrictQuotes { content, dialect, state, given: 0, dropped };
         let reader = ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
             .delimiter(separator)
             .from_reader(content.take(0));
-        Self { reader, row: ByteRecord::new(), start: 0 }
-    }
-
-    /// The offset after the latest row.
-    pub fn end(&self) -> u64 {
-        self.reader.position().byte()
+        Self { reader, row: ByteRecord::new(), start, end: start, passed_over: start }
     }
 
     /// The latest row as a file would have it.
     pub fn text(&self) -> Result<Vec<u8>, ReadError> {
         let mut text = Vec::new();
-        let separator = self.reader.get_ref().get_ref().separator;
+        let separator = self.reader.get_ref().get_ref().dialect.separator;
         let mut writer = WriterBuilder::new().delimiter(separator).from_writer(&mut text);
         writer.write_byte_record(&self.row).map_err(read_error)?;
         drop(writer);
@@ -45,9 +50,10 @@ impl<R: Read> TableRows<R> {
     /// Moves to the next row that is not blank, and returns whether there is one.
     pub fn next(&mut self) -> Result<bool, ReadError> {
         loop {
-            self.start = self.end();
+            self.start = self.end;
             self.reader.get_mut().set_limit(MAX_TEXT_BYTES as u64);
             let is_row = self.reader.read_byte_record(&mut self.row).map_err(read_error)?;
+            self.note_end();
             if self.reader.get_ref().limit() == 0 {
                 let limit = MAX_TEXT_BYTES / MIB;
                 return Err(format!("the row does not end within {limit} MiB").into());
@@ -56,6 +62,15 @@ impl<R: Read> TableRows<R> {
                 return Ok(is_row);
             }
         }
+    }
+
+    fn note_end(&mut self) {
+        let position = self.reader.position().byte();
+        let dropped = &mut self.reader.get_mut().get_mut().dropped;
+        while let Some((_, spaces)) = dropped.pop_front_if(|(at, _)| *at < position) {
+            self.passed_over += spaces;
+        }
+        self.end = position + self.passed_over;
     }
 }
 
@@ -84,15 +99,21 @@ fn read_error(error: csv::Error) -> ReadError {
 struct StrayQuote;
 
 /// Refuses quotes that the `csv` crate would make the best of, and so lose rows or characters.
+/// It also drops a dialect's spaces, since a quote may follow them.
 struct StrictQuotes<R> {
     content: R,
-    separator: u8,
+    dialect: Dialect,
     state: CellState,
+    /// How many bytes it has passed on.
+    given: u64,
+    /// Where among those it has dropped spaces, and how many.
+    dropped: VecDeque<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum CellState {
     Start,
+    AfterSeparator,
     Bare,
     Quoted,
     AfterQuote,
@@ -103,29 +124,56 @@ impl CellState {
     fn after(self, byte: u8, separator: u8) -> Self {
         match (self, byte) {
             (Self::Quoted, b'"') => Self::AfterQuote,
-            (Self::Quoted, _) | (Self::Start | Self::AfterQuote, b'"') => Self::Quoted,
-            _ if [separator, b'\r', b'\n'].contains(&byte) => Self::Start,
+            (Self::Quoted, _) | (Self::Start | Self::AfterSeparator | Self::AfterQuote, b'"') => {
+                Self::Quoted
+            }
+            _ if byte == separator => Self::AfterSeparator,
+            (_, b'\r' | b'\n') => Self::Start,
             (Self::AfterQuote, _) => Self::Stray,
             _ => Self::Bare,
         }
     }
 }
 
-impl<R: Read> Read for StrictQuotes<R> {
-    /// Gives all that comes before a fault first, so that the error belongs to the right row.
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = if self.state == CellState::Stray { 0 } else { self.content.read(buffer)? };
-        let mut sound_bytes = 0;
-        for &byte in &buffer[..length] {
-            self.state = self.state.after(byte, self.separator);
+impl<R> StrictQuotes<R> {
+    /// Moves what is to be passed on to the front of `bytes`, and returns its length.
+    fn sift(&mut self, bytes: &mut [u8]) -> usize {
+        let mut kept = 0;
+        for at in 0..bytes.len() {
+            let byte = bytes[at];
+            if byte == b' ' && self.dialect.has_spaces && self.state == CellState::AfterSeparator {
+                let position = self.given + kept as u64;
+                match self.dropped.back_mut().filter(|(last, _)| *last == position) {
+                    Some((_, spaces)) => *spaces += 1,
+                    None => self.dropped.push_back((position, 1)),
+                }
+                continue;
+            }
+            self.state = self.state.after(byte, self.dialect.separator);
             if self.state == CellState::Stray {
                 break;
             }
-            sound_bytes += 1;
+            bytes[kept] = byte;
+            kept += 1;
         }
-        if sound_bytes == 0 && matches!(self.state, CellState::Quoted | CellState::Stray) {
-            return Err(io::Error::other(StrayQuote));
+        self.given += kept as u64;
+        kept
+    }
+}
+
+impl<R: Read> Read for StrictQuotes<R> {
+    /// Gives all that comes before a fault first, so that the error belongs to the right row.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length =
+                if self.state == CellState::Stray { 0 } else { self.content.read(buffer)? };
+            let kept = self.sift(&mut buffer[..length]);
+            if length == 0 && matches!(self.state, CellState::Quoted | CellState::Stray) {
+                return Err(io::Error::other(StrayQuote));
+            }
+            if kept > 0 || length == 0 {
+                return Ok(kept);
+            }
         }
-        Ok(sound_bytes)
     }
 }

@@ -1,34 +1,46 @@
-//! CSV and TSV with a header. Every cell is a string.
+//! CSV and TSV with a header. A cell is a string, unless its column has a type.
 
 use std::io::{BufRead, Read};
 
 use bson::RawDocument;
-use shardmill_common::job::Format;
 
-use super::{header::TableHeader, rows::TableRows, spacing::SpacedCuts};
+use super::{
+    dialect::{Dialect, TableSettings, skip_lines},
+    header::TableHeader,
+    rows::TableRows,
+    spacing::SpacedCuts,
+};
 use crate::batcher::{FileBatcher, ReadError};
 
-pub fn cuts(mut file: impl BufRead, step: u64, mark_bytes: usize, format: Format) -> Vec<u64> {
+pub fn cuts(mut file: impl BufRead, step: u64, mark_bytes: usize, dialect: Dialect) -> Vec<u64> {
     file.consume(mark_bytes);
-    let mut rows = TableRows::new(file, format);
     let mut spaced = SpacedCuts::new(step);
-    while let Ok(true) = rows.next() {
-        spaced.offer(mark_bytes as u64 + rows.end());
+    if let Ok(mut rows) = from_header(file, dialect) {
+        while let Ok(true) = rows.next() {
+            spaced.offer(mark_bytes as u64 + rows.end);
+        }
     }
     spaced.cuts
 }
 
 /// `beginning` is the start of the file, unless `content` is.
-pub fn read(
-    beginning: Option<impl Read>,
-    content: impl Read,
-    format: Format,
+pub fn read<R: BufRead>(
+    beginning: Option<R>,
+    content: R,
+    dialect: Dialect,
+    settings: &TableSettings,
     out: &mut FileBatcher,
 ) -> Result<(), ReadError> {
-    let mut rows = TableRows::new(content, format);
-    let header = match beginning {
-        Some(beginning) => read_header(&mut TableRows::new(beginning, format))?,
-        None => read_header(&mut rows)?,
+    let (header, mut rows) = match beginning {
+        Some(beginning) => {
+            let header = read_header(&mut from_header(beginning, dialect)?, settings)?;
+            (header, TableRows::new(content, dialect, 0))
+        }
+        None => {
+            let mut rows = from_header(content, dialect)?;
+            out.offset = rows.start;
+            (read_header(&mut rows, settings)?, rows)
+        }
     };
     let mut bytes = Vec::new();
     while rows.next().inspect_err(|_| out.offset = rows.start)? {
@@ -44,6 +56,14 @@ pub fn read(
     Ok(())
 }
 
-fn read_header(rows: &mut TableRows<impl Read>) -> Result<TableHeader, ReadError> {
-    if rows.next()? { Ok(TableHeader::parse(&rows.row)?) } else { Ok(TableHeader::default()) }
+fn from_header<R: BufRead>(mut file: R, dialect: Dialect) -> Result<TableRows<R>, ReadError> {
+    let skipped_bytes = skip_lines(&mut file, dialect.skipped_lines)?;
+    Ok(TableRows::new(file, dialect, skipped_bytes))
+}
+
+fn read_header(
+    rows: &mut TableRows<impl Read>,
+    settings: &TableSettings,
+) -> Result<TableHeader, ReadError> {
+    Ok(if rows.next()? { TableHeader::parse(&rows.row, settings)? } else { TableHeader::default() })
 }

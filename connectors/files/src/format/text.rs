@@ -1,16 +1,13 @@
 //! Lines of text, each as `{line}`.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
-};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use bson::rawdoc;
 use shardmill_common::json::MAX_TEXT_BYTES;
 
 use crate::batcher::{FileBatcher, ReadError};
 
-pub fn cuts(mut file: BufReader<File>, step: u64, bytes: u64) -> io::Result<Vec<u64>> {
+pub fn cuts(mut file: BufReader<impl Read + Seek>, step: u64, bytes: u64) -> io::Result<Vec<u64>> {
     let mut cuts = Vec::new();
     let mut cut = 0;
     while cut + step < bytes {
@@ -44,11 +41,21 @@ fn push_lines(line: &str, out: &mut FileBatcher) -> Result<(), ReadError> {
     lines.try_for_each(|line| out.push(&rawdoc! {"line": line}))
 }
 
+/// Whether a file's `beginning` is no text in any encoding. If its name says that it is, a stray
+/// byte is left for the record that has it to complain of.
+pub fn is_binary(beginning: &[u8], is_named_as_text: bool) -> bool {
+    let is_control = |byte: &&u8| matches!(byte, 0..=8 | 14..=25 | 28..=31);
+    let controls = beginning.iter().filter(is_control).count();
+    let is_utf8 = beginning.utf8_chunks().nth(1).is_none();
+    (controls > 0 && !is_named_as_text && (!is_utf8 || beginning.contains(&0)))
+        || (controls > 1 + beginning.len() / 50 && !is_utf8)
+}
+
 pub fn utf8(bytes: &[u8]) -> Result<&str, String> {
     let problem = match std::str::from_utf8(bytes) {
         Ok(text) if !text.contains('\0') => return Ok(text),
         Ok(_) => "a NUL character is no part of text",
         Err(_) => "this is not UTF-8",
     };
-    Err(format!("{problem}; save the file as UTF-8, or name its mongo.job.input.format"))
+    Err(format!("{problem}; save the file as UTF-8, or set shardmill.input.encoding"))
 }

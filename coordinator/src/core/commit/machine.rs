@@ -261,6 +261,7 @@ impl Commit {
                 self.phase = CommitPhase::Publishing;
                 self.actions.push_back(CommitAction::StorePublish);
             }
+            StepOutcome::Surveyed => self.invalidate(),
             StepOutcome::Published { .. } => self.end(Ending::Succeeded),
             StepOutcome::PartlyPublished { documents, failure } => {
                 self.end(Ending::PartlyPublished { documents, failure });

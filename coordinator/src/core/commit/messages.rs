@@ -89,7 +89,7 @@ impl StepKind {
             StepOutcome::Planned(_) => self == Self::Plan,
             StepOutcome::Prepared(_) => self == Self::Prepare,
             StepOutcome::Leased => self == Self::Lease,
-            StepOutcome::Verified => self == Self::Verify,
+            StepOutcome::Verified | StepOutcome::Surveyed => self == Self::Verify,
             StepOutcome::Published { .. } => self == Self::Publish,
             StepOutcome::PartlyPublished { .. } => matches!(self, Self::Recall | Self::Publish),
             StepOutcome::Failed(_) => self != Self::Close,

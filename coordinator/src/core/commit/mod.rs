@@ -21,6 +21,8 @@
 //! Staging cannot forget one part. So if a task's result changes after some of it may have been
 //! written, staging is replaced, and every part is written again. The same happens if the job is
 //! *displaced*: it was out of touch for so long that another job took its staging or its lease.
+//! An output whose parts must share their columns takes the first writes only as a survey, and then
+//! asks for the same.
 //!
 //! A job that *commits by task* takes the same steps, but they mean less. Prepare stores its plan
 //! beside the target, and no task runs before that. A part is written as soon as its task has ended.

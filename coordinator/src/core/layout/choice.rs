@@ -270,6 +270,18 @@ fn check_reduce(stage: &Stage, has_reduce: bool) -> Result<()> {
             ));
         }
     }
+    if stage.reduce.value_order.is_some() {
+        let groups_values = matches!(stage.method, Method::Plain | Method::Union);
+        if !(groups_values && shuffles(stage, has_reduce)) || stage.destination.is_read_by_reduce()
+        {
+            let which =
+                if stage.name.is_empty() { "the job" } else { &format!("stage {}", stage.name) };
+            return Err(Failure::settings(format!(
+                "{which} has a shardmill.reduce.sort, so it must have a reduce, be no join, and \
+                 have another mode than reduce"
+            )));
+        }
+    }
     if stage.method != Method::Plain && stage.reduce.code.is_some() && !has_reduce {
         return Err(Failure::settings(format!(
             "stage {}: it has sides, which do the mapping, so its own code must reduce",

@@ -48,8 +48,7 @@ pub fn final_receipt(view: &JobView, ending: &Ending) -> Receipt {
         }
         Ending::PublishedEarlier(earlier) => {
             receipt = Receipt { has_results: false, ..Receipt::clone(earlier) };
-            let warning =
-                "an earlier run of this job made the result, so nothing was computed again";
+            let warning = "nothing ran: an earlier run of this job made the result, so nothing was computed again";
             receipt.warnings.push(warning.into());
         }
         Ending::Failed(failure) | Ending::PartlyPublished { failure, .. } => {

@@ -88,7 +88,12 @@ impl Assigner<'_> {
             marks: AttemptMarks { is_repeat: pending.is_replay, is_backup: false },
             ..Attempt::new(self.id, self.worker, Activity::Write, self.now)
         };
+        let stage = self.graph.set(self.id.task.set).definition.stage;
+        let sets = self.graph.sets().iter().filter(|set| set.definition.stage == stage);
+        let parts: usize =
+            sets.filter(|it| it.definition.is_final).map(|it| it.tasks().len()).sum();
         let work = WriteWork {
+            is_only_part: parts == 1,
             results: pending.file.attempt,
             part: pending.part,
             staging: pending.output.staging.clone(),

@@ -82,7 +82,8 @@ impl<'a> RefreshTask<'a> {
             sink: thread.task.sink()?,
             runtime: None,
             writing: TaskThrottle::for_output(&thread.task),
-            most_changes: MAX_CHANGES.min(thread.task.worker.budget.sort_bytes() / BYTES_PER_CHANGE),
+            most_changes: MAX_CHANGES
+                .min(thread.task.worker.budget.sort_bytes() / BYTES_PER_CHANGE),
             summary: Summary::default(),
         })
     }

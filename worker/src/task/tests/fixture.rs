@@ -235,6 +235,7 @@ impl TestMap {
         let language = HookLanguage { hook: Arc::new(hook), loaded: Arc::default() };
         let scratch = Arc::new(Scratch::create(None).unwrap());
         let worker = WorkerContext {
+            name: "here".into(),
             connectors: Connectors::default().with(source.clone()),
             languages: Languages::default().with(language.clone()),
             peers: Peers::new(Trust::default(), scratch.clone()),

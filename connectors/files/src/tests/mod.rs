@@ -1,29 +1,31 @@
+mod parquet;
+mod tables;
+
 use std::{io::Write, path::PathBuf};
 
 use bson::{Bson, DateTime, Document, doc};
 use proptest::{prelude::*, test_runner::RngSeed};
-use shardmill_common::{Result, job::Format};
+use shardmill_common::{Result, job::Format, settings::Settings};
 use shardmill_connectors::ResultFile;
 use tokio::sync::mpsc;
 
-use crate::{access::FileAccess, format::render::render, plan::plan, settings::FileInput};
+use crate::{
+    access::FileAccess,
+    format::render::Rendering,
+    input::{self, FileInput},
+    plan::plan,
+};
 
 fn input(path: PathBuf, split_bytes: u64) -> FileInput {
-    FileInput {
-        path,
-        format: None,
-        only_bson: false,
-        split_bytes: Some(split_bytes),
-        keeps_malformed: false,
-    }
+    FileInput { path, split_bytes: Some(split_bytes), ..FileInput::default() }
 }
 
-fn read_all(path: PathBuf, split_bytes: u64) -> Result<Vec<Document>> {
+fn read_input(input: &FileInput) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
-    for split in plan(&FileAccess::Any, &input(path, split_bytes))?.splits {
+    for split in plan(&FileAccess::Any, input)?.splits {
         // These splits are small enough to be one batch each.
         let (sender, mut batches) = mpsc::channel(1);
-        crate::read::read(&FileAccess::Any, &split.spec.decode()?, false, &sender)?;
+        crate::read::read(&FileAccess::Any, input, &split.spec.decode()?, None, &sender)?;
         for document in batches.try_recv().unwrap().documents()? {
             documents.push(document?.try_into()?);
         }
@@ -31,10 +33,27 @@ fn read_all(path: PathBuf, split_bytes: u64) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
+fn read_all(path: PathBuf, split_bytes: u64) -> Result<Vec<Document>> {
+    read_input(&input(path, split_bytes))
+}
+
 fn read(name: &str, content: impl AsRef<[u8]>, split_bytes: u64) -> Result<Vec<Document>> {
+    read_with(&[], name, content, split_bytes)
+}
+
+/// Each setting's name is what follows `shardmill.input.`.
+fn read_with(
+    settings: &[(&str, &str)],
+    name: &str,
+    content: impl AsRef<[u8]>,
+    split_bytes: u64,
+) -> Result<Vec<Document>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), content).unwrap();
-    read_all(folder.path().into(), split_bytes)
+    let pairs =
+        settings.iter().map(|(name, value)| (format!("shardmill.input.{name}"), value.to_string()));
+    let parsed = input::parse(folder.path().to_str().unwrap(), &Settings::from_pairs(pairs)?)?;
+    read_input(&FileInput { split_bytes: Some(split_bytes), ..parsed.input.spec.decode()? })
 }
 
 struct OneBlockEach(Vec<Document>);
@@ -49,10 +68,14 @@ impl ResultFile for OneBlockEach {
 }
 
 fn written(format: Format, documents: &[Document]) -> Vec<u8> {
+    rendered(&Rendering::plain(format), documents).unwrap()
+}
+
+fn rendered(rendering: &Rendering, documents: &[Document]) -> Result<Vec<u8>> {
+    let results = OneBlockEach(documents.to_vec());
     let mut out = Vec::new();
-    let mut put = |bytes: &[u8]| Ok(out.write_all(bytes)?);
-    render(format, &OneBlockEach(documents.to_vec()), &mut put).unwrap();
-    out
+    rendering.render(&rendering.survey(&results)?, &results, &mut out)?;
+    Ok(out)
 }
 
 fn gzipped(content: &[u8]) -> Vec<u8> {
@@ -112,7 +135,7 @@ fn an_error_gives_its_line_in_the_whole_file() {
 
 #[test]
 fn a_header_that_is_ambiguous_is_refused() {
-    for content in ["a;b\n1;2", "a,a\n1,2", "Title,,\na,b,c", "sep=,\na,b"] {
+    for content in ["a,a\n1,2", "Title,,\na,b,c"] {
         assert!(read("a.csv", content, 99).unwrap_err().message.contains("header"), "{content}");
     }
 }

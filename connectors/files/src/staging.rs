@@ -1,0 +1,147 @@
+//! The hidden folder beside a target, in which workers write their parts.
+//!
+//! ```text
+//! .NAME.shardmill-RANDOM/surveys/   the columns of each part, if all must agree on theirs
+//! .NAME.shardmill-RANDOM/parts/     finished parts, then _SUCCESS; this becomes NAME
+//! .NAME.shardmill-RANDOM/single/    the one file that the coordinator has made of the parts
+//! ```
+
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use shardmill_common::{Failure, MIB, Result, Spec, datum, job::Format};
+use shardmill_connectors::{ResultFile, WriteRequest};
+
+use crate::{
+    access::FileAccess,
+    format::render::{Columns, Rendering},
+    output::FileOutput,
+    storage,
+};
+
+/// What is gathered of a part before it is passed on.
+const BLOCK_BYTES: usize = MIB / 2;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StagingFolder {
+    pub path: PathBuf,
+    /// Those of all the parts, once those have been surveyed.
+    pub columns: Option<Columns>,
+}
+
+impl StagingFolder {
+    pub fn create(&self) -> io::Result<()> {
+        let storage = storage::of(&self.path)?;
+        [self.surveys(), self.parts(), self.single()]
+            .iter()
+            .try_for_each(|it| storage.create_folder(it))
+    }
+
+    /// The same folder as a worker sees it, if it may.
+    pub fn resolve(self, access: &FileAccess) -> Result<Self> {
+        match access.resolve(&self.path) {
+            Ok(path) => Ok(Self { path, ..self }),
+            Err(failure) => Err(failure.advise("every worker must see the output's folder")),
+        }
+    }
+
+    pub fn parts(&self) -> PathBuf {
+        self.path.join("parts")
+    }
+
+    pub fn single(&self) -> PathBuf {
+        self.path.join("single")
+    }
+
+    fn surveys(&self) -> PathBuf {
+        self.path.join("surveys")
+    }
+
+    /// No folder is created, so a worker that wakes after the job leaves nothing on a disk.
+    pub fn write_part(&self, output: &FileOutput, request: &WriteRequest) -> Result<()> {
+        let storage = storage::of(&self.path)?;
+        let (results, name) = (&*request.results, format!("part-{:05}", request.part));
+        let rendering = &if output.is_single_file {
+            Rendering::plain(Format::Bson)
+        } else {
+            output.rendering.clone()
+        };
+        let columns = match &self.columns {
+            Some(columns) => columns.clone(),
+            None if rendering.needs_survey() && !request.is_only_part => {
+                let survey = Spec::new(&rendering.survey(results)?)?;
+                return storage.write(&self.surveys().join(name), &mut |out| {
+                    Ok(out.write_all(survey.as_bytes())?)
+                });
+            }
+            None => rendering.survey(results)?,
+        };
+        let path = self.parts().join(format!("{name}.{}", rendering.extension()));
+        storage.write(&path, &mut |out| rendering.render(&columns, results, out))
+    }
+
+    /// `None` if the workers have left no surveys.
+    pub fn merged_surveys(&self) -> Result<Option<Columns>> {
+        let mut merged: Option<Columns> = None;
+        for path in in_order(&self.surveys())? {
+            let mut bytes = Vec::new();
+            storage::open(&path)?.read_to_end(&mut bytes)?;
+            merged.get_or_insert_default().merge(Spec::from_bytes(&bytes).decode()?)?;
+        }
+        Ok(merged)
+    }
+
+    /// Makes one file called `name` of the parts, which must hold so many `documents` as BSON.
+    pub fn join_parts(&self, rendering: &Rendering, name: &Path, documents: u64) -> Result<()> {
+        let parts = StagedParts { paths: in_order(&self.parts())?, documents };
+        let columns = rendering.survey(&parts)?;
+        let mut render = |out: &mut (dyn io::Write + Send)| rendering.render(&columns, &parts, out);
+        storage::of(&self.path)?.write(&self.single().join(name), &mut render)
+    }
+
+    pub fn discard(&self) -> io::Result<()> {
+        storage::of(&self.path)?.remove(&self.path)
+    }
+}
+
+struct StagedParts {
+    paths: Vec<PathBuf>,
+    documents: u64,
+}
+
+impl ResultFile for StagedParts {
+    fn for_each_block(&self, visit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+        let mut found = 0;
+        let mut block = Vec::new();
+        for path in &self.paths {
+            let mut part = BufReader::with_capacity(BLOCK_BYTES, storage::open(path)?);
+            while !part.fill_buf()?.is_empty() {
+                let mut start = [0; size_of::<i32>()];
+                part.read_exact(&mut start)?;
+                let length = datum::document_length(start).map_err(Failure::data)?;
+                start.chain(&mut part).take(length as u64).read_to_end(&mut block)?;
+                found += 1;
+                if block.len() >= BLOCK_BYTES {
+                    visit(std::mem::take(&mut block))?;
+                }
+            }
+        }
+        if found != self.documents {
+            return Err(Failure::data(format!(
+                "the workers wrote {} results, but {found} are there; every host must see the same folder",
+                self.documents
+            )));
+        }
+        visit(block)
+    }
+}
+
+/// A longer name has a larger number.
+fn in_order(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut names = storage::of(folder)?.names_in(folder)?;
+    names.sort_by(|one, other| (one.len(), one).cmp(&(other.len(), other)));
+    Ok(names.iter().map(|name| folder.join(name)).collect())
+}
