@@ -67,8 +67,8 @@ impl ObjectStore {
 
     fn objects(&self) -> Vec<String> {
         let all = "s3.get_file_info(fs.FileSelector('lake', recursive=True))";
-        self.python(&format!("print(*sorted(it.path for it in {all} if it.is_file))"))
-            .split_whitespace()
+        self.python(&format!("print(*sorted(it.path for it in {all} if it.is_file), sep='\\n')"))
+            .lines()
             .map(Into::into)
             .collect()
     }
@@ -123,7 +123,7 @@ fn a_bucket_is_written_whole_or_not_at_all_and_reads_back() {
     assert_each_once(&store.run(&count("one.csv")).succeeded().rows(), 0..4000);
 
     store.python("s3.delete_file('lake/d.bson/_SUCCESS'); s3.open_output_stream('lake/d.bson/_INCOMPLETE').close()");
-    store.run(&count("d.bson")).failed(2, &["_INCOMPLETE"]);
+    store.run(&count("d.bson")).failed(2, &["has not finished writing"]);
     store.run(&count("nothing")).failed(2, &["s3://lake/nothing"]);
     let refused = store
         .start_with("wrong-secret", &mut count("b.csv").command(&["run"]))

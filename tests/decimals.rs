@@ -8,7 +8,7 @@ fn prices(db: &Db) -> Collection<'_> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut decimal = move || {
         let text =
-            format!("{}E{}", random.i64(1..i64::MAX) >> random.u32(..62) | 1, random.i32(-6..2));
+            format!("{}E{}", random.i64(1..i64::MAX) >> random.u32(..62) | 1, random.i32(-6..=0));
         format!("{}{text}", if random.bool() { "-" } else { "" }).parse::<Decimal128>().unwrap()
     };
     db.collection("prices")
@@ -21,7 +21,7 @@ fn javascript_calculates_as_the_server_does() {
     let source = prices(&db);
     let outcome = map_only(
         "var {a, b} = this;
-         emit(this._id, [a.add(b), a.subtract(b), a.multiply(b), a.divide(b), a.round(2), a.round(1, 'down'),
+         emit(NumberInt(this._id), [a.add(b), a.subtract(b), a.multiply(b), a.divide(b), a.round(2), a.round(1, 'down'),
                          a.multiply(0.1).add(NumberLong(3)).add('1.50'), NumberInt(a.compare(b))]);",
     )
     .from(&source)

@@ -26,7 +26,7 @@ fn sales(db: &Db) -> Collection<'_> {
         sale.extend((n >= 2500).then(|| doc! {"coupon": {"code": "=X"}}).unwrap_or_default());
         sale
     };
-    db.collection("sales").shard(doc! {"_id": 1}, &[doc! {"_id": 1500}]).fill((0..3000).map(sale))
+    db.collection("sales").shard(doc! {"_id": 1}, &[doc! {"_id": 1500}]).insert((0..3000).map(sale))
 }
 
 #[test]

@@ -119,24 +119,24 @@ fn one_keys_values_need_not_fit_in_memory() {
     let files = Files::new();
     let lines: String = (0..3000).map(|n| format!("{}\n", n * 7 % 3000)).collect();
     let script = Job::script(
-        "function map() { for (let n = 0; n < 20; n++) emit(0, (this.line * 20 + n + 1e6 + '').padEnd(2000)); }
+        "function map() { for (let n = 0; n < 20; n++) emit(0, [this.line * 20 + n, ' '.repeat(2000)]); }
          function* reduce(key, values) {
-           let next = 1e6 + 60000;
-           for (const value of values) assert(+value === --next);
+           let next = 60000;
+           for (const [n] of values) assert(n === --next);
            yield {lowest: NumberInt(next)};
          }",
     );
     let module = files.write(
         "job.py",
-        "def map(it):\n    return [(0, str(int(it['line']) * 20 + n + 10**6).ljust(2000)) for n in range(20)]\n\
-         def reduce(key, values):\n    for expected, value in zip(range(10**6 + 59999, 0, -1), values):\n        \
-         assert int(value) == expected\n    yield {'lowest': expected}\n",
+        "def map(it):\n    return [(0, [int(it['line']) * 20 + n, ' ' * 2000]) for n in range(20)]\n\
+         def reduce(key, values):\n    for expected, (n, _) in zip(range(59999, -1, -1), values):\n        \
+         assert n == expected\n    yield {'lowest': expected}\n",
     );
     for job in [script, Job::file(module)] {
         let job =
             job.flag("--input", &files.write("in.txt", &lines)).set("shardmill.reduce.sort=-1");
         let rows = job.flag("--slots", "1").flag("--memory", "128MiB").run().rows();
-        assert_eq!(rows, [doc! {"lowest": 1_000_000}]);
+        assert_eq!(rows, [doc! {"lowest": 0}]);
     }
 }
 

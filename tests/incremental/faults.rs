@@ -53,15 +53,15 @@ fn refreshes_that_race_or_die_in_a_transaction_repeat_nothing() {
     churn(&orders, 1, 50);
     let stuck = doc! {"failCommands": ["update"], "namespace": out.namespace(), "blockConnection": true, "blockTimeMS": 3000};
     db.failing(&CLUSTER.shards[0].members, 1, stuck, || {
+        let shard = connect_directly(&CLUSTER.shards[0].members[0]).database("admin");
+        let times_entered = || {
+            let reply =
+                shard.run_command(doc! {"getParameter": 1, "failpoint.failCommand": 1}).run();
+            number(&reply.unwrap()["failpoint.failCommand"]["timesEntered"])
+        };
+        let before = times_entered();
         let doomed = refresh.start();
-        let state = db.collection("shardmill.state.out").handle;
-        eventually("the refresh to hold the checkpoint", || {
-            let mut session = db.client.start_session().run().unwrap();
-            session.start_transaction().run().unwrap();
-            let deleted = state.delete_one(doc! {"_id": "checkpoint"}).session(&mut session).run();
-            session.abort_transaction().run().ok();
-            deleted.err().filter(|error| error.to_string().contains("WriteConflict"))
-        });
+        eventually("the refresh to be held up", || (times_entered() > before).then_some(()));
         doomed.signal("KILL");
     });
     assert_eq!(refresh.run().json()["incremental"]["builds"], 0);

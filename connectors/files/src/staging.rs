@@ -1,6 +1,7 @@
 //! The hidden folder beside a target, in which workers write their parts.
 //!
 //! ```text
+//! .NAME.shardmill-RANDOM/open       there until the folder is discarded
 //! .NAME.shardmill-RANDOM/surveys/   the columns of each part, if all must agree on theirs
 //! .NAME.shardmill-RANDOM/parts/     finished parts, then _SUCCESS; this becomes NAME
 //! .NAME.shardmill-RANDOM/single/    the one file that the coordinator has made of the parts
@@ -33,11 +34,12 @@ pub struct StagingFolder {
 }
 
 impl StagingFolder {
-    pub fn create(&self) -> io::Result<()> {
+    pub fn create(&self) -> Result<()> {
         let storage = storage::of(&self.path)?;
-        [self.surveys(), self.parts(), self.single()]
-            .iter()
-            .try_for_each(|it| storage.create_folder(it))
+        for folder in [self.surveys(), self.parts(), self.single()] {
+            storage.create_folder(&folder)?;
+        }
+        storage.write(&self.open_mark(), &mut |out| Ok(out.write_all(b"\n")?))
     }
 
     /// The same folder as a worker sees it, if it may.
@@ -60,8 +62,21 @@ impl StagingFolder {
         self.path.join("surveys")
     }
 
-    /// No folder is created, so a worker that wakes after the job leaves nothing on a disk.
+    fn open_mark(&self) -> PathBuf {
+        self.path.join("open")
+    }
+
     pub fn write_part(&self, output: &FileOutput, request: &WriteRequest) -> Result<()> {
+        self.write_part_or_survey(output, request)?;
+        // A bucket takes a part even after its job has ended.
+        if storage::of(&self.path)?.kind(&self.open_mark())?.is_none() {
+            self.discard()?;
+            return Err(Failure::stopped());
+        }
+        Ok(())
+    }
+
+    fn write_part_or_survey(&self, output: &FileOutput, request: &WriteRequest) -> Result<()> {
         let storage = storage::of(&self.path)?;
         let (results, name) = (&*request.results, format!("part-{:05}", request.part));
         let rendering = &if output.is_single_file {
@@ -103,7 +118,9 @@ impl StagingFolder {
     }
 
     pub fn discard(&self) -> io::Result<()> {
-        storage::of(&self.path)?.remove(&self.path)
+        let storage = storage::of(&self.path)?;
+        storage.remove(&self.open_mark())?;
+        storage.remove(&self.path)
     }
 }
 

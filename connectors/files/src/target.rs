@@ -1,6 +1,7 @@
 //! A folder of parts, or one file, as a target.
 
 use std::{
+    fmt::Display,
     io::{self, Read},
     path::{Path, PathBuf},
     sync::Arc,
@@ -185,7 +186,7 @@ impl FileTarget {
         self.path.with_file_name(format!(".{}.{ending}", self.name().display()))
     }
 
-    fn cannot_create(&self, error: io::Error) -> Failure {
+    fn cannot_create(&self, error: impl Display) -> Failure {
         Failure::refused(format!("cannot create {}: {error}", self.path.display()))
     }
 }

@@ -88,6 +88,6 @@ mod tests {
         let key = document_key(InputId(1), RawBsonRef::String("a")).unwrap();
         assert_eq!(key, [0, 1, 5, b'a', 0]);
         let tree = TreeId::of(TreeKind::Groups, &key, 4096);
-        assert_eq!((tree.partition, tree.root()), (0, 0)); // FILL
+        assert_eq!((tree.partition, tree.root()), (559, 2_459_607_511_334_912));
     }
 }
