@@ -51,7 +51,7 @@ fn refreshes_that_race_or_die_in_a_transaction_repeat_nothing() {
 
     // It is killed with the checkpoint and the pages written, and its transaction open.
     churn(&orders, 1, 50);
-    let stuck = doc! {"failCommands": ["update"], "namespace": out.namespace(), "blockConnection": true, "blockTimeMS": 3000};
+    let stuck = doc! {"failCommands": ["update"], "failInternalCommands": true, "namespace": out.namespace(), "blockConnection": true, "blockTimeMS": 3000};
     db.failing(&CLUSTER.shards[0].members, 1, stuck, || {
         let shard = connect_directly(&CLUSTER.shards[0].members[0]).database("admin");
         let times_entered = || {

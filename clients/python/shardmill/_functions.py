@@ -63,11 +63,15 @@ def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
 
 def module_settings(functions: Mapping[str, object]) -> dict[str, Any]:
     """What workers on other hosts need besides, for the same `functions`."""
-    unwrapped = [it.function if isinstance(it, Batched | Combinable) else it for it in functions.values()]
+    unwrapped = [
+        it.function if isinstance(it, Batched | Combinable) else it for it in functions.values()
+    ]
     return {"shardmill.python.modules": modules_beside(unwrapped) or None}
 
 
-def scope_settings(functions: Mapping[str, object], scope: Mapping[str, Any] | None) -> dict[str, Any]:
+def scope_settings(
+    functions: Mapping[str, object], scope: Mapping[str, Any] | None
+) -> dict[str, Any]:
     """A script has one set of globals, so the scopes of its `Code`s join `scope`."""
     merged = dict(scope or {})
     for function in functions.values():
@@ -77,7 +81,9 @@ def scope_settings(functions: Mapping[str, object], scope: Mapping[str, Any] | N
             if merged.setdefault(name, value) != value:
                 raise SettingsError(f"two scopes give {name} different values; keep one")
     if merged and not isinstance(functions.get("map"), str):
-        raise SettingsError("scope is for JavaScript; a Python function brings the variables that it uses")
+        raise SettingsError(
+            "scope is for JavaScript; a Python function brings the variables that it uses"
+        )
     return {"shardmill.scope": merged or None}
 
 

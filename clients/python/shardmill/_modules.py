@@ -74,7 +74,9 @@ def _own_folders(functions: list[Any]) -> list[Path]:
 
 def _read(name: str, folders: list[Path]) -> Iterator[tuple[str, str]]:
     for folder in folders:
-        paths = [it for it in [folder / f"{name}.py", *(folder / name).rglob("*.py")] if it.is_file()]
+        paths = [
+            it for it in [folder / f"{name}.py", *(folder / name).rglob("*.py")] if it.is_file()
+        ]
         for path in paths:
             with tokenize.open(path) as file:
                 yield path.relative_to(folder).as_posix(), file.read()

@@ -35,7 +35,9 @@ def _text(value: Any) -> str:
 
 
 def _decimal(value: Any) -> Any:
-    return json_util.default(Decimal128(value) if isinstance(value, decimal.Decimal) else value, JSON)
+    return json_util.default(
+        Decimal128(value) if isinstance(value, decimal.Decimal) else value, JSON
+    )
 
 
 def located(place: Place | Collection[Any]) -> str:

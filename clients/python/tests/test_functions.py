@@ -395,7 +395,9 @@ def test_files_and_a_module_beside_the_script(tmp_path, monkeypatch):
 def test_a_cluster_is_sent_the_modules_beside_the_script(run, numbers, tmp_path, monkeypatch):
     (tmp_path / "pricing").mkdir()
     (tmp_path / "pricing" / "__init__.py").write_text("from .rules import double")
-    (tmp_path / "pricing" / "rules.py").write_text("import factors\ndouble = lambda n: n * factors.TWO")
+    (tmp_path / "pricing" / "rules.py").write_text(
+        "import factors\ndouble = lambda n: n * factors.TWO"
+    )
     (tmp_path / "factors.py").write_text("TWO = 2")
     (tmp_path / "adding.py").write_text("def total(key, all):\n    return sum(all)")
     monkeypatch.syspath_prepend(tmp_path)
@@ -417,7 +419,9 @@ def test_a_decimal_is_a_decimal_and_still_passes_for_pymongos(run, db):
         assert isinstance(price, bson.Decimal128) and price == bson.Decimal128(str(price))
         yield 0, price * 2 + price.to_decimal()
 
-    job = run(source, priced, lambda key, all: sum(all), query={"price": {"$lt": decimal.Decimal(1)}})
+    job = run(
+        source, priced, lambda key, all: sum(all), query={"price": {"$lt": decimal.Decimal(1)}}
+    )
     assert values(job) == {0: bson.Decimal128("0.90")}
 
 
@@ -425,7 +429,9 @@ def test_pymongos_collections_and_code_are_taken_as_they_are(sandbox, run, db, n
     db.command("createUser", "a@b", pwd="p/w%", roles=["dbOwner", {"role": "root", "db": "admin"}])
     map = bson.Code("function () { if (this.n < below) emit('all', weight); }", {"weight": 2})
     reduce = bson.Code("function (key, all) { return Array.sum(all); }")
-    with pymongo.MongoClient(f"{sandbox.mongos}/{db.name}", username="a@b", password="p/w%") as client:
+    with pymongo.MongoClient(
+        f"{sandbox.mongos}/{db.name}", username="a@b", password="p/w%"
+    ) as client:
         target = client[db.name]["out put"]
         job = run(client[db.name].numbers, map, reduce, output=target, scope={"below": 10})
         assert job.results() == list(target.find()) == [{"_id": "all", "value": 20}]

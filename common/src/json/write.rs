@@ -27,7 +27,9 @@ pub fn plain_text(value: RawBsonRef) -> Result<String> {
         RawBsonRef::Double(number) => format!("{number:?}"),
         RawBsonRef::Decimal128(number) => number.to_string(),
         RawBsonRef::ObjectId(id) => id.to_hex(),
-        RawBsonRef::DateTime(date) => iso_date(date).unwrap_or_else(|| super::exact(date)),
+        RawBsonRef::DateTime(date) => {
+            iso_date(date).unwrap_or_else(|| Bson::from(date).into_canonical_extjson().to_string())
+        }
         other => relaxed(other)?,
     })
 }

@@ -1,54 +1,17 @@
 //! The files that `mongodump` writes, of which only some hold a collection's documents.
 
 use std::{
-    collections::BTreeSet,
     io::Read,
     path::{Path, PathBuf},
 };
 
 use flate2::read::GzDecoder;
 use serde_json::Value;
-use shardmill_common::{Failure, MIB, Result};
+use shardmill_common::MIB;
 
-use crate::{input::FileInput, list::FoundFile, storage};
+use crate::storage;
 
 const MAX_METADATA_BYTES: u64 = MIB as u64;
-
-/// Leaves out those files of a dump that are not to be read. Returns any warnings.
-pub fn choose(found: &mut Vec<FoundFile>, input: &FileInput) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
-    if found.len() > 1 {
-        for oplog in found.extract_if(.., |file| is_oplog(&file.name)) {
-            let name = oplog.name.display();
-            warnings.push(format!("{name} was not read: it holds changes, and not documents"));
-        }
-    }
-    let path = input.path.display();
-    let all = namespaces(found.iter());
-    if let Some(chosen) = input.collection.as_ref().filter(|_| !all.is_empty()) {
-        found.retain(|file| namespace(&file.name).is_some_and(|it| is_chosen(&it, chosen)));
-        if found.is_empty() {
-            let all = listing(&all);
-            return Err(Failure::settings(format!(
-                "{path} has no collection {chosen}, but has {all}"
-            )));
-        }
-    }
-    // Files with no metadata are more likely the parts of one collection.
-    let dumped = namespaces(found.iter().filter(|file| metadata_of(&file.name).is_some()));
-    if dumped.len() > 1 {
-        warnings.push(format!(
-            "{path} mixes the collections {}, and all were read; to read one, set \
-             shardmill.input.collection",
-            listing(&dumped)
-        ));
-    }
-    Ok(warnings)
-}
-
-fn namespaces<'a>(files: impl Iterator<Item = &'a FoundFile>) -> BTreeSet<String> {
-    files.filter_map(|file| namespace(&file.name)).collect()
-}
 
 fn plain_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(".gz").into()
@@ -61,7 +24,7 @@ pub fn is_metadata(path: &Path) -> bool {
 }
 
 /// A collection that happens to be called `oplog` has metadata.
-fn is_oplog(path: &Path) -> bool {
+pub fn is_oplog(path: &Path) -> bool {
     plain_name(path) == "oplog.bson" && metadata_of(path).is_none()
 }
 
@@ -82,7 +45,7 @@ pub fn holds_time_series(path: &Path) -> bool {
 }
 
 /// The `database.collection` that a file of a dump holds, as its name and its folder's tell.
-fn namespace(path: &Path) -> Option<String> {
+pub fn namespace(path: &Path) -> Option<String> {
     let collection = plain_name(path).strip_suffix(".bson")?.to_owned();
     Some(format!("{}.{collection}", path.parent()?.file_name()?.display()))
 }
@@ -104,7 +67,7 @@ pub fn listing<'a>(namespaces: impl IntoIterator<Item = &'a String>) -> String {
 }
 
 /// A link is not followed, since nothing has checked where it leads.
-fn metadata_of(path: &Path) -> Option<PathBuf> {
+pub fn metadata_of(path: &Path) -> Option<PathBuf> {
     let (collection, ending) = path.file_name()?.to_str()?.rsplit_once(".bson")?;
     let metadata = path.with_file_name(format!("{collection}.metadata.json{ending}"));
     storage::of(&metadata).ok()?.version(&metadata).is_ok().then_some(metadata)

@@ -6,6 +6,7 @@
 mod access;
 mod batcher;
 mod connector;
+mod dump_choice;
 mod dump_folder;
 mod format;
 mod input;

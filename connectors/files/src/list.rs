@@ -12,7 +12,7 @@ use crate::{
     access::FileAccess,
     dump_folder,
     input::FileInput,
-    storage::{self, FileVersion, INCOMPLETE, Storage, s3::Bucket},
+    storage::{self, FileStorage, FileVersion, INCOMPLETE, s3::S3Bucket},
     success,
 };
 
@@ -62,7 +62,7 @@ impl FileSearch<'_> {
         let given = &self.input.path;
         let fixed = given.ancestors().find(|folder| !has_wildcard(folder)).unwrap_or(given);
         self.access.resolve(if storage::is_in_bucket(fixed) { fixed } else { given })?;
-        let bucket = Bucket::of(fixed).map_err(|error| self.refusal(error))?;
+        let bucket = S3Bucket::of(fixed).map_err(|error| self.refusal(error))?;
         let found = |(path, version): (PathBuf, _)| FoundFile {
             name: path.clone(),
             path,

@@ -14,7 +14,7 @@ use shardmill_common::{
 use crate::{
     access::FileAccess,
     batcher::ReadError,
-    dump_folder,
+    dump_choice, dump_folder,
     format::{archive, dialect::Dialect, dump, json, parquet, table, text},
     input::FileInput,
     list::{self, FoundFile},
@@ -26,7 +26,7 @@ const GZIP_MARK: [u8; 3] = [0x1f, 0x8b, 8];
 
 pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
     let mut found = list::list(access, input)?;
-    let warnings = dump_folder::choose(&mut found, input)?;
+    let warnings = dump_choice::choose(&mut found, input)?;
     let mut files = Vec::new();
     for found in &found {
         files.push(describe(found, input).map_err(|error| unreadable(found, error))?);

@@ -16,7 +16,7 @@ use flate2::read::MultiGzDecoder;
 use serde::{Deserialize, Serialize};
 use shardmill_common::job::Format;
 
-use crate::storage::{self, Content, FileVersion};
+use crate::storage::{self, FileContent, FileVersion};
 
 pub const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -46,7 +46,7 @@ pub struct DataFile {
 
 impl DataFile {
     /// Its bytes as they are stored.
-    pub(crate) fn open_raw(&self) -> io::Result<Box<dyn Content>> {
+    pub(crate) fn open_raw(&self) -> io::Result<Box<dyn FileContent>> {
         storage::of(&self.path)?.open(&self.path, &self.version())
     }
 

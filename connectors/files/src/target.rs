@@ -15,7 +15,7 @@ use crate::{
     format::render::Columns,
     output::FileOutput,
     staging::StagingFolder,
-    storage::{self, EntryKind, INCOMPLETE, Publication, Storage},
+    storage::{self, EntryKind, FilePublication, FileStorage, INCOMPLETE},
     success,
 };
 
@@ -24,7 +24,7 @@ pub struct FileTarget {
     /// With links resolved, and so with a parent.
     path: PathBuf,
     pub output: FileOutput,
-    storage: Arc<dyn Storage>,
+    storage: Arc<dyn FileStorage>,
 }
 
 impl FileTarget {
@@ -131,7 +131,7 @@ impl FileTarget {
 
         let replaces = self.output.replaces;
         let publication =
-            Publication { staged: &parts, target: &self.path, replaces, run: &run.label() };
+            FilePublication { staged: &parts, target: &self.path, replaces, run: &run.label() };
         let stopped = match self.output.is_single_file {
             true => self.publish_file(staging, publication, !text.is_empty()),
             false => self.storage.publish_folder(publication),
@@ -144,17 +144,19 @@ impl FileTarget {
     fn publish_file(
         &self,
         staging: &StagingFolder,
-        publication: Publication,
+        publication: FilePublication,
         has_record: bool,
     ) -> io::Result<Option<Failure>> {
         let record = self.record();
         self.storage.remove(&record)?;
         let staged = &staging.single().join(self.name());
-        self.storage.publish_file(Publication { staged, ..publication })?;
+        self.storage.publish_file(FilePublication { staged, ..publication })?;
         if has_record {
             let staged = &staging.parts().join(success::NAME);
             // If this fails, a repeat finds a file that it does not know, and says so.
-            self.storage.publish_file(Publication { staged, target: &record, ..publication }).ok();
+            self.storage
+                .publish_file(FilePublication { staged, target: &record, ..publication })
+                .ok();
         }
         Ok(None)
     }

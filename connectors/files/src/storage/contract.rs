@@ -12,7 +12,7 @@ use shardmill_common::{Failure, Result};
 pub const INCOMPLETE: &str = "_INCOMPLETE";
 
 /// Every method blocks, and must be called from one of tokio's threads for that.
-pub trait Storage: Send + Sync {
+pub trait FileStorage: Send + Sync {
     /// It follows no link at the end of the path.
     fn kind(&self, path: &Path) -> io::Result<Option<EntryKind>>;
 
@@ -20,7 +20,7 @@ pub trait Storage: Send + Sync {
     fn version(&self, path: &Path) -> io::Result<FileVersion>;
 
     /// Reading may fail, or give other bytes, once the file is no longer of this version.
-    fn open(&self, path: &Path, version: &FileVersion) -> io::Result<Box<dyn Content>>;
+    fn open(&self, path: &Path, version: &FileVersion) -> io::Result<Box<dyn FileContent>>;
 
     /// The names directly in a folder. One that does not exist has none.
     fn names_in(&self, folder: &Path) -> io::Result<Vec<String>>;
@@ -34,19 +34,19 @@ pub trait Storage: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
 
     /// Gives a finished file its name.
-    fn publish_file(&self, publication: Publication) -> io::Result<()>;
+    fn publish_file(&self, publication: FilePublication) -> io::Result<()>;
 
     /// The same for a folder of parts that has its `_SUCCESS`. The target has that only while it is
     /// whole. After an `Err` it is untouched, and `Some` means that this stopped part-way.
-    fn publish_folder(&self, publication: Publication) -> io::Result<Option<Failure>>;
+    fn publish_folder(&self, publication: FilePublication) -> io::Result<Option<Failure>>;
 }
 
 /// Writes all of a file's bytes.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut (dyn Write + Send)) -> Result<()>;
 
-pub trait Content: Read + Seek + Send {}
+pub trait FileContent: Read + Seek + Send {}
 
-impl<T: Read + Seek + Send> Content for T {}
+impl<T: Read + Seek + Send> FileContent for T {}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EntryKind {
@@ -72,7 +72,7 @@ impl FileVersion {
 }
 
 #[derive(Clone, Copy)]
-pub struct Publication<'a> {
+pub struct FilePublication<'a> {
     pub staged: &'a Path,
     pub target: &'a Path,
     /// Whether the target may exist.

@@ -14,11 +14,11 @@ use rustix::{
 use shardmill_common::{Failure, Result};
 use tempfile::TempPath;
 
-use super::contract::{Content, EntryKind, FileVersion, Fill, Publication, Storage};
+use super::contract::{EntryKind, FileContent, FilePublication, FileStorage, FileVersion, Fill};
 
 pub struct Disk;
 
-impl Storage for Disk {
+impl FileStorage for Disk {
     fn kind(&self, path: &Path) -> io::Result<Option<EntryKind>> {
         Ok(unless_missing(path.symlink_metadata())?.map(|found| match found {
             _ if found.is_file() => EntryKind::File,
@@ -35,7 +35,7 @@ impl Storage for Disk {
         Ok(FileVersion { bytes: metadata.len(), modified: metadata.modified()?, tag: None })
     }
 
-    fn open(&self, path: &Path, _: &FileVersion) -> io::Result<Box<dyn Content>> {
+    fn open(&self, path: &Path, _: &FileVersion) -> io::Result<Box<dyn FileContent>> {
         Ok(Box::new(File::open(path)?))
     }
 
@@ -75,7 +75,7 @@ impl Storage for Disk {
         }
     }
 
-    fn publish_file(&self, publication: Publication) -> io::Result<()> {
+    fn publish_file(&self, publication: FilePublication) -> io::Result<()> {
         let staged = TempPath::try_from_path(publication.staged)?;
         let moved = match publication.replaces {
             true => staged.persist(publication.target),
@@ -85,8 +85,8 @@ impl Storage for Disk {
     }
 
     /// A folder that it replaces ends up in staging, and goes with that.
-    fn publish_folder(&self, publication: Publication) -> io::Result<Option<Failure>> {
-        let Publication { staged, target, replaces, .. } = publication;
+    fn publish_folder(&self, publication: FilePublication) -> io::Result<Option<Failure>> {
+        let FilePublication { staged, target, replaces, .. } = publication;
         File::open(staged)?.sync_all()?;
         if !replaces || self.kind(target)?.is_none() {
             return fs::rename(staged, target).map(|()| None);

@@ -6,18 +6,18 @@ pub mod s3;
 
 use std::{io, path::Path, sync::Arc};
 
-pub use contract::{Content, EntryKind, FileVersion, INCOMPLETE, Publication, Storage};
+pub use contract::{EntryKind, FileContent, FilePublication, FileStorage, FileVersion, INCOMPLETE};
 
 pub fn is_in_bucket(path: &Path) -> bool {
     shardmill_common::uri::is_in_bucket(&path.to_string_lossy())
 }
 
-pub fn of(path: &Path) -> io::Result<Arc<dyn Storage>> {
-    Ok(if is_in_bucket(path) { s3::Bucket::of(path)? } else { Arc::new(disk::Disk) })
+pub fn of(path: &Path) -> io::Result<Arc<dyn FileStorage>> {
+    Ok(if is_in_bucket(path) { s3::S3Bucket::of(path)? } else { Arc::new(disk::Disk) })
 }
 
 /// A file as it is now.
-pub fn open(path: &Path) -> io::Result<Box<dyn Content>> {
+pub fn open(path: &Path) -> io::Result<Box<dyn FileContent>> {
     let storage = of(path)?;
     storage.open(path, &storage.version(path)?)
 }

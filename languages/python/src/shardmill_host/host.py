@@ -179,7 +179,9 @@ class Host:
         pieces = all_pieces()
         for key, values, is_last in pieces:
             chunks = of_key(values, is_last)
-            generator = self.functions["reduce"](thaw([key])[0], chain.from_iterable(map(thaw, chunks)))
+            generator = self.functions["reduce"](
+                thaw([key])[0], chain.from_iterable(map(thaw, chunks))
+            )
             for row in without_return(generator):
                 rows += freeze(row)
                 if len(rows) > FULL_BYTES:

@@ -26,7 +26,7 @@ use super::documents::{BSON_TYPES_KEY, BsonTypesV1, Conversion};
 use crate::{
     batcher::{FileBatcher, ReadError},
     split::{DataFile, FileSplit},
-    storage::Content,
+    storage::FileContent,
 };
 
 pub const MARK: &[u8] = b"PAR1";
@@ -158,7 +158,7 @@ impl ParquetFile {
 }
 
 struct WatchedRead {
-    content: Box<dyn Content>,
+    content: Box<dyn FileContent>,
     file: ParquetFile,
 }
 

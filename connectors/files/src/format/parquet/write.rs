@@ -24,12 +24,12 @@ const ROW_GROUP_BYTES: usize = 24 * MIB;
 
 pub struct ParquetWriter<W: Write + Send> {
     file: SerializedFileWriter<W>,
-    root: Field,
+    root: SchemaField,
     columns: Vec<LeafColumn>,
     waiting_bytes: usize,
 }
 
-struct Field {
+struct SchemaField {
     content: FieldContents,
     /// The columns that it is, or has under it.
     columns: Range<usize>,
@@ -38,9 +38,9 @@ struct Field {
 enum FieldContents {
     Leaf,
     /// With the level at which its elements repeat.
-    List(Box<Field>, i16),
+    List(Box<SchemaField>, i16),
     Struct {
-        fields: IndexMap<String, Field>,
+        fields: IndexMap<String, SchemaField>,
         are_chosen: bool,
     },
 }
@@ -130,7 +130,7 @@ fn lay_out(
     column_type: &ColumnType,
     lists: i16,
     columns: &mut Vec<LeafColumn>,
-) -> Result<(Field, Type), ParquetError> {
+) -> Result<(SchemaField, Type), ParquetError> {
     let first = columns.len();
     let group = |name| Type::group_type_builder(name).with_repetition(Repetition::OPTIONAL);
     let mut leaf = |leaf: LeafType| {
@@ -166,10 +166,10 @@ fn lay_out(
             )
         }
     };
-    Ok((Field { content, columns: first..columns.len() }, schema))
+    Ok((SchemaField { content, columns: first..columns.len() }, schema))
 }
 
-impl Field {
+impl SchemaField {
     /// `levels` are those of what holds it.
     fn push(
         &self,

@@ -17,7 +17,9 @@ use shardmill_common::{Failure, Result};
 
 use super::transfer::{ObjectReader, ObjectWriter, wait};
 use crate::{
-    storage::contract::{Content, EntryKind, FileVersion, Fill, INCOMPLETE, Publication, Storage},
+    storage::contract::{
+        EntryKind, FileContent, FilePublication, FileStorage, FileVersion, Fill, INCOMPLETE,
+    },
     success,
 };
 
@@ -29,7 +31,7 @@ const MARK_LASTS: Duration = Duration::from_secs(120);
 /// Tasks have retries of their own.
 const RETRY_FOR: Duration = Duration::from_secs(20);
 
-pub struct Bucket {
+pub struct S3Bucket {
     store: Arc<dyn ObjectStore>,
 }
 
@@ -52,9 +54,9 @@ fn key(path: &Path) -> io::Result<ObjectPath> {
     Ok(locate(path)?.1)
 }
 
-impl Bucket {
+impl S3Bucket {
     pub fn of(path: &Path) -> io::Result<Arc<Self>> {
-        static CLIENTS: Mutex<BTreeMap<String, Arc<Bucket>>> = Mutex::new(BTreeMap::new());
+        static CLIENTS: Mutex<BTreeMap<String, Arc<S3Bucket>>> = Mutex::new(BTreeMap::new());
         let (name, _) = locate(path)?;
         let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(bucket) = clients.get(&name) {
@@ -110,8 +112,8 @@ impl Bucket {
         wait(self.store.put(mark, run.to_owned().into())).map(drop)
     }
 
-    fn copy_parts(&self, publication: Publication, mark: &ObjectPath) -> io::Result<()> {
-        let Publication { staged, target, run, .. } = publication;
+    fn copy_parts(&self, publication: FilePublication, mark: &ObjectPath) -> io::Result<()> {
+        let FilePublication { staged, target, run, .. } = publication;
         let parts = self.names_in(staged)?;
         let mut old = self.names_in(target)?;
         old.retain(|name| name != INCOMPLETE && !parts.contains(name));
@@ -129,7 +131,7 @@ impl Bucket {
     }
 }
 
-impl Storage for Bucket {
+impl FileStorage for S3Bucket {
     fn kind(&self, path: &Path) -> io::Result<Option<EntryKind>> {
         if !self.objects_under(path, 1)?.is_empty() {
             return Ok(Some(EntryKind::Folder));
@@ -146,7 +148,7 @@ impl Storage for Bucket {
         wait(self.store.head(&key(path)?)).map(version_of)
     }
 
-    fn open(&self, path: &Path, version: &FileVersion) -> io::Result<Box<dyn Content>> {
+    fn open(&self, path: &Path, version: &FileVersion) -> io::Result<Box<dyn FileContent>> {
         Ok(Box::new(ObjectReader::new(self.store.clone(), key(path)?, version.clone())))
     }
 
@@ -185,11 +187,11 @@ impl Storage for Bucket {
         }
     }
 
-    fn publish_file(&self, publication: Publication) -> io::Result<()> {
+    fn publish_file(&self, publication: FilePublication) -> io::Result<()> {
         self.copy(publication.staged, publication.target)
     }
 
-    fn publish_folder(&self, publication: Publication) -> io::Result<Option<Failure>> {
+    fn publish_folder(&self, publication: FilePublication) -> io::Result<Option<Failure>> {
         let mark = key(&publication.target.join(INCOMPLETE))?;
         self.take_mark(&mark, publication.run)?;
         let is_whole = self.kind(&publication.target.join(success::NAME))?.is_some();

@@ -6,4 +6,4 @@
 mod bucket;
 mod transfer;
 
-pub use bucket::{Bucket, locate};
+pub use bucket::{S3Bucket, locate};
