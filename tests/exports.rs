@@ -23,7 +23,9 @@ fn sales(db: &Db) -> Collection<'_> {
             "_id": n, "big": (1_i64 << 60) + i64::from(n), "price": price, "shop": ObjectId::from_bytes([7; 12]),
             "sold": DateTime::from_millis(-1500), "items": [{"sku": "é", "qty": n}],
         };
-        sale.extend((n >= 2500).then(|| doc! {"coupon": {"code": "=X"}}).unwrap_or_default());
+        if n >= 2500 {
+            sale.insert("coupon", doc! {"code": "=X"});
+        }
         sale
     };
     db.collection("sales").shard(doc! {"_id": 1}, &[doc! {"_id": 1500}]).insert((0..3000).map(sale))
@@ -116,6 +118,17 @@ fn an_export_can_be_one_file_of_chosen_columns_that_replaces_the_last() {
 
     files.write("mine/thesis.txt", "years of work");
     to("mine").flag("--mode", "replace").fails(2, &["thesis.txt, which no job has written"]);
+    for (name, beside) in [
+        ("part-list.csv", "_SUCCESS"),
+        ("part-00000.csv.bak", "_SUCCESS"),
+        ("part-00000.csv", "part-00001.csv"),
+    ] {
+        files.write(&format!("in {name}/{name}"), "mine");
+        files.write(&format!("in {name}/{beside}"), "");
+        to(&format!("in {name}"))
+            .flag("--mode", "replace")
+            .fails(2, &["remove it, or name another"]);
+    }
     to("none.parquet").flag("--query", "{_id: -1}").run();
     assert_eq!(Job::copy().flag("--input", &files.path("none.parquet")).run().rows(), []);
 }

@@ -189,5 +189,13 @@ fn what_would_silently_lose_values_or_order_is_refused() {
     Job::file(files.write("job.py", failing))
         .from(&source)
         .fails(1, &["the key 3: ZeroDivisionError"]);
+    let twice = "def map(it):\n    yield 0, 1\ndef reduce(key, values):\n    yield {'a': sum(values), 'b': sum(values)}\n";
+    Job::file(files.write("job.py", twice)).from(&source).fails(1, &["only once"]);
+    let top = Job::copy().set("mongo.job.mapper=keyed").set("mongo.job.reducer=rows").from(&source);
+    assert_mentions(
+        &top.clone().set("shardmill.reduce.sort={n: 1, N: 1}").run().warnings(),
+        &["the field N,"],
+    );
+    assert_eq!(top.set("shardmill.reduce.sort={n: 1}").run().warnings(), "");
     assert_eq!(db.names(), ["in"]);
 }

@@ -116,3 +116,16 @@ fn the_metrics_and_the_web_page_show_how_current_a_target_is() {
     assert_mentions(&metrics, &["incremental_current_to_seconds{", "incremental_state_bytes{"]);
     Browser::open(&format!("http://{address}/#/jobs/live")).sees(&["Current to", "Lag", "State"]);
 }
+
+#[test]
+fn the_limit_on_failed_documents_holds_across_a_refreshs_commits() {
+    let db = Db::replica_set();
+    let (source, out) = (db.collection("in").insert([doc! {"_id": -1}]), db.collection("out"));
+    let job = summing("if (this.isBad) null.x; emit(0, 1);").from(&source);
+    let refresh = incremental(&job, &out).set("shardmill.max_failed_documents=1");
+    refresh.run();
+    source.insert((0..5000).map(|n| doc! {"_id": n, "isBad": n == 0 || n == 4999}));
+    refresh.fails(1, &["max_failed_documents", "4999"]);
+    assert_eq!(refresh.run().count("skipped_documents"), 1);
+    assert_totals(&out.rows(), &[("0", 4999)]);
+}

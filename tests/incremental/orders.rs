@@ -56,9 +56,9 @@ pub fn change(orders: &Collection, random: &mut Rng) -> mongodb::error::Result<(
         0..4 => drop(handle.update_one(one, doc! {"$set": order(random)}).run()?),
         4..6 => drop(handle.replace_one(one, order(random)).run()?),
         6..8 => drop(handle.update_one(one, doc! {"$set": {"unread": random.i32(..)}}).run()?),
-        8..11 => drop(handle.delete_one(one).run()?),
+        8..11 => _ = handle.delete_one(one).run()?,
         11..14 => drop(handle.insert_one(with_id(random.i32(COUNT..), order(random))).run()?),
-        14 => drop(handle.delete_many(doc! {"tags": format!("t{}", random.i32(0..400))}).run()?),
+        14 => _ = handle.delete_many(doc! {"tags": format!("t{}", random.i32(0..400))}).run()?,
         _ => {
             let others = [existing(random)?, existing(random)?];
             let mut session = orders.db.client.start_session().run()?;

@@ -111,3 +111,54 @@ fn a_change_that_a_full_run_would_fail_on_leaves_the_target_as_it_was() {
     assert_eq!(job.run().count("input_documents"), 1);
     assert_totals(&out.rows(), &[("a", 1), ("c", 2)]);
 }
+
+#[test]
+fn a_write_just_after_the_target_appears_is_noticed() {
+    for db in [Db::replica_set(), Db::sharded()] {
+        let (orders, out) = (filled(db.collection("orders")), db.collection("out"));
+        let job = rollup().from(&orders);
+        let build = incremental(&job, &out).start();
+        let spoil =
+            || out.handle.update_one(doc! {"_id": "all"}, doc! {"$set": {"value": -1}}).run();
+        while !spoil().is_ok_and(|outcome| outcome.matched_count == 1) {
+            assert!(!build.stderr().contains("error"), "{}", build.stderr());
+        }
+        let warnings =
+            build.wait().succeeded().warnings() + &incremental(&job, &out).run().warnings();
+        assert_mentions(&warnings, &["rebuilt", "wrote to it"]);
+        assert_current(&job, &out);
+    }
+}
+
+#[test]
+fn indexes_that_a_job_needs_or_asks_for_count_as_part_of_it() {
+    let db = Db::replica_set();
+    let source =
+        db.collection("in").insert([doc! {"_id": 1, "x": "mill"}, doc! {"_id": 2, "y": "mill"}]);
+    let (source, out) = (source.index(doc! {"key": {"x": "text"}}), db.collection("out"));
+    let job = Job::copy().from(&source).flag("--query", "{$text: {$search: 'mill'}}");
+    incremental(&job, &out).run();
+    source.handle.drop_indexes().run().unwrap();
+    source.index(doc! {"key": {"x": "text", "y": "text"}});
+    assert_mentions(&incremental(&job, &out).run().warnings(), &["rebuilt", "text index"]);
+    assert_eq!(out.count(doc! {}), 2);
+
+    let indexed = incremental(&job, &out)
+        .set("shardmill.output.indexes=[{key: {x: 1}, unique: true}, {key: {y: 'text'}}]");
+    assert_mentions(&indexed.run().warnings(), &["rebuilt", "lacked an index"]);
+    assert_eq!(indexed.run().warnings(), "");
+}
+
+#[test]
+fn one_id_cannot_reach_two_shards_of_the_target() {
+    let db = Db::sharded();
+    let source = db.collection("in").insert([doc! {"_id": 1, "key": "a", "part": 1}]);
+    let out = db.collection("out").shard(doc! {"part": 1}, &[doc! {"part": 10}]);
+    let job = map_only("emit(this.key, {part: this.part});")
+        .set("shardmill.output.shape=fields")
+        .from(&source);
+    incremental(&job, &out).run();
+    source.insert([doc! {"_id": 2, "key": "a", "part": 20}]);
+    incremental(&job, &out).fails(1, &["_id"]);
+    assert_eq!(out.count(doc! {}), 1);
+}

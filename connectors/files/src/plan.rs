@@ -102,7 +102,9 @@ fn describe(found: &FoundFile, input: &FileInput) -> io::Result<DataFile> {
     };
     // A document of half a megabyte may start as gzip does.
     if format != Some(Format::Bson) {
-        file.is_gzipped |= file.open_raw()?.take(3).bytes().map_while(Result::ok).eq(GZIP_MARK);
+        let mut start = Vec::new();
+        file.open_raw()?.take(GZIP_MARK.len() as u64).read_to_end(&mut start)?;
+        file.is_gzipped |= start == GZIP_MARK;
     }
     file.format = by_content(&file, format)?;
     if file.format == Format::Archive {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use shardmill_common::{Failure, Result, ids::JobId};
+use shardmill_common::{Failure, Result, ids::JobId, job::Format};
 use shardmill_connectors::{JobRun, Published};
 
 use crate::{
@@ -60,7 +60,9 @@ impl FileTarget {
                 let has = |wanted| names.iter().any(|name| name == wanted);
                 let is_abandoned = has(INCOMPLETE) && !has(success::NAME);
                 match names.iter().find(|name| !belongs_to_an_output(name)) {
-                    None if replaces || is_abandoned || names.is_empty() => return Ok(()),
+                    None if is_abandoned || names.is_empty() => return Ok(()),
+                    None if replaces && has(success::NAME) => return Ok(()),
+                    None if replaces => "has no _SUCCESS, so it may not be a job's output".into(),
                     Some(name) if replaces => format!("holds {name}, which no job has written"),
                     _ => "exists already".into(),
                 }
@@ -196,6 +198,13 @@ impl FileTarget {
 /// Hadoop keeps a checksum beside each file, and macOS its own notes.
 fn belongs_to_an_output(name: &str) -> bool {
     [success::NAME, INCOMPLETE, ".DS_Store"].contains(&name)
-        || name.starts_with("part-")
+        || is_part(name)
         || (name.starts_with('.') && name.ends_with(".crc"))
+}
+
+/// Ours, or one of Hadoop's or Spark's, such as `part-r-00000`.
+fn is_part(name: &str) -> bool {
+    let number = name.strip_prefix("part-").unwrap_or_default().trim_start_matches(['m', 'r', '-']);
+    let has_known_ending = !name.contains('.') || Format::of_name(name.as_ref()).0.is_some();
+    number.bytes().take_while(u8::is_ascii_digit).count() >= 5 && has_known_ending
 }

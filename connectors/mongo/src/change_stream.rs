@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use bson::{Document, RawBson, RawDocumentBuf, Timestamp, doc};
+use bson::{Binary, Document, RawBson, RawDocumentBuf, Timestamp, doc};
 use mongodb::{
     ClientSession,
     change_stream::{event::ResumeToken, session::SessionChangeStream},
@@ -48,6 +48,8 @@ pub struct CollectionHistory {
     collection: String,
     is_sharded_cluster: bool,
     until: Timestamp,
+    /// It reads the stream of the whole database, which a rename does not end.
+    outlasts_renames: bool,
 }
 
 impl CollectionHistory {
@@ -70,6 +72,7 @@ impl CollectionHistory {
             collection: collection.into(),
             is_sharded_cluster,
             until,
+            outlasts_renames: false,
         })
     }
 
@@ -77,6 +80,16 @@ impl CollectionHistory {
     pub fn end(&self) -> DbResult<Position> {
         let time = Timestamp { increment: self.until.increment + 1, ..self.until };
         Ok(bson::serialize_to_document(&StreamPositionV1 { time, token: None })?)
+    }
+
+    /// Its end or, if the collection with this UUID has been written to since `earlier`, the
+    /// position just before that. The collection may have had another name then.
+    pub async fn before_any_write(self, uuid: &Binary, earlier: &Position) -> DbResult<Position> {
+        let kinds = ["insert", "update", "replace", "delete"];
+        let writes = doc! {"collectionUUID": uuid, "operationType": {"$in": &kinds[..]}};
+        let found = Self { outlasts_renames: true, ..self }.changes(earlier, writes, 1).await?;
+        let position: StreamPositionV1 = bson::deserialize_from_document(found.position)?;
+        Ok(bson::serialize_to_document(&StreamPositionV1 { token: None, ..position })?)
     }
 
     /// Reads what a majority has, and nothing older than the last change.
@@ -168,8 +181,11 @@ impl CollectionHistory {
         let collection = connection.database.collection::<Document>(&self.collection);
         let wanted = doc! {"operationType": 1, "clusterTime": 1, "documentKey._id": 1};
         // It has no comment, which the driver would put into the stage, where the server refuses it.
-        let watch = collection
-            .watch()
+        let watch = match self.outlasts_renames {
+            true => connection.database.watch().show_expanded_events(true),
+            false => collection.watch(),
+        };
+        let watch = watch
             .pipeline([doc! {"$match": filter}, doc! {"$project": wanted}])
             .read_concern(ReadConcern::majority())
             .max_await_time(AWAIT_EVENTS);
@@ -225,6 +241,9 @@ impl CollectionHistory {
         let id = event.get_document("documentKey").ok().and_then(|key| key.get("_id").ok()?);
         match (kind, id) {
             ("insert" | "update" | "replace" | "delete", Some(id)) => Ok(id.into()),
+            ("insert" | "update" | "replace" | "delete", None) => {
+                Err(Failure::outdated("the _id of a changed document is malformed").into())
+            }
             _ => {
                 let cause = format!("{} was dropped, renamed or replaced", self.namespace());
                 Err(Failure::outdated(cause).into())

@@ -60,11 +60,22 @@ impl CollectionFeed {
             aspects: vec![
                 ("input collection", self.collection.uuid.clone().into()),
                 ("filter or projection", filter.into()),
+                ("text index", self.text_index(clients).await?.into()),
                 ("shard key", self.shard_key(clients).await?.into()),
             ],
             collation: self.collection.collation().cloned(),
             position: self.history.end()?,
         })
+    }
+
+    /// What `$text` finds depends on it. It is `None` for a filter that does not use it.
+    async fn text_index(&self, clients: &Clients) -> Result<Option<Document>> {
+        if self.input.operator_with_own_index() != Some("$text") {
+            return Ok(None);
+        }
+        let list = doc! {"listIndexes": &self.input.uri.collection};
+        let indexes = clients.for_reading(&self.input).await?.ask_all(list).await?;
+        Ok(indexes.into_iter().find(|index| index.contains_key("weights")))
     }
 
     /// `None` also if no login may read it.
@@ -82,7 +93,11 @@ impl CollectionFeed {
     fn find(&self, ids: &[RawBson], fields: Option<&[String]>) -> DbResult<Document> {
         let input = &self.input;
         let ids: RawArrayBuf = ids.iter().cloned().collect();
-        let has_id = Document::try_from(rawdoc! {"_id": {"$in": ids}})?;
+        let exact = rawdoc! {"_id": {"$in": ids}};
+        let has_id = Document::try_from(&*exact)?;
+        if has_id.to_vec()?.len() != exact.as_bytes().len() {
+            return Err(Failure::outdated("a changed document's _id has a field twice").into());
+        }
         let mut find = doc! {
             "find": &input.uri.collection,
             "filter": {"$and": [has_id, &input.query]},

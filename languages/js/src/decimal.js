@@ -5,7 +5,14 @@
   types.wasDecimalCoerced = () => wasCoerced;
 
   // A number counts as it would be printed, so 0.1 is exactly a tenth.
-  const operand = (value) => (value instanceof Decimal ? value : Decimal(typeof value === "number" ? String(value) : value));
+  function operand(value) {
+    if (value instanceof Decimal) return value;
+    try {
+      return Decimal(typeof value === "number" ? String(value) : value);
+    } catch {
+      throw new TypeError(`cannot calculate with ${tojson(value)}, which is no decimal, number or text of one`);
+    }
+  }
   const calculate = (operation, left, right, rounding = "half-even") => host.calculate(operation, left, operand(right), rounding);
 
   extend(Decimal.prototype, {

@@ -16,8 +16,8 @@ const ROUNDINGS: [(&str, Rounding); 6] = [
 ];
 
 const COERCED: &str = "a NumberDecimal was used with +, Array.sum or another operator, which \
-                       makes text or NaN of it, as on the server; for exact arithmetic, use \
-                       a.add(b) or NumberDecimal.sum(values)";
+                       takes it for text, as on the server; for exact arithmetic, use a.add(b), \
+                       a.compare(b) or NumberDecimal.sum(values)";
 
 /// To round, `right` has the exponent that `left` is to get.
 pub fn calculate<'js>(

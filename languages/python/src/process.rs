@@ -16,12 +16,13 @@ use tempfile::TempDir;
 use crate::wire;
 
 /// The package that the process runs.
-const HOST: [(&str, &str); 6] = [
+const HOST: [(&str, &str); 7] = [
     ("__init__.py", include_str!("shardmill_host/__init__.py")),
     ("errors.py", include_str!("shardmill_host/errors.py")),
     ("folds.py", include_str!("shardmill_host/folds.py")),
     ("host.py", include_str!("shardmill_host/host.py")),
     ("pipes.py", include_str!("shardmill_host/pipes.py")),
+    ("rows.py", include_str!("shardmill_host/rows.py")),
     ("values.py", include_str!("shardmill_host/values.py")),
 ];
 const START: &str =

@@ -53,6 +53,9 @@ impl<'a> ReduceLoop<'a> {
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {
+        if let ReduceInput::Sorted(values) = &self.input {
+            self.warnings.extend(values.warnings());
+        }
         mem::take(&mut self.warnings)
     }
 

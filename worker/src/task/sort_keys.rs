@@ -46,7 +46,7 @@ impl<'a> SortKeys<'a> {
     }
 }
 
-fn field_of<'a>(value: RawBsonRef<'a>, path: &str) -> Result<RawBsonRef<'a>> {
+pub fn field_of<'a>(value: RawBsonRef<'a>, path: &str) -> Result<RawBsonRef<'a>> {
     match value {
         _ if path.is_empty() => Ok(value),
         RawBsonRef::Document(document) => datum::at_path(document, path),

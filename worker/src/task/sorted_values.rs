@@ -3,10 +3,14 @@
 //! The shuffle sorts by the key and then by the value's own sort key, but partitions by the key
 //! alone. A reducer takes neighbours that start with the same key for one group.
 
+use bson::RawBsonRef;
 use shardmill_common::{Result, datum::Datum, job::Sort, key::Order};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{sort_keys::SortKeys, thread::SlotThread};
+use super::{
+    sort_keys::{SortKeys, field_of},
+    thread::SlotThread,
+};
 use crate::shuffle::{
     BLOCK_BYTES, Merger, Partitioning, Segment, SortedRuns, Sorter, SorterOptions, ValueLimit,
 };
@@ -50,6 +54,9 @@ pub struct SortedValues {
     values: Vec<u8>,
     /// A buffer for the key, which every value repeats.
     repeated_key: Vec<u8>,
+    /// The sort's paths that no value has had so far. `None` until there has been a value.
+    unseen: Option<Vec<String>>,
+    sort: Sort,
 }
 
 impl SortedValues {
@@ -62,6 +69,8 @@ impl SortedValues {
             left: 0,
             values: Vec::new(),
             repeated_key: Vec::new(),
+            unseen: None,
+            sort: sort.clone(),
         })
     }
 
@@ -87,7 +96,28 @@ impl SortedValues {
                 break;
             }
         }
+        self.note_fields()?;
         Ok(Some(&self.values[..]).filter(|values| !values.is_empty()))
+    }
+
+    /// For each field to sort by that may have been misspelt.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.unseen.iter().flatten().map(|path| {
+            format!("no value that a reduce task got has the field {path}, so they were not sorted by it; check shardmill.reduce.sort")
+        })
+    }
+
+    fn note_fields(&mut self) -> Result<()> {
+        for value in Datum::all(&self.values) {
+            let paths = || self.sort.fields.iter().map(|field| field.path.clone()).collect();
+            let unseen = self.unseen.get_or_insert_with(paths);
+            if unseen.is_empty() {
+                break;
+            }
+            let value = value.value()?;
+            unseen.retain(|path| !path.is_empty() && field_of(value, path) == Ok(RawBsonRef::Null));
+        }
+        Ok(())
     }
 
     /// Moves on to the next of the current key's values that differs, if there is one.

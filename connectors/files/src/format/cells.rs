@@ -79,6 +79,16 @@ impl CellType {
         }
     }
 
+    pub fn name(&self) -> String {
+        match self {
+            Self::IsoDate => {
+                "a date in ISO 8601; give any other layout, as in date(02/01/2006)".into()
+            }
+            Self::Date(format) => format!("a date of the form {format}"),
+            other => format!("{other:?}").to_lowercase(),
+        }
+    }
+
     /// `None` if the cell is no value of this type.
     pub fn convert(&self, cell: &str) -> Option<RawBson> {
         let text = cell.trim();

@@ -49,6 +49,10 @@ pub fn to_strftime(mut layout: &str, words: Words) -> String {
 pub fn milliseconds(text: &str, format: &str) -> Option<i64> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+    // Go's parser, and so mongoimport, changes century a year earlier than chrono.
+    if parsed.year_mod_100() == Some(69) && parsed.year().is_none() {
+        parsed.set_year(1969).ok()?;
+    }
     let time = match parsed.hour_mod_12() {
         Some(_) => parsed.to_naive_time().ok()?,
         None => NaiveTime::MIN,

@@ -36,8 +36,8 @@ pub struct Dialect {
 
 impl Dialect {
     pub fn of(file: &DataFile, settings: &TableSettings) -> Result<Self, ReadError> {
+        let declared = declared_separator(&file.beginning()?);
         let mut content = file.open(0..file.bytes)?;
-        let declared = declared_separator(content.fill_buf()?);
         let skipped_lines = settings.skipped_lines + u64::from(declared.is_some());
         skip_lines(&mut content, skipped_lines)?;
         let mut sample = Vec::new();
@@ -83,25 +83,37 @@ fn declared_separator(beginning: &[u8]) -> Option<u8> {
 
 /// The sniffer is asked only if the separator that the file's name suggests makes no table of it.
 fn detect(sample: &[u8], usual: u8) -> Result<u8, String> {
-    let rows: Vec<_> = first_rows(sample, usual).take(2).collect();
-    let Some(header) = rows.first() else { return Ok(usual) };
-    if header.len() > 1 && rows.iter().all(|row| row.len() == header.len()) {
-        return Ok(usual);
-    }
-    let others: Vec<_> =
-        header.as_slice().iter().filter(|byte| SEPARATORS.contains(byte)).collect();
+    let Some(header) = first_rows(sample, usual).next() else { return Ok(usual) };
+    let is_in_header =
+        |separator: &u8| *separator != usual && header.as_slice().contains(separator);
+    let others: Vec<_> = SEPARATORS.iter().copied().filter(is_in_header).collect();
     if others.is_empty() {
         return Ok(usual);
     }
+    let unclear = || {
+        let first_line = sample.trim_ascii_start().split(|byte| b"\r\n".contains(byte)).next();
+        format!(
+            "the header is {:?}, and its separator is not clear; set shardmill.input.separator",
+            shortened(&String::from_utf8_lossy(first_line.unwrap_or_default()), 80)
+        )
+    };
+    if let Some(width) = table_width(sample, usual) {
+        // As with semicolons between cells that have decimal commas.
+        let has_rival = others.iter().any(|&other| table_width(sample, other) >= Some(width));
+        return if has_rival { Err(unclear()) } else { Ok(usual) };
+    }
     let sniffed = Sniffer::new().quote(Quote::Some(b'"')).sniff_bytes(sample);
     match sniffed.map(|found| found.dialect.delimiter) {
-        Ok(separator) if others.contains(&&separator) => Ok(separator),
+        Ok(separator) if others.contains(&separator) => Ok(separator),
         _ if header.len() > 1 => Ok(usual),
-        _ => Err(format!(
-            "the header is {:?}, and its separator is not clear; set shardmill.input.separator",
-            shortened(&String::from_utf8_lossy(header.as_slice()), 80)
-        )),
+        _ => Err(unclear()),
     }
+}
+
+/// How many cells the header and the first row have, if both have the same number and several.
+fn table_width(sample: &[u8], separator: u8) -> Option<usize> {
+    let mut widths = first_rows(sample, separator).take(2).map(|row| row.len());
+    widths.next().filter(|&width| width > 1 && widths.all(|other| other == width))
 }
 
 /// Those that have any text.

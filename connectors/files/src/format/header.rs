@@ -64,7 +64,7 @@ impl TableHeader {
         if row.len() < width || row.iter().skip(width).any(|cell| !cell.is_empty()) {
             return Err(format!(
                 "the row has {} cells, and the header, which must come first, names {width}; \
-                 shardmill.input.skip_lines passes over any lines before it",
+                 check shardmill.input.separator, and skip_lines for any lines before the header",
                 row.len()
             ));
         }
@@ -72,11 +72,13 @@ impl TableHeader {
     }
 }
 
-/// A name is not cut at its dots if a part would be empty, or would be a column of its own.
+/// A name is not cut at its dots if a part would be empty or a column of its own, or if it is prose
+/// such as `No. of items`.
 fn path_of<'a>(name: &'a str, all: &HashSet<&str>) -> Vec<&'a str> {
     let path: Vec<_> = name.splitn(MAX_NAME_DEPTH, '.').collect();
     let mut outer_names = name.match_indices('.').take(MAX_NAME_DEPTH).map(|(at, _)| &name[..at]);
-    let stays_whole = path.contains(&"") || outer_names.any(|outer| all.contains(outer));
+    let stays_whole =
+        path.contains(&"") || name.contains(". ") || outer_names.any(|outer| all.contains(outer));
     if stays_whole { vec![name] } else { path }
 }
 
@@ -145,7 +147,7 @@ fn write_cell(name: &str, cell: &str, column: &CellType, out: &mut Vec<u8>) -> R
     } else if !cell.trim().is_empty() {
         let value = column.convert(cell).ok_or_else(|| {
             let cell = shortened(cell, SHOWN_CHARACTERS);
-            format!("the column {name} has {cell:?}, which is not of its type")
+            format!("the column {name} has {cell:?}, which is not of its type, {}", column.name())
         })?;
         datum::write_field(name, value.as_raw_bson_ref(), out);
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bson::{RawBsonRef, RawDocument};
-use shardmill_common::{Failure, Result, json};
+use shardmill_common::{Failure, Result, datum, json};
 
 /// What a spreadsheet can hold.
 const MAX_COLUMNS: usize = 16_384;
@@ -35,10 +35,15 @@ impl ColumnNames {
     }
 
     pub fn add_all_of(&mut self, result: &RawDocument) -> Result<()> {
-        each_field(result, &mut String::new(), &mut |name, value| match is_flattened(value) {
-            true => Ok(()),
-            false => self.add(name),
-        })
+        each_field(
+            result,
+            &mut String::new(),
+            false,
+            &mut |name, value| match is_flattened(value) {
+                true => Ok(()),
+                false => self.add(name),
+            },
+        )
     }
 }
 
@@ -66,7 +71,16 @@ impl<'a, W: Write> TableWriter<'a, W> {
 
     pub fn write(&mut self, result: &RawDocument) -> Result<()> {
         let mut cells = vec![String::new(); self.positions.len()];
-        each_field(result, &mut String::new(), &mut |name, value| {
+        each_field(result, &mut String::new(), self.are_chosen, &mut |name, value| {
+            if self.are_chosen
+                && value.as_array().is_some()
+                && let Some(column) = self.positions.keys().find(|it| names_a_field_of(it, name))
+            {
+                return Err(Failure::data(format!(
+                    "{} has an array in {name}, so the column {column} must name a position, as in {name}.0",
+                    json::identify(result)
+                )));
+            }
             let problem = match self.positions.get(name) {
                 _ if is_flattened(value) && !self.are_chosen => return Ok(()),
                 None if self.are_chosen => return Ok(()),
@@ -102,10 +116,17 @@ fn is_flattened(value: RawBsonRef) -> bool {
     value.as_document().is_some_and(|inner| !inner.is_empty())
 }
 
+/// Whether the column goes on from `parent` with a name, rather than with a number.
+fn names_a_field_of(column: &str, parent: &str) -> bool {
+    let rest = column.strip_prefix(parent).and_then(|rest| rest.strip_prefix('.'));
+    rest.and_then(|rest| rest.split('.').next()).is_some_and(|next| next.parse::<u32>().is_err())
+}
+
 /// At any depth, each with its dotted name.
 fn each_field(
     document: &RawDocument,
     path: &mut String,
+    enters_arrays: bool,
     visit: &mut dyn FnMut(&str, RawBsonRef) -> Result<()>,
 ) -> Result<()> {
     let prefix_bytes = path.len();
@@ -113,9 +134,11 @@ fn each_field(
         let (name, value) = field?;
         path.push_str(name.as_str());
         visit(path, value)?;
-        if let Some(inner) = value.as_document() {
+        if let Some(inner) = datum::as_container(value)
+            && (enters_arrays || value.as_document().is_some())
+        {
             path.push('.');
-            each_field(inner, path, visit)?;
+            each_field(inner, path, enters_arrays, visit)?;
         }
         path.truncate(prefix_bytes);
     }

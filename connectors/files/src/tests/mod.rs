@@ -167,6 +167,19 @@ fn a_cell_cannot_become_a_formula() {
 }
 
 #[test]
+fn a_chosen_column_may_be_a_position_in_an_array() {
+    let table = |columns: &[&str]| {
+        let columns = Some(columns.iter().map(ToString::to_string).collect());
+        rendered(
+            &Rendering { columns, ..Rendering::plain(Format::Csv) },
+            &[doc! {"a": [{"b": 1}, 7]}],
+        )
+    };
+    assert_eq!(table(&["a.1", "a.0.b", "a.2"]).unwrap(), b"a.1,a.0.b,a.2\n7,1,\n");
+    assert!(table(&["a.b"]).unwrap_err().message.contains("must name a position"));
+}
+
+#[test]
 fn folders_and_globs_skip_what_is_not_data() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("db")).unwrap();

@@ -82,7 +82,7 @@ fn a_value_that_does_not_fit_is_named_with_its_result() {
         (decimal("0.1").into(), decimal("NaN").into(), bson!({})),
         (decimal("1E-30").into(), decimal("1E+20").into(), bson!({})),
         (decimal("0.1").into(), decimal("0.125").into(), bson!({"a": {"b": "decimal(5,2)"}})),
-        (bson!(1), bson!(1_i64 << 40), bson!({"a": {"b": "int32"}})),
+        (bson!(1), bson!(1_i64 << 40), bson!({"a.b": "int32"})),
     ] {
         let schema = ColumnType::parse(&schema).unwrap();
         let rendering = Rendering { schema, ..Rendering::plain(Format::Parquet) };
@@ -103,4 +103,15 @@ fn a_file_that_is_cut_short_is_an_error() {
             read("a.parquet", &content[..length], 99).unwrap_err().message.contains("a.parquet")
         );
     }
+}
+
+#[test]
+fn rows_are_counted_by_row_group_whatever_the_file_says() {
+    let documents = vec![doc! {"a": true}; 37];
+    let mut content = written(Format::Parquet, &documents);
+    // In Thrift's compact form: the file's count, doubled, and then its list of one row group.
+    let count = [0x16, 2 * 37, 0x19, 0x1c];
+    let at = content.windows(count.len()).position(|bytes| bytes == count).unwrap();
+    content[at + 1] = 0;
+    assert_eq!(read("a.parquet", content, 99).unwrap(), documents);
 }

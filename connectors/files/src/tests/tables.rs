@@ -9,6 +9,7 @@ fn a_table_as_people_save_it_reads_as_a_clean_one() {
         "city,qty\n\"Lyon, FR\",2\n Nice,3\n",
         "city;qty\nLyon, FR;2\n Nice;3\n",
         "city\tqty\r\nLyon, FR\t2\r\n Nice\t3",
+        "sep=,\ncity,qty\n\"Lyon, FR\",2\n Nice,3\n",
         "city|qty\nLyon, FR|2\n Nice|3\n",
         "\u{feff}sep=;\r\ncity;qty\r\nLyon, FR;2\r\n\r\n Nice;3\r\n",
         "qty, city\n2, \"Lyon, FR\"\n3,   \" Nice\"\n",
@@ -19,6 +20,14 @@ fn a_table_as_people_save_it_reads_as_a_clean_one() {
             assert_eq!(read("a.csv", content, split_bytes).unwrap(), clean, "{content:?}");
         }
     }
+}
+
+#[test]
+fn a_separator_that_could_be_either_is_not_guessed() {
+    let failure = read("a.csv", "Name;Preis, EUR;Menge\nx;1,5;2\n", 99).unwrap_err();
+    assert!(failure.message.contains("set shardmill.input.separator"), "{failure}");
+    let rows = read("a.csv", "id,No. of,x;y\n1,2,3;4\n", 99).unwrap();
+    assert_eq!(rows, [doc! {"id": "1", "No. of": "2", "x;y": "3;4"}]);
 }
 
 #[test]
@@ -39,6 +48,7 @@ fn a_header_gives_types_as_it_does_to_mongoimport() {
             doc! {"a": {"b": 3_i64}, "x": "word", "ok": false},
         ]
     );
+    assert_eq!(read("a.csv", "d.date(2.1.06)\n31.12.69", 99).unwrap(), [doc! {"d": day(-1)}]);
     let failure = read("a.csv", "n.int32()\n1\n1.5\n", 99).unwrap_err();
     assert!(failure.message.contains("line 3: the column n has \"1.5\""), "{failure}");
 }

@@ -21,7 +21,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError):
         text += (
             f"; install it for {sys.executable} on the worker {WORKER} or, if it is your own, "
-            "put it beside the job"
+            "put it beside the job and name it in an import statement"
         )
     if report.stack:
         text += "\n" + "".join(report.format())[-MAX_TRACEBACK_CHARACTERS:].rstrip()

@@ -6,10 +6,8 @@ import os
 import pickle
 import sys
 import types
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from inspect import isgeneratorfunction
-from itertools import chain
 from typing import Any
 
 import bson
@@ -17,12 +15,22 @@ import bson
 from .errors import check_imports, describe
 from .folds import fold
 from .pipes import Pipes
-from .values import DECIMAL_DIGITS, DECODING, PLAIN, Message, column, freeze, hashable, thaw
+from .rows import reduce_to_rows
+from .values import (
+    DECIMAL_DIGITS,
+    DECODING,
+    FULL_BYTES,
+    PLAIN,
+    Message,
+    column,
+    freeze,
+    hashable,
+    thaw,
+)
 
 ROLES = ("setup", "map", "reduce", "finalize")
-# A reply is due once it has this many pairs, or bytes of frozen ones.
+# A reply is due once it has this many pairs.
 FULL_PAIRS = 10_000
-FULL_BYTES = 1024 * 1024
 NO_PAIRS = "map must yield (key, value) pairs or return a list of them"
 # A position past the end of any request.
 NOWHERE = 2**31 - 1
@@ -157,37 +165,7 @@ class Host:
         return {"values": results}
 
     def rows(self) -> Message:
-        """Runs a reduce that yields, on all of a task's keys. It asks for their values as it needs them."""
-        rows = bytearray()
-
-        def ask(wants: str) -> Message:
-            self.pipes.reply(bson.encode({"rows": bytes(rows), "wants": wants}))
-            rows.clear()
-            return self.pipes.receive()
-
-        def all_pieces() -> Iterator[list[Any]]:
-            while pieces := ask("values")["pieces"]:
-                for self.pipes.at, piece in enumerate(pieces):
-                    yield piece
-
-        def of_key(values: list[Any], is_last: bool) -> Iterator[list[Any]]:
-            yield values
-            while not is_last:
-                _, values, is_last = next(pieces)
-                yield values
-
-        pieces = all_pieces()
-        for key, values, is_last in pieces:
-            chunks = of_key(values, is_last)
-            generator = self.functions["reduce"](
-                thaw([key])[0], chain.from_iterable(map(thaw, chunks))
-            )
-            for row in without_return(generator):
-                rows += freeze(row)
-                if len(rows) > FULL_BYTES:
-                    ask("room")
-            deque(chunks, maxlen=0)
-        return {"rows": bytes(rows), "wants": "nothing"}
+        return reduce_to_rows(self.functions["reduce"], self.pipes)
 
     def answer(self, request: Message) -> bytes:
         try:
@@ -197,11 +175,6 @@ class Host:
             return bson.encode(reply)
         except Exception as error:
             return bson.encode({"error": describe(error), "failed_at": self.pipes.at})
-
-
-def without_return(rows: Generator[Any, None, Any]) -> Iterator[Any]:
-    if (yield from rows) is not None:
-        raise TypeError("a reduce that yields must not return a value; yield it")
 
 
 def main() -> None:

@@ -17,6 +17,8 @@ Message = dict[str, Any]
 # The types that are their own frozen form. True is an int too, so `type` is asked, not `isinstance`.
 PLAIN = frozenset({int, float, str})
 DECIMAL_DIGITS = 34
+# A reply is due once it has this many bytes of frozen values.
+FULL_BYTES = 1024 * 1024
 
 
 class StoredDecimal(decimal.Decimal):

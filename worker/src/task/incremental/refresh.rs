@@ -169,6 +169,14 @@ impl<'a> RefreshTask<'a> {
         refresh.is_idle =
             count == 0 && thread.task.options.incremental != Some(Incremental::Refresh);
 
+        let skipped = thread.wait_for(skips.finish(Summary::default()))?.skipped;
+        let allowed = thread.task.options.max_failed_documents;
+        if let Some(last) = skipped.last()
+            && self.summary.skips() + skipped.len() as u64 > allowed
+        {
+            return Err(last.beyond(allowed));
+        }
+
         let results = refresh.new_results.len();
         let writes = results.max(refresh.old_results.len());
         thread.wait_for(self.writing.admit_all(writes))?;
@@ -179,13 +187,7 @@ impl<'a> RefreshTask<'a> {
             CommitEnd::Committed => {}
         }
         thread.status.output.add(results as u64);
-        let skipped = thread.wait_for(skips.finish(Summary::default()))?;
-        self.summary.skipped.extend(skipped.skipped);
-        if self.summary.skips() > thread.task.options.max_failed_documents
-            && let Some(last) = self.summary.skipped.last()
-        {
-            return Err(last.beyond(thread.task.options.max_failed_documents));
-        }
+        self.summary.skipped.extend(skipped);
         Ok(if changes.are_all { BatchEnd::CaughtUp } else { BatchEnd::Committed })
     }
 

@@ -33,15 +33,22 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// Takes a type's name, `[type]` for a list, or `{field: type}`.
+    /// Takes a type's name, `[type]` for a list, or `{field: type}`, where a field may be a
+    /// dotted path.
     pub fn parse(given: &Bson) -> Result<Self, String> {
         match given {
             Bson::String(name) => LeafType::parse(name).map(Self::Given),
             Bson::Array(only) if only.len() == 1 => Ok(Self::List(Self::parse(&only[0])?.into())),
             Bson::Document(fields) => {
-                let parse = |(name, field): (&String, _)| Ok((name.clone(), Self::parse(field)?));
-                let fields = fields.iter().map(parse).collect::<Result<_, String>>()?;
-                Ok(Self::Struct { fields, are_chosen: false })
+                let mut all = Self::Struct { fields: IndexMap::new(), are_chosen: false };
+                for (path, field) in fields {
+                    let inside = |inner, name: &str| Self::Struct {
+                        fields: [(name.into(), inner)].into(),
+                        are_chosen: false,
+                    };
+                    all.merge(path.rsplit('.').fold(Self::parse(field)?, inside));
+                }
+                Ok(all)
             }
             other => {
                 Err(format!("expected a type's name, [type] or {{field: type}}, found {other}"))

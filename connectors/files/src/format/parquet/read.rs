@@ -17,7 +17,10 @@ use parquet::{
     },
     basic::Type as PhysicalType,
     errors::ParquetError,
-    file::reader::{ChunkReader, Length},
+    file::{
+        metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader},
+        reader::{ChunkReader, Length},
+    },
     schema::types::ColumnDescPtr,
 };
 use shardmill_common::MIB;
@@ -84,8 +87,10 @@ pub fn read(
                 .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS) as usize)
                 .build()
         })?;
+        let mut rows_read = 0;
         while let Some(batch) = file.guarded(|| Ok(batches.next().transpose()?))? {
             let rows = StructArray::from(batch);
+            rows_read += rows.len() as i64;
             let mut columns = leaves.iter().map(|&leaf| schema.column(leaf));
             let conversion = Conversion::new(rows.data_type(), &mut columns, &types);
             for row in 0..rows.len() {
@@ -93,6 +98,10 @@ pub fn read(
                 conversion.write_document(&rows, row, &mut document)?;
                 out.push(RawDocument::from_bytes(&document).map_err(|error| error.to_string())?)?;
             }
+        }
+        let expected = footer.metadata().row_group(number as usize).num_rows();
+        if rows_read != expected {
+            return Err(format!("it should have {expected} rows, but has {rows_read}").into());
         }
     }
     Ok(())
@@ -130,7 +139,8 @@ impl ParquetFile {
         }
         // Arrow's own notes would only choose other ways to hold the same values.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let footer = ArrowReaderMetadata::load(self, options.clone())?;
+        let metadata = recounted(ParquetMetaDataReader::new().parse_and_finish(self)?);
+        let footer = ArrowReaderMetadata::try_new(metadata.into(), options.clone())?;
         let columns = footer.parquet_schema().columns();
         if columns.iter().all(|column| column.physical_type() != PhysicalType::INT96) {
             return Ok(footer);
@@ -189,6 +199,20 @@ impl ChunkReader for ParquetFile {
         self.at(start)?.read_exact(&mut bytes)?;
         Ok(bytes.into())
     }
+}
+
+/// Some writers leave the file's count of rows at 0, and the library would then read none.
+fn recounted(metadata: ParquetMetaData) -> ParquetMetaData {
+    let file = metadata.file_metadata();
+    let file = FileMetaData::new(
+        file.version(),
+        metadata.row_groups().iter().map(|group| group.num_rows()).sum(),
+        file.created_by().map(Into::into),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    ParquetMetaData::new(file, metadata.into_builder().take_row_groups())
 }
 
 /// Spark's old timestamps would be read in nanoseconds, which wrap around outside 1677 to 2262.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use shardmill_common::{
     Failure, Result, Spec,
     job::{Mode, cannot_be_incremental},
-    plan::{Baseline, Routes},
+    plan::{Baseline, Position, Routes},
 };
 use shardmill_connectors::{
     Committer, PartlyPublished, Published, StagedOutput, incremental::Checkpoint,
@@ -59,7 +59,18 @@ impl BuildCommitter {
         Ok(Self { results: Box::new(results), baseline, staging: None })
     }
 
-    async fn publish_state(&self, staging: &BuildStaging, partitions: u32) -> DbResult<()> {
+    async fn history_of(&self, collection: &str) -> DbResult<CollectionHistory> {
+        let target = self.results.target();
+        CollectionHistory::until_now(&target.connection, &target.deployment, collection).await
+    }
+
+    /// `staged_at` lies between the last write to the staged results and their rename.
+    async fn publish_state(
+        &self,
+        staging: &BuildStaging,
+        partitions: u32,
+        staged_at: &Position,
+    ) -> DbResult<()> {
         let target = self.results.target();
         let connection = target.connection.clone().with_majority_writes();
         let name = v1::state_name(target.collection());
@@ -71,10 +82,10 @@ impl BuildCommitter {
 
         let Baseline { signature, positions } = self.baseline.clone();
         let checkpoint = Checkpoint { signature, positions, partitions, added_pages: 0 };
-        let history =
-            CollectionHistory::until_now(&connection, &target.deployment, target.collection());
-        let stored =
-            CheckpointV1::new(checkpoint, staging.results.uuid.clone(), history.await?.end()?);
+        let uuid = &staging.results.uuid;
+        let untouched =
+            self.history_of(target.collection()).await?.before_any_write(uuid, staged_at).await?;
+        let stored = CheckpointV1::new(checkpoint, uuid.clone(), untouched);
         let upsert = doc! {"q": {"_id": CHECKPOINT}, "u": stored.to_document()?, "upsert": true};
         let StagingCollection { name: staged, uuid } = &staging.state;
         connection
@@ -136,12 +147,14 @@ impl Committer for BuildCommitter {
         staged: StagedOutput,
         record: &Published,
     ) -> Result<Option<PartlyPublished>> {
+        let staging =
+            self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?;
+        let staged_at = retrying(|| self.history_of(&staging.results.name)).await?.end()?;
         if let Some(partly) = self.results.publish(staged, record).await? {
             return Ok(Some(partly));
         }
-        let staging =
-            self.staging.as_ref().ok_or_else(|| Failure::internal("nothing was staged"))?;
-        if let Err(error) = retrying(|| self.publish_state(staging, staged.parts as u32)).await {
+        let publishing = retrying(|| self.publish_state(staging, staged.parts as u32, &staged_at));
+        if let Err(error) = publishing.await {
             let failure = error.failure.during("the target was built, but its state was not kept");
             return Ok(Some(PartlyPublished { documents: staged.documents, failure }));
         }

@@ -155,6 +155,9 @@ impl StateSession for MongoStateSession {
         if !foreign?.ids.is_empty() {
             return Err(Failure::outdated("another job or program wrote to it"));
         }
+        if !definition.lacking(&self.output.indexes).is_empty() {
+            return Err(Failure::outdated("it lacked an index of shardmill.output.indexes"));
+        }
         self.definition = Some(definition);
         Ok(())
     }

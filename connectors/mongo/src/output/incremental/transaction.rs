@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bson::{Binary, RawArrayBuf, RawDocument, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use mongodb::ClientSession;
-use shardmill_common::{Failure, Result, datum};
+use shardmill_common::{Failure, Result, datum, key};
 use shardmill_connectors::incremental::{CommitEnd, Refresh};
 
 use super::v1::{self, CHECKPOINT, CheckpointV1};
@@ -85,10 +85,37 @@ impl RefreshTransaction<'_> {
             let update = statements::update(target, uuid, batch, upserts(batch)?);
             self.write_to_target(update, batch, session).await?;
         }
+        if self.may_span_shards() && self.repeats_an_id(&inserted, session).await? {
+            return Err(Failure::outdated("two results would have had the same _id").into());
+        }
         for batch in statements::batches(&inserted, MAX_STATEMENTS) {
             self.write_to_target(statements::insert(target, uuid, batch), batch, session).await?;
         }
         Ok(())
+    }
+
+    /// Whether two results with one `_id` might go to different shards, where no index would notice.
+    fn may_span_shards(&self) -> bool {
+        !self.definition.routing_fields().is_empty()
+            || matches!(self.definition.sharding, TargetSharding::Hidden)
+    }
+
+    /// If it is so, the transaction must not commit.
+    async fn repeats_an_id(
+        &self,
+        results: &[&RawDocument],
+        session: &mut ClientSession,
+    ) -> DbResult<bool> {
+        let mut distinct = HashSet::new();
+        let mut ids = Vec::new();
+        for result in results {
+            let id = statements::id_of(result)?;
+            distinct.insert(key::encoded(id)?);
+            ids.push(rawdoc! {"_id": bson::RawBson::from(id)});
+        }
+        let target = &self.output.uri.collection;
+        Ok(distinct.len() < ids.len()
+            || self.delete(target, Some(&self.last.target), &ids, session).await? > 0)
     }
 
     fn target_writes(&self) -> Result<TargetWrites<'_>> {
@@ -97,9 +124,7 @@ impl RefreshTransaction<'_> {
         let mut old: HashSet<_> =
             old_results.iter().map(|id| datum::of(id.as_raw_bson_ref())).collect();
         // Otherwise a replacement might have to change shards, or wait for another's unique value.
-        let can_replace = self.definition.unique_indexes().is_empty()
-            && self.definition.routing_fields().is_empty()
-            && !matches!(self.definition.sharding, TargetSharding::Hidden);
+        let can_replace = self.definition.unique_indexes().is_empty() && !self.may_span_shards();
         let mut writes = TargetWrites::default();
         for result in new_results {
             if can_replace && old.remove(&datum::of(statements::id_of(result)?)) {
