@@ -283,6 +283,25 @@ pub fn at_path<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'
     Ok(value)
 }
 
+/// The names and values of a document's fields or an array's elements. The common types are found
+/// several times as fast as by the `bson` crate, which is asked about the rest.
+#[inline]
+pub fn fields(document: &RawDocument) -> impl Iterator<Item = Result<(&str, RawBsonRef<'_>)>> {
+    let mut by_library = document.iter_elements();
+    let mut unasked = 0;
+    elements(document.as_bytes()).map(move |field| {
+        if let Some(field) = field
+            && let Some(value) = field.simple_value()
+        {
+            unasked += 1;
+            return Ok((field.name, value));
+        }
+        let field = by_library.nth(std::mem::take(&mut unasked));
+        let field = field.ok_or_else(|| Failure::data("a document is malformed"))??;
+        Ok((field.key().as_str(), field.value()?))
+    })
+}
+
 /// The position and value of a field, found faster than the `bson` crate does. `None` may only mean
 /// that the field is of a less common type.
 #[inline]
@@ -316,8 +335,7 @@ pub fn raw_fields(document: &RawDocument) -> impl Iterator<Item = Result<(&str, 
 /// The document, with replacement characters in any text that is not UTF-8.
 pub fn with_valid_text(document: &RawDocument) -> Result<Cow<'_, RawDocument>> {
     fn is_valid(document: &RawDocument) -> bool {
-        document
-            .iter()
+        fields(document)
             .all(|it| it.is_ok_and(|(_, value)| as_container(value).is_none_or(is_valid)))
     }
     if is_valid(document) {
@@ -373,6 +391,14 @@ mod tests {
     use bson::{DateTime, RawBson, rawbson, rawdoc};
 
     use super::*;
+
+    #[test]
+    fn fields_are_those_that_the_library_finds() {
+        let id = bson::oid::ObjectId::new();
+        let document = bson::rawdoc! {"a": [1], "b": 1.5, "c": "x", "d": bson::RawBson::MinKey, "e": [], "f": id};
+        let theirs = document.iter().flatten().map(|(name, value)| (name.as_str(), value));
+        assert_eq!(Vec::from_iter(fields(&document).flatten()), Vec::from_iter(theirs));
+    }
 
     #[test]
     fn values_come_back_as_they_went_in() {

@@ -130,9 +130,9 @@ fn each_field(
     visit: &mut dyn FnMut(&str, RawBsonRef) -> Result<()>,
 ) -> Result<()> {
     let prefix_bytes = path.len();
-    for field in document {
+    for field in datum::fields(document) {
         let (name, value) = field?;
-        path.push_str(name.as_str());
+        path.push_str(name);
         visit(path, value)?;
         if let Some(inner) = datum::as_container(value)
             && (enters_arrays || value.as_document().is_some())

@@ -8,7 +8,7 @@ use std::mem;
 use bson::{Bson, RawBsonRef, spec::BinarySubtype};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use shardmill_common::{Failure, Result};
+use shardmill_common::{Failure, Result, datum};
 
 use super::leaf::{LeafType, MAX_PRECISION, decimal_parts};
 
@@ -91,13 +91,13 @@ impl ColumnType {
                 values.into_iter().try_for_each(|value| element.observe(value?, depth + 1))?;
             }
             (Self::Struct { fields, are_chosen }, RawBsonRef::Document(document)) => {
-                for (position, field) in document.iter().enumerate() {
+                for (position, field) in datum::fields(document).enumerate() {
                     let (name, value) = field?;
-                    let index = match index_of(fields, name.as_str(), position) {
+                    let index = match index_of(fields, name, position) {
                         Some(index) => index,
                         None if *are_chosen => continue,
                         None if fields.len() == MAX_COLUMNS => return Err(too_many_columns()),
-                        None => fields.insert_full(name.as_str().into(), Self::Unknown).0,
+                        None => fields.insert_full(name.into(), Self::Unknown).0,
                     };
                     fields[index].observe(value, depth + 1)?;
                 }

@@ -10,7 +10,7 @@ use parquet::{
     file::{metadata::KeyValue, properties::WriterProperties, writer::SerializedFileWriter},
     schema::types::{SchemaDescriptor, Type},
 };
-use shardmill_common::{Failure, MIB, Result, json};
+use shardmill_common::{Failure, MIB, Result, datum, json};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
@@ -198,8 +198,8 @@ impl SchemaField {
             }
             (FieldContents::Struct { fields, are_chosen }, RawBsonRef::Document(document)) => {
                 let mut is_seen: SmallVec<[bool; 32]> = smallvec![false; fields.len()];
-                for (position, (name, value)) in document.iter().flatten().enumerate() {
-                    let pushed = match index_of(fields, name.as_str(), position) {
+                for (position, (name, value)) in datum::fields(document).flatten().enumerate() {
+                    let pushed = match index_of(fields, name, position) {
                         None if *are_chosen => continue,
                         None => Err(Misfit::new("is in no column")),
                         Some(index) if mem::replace(&mut is_seen[index], true) => {
@@ -207,7 +207,7 @@ impl SchemaField {
                         }
                         Some(index) => fields[index].push(value, present, columns),
                     };
-                    pushed.map_err(|misfit| misfit.inside(name.as_str()))?;
+                    pushed.map_err(|misfit| misfit.inside(name))?;
                 }
                 for (field, _) in fields.values().zip(is_seen).filter(|(_, is_seen)| !is_seen) {
                     field.push_null(present, columns);
