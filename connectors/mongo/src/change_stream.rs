@@ -30,6 +30,8 @@ const FIRST_PATIENCE: Duration = Duration::from_millis(50);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
 /// Documents with long ids must not make a batch of changes large.
 const MAX_BATCH_BYTES: usize = 2 << 20;
+/// The kinds of event that are about one document.
+const WRITES: [&str; 4] = ["insert", "update", "replace", "delete"];
 
 /// The stored form of a [`Position`]. It is frozen.
 #[derive(Serialize, Deserialize)]
@@ -85,8 +87,7 @@ impl CollectionHistory {
     /// Its end or, if the collection with this UUID has been written to since `earlier`, the
     /// position just before that. The collection may have had another name then.
     pub async fn before_any_write(self, uuid: &Binary, earlier: &Position) -> DbResult<Position> {
-        let kinds = ["insert", "update", "replace", "delete"];
-        let writes = doc! {"collectionUUID": uuid, "operationType": {"$in": &kinds[..]}};
+        let writes = doc! {"collectionUUID": uuid, "operationType": {"$in": &WRITES[..]}};
         let found = Self { outlasts_renames: true, ..self }.changes(earlier, writes, 1).await?;
         let position: StreamPositionV1 = bson::deserialize_from_document(found.position)?;
         Ok(bson::serialize_to_document(&StreamPositionV1 { token: None, ..position })?)
@@ -180,11 +181,11 @@ impl CollectionHistory {
 
         let collection = connection.database.collection::<Document>(&self.collection);
         let wanted = doc! {"operationType": 1, "clusterTime": 1, "documentKey._id": 1};
-        // It has no comment, which the driver would put into the stage, where the server refuses it.
         let watch = match self.outlasts_renames {
             true => connection.database.watch().show_expanded_events(true),
             false => collection.watch(),
         };
+        // It has no comment, which the driver would put into the stage, where the server refuses it.
         let watch = watch
             .pipeline([doc! {"$match": filter}, doc! {"$project": wanted}])
             .read_concern(ReadConcern::majority())
@@ -237,17 +238,13 @@ impl CollectionHistory {
     }
 
     fn changed_id(&self, event: &RawDocumentBuf) -> DbResult<RawBson> {
-        let kind = event.get_str("operationType")?;
-        let id = event.get_document("documentKey").ok().and_then(|key| key.get("_id").ok()?);
-        match (kind, id) {
-            ("insert" | "update" | "replace" | "delete", Some(id)) => Ok(id.into()),
-            ("insert" | "update" | "replace" | "delete", None) => {
-                Err(Failure::outdated("the _id of a changed document is malformed").into())
-            }
-            _ => {
-                let cause = format!("{} was dropped, renamed or replaced", self.namespace());
-                Err(Failure::outdated(cause).into())
-            }
+        if !WRITES.contains(&event.get_str("operationType")?) {
+            let cause = format!("{} was dropped, renamed or replaced", self.namespace());
+            return Err(Failure::outdated(cause).into());
+        }
+        match event.get_document("documentKey").ok().and_then(|key| key.get("_id").ok()?) {
+            Some(id) => Ok(id.into()),
+            None => Err(Failure::outdated("the _id of a changed document is malformed").into()),
         }
     }
 
