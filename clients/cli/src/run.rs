@@ -89,7 +89,7 @@ async fn submit_and_follow(
         if !session.is_embedded() {
             *receipt = session.client.receipt(&submitted.job_id).await?;
             if !prints_receipt {
-                println!("{}", submitted.job_id);
+                print::line(&submitted.job_id);
             }
             return Ok(());
         }
