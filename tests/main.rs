@@ -12,6 +12,7 @@ mod backfills;
 mod bad_input;
 mod bounds;
 mod buckets;
+mod cassandra;
 mod collections;
 mod combining;
 mod commands;

@@ -302,6 +302,9 @@ pub struct Summary {
     pub checksum: i64,
     /// What it read may have left its location, so the read was not certainly local.
     pub data_moved: bool,
+    /// Its source gave up the route that it was assigned.
+    #[serde(default)]
+    pub was_rerouted: bool,
     /// How many of a map's pairs had null as their key.
     pub null_keys: u64,
     /// How many of its documents a map took without an interpreter.

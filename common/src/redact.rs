@@ -7,7 +7,7 @@ use bson::Bson;
 
 use crate::{
     json, text,
-    uri::{MongoUri, is_uri, places},
+    uri::{DatabaseUri, is_uri, places},
 };
 
 /// The value of a setting, which may be anything, and may be under the wrong key.
@@ -39,9 +39,9 @@ fn strings_within(value: &mut Bson) -> bool {
 }
 
 fn uris(list: &str) -> String {
-    let parsed: Result<Vec<_>, _> = places(list).into_iter().map(MongoUri::parse).collect();
+    let parsed: Result<Vec<_>, _> = places(list).into_iter().map(DatabaseUri::parse).collect();
     match parsed {
-        Ok(uris) => uris.iter().map(MongoUri::without_secrets).collect::<Vec<_>>().join(" "),
+        Ok(uris) => uris.iter().map(DatabaseUri::without_secrets).collect::<Vec<_>>().join(" "),
         // Where the password ends cannot be told, so all that might be part of it goes.
         Err(_) => text::without_secrets(&text::without_login(list)),
     }

@@ -1,4 +1,4 @@
-//! MongoDB URIs that name a collection, and never show their password.
+//! URIs that name a collection or a table, and never show their password.
 
 use std::fmt;
 
@@ -9,17 +9,23 @@ use serde::{Deserialize, Serialize};
 /// to by default. Unlike `authSource`, it yields to the DNS record of a `mongodb+srv` host.
 pub const LOGIN_DATABASE: &str = "defaultAuthDb";
 
+/// The table that Shardmill keeps in each keyspace that it writes to.
+pub const JOURNAL_TABLE: &str = "shardmill_journal";
+
 /// The scheme of a URI that has the name of one of a coordinator's connections in place of hosts.
 const NAMED: &str = "shardmill";
+const CASSANDRA: &str = "cassandra";
+const SCHEMES: [&str; 4] = ["mongodb", "mongodb+srv", CASSANDRA, NAMED];
 const RESERVED_DATABASES: [&str; 3] = ["admin", "config", "local"];
 const RESERVED_PREFIXES: [&str; 2] = ["system.", "shardmill."];
 
 /// `mongodb://[user:password@]hosts/database.collection[?options]`, or
-/// `shardmill://connection/database.collection`.
+/// `shardmill://connection/database.collection`. With the scheme `cassandra`, the database is a
+/// keyspace and the collection a table.
 ///
 /// Both `Display` and `Debug` leave out the login and the options, since either may hold a secret.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct MongoUri {
+pub struct DatabaseUri {
     scheme: String,
     login: Option<String>,
     hosts: String,
@@ -28,13 +34,15 @@ pub struct MongoUri {
     pub collection: String,
 }
 
-impl MongoUri {
+impl DatabaseUri {
     /// Parses a URI whose path may be empty, or name just a database.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let scheme = scheme.to_lowercase();
-        if scheme != "mongodb" && scheme != "mongodb+srv" && scheme != NAMED {
-            return Err("expected a URI that starts with mongodb:// or mongodb+srv://".into());
+        if !SCHEMES.contains(&scheme.as_str()) {
+            return Err(
+                "expected a URI that starts with mongodb:// or mongodb+srv://, or with cassandra://".into(),
+            );
         }
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let (path, options) = match rest.split_once('?') {
@@ -130,6 +138,10 @@ impl MongoUri {
         self.scheme == NAMED
     }
 
+    pub fn is_cassandra(&self) -> bool {
+        self.scheme == CASSANDRA
+    }
+
     pub fn hosts(&self) -> &str {
         &self.hosts
     }
@@ -154,7 +166,8 @@ impl MongoUri {
         let mut moved =
             Self { database: database.into(), collection: collection.into(), ..self.clone() };
         let is_settled = self.option("authSource").or(self.option(LOGIN_DATABASE)).is_some();
-        if self.login.is_some() && !is_settled && database != self.database {
+        let logs_in_to_database = self.login.is_some() && !self.is_cassandra();
+        if logs_in_to_database && !is_settled && database != self.database {
             let first = if self.database.is_empty() { "admin" } else { &self.database };
             moved.options = Some(match &self.options {
                 Some(options) => format!("{options}&{LOGIN_DATABASE}={first}"),
@@ -180,6 +193,11 @@ impl MongoUri {
     pub fn without_secrets(&self) -> String {
         let shown = self.to_string();
         if self.collection.is_empty() { shown.trim_end_matches(['.', '/']).into() } else { shown }
+    }
+
+    /// As written.
+    pub fn user(&self) -> Option<&str> {
+        self.login.as_ref()?.split(':').next()
     }
 
     /// As written.
@@ -211,13 +229,13 @@ fn has_stray_at_sign(login: &str, path: &str, options: &str) -> bool {
         || option_names.any(|name| name.contains('@'))
 }
 
-impl fmt::Display for MongoUri {
+impl fmt::Display for DatabaseUri {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}://{}/{}", self.scheme, self.hosts, self.namespace())
     }
 }
 
-impl fmt::Debug for MongoUri {
+impl fmt::Debug for DatabaseUri {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
@@ -231,7 +249,7 @@ pub fn is_uri(place: &str) -> bool {
         .is_some_and(|(login, _)| login.contains(':') && !login.starts_with(['/', '.']));
     has_login
         || (place.contains("://") && !place.trim().starts_with("file://"))
-        || ["mongodb:", "mongodb+srv:"]
+        || ["mongodb:", "mongodb+srv:", "cassandra:"]
             .iter()
             .any(|scheme| place.trim().to_lowercase().starts_with(scheme))
 }
@@ -252,6 +270,11 @@ pub fn is_reserved(database: &str, collection: &str) -> bool {
         || RESERVED_PREFIXES.iter().any(|it| collection.starts_with(it))
 }
 
+/// Whether a table belongs to Cassandra or to Shardmill.
+pub fn is_reserved_table(keyspace: &str, table: &str) -> bool {
+    keyspace == "system" || keyspace.starts_with("system_") || table == JOURNAL_TABLE
+}
+
 /// The URIs and paths of a list. A line may hold several URIs, whose own lists of hosts have commas
 /// too.
 pub fn places(list: &str) -> Vec<&str> {
@@ -259,12 +282,12 @@ pub fn places(list: &str) -> Vec<&str> {
     for mut line in list.lines() {
         let lower = line.to_ascii_lowercase();
         let is_start = |&at: &usize| {
-            ["mongodb://", "mongodb+srv://", "shardmill://", "s3://"]
+            ["mongodb://", "mongodb+srv://", "cassandra://", "shardmill://", "s3://"]
                 .iter()
                 .any(|it| lower[at..].starts_with(it))
         };
         let mut of_line = Vec::new();
-        for at in lower.rmatch_indices(['m', 's']).map(|(at, _)| at).filter(is_start) {
+        for at in lower.rmatch_indices(['c', 'm', 's']).map(|(at, _)| at).filter(is_start) {
             of_line.push(&line[at..]);
             line = &line[..at];
         }
@@ -287,8 +310,9 @@ mod tests {
 
     #[test]
     fn the_path_is_cut_at_its_first_dot() {
-        let uri = MongoUri::parse_collection("mongodb://u:p@a:1,b:2/demo.yield_historical.in?w=2")
-            .unwrap();
+        let uri =
+            DatabaseUri::parse_collection("mongodb://u:p@a:1,b:2/demo.yield_historical.in?w=2")
+                .unwrap();
         assert_eq!(
             (uri.database.as_str(), uri.collection.as_str()),
             ("demo", "yield_historical.in")
@@ -302,8 +326,9 @@ mod tests {
         for first in
             ["mongodb+srv://u:p@a.b.c/in.c", "mongodb://u:p@a/in.c?authMechanism=SCRAM-SHA-1"]
         {
-            let moved = MongoUri::parse(first).unwrap().moved_to("out", "d").moved_to("more", "e");
-            let moved = MongoUri::parse(&moved.to_text(&[])).unwrap();
+            let moved =
+                DatabaseUri::parse(first).unwrap().moved_to("out", "d").moved_to("more", "e");
+            let moved = DatabaseUri::parse(&moved.to_text(&[])).unwrap();
             assert_eq!((moved.namespace().as_str(), moved.option("authSource")), ("more.e", None));
             assert!(moved.for_driver(&[]).ends_with("/in"));
         }
@@ -312,7 +337,7 @@ mod tests {
     #[test]
     fn a_collection_is_required() {
         assert!(
-            MongoUri::parse_collection("mongodb://host/demo")
+            DatabaseUri::parse_collection("mongodb://host/demo")
                 .unwrap_err()
                 .contains("database.collection")
         );
@@ -324,7 +349,7 @@ mod tests {
         #[test]
         fn no_password_is_shown(before in "[a@/?:.%=&]{0,4}", after in "[a@/?:.%=&]{0,4}") {
             let text = format!("mongodb://user:{before}sesame{after}@host/db.c");
-            let parsed = MongoUri::parse_collection(&text);
+            let parsed = DatabaseUri::parse_collection(&text);
             let shown = format!("{parsed:?}");
             prop_assert!(!shown.contains("sesame"), "{}", shown);
         }

@@ -21,10 +21,21 @@ pub trait Connector: Send + Sync {
     /// What it puts in [`Input::connector`] and [`Output::connector`].
     fn name(&self) -> &'static str;
 
-    /// Its settings, other than those in the common table. They are kept from job code, and count
-    /// in a job's fingerprint only through the identities that parsing gives.
+    /// Its settings, other than those in the common table. In a job that uses it, they are kept
+    /// from job code, and count in the fingerprint only through the identities that parsing gives.
     fn keys(&self) -> &'static [Key] {
         &[]
+    }
+
+    /// The settings with which a job would bring a login, or choose where one goes. They are refused
+    /// with a named connection.
+    fn access_keys(&self) -> &'static [Key] {
+        &[]
+    }
+
+    /// Sets the job's input or output, if it has none and the connector's own settings name one.
+    fn add_implied_places(&self, _settings: &mut Settings) -> Result<()> {
+        Ok(())
     }
 
     /// Adds what this process offers towards the requirements that parsing gives.

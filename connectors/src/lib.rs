@@ -19,6 +19,7 @@
 
 mod blocking;
 pub mod by_task;
+mod certificates;
 mod claims;
 mod commit;
 mod connector;
@@ -37,6 +38,7 @@ mod task_sink;
 mod watched_source;
 
 pub use blocking::run_blocking;
+pub use certificates::CertificateRoot;
 pub use claims::{Claims, EarlierRuns};
 pub use commit::{Claim, Committer, JobRun, PartlyPublished, Published, Recalled, StagedOutput};
 pub use connector::Connector;

@@ -61,6 +61,11 @@ impl Connectors {
         Ok(self.find(&output.connector)?.sink(output, job_label)?.into())
     }
 
+    /// See [`Connector::access_keys`].
+    pub fn access_keys(&self, connector: &str) -> &'static [Key] {
+        self.find(connector).map_or(&[], Connector::access_keys)
+    }
+
     /// For the results that `task` gives to `destination`.
     pub fn encoder(
         &self,
@@ -117,8 +122,12 @@ impl Connectors {
 }
 
 impl PlaceParser for Connectors {
-    fn place_keys(&self) -> Vec<&'static Key> {
-        self.connectors.iter().flat_map(|connector| connector.keys()).collect()
+    fn place_keys(&self, connector: &str) -> &'static [Key] {
+        self.find(connector).map_or(&[], Connector::keys)
+    }
+
+    fn add_implied_places(&self, settings: &mut Settings) -> Result<()> {
+        self.connectors.iter().try_for_each(|connector| connector.add_implied_places(settings))
     }
 
     fn parse_input(&self, place: &str, settings: &Settings) -> Result<ParsedInput> {

@@ -129,6 +129,8 @@ pub struct ReadOutcome {
     /// Some of the data may have left its location. The read is still exact, but perhaps not
     /// local.
     pub data_moved: bool,
+    /// The source passed over the route that it was given, for some of the read.
+    pub was_rerouted: bool,
 }
 
 /// How an input compares text when a job does not say.

@@ -1,6 +1,6 @@
 //! Loopback addresses that stand for hosts, and free ports on them.
 
-use std::{net::TcpListener, ops::Range};
+use std::{io::ErrorKind, net::TcpListener, ops::Range};
 
 use shardmill_common::{Failure, Result};
 
@@ -18,11 +18,15 @@ pub fn host(number: usize) -> String {
 
 /// `host` with a port that is free now.
 pub fn free_address(host: &str) -> Result<String> {
-    for _ in 0..MAX_TRIES {
-        let port = fastrand::u16(PORTS);
-        if TcpListener::bind((host, port)).is_ok() {
-            return Ok(format!("{host}:{port}"));
-        }
-    }
-    Err(Failure::unavailable(format!("no port is free on {host}")))
+    Ok(format!("{host}:{}", free_port(&[host])?))
+}
+
+/// A port that is free now on all of `hosts`. One in another network namespace has all ports free.
+pub fn free_port(hosts: &[impl AsRef<str>]) -> Result<u16> {
+    let is_taken = |host: &str, port| {
+        TcpListener::bind((host, port)).is_err_and(|it| it.kind() != ErrorKind::AddrNotAvailable)
+    };
+    let mut ports = (0..MAX_TRIES).map(|_| fastrand::u16(PORTS));
+    let free = ports.find(|&port| !hosts.iter().any(|host| is_taken(host.as_ref(), port)));
+    free.ok_or_else(|| Failure::unavailable("no port is free"))
 }

@@ -15,7 +15,7 @@ use shardmill_common::{Failure, Result};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-const START_WAIT: Duration = Duration::from_secs(90);
+const START_WAIT: Duration = Duration::from_secs(180);
 const POLL_EVERY: Duration = Duration::from_millis(50);
 const SHOWN_LOG_LINES: usize = 20;
 

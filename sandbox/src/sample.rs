@@ -47,7 +47,7 @@ pub fn small_collections() -> [(&'static str, Vec<Document>); 5] {
 }
 
 /// `{x: "some words"}`, in which the earlier of [`WORDS`] are the more common.
-fn lines(random: &mut Rng) -> impl Iterator<Item = Document> {
+pub(crate) fn lines(random: &mut Rng) -> impl Iterator<Item = Document> {
     let words: Vec<_> = WORDS.split_whitespace().collect();
     let mut word = move || words[random.usize(..words.len()).min(random.usize(..words.len()))];
     (0..LINES).map(move |number| {

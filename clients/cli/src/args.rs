@@ -103,6 +103,10 @@ pub enum Command {
     /// That is removed when the sandbox stops. The database demo has the sample data. Jobs may run
     /// programs, and read and write files under the current folder.
     Sandbox {
+        /// Start three Cassandra nodes in place of MongoDB, and set $CASSANDRA. It needs Java 11 or
+        /// 17, and either $CASSANDRA_HOME or Maven
+        #[arg(long)]
+        cassandra: bool,
         /// A command to run with $MONGOS, $PROXY and $SHARDMILL_COORDINATOR set. The sandbox stops
         /// when it ends
         #[arg(last = true)]

@@ -6,9 +6,11 @@ use shardmill_builtin_connectors::FileAccess;
 use shardmill_common::{
     Result,
     job::{Code, Job},
+    json,
     settings::Settings,
 };
 use shardmill_js::Script;
+use tokio::{runtime::Handle, task::block_in_place};
 
 use crate::{args::JobArgs, print};
 
@@ -21,7 +23,8 @@ pub struct CheckedJob {
 /// `None` if there is nothing to run.
 pub fn load(args: &JobArgs) -> Result<Option<CheckedJob>> {
     let mut notices = Vec::new();
-    let gathered = shardmill_job_files::gather_settings(&args.sources(), &mut notices);
+    let gathered =
+        shardmill_job_files::gather_settings(&args.sources(), &describe_table, &mut notices);
     for notice in &notices {
         print::notice(notice);
     }
@@ -29,6 +32,12 @@ pub fn load(args: &JobArgs) -> Result<Option<CheckedJob>> {
     let job = parse(&settings)?;
     check_syntax(&job)?;
     Ok(Some(CheckedJob { settings, job }))
+}
+
+/// Compiling a Pig script is not asynchronous, so this waits on its thread.
+fn describe_table(place: &str, settings: &Settings) -> Result<String> {
+    let describing = shardmill_cassandra::describe(place, settings);
+    block_in_place(|| Handle::current().block_on(describing)).map(json::exact)
 }
 
 pub fn parse(settings: &Settings) -> Result<Job> {

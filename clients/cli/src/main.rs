@@ -43,7 +43,7 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Run(args) => return Ok(run::run(&args).await),
         Command::Verify(args) => return verify::run(args).await,
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
-        Command::Sandbox { command } => return sandbox::run(&command).await,
+        Command::Sandbox { cassandra, command } => return sandbox::run(cassandra, &command).await,
         Command::Explain(args) => run::explain(&args).await?,
         Command::Forget { target } => forget::run(&target).await?,
         Command::Coordinator(args) => serve::coordinator(args).await?,

@@ -6,7 +6,7 @@ use shardmill_common::{
     job::{Mode, is_uri, places},
     json,
     settings::{Settings, keys},
-    uri::MongoUri,
+    uri::DatabaseUri,
 };
 
 use crate::{
@@ -50,7 +50,7 @@ pub struct Translation {
 struct CommandInput {
     places: Vec<String>,
     /// The first that is a collection. The output goes to the same deployment.
-    first_uri: Option<MongoUri>,
+    first_uri: Option<DatabaseUri>,
 }
 
 /// A collection to write, in the input's database unless it names another.
@@ -170,7 +170,7 @@ impl MapReduceCommand {
                 input.places.push(place.to_owned());
                 continue;
             }
-            let mut uri = MongoUri::parse(place)
+            let mut uri = DatabaseUri::parse(place)
                 .map_err(|problem| Failure::settings(problem).during(keys::INPUT.name))?;
             if uri.collection.is_empty() {
                 let database = self.get("$db").and_then(Bson::as_str).unwrap_or(&uri.database);

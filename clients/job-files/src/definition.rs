@@ -11,7 +11,7 @@ use shardmill_common::{
     job::{is_uri, one_path_a_line, places},
     json,
     settings::{Key, Settings, keys, stages},
-    uri::MongoUri,
+    uri::DatabaseUri,
 };
 
 use crate::{file::read_text, python, variables};
@@ -187,7 +187,7 @@ fn secret_variables<'a>(
 ) -> HashSet<&'a str> {
     let mut secrets = HashSet::new();
     for (definition, value) in expanded.iter().filter(|(it, _)| it.expansion != Expansion::None) {
-        let uris = places(value).into_iter().filter_map(|place| MongoUri::parse(place).ok());
+        let uris = places(value).into_iter().filter_map(|place| DatabaseUri::parse(place).ok());
         for uri in uris {
             let Some(password) = uri.password().filter(|it| !it.is_empty()) else { continue };
             let has_it =
@@ -200,7 +200,7 @@ fn secret_variables<'a>(
 }
 
 fn hidden(value: &str) -> String {
-    MongoUri::parse(value).map_or("(hidden)".into(), |uri| uri.without_secrets())
+    DatabaseUri::parse(value).map_or("(hidden)".into(), |uri| uri.without_secrets())
 }
 
 /// Sets one key so that it means the same on any host: a script's file is read, and paths that are

@@ -14,7 +14,8 @@ use crate::{
     definition::{Definition, Expansion, resolve},
     file::read_text,
     notice::Notice,
-    pig, shell,
+    pig::{self, DescribeTable},
+    shell,
     sources::JobSources,
     streaming, toml, xml,
 };
@@ -24,11 +25,12 @@ use crate::{
 /// What the user should hear is added to `notices`, even if a failure follows.
 pub fn gather_settings(
     sources: &JobSources,
+    describe: DescribeTable,
     notices: &mut Vec<Notice>,
 ) -> Result<Option<Settings>> {
     let mut files = JobFiles::default();
     for path in &sources.files {
-        files.read(path, sources, notices)?;
+        files.read(path, sources, describe, notices)?;
     }
     let flags = flag_definitions(sources, files.has_xml)?;
     let mut settings = resolve(&[&files.definitions, &flags])?;
@@ -66,7 +68,13 @@ struct JobFiles {
 }
 
 impl JobFiles {
-    fn read(&mut self, path: &Path, sources: &JobSources, notices: &mut Vec<Notice>) -> Result<()> {
+    fn read(
+        &mut self,
+        path: &Path,
+        sources: &JobSources,
+        describe: DescribeTable,
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
         // A URI given here by mistake may hold a password.
         let name = text::without_login(&path.to_string_lossy());
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -88,7 +96,12 @@ impl JobFiles {
             },
             "py" => self.add(Definition::new(keys::SCRIPT_FILE.name, name), path, notices),
             "pig" => {
-                let program = pig::compile(&name, path, &text, &sources.pig, notices)?;
+                // The job's other settings may have the login for a table.
+                let describe = |place: &str, own: &Settings| {
+                    let flags = flag_definitions(sources, self.has_xml)?;
+                    describe(place, &resolve(&[&self.definitions, &flags])?.overridden_by(own))
+                };
+                let program = pig::compile(&name, path, &text, &sources.pig, &describe, notices)?;
                 for (key, value) in &program.settings {
                     self.add(Definition::new(key, value), path, notices);
                 }

@@ -22,4 +22,5 @@ mod xml;
 pub use command::command_settings;
 pub use gather::gather_settings;
 pub use notice::Notice;
+pub use pig::DescribeTable;
 pub use sources::{JobSources, PigFlags, StreamingFlags};

@@ -6,9 +6,12 @@ use shardmill_common::{
     Failure, Result,
     settings::{Settings, keys},
 };
-use shardmill_pig::Program;
+use shardmill_pig::{Needed, Program};
 
 use crate::{definition::set_with_paths, file::read_text, notice::Notice, sources::PigFlags};
+
+/// Gives the fields of the table at a place, as [`Needed::Columns`] asks for them.
+pub type DescribeTable<'a> = &'a dyn Fn(&str, &Settings) -> Result<String>;
 
 /// Compiles the `text` of the script at `path`, which messages call `name`.
 pub fn compile(
@@ -16,18 +19,30 @@ pub fn compile(
     path: &Path,
     text: &str,
     flags: &PigFlags,
+    describe: DescribeTable,
     notices: &mut Vec<Notice>,
 ) -> Result<Program> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let text = shardmill_pig::substitute(name, &text, &parameters(flags)?)?;
-    let read = |file: &str| read_library(file, path).map_err(|failure| failure.message);
-    let program = Program::compile(name, &text, bson::DateTime::now().timestamp_millis(), &read)?;
+    let find = |needed: &Needed| find(needed, path, describe).map_err(|failure| failure.message);
+    let program = Program::compile(name, &text, bson::DateTime::now().timestamp_millis(), &find)?;
 
     notices.extend(program.notes.iter().cloned().map(Notice::Note));
     for text in program.descriptions.iter().cloned() {
         notices.push(Notice::Description { text, is_beside_results: program.has_dump });
     }
     Ok(program)
+}
+
+fn find(needed: &Needed, script: &Path, describe: DescribeTable) -> Result<String> {
+    match *needed {
+        Needed::File(file) => read_library(file, script),
+        Needed::Variable(name) => std::env::var(name).map_err(Failure::settings),
+        Needed::Columns { place, settings } => {
+            let pairs = settings.iter().map(|(name, value)| ((*name).into(), value.clone()));
+            describe(place, &Settings::from_pairs(pairs)?)
+        }
+    }
 }
 
 /// The JavaScript that a script registers, from the working folder or else from beside the script.

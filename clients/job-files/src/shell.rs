@@ -1,6 +1,6 @@
 //! A script for the MongoDB shell, and what to do with one that cannot be made a job.
 
-use shardmill_common::{Failure, Result, uri::MongoUri};
+use shardmill_common::{Failure, Result, uri::DatabaseUri};
 use shardmill_js::ShellCall;
 
 /// Where the proxy listens by default.
@@ -15,7 +15,7 @@ pub fn run(name: &str, source: &str, inputs: &[String]) -> Result<Option<ShellCa
 }
 
 fn through_the_proxy(script: &str, inputs: &[String]) -> String {
-    let uri = inputs.iter().find_map(|input| MongoUri::parse(input).ok());
+    let uri = inputs.iter().find_map(|input| DatabaseUri::parse(input).ok());
     let (upstream, database) = match &uri {
         Some(uri) => (uri.moved_to("", "").without_secrets(), uri.database.as_str()),
         None => ("mongodb://HOST".into(), "DATABASE"),

@@ -4,7 +4,7 @@ use std::{future::pending, net::SocketAddr, pin::Pin, sync::Arc, time::Duration}
 
 use axum::{Router, routing::get};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use shardmill_common::{Failure, Result, uri::MongoUri};
+use shardmill_common::{Failure, Result, uri::DatabaseUri};
 use shardmill_rpc::{ServerPem, Trust, http};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
@@ -62,7 +62,7 @@ impl Proxy {
                  --tls-cert and --tls-key or, on a network that you trust, pass --insecure"
             )));
         }
-        let uri = MongoUri::parse(&config.upstream)
+        let uri = DatabaseUri::parse(&config.upstream)
             .map_err(|problem| Failure::settings(problem).during("--upstream"))?;
         let template = JobTemplate::new(&uri, &config.definitions)?;
         let shared = Arc::new(SharedByClients {

@@ -6,7 +6,7 @@ use shardmill_common::{
     Failure, Result,
     job::Job,
     settings::{Key, Settings, keys},
-    uri::MongoUri,
+    uri::DatabaseUri,
 };
 use shardmill_js::Script;
 use shardmill_mongo::{MongoInput, output::MongoOutput};
@@ -53,7 +53,7 @@ const MAX_LABEL_BYTES: usize = 200;
 /// What all of the proxy's jobs have in common.
 #[derive(Clone)]
 pub struct JobTemplate {
-    pub uri: MongoUri,
+    pub uri: DatabaseUri,
     defaults: Settings,
 }
 
@@ -72,7 +72,7 @@ pub struct TranslatedJob {
 
 impl JobTemplate {
     /// `definitions` are `key=value`.
-    pub fn new(uri: &MongoUri, definitions: &[String]) -> Result<Self> {
+    pub fn new(uri: &DatabaseUri, definitions: &[String]) -> Result<Self> {
         let mut defaults = Settings::default();
         for definition in definitions {
             let (name, value) = definition
@@ -165,7 +165,7 @@ fn script_if_faithful(job: &Job, command: &WireCommand, computation: &Document) 
     is_faithful.then_some(script)
 }
 
-fn place_of(uri: &MongoUri) -> (&str, &str) {
+fn place_of(uri: &DatabaseUri) -> (&str, &str) {
     (&uri.database, &uri.collection)
 }
 
@@ -183,7 +183,7 @@ mod tests {
 
     fn translate(changes: Document) -> Result<TranslatedJob> {
         let uri =
-            MongoUri::parse("mongodb://mill:secret@host/?w=0&readPreference=nearest").unwrap();
+            DatabaseUri::parse("mongodb://mill:secret@host/?w=0&readPreference=nearest").unwrap();
         let mut command =
             doc! {"mapReduce": "in", "map": "0", "reduce": "0", "out": "out", "$db": "shop"};
         command.extend(changes);
@@ -206,7 +206,7 @@ mod tests {
 
     #[test]
     fn an_operator_cannot_change_what_is_computed() {
-        let uri = MongoUri::parse("mongodb://host").unwrap();
+        let uri = DatabaseUri::parse("mongodb://host").unwrap();
         let refusal = |text: &str| JobTemplate::new(&uri, &[text.into()]).err().unwrap().message;
         assert!(refusal("mongo.input.query={}").contains("cannot set mongo.input.query"));
         assert!(refusal("mongo.output.rate=fast").contains("mongo.output.rate"));

@@ -13,7 +13,7 @@ use mongodb::{
     },
     options::{ServerAddress, Tls},
 };
-use shardmill_common::{Failure, Result, uri::MongoUri};
+use shardmill_common::{Failure, Result, uri::DatabaseUri};
 use shardmill_mongo::Clients;
 use tokio::{net::TcpStream, sync::watch, time::timeout};
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
@@ -67,7 +67,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub async fn watch(uri: &MongoUri) -> Result<Self> {
+    pub async fn watch(uri: &DatabaseUri) -> Result<Self> {
         let mut options = Clients::anonymous_options(uri).await?;
         if options.load_balanced == Some(true) {
             return Err(Failure::settings(

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use bson::{Bson, Document, doc};
 
 use super::{Method, Origin, Shape, Sort};
-use crate::{ids::StageId, uri::MongoUri};
+use crate::{ids::StageId, uri::DatabaseUri};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Version {
@@ -90,7 +90,7 @@ impl PartV1 {
 fn drop_logins(value: &mut Bson) {
     match value {
         Bson::String(text) => {
-            if let Ok(uri) = MongoUri::parse(text) {
+            if let Ok(uri) = DatabaseUri::parse(text) {
                 *text = uri.to_string();
             }
         }

@@ -6,12 +6,15 @@ use crate::settings::{Settings, keys, values};
 /// What an input or output format stands for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StoreKind {
+    /// Or a table.
     Collection,
     GridFs,
     Files(Format),
 }
 
 const MONGO_FORMATS: &[&str] = &["com.mongodb.hadoop", "com.mongodb.hadoop.mapred"];
+const CASSANDRA_FORMATS: &[&str] =
+    &["org.apache.cassandra.hadoop", "org.apache.cassandra.hadoop.cql3"];
 const TEXT_FORMATS: &[&str] = &[
     "org.apache.hadoop.mapred",
     "org.apache.hadoop.mapreduce.lib.input",
@@ -56,10 +59,21 @@ pub fn store_kind(name: &str) -> Result<StoreKind, String> {
     let of_mongo = name_in(name, MONGO_FORMATS).unwrap_or_default();
     let is_text =
         matches!(name_in(name, TEXT_FORMATS), Some("TextInputFormat" | "TextOutputFormat"));
+    let is_table = matches!(
+        name_in(name, CASSANDRA_FORMATS),
+        Some(
+            "CqlInputFormat"
+                | "CqlPagingInputFormat"
+                | "CqlOutputFormat"
+                | "ColumnFamilyInputFormat"
+                | "ColumnFamilyOutputFormat"
+        )
+    );
     Ok(match of_mongo {
         "MongoInputFormat" | "MongoOutputFormat" => StoreKind::Collection,
         "GridFSInputFormat" => StoreKind::GridFs,
         "BSONFileInputFormat" | "BSONFileOutputFormat" => StoreKind::Files(Format::Bson),
+        _ if is_table => StoreKind::Collection,
         _ if is_text => StoreKind::Files(Format::Text),
         _ if is_class(name) => return Err(cannot_run(name)),
         _ if name.eq_ignore_ascii_case("gridfs") => StoreKind::GridFs,

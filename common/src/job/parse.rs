@@ -17,7 +17,9 @@ impl Job {
         places: &dyn PlaceParser,
         code: &dyn CodeParser,
     ) -> Result<Self> {
-        let parse = |settings: &Settings| {
+        let parse = |mut settings: Settings| {
+            places.add_implied_places(&mut settings)?;
+            let settings = &settings;
             let parser = JobParser::new(places, code);
             if settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
                 pipeline::parse(parser, settings)
@@ -25,8 +27,8 @@ impl Job {
                 parse_one_stage(parser, settings)
             }
         };
-        let mut job = parse(&settings.without([&keys::AS_WRITTEN]))?;
-        if let Some(Ok(released)) = as_written(settings)?.as_ref().map(parse) {
+        let mut job = parse(settings.without([&keys::AS_WRITTEN]))?;
+        if let Some(Ok(released)) = as_written(settings)?.map(parse) {
             job.released_fingerprint = released.released_fingerprint;
         }
         if job.options.incremental.is_some() {
@@ -94,7 +96,8 @@ fn parse_one_stage(mut parser: JobParser, settings: &Settings) -> Result<Job> {
         lookups: Vec::new(),
         destination: part.final_destination(),
     };
-    let ignored = ignored::warning(settings, parser.inputs(), part.output.as_ref());
+    let unclaimed = parser.without_place_keys(settings);
+    let ignored = ignored::warning(&unclaimed, parser.inputs(), part.output.as_ref());
     let job = parser.finish(settings, vec![stage], &part.identity, ignored)?;
     Ok(Job { options: Arc::new(JobOptions::parse(settings)?), ..job })
 }

@@ -13,7 +13,7 @@ use crate::{
     Failure, Result,
     capability::{self, Requirement},
     ids::{IdVec, InputId},
-    settings::{Settings, keys, values},
+    settings::{Key, Settings, keys, values},
 };
 
 /// Gathers a job's inputs and requirements while its parts are parsed.
@@ -21,6 +21,8 @@ pub(super) struct JobParser<'a> {
     places: &'a dyn PlaceParser,
     pub code: &'a dyn CodeParser,
     inputs: IdVec<InputId, Input>,
+    /// The settings of the connectors that the job has used so far. Another's are job code's.
+    place_keys: BTreeMap<String, &'static [Key]>,
     requirements: Vec<Requirement>,
     warnings: Vec<String>,
     /// Those that the job would write if it were not a sample, by their identities.
@@ -51,6 +53,7 @@ impl<'a> JobParser<'a> {
             places,
             code,
             inputs: IdVec::new(),
+            place_keys: BTreeMap::new(),
             requirements: Vec::new(),
             warnings: Vec::new(),
             unwritten_outputs: BTreeMap::new(),
@@ -98,8 +101,20 @@ impl<'a> JobParser<'a> {
         self.inputs.as_ref()
     }
 
-    pub fn parse_inputs(&self, settings: &Settings) -> Result<Vec<ParsedInput>> {
-        place::parse_inputs(settings, self.places)
+    pub fn parse_inputs(&mut self, settings: &Settings) -> Result<Vec<ParsedInput>> {
+        let inputs = place::parse_inputs(settings, self.places)?;
+        for parsed in &inputs {
+            self.note_connector(&parsed.input.connector);
+        }
+        Ok(inputs)
+    }
+
+    pub fn without_place_keys(&self, settings: &Settings) -> Settings {
+        settings.without(self.place_keys.values().copied().flatten())
+    }
+
+    fn note_connector(&mut self, name: &str) {
+        self.place_keys.insert(name.into(), self.places.place_keys(name));
     }
 
     /// Makes `inputs` the job's, and those of the part that maps them.
@@ -138,7 +153,7 @@ impl<'a> JobParser<'a> {
         let value_order = Sort::of_values(settings)?;
         let operator = Operator {
             code: has_code.then_some(code.code),
-            parameters: settings.without(self.places.place_keys()).for_job_code(),
+            parameters: self.without_place_keys(settings).for_job_code(),
             combine: Combine::parse(settings, value_order.is_some())?,
             value_order: value_order.clone(),
             shortcuts: settings.get(&keys::SHORTCUTS, values::boolean)?,
@@ -177,6 +192,7 @@ impl<'a> JobParser<'a> {
         let Some(parsed) = place::parse_output(settings, mode, self.places)? else {
             return Ok(None);
         };
+        self.note_connector(&parsed.output.connector);
         if mode.mode == Mode::Reduce && (shape == Shape::Fields || code.is_documents_only) {
             return Err(Failure::settings(
                 "mongo.output.mode=reduce needs results of the form {_id, value}, from \

@@ -34,9 +34,14 @@ const SHARED_BY_LISTED: [Key; 11] = [
 ///
 /// Parsing connects to nothing and reads no file, and gives the same answer in every process.
 pub trait PlaceParser {
-    /// The settings that connectors declare beyond the common table. Job code does not see them.
-    fn place_keys(&self) -> Vec<&'static Key> {
-        Vec::new()
+    /// The settings that a connector declares beyond the common table.
+    fn place_keys(&self, _connector: &str) -> &'static [Key] {
+        &[]
+    }
+
+    /// Sets the job's input or output, if it has none and a connector's own settings name one.
+    fn add_implied_places(&self, _settings: &mut Settings) -> Result<()> {
+        Ok(())
     }
 
     /// `settings` are those that apply to this input. If they ask for a sample, the input

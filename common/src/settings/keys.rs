@@ -9,7 +9,9 @@ pub struct Key {
     pub help: &'static str,
 }
 
-macro_rules! keys {
+/// Makes a constant of each key, and `ALL` of them.
+#[macro_export]
+macro_rules! declare_keys {
     ($($constant:ident: $name:literal $(| $old:literal)*, $kind:literal, $default:expr, $help:literal;)*) => {
         $(pub const $constant: Key =
             Key { name: $name, old_names: &[$($old),*], kind: $kind, default: $default, help: $help };)*
@@ -17,7 +19,7 @@ macro_rules! keys {
     };
 }
 
-keys! {
+declare_keys! {
     INPUT: "mongo.input.uri", "URIs or paths", None,
         "What to read: `mongodb://host/database.collection`, or a [file, folder or \
          glob](files.md). Separate several URIs with commas or spaces, and paths with line \
@@ -182,7 +184,7 @@ keys! {
         "A [Pig](pig.md) script. The command line sets this, the next three, and the stages that \
          it compiles to.";
     PIG_FILES: "shardmill.pig.files", "JSON", Some("{}"),
-        "The JavaScript that it registers, by path.";
+        "What it needs from outside, such as the files that it registers.";
     PIG_TIME: "shardmill.pig.time", "milliseconds", Some("0"),
         "What its `CurrentTime` gives.";
     PIG_PART: "shardmill.pig.part", "name", None,
@@ -373,14 +375,20 @@ pub fn find(name: &str) -> Option<&'static Key> {
     ALL.iter().find(|key| key.name == name || key.old_names.contains(&name))
 }
 
-/// The tables of the reference page.
-pub fn markdown_table() -> String {
+/// Some keys as a table of the manual.
+pub fn markdown_rows(keys: &[Key]) -> String {
     let mut table = String::from("| Key | Type | Default | Meaning |\n|---|---|---|---|\n");
-    for Key { name, old_names, kind, default, help } in ALL {
+    for Key { name, old_names, kind, default, help } in keys {
         let default = default.map(|text| format!("`{text}`")).unwrap_or_default();
         let old_names: String = old_names.iter().map(|old| format!(" Also `{old}`.")).collect();
         table += &format!("| `{name}` | {kind} | {default} | {help}{old_names} |\n");
     }
+    table
+}
+
+/// The tables of the reference page.
+pub fn markdown_table() -> String {
+    let mut table = markdown_rows(ALL);
     table += "\n| Ignored key | Why |\n|---|---|\n";
     for (names, reason) in IGNORED {
         table += &format!("| `{}` | {reason} |\n", names.join("`, `"));

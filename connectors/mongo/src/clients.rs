@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -12,7 +11,8 @@ use mongodb::{
     Client,
     options::{ClientOptions, Credential, ServerAddress},
 };
-use shardmill_common::{Failure, Result, uri::MongoUri};
+use shardmill_common::{Failure, Result, uri::DatabaseUri};
+use shardmill_connectors::CertificateRoot;
 
 use crate::{
     connection::{Connection, check_writes},
@@ -35,7 +35,7 @@ pub struct Clients {
     kept: Arc<Mutex<HashMap<ClientKey, Connection>>>,
     comment: Option<String>,
     time_limit: Option<Duration>,
-    certificate_root: Option<PathBuf>,
+    certificate_root: CertificateRoot,
     is_for_refreshes: bool,
 }
 
@@ -44,7 +44,7 @@ pub struct Clients {
 pub enum Login<'a> {
     /// Those of the URI being connected to.
     Own,
-    Of(&'a MongoUri),
+    Of(&'a DatabaseUri),
     /// None, which is enough to ask a server its role.
     Anonymous,
 }
@@ -90,30 +90,25 @@ impl Clients {
     }
 
     /// Clients whose URIs may name only the certificates and keys under `root`.
-    pub fn with_certificates_under(root: &Path) -> Result<Self> {
-        let missing =
-            |error| Failure::settings(format!("--certificate-root {}: {error}", root.display()));
-        Ok(Self {
-            certificate_root: Some(root.canonicalize().map_err(missing)?),
-            ..Self::default()
-        })
+    pub fn with_certificates_under(root: CertificateRoot) -> Self {
+        Self { certificate_root: root, ..Self::default() }
     }
 
     /// Runs one command, for programs that set a cluster up.
     pub async fn command(&self, uri: &str, command: Document) -> Result<Document> {
-        let uri = MongoUri::parse(uri).map_err(Failure::settings)?;
+        let uri = DatabaseUri::parse(uri).map_err(Failure::settings)?;
         let reply = self.database(&uri).await?.ask(command).await?;
         check_writes(&reply)?;
         Ok(reply)
     }
 
     /// A connection to the database of `uri`, with its hosts and its login.
-    pub async fn database(&self, uri: &MongoUri) -> Result<Connection> {
+    pub async fn database(&self, uri: &DatabaseUri) -> Result<Connection> {
         self.connect(uri, Login::Own, &MongoRoute::Uri).await
     }
 
     /// What the driver makes of `uri`, for a program that also opens sockets of its own.
-    pub async fn anonymous_options(uri: &MongoUri) -> Result<ClientOptions> {
+    pub async fn anonymous_options(uri: &DatabaseUri) -> Result<ClientOptions> {
         let key = ClientKey::new(uri, Login::Anonymous, &MongoRoute::Uri)?;
         Ok(key.options().await.map_err(|error| DbError::from_driver(&error, uri.hosts()))?)
     }
@@ -134,7 +129,7 @@ impl Clients {
 
     pub(crate) async fn connect(
         &self,
-        uri: &MongoUri,
+        uri: &DatabaseUri,
         login: Login<'_>,
         route: &MongoRoute,
     ) -> Result<Connection> {
@@ -151,12 +146,12 @@ impl Clients {
         Ok(Connection { comment: self.comment.clone(), time_limit: self.time_limit, ..connection })
     }
 
-    async fn open_and_keep(&self, uri: &MongoUri, key: ClientKey) -> Result<Connection> {
+    async fn open_and_keep(&self, uri: &DatabaseUri, key: ClientKey) -> Result<Connection> {
         let server =
             if key.addresses.is_empty() { uri.hosts().to_owned() } else { key.addresses.join(",") };
         let explain = |error| DbError::from_driver(&error, &server);
         let mut options = key.options().await.map_err(explain)?;
-        uri_options::check_files(&mut options, self.certificate_root.as_deref())?;
+        uri_options::check_files(&mut options, &self.certificate_root)?;
         // Each read names its own. Left to the client, they would also reach transactions.
         let mut for_client = options.clone();
         for_client.selection_criteria = None;
@@ -179,7 +174,7 @@ impl Clients {
 }
 
 impl ClientKey {
-    fn new(uri: &MongoUri, login: Login, route: &MongoRoute) -> Result<Self> {
+    fn new(uri: &DatabaseUri, login: Login, route: &MongoRoute) -> Result<Self> {
         let uri = uri_options::for_driver(uri)?;
         let login_uri = match login {
             Login::Own => Some(uri.clone()),

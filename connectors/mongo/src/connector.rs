@@ -1,13 +1,11 @@
 //! Registers MongoDB with the rest of Shardmill.
 
-use std::path::Path;
-
 use shardmill_common::{
     Result, Spec,
     job::{Input, Output, OutputMode, ParsedInput, ParsedOutput, is_uri},
-    settings::Settings,
+    settings::{Key, Settings, keys},
 };
-use shardmill_connectors::{Connector, Sink, Source};
+use shardmill_connectors::{CertificateRoot, Connector, Sink, Source};
 
 use crate::{
     clients::Clients,
@@ -25,14 +23,18 @@ pub struct MongoConnector {
 
 impl MongoConnector {
     /// One whose jobs may name only the certificates and keys under `root`.
-    pub fn with_certificates_under(root: &Path) -> Result<Self> {
-        Ok(Self { clients: Clients::with_certificates_under(root)? })
+    pub fn with_certificates_under(root: CertificateRoot) -> Self {
+        Self { clients: Clients::with_certificates_under(root) }
     }
 }
 
 impl Connector for MongoConnector {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn access_keys(&self) -> &'static [Key] {
+        &[keys::MONGOS_HOSTS, keys::AUTH, keys::DIRECT_AUTH]
     }
 
     fn parse_input(&self, place: &str, settings: &Settings) -> Result<Option<ParsedInput>> {

@@ -13,7 +13,7 @@ use shardmill_common::{
     json,
     key::Collation,
     settings::{Settings, keys, values},
-    uri::MongoUri,
+    uri::DatabaseUri,
 };
 
 use crate::{catalog::uses_operator, connection::as_f64};
@@ -30,11 +30,11 @@ pub enum MongoInputSpec {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MongoInput {
-    pub uri: MongoUri,
+    pub uri: DatabaseUri,
     /// The login for the `config` database, and for reading if `uri` has none.
-    pub auth: Option<MongoUri>,
+    pub auth: Option<DatabaseUri>,
     /// The login on the shards themselves.
-    pub direct_auth: Option<MongoUri>,
+    pub direct_auth: Option<DatabaseUri>,
     pub query: Document,
     pub fields: Document,
     pub sort: Document,
@@ -116,7 +116,7 @@ impl MongoInputSpec {
         }
     }
 
-    pub fn uri(&self) -> &MongoUri {
+    pub fn uri(&self) -> &DatabaseUri {
         &self.collection().uri
     }
 
@@ -149,10 +149,10 @@ impl MongoInput {
         let document = |key| settings.get(key, json::parse_relaxed);
         let is_snapshot = |text: &str| values::one_of(text, &[("live", false), ("snapshot", true)]);
         Ok(Self {
-            uri: MongoUri::parse_collection(uri)
+            uri: DatabaseUri::parse_collection(uri)
                 .map_err(|problem| Failure::settings(problem).during(keys::INPUT.name))?,
-            auth: settings.optional(&keys::AUTH, MongoUri::parse)?,
-            direct_auth: settings.optional(&keys::DIRECT_AUTH, MongoUri::parse)?,
+            auth: settings.optional(&keys::AUTH, DatabaseUri::parse)?,
+            direct_auth: settings.optional(&keys::DIRECT_AUTH, DatabaseUri::parse)?,
             query: document(&keys::QUERY)?,
             fields: document(&keys::FIELDS)?,
             sort: document(&keys::SORT)?,

@@ -1,7 +1,7 @@
 //! Asks the server what its own `mapReduce` makes of a job. Nothing here writes.
 
 use bson::{Bson, Document, doc};
-use shardmill_common::{Result, uri::MongoUri};
+use shardmill_common::{Result, uri::DatabaseUri};
 
 use crate::{clients::Clients, input::MongoInput, reader::Reader};
 
@@ -56,7 +56,7 @@ pub async fn map_reduce(
 /// The `{_id, value}` that the collection `target` holds for any of `keys`.
 pub async fn stored(
     clients: &Clients,
-    target: &MongoUri,
+    target: &DatabaseUri,
     keys: Vec<Bson>,
 ) -> Result<Vec<Document>> {
     let find = doc! {

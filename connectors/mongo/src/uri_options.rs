@@ -1,12 +1,11 @@
 //! The options of a URI that some application uses, as Shardmill's driver should get them.
 
-use std::path::Path;
-
 use mongodb::options::{ClientOptions, Tls};
 use shardmill_common::{
-    Failure, MIB, Result, text,
-    uri::{LOGIN_DATABASE, MongoUri},
+    Failure, Result, text,
+    uri::{DatabaseUri, LOGIN_DATABASE},
 };
+use shardmill_connectors::CertificateRoot;
 
 /// Those that the driver takes as they are.
 const PASSED_ON: &[&str] = &[
@@ -84,17 +83,20 @@ const LEFT_OUT: &[&str] = &[
     LOGIN_DATABASE,
 ];
 
-/// A bundle of all public authorities is a quarter of this.
-const MAX_CERTIFICATE_BYTES: u64 = MIB as u64;
-
 /// The whole URI for the driver, secrets included.
-pub fn for_driver(uri: &MongoUri) -> Result<String> {
+pub fn for_driver(uri: &DatabaseUri) -> Result<String> {
     if uri.is_named() {
         return Err(Failure::settings(format!(
             "only a coordinator knows the connection {:?}",
             uri.hosts()
         ))
         .advise("give a mongodb:// URI here"));
+    }
+    if uri.is_cassandra() {
+        return Err(Failure::settings(format!(
+            "{} is Cassandra's; give a mongodb:// URI here",
+            uri.without_secrets()
+        )));
     }
     let mut options = Vec::new();
     let mut may_be_secret = false;
@@ -128,32 +130,15 @@ fn not_an_option(name: &str, may_be_secret: bool) -> Failure {
     Failure::settings(format!("the option {name} is not supported; did you mean {nearest}=…?"))
 }
 
-/// Refuses a certificate or a key that the driver should not be left to read. With a `root`, which
-/// must have its links resolved, relative paths start there and none may lead out of it.
-pub fn check_files(options: &mut ClientOptions, root: Option<&Path>) -> Result<()> {
+/// Refuses a certificate or a key that the driver should not be left to read.
+pub fn check_files(options: &mut ClientOptions, root: &CertificateRoot) -> Result<()> {
     let Some(Tls::Enabled(tls)) = &mut options.tls else { return Ok(()) };
     for (option, path) in [
         ("tlsCAFile", &mut tls.ca_file_path),
         ("tlsCertificateKeyFile", &mut tls.cert_key_file_path),
     ] {
-        let Some(path) = path else { continue };
-        let is_fit = |real: &Path| {
-            let is_small =
-                |it: std::fs::Metadata| it.is_file() && it.len() <= MAX_CERTIFICATE_BYTES;
-            root.is_none_or(|root| real.starts_with(root)) && real.metadata().is_ok_and(is_small)
-        };
-        match root.unwrap_or(Path::new("")).join(&path).canonicalize() {
-            Ok(real) if is_fit(&real) => *path = real,
-            // One message for every cause, so that it does not reveal what files there are.
-            _ => {
-                let place =
-                    root.map(|root| format!(" under --certificate-root {}", root.display()));
-                return Err(Failure::settings(format!(
-                    "{option}: {} is not a regular file of at most 1 MiB{}",
-                    path.display(),
-                    place.unwrap_or_default()
-                )));
-            }
+        if let Some(path) = path {
+            *path = root.resolve(path).map_err(|failure| failure.during(option))?;
         }
     }
     Ok(())
@@ -166,7 +151,7 @@ mod tests {
     use super::*;
 
     fn translated(options: &str) -> Result<String> {
-        for_driver(&MongoUri::parse(&format!("mongodb://host/db.c?{options}")).unwrap())
+        for_driver(&DatabaseUri::parse(&format!("mongodb://host/db.c?{options}")).unwrap())
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bson::{Document, doc};
-use shardmill_common::{Failure, Result, uri::MongoUri};
+use shardmill_common::{Failure, Result, uri::DatabaseUri};
 use shardmill_mongo::{Clients, Connection, Reader, ServerClock, number, retrying};
 
 /// For a URI that names none.
@@ -18,8 +18,8 @@ pub struct StateDatabase(Connection);
 impl StateDatabase {
     /// It does not wait for the server.
     pub async fn open(uri: &str) -> Result<Self> {
-        let mut uri =
-            MongoUri::parse(uri).map_err(|problem| Failure::settings(problem).during("--state"))?;
+        let mut uri = DatabaseUri::parse(uri)
+            .map_err(|problem| Failure::settings(problem).during("--state"))?;
         if !uri.collection.is_empty() {
             return Err(Failure::settings(
                 "--state names a database, as in mongodb://host/shardmill, and no collection",

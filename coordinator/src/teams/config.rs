@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use shardmill_common::uri::MongoUri;
+use shardmill_common::uri::DatabaseUri;
 use shardmill_rpc::Token;
 
 use super::grants::Grants;
 
 #[derive(Default)]
 pub struct TeamsConfig {
-    pub(super) connections: BTreeMap<String, MongoUri>,
+    pub(super) connections: BTreeMap<String, DatabaseUri>,
     pub(super) clients: Vec<Arc<NamedClient>>,
 }
 

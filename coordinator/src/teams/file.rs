@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, path::Path, sync::Arc};
 
 use serde::Deserialize;
-use shardmill_common::{Failure, Result, text, uri::MongoUri};
+use shardmill_common::{Failure, Result, text, uri::DatabaseUri};
 use shardmill_rpc::Token;
 use toml::Spanned;
 
@@ -70,12 +70,13 @@ impl ConfigReader<'_> {
             (None, Some(file)) => (self.secret_in(file)?, file.span()),
             _ => return Err(self.fault(name.span(), "a connection needs either uri or uri_file")),
         };
-        let uri =
-            MongoUri::parse(text.trim()).map_err(|problem| self.fault(span.clone(), &problem))?;
+        let uri = DatabaseUri::parse(text.trim())
+            .map_err(|problem| self.fault(span.clone(), &problem))?;
         if uri.is_named() || !uri.collection.is_empty() {
-            return Err(
-                self.fault(span, "expected the mongodb:// URI of a deployment, with no collection")
-            );
+            return Err(self.fault(
+                span,
+                "expected the mongodb:// or cassandra:// URI of a deployment, with no collection",
+            ));
         }
         self.config.connections.insert(self.name(name)?, uri);
         Ok(())

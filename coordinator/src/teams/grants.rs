@@ -6,7 +6,7 @@ use std::{
 };
 
 use glob::Pattern;
-use shardmill_common::uri::{MongoUri, is_in_bucket, is_reserved};
+use shardmill_common::uri::{DatabaseUri, is_in_bucket, is_reserved};
 
 #[derive(Default)]
 pub struct Grants {
@@ -48,7 +48,7 @@ impl Grants {
     }
 
     /// `named` has a connection's name in place of hosts.
-    pub fn cover_collection(&self, named: &MongoUri) -> bool {
+    pub fn cover_collection(&self, named: &DatabaseUri) -> bool {
         let covers = |grant: &CollectionGrant| {
             grant.connection == named.hosts()
                 && grant.database.matches(&named.database)
@@ -82,7 +82,7 @@ mod tests {
     fn a_wildcard_stays_within_its_name_and_reaches_nothing_reserved() {
         let grants = grants(&["shop/*.orders", "shop/sales.r_*", "logs/*"]);
         let is_covered = |place: &&str| {
-            grants.cover_collection(&MongoUri::parse(&format!("shardmill://{place}")).unwrap())
+            grants.cover_collection(&DatabaseUri::parse(&format!("shardmill://{place}")).unwrap())
         };
         assert!(["shop/a.orders", "shop/sales.r_1.x", "logs/a.b"].iter().all(is_covered));
         let others = [

@@ -11,7 +11,7 @@ use shardmill_common::{
         is_uri, places,
     },
     settings::{Key, Settings, keys},
-    uri::{MongoUri, is_in_bucket, is_named},
+    uri::{DatabaseUri, is_in_bucket, is_named, is_reserved_table},
 };
 use shardmill_connectors::Connectors;
 
@@ -19,9 +19,6 @@ use super::{
     config::{Caller, NamedClient, TeamsConfig},
     grants::Grants,
 };
-
-/// With these, a job would choose where the connection's login goes, or bring one of its own.
-const NOT_WITH_A_NAME: [Key; 3] = [keys::MONGOS_HOSTS, keys::AUTH, keys::DIRECT_AUTH];
 
 /// A place that the caller may not use fails as `Refused`, and no other does.
 pub struct GuardedPlaces<'a> {
@@ -49,18 +46,42 @@ impl<'a> GuardedPlaces<'a> {
     }
 
     /// The URI with its hosts and its login.
-    fn resolve(&self, named: &MongoUri) -> Result<String> {
+    fn resolve(&self, named: &DatabaseUri) -> Result<String> {
         let Some(connection) = self.config.connections.get(named.hosts()) else {
             return Err(Failure::settings(format!("there is no connection {:?}", named.hosts()))
                 .advise("submit the job to a coordinator whose --config has it"));
         };
+        if let Some(client) = self.client()
+            && connection.is_cassandra()
+            && is_reserved_table(&named.database, &named.collection)
+        {
+            return Err(Failure::refused(format!(
+                "the client {} may not use {named}",
+                client.name
+            )));
+        }
         Ok(connection.moved_to(&named.database, &named.collection).to_text(&[]))
+    }
+
+    fn refuse_access_keys(&self, connector: &str, settings: &Settings) -> Result<()> {
+        let mut access_keys = self.connectors.access_keys(connector).iter();
+        match access_keys.find(|key| settings.given(key).is_some()) {
+            Some(key) => Err(Failure::refused(format!(
+                "{} cannot be used with a named connection",
+                key.name
+            ))),
+            None => Ok(()),
+        }
     }
 }
 
 impl PlaceParser for GuardedPlaces<'_> {
-    fn place_keys(&self) -> Vec<&'static Key> {
-        self.connectors.place_keys()
+    fn place_keys(&self, connector: &str) -> &'static [Key] {
+        self.connectors.place_keys(connector)
+    }
+
+    fn add_implied_places(&self, settings: &mut Settings) -> Result<()> {
+        self.connectors.add_implied_places(settings)
     }
 
     fn parse_input(&self, place: &str, settings: &Settings) -> Result<ParsedInput> {
@@ -80,13 +101,8 @@ impl PlaceParser for GuardedPlaces<'_> {
             }
         }
         let Some(named) = named else { return self.connectors.parse_input(place, settings) };
-        if let Some(key) = NOT_WITH_A_NAME.iter().find(|key| settings.given(key).is_some()) {
-            return Err(Failure::refused(format!(
-                "{} cannot be used with a named connection",
-                key.name
-            )));
-        }
         let mut parsed = self.connectors.parse_input(&self.resolve(&named)?, settings)?;
+        self.refuse_access_keys(&parsed.input.connector, settings)?;
         parsed.input.shown = named.to_string();
         Ok(parsed)
     }
@@ -120,14 +136,15 @@ impl PlaceParser for GuardedPlaces<'_> {
         }
         let Some(named) = named else { return self.connectors.parse_output(list, mode, settings) };
         let mut parsed = self.connectors.parse_output(&self.resolve(&named)?, mode, settings)?;
+        self.refuse_access_keys(&parsed.output.connector, settings)?;
         parsed.output.shown = named.to_string();
         Ok(parsed)
     }
 }
 
-fn parse_named(place: &str) -> Result<Option<MongoUri>> {
+fn parse_named(place: &str) -> Result<Option<DatabaseUri>> {
     is_named(place)
-        .then(|| MongoUri::parse_collection(place).map_err(Failure::settings))
+        .then(|| DatabaseUri::parse_collection(place).map_err(Failure::settings))
         .transpose()
 }
 
@@ -136,7 +153,7 @@ fn check(
     grants: &Grants,
     verb: &str,
     place: &str,
-    named: Option<&MongoUri>,
+    named: Option<&DatabaseUri>,
 ) -> Result<()> {
     let what = match named {
         Some(named) if grants.cover_collection(named) => return Ok(()),

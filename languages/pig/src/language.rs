@@ -11,7 +11,7 @@ use shardmill_common::{
 };
 use shardmill_languages::{Language, Runtime, TaskEnvironment};
 
-use crate::{program::Program, runtime::PigRuntime};
+use crate::{program::Program, runtime::PigRuntime, surroundings::Needed};
 
 const NAME: &str = "pig";
 
@@ -21,7 +21,7 @@ pub struct Pig;
 #[derive(Serialize, Deserialize)]
 struct PigCode {
     script: String,
-    /// The JavaScript that the script registers, by the path that it gives.
+    /// What the script needs from outside, by [`Needed::name`].
     files: Document,
     fragment: String,
     /// When the script was compiled, in milliseconds.
@@ -47,11 +47,11 @@ impl PigCode {
     }
 
     fn compile(&self) -> Result<Program> {
-        let read = |path: &str| match self.files.get_str(path) {
+        let find = |needed: &Needed| match self.files.get_str(needed.name()) {
             Ok(source) => Ok(source.into()),
             Err(_) => Err("it was not sent".into()),
         };
-        Program::compile("the Pig script", &self.script, self.now, &read)
+        Program::compile("the Pig script", &self.script, self.now, &find)
     }
 }
 

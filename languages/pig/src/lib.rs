@@ -18,6 +18,7 @@ mod plan;
 mod program;
 mod runtime;
 mod store;
+mod surroundings;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -26,4 +27,5 @@ mod value;
 
 pub use language::Pig;
 pub use program::Program;
+pub use surroundings::Needed;
 pub use syntax::substitute;

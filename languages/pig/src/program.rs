@@ -9,9 +9,10 @@ use shardmill_common::{
 use crate::{
     fault::Checked,
     plan::{
-        LogicalPlan, PhysicalPlan, ReadFile,
+        LogicalPlan, PhysicalPlan,
         fragment::{Fragment, PLAN_VERSION},
     },
+    surroundings::Finder,
     syntax,
 };
 
@@ -24,6 +25,8 @@ pub struct Program {
     /// What its `SET`s say.
     pub settings: Vec<(String, String)>,
     pub has_dump: bool,
+    /// What it needed from its surroundings.
+    found: Vec<(String, String)>,
     text: String,
     now: i64,
     plan: PhysicalPlan,
@@ -32,12 +35,12 @@ pub struct Program {
 impl Program {
     /// `text` has had its parameters [substituted](crate::substitute). `now` is what `CurrentTime`
     /// gives, in milliseconds.
-    pub fn compile(name: &str, text: &str, now: i64, read: ReadFile) -> Result<Self> {
-        Self::check(text, now, read).map_err(|fault| fault.shown(name, text))
+    pub fn compile(name: &str, text: &str, now: i64, finder: Finder) -> Result<Self> {
+        Self::check(text, now, finder).map_err(|fault| fault.shown(name, text))
     }
 
-    fn check(text: &str, now: i64, read: ReadFile) -> Checked<Self> {
-        let logical = LogicalPlan::check(syntax::parse(text)?, now, read)?;
+    fn check(text: &str, now: i64, finder: Finder) -> Checked<Self> {
+        let logical = LogicalPlan::check(syntax::parse(text)?, now, finder)?;
         let plan = PhysicalPlan::cut(&logical)?;
         let libraries = logical.libraries.into_iter();
         Ok(Self {
@@ -46,6 +49,7 @@ impl Program {
             notes: logical.notes,
             settings: logical.settings,
             has_dump: logical.outputs.iter().any(|output| output.place.is_none()),
+            found: logical.surroundings.found,
             text: text.into(),
             now,
             plan,
@@ -60,8 +64,8 @@ impl Program {
     /// that it loads.
     pub fn pipeline(&self, settings: &Settings) -> Result<Settings> {
         let mut files = Document::new();
-        for (path, source) in &self.libraries {
-            files.insert(path, source);
+        for (name, answer) in &self.found {
+            files.insert(name, answer);
         }
         let mut pipeline = self.plan.settings(settings)?;
         pipeline.set(keys::PIG.name, &self.text)?;

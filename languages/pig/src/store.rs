@@ -25,6 +25,10 @@ pub enum Storer {
         unwrapped: Option<String>,
         options: RawDocumentBuf,
     },
+    /// Of `(((key column, value), …), (value to bind, …))`, for a table.
+    BoundValues,
+    /// Of a key and then pairs of a column's name and its value, perhaps in bags, for a table.
+    Cells,
 }
 
 /// Which columns give their own fields to the document.
@@ -111,6 +115,19 @@ impl Storer {
                     None,
                 ),
             },
+            Self::BoundValues => match row {
+                [Value::Tuple(key), Value::Tuple(values)] => {
+                    let values = values.iter().map(cell_value).collect::<Result<RawArrayBuf>>()?;
+                    Ok(rawdoc! {"_id": with_cells(RawDocumentBuf::new(), key)?, "value": values})
+                }
+                _ => Err(Failure::job_code(
+                    "with an output_query, a row is (((key column, value), …), (value, …))",
+                )),
+            },
+            Self::Cells => {
+                let (key, cells) = row.split_first().unwrap_or((&Value::Null, &[]));
+                with_cells(rawdoc! {"_id": cell_value(key)?}, cells)
+            }
             Self::Updates { fields, query, update, unwrapped, options } => {
                 let column = |name: &str| match types::position(fields, name)
                     .map_err(Failure::job_code)?
@@ -130,6 +147,39 @@ impl Storer {
             }
         }
     }
+}
+
+/// Adds a field for each pair of a name and a value.
+fn with_cells(mut document: RawDocumentBuf, cells: &[Value]) -> Result<RawDocumentBuf> {
+    for cell in cells {
+        match (cell, cell.items()) {
+            (Value::Bag(_), inner) => document = with_cells(document, inner)?,
+            (_, [Value::Text(column), value]) => document.append(name(column)?, cell_value(value)?),
+            _ => {
+                return Err(Failure::job_code(format!(
+                    "{cell} is not a column's name and a value"
+                )));
+            }
+        }
+    }
+    Ok(document)
+}
+
+/// For Cassandra's storers, a collection is a tuple that starts with the word for its kind.
+fn cell_value(value: &Value) -> Result<RawBson> {
+    let items = match (value, value.items()) {
+        (Value::Tuple(_), [Value::Text(kind), items @ ..])
+            if ["list", "set"].contains(&&**kind) =>
+        {
+            items.iter().map(cell_value).collect::<Result<RawArrayBuf>>()
+        }
+        (Value::Tuple(_), [Value::Text(kind), entries @ ..]) if &**kind == "map" => {
+            let pair = Type::Tuple(Some(["k", "v"].map(|it| Field::named(it, Type::Bytes)).into()));
+            entries.iter().map(|entry| to_bson(entry, &pair, None)).collect()
+        }
+        _ => return to_bson(value, &Type::Bytes, None),
+    };
+    items.map(Into::into)
 }
 
 fn document(

@@ -8,6 +8,7 @@ use shardmill_common::{
     job::Join,
     protocol::{Lookup, MapInput, MapTerms, MapWork, Summary, TaskKind},
 };
+use shardmill_connectors::ReadOutcome;
 use shardmill_languages::Lookups;
 use tokio::sync::SetOnce;
 
@@ -56,7 +57,8 @@ pub async fn run(task: &Arc<TaskContext>, work: MapWork) -> Result<Summary> {
     let broadcast = pass.broadcast.clone();
     let file = compute(task, move |thread| write_output(thread, outputs, broadcast)).await?;
     let summary = keep_output(task, file, &reports)?;
-    pass.skips.finish(Summary { data_moved: read.data_moved, ..summary }).await
+    let ReadOutcome { data_moved, was_rerouted } = read;
+    pass.skips.finish(Summary { data_moved, was_rerouted, ..summary }).await
 }
 
 /// The tables are built once, and all threads share them.

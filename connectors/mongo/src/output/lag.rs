@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bson::{DateTime, Document, doc};
 use futures_util::future::join_all;
-use shardmill_common::uri::MongoUri;
+use shardmill_common::uri::DatabaseUri;
 use shardmill_connectors::{Lag, LagProbe};
 
 use crate::{
@@ -16,14 +16,14 @@ use crate::{
 /// Asks members for the time of their last write, which takes no login.
 pub struct SecondaryProbe {
     clients: Clients,
-    uri: MongoUri,
+    uri: DatabaseUri,
     /// The members of each replica set that has several.
     sets: Vec<Vec<String>>,
 }
 
 impl SecondaryProbe {
     /// `None` if there is no secondary, or the login may not list the shards.
-    pub async fn open(clients: &Clients, uri: &MongoUri) -> Option<Self> {
+    pub async fn open(clients: &Clients, uri: &DatabaseUri) -> Option<Self> {
         let connection = clients.database(uri).await.ok()?;
         let mut sets = match connection.deployment().await.ok()? {
             Deployment::Standalone => Vec::new(),

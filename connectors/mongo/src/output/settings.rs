@@ -9,7 +9,7 @@ use shardmill_common::{
     job::{Incremental, Mode, Output, OutputMode, ParsedOutput, places},
     json,
     settings::{Settings, keys, values},
-    uri::MongoUri,
+    uri::DatabaseUri,
 };
 
 use crate::input::{NAME, time_limit};
@@ -17,7 +17,7 @@ use crate::input::{NAME, time_limit};
 /// The spec of an [`Output`] that is a collection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MongoOutput {
-    pub uri: MongoUri,
+    pub uri: DatabaseUri,
     pub mode: Mode,
     /// A job whose output is its input must name its mode.
     pub is_mode_named: bool,
@@ -89,12 +89,12 @@ pub fn parse(place: &str, mode: OutputMode, settings: &Settings) -> Result<Parse
 }
 
 /// mongo-hadoop took several URIs for several routers to one collection.
-fn one_collection(list: &str) -> Result<MongoUri, String> {
-    let uris = places(list).into_iter().map(MongoUri::parse_collection);
+fn one_collection(list: &str) -> Result<DatabaseUri, String> {
+    let uris = places(list).into_iter().map(DatabaseUri::parse_collection);
     let uris = uris.collect::<Result<Vec<_>, _>>()?;
     match uris.split_first() {
         Some((first, rest)) if rest.iter().all(|uri| uri.namespace() == first.namespace()) => {
-            Ok(first.with_spare_hosts(rest.iter().map(MongoUri::hosts)))
+            Ok(first.with_spare_hosts(rest.iter().map(DatabaseUri::hosts)))
         }
         _ => Err("a job writes one collection, so several URIs must all name it".into()),
     }

@@ -107,12 +107,15 @@ pub async fn read(
 
     let movement = retrying_briefly(|| placement.movement()).await;
     if safeguard == Safeguard::Snapshots {
-        return Ok(ReadOutcome { data_moved: !matches!(movement, Ok(Movement::None)) });
+        return Ok(ReadOutcome {
+            data_moved: !matches!(movement, Ok(Movement::None)),
+            was_rerouted: false,
+        });
     }
     match movement? {
-        Movement::None => Ok(ReadOutcome { data_moved: false }),
+        Movement::None => Ok(ReadOutcome { data_moved: false, was_rerouted: false }),
         _ if route.is_direct() => Err(route.inexact(CHUNK_MOVED)),
-        Movement::UnderSamePrimaries => Ok(ReadOutcome { data_moved: true }),
+        Movement::UnderSamePrimaries => Ok(ReadOutcome { data_moved: true, was_rerouted: false }),
         // The next try finds the same before it reads.
         Movement::Unprotected | Movement::Unknown => Err(route.inexact_without_snapshots(
             "a chunk moved while they were read, and a shard may have changed its primary",

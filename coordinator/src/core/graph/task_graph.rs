@@ -242,6 +242,9 @@ impl TaskGraph {
         if output.summary.data_moved && output.locality == Locality::Local {
             output.locality = Locality::DataMoved;
         }
+        if output.summary.was_rerouted && output.locality == Locality::Local {
+            output.locality = Locality::Rerouted;
+        }
 
         let task = self.task_mut(id);
         let location = task.location();

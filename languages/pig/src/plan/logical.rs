@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::library::Library;
+use super::{library::Library, settings::SettingList};
 use crate::{
     expression::{Expression, Form, Item, RowStep},
     fault::{Checked, fault, suggestion},
     load::Loader,
     store::Storer,
+    surroundings::Surroundings,
     syntax::{Name, Using},
     types::{Schema, Type},
     value::Value,
@@ -17,10 +18,15 @@ pub const MAX_TYPE_PARTS: usize = 20_000;
 const MAX_TYPE_DEPTH: usize = 40;
 const MAX_BRANCHES: usize = 1000;
 /// Where the classes live whose work is built in.
-const PACKAGES: [&str; 3] = ["org.apache.pig.", "com.mongodb.hadoop.pig.", "com.mongodb.pig."];
+const PACKAGES: [&str; 4] = [
+    "org.apache.pig.",
+    "org.apache.cassandra.hadoop.pig.",
+    "com.mongodb.hadoop.pig.",
+    "com.mongodb.pig.",
+];
 
 #[derive(Default)]
-pub struct LogicalPlan {
+pub struct LogicalPlan<'a> {
     /// Each comes after those that it reads.
     pub relations: Vec<Relation>,
     pub aliases: HashMap<String, usize>,
@@ -31,6 +37,7 @@ pub struct LogicalPlan {
     pub notes: Vec<String>,
     pub settings: Vec<(String, String)>,
     pub now: i64,
+    pub surroundings: Surroundings<'a>,
 }
 
 pub struct Relation {
@@ -66,9 +73,16 @@ pub enum Node {
 #[derive(Clone)]
 pub struct Load {
     pub place: String,
-    /// `None` for a collection.
-    pub format: Option<&'static str>,
+    pub kind: LoadKind,
     pub loader: Loader,
+}
+
+#[derive(Clone)]
+pub enum LoadKind {
+    Collection,
+    /// With their format.
+    Files(&'static str),
+    Table(SettingList),
 }
 
 /// A `STORE` or a `DUMP`.
@@ -80,7 +94,7 @@ pub struct Store {
     pub settings: Vec<(&'static str, String)>,
 }
 
-impl LogicalPlan {
+impl LogicalPlan<'_> {
     pub fn add(&mut self, label: &str, at: usize, node: Node, schema: Schema) -> Checked<usize> {
         check_size(&Type::Tuple(schema.clone()), at)?;
         let branches = match &node {

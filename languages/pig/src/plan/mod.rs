@@ -1,7 +1,7 @@
 //! From statements to stages.
 //!
 //! The first half builds a [`LogicalPlan`], a graph of relations. `script` checks the statements,
-//! `relations` their operators, `storage` their loaders and storers, and `terms`, `calls` and
+//! `relations` their operators, `storage` and `tables` their loaders and storers, and `terms`, `calls` and
 //! `generate` their expressions. The second half, `stages`, cuts that graph into a
 //! [`PhysicalPlan`], with the help of `pushdown`.
 
@@ -17,9 +17,9 @@ mod script;
 mod settings;
 mod stages;
 mod storage;
+mod tables;
 mod terms;
 mod union;
 
 pub use logical::LogicalPlan;
-pub use script::ReadFile;
 pub use stages::PhysicalPlan;

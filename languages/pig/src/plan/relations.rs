@@ -24,7 +24,7 @@ struct KeyedSides {
     key_type: Type,
 }
 
-impl LogicalPlan {
+impl LogicalPlan<'_> {
     /// Adds the relations that `syntax` needs, and returns the one that it stands for.
     pub fn relation(&mut self, syntax: &RelationSyntax, label: &str) -> Checked<usize> {
         let first_added = self.relations.len();

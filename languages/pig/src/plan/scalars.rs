@@ -41,7 +41,7 @@ impl Names<'_> {
     }
 }
 
-impl LogicalPlan {
+impl LogicalPlan<'_> {
     /// Adds the step that `check` makes for the rows of `input`.
     pub fn step(
         &mut self,

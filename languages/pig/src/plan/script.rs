@@ -6,25 +6,26 @@ use super::{library::Library, logical::LogicalPlan, terms::Names};
 use crate::{
     expression::{Expression, Operation, RowStep},
     fault::{Checked, at, fault},
+    surroundings::{Finder, Needed, Surroundings},
     syntax::{Name, RelationInput, Statement, Term},
     types,
 };
 
-/// Gives the text of a file that a script registers, or says why it cannot.
-pub type ReadFile<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 /// A branch of a `SPLIT`, whose condition is `None` for `OTHERWISE`.
 type Branch = (Name, Option<Term>);
 
-impl LogicalPlan {
-    pub fn check(statements: Vec<Statement>, now: i64, read: ReadFile) -> Checked<Self> {
-        let mut script = Self { now, ..Self::default() };
-        for statement in statements {
-            script.statement(statement, read)?;
-        }
+impl<'a> LogicalPlan<'a> {
+    pub fn check(statements: Vec<Statement>, now: i64, finder: Finder<'a>) -> Checked<Self> {
+        let mut script = Self { now, surroundings: Surroundings::new(finder), ..Self::default() };
+        script.statements(statements)?;
         Ok(script)
     }
 
-    fn statement(&mut self, statement: Statement, read: ReadFile) -> Checked<()> {
+    pub(super) fn statements(&mut self, statements: Vec<Statement>) -> Checked<()> {
+        statements.into_iter().try_for_each(|statement| self.statement(statement))
+    }
+
+    fn statement(&mut self, statement: Statement) -> Checked<()> {
         match statement {
             Statement::Assign(alias, syntax) => {
                 let relation = self.relation(&syntax, &alias.text)?;
@@ -51,7 +52,7 @@ impl LogicalPlan {
             Statement::Define(alias, function) => {
                 self.definitions.insert(alias.text, function);
             }
-            Statement::Register { path, script } => self.register(path, script, read)?,
+            Statement::Register { path, script } => self.register(path, script)?,
             Statement::Set(name, value) => self.set(name, value)?,
             Statement::Remove(path) => self.notes.push(format!(
                 "rmf deletes nothing here; remove {} yourself if it is in the way",
@@ -82,17 +83,12 @@ impl LogicalPlan {
     }
 
     /// `using` is the language and the namespace, if the statement names them.
-    fn register(
-        &mut self,
-        path: Name,
-        using: Option<(Name, Option<String>)>,
-        read: ReadFile,
-    ) -> Checked<()> {
+    fn register(&mut self, path: Name, using: Option<(Name, Option<String>)>) -> Checked<()> {
         let language = using.as_ref().map_or(&path, |(language, _)| language);
         let lower = language.text.to_lowercase();
         if ["javascript", "jsscriptengine", ".js"].iter().any(|ending| lower.ends_with(ending)) {
             let unreadable = |problem| at(path.at)(format!("{}: {problem}", path.text));
-            let source = read(&path.text).map_err(unreadable)?;
+            let source = self.surroundings.find(&Needed::File(&path.text)).map_err(unreadable)?;
             let namespace = using.and_then(|(_, namespace)| namespace);
             self.libraries.push(Library { path: path.text, source, namespace });
         } else if using.is_some() {
@@ -114,9 +110,10 @@ impl LogicalPlan {
             other => other,
         };
         Settings::default().set(key, &value).map_err(|failure| at(name.at)(failure.message))?;
-        match keys::find(key) {
-            Some(_) => self.settings.push((key.into(), value)),
-            None => self.notes.push(format!("SET {key} has no meaning here")),
+        if keys::find(key).is_some() || key.starts_with("cassandra.") {
+            self.settings.push((key.into(), value));
+        } else {
+            self.notes.push(format!("SET {key} has no meaning here"));
         }
         Ok(())
     }

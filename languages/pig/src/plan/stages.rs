@@ -9,9 +9,10 @@ use shardmill_common::{
 
 use super::{
     fragment::{End, Fragment, PLAN_VERSION, Start},
-    logical::{Load, LogicalPlan, Node, Relation},
+    logical::{Load, LoadKind, LogicalPlan, Node, Relation},
     pushdown,
     settings::{self, PlannedSide, PlannedStage, Pushed, SettingList},
+    tables,
 };
 use crate::{
     expression::{Expression, RowStep},
@@ -53,7 +54,7 @@ struct PendingGroup {
 
 /// The flows of the relations that have been cut so far. A union has several.
 struct CutRelations<'a> {
-    script: &'a LogicalPlan,
+    script: &'a LogicalPlan<'a>,
     uses: Vec<usize>,
     flows: Vec<Vec<Flow>>,
 }
@@ -244,7 +245,7 @@ impl PhysicalPlan {
     fn side(&mut self, Flow { origin, steps }: Flow, end: End) -> PlannedSide {
         let mut side = PlannedSide::default();
         let start = match origin {
-            FlowOrigin::Load(Load { place, format, mut loader }) => {
+            FlowOrigin::Load(Load { place, kind, mut loader }) => {
                 side.settings.push((keys::INPUT.name, place));
                 let conditions = pushdown::conditions(&loader, &steps);
                 let projection = pushdown::prune(&mut loader, &steps, &end);
@@ -252,9 +253,16 @@ impl PhysicalPlan {
                     End::Rows { limit, .. } if steps.is_empty() => limit,
                     _ => None,
                 };
-                match format {
-                    Some(format) => side.settings.push((keys::INPUT_FORMAT.name, format.into())),
-                    None => side.pushed = Some(Pushed { conditions, projection, limit }),
+                match kind {
+                    LoadKind::Collection => {
+                        side.pushed = Some(Pushed { conditions, projection, limit })
+                    }
+                    LoadKind::Files(format) => {
+                        side.settings.push((keys::INPUT_FORMAT.name, format.into()))
+                    }
+                    LoadKind::Table(settings) => {
+                        side.settings.extend(tables::narrowed(settings, &loader))
+                    }
                 }
                 Start::Load(loader)
             }

@@ -5,12 +5,13 @@ use shardmill_common::{
     job::{is_uri, one_path_a_line},
     json,
     settings::keys,
-    uri::MongoUri,
+    uri::DatabaseUri,
 };
 
 use super::{
     generate::renamed,
-    logical::{Load, LogicalPlan, Node, Store, generate, simple_name},
+    logical::{Load, LoadKind, LogicalPlan, Node, Store, generate, simple_name},
+    tables::TableStorage,
     terms::Typed,
 };
 use crate::{
@@ -43,13 +44,13 @@ fn separator(arguments: &[&str]) -> Result<char, String> {
 
 /// Whether two names are those of one collection, or of a folder and something in it.
 fn overlap(a: &str, b: &str) -> bool {
-    match (MongoUri::parse(a), MongoUri::parse(b)) {
+    match (DatabaseUri::parse(a), DatabaseUri::parse(b)) {
         (Ok(a), Ok(b)) => a.namespace() == b.namespace() && a.hosts() == b.hosts(),
         _ => std::path::Path::new(a).starts_with(b),
     }
 }
 
-impl LogicalPlan {
+impl LogicalPlan<'_> {
     /// Its name in lower case, its arguments, and its place. Only `Mongo…` ones take a collection.
     fn storage<'a>(
         &'a self,
@@ -57,7 +58,7 @@ impl LogicalPlan {
         place: &Name,
     ) -> Checked<(String, Vec<&'a str>, usize)> {
         let position = using.map_or(place.at, |using| using.name.at);
-        let using = using.map(|using| self.definitions.get(&using.name.text).unwrap_or(using));
+        let using = using.map(|using| self.defined(using));
         let full = using.map_or("PigStorage", |using| &using.name.text);
         let name = simple_name(full).unwrap_or(full).to_lowercase();
         let known = [
@@ -74,8 +75,8 @@ impl LogicalPlan {
             return fault(
                 position,
                 format!(
-                    "{full} is not supported; use PigStorage, or one of mongo-hadoop's loaders \
-                     and storers"
+                    "{full} is not supported; use PigStorage, CqlStorage, or one of \
+                     mongo-hadoop's loaders and storers"
                 ),
             );
         }
@@ -93,20 +94,9 @@ impl LogicalPlan {
             );
         }
         if is_uri(&place.text) {
-            MongoUri::parse_collection(&place.text).map_err(at(place.at))?;
+            DatabaseUri::parse_collection(&place.text).map_err(at(place.at))?;
         }
-        if self
-            .outputs
-            .iter()
-            .flat_map(|output| &output.place)
-            .any(|stored| overlap(&place.text, &stored.text))
-        {
-            return fault(
-                place.at,
-                "an earlier STORE writes this, and none is published until the script ends; use a \
-                 second script, or its relation in place of a LOAD",
-            );
-        }
+        self.refuse_stored(place)?;
         Ok((
             name,
             using.iter().flat_map(|using| &using.arguments).map(String::as_str).collect(),
@@ -114,7 +104,41 @@ impl LogicalPlan {
         ))
     }
 
+    fn defined<'a>(&'a self, using: &'a Using) -> &'a Using {
+        self.definitions.get(&using.name.text).unwrap_or(using)
+    }
+
+    fn table_storage(&self, using: Option<&Using>) -> Option<TableStorage> {
+        TableStorage::named(&simple_name(&self.defined(using?).name.text)?.to_lowercase())
+    }
+
+    pub(super) fn refuse_stored(&self, place: &Name) -> Checked<()> {
+        let mut stored = self.outputs.iter().flat_map(|output| &output.place);
+        if !stored.any(|stored| overlap(&place.text, &stored.text)) {
+            return Ok(());
+        }
+        fault(
+            place.at,
+            "an earlier STORE writes this, and none is published until the script ends; use a \
+             second script, or its relation in place of a LOAD",
+        )
+    }
+
     pub fn load(
+        &mut self,
+        label: &str,
+        place: &Name,
+        using: Option<&Using>,
+        given: &Schema,
+    ) -> Checked<usize> {
+        let loaded = match self.table_storage(using) {
+            Some(storage) => self.load_table(label, place, storage, given)?,
+            None => self.load_documents(label, place, using, given)?,
+        };
+        self.with_schema(loaded, given, using.map_or(place.at, |using| using.name.at))
+    }
+
+    fn load_documents(
         &mut self,
         label: &str,
         place: &Name,
@@ -154,14 +178,18 @@ impl LogicalPlan {
             "bsonloader" => (by_name(argument(1), argument(0))?, Some("bson")),
             _ => return fault(position, "this is for STORE, not for LOAD"),
         };
-        let path = if format.is_some() { one_path_a_line(&place.text) } else { place.text.clone() };
-        let number = self.add(
-            label,
-            place.at,
-            Node::Load(Load { place: path, format, loader }),
-            own.clone(),
-        )?;
-        let (Some(own), Some(given)) = (own, given) else { return Ok(number) };
+        let load = match format {
+            Some(format) => {
+                Load { place: one_path_a_line(&place.text), kind: LoadKind::Files(format), loader }
+            }
+            None => Load { place: place.text.clone(), kind: LoadKind::Collection, loader },
+        };
+        self.add(label, place.at, Node::Load(load), own)
+    }
+
+    /// Applies the `AS` of a `LOAD`.
+    fn with_schema(&mut self, number: usize, given: &Schema, position: usize) -> Checked<usize> {
+        let (Some(own), Some(given)) = (self.schema(number), given) else { return Ok(number) };
         if own.len() != given.len() {
             return fault(
                 position,
@@ -185,9 +213,10 @@ impl LogicalPlan {
         let cast = |(at, field): (usize, &Field)| {
             Typed::new(Expression::Column(at), own[at].kind.clone()).cast(&field.kind).expression
         };
+        let (label, at) = (self.relations[number].label.clone(), self.relations[number].at);
         self.add(
-            label,
-            place.at,
+            &label,
+            at,
             Node::Step(number, generate(fields.iter().enumerate().map(cast))),
             Some(fields.into()),
         )
@@ -215,6 +244,9 @@ impl LogicalPlan {
     }
 
     pub fn store(&mut self, relation: usize, place: &Name, using: Option<&Using>) -> Checked<()> {
+        if let Some(storage) = self.table_storage(using) {
+            return self.store_table(relation, place, storage);
+        }
         let (name, arguments, position) = self.storage(using, place)?;
         let mut settings = Vec::new();
         let storer = storer(&name, &arguments, &self.relations[relation].schema, &mut settings)

@@ -27,7 +27,7 @@ pub struct Typed {
 /// What names mean at one place in a script.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
-    pub script: &'a LogicalPlan,
+    pub script: &'a LogicalPlan<'a>,
     pub schema: &'a Schema,
     pub locals: &'a [Field],
     pub outer: Option<&'a Names<'a>>,
@@ -41,7 +41,7 @@ pub struct Scalars {
     pub used: RefCell<Vec<usize>>,
 }
 
-impl LogicalPlan {
+impl LogicalPlan<'_> {
     /// What names mean in a step that reads `relation`.
     pub fn names(&self, relation: usize) -> Names<'_> {
         let schema = &self.relations[relation].schema;

@@ -13,7 +13,7 @@ use crate::{
     value::Value,
 };
 
-impl LogicalPlan {
+impl LogicalPlan<'_> {
     pub fn union(
         &mut self,
         label: &str,
