@@ -3,11 +3,12 @@ RELEASE := $(TARGET)/release
 VENV := $(abspath .tools/venv)
 LINTERS := $(abspath .tools/linters)
 CONNECTOR := $(abspath .tools/spark-connector)
+CASSANDRA_PEERS := $(abspath .tools/cassandra-peers)
 NODE_CLIENTS := $(abspath .tools/node-clients)
 JAVA_DRIVER := $(abspath .tools/java-driver)
 DRIVER_JARS := $(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
 PIP_INSTALL := pip install --quiet --disable-pip-version-check
-TEST_TOOLS := mongod python3 chromium grpcurl javac jq mongodump node openssl ps weed
+TEST_TOOLS := mongod python3 chromium grpcurl javac jq mongodump mvn node openssl ps weed
 # Most of a test's time goes to waiting for servers and timers, so more run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
@@ -102,15 +103,23 @@ lint: $(LINTERS)/ready $(VENV)/has-spark $(JAVA_DRIVER)/ready
 	$(call with,python3) deploy/validate.sh
 
 # BENCH='words --runs 5' passes arguments; see BENCH=--help.
-bench: venv $(if $(findstring spark-connector,$(BENCH)),$(CONNECTOR)/ready)
+bench: venv $(if $(findstring spark-connector,$(BENCH)),$(CONNECTOR)/ready) $(if $(filter --cassandra,$(BENCH)),$(CASSANDRA_PEERS)/ready)
 	$(if $(findstring --export,$(BENCH)),"$(VENV)"/bin/$(PIP_INSTALL) pymongoarrow)
 	cargo build --release --locked --package shardmill --package shardmill-bench
-	$(call with,mongod javac mongoexport) PATH="$(VENV)/bin:$$PATH" SPARK_CONNECTOR_JARS="$(CONNECTOR)" \
+	$(call with,mongod javac mongoexport mvn) PATH="$(VENV)/bin:$$PATH" SPARK_CONNECTOR_JARS="$(CONNECTOR)" \
+		DSBULK_JAR="$$(echo "$(CASSANDRA_PEERS)"/dsbulk-*.jar)" SPARK_3_PYTHON="$(CASSANDRA_PEERS)/bin/python" \
+		SPARK_CASSANDRA_JAR="$$(echo "$(CASSANDRA_PEERS)"/spark-*.jar)" \
 		"$(RELEASE)/shardmill-bench" $(BENCH)
 
 # MongoDB's Spark connector and its driver, which the benchmark compares with.
 $(CONNECTOR)/ready:
 	$(call fetch_jars,org.mongodb.spark:mongo-spark-connector_2.13:10.5.0 $(DRIVER_JARS))
+
+# DSBulk, and Spark's connector for Cassandra with the Spark 3.5 that it needs.
+$(CASSANDRA_PEERS)/ready:
+	$(call with,python3) python3 -m venv "$(@D)"
+	"$(@D)"/bin/$(PIP_INSTALL) 'pyspark==3.5.*'
+	$(call fetch_jars,com.datastax.oss:dsbulk-distribution:1.11.0 com.datastax.spark:spark-cassandra-connector-assembly_2.12:3.5.1)
 
 cluster:
 	deploy/compose/cluster.sh up

@@ -3,6 +3,7 @@
 //! This program is also the clusters' worker, so that the workers have its native functions.
 
 mod backfill;
+mod cassandra;
 mod chart;
 mod comparison;
 mod contenders;
@@ -67,6 +68,12 @@ struct Args {
     /// Times an export to Parquet beside mongoexport and PyMongoArrow instead
     #[arg(long)]
     export: bool,
+    /// Times a grouping of a Cassandra table beside a plain drain, DSBulk and Spark instead
+    #[arg(long)]
+    cassandra: bool,
+    /// Counts the bytes that such a grouping sends between network namespaces instead. It needs root
+    #[arg(long)]
+    cassandra_locality: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -94,6 +101,10 @@ async fn bench(args: Args) -> Result<ExitCode> {
         incremental::measure(args.scale, args.runs).await?
     } else if args.export {
         export::measure(args.scale, args.runs).await?
+    } else if args.cassandra {
+        cassandra::measure(args.scale, args.runs).await?
+    } else if args.cassandra_locality {
+        cassandra::measure_locality(args.scale).await?
     } else if args.join {
         join::measure(args.scale, args.runs).await?
     } else {

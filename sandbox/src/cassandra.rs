@@ -65,6 +65,12 @@ impl CassandraNode {
     pub fn on(host_number: usize) -> Self {
         Self { host: host(host_number), datacenter: "dc1".into(), wrapper: Vec::new() }
     }
+
+    /// The start of a command that runs one of Cassandra's classes on its host.
+    fn java(&self) -> Vec<String> {
+        let opening = OPENED_PACKAGES.map(|package| format!("--add-opens={package}=ALL-UNNAMED"));
+        [&self.wrapper[..], &["java".into()], &opening].concat()
+    }
 }
 
 /// What the nodes of one cluster share.
@@ -87,6 +93,7 @@ pub struct CassandraCluster {
     /// For clients, on every host.
     pub port: u16,
     storage_port: u16,
+    nodes: Vec<CassandraNode>,
     management_ports: Vec<u16>,
     classes: PathBuf,
 }
@@ -105,6 +112,7 @@ impl CassandraCluster {
             storage_port: free_port(&hosts)?,
             management_ports: management_ports.collect::<Result<_>>()?,
             classes: provide().await?.join("lib"),
+            nodes: nodes.into(),
             hosts,
         };
         let mut processes = Vec::new();
@@ -152,9 +160,11 @@ impl CassandraCluster {
 
     /// Runs one of `nodetool`'s commands on every node.
     pub async fn nodetool(&self, arguments: &[&str]) -> Result<()> {
-        for port in &self.management_ports {
-            let mut java = Command::new("java");
-            java.args(opening_flags()).arg("-cp").arg(self.classes.join("*"));
+        for (node, port) in self.nodes.iter().zip(&self.management_ports) {
+            let command = node.java();
+            let mut java = Command::new(&command[0]);
+            java.args(&command[1..]);
+            java.arg("-cp").arg(self.classes.join("*"));
             java.args(["-XX:TieredStopAtLevel=1", "org.apache.cassandra.tools.NodeTool"]);
             let output = java.args(["-p", &port.to_string()]).args(arguments).output().await?;
             if !output.status.success() {
@@ -201,9 +211,7 @@ impl CassandraCluster {
         fs::write(folder.join("cassandra-rackdc.properties"), rack)?;
 
         let (folder, classes) = (folder.display(), self.classes.display());
-        let mut command = node.wrapper.clone();
-        command.push("java".into());
-        command.extend(opening_flags());
+        let mut command = node.java();
         command.extend(options.java_flags.iter().cloned());
         command.extend([
             format!("-javaagent:{classes}/jamm-0.4.0.jar"),
@@ -249,10 +257,6 @@ seed_provider:
 "
         )
     }
-}
-
-fn opening_flags() -> impl Iterator<Item = String> {
-    OPENED_PACKAGES.iter().map(|package| format!("--add-opens={package}=ALL-UNNAMED"))
 }
 
 async fn provide() -> Result<PathBuf> {

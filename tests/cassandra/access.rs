@@ -34,12 +34,12 @@ client_encryption_options:
         (nodes.iter().filter(|node| node.is_connected()).count() == 2).then_some(session)
     });
     for statement in [
-        "CREATE KEYSPACE shop WITH replication = {'class': 'NetworkTopologyStrategy', 'dc1': 1, 'dc2': 1}",
-        "CREATE KEYSPACE east WITH replication = {'class': 'NetworkTopologyStrategy', 'dc2': 1}",
-        "CREATE TABLE shop.sales (n int PRIMARY KEY)",
-        "CREATE TABLE shop.report (n int PRIMARY KEY, total int)",
-        "CREATE TABLE east.sales (n int PRIMARY KEY)",
-        "CREATE ROLE mill WITH LOGIN = true AND PASSWORD = 'sesame@1'",
+        "CREATE KEYSPACE IF NOT EXISTS shop WITH replication = {'class': 'NetworkTopologyStrategy', 'dc1': 1, 'dc2': 1}",
+        "CREATE KEYSPACE IF NOT EXISTS east WITH replication = {'class': 'NetworkTopologyStrategy', 'dc2': 1}",
+        "CREATE TABLE IF NOT EXISTS shop.sales (n int PRIMARY KEY)",
+        "CREATE TABLE IF NOT EXISTS shop.report (n int PRIMARY KEY, total int)",
+        "CREATE TABLE IF NOT EXISTS east.sales (n int PRIMARY KEY)",
+        "CREATE ROLE IF NOT EXISTS mill WITH LOGIN = true AND PASSWORD = 'sesame@1'",
         "GRANT SELECT ON shop.sales TO mill",
     ] {
         eventually(statement, || {

@@ -2,8 +2,10 @@
 
 use super::*;
 
-/// Each type, with an ordinary value and an awkward one.
-const VALUES: &[(&str, &str, &str)] = &[
+/// A type, with an ordinary value and an awkward one.
+type Example = (&'static str, &'static str, &'static str);
+
+const VALUES: &[Example] = &[
     ("ascii", "'a'", "''"),
     ("text", "'é'", "blobAsText(0x610062)"),
     ("inet", "'10.0.0.1'", "blobAsInet(0x20010db8000000000000000000000001)"),
@@ -27,7 +29,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("uuid", "5b6962dd-3f90-4c93-8f61-eabfa4a803e2", "blobAsUuid(0x)"),
     ("timeuuid", "50554d6e-29bb-11e5-b345-feff819cdc9f", "blobAsTimeuuid(0x)"),
     ("blob", "0x00ff", "0x"),
-    ("list<int>", "[2, 1, 2]", "[blobAsInt(0x)]"),
+    ("list<int>", "[2, 1, 2]", "[0]"),
     ("frozen<list<text>>", "['b', '']", "[]"),
     ("set<frozen<set<int>>>", "{{-1, 1}, {2}}", "{{}}"),
     ("map<text, int>", "{'$a': 1, 'b.c': 2, '': 3}", "{blobAsText(0x00): 1}"),
@@ -67,7 +69,7 @@ fn assert_copies_are_equal(keyspace: &Keyspace, definition: &str, rows: &str) {
 fn every_type_survives_a_copy() {
     let keyspace = Keyspace::new(1);
     keyspace.run("CREATE TYPE $k.place (\"Town\" text, at tuple<double, double>)");
-    let list = |part: &dyn Fn(usize, &(&str, &str, &str)) -> String| {
+    let list = |part: &dyn Fn(usize, &Example) -> String| {
         VALUES.iter().enumerate().map(|(at, it)| part(at, it)).collect::<Vec<_>>().join(", ")
     };
     let insert = format!("INSERT INTO $k.source (id, {})", list(&|at, _| format!("c{at}")));

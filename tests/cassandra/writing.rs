@@ -41,6 +41,7 @@ fn one_result_that_does_not_fit_keeps_all_from_being_written() {
         ("emit(['z', 0], {v: 0.5})", "the column v (int): 0.5 is not a whole number"),
         ("emit(['z', 0], {vv: 1})", "no column \"vv\"; did you mean v?"),
         ("emit(['z', 0], {l: [null]})", "the column l"),
+        ("emit(['z', 0], {l: [BinData(0, '')]})", "cannot hold an empty value"),
         ("emit(['z', 0], 1)", "names no column"),
         ("emit('z', {v: 1})", "no value for c"),
         ("emit(['', 0], {})", "may not be empty"),
@@ -186,6 +187,6 @@ fn hadoops_keys_name_both_tables() {
 #[test]
 fn a_job_that_uses_no_table_keeps_cassandras_keys_for_its_code() {
     let files = Files::new();
-    let job = map_only("emit(0, config['cassandra.username']);").set("cassandra.username=ann");
+    let job = map_only("emit(0, settings['cassandra.username']);").set("cassandra.username=ann");
     assert_eq!(job.reading(&files.write("in.json", "{}")).run().rows()[0]["value"], "ann".into());
 }

@@ -61,12 +61,12 @@ pub fn cut(
             });
         }
     }
-    plan.method = format!("token ranges, read at {} in {datacenter}", input.level.word());
+    plan.method = format!("by token range, to be read at {} in {datacenter}", input.level.word());
     Ok(plan)
 }
 
 fn uncut(size: TableSize) -> Result<Plan> {
-    let mut plan = Plan { method: "the whole ring as one split".into(), ..Plan::default() };
+    let mut plan = Plan { method: "as one range".into(), ..Plan::default() };
     let location = plan.locations.push_and_get_key(Location::nowhere("the input is one split"));
     let spec = Spec::new(&RangeSplit { range: TokenRange::ALL, replicas: Vec::new() })?;
     plan.splits.push(Split { location, bytes: size.bytes, spec });

@@ -22,7 +22,6 @@ pub fn from_bson(value: RawBsonRef, kind: &ColumnType) -> Result<Option<CqlValue
     }
 }
 
-/// Of a value that may not be null, as in a collection.
 fn present(value: RawBsonRef, kind: &ColumnType) -> Result<CqlValue> {
     match kind {
         ColumnType::Native(native) => {
@@ -38,11 +37,7 @@ fn present(value: RawBsonRef, kind: &ColumnType) -> Result<CqlValue> {
             map(value, key_kind, value_kind)
         }
         ColumnType::Vector { typ: item, dimensions } => {
-            let elements = each(&exactly(value, usize::from(*dimensions))?, item)?;
-            if elements.contains(&CqlValue::Empty) {
-                return Err(misfit(value, "a vector with no empty value"));
-            }
-            Ok(CqlValue::Vector(elements))
+            Ok(CqlValue::Vector(each(&exactly(value, usize::from(*dimensions))?, item)?))
         }
         ColumnType::Tuple(_) if is_empty_binary(value) => Ok(CqlValue::Empty),
         ColumnType::Tuple(kinds) => {
@@ -189,7 +184,17 @@ fn exactly(value: RawBsonRef<'_>, count: usize) -> Result<Vec<RawBsonRef<'_>>> {
 }
 
 fn each(items: &[RawBsonRef], kind: &ColumnType) -> Result<Vec<CqlValue>> {
-    items.iter().map(|&item| present(item, kind)).collect()
+    items.iter().map(|&item| element(item, kind)).collect()
+}
+
+/// The server takes an empty number for a null when it is in a collection, and then fails.
+fn element(value: RawBsonRef, kind: &ColumnType) -> Result<CqlValue> {
+    match present(value, kind)? {
+        CqlValue::Empty => {
+            Err(Failure::data("a collection cannot hold an empty value of this type"))
+        }
+        element => Ok(element),
+    }
 }
 
 fn map(value: RawBsonRef, key_kind: &ColumnType, value_kind: &ColumnType) -> Result<CqlValue> {
@@ -215,12 +220,12 @@ fn map(value: RawBsonRef, key_kind: &ColumnType, value_kind: &ColumnType) -> Res
     let mut seen = HashSet::new();
     let mut entries = Vec::new();
     for (key, value) in pairs {
-        let converted = present(key, key_kind)?;
+        let converted = element(key, key_kind)?;
         // The driver's values cannot be hashed.
         if !seen.insert(format!("{converted:?}")) {
             return Err(Failure::data(format!("the map has the key {} twice", json::brief(key))));
         }
-        entries.push((converted, present(value, value_kind)?));
+        entries.push((converted, element(value, value_kind)?));
     }
     Ok(CqlValue::Map(entries))
 }
