@@ -34,6 +34,10 @@ impl Capabilities {
         self.0.entry(capability.into()).or_default().extend(values);
     }
 
+    pub fn has(&self, capability: &str) -> bool {
+        self.0.contains_key(capability)
+    }
+
     pub fn values(&self, capability: &str) -> impl Iterator<Item = &str> {
         self.0.get(capability).into_iter().flatten().map(String::as_str)
     }

@@ -21,6 +21,7 @@ pub mod protocol;
 pub mod record;
 pub mod redact;
 pub mod settings;
+pub mod shipped;
 mod spec;
 pub mod text;
 pub mod update;

@@ -27,6 +27,11 @@ pub trait Connector: Send + Sync {
         &[]
     }
 
+    /// Those of its settings that choose what is read. One that would have no effect is refused.
+    fn narrowing_keys(&self) -> &'static [Key] {
+        &[]
+    }
+
     /// The settings with which a job would bring a login, or choose where one goes. They are refused
     /// with a named connection.
     fn access_keys(&self) -> &'static [Key] {

@@ -7,7 +7,8 @@ use shardmill_common::{
     capability::{self, Capabilities},
     ids::TaskId,
     job::{
-        Destination, Input, Job, Output, OutputMode, ParsedInput, ParsedOutput, PlaceParser, Shape,
+        Destination, Input, Job, Output, OutputMode, ParsedInput, ParsedOutput, PlaceKeys,
+        PlaceParser, Shape,
     },
     plan::Plan,
     settings::{Key, Settings, keys},
@@ -122,8 +123,12 @@ impl Connectors {
 }
 
 impl PlaceParser for Connectors {
-    fn place_keys(&self, connector: &str) -> &'static [Key] {
-        self.find(connector).map_or(&[], Connector::keys)
+    fn place_keys(&self, connector: &str) -> PlaceKeys {
+        let Ok(connector) = self.find(connector) else { return PlaceKeys::default() };
+        PlaceKeys {
+            all: connector.keys().iter().collect(),
+            narrowing: connector.narrowing_keys().iter().collect(),
+        }
     }
 
     fn add_implied_places(&self, settings: &mut Settings) -> Result<()> {

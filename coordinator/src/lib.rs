@@ -18,6 +18,7 @@ mod logs;
 mod registries;
 mod results;
 mod server;
+mod shipped;
 mod steps;
 mod store;
 mod submission;

@@ -6,6 +6,7 @@ use bson::RawDocument;
 use shardmill_common::{
     Failure, Result,
     batch::Batch,
+    ids::InputId,
     job::{Combine, Join},
     record::Record,
 };
@@ -30,6 +31,11 @@ pub trait MapContext {
 
     /// Says that the code failed on a document. `Ok` means that the job allows it to be left out.
     fn skip(&mut self, document: &RawDocument, failure: Failure) -> Result<()>;
+
+    /// Which of the job's inputs the documents are of.
+    fn input(&self) -> InputId {
+        InputId::default()
+    }
 
     /// How many more documents may be left out.
     fn skips_left(&self) -> u64;

@@ -1,6 +1,6 @@
 //! What a task gives to the code that it loads.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use shardmill_common::{Result, ids::AttemptId, plan::CodeContext};
 use tempfile::TempDir;
@@ -9,6 +9,9 @@ use crate::{log::LogBuffer, lookups::Lookups, watchdog::Watchdog};
 
 /// Makes an empty folder on the worker's scratch disk.
 pub type NewFolder = Arc<dyn Fn() -> Result<TempDir> + Send + Sync>;
+
+/// Gives the path of the job's file with this hash, on the same disk as new folders. It may block.
+pub type FetchFile = Arc<dyn Fn(&str) -> Result<PathBuf> + Send + Sync>;
 
 /// The thread that gets it has a large stack and has entered a tokio runtime, on which it may
 /// block.
@@ -27,4 +30,5 @@ pub struct TaskEnvironment {
     /// For what one document emits, or the values gathered for one call to reduce.
     pub call_bytes: usize,
     pub new_folder: NewFolder,
+    pub shipped_file: FetchFile,
 }

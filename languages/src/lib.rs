@@ -28,12 +28,12 @@ mod watchdog;
 
 pub use combiner::{Combiner, Gathered, Gatherer};
 pub use context::{MapContext, ReduceContext};
-pub use environment::{NewFolder, TaskEnvironment};
+pub use environment::{FetchFile, NewFolder, TaskEnvironment};
 pub use fold::{Fold, FoldOperation};
 pub use language::{CodeAnalysis, Language};
 pub use log::LogBuffer;
 pub use lookups::Lookups;
-pub use pairs::Pairs;
+pub use pairs::{Pairs, partition_key};
 pub use reduce::{reduce_each_key, side_arrays};
 pub use reducer::{
     CallFailure, CallStyle, Combinable, Equality, ReduceCall, Reducer, ReducerInfo, ValueStream,

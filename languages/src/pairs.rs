@@ -4,6 +4,15 @@ use bson::RawBsonRef;
 use bytesize::ByteSize;
 use shardmill_common::datum::{self, Datum};
 
+/// For code that [chooses partitions](crate::CodeInfo): the bytes of a binary key that goes to
+/// `partition`, and is sorted there by the first 12 bytes of `order`.
+pub fn partition_key(partition: u32, order: &[u8]) -> Vec<u8> {
+    let mut key = [&partition.to_be_bytes(), order].concat();
+    // Binary data is sorted by its length first.
+    key.resize(16, 0);
+    key
+}
+
 /// Keys and values in turn. Those of the document being mapped can be rolled back.
 #[derive(Default)]
 pub struct Pairs {

@@ -67,6 +67,8 @@ pub struct CodeInfo {
     pub gives_rows: bool,
     /// It has a combiner apart from its reduce: see [`Runtime::combine`].
     pub has_combine_pass: bool,
+    /// Every key that its map writes is a [`partition_key`](crate::partition_key).
+    pub chooses_partitions: bool,
 }
 
 /// What job code adds to its task's summary.
@@ -79,6 +81,11 @@ pub struct CodeReport {
     /// Replaces the task's count of what this runtime's map wrote, if the runtime itself added up
     /// or left out some of what the code emitted.
     pub emitted: Option<u64>,
+    /// Replaces the task's count of results, if the code has written those somewhere itself.
+    pub results: Option<u64>,
+    /// Replaces the checksum of a map's pairs, if those only carry what the code emitted. It must not
+    /// depend on order.
+    pub checksum: Option<u64>,
     /// How many documents its map took without an interpreter.
     pub compiled_documents: u64,
 }

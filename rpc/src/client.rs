@@ -4,6 +4,8 @@
 //! a boxed future, so that tonic's generic code is compiled here and not in each caller.
 
 use std::{
+    fs::File,
+    path::Path,
     pin::Pin,
     time::{Duration, Instant},
 };
@@ -13,9 +15,9 @@ use shardmill_common::{
     settings::{Settings, keys},
 };
 use shardmill_proto::{
-    ExplainRequest, Explanation, JobRequest, ListRequest, LogLines, LogsRequest, RatesRequest,
-    Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse, WorkerStatus,
-    jobs_client::JobsClient,
+    ExplainRequest, Explanation, FileName, JobRequest, ListRequest, LogLines, LogsRequest,
+    RatesRequest, Receipt, ResultBatch, ResultsRequest, SubmitRequest, SubmitResponse,
+    WorkerStatus, jobs_client::JobsClient,
 };
 use tonic::{Response, Status, Streaming};
 use tonic_health::pb::{
@@ -23,6 +25,7 @@ use tonic_health::pb::{
 };
 
 use crate::{
+    files,
     status::{STANDING_BY, is_unanswered, to_failure, unanswered},
     trust::{Channel, Trust},
     wire::MAX_MESSAGE_BYTES,
@@ -79,6 +82,24 @@ impl JobClient {
                 }
                 repeats_left -= 1;
             }
+        })
+    }
+
+    /// Gives the coordinator a job's file, unless it has it already. Returns the file's hash.
+    pub fn ship<'a>(&'a mut self, path: &'a Path) -> Reply<'a, String> {
+        Box::pin(async move {
+            let hash = tokio::task::block_in_place(|| files::hash_of(path))?;
+            if reply(self.leader.has_file(FileName { hash: hash.clone() })).await?.is_present {
+                return Ok(hash);
+            }
+            let chunks = files::chunks(File::open(path)?.into());
+            if reply(self.leader.put_file(chunks)).await?.hash != hash {
+                return Err(Failure::unavailable(format!(
+                    "{} changed while it was sent",
+                    path.display()
+                )));
+            }
+            Ok(hash)
         })
     }
 

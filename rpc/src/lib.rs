@@ -6,6 +6,7 @@
 
 mod args;
 mod client;
+pub mod files;
 mod follow;
 pub mod http;
 pub mod process;

@@ -35,13 +35,15 @@ fn one_result_that_does_not_fit_keeps_all_from_being_written() {
     let keyspace = Keyspace::new(1);
     let source = keyspace.numbered(500);
     keyspace.run(
-        "CREATE TABLE $k.t (p text, c decimal, s int STATIC, v int, l list<int>, PRIMARY KEY (p, c))",
+        "CREATE TABLE $k.t (p text, c decimal, s int STATIC, v int, l list<int>, x text, PRIMARY KEY (p, c));
+         CREATE INDEX ON $k.t (x) USING 'sai'",
     );
     for (last, expected) in [
         ("emit(['z', 0], {v: 0.5})", "the column v (int): 0.5 is not a whole number"),
         ("emit(['z', 0], {vv: 1})", "no column \"vv\"; did you mean v?"),
         ("emit(['z', 0], {l: [null]})", "the column l"),
         ("emit(['z', 0], {l: [BinData(0, '')]})", "cannot hold an empty value"),
+        ("emit(['z', 0], {x: 'x'.repeat(9000)})", "its index takes at most"),
         ("emit(['z', 0], 1)", "names no column"),
         ("emit('z', {v: 1})", "no value for c"),
         ("emit(['', 0], {})", "may not be empty"),
@@ -178,6 +180,7 @@ fn hadoops_keys_name_both_tables() {
 
     job.clone().set("cassandra.output.cql=UPDATE t SET x = x + ?").fails(2, &["repeated safely"]);
     job.clone().set("cassandra.output.cql=UPDATE t SET z = ?").fails(2, &["no column \"z\""]);
+    job.clone().set("cassandra.consistencylevel.write=THREE").fails(2, &["too few replicas"]);
     for mode in ["replace", "insert", "reduce", "set", "update"] {
         job.clone().flag("--mode", mode).fails(2, &[mode, "use merge"]);
     }
@@ -189,4 +192,18 @@ fn a_job_that_uses_no_table_keeps_cassandras_keys_for_its_code() {
     let files = Files::new();
     let job = map_only("emit(0, settings['cassandra.username']);").set("cassandra.username=ann");
     assert_eq!(job.reading(&files.write("in.json", "{}")).run().rows()[0]["value"], "ann".into());
+}
+
+#[test]
+fn a_tables_keys_reach_every_table_that_they_are_meant_for_and_no_code() {
+    let keyspace = Keyspace::new(1);
+    let source = keyspace.numbered(10);
+    let listed = format!("mongo.input.multi_uri.json=[{{'mongo.input.uri': '{source}'}}]");
+    assert_each_once(&by_number().set(&listed).filter("n < 3").run().rows(), 0..3);
+
+    let stage = Job::copy()
+        .set(&format!("stage.a.input={source}"))
+        .set("stage.a.script=function map() { emit(this.n, Object.keys(settings).length + 1); }");
+    assert_each_once(&stage.clone().set("cassandra.password=sesame").run().rows(), 0..10);
+    stage.filter("n < 3").fails(2, &["would have no effect"]);
 }

@@ -9,7 +9,8 @@ use shardmill_connectors::Connectors;
 use shardmill_languages::Languages;
 
 use crate::{
-    budget::MemoryBudget, scratch::Scratch, shuffle::Peers, slots::Slots, writes::WriteLimits,
+    budget::MemoryBudget, scratch::Scratch, shipped::FileCache, shuffle::Peers, slots::Slots,
+    writes::WriteLimits,
 };
 
 pub struct WorkerContext {
@@ -18,6 +19,7 @@ pub struct WorkerContext {
     pub connectors: Connectors,
     pub languages: Languages,
     pub scratch: Arc<Scratch>,
+    pub files: FileCache,
     pub peers: Peers,
     pub budget: MemoryBudget,
     pub cores: usize,

@@ -24,6 +24,7 @@ mod functions;
 mod metrics;
 mod scratch;
 mod session;
+mod shipped;
 mod shuffle;
 mod slots;
 mod task;

@@ -11,6 +11,9 @@ use shardmill_rpc::{
 };
 use shardmill_worker::Resources;
 
+/// What `-libjars` sets.
+pub const LIBRARIES: &str = "mapreduce.job.libjars";
+
 /// Map/reduce beside the shards of a MongoDB cluster.
 #[derive(Parser)]
 #[command(name = "shardmill", version)]
@@ -22,6 +25,14 @@ pub enum Command {
     /// Run a job on a sample both here and with the server's mapReduce, and compare. Nothing is
     /// written
     Verify(JobArgs),
+    /// Run a Hadoop jar's main, as `hadoop jar` does. Each job that it submits runs on Shardmill
+    Jar(JarArgs),
+    /// Print the class path to compile such a jar against. The first time, it is fetched with Maven
+    Classpath {
+        /// Add Pig's libraries, for the functions of a Pig script
+        #[arg(long)]
+        pig: bool,
+    },
     /// Remove the state that an incremental job keeps beside its target. The target stays
     Forget {
         /// mongodb://host/database.collection
@@ -175,17 +186,33 @@ pub struct JobArgs {
     /// End standard output with the receipt, or print the plan, as one line of JSON
     #[arg(long)]
     pub json: bool,
-    /// The coordinator to submit to. Without one, the job runs in this process
-    #[arg(long, value_name = "URL", value_delimiter = ',')]
-    pub coordinator: Vec<String>,
+    #[command(flatten)]
+    pub session: SessionArgs,
     #[command(flatten, next_help_heading = "Streaming (one dash will do, as in Hadoop)")]
     pub streaming: StreamingArgs,
     #[command(flatten, next_help_heading = "Pig (one dash will do)")]
     pub pig: PigArgs,
+}
+
+/// Where a job runs.
+#[derive(Args)]
+pub struct SessionArgs {
+    /// The coordinator to submit to. Without one, the job runs in this process
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub coordinator: Vec<String>,
     #[command(flatten, next_help_heading = "Without a coordinator")]
     pub resources: Resources,
     #[command(flatten)]
     pub tls: ClientArgs,
+}
+
+#[derive(Args)]
+pub struct JarArgs {
+    /// The jar, its main class unless its manifest names one, and then that class's arguments
+    #[arg(required = true, trailing_var_arg = true, value_names = ["JAR", "ARGUMENT"], num_args = 1..)]
+    pub words: Vec<OsString>,
+    #[command(flatten)]
+    pub session: SessionArgs,
 }
 
 impl JobArgs {
@@ -366,6 +393,9 @@ fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
         respelt.push(match word.to_str().unwrap_or_default() {
             // What follows is another program's.
             "--" => return respelt.into_iter().chain([word]).chain(words).collect(),
+            "jar" if respelt.len() == 1 => {
+                return respelt.into_iter().chain([word]).chain(words).collect();
+            }
             flag @ ("-conf" | "-mapper" | "-combiner" | "-reducer" | "-file" | "-files"
             | "-cmdenv" | "-io" | "-param") => format!("-{flag}").into(),
             "-param_file" => "--param-file".into(),
@@ -379,7 +409,7 @@ fn respell(mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
             "-outputformat" => define(keys::OUTPUT_FORMAT.name),
             "-numReduceTasks" => define(keys::REDUCERS.name),
             "-partitioner" => define("mongo.job.partitioner"),
-            "-libjars" => define("mapreduce.job.libjars"),
+            "-libjars" => define(LIBRARIES),
             _ => word,
         });
     }

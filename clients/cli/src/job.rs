@@ -6,13 +6,11 @@ use shardmill_builtin_connectors::FileAccess;
 use shardmill_common::{
     Result,
     job::{Code, Job},
-    json,
     settings::Settings,
 };
 use shardmill_js::Script;
-use tokio::{runtime::Handle, task::block_in_place};
 
-use crate::{args::JobArgs, print};
+use crate::{args::JobArgs, pig_tools::PigTools, print};
 
 pub struct CheckedJob {
     /// What is submitted.
@@ -20,24 +18,26 @@ pub struct CheckedJob {
     pub job: Job,
 }
 
-/// `None` if there is nothing to run.
-pub fn load(args: &JobArgs) -> Result<Option<CheckedJob>> {
+impl CheckedJob {
+    pub fn needs_python(&self) -> bool {
+        uses_language(&self.job, shardmill_builtin_languages::PYTHON)
+    }
+}
+
+/// The settings of each job to run, in order. Only a Pig script may have none, or several.
+pub fn gather(args: &JobArgs, tools: &PigTools) -> Result<Vec<Settings>> {
     let mut notices = Vec::new();
-    let gathered =
-        shardmill_job_files::gather_settings(&args.sources(), &describe_table, &mut notices);
+    let gathered = shardmill_job_files::gather_settings(&args.sources(), tools, &mut notices);
     for notice in &notices {
         print::notice(notice);
     }
-    let Some(settings) = gathered? else { return Ok(None) };
-    let job = parse(&settings)?;
-    check_syntax(&job)?;
-    Ok(Some(CheckedJob { settings, job }))
+    gathered
 }
 
-/// Compiling a Pig script is not asynchronous, so this waits on its thread.
-fn describe_table(place: &str, settings: &Settings) -> Result<String> {
-    let describing = shardmill_cassandra::describe(place, settings);
-    block_in_place(|| Handle::current().block_on(describing)).map(json::exact)
+pub fn check(settings: Settings) -> Result<CheckedJob> {
+    let job = parse(&settings)?;
+    check_syntax(&job)?;
+    Ok(CheckedJob { settings, job })
 }
 
 pub fn parse(settings: &Settings) -> Result<Job> {

@@ -1,13 +1,17 @@
 //! The `shardmill` command.
 
 mod args;
+mod driver_job;
 mod follow;
 mod forget;
+mod jar;
 mod job;
 mod operate;
+mod pig_tools;
 mod print;
 mod progress;
 mod report;
+mod results;
 mod run;
 mod sandbox;
 mod serve;
@@ -44,6 +48,8 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Verify(args) => return verify::run(args).await,
         Command::Worker(args) => return shardmill_worker::serve(args, Functions::builtin()).await,
         Command::Sandbox { cassandra, command } => return sandbox::run(cassandra, &command).await,
+        Command::Jar(args) => return jar::run(args).await,
+        Command::Classpath { pig } => jar::print_class_path(pig)?,
         Command::Explain(args) => run::explain(&args).await?,
         Command::Forget { target } => forget::run(&target).await?,
         Command::Coordinator(args) => serve::coordinator(args).await?,

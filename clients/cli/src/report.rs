@@ -3,15 +3,23 @@
 use bson::DateTime;
 use bytesize::ByteSize;
 use indicatif::HumanCount;
+use shardmill_common::Failure;
 use shardmill_common::text::count;
 use shardmill_proto::{
     DocumentWrites, Explanation, Freshness, Receipt, SplitGroup, StageOutline, WorkerStatus,
-    receipt::Published,
+    receipt::{Published, State},
 };
 
 use crate::{print::harmless, table::TextTable};
 
 const SHOWN_IF_KEPT: usize = 5;
+
+/// For a failure that no coordinator has reported.
+pub fn note_failure(receipt: &mut Receipt, failure: Failure) {
+    receipt.set_state(State::Failed);
+    receipt.error_kind = Some(failure.kind.word().into());
+    receipt.error = Some(failure.message);
+}
 
 pub fn receipt(receipt: &Receipt) -> String {
     let mut lines = Vec::new();

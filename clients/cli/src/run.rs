@@ -1,34 +1,37 @@
 //! `run` and `explain`.
 
-use std::{io, process::ExitCode};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 
 use shardmill_builtin_languages::STREAMING;
 use shardmill_common::{
     Failure, Result,
-    settings::{keys, values},
+    settings::{Settings, keys, values},
 };
 use shardmill_proto::{
     Receipt, ResultsRequest,
     receipt::{Published, State},
 };
-use shardmill_rpc::{
-    JobClient,
-    process::{self, Interrupts},
-};
-use tokio::io::{AsyncWriteExt, Stdout};
+use shardmill_rpc::process::{self, Interrupts};
 
 use crate::{
     args::JobArgs,
     follow::{Verbosity, follow},
+    jar,
     job::{self, CheckedJob},
+    pig_tools::PigTools,
     print, report,
+    results::print_results,
     session::JobSession,
 };
 
 pub async fn explain(args: &JobArgs) -> Result<()> {
-    let Some(CheckedJob { settings, job }) = job::load(args)? else { return Ok(()) };
-    let mut session = JobSession::open(args, &job).await?;
-    let explanation = session.client.explain(settings).await;
+    let jobs = job::gather(args, &PigTools::default())?;
+    if jobs.len() > 1 {
+        eprintln!("note: the script runs as {} jobs in turn, and this is the first", jobs.len());
+    }
+    let Some(checked) = jobs.into_iter().next().map(job::check).transpose()? else { return Ok(()) };
+    let mut session = JobSession::open(&args.session, checked.needs_python()).await?;
+    let explanation = session.client.explain(checked.settings).await;
     session.close().await;
     print::json_or_text(args.json, &explanation?, report::explanation);
     Ok(())
@@ -40,9 +43,7 @@ pub async fn run(args: &JobArgs) -> ExitCode {
     match load_and_run(args, &mut receipt).await {
         Ok(()) => eprintln!("{}", report::receipt(&receipt)),
         Err(failure) => {
-            receipt.set_state(State::Failed);
-            receipt.error_kind = Some(failure.kind.word().into());
-            receipt.error = Some(failure.message);
+            report::note_failure(&mut receipt, failure);
             // Only a coordinator can say what became of the target.
             eprintln!("{}", report::receipt(&Receipt { output: None, ..receipt.clone() }));
         }
@@ -57,14 +58,71 @@ pub async fn run(args: &JobArgs) -> ExitCode {
 }
 
 async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
-    let Some(checked) = job::load(args)? else {
+    let (jobs, files) = gather(args).await?;
+    if let [only] = &jobs[..]
+        && let Some(jars) = jar::libraries_to_run(only)
+    {
+        *receipt = jar::run_configured(&args.session, only, jars).await?;
+        return Ok(());
+    }
+    let jobs = jobs.into_iter().map(job::check).collect::<Result<Vec<_>>>()?;
+    let Some(first) = jobs.first() else {
         receipt.set_state(State::Succeeded);
         return Ok(());
     };
-    let mut session = JobSession::open(args, &checked.job).await?;
-    let outcome = submit_and_follow(&mut session, checked, args.json, receipt).await;
+    let mut session = JobSession::open(&args.session, first.needs_python()).await?;
+    let outcome = run_in_turn(&mut session, jobs, &files, args.json, receipt).await;
     session.close().await;
     outcome
+}
+
+/// The jobs, and the files of their Java functions. A Pig script does without those functions if
+/// Java cannot run and built-in ones can stand in.
+async fn gather(args: &JobArgs) -> Result<(Vec<Settings>, BTreeSet<PathBuf>)> {
+    let tools = PigTools::default();
+    let with_java = job::gather(args, &tools);
+    let files = tools.files.take();
+    let obstacle = match with_java {
+        Ok(jobs) if files.is_empty() || can_run_java(args).await? => return Ok((jobs, files)),
+        Ok(_) => Failure::settings(
+            "no worker can run Java; start one with --allow-exec, and java on its PATH",
+        ),
+        Err(failure) if tools.lacks_java.get() => failure,
+        Err(failure) => return Err(failure),
+    };
+    let jobs = job::gather(args, &PigTools::without_java()).map_err(|_| obstacle.clone())?;
+    eprintln!("note: built-in functions stand in for those of the jars: {obstacle}");
+    Ok((jobs, BTreeSet::new()))
+}
+
+async fn can_run_java(args: &JobArgs) -> Result<bool> {
+    let mut session = JobSession::open(&args.session, false).await?;
+    let workers = session.client.workers().await;
+    session.close().await;
+    Ok(workers?.iter().any(|worker| worker.java))
+}
+
+/// It ends with the first job that does not succeed. `receipt` is that of the last to run.
+async fn run_in_turn(
+    session: &mut JobSession,
+    jobs: Vec<CheckedJob>,
+    files: &BTreeSet<PathBuf>,
+    prints_receipt: bool,
+    receipt: &mut Receipt,
+) -> Result<()> {
+    for (number, checked) in jobs.into_iter().enumerate() {
+        if number > 0 {
+            if receipt.state() != State::Succeeded {
+                break;
+            }
+            eprintln!("{}", report::receipt(&std::mem::take(receipt)));
+        }
+        for file in files {
+            session.client.ship(file).await?;
+        }
+        submit_and_follow(session, checked, prints_receipt, receipt).await?;
+    }
+    Ok(())
 }
 
 /// Keeps `receipt` up to date until the job ends. Then prints its results, if they come here.
@@ -137,26 +195,4 @@ fn note_unheard_end(receipt: &mut Receipt, failure: Failure) -> Failure {
     }
     receipt.set_published(Published::Partial);
     failure.during("the target may have none, some or all of the result")
-}
-
-async fn print_results(client: &mut JobClient, request: ResultsRequest) -> Result<()> {
-    let mut results = client.results(request).await?;
-    let mut stdout = tokio::io::stdout();
-    while let Some(batch) = results.next_batch().await? {
-        match write_lines(&mut stdout, &batch.json).await {
-            Ok(()) => {}
-            // The reader has all that it wants, as with `head`.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
-            Err(error) => {
-                return Err(Failure::unavailable(error).during("cannot write the results"));
-            }
-        }
-    }
-    Ok(())
-}
-
-async fn write_lines(stdout: &mut Stdout, lines: &[String]) -> io::Result<()> {
-    let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
-    stdout.write_all(text.as_bytes()).await?;
-    stdout.flush().await
 }

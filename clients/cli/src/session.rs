@@ -7,14 +7,14 @@ use std::{
 };
 
 use shardmill_builtin_connectors::FileAccess;
-use shardmill_common::{Failure, Result, job::Job};
+use shardmill_common::{Failure, Result};
 use shardmill_coordinator::Coordinator;
 use shardmill_rpc::{JobClient, Token, Trust, process};
 use shardmill_worker::{Functions, Resources, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{args::JobArgs, job::uses_language};
+use crate::args::SessionArgs;
 
 const REGISTRATION_WAIT: Duration = Duration::from_secs(6);
 
@@ -25,10 +25,9 @@ pub struct JobSession {
 }
 
 impl JobSession {
-    /// Connects to the coordinator that `args` name, or else starts one that can run `job`.
-    pub async fn open(args: &JobArgs, job: &Job) -> Result<Self> {
-        // Looking for an interpreter takes longer than a small job does.
-        let needs_python = uses_language(job, shardmill_builtin_languages::PYTHON);
+    /// Connects to the coordinator that `args` name, or else starts one. Looking for an interpreter
+    /// takes longer than a small job does, so that is done only if the job `needs_python`.
+    pub async fn open(args: &SessionArgs, needs_python: bool) -> Result<Self> {
         let python = needs_python.then(|| shardmill_builtin_languages::USUAL_PYTHON.into());
         let embedded =
             EmbeddedCluster::unless_named(&args.coordinator, &args.resources, python).await?;

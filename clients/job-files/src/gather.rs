@@ -14,23 +14,23 @@ use crate::{
     definition::{Definition, Expansion, resolve},
     file::read_text,
     notice::Notice,
-    pig::{self, DescribeTable},
+    pig::{self, ScriptTools},
     shell,
     sources::JobSources,
     streaming, toml, xml,
 };
 
-/// The job's settings, or `None` if there is nothing to run, as when a Pig script only describes.
+/// The settings of each job to run, in order. Only a Pig script may have none, or several.
 ///
 /// What the user should hear is added to `notices`, even if a failure follows.
 pub fn gather_settings(
     sources: &JobSources,
-    describe: DescribeTable,
+    tools: &dyn ScriptTools,
     notices: &mut Vec<Notice>,
-) -> Result<Option<Settings>> {
+) -> Result<Vec<Settings>> {
     let mut files = JobFiles::default();
     for path in &sources.files {
-        files.read(path, sources, describe, notices)?;
+        files.read(path, sources, tools, notices)?;
     }
     let flags = flag_definitions(sources, files.has_xml)?;
     let mut settings = resolve(&[&files.definitions, &flags])?;
@@ -46,8 +46,8 @@ pub fn gather_settings(
         settings.set(keys::TITLE.name, title)?;
     }
     match &files.pig {
-        Some(program) => pig::pipeline(program, &settings),
-        None => Ok(Some(settings)),
+        Some(program) => pig::pipelines(program, &settings),
+        None => Ok(vec![settings]),
     }
 }
 
@@ -72,7 +72,7 @@ impl JobFiles {
         &mut self,
         path: &Path,
         sources: &JobSources,
-        describe: DescribeTable,
+        tools: &dyn ScriptTools,
         notices: &mut Vec<Notice>,
     ) -> Result<()> {
         // A URI given here by mistake may hold a password.
@@ -96,12 +96,10 @@ impl JobFiles {
             },
             "py" => self.add(Definition::new(keys::SCRIPT_FILE.name, name), path, notices),
             "pig" => {
-                // The job's other settings may have the login for a table.
-                let describe = |place: &str, own: &Settings| {
-                    let flags = flag_definitions(sources, self.has_xml)?;
-                    describe(place, &resolve(&[&self.definitions, &flags])?.overridden_by(own))
-                };
-                let program = pig::compile(&name, path, &text, &sources.pig, &describe, notices)?;
+                let so_far =
+                    || resolve(&[&self.definitions, &flag_definitions(sources, self.has_xml)?]);
+                let program =
+                    pig::compile(&name, path, &text, &sources.pig, tools, &so_far, notices)?;
                 for (key, value) in &program.settings {
                     self.add(Definition::new(key, value), path, notices);
                 }

@@ -22,5 +22,5 @@ mod xml;
 pub use command::command_settings;
 pub use gather::gather_settings;
 pub use notice::Notice;
-pub use pig::DescribeTable;
+pub use pig::{RegisteredFiles, ScriptTools};
 pub use sources::{JobSources, PigFlags, StreamingFlags};

@@ -48,10 +48,8 @@ pub fn is_class(name: &str) -> bool {
 /// Why a class is refused, and what to do about it.
 pub fn cannot_run(class: &str) -> String {
     format!(
-        "{class} is a Java class, and Shardmill has no JVM. There are three ways to port it \
-         (docs/from-mongo-hadoop.md):\n  JavaScript: write map and reduce in a .js file\n  \
-         streaming: run any program, even a Java one, with -mapper and -reducer\n  Rust: register \
-         native functions in a worker of your own"
+        "{class} is a Java class. Give its jar with -libjars, or run the jar's own main with \
+         `shardmill jar` (docs/java.md)"
     )
 }
 

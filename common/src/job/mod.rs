@@ -39,7 +39,7 @@ pub use output::{
     commits_by_task,
 };
 pub use pipeline::{KEYED_FIELD, KEYED_MAPPER};
-pub use place::PlaceParser;
+pub use place::{PlaceKeys, PlaceParser};
 pub use stage::{Feed, Join, Method, Origin, Side, Stage};
 
 pub use crate::uri::{is_uri, places};

@@ -1,9 +1,9 @@
 //! Turns settings into a [`Job`], with the help of its connectors and languages.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    CodeParser, CodeRole, Feed, Job, JobOptions, Method, Mode, PlaceParser, Stage,
+    CodeParser, CodeRole, Feed, Job, JobOptions, Method, Mode, PlaceKeys, PlaceParser, Stage,
     cannot_be_incremental, cannot_commit_by_task, ignored, part::JobParser, pipeline,
 };
 use crate::{
@@ -19,12 +19,11 @@ impl Job {
     ) -> Result<Self> {
         let parse = |mut settings: Settings| {
             places.add_implied_places(&mut settings)?;
-            let settings = &settings;
-            let parser = JobParser::new(places, code);
-            if settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
-                pipeline::parse(parser, settings)
-            } else {
-                parse_one_stage(parser, settings)
+            // Which keys are a connector's is known only once the places have been parsed.
+            let job = parse_with(JobParser::new(places, code, PlaceKeys::default()), &settings)?;
+            match keys_of_connectors(&job, places) {
+                keys if keys.all.is_empty() => Ok(job),
+                keys => parse_with(JobParser::new(places, code, keys), &settings),
             }
         };
         let mut job = parse(settings.without([&keys::AS_WRITTEN]))?;
@@ -47,6 +46,25 @@ impl Job {
         }
         Ok(job)
     }
+}
+
+fn parse_with(parser: JobParser, settings: &Settings) -> Result<Job> {
+    if settings.iter().any(|(name, _)| name.starts_with(stages::PREFIX)) {
+        pipeline::parse(parser, settings)
+    } else {
+        parse_one_stage(parser, settings)
+    }
+}
+
+fn keys_of_connectors(job: &Job, places: &dyn PlaceParser) -> PlaceKeys {
+    let mut connectors: BTreeSet<_> = job.inputs.iter().map(|input| &input.connector).collect();
+    connectors.extend(job.outputs().chain(&job.previewed_output).map(|output| &output.connector));
+    let mut keys = PlaceKeys::default();
+    for own in connectors.into_iter().map(|connector| places.place_keys(connector)) {
+        keys.all.extend(own.all);
+        keys.narrowing.extend(own.narrowing);
+    }
+    keys
 }
 
 /// Whether its code reduces is known only once that is loaded.

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     CodeParser, CodeRole, Combine, Destination, Incremental, Input, Job, JobOptions, MAX_REDUCERS,
-    Mode, Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput, PlaceParser,
-    Shape, Sort, Stage, cannot_be_incremental,
+    Mode, NARROWING, Operator, Origin, Output, OutputMode, ParsedCode, ParsedInput, ParsedOutput,
+    PlaceKeys, PlaceParser, Shape, Sort, Stage, cannot_be_incremental,
     fingerprint::{PartV1, Version},
     hadoop, place, sample_size,
 };
@@ -21,8 +21,8 @@ pub(super) struct JobParser<'a> {
     places: &'a dyn PlaceParser,
     pub code: &'a dyn CodeParser,
     inputs: IdVec<InputId, Input>,
-    /// The settings of the connectors that the job has used so far. Another's are job code's.
-    place_keys: BTreeMap<String, &'static [Key]>,
+    /// Those of the connectors that the job uses. Another's are job code's.
+    place_keys: PlaceKeys,
     requirements: Vec<Requirement>,
     warnings: Vec<String>,
     /// Those that the job would write if it were not a sample, by their identities.
@@ -48,12 +48,16 @@ impl ParsedPart {
 }
 
 impl<'a> JobParser<'a> {
-    pub fn new(places: &'a dyn PlaceParser, code: &'a dyn CodeParser) -> Self {
+    pub fn new(
+        places: &'a dyn PlaceParser,
+        code: &'a dyn CodeParser,
+        place_keys: PlaceKeys,
+    ) -> Self {
         Self {
             places,
             code,
             inputs: IdVec::new(),
-            place_keys: BTreeMap::new(),
+            place_keys,
             requirements: Vec::new(),
             warnings: Vec::new(),
             unwritten_outputs: BTreeMap::new(),
@@ -101,20 +105,17 @@ impl<'a> JobParser<'a> {
         self.inputs.as_ref()
     }
 
-    pub fn parse_inputs(&mut self, settings: &Settings) -> Result<Vec<ParsedInput>> {
-        let inputs = place::parse_inputs(settings, self.places)?;
-        for parsed in &inputs {
-            self.note_connector(&parsed.input.connector);
-        }
-        Ok(inputs)
+    pub fn parse_inputs(&self, settings: &Settings) -> Result<Vec<ParsedInput>> {
+        place::parse_inputs(settings, self.places, &self.place_keys.all)
     }
 
     pub fn without_place_keys(&self, settings: &Settings) -> Settings {
-        settings.without(self.place_keys.values().copied().flatten())
+        settings.without(self.place_keys.all.iter().copied())
     }
 
-    fn note_connector(&mut self, name: &str) {
-        self.place_keys.insert(name.into(), self.places.place_keys(name));
+    /// The settings that choose what is read of an input.
+    pub fn narrowing_keys(&self) -> Vec<&'static Key> {
+        NARROWING.iter().chain(self.place_keys.narrowing.iter().copied()).collect()
     }
 
     /// Makes `inputs` the job's, and those of the part that maps them.
@@ -192,7 +193,6 @@ impl<'a> JobParser<'a> {
         let Some(parsed) = place::parse_output(settings, mode, self.places)? else {
             return Ok(None);
         };
-        self.note_connector(&parsed.output.connector);
         if mode.mode == Mode::Reduce && (shape == Shape::Fields || code.is_documents_only) {
             return Err(Failure::settings(
                 "mongo.output.mode=reduce needs results of the form {_id, value}, from \

@@ -30,13 +30,21 @@ const SHARED_BY_LISTED: [Key; 11] = [
     keys::SAMPLE,
 ];
 
+/// Settings that connectors declare.
+#[derive(Default)]
+pub struct PlaceKeys {
+    pub all: Vec<&'static Key>,
+    /// Those of them that choose what is read.
+    pub narrowing: Vec<&'static Key>,
+}
+
 /// Says what a URI or a path means. The registry of connectors implements it.
 ///
 /// Parsing connects to nothing and reads no file, and gives the same answer in every process.
 pub trait PlaceParser {
     /// The settings that a connector declares beyond the common table.
-    fn place_keys(&self, _connector: &str) -> &'static [Key] {
-        &[]
+    fn place_keys(&self, _connector: &str) -> PlaceKeys {
+        PlaceKeys::default()
     }
 
     /// Sets the job's input or output, if it has none and a connector's own settings name one.
@@ -61,12 +69,14 @@ pub(super) fn are_listed_in_json(settings: &Settings) -> bool {
     settings.given(&keys::INPUT).is_none() && settings.given(&keys::MULTI_INPUT).is_some()
 }
 
+/// `place_keys` apply to each input of a list too.
 pub(super) fn parse_inputs(
     settings: &Settings,
     parser: &dyn PlaceParser,
+    place_keys: &[&Key],
 ) -> Result<Vec<ParsedInput>> {
     let inputs = if are_listed_in_json(settings) {
-        parse_json_list(settings, parser)
+        parse_json_list(settings, parser, place_keys)
             .map_err(|failure| failure.during(keys::MULTI_INPUT.name))?
     } else {
         parse_places(settings, parser)?
@@ -80,12 +90,18 @@ pub(super) fn parse_inputs(
     Ok(inputs)
 }
 
-fn parse_json_list(job: &Settings, parser: &dyn PlaceParser) -> Result<Vec<ParsedInput>> {
+fn parse_json_list(
+    job: &Settings,
+    parser: &dyn PlaceParser,
+    place_keys: &[&Key],
+) -> Result<Vec<ParsedInput>> {
     let expected =
         || Failure::settings("expected an array of documents, each with a mongo.input.uri");
     let text = job.given(&keys::MULTI_INPUT).unwrap_or_default();
     let list = json::parse_value(text).map_err(Failure::settings)?;
-    let shared = job.filtered(|name| SHARED_BY_LISTED.iter().any(|key| key.name == name));
+    let shared = job.filtered(|name| {
+        SHARED_BY_LISTED.iter().chain(place_keys.iter().copied()).any(|key| key.name == name)
+    });
     let mut inputs = Vec::new();
     for element in list.as_array().ok_or_else(expected)?.iter().take(MAX_INPUTS + 1) {
         let mut own = shared.clone();

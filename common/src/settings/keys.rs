@@ -189,6 +189,11 @@ declare_keys! {
         "What its `CurrentTime` gives.";
     PIG_PART: "shardmill.pig.part", "name", None,
         "Which part of it a stage runs.";
+    JAVA_JOB: "shardmill.java.job", "JSON", None,
+        "A [Hadoop job](java.md): its configuration and its files. `shardmill jar` sets this and the \
+         next.";
+    JAVA_SPLITS: "shardmill.java.splits", "JSON", None,
+        "The size and the hosts of each split that its input format has made.";
     SPARK_MAPPING: "mongo.columns.mapping", "JSON", Some("{}"),
         "For [Spark](spark.md): the path of the field that each column stands for, by the \
          column's name.";

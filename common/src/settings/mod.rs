@@ -123,6 +123,7 @@ impl Settings {
                     keys::ENVIRONMENT,
                     keys::PYTHON,
                     keys::PYTHON_MODULES,
+                    keys::JAVA_JOB,
                     keys::AS_WRITTEN,
                 ]
                 .iter()

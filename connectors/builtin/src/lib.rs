@@ -6,7 +6,7 @@ use shardmill_cassandra::CassandraConnector;
 use shardmill_common::Result;
 use shardmill_connectors::{CertificateRoot, Connectors};
 pub use shardmill_files::FileAccess;
-use shardmill_files::FilesConnector;
+use shardmill_files::{FilesConnector, ListedConnector};
 use shardmill_mongo::MongoConnector;
 
 /// A place is offered to these from the last to the first. MongoDB's takes any URI that is left, so
@@ -16,6 +16,7 @@ pub fn connectors(files: FileAccess) -> Connectors {
         .with(MongoConnector::default())
         .with(CassandraConnector::default())
         .with(FilesConnector::new(files))
+        .with(ListedConnector)
 }
 
 /// What to override those with, for `--certificate-root`. With no root it is empty.

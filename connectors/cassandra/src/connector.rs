@@ -38,6 +38,10 @@ impl Connector for CassandraConnector {
         settings::ALL
     }
 
+    fn narrowing_keys(&self) -> &'static [Key] {
+        &[settings::COLUMNS, settings::FILTER, settings::SELECT]
+    }
+
     fn access_keys(&self) -> &'static [Key] {
         settings::ACCESS
     }

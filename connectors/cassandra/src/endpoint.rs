@@ -14,7 +14,7 @@ use shardmill_common::{
 
 use crate::{
     cql::quoted,
-    settings::{self, PlaceKeys},
+    settings::{self, TableKeys},
 };
 
 const DEFAULT_PORT: u16 = 9042;
@@ -66,7 +66,7 @@ pub fn is_cassandra(place: &str) -> bool {
 }
 
 /// Gives a job a URI, if it names its table only as Hadoop did.
-pub fn add_implied_place(keys: &PlaceKeys, settings: &mut Settings) -> Result<()> {
+pub fn add_implied_place(keys: &TableKeys, settings: &mut Settings) -> Result<()> {
     let is_given = |key: &Key| settings.given(key).is_some();
     if !is_given(&keys.keyspace) || is_given(&keys.uri) || keys.others.iter().any(is_given) {
         return Ok(());
@@ -77,7 +77,7 @@ pub fn add_implied_place(keys: &PlaceKeys, settings: &mut Settings) -> Result<()
 
 impl TablePlace {
     /// What `place` leaves out is taken from `keys`.
-    pub fn parse(place: &str, keys: &PlaceKeys, settings: &Settings) -> Result<Self> {
+    pub fn parse(place: &str, keys: &TableKeys, settings: &Settings) -> Result<Self> {
         let wrong = |problem| Failure::settings(problem).during(keys.uri.name);
         settings::refuse_unknown(settings)?;
         settings.optional(&keys.partitioner, check_partitioner)?;
@@ -152,7 +152,7 @@ fn parse_port(text: &str) -> Result<u16, String> {
     text.parse().map_err(|_| "a port is a number up to 65535".into())
 }
 
-fn login(uri: &DatabaseUri, keys: &PlaceKeys, settings: &Settings) -> Option<(String, String)> {
+fn login(uri: &DatabaseUri, keys: &TableKeys, settings: &Settings) -> Option<(String, String)> {
     if let Some(user) = uri.user() {
         return Some((decoded(user), decoded(uri.password().unwrap_or_default())));
     }

@@ -106,7 +106,7 @@ const REFUSED: [(&str, &str); 4] = [
 ];
 
 /// The keys that say where the input is, or those for the output.
-pub struct PlaceKeys {
+pub struct TableKeys {
     pub uri: Key,
     /// Each is another way to name the place.
     pub others: &'static [Key],
@@ -119,7 +119,7 @@ pub struct PlaceKeys {
     pub partitioner: Key,
 }
 
-pub const INPUT_KEYS: PlaceKeys = PlaceKeys {
+pub const INPUT_KEYS: TableKeys = TableKeys {
     uri: keys::INPUT,
     others: &[keys::MULTI_INPUT, keys::INPUT_DIR],
     hosts: INPUT_HOSTS,
@@ -131,7 +131,7 @@ pub const INPUT_KEYS: PlaceKeys = PlaceKeys {
     partitioner: INPUT_PARTITIONER,
 };
 
-pub const OUTPUT_KEYS: PlaceKeys = PlaceKeys {
+pub const OUTPUT_KEYS: TableKeys = TableKeys {
     uri: keys::OUTPUT,
     others: &[keys::OUTPUT_DIR],
     hosts: OUTPUT_HOSTS,

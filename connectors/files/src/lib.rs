@@ -11,6 +11,7 @@ mod dump_folder;
 mod format;
 mod input;
 mod list;
+mod listed;
 mod output;
 mod plan;
 mod read;
@@ -27,5 +28,6 @@ mod tests;
 
 pub use access::FileAccess;
 pub use connector::FilesConnector;
+pub use listed::ListedConnector;
 pub use settings::{FILE_ROOT, NAME};
 pub use split::{DataFile, FileSplit};

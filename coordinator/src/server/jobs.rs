@@ -13,14 +13,14 @@ use shardmill_common::{
 };
 use shardmill_connectors::run_blocking;
 use shardmill_proto::{
-    ExplainRequest, Explanation, JobRequest, ListRequest, ListResponse, ListWorkersResponse,
-    LogLines, LogsRequest, RatesRequest, Receipt, ResultBatch, ResultsRequest, SubmitRequest,
-    SubmitResponse, jobs_server::Jobs, results_request::Format,
+    ExplainRequest, Explanation, FileChunk, FileName, FilePresence, JobRequest, ListRequest,
+    ListResponse, ListWorkersResponse, LogLines, LogsRequest, RatesRequest, Receipt, ResultBatch,
+    ResultsRequest, SubmitRequest, SubmitResponse, jobs_server::Jobs, results_request::Format,
 };
-use shardmill_rpc::{STANDING_BY, status::to_status};
+use shardmill_rpc::{STANDING_BY, files, status::to_status};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use tracing::{info, warn};
 
 use super::{
@@ -34,6 +34,7 @@ use crate::{
     leadership::Leadership,
     registries::Registries,
     results::{KEPT_FOR, SpoolExtent},
+    shipped::ShippedFiles,
     submission,
     teams::Caller,
 };
@@ -44,6 +45,7 @@ type RpcReply<T> = Result<Response<T>, Status>;
 pub struct JobsService {
     pub leadership: Leadership,
     registries: Registries,
+    files: ShippedFiles,
     is_embedded: bool,
 }
 
@@ -62,8 +64,13 @@ impl FoundJob {
 }
 
 impl JobsService {
-    pub fn new(leadership: Leadership, registries: Registries, is_embedded: bool) -> Self {
-        Self { leadership, registries, is_embedded }
+    pub fn new(
+        leadership: Leadership,
+        registries: Registries,
+        files: ShippedFiles,
+        is_embedded: bool,
+    ) -> Self {
+        Self { leadership, registries, files, is_embedded }
     }
 
     /// The latest job that `caller` knows by this id or name, or by `owner/name`. One that it may
@@ -268,6 +275,21 @@ impl Jobs for JobsService {
         Ok(Response::new(job.driver.logs.read(job.id, from)))
     }
 
+    async fn has_file(&self, request: Request<FileName>) -> RpcReply<FilePresence> {
+        require_exec(&request)?;
+        let is_present = self.files.get(&request.get_ref().hash).is_some();
+        Ok(Response::new(FilePresence { is_present }))
+    }
+
+    async fn put_file(&self, request: Request<Streaming<FileChunk>>) -> RpcReply<FileName> {
+        require_exec(&request)?;
+        let file = tempfile::tempfile()?;
+        let hash =
+            files::receive(request.into_inner(), &file, || Ok(())).await.map_err(to_status)?;
+        self.files.add(hash.clone(), file).map_err(to_status)?;
+        Ok(Response::new(FileName { hash }))
+    }
+
     async fn list_workers(&self, _: Request<ListRequest>) -> RpcReply<ListWorkersResponse> {
         let workers = self.leadership.driver()?.view(worker_statuses);
         Ok(Response::new(ListWorkersResponse { workers }))
@@ -305,6 +327,15 @@ fn read_batch(extent: &SpoolExtent, format: Format) -> Result<ResultBatch> {
         }
     }
     Ok(batch)
+}
+
+fn require_exec<T>(request: &Request<T>) -> Result<(), Status> {
+    let caller = caller_of(request)?;
+    if caller.may_exec() {
+        return Ok(());
+    }
+    let problem = format!("the client {} may not run jars; that takes exec = true", caller.name());
+    Err(refusal(&caller, "send a file", &Failure::refused(problem)))
 }
 
 fn unknown_job(driver: &Driver, name: &str) -> Status {

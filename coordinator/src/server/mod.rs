@@ -34,6 +34,7 @@ use crate::{
     driver::{Driver, TICK},
     leadership::Leadership,
     registries::Registries,
+    shipped::ShippedFiles,
     store::LeaderElection,
     teams::Teams,
 };
@@ -84,8 +85,10 @@ impl Coordinator {
         let Listener { mut server, incoming, address } = trust.listen(listen)?;
         let registries = Registries { connectors, languages, teams: teams.clone() };
         let leadership = Leadership::default();
-        let jobs = JobsService::new(leadership.clone(), registries.clone(), is_embedded);
-        let workers = WorkersService::new(leadership.clone());
+        let files = ShippedFiles::default();
+        let jobs =
+            JobsService::new(leadership.clone(), registries.clone(), files.clone(), is_embedded);
+        let workers = WorkersService::new(leadership.clone(), files);
 
         let mut tasks = JoinSet::new();
         if let Some(address) = http {

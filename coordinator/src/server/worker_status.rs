@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use shardmill_builtin_languages::{MAPPER_CAPABILITY, PYTHON_CAPABILITY, REDUCER_CAPABILITY};
+use shardmill_builtin_languages::{
+    JAVA_CAPABILITY, MAPPER_CAPABILITY, PYTHON_CAPABILITY, REDUCER_CAPABILITY,
+};
 use shardmill_proto::WorkerStatus;
 
 use crate::core::{Core, WorkerView};
@@ -29,6 +31,7 @@ fn status_of(worker: WorkerView) -> WorkerStatus {
         disk_bytes: worker.usage.disk_bytes,
         mappers: values(MAPPER_CAPABILITY).collect(),
         reducers: values(REDUCER_CAPABILITY).collect(),
+        java: registration.capabilities.has(JAVA_CAPABILITY),
         python: values(PYTHON_CAPABILITY).next(),
     }
 }

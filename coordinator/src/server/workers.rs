@@ -9,9 +9,10 @@ use shardmill_common::{
 };
 use shardmill_connectors::run_blocking;
 use shardmill_proto::{
-    Admission, AdmitRequest, Attempt, Delivered, Delivery, Frame, workers_server::Workers,
+    Admission, AdmitRequest, Attempt, Delivered, Delivery, FileChunk, FileName, Frame,
+    workers_server::Workers,
 };
-use shardmill_rpc::{status::to_status, wire};
+use shardmill_rpc::{files, status::to_status, wire};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::error;
@@ -20,23 +21,26 @@ use crate::{
     core::{Event, Traffic},
     driver::Driver,
     leadership::Leadership,
+    shipped::ShippedFiles,
 };
 
 const REGISTRATION_WAIT: Duration = Duration::from_secs(10);
 
 pub struct WorkersService {
     leadership: Leadership,
+    files: ShippedFiles,
 }
 
 impl WorkersService {
-    pub fn new(leadership: Leadership) -> Self {
-        Self { leadership }
+    pub fn new(leadership: Leadership, files: ShippedFiles) -> Self {
+        Self { leadership, files }
     }
 }
 
 #[tonic::async_trait]
 impl Workers for WorkersService {
     type AttachStream = BoxStream<'static, Result<Frame, Status>>;
+    type GetFileStream = BoxStream<'static, Result<FileChunk, Status>>;
 
     async fn attach(
         &self,
@@ -56,6 +60,18 @@ impl Workers for WorkersService {
         let worker = driver.attach(registration, kept);
         tokio::spawn(listen_to(worker.id, frames, driver));
         Ok(Response::new(ReceiverStream::new(worker.messages).map(encode).boxed()))
+    }
+
+    async fn get_file(
+        &self,
+        request: Request<FileName>,
+    ) -> Result<Response<Self::GetFileStream>, Status> {
+        match self.files.get(&request.get_ref().hash) {
+            Some(file) => Ok(Response::new(files::chunks(file).map(Ok).boxed())),
+            None => Err(Status::not_found(
+                "the coordinator no longer has a jar or a file of the job's, as after a restart; run the job again",
+            )),
+        }
     }
 
     async fn admit(&self, request: Request<AdmitRequest>) -> Result<Response<Admission>, Status> {

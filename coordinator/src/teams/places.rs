@@ -6,11 +6,11 @@ use std::{cell::Cell, sync::Arc};
 use shardmill_common::{
     Failure, Result,
     job::{
-        OutputMode, ParsedInput, ParsedOutput, PlaceParser,
+        OutputMode, ParsedInput, ParsedOutput, PlaceKeys, PlaceParser,
         hadoop::{self, StoreKind},
         is_uri, places,
     },
-    settings::{Key, Settings, keys},
+    settings::{Settings, keys},
     uri::{DatabaseUri, is_in_bucket, is_named, is_reserved_table},
 };
 use shardmill_connectors::Connectors;
@@ -76,7 +76,7 @@ impl<'a> GuardedPlaces<'a> {
 }
 
 impl PlaceParser for GuardedPlaces<'_> {
-    fn place_keys(&self, connector: &str) -> &'static [Key] {
+    fn place_keys(&self, connector: &str) -> PlaceKeys {
         self.connectors.place_keys(connector)
     }
 

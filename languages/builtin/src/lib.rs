@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use shardmill_common::Result;
+pub use shardmill_java::JAVA_CAPABILITY;
+use shardmill_java::{Java, JavaHost};
 use shardmill_js::JavaScript;
 use shardmill_languages::Languages;
 use shardmill_native::NativeFunctions;
@@ -27,12 +29,15 @@ pub fn for_parsing() -> Languages {
         .with(JavaScript)
         .with(NativeFunctions::default())
         .with(Streaming::default())
-        .with(Pig)
+        .with(Pig::default())
+        .with(Java::default())
         .with(Python::default())
 }
 
 pub async fn for_worker(worker: WorkerLanguages) -> Result<Languages> {
     let python = Python::for_worker(worker.allow_exec, worker.python.as_deref()).await?;
     let streaming = Streaming::for_worker(worker.allow_exec);
-    Ok(for_parsing().with(worker.functions).with(streaming).with(python))
+    let java = JavaHost::for_worker(worker.allow_exec);
+    let languages = for_parsing().with(worker.functions).with(streaming).with(python);
+    Ok(languages.with(Pig(java.clone())).with(Java(java)))
 }

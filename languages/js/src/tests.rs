@@ -44,6 +44,7 @@ pub fn environment() -> TaskEnvironment {
         heap_bytes: 32 * MIB,
         call_bytes: 20 * MIB,
         new_folder: Arc::new(|| unreachable!()),
+        shipped_file: Arc::new(|_| unreachable!()),
     }
 }
 

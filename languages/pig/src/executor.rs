@@ -1,6 +1,7 @@
 //! Runs one fragment: makes rows of its input, takes them through its steps, and ends them as
 //! documents or pairs.
 
+use std::rc::Rc;
 use std::{collections::BTreeMap, mem};
 
 use bson::{RawBsonRef, RawDocument};
@@ -20,6 +21,7 @@ use crate::{
     functions::Accumulator,
     load::{Loader, Mismatch},
     plan::fragment::{End, Fragment, Start, Sum},
+    rank::RowCounter,
     value::Value,
 };
 
@@ -32,6 +34,7 @@ type WriteRecord<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 pub struct FragmentExecutor<'a> {
     /// How many have reached the end.
     pub rows: u64,
+    pub counter: Rc<RowCounter>,
     fragment: &'a Fragment,
     host: &'a dyn UdfHost,
     heap_bytes: usize,
@@ -64,6 +67,7 @@ impl<'a> FragmentExecutor<'a> {
         let sides = if let Start::Bags(sides) = fragment.start { sides } else { 0 };
         Self {
             rows: 0,
+            counter: Rc::default(),
             fragment,
             host,
             heap_bytes,
@@ -195,7 +199,8 @@ impl<'a> FragmentExecutor<'a> {
         write: WriteRecord,
     ) -> Result<()> {
         let allowance = &Allowance::new(self.heap_bytes, text_bytes);
-        let scope = Scope { row, locals: &[], outer: None, host: self.host, allowance };
+        let counter = &self.counter.clone();
+        let scope = Scope { row, locals: &[], outer: None, host: self.host, allowance, counter };
         match steps.split_first() {
             Some((step, rest)) => {
                 allowance.check_width(row)?;

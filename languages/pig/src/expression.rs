@@ -8,7 +8,9 @@ use crate::{
     allowance::Allowance,
     cast,
     functions::{Aggregate, Function},
-    load, store,
+    load,
+    rank::{Numbering, RowCounter},
+    store,
     types::Type,
     value::{Value, first_difference},
 };
@@ -65,6 +67,13 @@ pub enum Operation {
         arguments: Vec<Type>,
         result: Type,
     },
+    /// `call` is what the JVM knows it by.
+    Java {
+        name: String,
+        call: String,
+    },
+    /// Of a row with these keys.
+    Number(Numbering),
     Distinct,
     Limit,
 }
@@ -103,6 +112,7 @@ pub struct Scope<'a> {
     pub outer: Option<&'a Scope<'a>>,
     pub host: &'a dyn UdfHost,
     pub allowance: &'a Allowance,
+    pub counter: &'a RowCounter,
 }
 
 impl Expression {
@@ -285,6 +295,11 @@ impl Operation {
                 let returned = returned.map_err(|failure| failure.during(name))?;
                 scope.allowance.admit(load::returned(Datum::first(&returned)?.value()?, result)?)?
             }
+            Self::Java { name, call } => {
+                let returned = scope.host.call_java(call, &all()?);
+                scope.allowance.admit(returned.map_err(|failure| failure.during(name))?)?
+            }
+            Self::Number(numbering) => Value::Long(scope.counter.next(*numbering, all()?)),
             Self::Distinct | Self::Limit => {
                 let Value::Bag(tuples) = operand(0)? else { return Ok(Value::Null) };
                 let mut tuples = tuples.to_vec();
@@ -443,8 +458,12 @@ fn cross(items: &[Item], values: &[Value], row: &mut Vec<Value>, take: Take) -> 
     }
 }
 
-/// Runs a script's user-defined functions, which are in JavaScript.
+/// Runs a script's user-defined functions.
 pub trait UdfHost {
     /// `library` is a position among the files that the script registers. It returns a datum.
     fn call(&self, library: usize, function: &str, arguments: &[RawBsonRef]) -> Result<Vec<u8>>;
+
+    fn call_java(&self, _call: &str, _arguments: &[Value]) -> Result<Value> {
+        Err(Failure::internal("a function in Java was called with no JVM"))
+    }
 }

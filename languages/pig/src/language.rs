@@ -9,13 +9,20 @@ use shardmill_common::{
     settings::{Key, Settings, keys, values},
     text,
 };
+use shardmill_java::JavaHost;
 use shardmill_languages::{Language, Runtime, TaskEnvironment};
 
-use crate::{program::Program, runtime::PigRuntime, surroundings::Needed};
+use crate::{
+    program::Program,
+    runtime::PigRuntime,
+    surroundings::{FUNCTION_PREFIX, Needed},
+};
 
 const NAME: &str = "pig";
 
-pub struct Pig;
+/// The host runs the functions of jars and Python files.
+#[derive(Default)]
+pub struct Pig(pub JavaHost);
 
 /// What one mapper or reducer runs of a script, as it travels to workers.
 #[derive(Serialize, Deserialize)]
@@ -47,10 +54,7 @@ impl PigCode {
     }
 
     fn compile(&self) -> Result<Program> {
-        let find = |needed: &Needed| match self.files.get_str(needed.name()) {
-            Ok(source) => Ok(source.into()),
-            Err(_) => Err("it was not sent".into()),
-        };
+        let find = |needed: &Needed| Ok(self.files.get_str(needed.name()).ok().map(Into::into));
         Program::compile("the Pig script", &self.script, self.now, &find)
     }
 }
@@ -74,7 +78,14 @@ impl Language for Pig {
             inherits_from_input: false,
             assumes_utc: false,
         };
-        Ok(Some(ParsedCode { code, identity: pig.identity(), ..ParsedCode::default() }))
+        let needs_java = pig.files.keys().any(|name| name.starts_with(FUNCTION_PREFIX));
+        let requirements = if needs_java { JavaHost::requirements() } else { Vec::new() };
+        Ok(Some(ParsedCode {
+            code,
+            identity: pig.identity(),
+            requirements,
+            ..ParsedCode::default()
+        }))
     }
 
     fn describe_conflict(&self, _other: &str) -> String {
@@ -88,6 +99,6 @@ impl Language for Pig {
         environment: TaskEnvironment,
     ) -> Result<Box<dyn Runtime>> {
         let pig: PigCode = code.spec.decode()?;
-        Ok(Box::new(PigRuntime::load(pig.compile()?, pig.fragment, &environment)?))
+        Ok(Box::new(PigRuntime::load(pig.compile()?, pig.fragment, &self.0, &environment)?))
     }
 }

@@ -1,4 +1,4 @@
-//! Pig Latin without a JVM.
+//! Pig Latin. Only the functions of registered jars and Python files need a JVM.
 //!
 //! A script is parsed (`syntax`), checked into relations with typed expressions, and cut into the
 //! stages of a pipeline (`plan`). What one mapper or reducer runs is a *fragment*. A worker
@@ -16,6 +16,7 @@ mod language;
 mod load;
 mod plan;
 mod program;
+mod rank;
 mod runtime;
 mod store;
 mod surroundings;

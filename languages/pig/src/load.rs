@@ -191,8 +191,11 @@ fn typed(value: RawBsonRef, kind: &Type) -> Result<Value> {
         (RawBsonRef::Null | RawBsonRef::Undefined, _) | (_, Type::Null | Type::Bytes) => {
             untyped(value)?
         }
-        (RawBsonRef::DateTime(date), Type::Date | Type::Text) => {
-            cast::cast(Value::utc(date.timestamp_millis()), kind)
+        (RawBsonRef::DateTime(date), Type::Date) => Value::utc(date.timestamp_millis()),
+        // As Java's `Date` prints itself.
+        (RawBsonRef::DateTime(date), Type::Text) => {
+            let date = Value::utc(date.timestamp_millis()).date();
+            date.map(|date| date.format("%a %b %d %H:%M:%S UTC %Y").to_string()).into()
         }
         (RawBsonRef::Document(_) | RawBsonRef::Array(_), Type::Text) => {
             Value::Bson(Rc::new(value.into())).to_string().into()

@@ -4,6 +4,7 @@ use bson::Document;
 use shardmill_common::{
     Failure, Result, json,
     settings::{Settings, keys},
+    shipped::ShippedFile,
 };
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         LogicalPlan, PhysicalPlan,
         fragment::{Fragment, PLAN_VERSION},
     },
-    surroundings::Finder,
+    surroundings::{FUNCTION_PREFIX, Finder},
     syntax,
 };
 
@@ -49,32 +50,53 @@ impl Program {
             notes: logical.notes,
             settings: logical.settings,
             has_dump: logical.outputs.iter().any(|output| output.place.is_none()),
-            found: logical.surroundings.found,
+            found: logical.surroundings.found.take(),
             text: text.into(),
             now,
             plan,
         })
     }
 
-    pub fn has_stages(&self) -> bool {
-        !self.plan.fragments.is_empty()
-    }
-
-    /// Makes the pipeline. A filter or a projection among `settings` applies to every collection
-    /// that it loads.
-    pub fn pipeline(&self, settings: &Settings) -> Result<Settings> {
+    /// Makes the pipelines that the script runs as, in order. A filter or a projection among
+    /// `settings` applies to every collection that it loads.
+    pub fn pipelines(&self, settings: &Settings) -> Result<Vec<Settings>> {
         let mut files = Document::new();
         for (name, answer) in &self.found {
             files.insert(name, answer);
         }
-        let mut pipeline = self.plan.settings(settings)?;
-        pipeline.set(keys::PIG.name, &self.text)?;
-        pipeline.set(keys::PIG_FILES.name, json::exact(files))?;
-        pipeline.set(keys::PIG_TIME.name, self.now.to_string())?;
-        Ok(pipeline)
+        let mut pipelines = self.plan.settings(settings)?;
+        let is_in_turn = pipelines.len() > 1;
+        for (number, pipeline) in (1..).zip(&mut pipelines) {
+            pipeline.set(keys::PIG.name, &self.text)?;
+            pipeline.set(keys::PIG_FILES.name, json::exact(&files))?;
+            pipeline.set(keys::PIG_TIME.name, self.now.to_string())?;
+            if let Some(id) = settings.given(&keys::ID).filter(|_| number > 1) {
+                pipeline.set(keys::ID.name, format!("{id}.{number}"))?;
+            }
+            if is_in_turn {
+                pipeline.set(keys::BACKGROUND.name, "false")?;
+            }
+        }
+        Ok(pipelines)
     }
 
-    /// `name` is what [`pipeline`](Self::pipeline) put in a stage's `shardmill.pig.part`.
+    /// The files of the functions that it runs in a JVM.
+    pub(crate) fn java_files(&self) -> Result<Vec<ShippedFile>> {
+        let mut files = Vec::new();
+        for (_, answer) in self.found.iter().filter(|(name, _)| name.starts_with(FUNCTION_PREFIX)) {
+            let described = json::parse_relaxed(answer).map_err(Failure::settings)?;
+            let own: Vec<ShippedFile> =
+                bson::deserialize_from_bson(described.get_array("files")?.into())?;
+            for file in own {
+                if !files.contains(&file) {
+                    files.push(file);
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    /// `name` is what [`pipelines`](Self::pipelines) put in a stage's `shardmill.pig.part`.
     pub(crate) fn fragment(&self, name: &str) -> Result<&Fragment> {
         if let Some(number) = name.strip_prefix(&format!("{PLAN_VERSION}/"))
             && let Ok(number) = number.parse::<usize>()

@@ -1,46 +1,86 @@
 //! Runs one fragment of a script for a map task or a reduce task.
 
+use std::cell::RefCell;
+
 use bson::{RawBsonRef, RawDocument};
 use shardmill_common::{Failure, FailureKind, Result, datum::Datum, json, record::Record};
+use shardmill_java::{FunctionCaller, JavaHost};
 use shardmill_js::UdfLibrary;
 use shardmill_languages::{
     CodeInfo, CodeReport, MapContext, Pairs, ReduceContext, Runtime, TaskEnvironment,
 };
 
-use crate::{executor::FragmentExecutor, expression::UdfHost, program::Program};
+use crate::{
+    codec::{self, RowReader},
+    executor::FragmentExecutor,
+    expression::UdfHost,
+    program::Program,
+    rank::RowCounter,
+    value::Value,
+};
 
 pub struct PigRuntime {
     program: Program,
     fragment: String,
     libraries: UdfLibraries,
     heap_bytes: usize,
+    task: usize,
     report: CodeReport,
 }
 
-/// The script's JavaScript, in the order in which it was registered.
-struct UdfLibraries(Vec<UdfLibrary>);
+/// Pig gave a function Java's tuples and bags, so old ones call these methods on their arguments.
+const TUPLE_METHODS: &str = include_str!("tuple_methods.js");
+
+struct UdfLibraries {
+    /// In the order in which they were registered, each with whether it uses those methods.
+    javascript: Vec<(UdfLibrary, bool)>,
+    java: RefCell<FunctionCaller>,
+}
 
 impl UdfHost for UdfLibraries {
     fn call(&self, library: usize, function: &str, arguments: &[RawBsonRef]) -> Result<Vec<u8>> {
-        self.0[library].call(function, arguments)
+        match &self.javascript[library] {
+            (library, false) => library.call(function, arguments),
+            (library, true) => {
+                library.call("callWithTupleMethods", &[&[function.into()], arguments].concat())
+            }
+        }
+    }
+
+    fn call_java(&self, call: &str, arguments: &[Value]) -> Result<Value> {
+        let mut row = Vec::new();
+        codec::write_row(arguments, &mut row);
+        let returned = self.java.borrow_mut().call(call, &row)?;
+        Ok(RowReader(&returned).row()?.pop().unwrap_or_default())
     }
 }
 
 impl PigRuntime {
-    pub fn load(program: Program, fragment: String, environment: &TaskEnvironment) -> Result<Self> {
+    pub fn load(
+        program: Program,
+        fragment: String,
+        java: &JavaHost,
+        environment: &TaskEnvironment,
+    ) -> Result<Self> {
         let heap_bytes = environment.heap_bytes;
         let mut libraries = Vec::new();
         for (name, source) in &program.libraries {
             let share = heap_bytes / program.libraries.len();
-            libraries.push(UdfLibrary::load(name, source, share, environment)?);
+            let uses_methods = source.contains(".size(") || source.contains(".get(");
+            let source = if uses_methods { &format!("{source}\n{TUPLE_METHODS}") } else { source };
+            libraries.push((UdfLibrary::load(name, source, share, environment)?, uses_methods));
         }
-        let libraries = UdfLibraries(libraries);
-        Ok(Self { program, fragment, libraries, heap_bytes, report: CodeReport::default() })
+        let java = FunctionCaller::new(java.clone(), program.java_files()?, environment).into();
+        let libraries = UdfLibraries { javascript: libraries, java };
+        let task = environment.attempt.task.index;
+        Ok(Self { program, fragment, libraries, heap_bytes, task, report: CodeReport::default() })
     }
 
     fn executor(&self) -> Result<FragmentExecutor<'_>> {
         let fragment = self.program.fragment(&self.fragment)?;
-        Ok(FragmentExecutor::new(fragment, &self.libraries, self.heap_bytes))
+        let mut executor = FragmentExecutor::new(fragment, &self.libraries, self.heap_bytes);
+        executor.counter = RowCounter::new(self.task).into();
+        Ok(executor)
     }
 }
 
@@ -97,6 +137,7 @@ impl Runtime for PigRuntime {
     }
 
     fn finish(self: Box<Self>) -> CodeReport {
+        self.libraries.java.into_inner().finish();
         self.report
     }
 }

@@ -26,9 +26,9 @@ pub enum Storer {
         options: RawDocumentBuf,
     },
     /// Of `(((key column, value), …), (value to bind, …))`, for a table.
-    BoundValues,
+    BoundValues(Type),
     /// Of a key and then pairs of a column's name and its value, perhaps in bags, for a table.
-    Cells,
+    Cells(Type),
 }
 
 /// Which columns give their own fields to the document.
@@ -115,18 +115,22 @@ impl Storer {
                     None,
                 ),
             },
-            Self::BoundValues => match row {
+            Self::BoundValues(kind) => match row {
                 [Value::Tuple(key), Value::Tuple(values)] => {
-                    let values = values.iter().map(cell_value).collect::<Result<RawArrayBuf>>()?;
-                    Ok(rawdoc! {"_id": with_cells(RawDocumentBuf::new(), key)?, "value": values})
+                    let kinds = parts(parts(kind).nth(1).unwrap_or(&Type::Bytes));
+                    let values =
+                        values.iter().zip(kinds).map(|(value, kind)| cell_value(value, kind));
+                    let id =
+                        with_cells(RawDocumentBuf::new(), key.iter().zip(parts(&Type::Bytes)))?;
+                    Ok(rawdoc! {"_id": id, "value": values.collect::<Result<RawArrayBuf>>()?})
                 }
                 _ => Err(Failure::job_code(
                     "with an output_query, a row is (((key column, value), …), (value, …))",
                 )),
             },
-            Self::Cells => {
-                let (key, cells) = row.split_first().unwrap_or((&Value::Null, &[]));
-                with_cells(rawdoc! {"_id": cell_value(key)?}, cells)
+            Self::Cells(kind) => {
+                let key = to_bson(row.first().unwrap_or(&Value::Null), &Type::Bytes, None)?;
+                with_cells(rawdoc! {"_id": key}, row.iter().zip(parts(kind)).skip(1))
             }
             Self::Updates { fields, query, update, unwrapped, options } => {
                 let column = |name: &str| match types::position(fields, name)
@@ -149,29 +153,44 @@ impl Storer {
     }
 }
 
-/// Adds a field for each pair of a name and a value.
-fn with_cells(mut document: RawDocumentBuf, cells: &[Value]) -> Result<RawDocumentBuf> {
-    for cell in cells {
-        match (cell, cell.items()) {
-            (Value::Bag(_), inner) => document = with_cells(document, inner)?,
-            (_, [Value::Text(column), value]) => document.append(name(column)?, cell_value(value)?),
-            _ => {
+/// The types of a tuple's fields, without end.
+fn parts(kind: &Type) -> impl Iterator<Item = &Type> {
+    let known = if let Type::Tuple(Some(fields)) = kind { &fields[..] } else { &[] };
+    known.iter().map(|field| &field.kind).chain(std::iter::repeat(&Type::Bytes))
+}
+
+/// Adds a field for each pair of a name and a value, and for each in a bag.
+fn with_cells<'a>(
+    mut document: RawDocumentBuf,
+    cells: impl Iterator<Item = (&'a Value, &'a Type)>,
+) -> Result<RawDocumentBuf> {
+    for (cell, kind) in cells {
+        let kind = parts(kind).nth(1).unwrap_or(&Type::Bytes);
+        let pairs = if let Value::Bag(pairs) = cell { pairs } else { std::slice::from_ref(cell) };
+        for pair in pairs {
+            let [Value::Text(column), value] = pair.items() else {
                 return Err(Failure::job_code(format!(
-                    "{cell} is not a column's name and a value"
+                    "{pair} is not a column's name and a value"
                 )));
-            }
+            };
+            document.append(name(column)?, cell_value(value, kind)?);
         }
     }
     Ok(document)
 }
 
-/// For Cassandra's storers, a collection is a tuple that starts with the word for its kind.
-fn cell_value(value: &Value) -> Result<RawBson> {
+/// A script makes a collection as a tuple that starts with the word for its kind. One that was
+/// loaded has no such word, and no schema.
+fn cell_value(value: &Value, kind: &Type) -> Result<RawBson> {
     let items = match (value, value.items()) {
+        _ if *kind == Type::Tuple(None) => return to_bson(value, kind, None),
         (Value::Tuple(_), [Value::Text(kind), items @ ..])
             if ["list", "set"].contains(&&**kind) =>
         {
-            items.iter().map(cell_value).collect::<Result<RawArrayBuf>>()
+            items
+                .iter()
+                .map(|item| to_bson(item, &Type::Bytes, None))
+                .collect::<Result<RawArrayBuf>>()
         }
         (Value::Tuple(_), [Value::Text(kind), entries @ ..]) if &**kind == "map" => {
             let pair = Type::Tuple(Some(["k", "v"].map(|it| Field::named(it, Type::Bytes)).into()));

@@ -15,13 +15,13 @@ impl UdfHost for NoHost {
 }
 
 fn compile(script: &str) -> Result<Program> {
-    Program::compile("test.pig", &substitute("test.pig", script, &[])?, 0, &|_| {
-        Err("no files".into())
+    Program::compile("test.pig", &substitute("test.pig", script, &[], &|_| Ok(None))?, 0, &|_| {
+        Ok(None)
     })
 }
 
 fn pipeline(script: &str) -> Settings {
-    compile(script).unwrap().pipeline(&Settings::default()).unwrap()
+    compile(script).unwrap().pipelines(&Settings::default()).unwrap().remove(0)
 }
 
 /// The value of every stage's or side's setting whose name ends so.
@@ -153,7 +153,7 @@ fn a_fault_has_its_line_column_and_source_but_no_password() {
 fn what_is_unsupported_or_too_deep_is_refused_by_name() {
     let doubling: String = (0..40).map(|_| "a = FOREACH a GENERATE *, *;").collect();
     for (rest, word) in [
-        ("b = RANK a;", "RANK"),
+        ("b = CUBE a BY CUBE(x);", "CUBE"),
         ("b = FOREACH a GENERATE com.example.Mine(x);", "com.example.Mine"),
         ("b = FOREACH a GENERATE a.x;", "is a relation"),
         ("b = FOREACH a GENERATE ToDate((chararray) x, 'yyyy', 'Europe/Paris');", "Europe/Paris"),
@@ -162,9 +162,7 @@ fn what_is_unsupported_or_too_deep_is_refused_by_name() {
             "no field y",
         ),
         ("b = LOAD 'x' USING AvroStorage;", "AvroStorage"),
-        ("REGISTER 'f.py' USING jython AS f;", "jython"),
-        ("DEFINE m(x) RETURNS y { };", "macro"),
-        ("STORE a INTO 'o'; b = LOAD 'o/part';", "earlier STORE"),
+        ("REGISTER 'f.rb' USING jruby AS f;", "jruby"),
         ("b = FILTER a BY x == ’a’;", "plain single quotes"),
         ("b = FILTER a BY x == '$p';", "-param p="),
         (&format!("b = FILTER a BY {}x;", "(".repeat(100_000)), "nested"),
@@ -185,9 +183,12 @@ fn parameters_are_filled_in_and_stay_text_in_strings() {
     let script =
         "%default a 1\n%DECLARE b '$a-2'\n%default c 3\n$a '$b' ${c}x '$d' \\$a $0 -- $none";
     let given = [("c", "4"), ("d", "it's")].map(|(name, value)| (name.into(), value.into()));
-    assert_eq!(substitute("", script, &given).unwrap(), "\n\n\n1 '1-2' 4x 'it\\'s' $a $0 -- $none");
     assert_eq!(
-        substitute("", "%declare a 'it\\'s \\\\' -- '\n'$a'", &[]).unwrap(),
+        substitute("", script, &given, &|_| Ok(None)).unwrap(),
+        "\n\n\n1 '1-2' 4x 'it\\'s' $a $0 -- $none"
+    );
+    assert_eq!(
+        substitute("", "%declare a 'it\\'s \\\\' -- '\n'$a'", &[], &|_| Ok(None)).unwrap(),
         "\n'it\\'s \\\\'"
     );
 }

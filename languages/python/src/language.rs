@@ -14,7 +14,7 @@ use shardmill_languages::{Language, Runtime, TaskEnvironment};
 use shardmill_subprocess::ExecConsent;
 
 use crate::{
-    code::PythonCode, interpreter::Interpreter, pool::ProcessPool, runtime::PythonRuntime,
+    code::PythonCode, interpreter::Interpreter, process::PythonPool, runtime::PythonRuntime,
 };
 
 /// The name of the language.
@@ -26,7 +26,7 @@ pub const PYTHON_CAPABILITY: &str = "python";
 pub struct Python {
     consent: ExecConsent,
     interpreter: Option<Interpreter>,
-    pool: Arc<ProcessPool>,
+    pool: Arc<PythonPool>,
 }
 
 impl Python {

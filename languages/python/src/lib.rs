@@ -7,7 +7,6 @@
 mod code;
 mod interpreter;
 mod language;
-mod pool;
 mod process;
 mod rows;
 mod runtime;

@@ -10,7 +10,7 @@ use bson::{Document, RawDocument, RawDocumentBuf};
 use bytesize::ByteSize;
 use shardmill_common::{Failure, FailureKind, Result, memory};
 use shardmill_languages::{TaskEnvironment, Watchdog};
-use shardmill_subprocess::{ErrorLog, Subprocess, command, misbehaved};
+use shardmill_subprocess::{ErrorLog, ProcessPool, Subprocess, command, misbehaved};
 use tempfile::TempDir;
 
 use crate::wire;
@@ -35,6 +35,15 @@ pub struct PythonProcess {
     subprocess: Subprocess,
     _folder: TempDir,
 }
+
+impl AsMut<Subprocess> for PythonProcess {
+    fn as_mut(&mut self) -> &mut Subprocess {
+        &mut self.subprocess
+    }
+}
+
+/// By the hashes of the code and of the modules that each has loaded.
+pub type PythonPool = ProcessPool<(u64, Option<u64>), PythonProcess>;
 
 /// What a task keeps of a process while it uses it.
 pub struct ProcessWatch {
@@ -77,10 +86,6 @@ impl PythonProcess {
         }
     }
 
-    pub fn is_running(&mut self) -> bool {
-        self.subprocess.exit_status().is_none()
-    }
-
     /// Sends a request and waits for its reply. After an error, the process must be dropped.
     pub fn exchange(
         &mut self,
@@ -107,7 +112,7 @@ impl PythonProcess {
     fn wait_for_reply(&mut self, watch: &mut ProcessWatch) -> Result<RawDocumentBuf> {
         let mut weighed_at = Instant::now();
         loop {
-            while let Some(message) = self.take_message()? {
+            while let Some(message) = self.subprocess.take_document()? {
                 let Ok(position) = wire::count(&message, "at") else {
                     self.check_memory(watch)?;
                     watch.errors.note_progress()?;
@@ -130,18 +135,6 @@ impl PythonProcess {
             }
             self.subprocess.step(&mut watch.errors)?;
         }
-    }
-
-    /// `None` until a whole message has arrived.
-    fn take_message(&mut self) -> Result<Option<RawDocumentBuf>> {
-        let received = &mut self.subprocess.received;
-        let Some(length) = received.first_chunk().copied().map(u32::from_le_bytes) else {
-            return Ok(None);
-        };
-        let Some(bytes) = received.get(..length as usize) else { return Ok(None) };
-        let message = RawDocumentBuf::from_bytes(bytes.into());
-        received.drain(..length as usize);
-        message.map(Some).map_err(|_| misbehaved("broke off"))
     }
 
     fn check_memory(&self, watch: &ProcessWatch) -> Result<()> {

@@ -5,6 +5,7 @@ use std::{mem, sync::Arc};
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
+    ids::JobId,
     job::Operator,
     record::Record,
 };
@@ -17,7 +18,7 @@ use shardmill_languages::{
 use crate::{
     code::PythonCode,
     interpreter::Interpreter,
-    pool::{ProcessOwner, ProcessPool},
+    process::PythonPool,
     process::PythonProcess,
     rows,
     session::{Finality, PythonSession},
@@ -36,8 +37,9 @@ pub struct PythonRuntime {
     combinable: Combinable,
     /// What reduce does, if its numbers can be added without Python.
     sum: Option<Fold>,
-    owner: ProcessOwner,
-    pool: Arc<ProcessPool>,
+    job: JobId,
+    hashes: (u64, Option<u64>),
+    pool: Arc<PythonPool>,
 }
 
 /// A key that waits, with all of its values, for others to share its request.
@@ -52,14 +54,10 @@ impl PythonRuntime {
         operator: &Operator,
         environment: TaskEnvironment,
         interpreter: &Interpreter,
-        pool: &Arc<ProcessPool>,
+        pool: &Arc<PythonPool>,
     ) -> Result<Self> {
-        let owner = ProcessOwner {
-            job: environment.attempt.job,
-            code_hash: code.hash(),
-            modules_hash: code.modules_hash(),
-        };
-        let mut session = match pool.take(owner) {
+        let (job, hashes) = (environment.attempt.job, (code.hash(), code.modules_hash()));
+        let mut session = match pool.take(job, &hashes) {
             Some(process) => PythonSession::new(process, &environment),
             None => {
                 let process = PythonProcess::start(&interpreter.path, &code.modules, &environment)?;
@@ -81,7 +79,8 @@ impl PythonRuntime {
                 Some(fold) => Combinable::Proven(fold),
                 None => Combinable::Unknown,
             },
-            owner,
+            job,
+            hashes,
             pool: pool.clone(),
         })
     }
@@ -261,7 +260,7 @@ impl Runtime for PythonRuntime {
     /// Only a task that has succeeded leaves its process to the next.
     fn finish(self: Box<Self>) -> CodeReport {
         let (process, counters) = self.session.end();
-        self.pool.keep(self.owner, process);
+        self.pool.keep(self.job, self.hashes, process);
         CodeReport { counters, ..CodeReport::default() }
     }
 }

@@ -44,6 +44,7 @@ impl Runtime for StreamingRuntime {
             has_reduce: self.programs.reducer.is_some(),
             gives_rows: self.programs.reducer.is_some(),
             has_combine_pass: self.programs.combiner.is_some(),
+            ..CodeInfo::default()
         }
     }
 

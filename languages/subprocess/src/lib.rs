@@ -6,9 +6,11 @@
 
 mod consent;
 mod group;
+mod pool;
 mod process;
 mod stderr;
 
 pub use consent::ExecConsent;
+pub use pool::ProcessPool;
 pub use process::{Subprocess, command};
 pub use stderr::{ErrorLog, misbehaved};

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bson::RawDocumentBuf;
 use shardmill_common::Result;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -91,6 +92,17 @@ impl Subprocess {
     /// Adds to what later steps will write.
     pub fn send(&mut self, bytes: &[u8]) {
         self.outgoing.extend_from_slice(bytes);
+    }
+
+    /// Takes a BSON document off what has been received. `None` until a whole one has arrived.
+    pub fn take_document(&mut self) -> Result<Option<RawDocumentBuf>> {
+        let Some(length) = self.received.first_chunk().copied().map(u32::from_le_bytes) else {
+            return Ok(None);
+        };
+        let Some(bytes) = self.received.get(..length as usize) else { return Ok(None) };
+        let document = RawDocumentBuf::from_bytes(bytes.into());
+        self.received.drain(..length as usize);
+        document.map(Some).map_err(|_| misbehaved("broke off"))
     }
 
     pub fn unsent_bytes(&self) -> usize {

@@ -24,7 +24,7 @@ use super::{
     skips::{self, Skips},
     thread::SlotThread,
 };
-use crate::shuffle::{Segment, SortedRuns};
+use crate::shuffle::{PairSummary, Segment, SortedRuns};
 
 /// The pass over a map's input, which all of its threads share.
 pub struct MapPass {
@@ -60,8 +60,10 @@ pub fn map_share(thread: &SlotThread, pass: &MapPass, tenure: SlotTenure) -> Res
     }
     let mut output = run_code(thread, pass, tenure, &mut *runtime)?;
     let report = runtime.finish();
-    if let Some(emitted) = report.emitted {
-        thread.status.emitted.set(emitted);
+    thread.note_counts(&report);
+    if let (Some(checksum), ThreadOutput::Runs(runs)) = (report.checksum, &mut output) {
+        runs.summary = PairSummary::default();
+        runs.summary.checksum = checksum;
     }
     // The slot's memory goes back with it.
     if tenure == SlotTenure::Borrowed
@@ -164,6 +166,10 @@ impl MapContext for MapLoop<'_> {
     fn skip(&mut self, document: &RawDocument, failure: Failure) -> Result<()> {
         let description = skips::describe_failed(self.thread, document, failure)?;
         self.thread.wait_for(self.pass.skips.add(&description))
+    }
+
+    fn input(&self) -> InputId {
+        self.pass.input
     }
 
     fn skips_left(&self) -> u64 {

@@ -3,13 +3,13 @@
 //! This is the one place that decides it, for maps and reduces in any language.
 
 use shardmill_common::{
-    Failure, Result,
+    Failure, Result, datum,
     ids::InputId,
     plan::Route,
     protocol::{Shuffle, TaskKind},
     record::Record,
 };
-use shardmill_languages::{Combiner, Pairs, Reducer, Runtime};
+use shardmill_languages::{Combiner, Pairs, Reducer, Runtime, partition_key};
 
 use super::{
     fold::FoldingWriter,
@@ -62,6 +62,12 @@ impl<'a> TaskOutput<'a> {
                 Ok(Self::Traced(Tracer::new(thread, input, shuffle.partitions, reduces)?))
             }
             (TaskKind::Probe { .. }, _) => Self::for_own_use(thread),
+            (_, Some(Shuffle { partitions, .. })) if runtime.describe().chooses_partitions => {
+                let order = thread.task.key_order()?;
+                let cut = |partition| order.encoded(datum::binary(&partition_key(partition, &[])));
+                let cuts = (1..partitions).map(cut).collect::<Result<_>>()?;
+                Self::sorter(thread, Partitioning::Range { partitions, cuts }, None)
+            }
             (_, Some(shuffle)) => {
                 if let Some(sort) = &thread.task.operator.value_order {
                     return ValueSorter::new(thread, sort, shuffle.partitions)

@@ -58,6 +58,7 @@ fn reduce(
         }
     };
     let mut report = runtime.finish();
+    thread.note_counts(&report);
     report.warnings.extend(warnings.into_iter().map(|warning| (warning, 0)));
     Ok(ReducedPartition { file, report })
 }

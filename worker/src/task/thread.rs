@@ -5,10 +5,10 @@
 //! One that then does not return is abandoned. Its files are temporary until its attempt has
 //! accepted them, so it can leave nothing behind.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use shardmill_common::{Failure, FailureKind, MIB, Result};
-use shardmill_languages::{Lookups, Runtime, TaskEnvironment};
+use shardmill_languages::{CodeReport, Lookups, Runtime, TaskEnvironment};
 use tokio::{
     runtime::Handle,
     sync::oneshot,
@@ -167,6 +167,7 @@ impl SlotThread {
     pub fn load_runtime(&self, lookups: Option<Arc<Lookups>>) -> Result<Box<dyn Runtime>> {
         let worker = &self.task.worker;
         let scratch = worker.scratch.clone();
+        let thread = self.clone();
         let environment = TaskEnvironment {
             attempt: self.task.attempt,
             worker: worker.name.clone(),
@@ -177,11 +178,27 @@ impl SlotThread {
             heap_bytes: worker.budget.heap_bytes(),
             call_bytes: worker.budget.call_bytes(),
             new_folder: Arc::new(move || scratch.new_folder()),
+            shipped_file: Arc::new(move |hash| thread.shipped_file(hash)),
         };
         let runtime = worker.languages.load(&self.task.operator, environment)?;
         worker.languages.trim(worker.slots.free());
         self.task.check_code(runtime.describe())?;
         Ok(runtime)
+    }
+
+    fn shipped_file(&self, hash: &str) -> Result<PathBuf> {
+        let (worker, coordinator) = (&self.task.worker, self.task.coordinator.clone());
+        self.wait_for(worker.files.get(hash, coordinator, &worker.scratch, &self.status.watchdog))
+    }
+
+    /// Takes the counts that job code knows better than its task does.
+    pub fn note_counts(&self, report: &CodeReport) {
+        if let Some(emitted) = report.emitted {
+            self.status.emitted.set(emitted);
+        }
+        if let Some(results) = report.results {
+            self.status.output.set(results);
+        }
     }
 
     pub fn scratch(&self) -> &Scratch {

@@ -28,6 +28,7 @@ use crate::{
     args::JobArgs,
     follow::{Verbosity, follow},
     job::{self, CheckedJob},
+    pig_tools::PigTools,
     print,
     session::JobSession,
 };
@@ -37,8 +38,11 @@ const DEFAULT_SAMPLE: u64 = 1000;
 pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
     // The sample is chosen here, so that both engines get the same one.
     let sample_size = args.sample.take().unwrap_or(DEFAULT_SAMPLE);
-    let Some(checked) = job::load(&args)? else { return Ok(ExitCode::SUCCESS) };
-    let mut session = JobSession::open(&args, &checked.job).await?;
+    let Some(settings) = job::gather(&args, &PigTools::default())?.into_iter().next() else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let checked = job::check(settings)?;
+    let mut session = JobSession::open(&args.session, checked.needs_python()).await?;
     let mut engines = Engines { shardmill: &mut session.client, server: Clients::default() };
     let verdict = verify(&mut engines, checked, sample_size).await;
     session.close().await;

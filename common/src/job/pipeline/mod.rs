@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use draft::{Draft, Drafts, SOURCES, TARGETS};
 
 use super::{
-    CodeRole, Destination, Feed, Job, JobOptions, Method, Mode, NARROWING, Origin, Stage,
+    CodeRole, Destination, Feed, Job, JobOptions, Method, Mode, Origin, Stage,
     fingerprint::StageV1,
     ignored,
     order::VALUE_ORDER,
@@ -204,7 +204,7 @@ impl PipelineParser<'_> {
         let from = draft.names("from");
         let mut inputs = Vec::new();
         if draft.has(&SOURCES) {
-            let defaults = self.whole.without(SOURCES.iter().chain(&NARROWING));
+            let defaults = self.whole.without(SOURCES.iter().chain(self.parser.narrowing_keys()));
             inputs =
                 self.parser.parse_inputs(&for_inputs(&defaults.overridden_by(&draft.settings)))?;
         } else if from.is_empty() {
@@ -215,7 +215,7 @@ impl PipelineParser<'_> {
             }
             inputs = self.parser.parse_inputs(&for_inputs(settings))?;
             self.takes_whole_input = true;
-        } else if draft.has(&NARROWING) {
+        } else if draft.has(self.parser.narrowing_keys()) {
             return Err(Failure::settings(
                 "a query, fields and the like apply to a collection, and it reads none",
             ));
@@ -269,7 +269,10 @@ impl PipelineParser<'_> {
     }
 
     fn finish(mut self, settings: &Settings) -> Result<Job> {
-        let unused = SOURCES.iter().chain(&NARROWING).find(|key| self.whole.is_changed(key));
+        let unused = SOURCES
+            .iter()
+            .chain(self.parser.narrowing_keys())
+            .find(|key| self.whole.is_changed(key));
         if let Some(key) = unused.filter(|_| !self.takes_whole_input) {
             return Err(Failure::settings(format!(
                 "every stage names its own input, so {} would have no effect",
@@ -287,15 +290,11 @@ impl PipelineParser<'_> {
         }
         identity.stages = self.stages.iter().map(ParsedStage::identity).collect();
         let stages = self.stages.into_iter().map(ParsedStage::into_stage).collect();
+        let ignored = ignored::warning(&self.parser.without_place_keys(&whole), &[], None);
         Ok(Job {
             options: Arc::new(JobOptions::parse(&whole)?),
             unsampled_inputs: self.unsampled_inputs,
-            ..self.parser.finish(
-                settings,
-                stages,
-                &identity,
-                ignored::warning(&whole, &[], None),
-            )?
+            ..self.parser.finish(settings, stages, &identity, ignored)?
         })
     }
 

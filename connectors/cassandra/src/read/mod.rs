@@ -14,3 +14,4 @@ mod topology;
 pub use description::describe;
 pub use input::TableInput;
 pub use source::TableSource;
+pub use topology::{check_level, ranges};

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
-    Failure, Result, Spec,
+    Result, Spec,
     host::Host,
     plan::{Location, Plan, PreferredRoute, Route, Routes, Split},
     text,
@@ -36,13 +36,6 @@ pub fn cut(
     ranges: &[ReplicatedRange],
     size: TableSize,
 ) -> Result<Plan> {
-    let table = &input.place.table;
-    if input.level.is_local() && ranges.iter().any(|it| it.replicas.is_empty()) {
-        return Err(Failure::settings(format!(
-            "some or all of {table} has no replica in the data centre {datacenter}"
-        ))
-        .advise("add ?datacenter=… to the URI, or read at a level that is not LOCAL"));
-    }
     let Some(split_size) = input.split_size else { return uncut(size) };
 
     let mut plan =

@@ -1,15 +1,18 @@
 //! The `SELECT` for a range, and the documents that its rows become.
 
-use bson::{RawArrayBuf, RawBson, RawDocumentBuf, cstr, raw::CString};
-use scylla::{cluster::metadata::ColumnType, response::query_result::QueryRowsResult, value::Row};
-use shardmill_common::{Failure, MAX_DOCUMENT_BYTES, Result, json};
+use bson::{RawArrayBuf, RawDocument, raw::CString, spec::ElementType};
+use scylla::{
+    cluster::metadata::ColumnType, deserialize::row::ColumnIterator,
+    response::query_result::QueryRowsResult,
+};
+use shardmill_common::{Failure, MAX_DOCUMENT_BYTES, Result, datum, json};
 
 use super::ring::TokenRange;
 use crate::{
     cql::{Selection, Selector, quoted_list},
     error,
     schema::{ColumnRole, TableSchema},
-    values::{field_name, to_bson},
+    values::{ReadCell, field_name},
 };
 
 pub struct RangeQuery {
@@ -92,46 +95,50 @@ impl RangeQuery {
     }
 
     pub fn documents(&self, page: &QueryRowsResult) -> Result<RawArrayBuf> {
-        let columns = page.column_specs();
-        let kinds: Vec<_> = columns.iter().map(|column| column.typ()).collect();
+        // MongoDB takes no array as an `_id`, so only a plain value stands alone.
+        let is_plain = |field: &SelectedField| {
+            let column = page.column_specs().get_by_index(field.cell);
+            column.is_some_and(|column| matches!(column.typ(), ColumnType::Native(_)))
+        };
+        let has_plain_key = matches!(&self.key[..], [only] if is_plain(only));
+
         let mut documents = RawArrayBuf::new();
         let mut cells = Vec::new();
-        for row in page.rows::<Row>().map_err(error::of_reply)? {
+        let mut bytes = Vec::new();
+        for row in page.rows::<ColumnIterator>().map_err(error::of_reply)? {
             cells.clear();
-            for (value, kind) in row.map_err(error::of_reply)?.columns.into_iter().zip(&kinds) {
-                cells.push(to_bson(value, kind)?);
+            for column in row.map_err(error::of_reply)? {
+                let column = column.map_err(error::of_reply)?;
+                cells.push(ReadCell::new(column.slice, column.spec.typ())?);
             }
-            documents.push(self.document(&cells, &kinds)?);
+            bytes.clear();
+            self.write_document(&cells, has_plain_key, &mut bytes);
+            let document = RawDocument::from_bytes(&bytes)?;
+            if bytes.len() > MAX_DOCUMENT_BYTES {
+                let row = json::identify(document);
+                return Err(Failure::data(format!("{row} is over BSON's limit of 16 MiB"))
+                    .advise("read fewer columns"));
+            }
+            documents.push(document);
         }
         Ok(documents)
     }
 
-    fn document(&self, cells: &[RawBson], kinds: &[&ColumnType]) -> Result<RawDocumentBuf> {
-        let append = |fields: &[SelectedField], document: &mut RawDocumentBuf| {
+    fn write_document(&self, cells: &[ReadCell], has_plain_key: bool, out: &mut Vec<u8>) {
+        let write_all = |fields: &[SelectedField], out: &mut Vec<u8>| {
             for field in fields {
-                document.append(&field.name, cells[field.cell].as_raw_bson_ref());
+                datum::write_field(field.name.as_str(), cells[field.cell].value(), out);
             }
         };
-        let mut document = RawDocumentBuf::new();
-        match &self.key[..] {
-            [] => {}
-            // MongoDB takes no array as an `_id`, so only a plain value stands alone.
-            [only] if matches!(kinds[only.cell], ColumnType::Native(_)) => {
-                document.append(cstr!("_id"), cells[only.cell].as_raw_bson_ref());
+        datum::write_document(out, |out| {
+            if has_plain_key {
+                datum::write_field("_id", cells[self.key[0].cell].value(), out);
+            } else if !self.key.is_empty() {
+                datum::write_header(ElementType::EmbeddedDocument as u8, "_id", out);
+                datum::write_document(out, |out| write_all(&self.key, out));
             }
-            parts => {
-                let mut id = RawDocumentBuf::new();
-                append(parts, &mut id);
-                document.append(cstr!("_id"), id);
-            }
-        }
-        append(&self.fields, &mut document);
-        if document.as_bytes().len() > MAX_DOCUMENT_BYTES {
-            let row = json::identify(&document);
-            return Err(Failure::data(format!("{row} is over BSON's limit of 16 MiB"))
-                .advise("read fewer columns"));
-        }
-        Ok(document)
+            write_all(&self.fields, out);
+        });
     }
 }
 

@@ -46,6 +46,7 @@ impl Source for TableSource {
         let cluster = self.sessions.get(&place.endpoint).await?;
         let schema = TableSchema::load(&cluster, &place.table).await?;
         let ranges = topology::ranges(&cluster, &place.table).await?;
+        topology::check_level(&cluster, &place.table, &ranges, self.input.level)?;
 
         // The server checks the filter and the login's rights, though the range is empty.
         let trial = RangeQuery::new(&schema, selection, None)?.cql(TokenRange::NONE);

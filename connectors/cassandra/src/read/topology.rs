@@ -15,6 +15,7 @@ use super::ring::{self, RangeEstimate, TableSize, TokenRange};
 use crate::{
     cluster::{Cluster, all_rows},
     endpoint::TableName,
+    settings::ReplicaLevel,
 };
 
 /// Without these answers a plan is still exact, so a node that is slow to give one is left out.
@@ -50,6 +51,30 @@ pub async fn ranges(cluster: &Cluster, table: &TableName) -> Result<Vec<Replicat
         ranges.push(ReplicatedRange { range, replicas, copies: all.len() });
     }
     Ok(ranges)
+}
+
+/// Fails if some range has too few replicas for `level`, even when all of them are up.
+pub fn check_level(
+    cluster: &Cluster,
+    table: &TableName,
+    ranges: &[ReplicatedRange],
+    level: ReplicaLevel,
+) -> Result<()> {
+    if level.is_local() && ranges.iter().any(|range| range.replicas.is_empty()) {
+        let datacenter = &cluster.datacenter;
+        return Err(Failure::settings(format!(
+            "some or all of {table} has no replica in the data centre {datacenter}"
+        ))
+        .advise("add ?datacenter=… to the URI, or choose a level that is not LOCAL"));
+    }
+    if ranges.iter().any(|range| level.replicas(range.replicas.len(), range.copies) > range.copies)
+    {
+        return Err(Failure::settings(format!(
+            "{table} has too few replicas for the level {}",
+            level.word()
+        )));
+    }
+    Ok(())
 }
 
 /// Each node knows only its own ranges, as they were when it last looked at its files.

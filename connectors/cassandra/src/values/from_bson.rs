@@ -11,7 +11,10 @@ use scylla::{
 use shardmill_common::{Failure, Result, datum, json};
 use uuid::Uuid;
 
-use super::numbers::{self, DAY_MS, EPOCH_DAY};
+use super::{
+    canonical::canonical,
+    numbers::{self, DAY_MS, EPOCH_DAY},
+};
 
 const DAY_NANOSECONDS: i64 = DAY_MS * 1_000_000;
 
@@ -222,7 +225,7 @@ fn map(value: RawBsonRef, key_kind: &ColumnType, value_kind: &ColumnType) -> Res
     for (key, value) in pairs {
         let converted = element(key, key_kind)?;
         // The driver's values cannot be hashed.
-        if !seen.insert(format!("{converted:?}")) {
+        if !seen.insert(format!("{:?}", canonical(converted.clone(), true))) {
             return Err(Failure::data(format!("the map has the key {} twice", json::brief(key))));
         }
         entries.push((converted, element(value, value_kind)?));

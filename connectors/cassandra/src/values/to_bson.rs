@@ -1,15 +1,53 @@
 //! From CQL's values to BSON's.
 
 use bson::{
-    Binary, DateTime, RawArrayBuf, RawBson, RawDocumentBuf, raw::CStr, rawdoc, spec::BinarySubtype,
+    Binary, DateTime, RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf, raw::CStr, rawdoc,
+    spec::BinarySubtype,
 };
 use scylla::{
     cluster::metadata::{CollectionType, ColumnType, NativeType},
+    deserialize::{FrameSlice, value::DeserializeValue},
     value::{CqlDuration, CqlValue},
 };
 use shardmill_common::{Failure, Result};
 
 use super::numbers::{self, DAY_MS, EPOCH_DAY};
+use crate::error;
+
+/// A cell of a page. The most common types need no copy.
+pub enum ReadCell<'a> {
+    Borrowed(RawBsonRef<'a>),
+    Converted(RawBson),
+}
+
+impl<'a> ReadCell<'a> {
+    #[inline]
+    pub fn new(bytes: Option<FrameSlice<'a>>, kind: &ColumnType) -> Result<Self> {
+        if let Some(value) = bytes.and_then(|bytes| borrowed(bytes.as_slice(), kind)) {
+            return Ok(Self::Borrowed(value));
+        }
+        to_bson(Option::deserialize(kind, bytes).map_err(error::of_reply)?, kind)
+            .map(Self::Converted)
+    }
+
+    pub fn value(&self) -> RawBsonRef<'_> {
+        match self {
+            Self::Borrowed(value) => *value,
+            Self::Converted(value) => value.as_raw_bson_ref(),
+        }
+    }
+}
+
+fn borrowed<'a>(bytes: &'a [u8], kind: &ColumnType) -> Option<RawBsonRef<'a>> {
+    let ColumnType::Native(native) = kind else { return None };
+    Some(match native {
+        NativeType::Text => str::from_utf8(bytes).ok()?.into(),
+        NativeType::Int => i32::from_be_bytes(bytes.try_into().ok()?).into(),
+        NativeType::BigInt => i64::from_be_bytes(bytes.try_into().ok()?).into(),
+        NativeType::Double => f64::from_be_bytes(bytes.try_into().ok()?).into(),
+        _ => return None,
+    })
+}
 
 pub fn to_bson(value: Option<CqlValue>, kind: &ColumnType) -> Result<RawBson> {
     let Some(value) = value else { return Ok(RawBson::Null) };

@@ -74,7 +74,7 @@ impl<'s> Assigner<'s> {
             (RawBsonRef::Array(_), Some(listed)) => self.assign_in_order(value, listed, row),
             (RawBsonRef::Document(fields), _) => self.assign_fields(fields, row),
             (_, Some(&[only])) => self.set(only, value, row),
-            (RawBsonRef::Null, _) => Ok(()),
+            (RawBsonRef::Null, _) if self.value_column().is_err() => Ok(()),
             _ => self.set(self.value_column()?, value, row),
         }
     }

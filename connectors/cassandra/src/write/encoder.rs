@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     schema::ColumnRole,
-    values::{from_bson, normalized},
+    values::{canonical, from_bson},
 };
 
 /// The most that a partition's key may have, and a row's clustering values.
@@ -109,10 +109,17 @@ impl<'a> MutationEncoder<'a> {
         let columns = self.target.schema.columns.iter().zip(&self.target.kinds);
         let mut writes = Vec::new();
         for (value, (column, kind)) in self.assigner.assign(result)?.into_iter().zip(columns) {
+            let max_bytes = self.target.max_bytes[writes.len()];
             let in_column = |failure: Failure| {
                 failure.during(format_args!("the column {} ({})", column.name, column.type_name))
             };
-            writes.push(self.write(value, kind).map_err(in_column)?);
+            let write = self.write(value, kind).map_err(in_column)?;
+            if write.bytes().is_some_and(|bytes| bytes.len() > max_bytes) {
+                return Err(in_column(Failure::data(format!(
+                    "its index takes at most {max_bytes} bytes"
+                ))));
+            }
+            writes.push(write);
         }
         Ok(writes)
     }
@@ -155,7 +162,8 @@ impl<'a> MutationEncoder<'a> {
                     "{name} makes its key over {MAX_KEY_BYTES} bytes"
                 )));
             }
-            let canonical = canonical(value.clone(), role);
+            // Partitions are told apart by their bytes, and rows by their values.
+            let canonical = canonical(value.clone(), role == ColumnRole::Clustering);
             StagedCell::Bytes(&serialized(&canonical, &self.target.kinds[column])?)
                 .append_to(&mut key);
         }
@@ -184,19 +192,4 @@ fn serialized(value: &CqlValue, kind: &ColumnType) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     value.serialize(kind, CellWriter::new_without_size(&mut bytes)).map_err(Failure::data)?;
     Ok(bytes)
-}
-
-/// The server puts sets and maps in order. It tells partitions apart by their bytes, but rows by
-/// their values, so that 1.0 and 1.00 are one row.
-fn canonical(mut value: CqlValue, role: ColumnRole) -> CqlValue {
-    match &mut value {
-        CqlValue::Set(items) => {
-            items.sort_by_cached_key(|item| format!("{item:?}"));
-            items.dedup();
-        }
-        CqlValue::Map(entries) => entries.sort_by_cached_key(|(key, _)| format!("{key:?}")),
-        CqlValue::Decimal(number) if role == ColumnRole::Clustering => *number = normalized(number),
-        _ => {}
-    }
-    value
 }

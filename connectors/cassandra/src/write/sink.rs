@@ -23,7 +23,7 @@ use super::{
     staging::{BUCKETS, StagingArea, bucket_of},
     target::TargetTable,
 };
-use crate::{schema::TableSchema, sessions::Sessions};
+use crate::{read, schema::TableSchema, sessions::Sessions};
 
 /// A write task holds one block for each bucket.
 const BLOCK_BYTES: usize = 32 * 1024;
@@ -42,6 +42,8 @@ impl TableSink {
         let target =
             TargetTable::open(&cluster, TableSchema::load(&cluster, &place.table).await?).await?;
         MutationEncoder::new(&target, &self.output)?;
+        let ranges = read::ranges(&cluster, &place.table).await?;
+        read::check_level(&cluster, &place.table, &ranges, self.output.level)?;
         target.check_rights(&cluster).await?;
         Ok((Publication::new(cluster, self.output.clone(), run.clone()), target))
     }

@@ -12,16 +12,22 @@ use shardmill_common::{Failure, FailureKind, Result, json};
 use super::mutation::{Mutation, MutationScope, StagedCell};
 use crate::{
     cluster::Cluster,
-    cql::quoted_list,
+    cql::{quoted, quoted_list},
     error,
     schema::{ColumnRole, TableColumn, TableSchema},
     values::{field_name, to_bson},
 };
 
+/// The limits of a storage-attached index, as servers come, and of the older kind.
+const MAX_ATTACHED_INDEX_BYTES: usize = 8 * 1024;
+const MAX_INDEX_BYTES: usize = u16::MAX as usize - 1;
+
 pub struct TargetTable {
     pub schema: TableSchema,
     /// The type of each of the schema's columns.
     pub kinds: Vec<ColumnType<'static>>,
+    /// For each column, the most that its indexes let a value have.
+    pub max_bytes: Vec<usize>,
     row_insert: PreparedStatement,
     static_insert: PreparedStatement,
 }
@@ -58,7 +64,8 @@ impl TargetTable {
             let (_, spec) = found.ok_or_else(|| error::of_reply("a column has no type"))?;
             kinds.push(spec.typ().clone());
         }
-        Ok(Self { schema, kinds, row_insert, static_insert })
+        let max_bytes = index_limits(cluster, &schema).await?;
+        Ok(Self { schema, kinds, max_bytes, row_insert, static_insert })
     }
 
     pub fn insert(&self, scope: MutationScope) -> &PreparedStatement {
@@ -103,6 +110,27 @@ impl TargetTable {
         }
         Ok(json::brief(shown.as_ref().into()))
     }
+}
+
+/// An index of a collection's elements limits only those, and is not counted.
+async fn index_limits(cluster: &Cluster, schema: &TableSchema) -> Result<Vec<usize>> {
+    let cql = "SELECT kind, options['target'] FROM system_schema.indexes \
+               WHERE keyspace_name = ? AND table_name = ?";
+    let indexes: Vec<(String, Option<String>)> =
+        cluster.rows(cql, (&schema.table.keyspace, &schema.table.name)).await?;
+    let limit = |column: &TableColumn| {
+        let names = [column.name.clone(), quoted(&column.name)];
+        let is_on_it = |target: &String| {
+            names.iter().any(|it| target == it || *target == format!("full({it})"))
+        };
+        let own = indexes.iter().filter(|(_, target)| target.as_ref().is_some_and(is_on_it));
+        let limits = own.map(|(kind, _)| match kind.as_str() {
+            "CUSTOM" if !column.type_name.starts_with("vector<") => MAX_ATTACHED_INDEX_BYTES,
+            _ => MAX_INDEX_BYTES,
+        });
+        limits.min().unwrap_or(usize::MAX)
+    };
+    Ok(schema.columns.iter().map(limit).collect())
 }
 
 /// How a job's entry lists a column.

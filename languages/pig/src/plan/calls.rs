@@ -15,18 +15,22 @@ use crate::{
 
 impl Names<'_> {
     pub fn call(&self, name: &str, arguments: Vec<Typed>, place: usize) -> Checked<Typed> {
-        let name = match self.script.definitions.get(name) {
-            Some(defined) if defined.arguments.is_empty() => &defined.name.text,
-            Some(_) => {
-                return fault(
-                    place,
-                    format!(
-                        "{name} is defined with arguments, which only loaders and storers take"
-                    ),
-                );
-            }
-            None => name,
+        let (name, constructor) = match self.script.definitions.get(name) {
+            Some(defined) => (&*defined.name.text, &defined.arguments[..]),
+            None => (name, &[][..]),
         };
+        // A jar may bundle Pig itself, whose functions are built in.
+        if !name.starts_with("org.apache.pig.builtin.")
+            && let Some(called) = self.call_java(name, constructor, &arguments, place)?
+        {
+            return Ok(called);
+        }
+        if !constructor.is_empty() {
+            return fault(
+                place,
+                format!("{name} is defined with arguments, and no registered jar has it"),
+            );
+        }
         for (library, registered) in self.script.libraries.iter().enumerate() {
             if let Some((name, result)) = registered.find(name).map_err(at(place))? {
                 let kinds = arguments.iter().map(|argument| argument.kind().clone()).collect();
@@ -87,8 +91,7 @@ impl Names<'_> {
                 let known =
                     functions::all().map(|it| it.name).chain(Aggregate::NAMES.map(|it| it.0));
                 let advice = Some(suggestion(simple, known)).filter(|advice| !advice.is_empty());
-                let advice =
-                    advice.unwrap_or("; Java cannot run here, so write it in JavaScript".into());
+                let advice = advice.unwrap_or("; REGISTER the jar or the file that has it".into());
                 fault(place, format!("the function {name} is not supported{advice}"))
             }
         }

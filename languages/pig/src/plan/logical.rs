@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{library::Library, settings::SettingList};
+use super::{java::JavaLibraries, library::Library, settings::SettingList};
 use crate::{
     expression::{Expression, Form, Item, RowStep},
     fault::{Checked, fault, suggestion},
@@ -32,7 +32,10 @@ pub struct LogicalPlan<'a> {
     pub aliases: HashMap<String, usize>,
     pub definitions: HashMap<String, Using>,
     pub libraries: Vec<Library>,
+    pub java: JavaLibraries,
     pub outputs: Vec<Store>,
+    /// Where in `outputs` each job after the first begins.
+    pub later_jobs: Vec<usize>,
     pub descriptions: Vec<String>,
     pub notes: Vec<String>,
     pub settings: Vec<(String, String)>,

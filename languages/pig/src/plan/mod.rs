@@ -8,6 +8,7 @@
 mod calls;
 pub mod fragment;
 mod generate;
+mod java;
 mod library;
 mod logical;
 mod pushdown;

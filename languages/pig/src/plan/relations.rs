@@ -1,5 +1,7 @@
 //! Checks each relational operator, and works out its schema.
 
+use std::rc::Rc;
+
 use super::{
     logical::{LogicalPlan, Node, everything},
     terms::{Typed, unify},
@@ -8,6 +10,7 @@ use crate::{
     expression::{Expression, Form, Item, Operation, RowStep},
     fault::{Checked, fault},
     functions::Aggregate,
+    rank::Numbering,
     syntax::{Keyed, RelationInput, RelationSyntax, RelationalOperator, Term},
     types::{Field, Schema, Type},
     value::Value,
@@ -82,6 +85,16 @@ impl LogicalPlan<'_> {
                 let keys = self.names(input).sort_keys(keys)?;
                 self.add(label, at, Node::Sort { input, keys, limit: None }, self.schema(input))
             }
+            RelationalOperator::Rank { input, keys, is_dense } => {
+                let name = match input {
+                    RelationInput::Alias(alias) => format!("rank_{}", alias.text),
+                    RelationInput::Inline(_) => "rank".into(),
+                };
+                let input = self.input(input, label)?;
+                let keys = self.names(input).sort_keys(keys)?;
+                let numbering = if *is_dense { Numbering::Dense } else { Numbering::Shared };
+                self.rank(label, at, input, keys, numbering, &name)
+            }
             RelationalOperator::Limit(input, count) => {
                 let input = self.input(input, label)?;
                 self.limit(label, at, input, count)
@@ -108,6 +121,35 @@ impl LogicalPlan<'_> {
         let key = Item { expression: Expression::Column(0), form: Form::Flattened(None) };
         let keys = RowStep::Generate { locals: Vec::new(), items: vec![key] };
         self.add(label, at, Node::Step(groups, keys), self.schema(input))
+    }
+
+    /// Sorts the rows into one part, so that one task can number them. With no keys they keep their order.
+    fn rank(
+        &mut self,
+        label: &str,
+        at: usize,
+        input: usize,
+        mut keys: Vec<(Expression, bool)>,
+        mut numbering: Numbering,
+        name: &str,
+    ) -> Checked<usize> {
+        let ranked_by: Vec<_> = keys.iter().map(|(key, _)| key.clone()).collect();
+        if keys.is_empty() {
+            keys.push((Expression::of(Operation::Number(Numbering::Position), []), false));
+            numbering = Numbering::Unique;
+        }
+        let sorted =
+            self.add(label, at, Node::Sort { input, keys, limit: None }, self.schema(input))?;
+        self.relations[sorted].reducers = Some(1);
+        let rank = Expression::of(Operation::Number(numbering), ranked_by);
+        let items = vec![
+            Item { expression: rank, form: Form::Column },
+            Item { expression: Expression::Row, form: Form::Flattened(None) },
+        ];
+        let with_rank =
+            |fields: Rc<[Field]>| [&[Field::named(name, Type::Long)], &fields[..]].concat().into();
+        let step = Node::Step(sorted, RowStep::Generate { locals: Vec::new(), items });
+        self.add(label, at, step, self.schema(input).map(with_rank))
     }
 
     /// A limit is a sort that keeps only its first rows. After a sort, it takes that one's place.

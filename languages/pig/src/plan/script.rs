@@ -18,6 +18,12 @@ impl<'a> LogicalPlan<'a> {
     pub fn check(statements: Vec<Statement>, now: i64, finder: Finder<'a>) -> Checked<Self> {
         let mut script = Self { now, surroundings: Surroundings::new(finder), ..Self::default() };
         script.statements(statements)?;
+        if !script.surroundings.has_function() {
+            let note = |jar| {
+                format!("{jar} is not loaded: it is missing, or has none of the script's functions")
+            };
+            script.notes.extend(script.java.jars.iter().map(note));
+        }
         Ok(script)
     }
 
@@ -88,17 +94,23 @@ impl<'a> LogicalPlan<'a> {
         let lower = language.text.to_lowercase();
         if ["javascript", "jsscriptengine", ".js"].iter().any(|ending| lower.ends_with(ending)) {
             let unreadable = |problem| at(path.at)(format!("{}: {problem}", path.text));
-            let source = self.surroundings.find(&Needed::File(&path.text)).map_err(unreadable)?;
+            let source =
+                self.surroundings.require(&Needed::JavaScript(&path.text)).map_err(unreadable)?;
             let namespace = using.and_then(|(_, namespace)| namespace);
             self.libraries.push(Library { path: path.text, source, namespace });
+        } else if ["jython", "jythonscriptengine", "python", ".py"]
+            .iter()
+            .any(|ending| lower.ends_with(ending))
+        {
+            self.java.scripts.push((path.text, using.and_then(|(_, namespace)| namespace)));
         } else if using.is_some() {
             let problem = format!("functions in {} are not supported", language.text);
-            return fault(language.at, format!("{problem}; write them in JavaScript"));
+            return fault(
+                language.at,
+                format!("{problem}; write them in JavaScript, Jython or Java"),
+            );
         } else {
-            self.notes.push(format!(
-                "{} is not loaded: no Java runs here, and the usual functions are built in",
-                path.text
-            ));
+            self.java.jars.push(path.text);
         }
         Ok(())
     }
@@ -110,6 +122,9 @@ impl<'a> LogicalPlan<'a> {
             other => other,
         };
         Settings::default().set(key, &value).map_err(|failure| at(name.at)(failure.message))?;
+        if key.starts_with("cassandra.") && key.contains("passw") {
+            return fault(name.at, "others can see a job's script, so give a password with -D");
+        }
         if keys::find(key).is_some() || key.starts_with("cassandra.") {
             self.settings.push((key.into(), value));
         } else {

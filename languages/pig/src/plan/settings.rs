@@ -51,6 +51,10 @@ pub fn pipeline(stages: &[PlannedStage], given: &Settings) -> Result<Settings> {
         let prefix = format!("stage.{}", name(number));
         let side_names: Vec<_> = (0..stage.sides.len()).map(|side| format!("s{side}")).collect();
         let mut own = stage.settings.clone();
+        // A table's storer asks for merge only in place of the default.
+        if given.given(&keys::OUTPUT_MODE).is_some() {
+            own.retain(|(key, mode)| *key != keys::OUTPUT_MODE.name || mode != "merge");
+        }
         own.push(("sides", side_names.join(",")));
         own.extend(stage.from.map(|from| ("from", name(from))));
         set_all(&mut settings, &prefix, own)?;

@@ -9,9 +9,10 @@ use shardmill_common::{
 
 use super::{
     fragment::{End, Fragment, PLAN_VERSION, Start},
-    logical::{Load, LoadKind, LogicalPlan, Node, Relation},
+    logical::{Load, LoadKind, LogicalPlan, Node, Relation, Store},
     pushdown,
     settings::{self, PlannedSide, PlannedStage, Pushed, SettingList},
+    storage::overlap,
     tables,
 };
 use crate::{
@@ -26,7 +27,9 @@ const ROWS: End = End::Rows { keys: Vec::new(), limit: None };
 #[derive(Default)]
 pub struct PhysicalPlan {
     pub fragments: Vec<Fragment>,
+    /// Those of the job that is being cut.
     stages: Vec<PlannedStage>,
+    jobs: Vec<Vec<PlannedStage>>,
 }
 
 /// Rows that no stage makes yet, so that more steps may still join theirs.
@@ -60,9 +63,9 @@ struct CutRelations<'a> {
 }
 
 impl<'a> CutRelations<'a> {
-    fn new(script: &'a LogicalPlan) -> Self {
+    fn new(script: &'a LogicalPlan, outputs: &[Store]) -> Self {
         let mut uses = vec![0; script.relations.len()];
-        for output in &script.outputs {
+        for output in outputs {
             uses[output.relation] += 1;
         }
         for (number, relation) in script.relations.iter().enumerate().rev() {
@@ -73,6 +76,23 @@ impl<'a> CutRelations<'a> {
             }
         }
         Self { script, uses, flows: Vec::new() }
+    }
+
+    /// A later job makes its relations afresh, so what they loaded must still be there.
+    fn refuse_overwritten(&self, earlier: &[Store]) -> Checked<()> {
+        for (relation, _) in
+            self.script.relations.iter().zip(&self.uses).filter(|(_, uses)| **uses > 0)
+        {
+            let Node::Load(load) = &relation.node else { continue };
+            let mut stored = earlier.iter().flat_map(|output| &output.place);
+            if stored.any(|place| place.at > relation.at && overlap(&load.place, &place.text)) {
+                return fault(
+                    relation.at,
+                    "the script stores over what this loads, and needs its rows again after that; LOAD it anew",
+                );
+            }
+        }
+        Ok(())
     }
 
     fn label(&self, relation: usize) -> &'a str {
@@ -88,7 +108,20 @@ impl<'a> CutRelations<'a> {
 impl PhysicalPlan {
     pub fn cut(script: &LogicalPlan) -> Checked<Self> {
         let mut plan = Self::default();
-        let mut cut = CutRelations::new(script);
+        let mut start = 0;
+        for &end in script.later_jobs.iter().chain(&[script.outputs.len()]) {
+            let outputs = &script.outputs[start..end];
+            let cut = CutRelations::new(script, outputs);
+            cut.refuse_overwritten(&script.outputs[..start])?;
+            plan.cut_job(cut, outputs)?;
+            start = end;
+        }
+        plan.jobs.retain(|stages| !stages.is_empty());
+        Ok(plan)
+    }
+
+    fn cut_job(&mut self, mut cut: CutRelations, outputs: &[Store]) -> Checked<()> {
+        let (plan, script) = (self, cut.script);
         for (number, relation) in script.relations.iter().enumerate() {
             let mut flows = Vec::new();
             if cut.uses[number] > 0 {
@@ -98,13 +131,13 @@ impl PhysicalPlan {
                 flows = plan.make(&relation.label, flows);
             }
             let sides = flows.len().max(relation.node.inputs().len());
-            if sides > MAX_SIDES || plan.stages.len() + script.outputs.len() > MAX_STAGES {
+            if sides > MAX_SIDES || plan.stages.len() + outputs.len() > MAX_STAGES {
                 let limits = format!("{MAX_STAGES} stages, of {MAX_SIDES} inputs each");
                 return fault(relation.at, format!("a script may need at most {limits}"));
             }
             cut.flows.push(flows);
         }
-        for output in &script.outputs {
+        for output in outputs {
             let end = End::Store(output.storer.clone());
             let stage = plan.end(cut.label(output.relation), cut.take(output.relation), end);
             let settings = &mut plan.stages[stage].settings;
@@ -113,11 +146,13 @@ impl PhysicalPlan {
             }
             settings.extend(output.settings.clone());
         }
-        Ok(plan)
+        plan.jobs.push(std::mem::take(&mut plan.stages));
+        Ok(())
     }
 
-    pub fn settings(&self, given: &Settings) -> Result<Settings> {
-        settings::pipeline(&self.stages, given)
+    /// For each job.
+    pub fn settings(&self, given: &Settings) -> Result<Vec<Settings>> {
+        self.jobs.iter().map(|stages| settings::pipeline(stages, given)).collect()
     }
 
     fn flows(&mut self, relation: &Relation, cut: &mut CutRelations) -> Vec<Flow> {

@@ -1,5 +1,7 @@
 //! Checks `LOAD`, `STORE` and `DUMP`, and what follows their `USING`.
 
+use std::path::Path;
+
 use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
 use shardmill_common::{
     job::{is_uri, one_path_a_line},
@@ -43,10 +45,10 @@ fn separator(arguments: &[&str]) -> Result<char, String> {
 }
 
 /// Whether two names are those of one collection, or of a folder and something in it.
-fn overlap(a: &str, b: &str) -> bool {
+pub fn overlap(a: &str, b: &str) -> bool {
     match (DatabaseUri::parse(a), DatabaseUri::parse(b)) {
         (Ok(a), Ok(b)) => a.namespace() == b.namespace() && a.hosts() == b.hosts(),
-        _ => std::path::Path::new(a).starts_with(b),
+        _ => Path::new(a).starts_with(b) || Path::new(b).starts_with(a),
     }
 }
 
@@ -96,7 +98,6 @@ impl LogicalPlan<'_> {
         if is_uri(&place.text) {
             DatabaseUri::parse_collection(&place.text).map_err(at(place.at))?;
         }
-        self.refuse_stored(place)?;
         Ok((
             name,
             using.iter().flat_map(|using| &using.arguments).map(String::as_str).collect(),
@@ -112,16 +113,14 @@ impl LogicalPlan<'_> {
         TableStorage::named(&simple_name(&self.defined(using?).name.text)?.to_lowercase())
     }
 
-    pub(super) fn refuse_stored(&self, place: &Name) -> Checked<()> {
-        let mut stored = self.outputs.iter().flat_map(|output| &output.place);
-        if !stored.any(|stored| overlap(&place.text, &stored.text)) {
-            return Ok(());
+    /// A job publishes only at its end. So a script that uses a place that it has stored goes on as
+    /// another job.
+    pub(super) fn wait_for_stored(&mut self, place: &str) {
+        let first = self.later_jobs.last().copied().unwrap_or_default();
+        let mut stored = self.outputs[first..].iter().flat_map(|output| &output.place);
+        if stored.any(|stored| overlap(place, &stored.text)) {
+            self.later_jobs.push(self.outputs.len());
         }
-        fault(
-            place.at,
-            "an earlier STORE writes this, and none is published until the script ends; use a \
-             second script, or its relation in place of a LOAD",
-        )
     }
 
     pub fn load(
@@ -145,6 +144,7 @@ impl LogicalPlan<'_> {
         using: Option<&Using>,
         given: &Schema,
     ) -> Checked<usize> {
+        self.wait_for_stored(&place.text);
         let (name, arguments, position) = self.storage(using, place)?;
         let argument =
             |number: usize| arguments.get(number).copied().filter(|text| !text.trim().is_empty());
@@ -159,6 +159,11 @@ impl LogicalPlan<'_> {
             let stored = |field: &Field| {
                 if id.is_some() && field.name.as_deref() == id {
                     Field::named("_id", field.kind.clone())
+                } else if let Some(rest) =
+                    field.name.as_ref().and_then(|name| name.strip_prefix("u__"))
+                {
+                    // Pig's names cannot start with an underscore, so scripts write `u__id`.
+                    Field::named(&format!("_{rest}"), field.kind.clone())
                 } else {
                     field.clone()
                 }
@@ -247,6 +252,7 @@ impl LogicalPlan<'_> {
         if let Some(storage) = self.table_storage(using) {
             return self.store_table(relation, place, storage);
         }
+        self.wait_for_stored(&place.text);
         let (name, arguments, position) = self.storage(using, place)?;
         let mut settings = Vec::new();
         let storer = storer(&name, &arguments, &self.relations[relation].schema, &mut settings)

@@ -114,11 +114,26 @@ impl LogicalPlan<'_> {
         }
         let columns = self.columns(&url.place, &settings).map_err(at(place.at))?;
         let fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
-        if storage == TableStorage::Cql {
-            return self.add_table(label, place.at, url.place, settings, fields);
+        let layout = (storage == TableStorage::Cells).then(|| cell_layout(&columns));
+        let layout = layout.transpose().map_err(at(place.at))?;
+        let useless: &[&str] = match layout {
+            None => &["slice_start", "slice_end", "limit", "reversed"],
+            Some(CellLayout::Narrow) => {
+                &["columns", "input_cql", "slice_start", "slice_end", "limit"]
+            }
+            Some(CellLayout::Wide) => &["columns", "input_cql"],
+        };
+        if let Some(name) = useless.iter().find(|name| url.parameters.contains_key(**name)) {
+            return fault(
+                place.at,
+                format!("the parameter {name} does not apply to this table and loader"),
+            );
         }
+        let Some(layout) = layout else {
+            return self.add_table(label, place.at, url.place, settings, fields);
+        };
 
-        let statements = match cell_layout(&columns).map_err(at(place.at))? {
+        let statements = match layout {
             CellLayout::Narrow => narrow_cells(&fields),
             CellLayout::Wide => {
                 settings.extend(slice(&url, &fields[1]).map_err(at(place.at))?);
@@ -141,7 +156,7 @@ impl LogicalPlan<'_> {
         let storer = match (storage, url.parameters.get("output_query")) {
             (TableStorage::Cql, Some(update)) => {
                 settings.push((UPDATE, update.clone()));
-                Storer::BoundValues
+                Storer::BoundValues(Type::Tuple(self.schema(relation)))
             }
             (TableStorage::Cql, None) => Storer::Documents {
                 schema: self.schema(relation),
@@ -151,7 +166,7 @@ impl LogicalPlan<'_> {
             (TableStorage::Cells, _) => {
                 let columns = self.columns(&url.place, &[]).map_err(at(place.at))?;
                 match cell_layout(&columns).map_err(at(place.at))? {
-                    CellLayout::Narrow => Storer::Cells,
+                    CellLayout::Narrow => Storer::Cells(Type::Tuple(self.schema(relation))),
                     CellLayout::Wide => {
                         let statements = row_for_each_cell(&self.schema(relation));
                         relation = self.derive(relation, &statements, place.at)?;
@@ -161,6 +176,7 @@ impl LogicalPlan<'_> {
                 }
             }
         };
+        self.wait_for_stored(&url.place);
         let place = Some(Name { text: url.place, at: place.at });
         self.outputs.push(Store { relation, place, storer, settings });
         Ok(())
@@ -174,7 +190,7 @@ impl LogicalPlan<'_> {
         settings: SettingList,
         fields: Vec<Field>,
     ) -> Checked<usize> {
-        self.refuse_stored(&Name { text: place.clone(), at: position })?;
+        self.wait_for_stored(&place);
         let load =
             Load { place, kind: LoadKind::Table(settings), loader: Loader::Fields(fields.clone()) };
         self.add(label, position, Node::Load(load), Some(fields.into()))
@@ -218,7 +234,7 @@ impl LogicalPlan<'_> {
         if let Some(name) = parameters.keys().find(|name| !is_known(name)) {
             return Err(format!("the parameter {name} is not supported"));
         }
-        let mut variable = |name| self.surroundings.find(&Needed::Variable(name)).ok();
+        let variable = |name| self.surroundings.find(&Needed::Variable(name)).ok().flatten();
         let host = parameters.get("init_address").cloned();
         let host =
             host.or_else(|| variable(host_variable)).or_else(|| variable("PIG_INITIAL_ADDRESS"));
@@ -238,7 +254,7 @@ impl LogicalPlan<'_> {
         settings: &[(&'static str, String)],
     ) -> Result<Vec<DescribedColumn>, String> {
         let described =
-            json::parse_value(&self.surroundings.find(&Needed::Columns { place, settings })?)?;
+            json::parse_value(&self.surroundings.require(&Needed::Columns { place, settings })?)?;
         let mut columns = Vec::new();
         for column in described.as_array().into_iter().flatten().filter_map(|it| it.as_document()) {
             let part = |name| column.get_str(name).unwrap_or_default();
@@ -256,8 +272,11 @@ impl LogicalPlan<'_> {
 pub fn narrowed(mut settings: SettingList, loader: &Loader) -> SettingList {
     let is_chosen = settings.iter().any(|(key, _)| [COLUMNS, SELECT].contains(key));
     if let (Loader::Fields(fields), false) = (loader, is_chosen) {
-        let names: Vec<_> =
-            fields.iter().filter_map(|field| field.name.as_deref()).map(quoted).collect();
+        let names: Vec<_> = fields
+            .iter()
+            .filter_map(|field| field.name.as_deref())
+            .map(|name| format!("{0} AS {0}", quoted(name)))
+            .collect();
         settings.push((COLUMNS, names.join(", ")));
     }
     settings
@@ -300,7 +319,8 @@ fn narrow_cells(fields: &[Field]) -> String {
         let name = field.name.as_deref().unwrap_or_default();
         let literal = name.replace('\\', r"\\").replace('\'', r"\'");
         let alias = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        items.push(format!("TOTUPLE('{literal}', ${number}) AS {alias}:(name, value)"));
+        let kind = if field.kind == Type::Tuple(None) { ":()" } else { "" };
+        items.push(format!("TOTUPLE('{literal}', ${number}) AS {alias}:(name, value{kind})"));
     }
     format!("result = FOREACH rows GENERATE {}, {{}} AS columns;", items.join(", "))
 }

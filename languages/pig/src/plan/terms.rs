@@ -80,7 +80,10 @@ impl Typed {
     pub fn apply(operation: Operation, operands: Vec<Self>, kind: Type) -> Result<Self, String> {
         let is_known = |operand: &Self| matches!(operand.expression, Expression::Constant(_));
         let is_pure = !operands.is_empty()
-            && !matches!(operation, Operation::Udf { .. })
+            && !matches!(
+                operation,
+                Operation::Udf { .. } | Operation::Java { .. } | Operation::Number(_)
+            )
             && operands.iter().all(is_known);
         let expression = Expression::Apply(
             operation,
@@ -91,6 +94,7 @@ impl Typed {
                 row: &[],
                 locals: &[],
                 outer: None,
+                counter: &Default::default(),
                 host: &NoHost,
                 allowance: &Allowance::new(MIB, 0),
             })

@@ -1,6 +1,7 @@
 //! Parses Pig Latin into the types of `tree`.
 
 mod expressions;
+mod macros;
 mod parameters;
 mod parser;
 mod statements;

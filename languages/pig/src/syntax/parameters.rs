@@ -5,13 +5,37 @@ use std::collections::HashMap;
 
 use shardmill_common::{MIB, Result};
 
-use crate::fault::{Checked, fault};
+use super::macros;
+use crate::{
+    fault::{Checked, fault},
+    surroundings::{Finder, Needed, require},
+};
 
 const MAX_BYTES: usize = 2 * MIB;
 
-pub fn substitute(name: &str, script: &str, given: &[(String, String)]) -> Result<String> {
-    expand(script, 0, &mut given.iter().cloned().collect(), true)
-        .map_err(|fault| fault.shown(name, script))
+/// Also writes out imports and macros.
+pub fn substitute(
+    name: &str,
+    script: &str,
+    given: &[(String, String)],
+    finder: Finder,
+) -> Result<String> {
+    let parameters = || Parameters { values: given.iter().cloned().collect(), finder };
+    let import = |path: &str, before: &str| {
+        let directives = before.lines().filter(|line| line.trim_start().starts_with('%'));
+        let mut known = parameters();
+        let path = expand(&Vec::from_iter(directives).join("\n"), 0, &mut known, true)
+            .and_then(|_| expand(path, 0, &mut known, false))
+            .map_err(|fault| fault.message)?;
+        require(finder, &Needed::Import(&path)).map_err(|problem| format!("{path}: {problem}"))
+    };
+    let script = macros::expand(script, &import).map_err(|fault| fault.shown(name, script))?;
+    expand(&script, 0, &mut parameters(), true).map_err(|fault| fault.shown(name, &script))
+}
+
+struct Parameters<'a> {
+    values: HashMap<String, String>,
+    finder: Finder<'a>,
 }
 
 fn word_length(text: &str) -> usize {
@@ -22,7 +46,7 @@ fn word_length(text: &str) -> usize {
 fn expand(
     text: &str,
     start: usize,
-    values: &mut HashMap<String, String>,
+    parameters: &mut Parameters,
     is_script: bool,
 ) -> Checked<String> {
     let mut out = String::new();
@@ -40,7 +64,7 @@ fn expand(
                 rest[2..].find("*/").map_or(rest.len(), |end| end + 4)
             }
             '%' if is_code && rest[1..].starts_with(['d', 'D']) && starts_line() => {
-                declare(line(), at, values)?;
+                declare(line(), at, parameters)?;
                 rest = &rest[line().len()..];
                 continue;
             }
@@ -55,7 +79,7 @@ fn expand(
             {
                 let braces = usize::from(rest.starts_with("${"));
                 let name = &rest[1 + braces..][..word_length(&rest[1 + braces..])];
-                let Some(value) = values.get(name) else {
+                let Some(value) = parameters.values.get(name) else {
                     return fault(
                         at,
                         format!(
@@ -99,7 +123,7 @@ fn quoted(value: &str) -> String {
     out
 }
 
-fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Checked<()> {
+fn declare(line: &str, at: usize, parameters: &mut Parameters) -> Checked<()> {
     let (directive, rest) = line[1..].split_at(word_length(&line[1..]));
     let (name, value) = rest.trim_start().split_at(word_length(rest.trim_start()));
     let value = value.trim();
@@ -110,12 +134,17 @@ fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Check
     {
         return fault(at, "expected %declare or %default, a name and a value");
     }
+    if !overrides && parameters.values.contains_key(name) {
+        return Ok(());
+    }
     let value = match value.chars().next() {
         Some('`') => {
-            return fault(
-                at,
-                "a command as a parameter's value is not supported; run it in -param",
-            );
+            let command = value[1..].split('`').next().unwrap_or_default();
+            let needed = Needed::Output { command, variables: &parameters.values };
+            let output =
+                require(parameters.finder, &needed).or_else(|problem| fault(at, problem))?;
+            parameters.values.insert(name.into(), output);
+            return Ok(());
         }
         Some(quote @ ('\'' | '"')) => {
             let mut is_escaped = false;
@@ -128,9 +157,7 @@ fn declare(line: &str, at: usize, values: &mut HashMap<String, String>) -> Check
         }
         _ => value.split([';', ' ', '\t']).next().unwrap_or_default(),
     };
-    if overrides || !values.contains_key(name) {
-        let value = expand(value, at, values, false)?;
-        values.insert(name.into(), value);
-    }
+    let value = expand(value, at, parameters, false)?;
+    parameters.values.insert(name.into(), value);
     Ok(())
 }

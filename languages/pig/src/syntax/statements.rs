@@ -14,18 +14,16 @@ use crate::{
 };
 
 const MAX_STATEMENTS: usize = 2000;
-const OPERATORS: [&str; 12] = [
+const OPERATORS: [&str; 13] = [
     "load", "filter", "foreach", "group", "cogroup", "join", "cross", "distinct", "order", "limit",
-    "sample", "union",
+    "sample", "rank", "union",
 ];
-const UNSUPPORTED: [&str; 22] = [
-    "rank",
+const UNSUPPORTED: [&str; 20] = [
     "cube",
     "stream",
     "mapreduce",
     "native",
     "assert",
-    "import",
     "illustrate",
     "explain",
     "exec",
@@ -115,12 +113,7 @@ impl Parser<'_> {
             Some("dump") => Statement::Dump(self.input()?),
             Some("describe") => Statement::Describe(self.name()?),
             Some("split") => self.split()?,
-            Some("define") => match self.name()? {
-                _ if self.is("(") => {
-                    return fault(self.at, "a macro is not supported; write its statements out");
-                }
-                alias => Statement::Define(alias, self.function()?),
-            },
+            Some("define") => Statement::Define(self.name()?, self.function()?),
             Some(_) => {
                 let name = self.dotted_name()?;
                 let sign = self.eat_any(&["-"])?.unwrap_or_default();
@@ -208,6 +201,11 @@ impl Parser<'_> {
             }
             Some("distinct") => RelationalOperator::Distinct(self.input()?),
             Some("order") => RelationalOperator::Order(self.input()?, self.by(Self::directed)?),
+            Some("rank") => RelationalOperator::Rank {
+                input: self.input()?,
+                keys: if self.eat("by")? { self.directed()? } else { Vec::new() },
+                is_dense: self.eat("dense")?,
+            },
             Some("limit") => RelationalOperator::Limit(self.input()?, self.expression()?),
             Some("sample") => RelationalOperator::Sample(self.input()?, self.expression()?),
             Some(_) => RelationalOperator::Union {

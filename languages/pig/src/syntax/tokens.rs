@@ -40,7 +40,8 @@ pub fn token(text: &str, at: usize) -> Checked<(PigToken<'_>, usize)> {
     let is_digit = |offset: usize| rest.as_bytes().get(offset).is_some_and(u8::is_ascii_digit);
     match rest.chars().next() {
         None => Ok((PigToken::End, 0)),
-        Some('\'') => string(rest, at),
+        // As in Pig, only a function's argument may go over several lines.
+        Some('\'') => string(rest, at, text[..at].trim_end().ends_with(['(', ','])),
         Some('$') if is_digit(1) => {
             let length = 1 + digits(&rest[1..]);
             rest[1..length].parse::<u16>().map_or(fault(at, "no row has so many fields"), |it| {
@@ -104,10 +105,10 @@ fn number(text: &str, at: usize) -> Checked<(PigToken<'static>, usize)> {
     })
 }
 
-fn string(text: &str, at: usize) -> Checked<(PigToken<'static>, usize)> {
+fn string(text: &str, at: usize, may_span_lines: bool) -> Checked<(PigToken<'static>, usize)> {
     let mut value = String::new();
     let mut letters = text[1..].chars();
-    while let Some(letter) = letters.next().filter(|letter| *letter != '\n') {
+    while let Some(letter) = letters.next().filter(|letter| may_span_lines || *letter != '\n') {
         match (letter, (letter == '\\').then(|| letters.next()).flatten()) {
             ('\'', _) => {
                 return Ok((PigToken::Constant(value.into()), text.len() - letters.as_str().len()));

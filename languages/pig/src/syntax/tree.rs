@@ -78,6 +78,11 @@ pub enum RelationalOperator {
     },
     Distinct(RelationInput),
     Order(RelationInput, Vec<(Term, bool)>),
+    Rank {
+        input: RelationInput,
+        keys: Vec<(Term, bool)>,
+        is_dense: bool,
+    },
     Limit(RelationInput, Term),
     Sample(RelationInput, Term),
     Union {

@@ -238,6 +238,7 @@ impl TestMap {
             name: "here".into(),
             connectors: Connectors::default().with(source.clone()),
             languages: Languages::default().with(language.clone()),
+            files: Default::default(),
             peers: Peers::new(Trust::default(), scratch.clone()),
             scratch,
             budget: MemoryBudget::new(Some(setup.slots), None, 1).unwrap(),

@@ -1,0 +1,73 @@
+package dev.shardmill.pig;
+
+import dev.shardmill.hadoop.Channel;
+import dev.shardmill.hadoop.Jars;
+import dev.shardmill.hadoop.task.Failures;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.Map;
+import java.util.Set;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.pig.impl.PigContext;
+import org.apache.pig.impl.util.UDFContext;
+import org.bson.BsonBinary;
+import org.bson.BsonBoolean;
+import org.bson.BsonDocument;
+import org.bson.BsonString;
+import org.bson.BsonValue;
+
+/**
+ * Answers for a script's functions. {@code {describe, jars}} asks what a call takes and gives, and
+ * {@code {call, jars, row}} makes it. Each names the call as JSON, which {@link UserFunction} reads.
+ */
+public final class FunctionHost {
+    private final Jars jars = new Jars();
+    private final Set<String> loadedJars = new HashSet<>();
+    private final Map<String, UserFunction> functions = new HashMap<>();
+
+    private FunctionHost() {}
+
+    public static void main(String[] arguments) throws IOException {
+        Channel channel = Channel.overStandardStreams();
+        UDFContext.getUDFContext().addJobConf(new Configuration());
+        UDFContext.getUDFContext().setClientSystemProps(System.getProperties());
+        FunctionHost host = new FunctionHost();
+        for (BsonDocument request; (request = channel.receive()) != null; ) {
+            channel.send(host.answer(request));
+        }
+        Runtime.getRuntime().halt(0);
+    }
+
+    private BsonDocument answer(BsonDocument request) {
+        try {
+            load(request);
+            if (request.get("describe") instanceof BsonString call) {
+                return new UserFunction(BsonDocument.parse(call.getValue())).describe();
+            }
+            String call = request.getString("call").getValue();
+            if (!functions.containsKey(call)) {
+                functions.put(call, new UserFunction(BsonDocument.parse(call)));
+            }
+            return new BsonDocument("value", new BsonBinary(functions.get(call).apply(request.getBinary("row").getData())));
+        } catch (Throwable thrown) {
+            return new BsonDocument("failure", new BsonString(Failures.describe(thrown, "")))
+                    .append("is_out_of_memory", BsonBoolean.valueOf(Failures.isOutOfMemory(thrown)));
+        }
+    }
+
+    private void load(BsonDocument request) throws IOException {
+        int before = loadedJars.size();
+        for (BsonValue jar : request.getArray("jars")) {
+            if (loadedJars.add(jar.asString().getValue())) {
+                jars.add(Path.of(jar.asString().getValue()));
+            }
+        }
+        if (loadedJars.size() > before) {
+            ClassLoader classes = jars.newLoader();
+            Thread.currentThread().setContextClassLoader(classes);
+            PigContext.setClassLoader(classes);
+        }
+    }
+}
