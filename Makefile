@@ -6,6 +6,7 @@ CONNECTOR := $(abspath .tools/spark-connector)
 CASSANDRA_PEERS := $(abspath .tools/cassandra-peers)
 NODE_CLIENTS := $(abspath .tools/node-clients)
 JAVA_DRIVER := $(abspath .tools/java-driver)
+HADOOP := $(abspath .tools/hadoop)
 DRIVER_JARS := $(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
 PIP_INSTALL := pip install --quiet --disable-pip-version-check
 TEST_TOOLS := mongod python3 chromium grpcurl javac jq mongodump mvn node openssl ps weed
@@ -59,6 +60,11 @@ $(NODE_CLIENTS)/ready:
 $(JAVA_DRIVER)/ready:
 	$(call fetch_jars,$(DRIVER_JARS))
 
+$(HADOOP)/ready: $(wildcard languages/java/*/pom.xml)
+	rm -rf "$(@D)"
+	$(call with,javac mvn) for pom in $^; do mvn -q -B -f $$pom '-P!hadoop' dependency:copy-dependencies \
+		-DincludeScope=runtime -DoutputDirectory="$(@D)" || exit; done && touch "$@"
+
 # Our Java is compiled against Spark's libraries.
 $(VENV)/has-spark: $(VENV)/ready
 	"$(VENV)"/bin/$(PIP_INSTALL) 'pyspark>=4,<5'
@@ -88,7 +94,7 @@ differential:
 	SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-100} cargo test --workspace --locked --lib -- generated_scripts --nocapture
 
 # The two kinds of Java warning that are left out are about the libraries' own jars.
-lint: $(LINTERS)/ready $(VENV)/has-spark $(JAVA_DRIVER)/ready
+lint: $(LINTERS)/ready $(VENV)/has-spark $(JAVA_DRIVER)/ready $(HADOOP)/ready
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(call with,shellcheck) git ls-files '*.sh' .ci/run | xargs shellcheck
@@ -96,6 +102,8 @@ lint: $(LINTERS)/ready $(VENV)/has-spark $(JAVA_DRIVER)/ready
 		-cp "$$(echo "$(VENV)"/lib/python*/site-packages/pyspark/jars)/*" clients/python/shardmill/spark/java/*.java
 	$(call with,javac) javac -Xlint:all,-classfile -Werror --release 17 -d "$(TARGET)/java" \
 		-cp "$(JAVA_DRIVER)/*" tests/proxy/applications/*.java
+	$(call with,javac) javac -Xlint:all,-path,-classfile -Werror --release 17 -proc:none -d "$(TARGET)/java" \
+		-cp "$(HADOOP)/*" $$(find languages/java examples/java tests/java -name '*.java')
 	"$(LINTERS)/bin/ruff" check
 	"$(LINTERS)/bin/ruff" format --check
 	"$(LINTERS)/bin/mypy" clients/python/shardmill languages/python bench examples .ci/layout.py

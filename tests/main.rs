@@ -30,6 +30,7 @@ mod from_map_reduce;
 mod generated;
 mod hosts;
 mod incremental;
+mod java;
 mod javascript;
 mod job_code;
 mod key_order;

@@ -108,7 +108,7 @@ fn visits(count: i32) -> impl Iterator<Item = Document> {
     })
 }
 
-fn lines(count: i32) -> impl Iterator<Item = Document> {
+pub fn lines(count: i32) -> impl Iterator<Item = Document> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut words: Vec<String> = Vec::new();
     // That of each word together with the words before it.

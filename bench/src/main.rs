@@ -9,6 +9,7 @@ mod comparison;
 mod contenders;
 mod data;
 mod export;
+mod hadoop;
 mod incremental;
 mod join;
 mod limits;
@@ -74,6 +75,9 @@ struct Args {
     /// Counts the bytes that such a grouping sends between network namespaces instead. It needs root
     #[arg(long)]
     cassandra_locality: bool,
+    /// Times a Hadoop jar beside Hadoop's local runner instead
+    #[arg(long)]
+    hadoop: bool,
     /// Also draws the times, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -105,6 +109,8 @@ async fn bench(args: Args) -> Result<ExitCode> {
         cassandra::measure(args.scale, args.runs).await?
     } else if args.cassandra_locality {
         cassandra::measure_locality(args.scale).await?
+    } else if args.hadoop {
+        hadoop::measure(args.scale, args.runs).await?
     } else if args.join {
         join::measure(args.scale, args.runs).await?
     } else {

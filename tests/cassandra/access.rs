@@ -14,6 +14,8 @@ fn start_guarded(launcher: &Launcher, authority: &Authority) -> (CassandraCluste
     let yaml = format!(
         "authenticator: PasswordAuthenticator
 authorizer: CassandraAuthorizer
+auth_read_consistency_level: ONE
+auth_write_consistency_level: ONE
 client_encryption_options:
   enabled: true
   optional: true
@@ -43,7 +45,8 @@ client_encryption_options:
         "GRANT SELECT ON shop.sales TO mill",
     ] {
         eventually(statement, || {
-            block_on(async { Ok(sample_tables::run(&session, statement).await.ok()) })
+            let done = block_on(async { Ok(sample_tables::run(&session, statement).await) });
+            done.inspect_err(|failure| eprintln!("{failure}")).ok()
         });
     }
     let insert = "INSERT INTO shop.sales (n) VALUES (?)";

@@ -61,7 +61,8 @@ fn jobs_are_exact_or_fail_while_a_node_is_killed_or_frozen() {
     drop(frozen);
     assert_eq!(keyspace.lines("SELECT l FROM $k.t"), vec!["[1,2]"; ROWS as usize]);
 
-    // The node that the URI names is killed.
+    // The node that the URI names is killed. These nodes log no change of schema.
+    block_on(NODES.cluster.nodetool(&["flush", "system_schema"]));
     let reader = slowly.start();
     deployed.mapped(200);
     let killed = Outage::of(0, "KILL");

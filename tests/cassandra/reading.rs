@@ -22,7 +22,7 @@ fn each_row_is_mapped_once_on_a_host_that_has_it() {
         assert_eq!(outcome.warnings().contains("also read from 1 other replica"), replicas == 2);
 
         let plan = job.explain();
-        assert_mentions(&plan, &["token ranges", "reads only _id, n", &NODES.cluster.hosts[2]]);
+        assert_mentions(&plan, &["token range", "reads only _id, n", &NODES.cluster.hosts[2]]);
         assert_eq!(job.set("cassandra.consistencylevel.read=local_one").run().warnings(), "");
     }
 }

@@ -63,7 +63,10 @@ impl ScriptTools for PigTools {
     ) -> Result<Option<String>> {
         let name = call.get_str("class")?;
         let script = registered.script_with(name);
-        let is_in_a_jar = || registered.jars.iter().any(|jar| has_class(jar, name));
+        let is_in_a_jar = || {
+            name.starts_with("org.apache.pig.builtin.")
+                || registered.jars.iter().any(|jar| has_class(jar, name))
+        };
         if self.avoids_java || (script.is_none() && !is_in_a_jar()) {
             return Ok(None);
         }

@@ -64,6 +64,8 @@ fn of_attempt(error: &RequestAttemptError) -> Failure {
 fn of_database(kind: &DbError, message: &str) -> Failure {
     let said = format!("Cassandra says: {message}");
     match kind {
+        // Names are looked up before they are used, so this node may only be behind with the schema.
+        DbError::Invalid if message.ends_with("does not exist") => Failure::unavailable(said),
         DbError::SyntaxError | DbError::Invalid | DbError::ConfigError => Failure::settings(said),
         DbError::AuthenticationError => Failure::refused(said).advise("check the login"),
         DbError::Unauthorized => Failure::refused(said).advise("GRANT it, or use another login"),

@@ -90,9 +90,13 @@ pub fn parse_double(text: &str) -> Option<f64> {
 pub fn parse(text: &str, to: &Type) -> Value {
     let trimmed = text.trim();
     let whole = || {
-        let by_double =
-            || parse_double(trimmed).filter(|it| it.abs() < i64::MAX as f64).map(|it| it as i64);
-        trimmed.strip_suffix(['l', 'L']).unwrap_or(trimmed).parse::<i64>().ok().or_else(by_double)
+        let by_double = || {
+            parse_double(trimmed)
+                .filter(|it| it.is_nan() || it.abs() < i64::MAX as f64)
+                .map(|it| it as i64)
+        };
+        let digits = trimmed.strip_suffix(['l', 'L']).filter(|_| *to == Type::Long);
+        digits.unwrap_or(trimmed).parse::<i64>().ok().or_else(by_double)
     };
     let parsed = match to {
         Type::Null | Type::Bytes | Type::Text => Some(text.into()),
@@ -102,8 +106,7 @@ pub fn parse(text: &str, to: &Type) -> Value {
         Type::Float => parse_double(trimmed).map(|number| Value::Float(number as f32)),
         Type::Double => parse_double(trimmed).map(Value::Double),
         Type::Date => date_text::parse_iso(trimmed).map(Value::from),
-        Type::Tuple(schema) => pieces(trimmed, '(', ')')
-            .map(|pieces| Value::Tuple(fields(pieces.into_iter(), schema).into())),
+        Type::Tuple(schema) => pieces(trimmed, '(', ')').map(|pieces| tuple(pieces, schema)),
         Type::Bag(schema) => pieces(trimmed, '{', '}').and_then(|pieces| {
             let tuples = pieces.into_iter().map(|piece| parse(piece, &Type::Tuple(schema.clone())));
             tuples
@@ -123,6 +126,18 @@ pub fn parse(text: &str, to: &Type) -> Value {
 
 fn field(text: &str, kind: &Type) -> Value {
     if text.is_empty() { Value::Null } else { parse(text, kind) }
+}
+
+/// Inside a tuple, Pig reads an empty `chararray` as the empty text.
+fn tuple(pieces: Vec<&str>, schema: &Schema) -> Value {
+    let given = pieces.len().max(1);
+    let mut values = fields(pieces.into_iter(), schema);
+    for (value, field) in values.iter_mut().zip(schema.as_deref().unwrap_or_default()).take(given) {
+        if value.is_null() && field.kind == Type::Text {
+            *value = "".into();
+        }
+    }
+    Value::Tuple(values.into())
 }
 
 /// The fields of a line or a tuple, of which an empty one is null.

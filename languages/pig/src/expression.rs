@@ -34,8 +34,10 @@ pub enum Expression {
 pub enum Operation {
     /// Of a tuple.
     Field(usize),
-    /// Of a tuple, or of each tuple of a bag.
+    /// Of each tuple of a bag.
     Project(Vec<usize>),
+    /// Some fields of a tuple. Those of a null tuple are null.
+    Fields(Vec<usize>),
     /// A tuple's fields from this one on.
     From(usize),
     /// The one tuple of a bag that holds all of the relation of this name.
@@ -177,9 +179,12 @@ impl Operation {
                 };
                 match operand(0)? {
                     Value::Bag(tuples) => Value::Bag(tuples.iter().map(project).collect()),
-                    tuple @ Value::Tuple(_) => project(&tuple),
                     _ => Value::Null,
                 }
+            }
+            Self::Fields(positions) => {
+                let tuple = operand(0)?;
+                Value::Tuple(positions.iter().map(|it| field(&tuple, it)).collect())
             }
             Self::From(first) => {
                 Value::Tuple(operand(0)?.items().get(*first..).unwrap_or_default().into())

@@ -27,24 +27,25 @@ pub const ALL: &[Function] = &[
             it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into())).collect(),
         ))
     }),
-    function("BagToTuple", "b", "()", |it| Ok(Value::Tuple(fields(&it[0]).into()))),
-    function("BagToString", "b|s", "chararray", |it| {
-        let (fields, separator) = (fields(&it[0]), it.get(1).map_or("_", Value::text));
-        check_length(fields.len().saturating_mul(separator.len()))?;
-        Ok(joined(&fields, separator).into())
+    function("VALUESET", "m", "{(value)}", |it| {
+        let values = it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into()));
+        Ok(Value::Bag(distinct(values.collect()).into()))
     }),
+    function("BagToTuple", "b", "()", |it| Ok(Value::Tuple(fields(&it[0]).into()))),
+    function("BagToString", "b|s", "chararray", bag_to_string),
     function("SUBTRACT", "bb", "", |it| Ok(Value::Bag(without(&it[0], &it[1]).into())))
+        .taking_null()
         .giving(|it| it[0].kind.clone()),
-    function("DIFF", "bb", "", |it| {
-        Ok(Value::Bag([without(&it[0], &it[1]), without(&it[1], &it[0])].concat().into()))
-    })
-    .giving(|it| it[0].kind.clone()),
+    function("DIFF", "aa", "", difference).giving(|it| match &it[0].kind {
+        Type::Bag(_) => it[0].kind.clone(),
+        _ => bag_of(it),
+    }),
     function("TOP", "iib", "", top).giving(|it| it[2].kind.clone()),
 ];
 
 fn size(value: &Value) -> usize {
     match value {
-        Value::Text(text) => text.chars().count(),
+        Value::Text(text) => text.encode_utf16().count(),
         Value::Tuple(items) | Value::Bag(items) => items.len(),
         Value::Map(entries) => entries.len(),
         _ => 1,
@@ -82,14 +83,35 @@ fn fields(bag: &Value) -> Vec<Value> {
     bag.items().iter().flat_map(Value::items).cloned().collect()
 }
 
+fn bag_to_string(arguments: &[Value]) -> Evaluated {
+    let mut fields = fields(&arguments[0]);
+    let separator = arguments.get(1).map_or("_", Value::text);
+    check_length(fields.len().saturating_mul(separator.len()))?;
+    fields.iter_mut().filter(|field| field.is_null()).for_each(|field| *field = "null".into());
+    Ok(joined(&fields, separator).into())
+}
+
+fn distinct(mut tuples: Vec<Value>) -> Vec<Value> {
+    tuples.sort_by(Value::compare);
+    tuples.dedup_by(|a, b| a.compare(b).is_eq());
+    tuples
+}
+
+/// As sets. A null bag counts as an empty one.
 fn without(bag: &Value, other: &Value) -> Vec<Value> {
-    let mut other = other.items().to_vec();
-    other.sort_by(Value::compare);
-    bag.items()
-        .iter()
-        .filter(|tuple| other.binary_search_by(|it| it.compare(tuple)).is_err())
-        .cloned()
-        .collect()
+    let other = distinct(other.items().to_vec());
+    let mut tuples = distinct(bag.items().to_vec());
+    tuples.retain(|tuple| other.binary_search_by(|it| it.compare(tuple)).is_err());
+    tuples
+}
+
+/// What is no bag counts as a bag of itself.
+fn difference(arguments: &[Value]) -> Evaluated {
+    let [first, second] = [&arguments[0], &arguments[1]].map(|it| match it {
+        Value::Bag(_) => it.clone(),
+        other => Value::bag_of([other.clone()].into_iter()),
+    });
+    Ok(Value::Bag([without(&first, &second), without(&second, &first)].concat().into()))
 }
 
 fn top(arguments: &[Value]) -> Evaluated {

@@ -97,7 +97,7 @@ fn shifted(arguments: &[Value], sign: i64) -> Evaluated {
 
 /// Adds an ISO 8601 duration, such as `P1Y2M3DT4H`, and returns milliseconds since 1970.
 fn shift(start: Date, duration: &str, sign: f64) -> Option<i64> {
-    let mut months = 0.0;
+    let mut date = start;
     let mut milliseconds = 0.0;
     let mut is_time = false;
     for piece in duration.strip_prefix('P')?.split_inclusive(|it: char| it.is_ascii_alphabetic()) {
@@ -108,8 +108,8 @@ fn shift(start: Date, duration: &str, sign: f64) -> Option<i64> {
         }
         let amount = sign * digits.parse::<f64>().ok()?;
         match unit {
-            "Y" if !is_time => months += 12.0 * amount,
-            "M" if !is_time => months += amount,
+            "Y" if !is_time => date = plus_months(date, (12.0 * amount) as i64)?,
+            "M" if !is_time => date = plus_months(date, amount as i64)?,
             "W" => milliseconds += amount * (7 * DAY) as f64,
             "D" => milliseconds += amount * DAY as f64,
             "H" => milliseconds += amount * HOUR as f64,
@@ -118,7 +118,7 @@ fn shift(start: Date, duration: &str, sign: f64) -> Option<i64> {
             _ => return None,
         }
     }
-    plus_months(start, months as i64)?.timestamp_millis().checked_add(milliseconds.round() as i64)
+    date.timestamp_millis().checked_add(milliseconds.round() as i64)
 }
 
 /// Whole months, towards zero.

@@ -35,7 +35,7 @@ pub const ALL: &[Function] = &[
     function("ABS", "n", "", absolute).giving(|it| it[0].kind.clone()),
     function("ROUND", "n", "", round)
         .giving(|it| if it[0].kind == Type::Float { Type::Int } else { Type::Long }),
-    function("ROUND_TO", "ni", "", round_to).giving(fraction_like),
+    function("ROUND_TO", "ni|i", "", round_to).giving(fraction_like),
 ];
 
 fn fraction_like(arguments: &[Field]) -> Type {
@@ -61,8 +61,23 @@ fn round(arguments: &[Value]) -> Evaluated {
     })
 }
 
-/// Of the number's shortest decimal digits, with a half going to the even one.
+/// By the number of one of Java's `RoundingMode`s, of which the default takes a half to the even side.
+fn rounding(mode: Option<i64>) -> Result<fn(f64) -> f64, String> {
+    Ok(match mode {
+        Some(0) => |it| it.abs().ceil().copysign(it),
+        Some(1) => f64::trunc,
+        Some(2) => f64::ceil,
+        Some(3) => f64::floor,
+        Some(4) => f64::round,
+        Some(5) => |it| (it.abs() - 0.5).ceil().copysign(it),
+        Some(6) | None => f64::round_ties_even,
+        Some(other) => return Err(format!("the mode {other} is not one from 0 to 6")),
+    })
+}
+
+/// Of the number's shortest decimal digits.
 fn round_to(arguments: &[Value]) -> Evaluated {
+    let round = rounding(arguments.get(2).map(long))?;
     let digits = long(&arguments[1]).clamp(-300, 300);
     let is_float = matches!(arguments[0], Value::Float(_));
     let shifted = |text: String, by: i64| {
@@ -73,7 +88,7 @@ fn round_to(arguments: &[Value]) -> Evaluated {
             .filter(|it| it.is_finite())
     };
     let rounded = shifted(arguments[0].to_string(), digits)
-        .and_then(|it| shifted(it.round_ties_even().to_string(), -digits));
+        .and_then(|it| shifted((round(it) + 0.0).to_string(), -digits));
     Ok(cast(
         Value::Double(rounded.unwrap_or(double(&arguments[0]))),
         if is_float { &Type::Float } else { &Type::Double },

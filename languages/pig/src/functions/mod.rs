@@ -14,6 +14,23 @@ pub use definition::{Function, Gives};
 
 use crate::{date_text, value::Value};
 
+/// Pig's built-in functions that are not ours, and are run from Pig's own jar.
+pub const IN_JAVA: [&str; 12] = [
+    "ARITY",
+    "COR",
+    "COV",
+    "INVERSEMAP",
+    "InvokeForDouble",
+    "InvokeForFloat",
+    "InvokeForInt",
+    "InvokeForLong",
+    "InvokeForString",
+    "PluckTuple",
+    "REGEX_SEARCH",
+    "SPRINTF",
+];
+pub const PIG_PACKAGE: &str = "org.apache.pig.builtin.";
+
 pub fn all() -> impl Iterator<Item = &'static Function> {
     [text::ALL, math::ALL, dates::ALL, collections::ALL, mongo::ALL, tutorial::ALL]
         .into_iter()
@@ -28,7 +45,7 @@ pub fn find(name: &str) -> Option<&'static Function> {
 pub fn check_text(letter: char, text: &str) -> Result<(), String> {
     match letter {
         'r' => text::with_pattern(text, false, |_| Ok(Value::Null)).map(drop),
-        'f' => date_text::strftime(text, |_| String::new()).map(drop),
+        'f' => date_text::format_joda(Default::default(), text).map(drop),
         'z' => date_text::parse_zone(text).map(drop),
         _ => Ok(()),
     }

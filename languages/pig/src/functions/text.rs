@@ -1,6 +1,6 @@
-//! Functions of text. Positions count characters from 0.
+//! Functions of text. As in Java, positions count UTF-16 code units from 0.
 
-use std::{cell::RefCell, collections::HashMap, rc::Rc};
+use std::{cell::RefCell, collections::HashMap, ops::Range, rc::Rc};
 
 use fancy_regex::{Captures, Regex};
 use shardmill_common::java_pattern;
@@ -91,26 +91,31 @@ fn with_first(text: &str, change: fn(&str) -> String) -> Value {
     (change(first) + rest).into()
 }
 
-fn offset(text: &str, characters: usize) -> Option<usize> {
-    text.char_indices().map(|(at, _)| at).chain([text.len()]).nth(characters)
-}
-
-pub fn substring(text: &str, start: i64, end: i64) -> Option<&str> {
-    text.get(
-        offset(text, start.try_into().ok()?)?
-            ..offset(text, end.try_into().ok()?).unwrap_or(text.len()),
-    )
+/// Half of a surrogate pair becomes `?`, as it does when Pig stores it.
+pub fn substring(text: &str, start: i64, end: i64) -> Option<String> {
+    let (start, end) = (usize::try_from(start).ok()?, usize::try_from(end).ok()?);
+    if text.is_ascii() {
+        return text.get(start..end.min(text.len())).map(Into::into);
+    }
+    let units: Vec<_> = text.encode_utf16().take(end).collect();
+    let letters = char::decode_utf16(units.get(start..)?.iter().copied());
+    Some(letters.map(|letter| letter.unwrap_or('?')).collect())
 }
 
 fn position(text: &str, found: Option<usize>) -> Value {
-    Value::Int(found.map_or(-1, |at| text[..at].chars().count() as i32))
+    Value::Int(found.map_or(-1, |at| text[..at].encode_utf16().count() as i32))
 }
 
 fn index_of(arguments: &[Value]) -> Evaluated {
     let text = arguments[0].text();
-    let start =
-        offset(text, arguments.get(2).map_or(0, long).max(0) as usize).unwrap_or(text.len());
-    Ok(position(text, text[start..].find(arguments[1].text()).map(|at| start + at)))
+    let mut to_skip = arguments.get(2).map_or(0, long);
+    let rest = text.trim_start_matches(|letter: char| {
+        let is_skipped = to_skip > 0;
+        to_skip = to_skip.saturating_sub(letter.len_utf16() as i64);
+        is_skipped
+    });
+    let start = text.len() - rest.len();
+    Ok(position(text, rest.find(arguments[1].text()).map(|at| start + at)))
 }
 
 fn tokenize(arguments: &[Value]) -> Evaluated {
@@ -124,39 +129,69 @@ fn tokenize(arguments: &[Value]) -> Evaluated {
     })
 }
 
+/// As Java's `Matcher.find`, which also gives an empty match straight after another.
+fn matches<'a>(
+    pattern: &'a Regex,
+    text: &'a str,
+) -> impl Iterator<Item = fancy_regex::Result<(Range<usize>, Captures<'a, str>)>> {
+    let mut next = Some(0);
+    std::iter::from_fn(move || {
+        let groups = match pattern.captures_from_pos(text, next.take()?).transpose()? {
+            Ok(groups) => groups,
+            Err(error) => return Some(Err(error)),
+        };
+        let whole = groups.get(0)?.range();
+        let after_a_letter = text[whole.end..].chars().next().map(|it| whole.end + it.len_utf8());
+        next = if whole.is_empty() { after_a_letter } else { Some(whole.end) };
+        Some(Ok((whole, groups)))
+    })
+}
+
 /// In Java's replacement, `$1` is a group and a backslash makes the next character plain.
-fn expanded(replacement: &str, groups: &Captures<str>) -> String {
-    let mut text = String::new();
-    let mut letters = replacement.chars().peekable();
+/// `None` says that there is no such group.
+fn expand(replacement: &str, groups: &Captures<str>, text: &mut String) -> Option<()> {
+    let mut letters = replacement.chars();
     while let Some(letter) = letters.next() {
-        match (
-            letter,
-            letters.next_if(|next| letter == '\\' || (letter == '$' && next.is_ascii_digit())),
-        ) {
-            ('$', Some(digit)) => {
-                text.extend(groups.get(digit as usize - '0' as usize).map(|it| it.as_str()))
+        match letter {
+            '\\' => text.push(letters.next()?),
+            '$' => {
+                let rest = letters.as_str();
+                let (group, rest) = match rest.strip_prefix('{') {
+                    Some(rest) => rest.split_once('}').map(|(it, rest)| (groups.name(it), rest))?,
+                    // The longest run of digits that numbers a group.
+                    None => [2, 1].into_iter().find_map(|digits| {
+                        let (number, rest) = rest.split_at_checked(digits)?;
+                        let number = number.parse().ok().filter(|it| *it < groups.len())?;
+                        Some((groups.get(number), rest))
+                    })?,
+                };
+                text.extend(group.map(|it| it.as_str()));
+                letters = rest.chars();
             }
-            (_, escaped) => text.push(escaped.unwrap_or(letter)),
+            _ => text.push(letter),
         }
     }
-    text
+    Some(())
 }
 
 fn replace(arguments: &[Value]) -> Evaluated {
-    let mut bytes = 0;
-    let by = |groups: &Captures<str>| {
-        let replacement = if check_length(bytes).is_ok() {
-            expanded(arguments[2].text(), groups)
-        } else {
-            String::new()
-        };
-        bytes += replacement.len();
-        replacement
-    };
+    let text = arguments[0].text();
+    let mut fits = Ok(());
     let replaced = with_pattern(arguments[1].text(), false, |pattern| {
-        Ok((*pattern.try_replacen(arguments[0].text(), 0, by)?).into())
+        let mut replaced = String::new();
+        let mut start = 0;
+        for found in matches(pattern, text) {
+            let (whole, groups) = found?;
+            replaced += &text[start..whole.start];
+            start = whole.end;
+            fits = check_length(replaced.len());
+            if fits.is_err() || expand(arguments[2].text(), &groups, &mut replaced).is_none() {
+                return Ok(Value::Null);
+            }
+        }
+        Ok((replaced + &text[start..]).into())
     });
-    check_length(bytes).and(replaced)
+    fits.and(replaced)
 }
 
 fn extract(arguments: &[Value]) -> Evaluated {
@@ -184,11 +219,11 @@ fn split(arguments: &[Value]) -> Evaluated {
     with_pattern(arguments.get(1).map_or(r"\s", Value::text), false, |pattern| {
         let mut pieces = Vec::new();
         let mut start = 0;
-        for found in pattern.find_iter(text) {
-            let found = found?;
-            if found.end() > 0 && (limit <= 0 || (pieces.len() as i64) < limit - 1) {
-                pieces.push(&text[start..found.start()]);
-                start = found.end();
+        for found in matches(pattern, text) {
+            let (found, _) = found?;
+            if found.end > 0 && (limit <= 0 || (pieces.len() as i64) < limit - 1) {
+                pieces.push(&text[start..found.start]);
+                start = found.end;
             }
         }
         pieces.push(&text[start..]);

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     expression::{Expression, Operation},
     fault::{Checked, at, fault, suggestion},
-    functions::{self, Aggregate, Function, Gives},
+    functions::{self, Aggregate, Function, Gives, IN_JAVA, PIG_PACKAGE},
     syntax,
     types::{Field, Type},
     value::Value,
@@ -20,10 +20,23 @@ impl Names<'_> {
             None => (name, &[][..]),
         };
         // A jar may bundle Pig itself, whose functions are built in.
-        if !name.starts_with("org.apache.pig.builtin.")
+        let has_libraries = !self.script.java.is_empty();
+        // mongo-hadoop's make values that only its storers know, so ours are used.
+        let is_ours = name.starts_with(PIG_PACKAGE) || name.starts_with("com.mongodb.hadoop.pig.");
+        if has_libraries
+            && !is_ours
             && let Some(called) = self.call_java(name, constructor, &arguments, place)?
         {
             return Ok(called);
+        }
+        let simple = simple_name(name).unwrap_or(name);
+        let is_defined =
+            |library: &super::library::Library| matches!(library.find(name), Ok(Some(_)));
+        if IN_JAVA.contains(&simple) && !self.script.libraries.iter().any(is_defined) {
+            let class = format!("{PIG_PACKAGE}{simple}");
+            let lacks_java =
+                || at(place)(format!("{name} needs Java, and workers with --allow-exec"));
+            return self.call_java(&class, constructor, &arguments, place)?.ok_or_else(lacks_java);
         }
         if !constructor.is_empty() {
             return fault(
@@ -42,7 +55,6 @@ impl Names<'_> {
                 });
             }
         }
-        let simple = simple_name(name).unwrap_or(name);
         let is = |wanted: &str| simple.eq_ignore_ascii_case(wanted);
         let is_of_a_bag = matches!(&arguments[..], [only] if matches!(only.kind(), Type::Bag(_)));
         if let Some((name, kind)) = Aggregate::NAMES.into_iter().find(|(name, _)| is(name)) {

@@ -19,8 +19,14 @@ pub struct JavaLibraries {
     pub scripts: Vec<(String, Option<String>)>,
 }
 
+impl JavaLibraries {
+    pub fn is_empty(&self) -> bool {
+        self.jars.is_empty() && self.scripts.is_empty()
+    }
+}
+
 impl Names<'_> {
-    /// `None` unless a registered file has the function, and Java can be run.
+    /// `None` unless Pig or a registered file has the function, and Java can be run.
     pub fn call_java(
         &self,
         name: &str,
@@ -29,10 +35,6 @@ impl Names<'_> {
         place: usize,
     ) -> Checked<Option<Typed>> {
         let JavaLibraries { jars, scripts } = &self.script.java;
-        // Those make values that only mongo-hadoop's storers know, and ours are used.
-        if (jars.is_empty() && scripts.is_empty()) || name.starts_with("com.mongodb.hadoop.pig.") {
-            return Ok(None);
-        }
         let fields: Vec<_> = arguments.iter().map(|argument| argument.field.clone()).collect();
         let call = doc! {"class": name, "arguments": constructor, "input": to_bson(&fields)};
         let needed = Needed::Function { call: &call, jars, scripts };

@@ -357,7 +357,7 @@ fn fields(of: Typed, wanted: &[Term], place: usize) -> Checked<Typed> {
     let name = if let [only] = &fields[..] { only.name.clone() } else { of.field.name.clone() };
     let (operation, kind) = match (of.kind(), &positions[..]) {
         (Type::Tuple(_), &[only]) => (Operation::Field(only), fields[0].kind.clone()),
-        (Type::Tuple(_), _) => (Operation::Project(positions), Type::Tuple(Some(fields.into()))),
+        (Type::Tuple(_), _) => (Operation::Fields(positions), Type::Tuple(Some(fields.into()))),
         _ => (Operation::Project(positions), Type::Bag(Some(fields.into()))),
     };
     Ok(Typed {

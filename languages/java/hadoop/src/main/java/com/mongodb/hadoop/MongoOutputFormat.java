@@ -29,10 +29,9 @@ public class MongoOutputFormat<K, V> extends OutputFormat<K, V> implements Docum
     /** Only a job of {@code shardmill run} may do without a URI, and then prints its results. */
     @Override
     public Map<String, String> settings(JobConf job) throws IOException {
-        String format = job.get("mongo.job.output.format.word");
-        if (format == null && job.getTrimmed("mongo.output.uri", "").isEmpty()) {
+        if (!job.getBoolean("mongo.output.uri.optional", false) && job.getTrimmed("mongo.output.uri", "").isEmpty()) {
             throw new IOException("the job has a MongoOutputFormat, and no mongo.output.uri");
         }
-        return Map.of("mongo.job.output.format", format == null ? "" : format);
+        return Map.of("mongo.job.output.format", job.get("mongo.job.output.format.word", ""));
     }
 }

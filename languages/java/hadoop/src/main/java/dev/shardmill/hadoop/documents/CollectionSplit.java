@@ -53,6 +53,11 @@ public final class CollectionSplit extends MongoInputSplit {
     }
 
     @Override
+    public String[] getLocations() {
+        return new String[0];
+    }
+
+    @Override
     public void write(DataOutput out) throws IOException {
         Text.writeString(out, place);
         Text.writeString(out, getKeyField());

@@ -56,6 +56,7 @@ public final class ConfiguredJob {
                 job.set(names[isOld ? names.length - 1 : 0], job.getTrimmed(key));
             }
         });
+        job.setBoolean("mongo.output.uri.optional", true);
         job.setUseNewMapper(!isOld);
         job.setUseNewReducer(!isOld);
         System.exit(Job.getInstance(job).waitForCompletion(false) ? 0 : 1);

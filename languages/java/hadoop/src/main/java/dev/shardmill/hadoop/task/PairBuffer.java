@@ -17,32 +17,32 @@ import org.apache.hadoop.util.Progress;
  * Serialised pairs, grouped by a hash of their keys' bytes.
  *
  * <p>Keys with the same bytes are equal under any comparator. So only one of them is kept and
- * sorted, where Hadoop sorts every pair. Each value starts with its length and the place of the next
- * one of its key.
+ * sorted, where Hadoop sorts every pair.
+ *
+ * <p>All is in one array, so that adding a pair seldom misses the processor's cache. A key starts with
+ * its length, its partition and the place of its last value, and its first value follows it. A value
+ * starts with its length, how often it came in a row, and the place of the next one.
  */
 final class PairBuffer extends OutputStream {
     private static final VarHandle INT = MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.nativeOrder());
-    private static final int HEADER_BYTES = 2 * Integer.BYTES;
+    private static final int PARTITION = Integer.BYTES;
+    private static final int REPEATS = Integer.BYTES;
+    private static final int LINK = 2 * Integer.BYTES;
+    private static final int HEADER_BYTES = 3 * Integer.BYTES;
     private static final int NONE = -1;
-    /** A key's object, and its places in the table and the list. */
-    private static final int BYTES_PER_KEY = 64;
+    /** A key's places in the table and in the sorted list. */
+    private static final int BYTES_PER_KEY = 56;
     private static final long MULTIPLIER = 0x9E3779B97F4A7C15L;
 
     private byte[] bytes = new byte[64 * 1024];
     private int length;
-    private Key[] table = new Key[1024];
-    private final List<Key> keys = new ArrayList<>();
+    /** Each is 0, or has half of a key's hash above its place plus one. */
+    private long[] table = new long[1024];
+    private int keys;
     /** Of all pairs ever added, in any order. */
     private long checksum;
 
-    static final class Key {
-        int partition;
-        private long hash;
-        private int start;
-        private int length;
-        private int firstValue = NONE;
-        private int lastValue;
-    }
+    record Key(int partition, int place) {}
 
     /** Writes a key or a value to this stream. */
     interface Serialization {
@@ -50,57 +50,74 @@ final class PairBuffer extends OutputStream {
     }
 
     void add(int partition, Serialization key, Serialization value) throws IOException {
-        int keyStart = length;
-        key.write();
-        Key group = intern(partition, keyStart);
+        int newKey = append(key, partition);
+        long hash = hash(partition, newKey + HEADER_BYTES);
+        int keptKey = intern(newKey, (int) hash);
+        int newValue = append(value, 1);
+        checksum += hash(hash, newValue + HEADER_BYTES);
 
-        int header = length;
-        reserve(HEADER_BYTES);
-        length += HEADER_BYTES;
-        value.write();
-        INT.set(bytes, header, length - header - HEADER_BYTES);
-        INT.set(bytes, header + Integer.BYTES, NONE);
-        if (group.firstValue == NONE) {
-            group.firstValue = header;
-        } else {
-            INT.set(bytes, group.lastValue + Integer.BYTES, header);
+        int last = number(keptKey + LINK);
+        if (last != NONE && isSame(last, newValue) && number(last + REPEATS) < Integer.MAX_VALUE) {
+            length = newValue;
+            INT.set(bytes, last + REPEATS, number(last + REPEATS) + 1);
+            return;
         }
-        group.lastValue = header;
-        checksum += hash(group.hash, header + HEADER_BYTES);
+        if (last != NONE) {
+            INT.set(bytes, last + LINK, newValue);
+        }
+        INT.set(bytes, keptKey + LINK, newValue);
     }
 
-    /** Finds or adds the key that has just been written. */
-    private Key intern(int partition, int start) {
-        long hash = hash(partition, start);
-        int slot = (int) hash & (table.length - 1);
-        for (Key key; (key = table[slot]) != null; slot = (slot + 1) & (table.length - 1)) {
-            if (key.hash == hash && key.partition == partition
-                    && Arrays.equals(bytes, key.start, key.start + key.length, bytes, start, length)) {
-                length = start;
-                return key;
+    /** Writes a key with its partition, or a value with its count, and returns its place. */
+    private int append(Serialization item, int second) throws IOException {
+        int place = length;
+        reserve(HEADER_BYTES);
+        length += HEADER_BYTES;
+        item.write();
+        INT.set(bytes, place, length - place - HEADER_BYTES);
+        INT.set(bytes, place + Integer.BYTES, second);
+        INT.set(bytes, place + LINK, NONE);
+        return place;
+    }
+
+    private int number(int place) {
+        return (int) INT.get(bytes, place);
+    }
+
+    private int end(int item) {
+        return item + HEADER_BYTES + number(item);
+    }
+
+    private boolean isSame(int a, int b) {
+        return Arrays.equals(bytes, a + HEADER_BYTES, end(a), bytes, b + HEADER_BYTES, end(b));
+    }
+
+    /** Drops the key that has just been written if there is one like it. Returns the one that is kept. */
+    private int intern(int key, int hash) {
+        int slot = hash & (table.length - 1);
+        for (long entry; (entry = table[slot]) != 0; slot = (slot + 1) & (table.length - 1)) {
+            int other = (int) entry - 1;
+            if (entry >> 32 == hash && number(other + PARTITION) == number(key + PARTITION) && isSame(other, key)) {
+                length = key;
+                return other;
             }
         }
-        Key key = new Key();
-        key.partition = partition;
-        key.hash = hash;
-        key.start = start;
-        key.length = length - start;
-        table[slot] = key;
-        keys.add(key);
-        if (keys.size() > table.length / 2) {
+        table[slot] = (long) hash << 32 | key + 1;
+        if (++keys > table.length / 2) {
             growTable();
         }
         return key;
     }
 
     private void growTable() {
-        table = new Key[2 * table.length];
-        for (Key key : keys) {
-            int slot = (int) key.hash & (table.length - 1);
-            while (table[slot] != null) {
+        long[] old = table;
+        table = new long[2 * old.length];
+        for (long entry : old) {
+            int slot = (int) (entry >> 32) & (table.length - 1);
+            while (entry != 0 && table[slot] != 0) {
                 slot = (slot + 1) & (table.length - 1);
             }
-            table[slot] = key;
+            table[slot] |= entry;
         }
     }
 
@@ -115,25 +132,29 @@ final class PairBuffer extends OutputStream {
     }
 
     long memoryBytes() {
-        return length + (long) keys.size() * BYTES_PER_KEY;
+        return length + (long) keys * BYTES_PER_KEY;
     }
 
     long checksum() {
         return checksum;
     }
 
-    /** By partition, and then by key. The list lasts until {@link #clear}. */
+    /** By partition, then by key, and then in the order that they came. They last until {@link #clear}. */
     List<Key> sorted(RawComparator<?> comparator) {
-        keys.sort((a, b) -> a.partition != b.partition
+        List<Key> all = new ArrayList<>(keys);
+        for (int place : Arrays.stream(table).filter(entry -> entry != 0).mapToInt(entry -> (int) entry - 1).sorted().toArray()) {
+            all.add(new Key(number(place + PARTITION), place));
+        }
+        all.sort((a, b) -> a.partition != b.partition
                 ? a.partition - b.partition
-                : comparator.compare(bytes, a.start, a.length, bytes, b.start, b.length));
-        return keys;
+                : comparator.compare(bytes, a.place + HEADER_BYTES, number(a.place), bytes, b.place + HEADER_BYTES, number(b.place)));
+        return all;
     }
 
     void clear() {
         length = 0;
-        keys.clear();
-        Arrays.fill(table, null);
+        keys = 0;
+        Arrays.fill(table, 0);
     }
 
     /** Every pair of some keys. */
@@ -142,28 +163,33 @@ final class PairBuffer extends OutputStream {
             private final DataInputBuffer keyBytes = new DataInputBuffer();
             private final DataInputBuffer valueBytes = new DataInputBuffer();
             private int keysBegun;
-            private Key key;
+            private int key;
             private int value = NONE;
+            private long given;
 
             @Override
             public boolean next() {
-                value = value == NONE ? NONE : (int) INT.get(bytes, value + Integer.BYTES);
+                if (value != NONE && ++given <= number(value + REPEATS)) {
+                    return true;
+                }
+                given = 1;
+                value = value == NONE ? NONE : number(value + LINK);
                 if (value == NONE && keysBegun < some.size()) {
-                    key = some.get(keysBegun++);
-                    value = key.firstValue;
+                    key = some.get(keysBegun++).place;
+                    value = end(key);
                 }
                 return value != NONE;
             }
 
             @Override
             public DataInputBuffer getKey() {
-                keyBytes.reset(bytes, key.start, key.length);
+                keyBytes.reset(bytes, key + HEADER_BYTES, number(key));
                 return keyBytes;
             }
 
             @Override
             public DataInputBuffer getValue() {
-                valueBytes.reset(bytes, value + HEADER_BYTES, (int) INT.get(bytes, value));
+                valueBytes.reset(bytes, value + HEADER_BYTES, number(value));
                 return valueBytes;
             }
 

@@ -86,8 +86,8 @@ public final class RunCollector<K, V> implements MapOutputCollector<K, V> {
     public synchronized void flush() throws IOException {
         List<PairBuffer.Key> sorted = pairs.sorted(job.getOutputKeyComparator());
         for (int start = 0, end = 0; start < sorted.size(); start = end) {
-            int partition = sorted.get(start).partition;
-            while (end < sorted.size() && sorted.get(end).partition == partition) {
+            int partition = sorted.get(start).partition();
+            while (end < sorted.size() && sorted.get(end).partition() == partition) {
                 end++;
             }
             sendRun(partition, pairs.pairsOf(sorted.subList(start, end)));
