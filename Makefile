@@ -7,6 +7,7 @@ CASSANDRA_PEERS := $(abspath .tools/cassandra-peers)
 NODE_CLIENTS := $(abspath .tools/node-clients)
 JAVA_DRIVER := $(abspath .tools/java-driver)
 HADOOP := $(abspath .tools/hadoop)
+HADOOP_EXAMPLES := $(abspath .tools/hadoop-examples)
 DRIVER_JARS := $(foreach name,bson mongodb-driver-core mongodb-driver-sync,org.mongodb:$(name):5.15.0)
 PIP_INSTALL := pip install --quiet --disable-pip-version-check
 TEST_TOOLS := mongod python3 chromium grpcurl javac jq mongodump mvn node openssl ps weed
@@ -34,7 +35,7 @@ sandbox: build
 test: test-rust test-python
 
 # The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
-test-rust: $(VENV)/ready $(NODE_CLIENTS)/ready $(JAVA_DRIVER)/ready
+test-rust: $(VENV)/ready $(NODE_CLIENTS)/ready $(JAVA_DRIVER)/ready $(HADOOP_EXAMPLES)/ready
 	cargo build --workspace --all-targets --locked
 	$(call with,$(TEST_TOOLS)) PATH="$(VENV)/bin:$$PATH" cargo test --workspace --locked --no-fail-fast -- $(TESTS)
 
@@ -59,6 +60,9 @@ $(NODE_CLIENTS)/ready:
 
 $(JAVA_DRIVER)/ready:
 	$(call fetch_jars,$(DRIVER_JARS))
+
+$(HADOOP_EXAMPLES)/ready:
+	$(call fetch_jars,org.apache.hadoop:hadoop-mapreduce-examples:3.3.6)
 
 $(HADOOP)/ready: $(wildcard languages/java/*/pom.xml)
 	rm -rf "$(@D)"

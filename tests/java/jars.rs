@@ -52,6 +52,31 @@ fn a_secondary_sort_with_cached_files_and_a_chained_job() {
 }
 
 #[test]
+fn hadoops_own_examples() {
+    let examples = repository(".tools/hadoop-examples/hadoop-mapreduce-examples-3.3.6.jar");
+    let files = Files::new();
+    let mut random = fastrand::Rng::with_seed(2);
+    let line = |_| format!("{} {}\n", random.i32(-40..40), random.i32(-999..999));
+    let input = files.write("in", (0..3000).map(line).collect::<String>());
+    for (program, pattern) in
+        [("wordcount", None), ("grep", Some("-1[0-9]")), ("secondarysort", None)]
+    {
+        let [ours, theirs] = ["ours", "theirs"].map(|name| format!("{name}/{program}"));
+        let [our_path, their_path] = [&ours, &theirs].map(|folder| files.path(folder));
+        let job = [examples.to_str().unwrap(), program, &input];
+        // grep keeps its first job's output in the working folder.
+        let mut command = Command::new(BINARY);
+        command.current_dir(files.path("")).arg("jar").args(job).arg(our_path).args(pattern);
+        assert!(command.output().unwrap().status.success(), "{program}");
+        oracle(&[&[RUN_JAR], &job[..], &[&their_path], pattern.as_slice()].concat());
+        assert_ne!(parts(&files, &theirs).concat(), "");
+        // Matches that are equally frequent come in no certain order.
+        let read = if pattern.is_some() { sorted_lines } else { parts };
+        assert_eq!(read(&files, &ours), read(&files, &theirs), "{program}");
+    }
+}
+
+#[test]
 fn the_old_api_with_bson_files_and_updates() {
     let db = Db::standalone();
     let files = Files::new();

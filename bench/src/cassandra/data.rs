@@ -3,13 +3,18 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use scylla::{
     client::session::Session,
-    statement::batch::{Batch, BatchType},
+    statement::{
+        Consistency,
+        batch::{Batch, BatchType},
+    },
 };
 use shardmill_common::{Failure, Result};
 use shardmill_sandbox::{
     CassandraCluster, CassandraNode, CassandraOptions, Launcher, sample_tables::run,
 };
 
+pub const LEVELS: [(&str, Consistency); 2] =
+    [("LOCAL_QUORUM", Consistency::LocalQuorum), ("LOCAL_ONE", Consistency::LocalOne)];
 const ROWS: f64 = 2_000_000.0;
 const EVENTS_PER_USER: usize = 10;
 const ROWS_PER_WIDE_BATCH: usize = 100;
@@ -87,4 +92,17 @@ impl EventsTable {
         self.cluster.nodetool(&["flush", "bench"]).await?;
         self.cluster.nodetool(&["refreshsizeestimates"]).await
     }
+}
+
+/// `printed` is the results of [`GROUPING`].
+pub fn check(printed: &str, rows: usize) -> Result<()> {
+    let mut total = 0.0;
+    for line in printed.lines() {
+        let result = shardmill_common::json::parse_relaxed(line).map_err(Failure::data)?;
+        total += result.get_f64("value")?;
+    }
+    if printed.lines().count() == GROUPS && total == (0..rows).map(amount).sum::<f64>() {
+        return Ok(());
+    }
+    Err(Failure::data(format!("the grouping of {rows} rows came to {total}")))
 }

@@ -6,10 +6,7 @@ use std::{fs, process::Command};
 use shardmill_common::{Failure, MIB, Result};
 use shardmill_sandbox::{CassandraNode, DEPLOYED_SLOTS, Launcher, free_address};
 
-use super::{
-    LEVELS, check,
-    data::{EventsTable, GROUPING},
-};
+use super::data::{EventsTable, GROUPING, LEVELS, check};
 use crate::shardmill::{binary, output_of};
 
 /// It is set aside for benchmarks. The bridge, and so the coordinator, is its first address.

@@ -12,14 +12,11 @@ use shardmill_common::{Failure, Result};
 use shardmill_sandbox::{DEPLOYED_SLOTS, Launcher};
 use tokio::process::Command;
 
-use self::data::{EventsTable, GROUPING, GROUPS};
+use self::data::{EventsTable, GROUPING, LEVELS, check};
 use crate::{
     meter, results,
     shardmill::{Shardmill, WorkerSize, output_of},
 };
-
-const LEVELS: [(&str, Consistency); 2] =
-    [("LOCAL_QUORUM", Consistency::LocalQuorum), ("LOCAL_ONE", Consistency::LocalOne)];
 
 #[derive(Clone, Copy, Debug)]
 enum GroupingWay {
@@ -114,17 +111,4 @@ async fn time(
         return Err(Failure::data(format!("{way:?} read {rows} of {} rows", events.rows)));
     }
     Ok(started.elapsed().as_secs_f64())
-}
-
-/// `printed` is the results of [`GROUPING`].
-fn check(printed: &str, rows: usize) -> Result<()> {
-    let mut total = 0.0;
-    for line in printed.lines() {
-        let result = shardmill_common::json::parse_relaxed(line).map_err(Failure::data)?;
-        total += result.get_f64("value")?;
-    }
-    if printed.lines().count() == GROUPS && total == (0..rows).map(data::amount).sum::<f64>() {
-        return Ok(());
-    }
-    Err(Failure::data(format!("the grouping of {rows} rows came to {total}")))
 }

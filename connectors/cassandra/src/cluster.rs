@@ -36,14 +36,14 @@ const MAX_CONTACTS: usize = 8;
 
 /// Clones share the session.
 #[derive(Clone)]
-pub struct Cluster {
+pub struct ClusterSession {
     pub session: Arc<Session>,
     pub datacenter: String,
     /// The hosts of the URI, for messages.
     pub name: String,
 }
 
-impl Cluster {
+impl ClusterSession {
     pub async fn connect(endpoint: &Endpoint, certificates: &CertificateRoot) -> Result<Self> {
         let mut builder = SessionBuilder::new()
             .known_nodes(endpoint.addresses())

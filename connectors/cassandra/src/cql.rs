@@ -1,12 +1,41 @@
 //! The little of CQL's text that Shardmill writes, and that it must take apart in settings.
 
+use std::fmt;
+
 use fancy_regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use shardmill_common::text;
 
-use crate::endpoint::TableName;
-
 const NAME: &str = r#"(?:"(?:[^"]|"")+"|\w+)"#;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableName {
+    pub keyspace: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn cql(&self) -> String {
+        format!("{}.{}", quoted(&self.keyspace), quoted(&self.name))
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
+        match [&self.keyspace, &self.name].into_iter().find(|it| !it.chars().all(is_allowed)) {
+            Some(name) => Err(format!(
+                "Cassandra does not allow the name {:?}; it has only letters, digits and _",
+                text::shortened(&text::without_secrets(name), 100)
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.keyspace, self.name)
+    }
+}
 
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))

@@ -13,7 +13,7 @@ use shardmill_common::{
 };
 
 use crate::{
-    cql::quoted,
+    cql::TableName,
     settings::{self, TableKeys},
 };
 
@@ -53,12 +53,6 @@ pub struct TlsFiles {
 pub struct Contacts {
     pub datacenter: String,
     pub nodes: Vec<IpAddr>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableName {
-    pub keyspace: String,
-    pub name: String,
 }
 
 pub fn is_cassandra(place: &str) -> bool {
@@ -191,29 +185,6 @@ impl Endpoint {
 
     pub fn addresses(&self) -> Vec<String> {
         self.hosts.iter().map(|host| format!("{host}:{}", self.port)).collect()
-    }
-}
-
-impl TableName {
-    pub fn cql(&self) -> String {
-        format!("{}.{}", quoted(&self.keyspace), quoted(&self.name))
-    }
-
-    fn check(&self) -> Result<(), String> {
-        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
-        match [&self.keyspace, &self.name].into_iter().find(|it| !it.chars().all(is_allowed)) {
-            Some(name) => Err(format!(
-                "Cassandra does not allow the name {:?}; it has only letters, digits and _",
-                text::shortened(&text::without_secrets(name), 100)
-            )),
-            None => Ok(()),
-        }
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.keyspace, self.name)
     }
 }
 

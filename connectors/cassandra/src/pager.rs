@@ -12,7 +12,7 @@ use scylla::{
 };
 use shardmill_common::{Failure, MIB, Result};
 
-use crate::{cluster::Cluster, error, retry::Backoff};
+use crate::{cluster::ClusterSession, error, retry::RetryPauses};
 
 /// Nothing is known yet of how large rows are.
 const FIRST_PAGE_ROWS: usize = 32;
@@ -47,7 +47,7 @@ impl PageSize {
 }
 
 pub struct Pager<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a ClusterSession,
     statement: Statement,
     patience: Duration,
     /// `None` once the last page has been read.
@@ -62,7 +62,7 @@ pub struct Pager<'a> {
 
 impl<'a> Pager<'a> {
     pub fn new(
-        cluster: &'a Cluster,
+        cluster: &'a ClusterSession,
         cql: String,
         consistency: Consistency,
         size: PageSize,
@@ -89,7 +89,7 @@ impl<'a> Pager<'a> {
     /// Only `None` is the end. A page may be short, or empty.
     pub async fn next(&mut self) -> Result<Option<QueryRowsResult>> {
         let Some(state) = self.state.clone() else { return Ok(None) };
-        let mut backoff = Backoff::new(self.patience);
+        let mut backoff = RetryPauses::new(self.patience);
         loop {
             let mut statement = self.statement.clone().with_page_size(self.size.rows as i32);
             if let Some(&node) = self.nodes.get(self.turn) {
@@ -111,7 +111,7 @@ impl<'a> Pager<'a> {
         }
     }
 
-    async fn recover(&mut self, error: &ExecutionError, backoff: &mut Backoff) -> Result<()> {
+    async fn recover(&mut self, error: &ExecutionError, backoff: &mut RetryPauses) -> Result<()> {
         let failure = error::of_request(error);
         let is_schema_behind = failure.message.contains("INCOMPATIBLE_SCHEMA");
         match error::of_server(error).filter(|_| !is_schema_behind) {

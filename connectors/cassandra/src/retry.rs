@@ -15,13 +15,13 @@ pub const BRIEFLY: Duration = Duration::from_secs(10);
 /// For work that nothing else will. A node takes about this long to restart.
 pub const PATIENTLY: Duration = Duration::from_secs(60);
 
-pub struct Backoff {
+pub struct RetryPauses {
     patience: Duration,
     first_failure: Option<Instant>,
     failures: u32,
 }
 
-impl Backoff {
+impl RetryPauses {
     pub fn new(patience: Duration) -> Self {
         Self { patience, first_failure: None, failures: 0 }
     }
@@ -46,7 +46,7 @@ pub async fn retrying<T, F: Future<Output = Result<T>>>(
     patience: Duration,
     mut request: impl FnMut(u32) -> F,
 ) -> Result<T> {
-    let mut backoff = Backoff::new(patience);
+    let mut backoff = RetryPauses::new(patience);
     loop {
         match request(backoff.failures).await {
             Ok(answer) => return Ok(answer),

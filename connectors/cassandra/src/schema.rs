@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use shardmill_common::{Failure, Result, text};
 
-use crate::{cluster::Cluster, endpoint::TableName};
+use crate::{cluster::ClusterSession, cql::TableName};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableSchema {
@@ -45,7 +45,7 @@ impl ColumnRole {
 }
 
 impl TableSchema {
-    pub async fn load(cluster: &Cluster, table: &TableName) -> Result<Self> {
+    pub async fn load(cluster: &ClusterSession, table: &TableName) -> Result<Self> {
         let cql = "SELECT kind, position, column_name, type FROM system_schema.columns \
                    WHERE keyspace_name = ? AND table_name = ?";
         let rows: Vec<(String, i32, String, String)> =
@@ -90,7 +90,7 @@ impl TableSchema {
     }
 }
 
-async fn why_missing(cluster: &Cluster, table: &TableName) -> Result<Failure> {
+async fn why_missing(cluster: &ClusterSession, table: &TableName) -> Result<Failure> {
     let keyspaces: Vec<(String,)> =
         cluster.rows("SELECT keyspace_name FROM system_schema.keyspaces", ()).await?;
     let (what, wanted, known) = if keyspaces.iter().any(|(name,)| *name == table.keyspace) {

@@ -10,12 +10,12 @@ use shardmill_common::Result;
 use shardmill_connectors::CertificateRoot;
 use tokio::sync::OnceCell;
 
-use crate::{cluster::Cluster, endpoint::Endpoint};
+use crate::{cluster::ClusterSession, endpoint::Endpoint};
 
 /// How long a session stays open once it was last asked for, if nothing uses it.
 const IDLE_LIFE: Duration = Duration::from_secs(60);
 
-type SessionSlot = OnceCell<Cluster>;
+type SessionSlot = OnceCell<ClusterSession>;
 
 #[derive(Clone, Default)]
 pub struct Sessions {
@@ -28,9 +28,9 @@ impl Sessions {
         Self { certificate_root: root, ..Self::default() }
     }
 
-    pub async fn get(&self, endpoint: &Endpoint) -> Result<Cluster> {
+    pub async fn get(&self, endpoint: &Endpoint) -> Result<ClusterSession> {
         let slot = self.slot(endpoint);
-        let connect = || Cluster::connect(endpoint, &self.certificate_root);
+        let connect = || ClusterSession::connect(endpoint, &self.certificate_root);
         let cluster = slot.get_or_try_init(connect).await?.clone();
         tokio::spawn(async move {
             tokio::time::sleep(IDLE_LIFE).await;

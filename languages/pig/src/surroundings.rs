@@ -51,13 +51,13 @@ pub fn require(finder: Finder, needed: &Needed) -> Result<String, String> {
     finder(needed)?.ok_or_else(|| "it was not sent".into())
 }
 
-pub struct Surroundings<'a> {
+pub struct ScriptSurroundings<'a> {
     finder: Finder<'a>,
     /// Each name, with its answer.
     pub found: RefCell<Vec<(String, String)>>,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> ScriptSurroundings<'a> {
     pub fn new(finder: Finder<'a>) -> Self {
         Self { finder, found: RefCell::default() }
     }
@@ -81,7 +81,7 @@ impl<'a> Surroundings<'a> {
     }
 }
 
-impl Default for Surroundings<'_> {
+impl Default for ScriptSurroundings<'_> {
     fn default() -> Self {
         Self::new(&|_| Ok(None))
     }

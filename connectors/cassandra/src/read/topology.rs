@@ -13,8 +13,8 @@ use tokio::time::timeout;
 
 use super::ring::{self, RangeEstimate, TableSize, TokenRange};
 use crate::{
-    cluster::{Cluster, all_rows},
-    endpoint::TableName,
+    cluster::{ClusterSession, all_rows},
+    cql::TableName,
     settings::ReplicaLevel,
 };
 
@@ -30,7 +30,7 @@ pub struct ReplicatedRange {
     pub copies: usize,
 }
 
-pub async fn ranges(cluster: &Cluster, table: &TableName) -> Result<Vec<ReplicatedRange>> {
+pub async fn ranges(cluster: &ClusterSession, table: &TableName) -> Result<Vec<ReplicatedRange>> {
     timeout(PATIENCE, cluster.session.refresh_metadata()).await.ok();
     let state = cluster.session.get_cluster_state();
     let Some(keyspace) = state.get_keyspace(&table.keyspace) else {
@@ -55,7 +55,7 @@ pub async fn ranges(cluster: &Cluster, table: &TableName) -> Result<Vec<Replicat
 
 /// Fails if some range has too few replicas for `level`, even when all of them are up.
 pub fn check_level(
-    cluster: &Cluster,
+    cluster: &ClusterSession,
     table: &TableName,
     ranges: &[ReplicatedRange],
     level: ReplicaLevel,
@@ -78,7 +78,7 @@ pub fn check_level(
 }
 
 /// Each node knows only its own ranges, as they were when it last looked at its files.
-pub async fn size(cluster: &Cluster, table: &TableName) -> TableSize {
+pub async fn size(cluster: &ClusterSession, table: &TableName) -> TableSize {
     let nodes: Vec<_> = cluster.nodes().iter().map(|node| node.address.ip()).collect();
     let ask = |node| timeout(PATIENCE, estimates(cluster, table, node));
     let answers: Vec<_> =
@@ -88,7 +88,7 @@ pub async fn size(cluster: &Cluster, table: &TableName) -> TableSize {
 }
 
 async fn estimates(
-    cluster: &Cluster,
+    cluster: &ClusterSession,
     table: &TableName,
     node: IpAddr,
 ) -> Result<Vec<RangeEstimate>> {

@@ -27,14 +27,14 @@ pub fn unwrapped(result: &RawDocument) -> &RawDocument {
     result.get_document(DOCUMENT).unwrap_or(result)
 }
 
-pub struct Assigner<'s> {
+pub struct ColumnAssigner<'s> {
     schema: &'s TableSchema,
     key: Vec<usize>,
     /// The columns of `cassandra.output.cql`.
     listed: Option<Vec<usize>>,
 }
 
-impl<'s> Assigner<'s> {
+impl<'s> ColumnAssigner<'s> {
     pub fn new(schema: &'s TableSchema, listed: Option<&[String]>) -> Result<Self> {
         let find = |name: &String| schema.require(name).map_err(Failure::settings);
         Ok(Self {

@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    journal::{EntryState, JobEntry},
-    publish::Publication,
+    journal::{EntryState, JournalEntry},
+    publish::TablePublication,
 };
 
 const LIFE: Duration = Duration::from_secs(15);
@@ -20,14 +20,14 @@ const RENEW_EVERY: Duration = Duration::from_secs(4);
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
 pub struct EntryClaim {
-    publication: Publication,
+    publication: TablePublication,
     holder: String,
     renewal: DropGuard,
 }
 
 impl EntryClaim {
-    pub async fn take(publication: Publication) -> Result<Self> {
-        let Publication { entry, run, output, .. } = &publication;
+    pub async fn take(publication: TablePublication) -> Result<Self> {
+        let TablePublication { entry, run, output, .. } = &publication;
         let holder = format!("{} {}", run.job, run.term);
         let started = Instant::now();
         loop {
@@ -55,7 +55,7 @@ impl EntryClaim {
     }
 }
 
-async fn renew(entry: JobEntry, holder: String) {
+async fn renew(entry: JournalEntry, holder: String) {
     loop {
         sleep(RENEW_EVERY).await;
         if entry.pass_claim(Some(&holder), Some(&holder), LIFE).await == Ok(false) {
@@ -78,7 +78,7 @@ impl Claim for EntryClaim {
     }
 
     async fn release(self: Box<Self>) {
-        let Publication { entry, run, .. } = &self.publication;
+        let TablePublication { entry, run, .. } = &self.publication;
         drop(self.renewal);
         if entry.pass_claim(Some(&self.holder), None, LIFE).await.is_ok() && run.name.is_none() {
             entry.forget(false).await.ok();

@@ -7,13 +7,13 @@ use shardmill_connectors::{Committer, PartlyPublished, Published, StagedOutput};
 use uuid::Uuid;
 
 use super::{
-    journal::{self, EntryState, PublishDecision},
-    publish::Publication,
+    journal::{self, EntryState, RecordedDecision},
+    publish::TablePublication,
     staging::StagingArea,
     target::{TargetTable, signature},
     verify::verify,
 };
-use crate::{cluster::Cluster, endpoint::Contacts, error, schema::TableSchema};
+use crate::{cluster::ClusterSession, endpoint::Contacts, error, schema::TableSchema};
 
 /// What workers need in order to stage results.
 #[derive(Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct StagingSpec {
 }
 
 pub struct TableCommitter {
-    publication: Publication,
+    publication: TablePublication,
     target: TargetTable,
     /// It comes before the job's first read, so whatever the application writes later wins.
     write_time: i64,
@@ -34,7 +34,7 @@ pub struct TableCommitter {
 }
 
 impl TableCommitter {
-    pub async fn new(publication: Publication, target: TargetTable) -> Result<Self> {
+    pub async fn new(publication: TablePublication, target: TargetTable) -> Result<Self> {
         let write_time = server_time(&publication.cluster).await?;
         Ok(Self { publication, target, write_time, staging: None, has_entry: false })
     }
@@ -52,7 +52,7 @@ impl TableCommitter {
 }
 
 /// In microseconds. A node's clock is likelier than ours to agree with the application's writes.
-async fn server_time(cluster: &Cluster) -> Result<i64> {
+async fn server_time(cluster: &ClusterSession) -> Result<i64> {
     let rows: Vec<(i64,)> =
         cluster.rows("SELECT toUnixTimestamp(now()) FROM system.local", ()).await?;
     let (milliseconds,) = rows.first().ok_or_else(|| error::of_reply("it has no time"))?;
@@ -75,7 +75,7 @@ impl Committer for TableCommitter {
     }
 
     async fn prepare(&mut self) -> Result<Spec> {
-        let Publication { cluster, entry, run, .. } = self.publication.clone();
+        let TablePublication { cluster, entry, run, .. } = self.publication.clone();
         journal::create(&cluster, &self.target.schema.table).await?;
         if run.may_run_again() {
             self.has_entry = true;
@@ -113,7 +113,7 @@ impl Committer for TableCommitter {
         staged: StagedOutput,
         record: &Published,
     ) -> Result<Option<PartlyPublished>> {
-        let decision = PublishDecision {
+        let decision = RecordedDecision {
             staging: self.staging()?.id,
             write_time: self.write_time,
             columns: self.target.schema.columns.iter().map(signature).collect(),

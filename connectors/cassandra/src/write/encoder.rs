@@ -10,7 +10,7 @@ use shardmill_common::{Failure, Result, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    assignment::{Assigner, unwrapped},
+    assignment::{ColumnAssigner, unwrapped},
     mutation::{Mutation, MutationScope, StagedCell},
     output::TableOutput,
     target::TargetTable,
@@ -27,7 +27,7 @@ const KEY_PART_BYTES: usize = 3;
 
 pub struct MutationEncoder<'a> {
     target: &'a TargetTable,
-    assigner: Assigner<'a>,
+    assigner: ColumnAssigner<'a>,
     skips_nulls: bool,
     /// For each column, the cells of its last static mutation. A copy has them again in every row.
     last_static: Vec<Vec<u8>>,
@@ -61,7 +61,7 @@ impl<'a> MutationEncoder<'a> {
     pub fn new(target: &'a TargetTable, output: &TableOutput) -> Result<Self> {
         Ok(Self {
             target,
-            assigner: Assigner::new(&target.schema, output.assigned.as_deref())?,
+            assigner: ColumnAssigner::new(&target.schema, output.assigned.as_deref())?,
             skips_nulls: output.skips_nulls,
             last_static: vec![Vec::new(); target.kinds.len()],
         })

@@ -19,8 +19,8 @@ use shardmill_connectors::Published;
 use uuid::Uuid;
 
 use crate::{
-    cluster::{Cluster, all_rows},
-    endpoint::TableName,
+    cluster::{ClusterSession, all_rows},
+    cql::TableName,
     error,
     retry::{BRIEFLY, PATIENTLY, retrying},
 };
@@ -41,7 +41,7 @@ pub fn table_beside(target: &TableName) -> TableName {
 }
 
 /// Creates the journal in the keyspace of `target`, unless it is there.
-pub async fn create(cluster: &Cluster, target: &TableName) -> Result<()> {
+pub async fn create(cluster: &ClusterSession, target: &TableName) -> Result<()> {
     let table = table_beside(target);
     let cql =
         "SELECT table_name FROM system_schema.tables WHERE keyspace_name = ? AND table_name = ?";
@@ -64,8 +64,8 @@ pub async fn create(cluster: &Cluster, target: &TableName) -> Result<()> {
 }
 
 #[derive(Clone)]
-pub struct JobEntry {
-    cluster: Cluster,
+pub struct JournalEntry {
+    cluster: ClusterSession,
     table: TableName,
     name: String,
 }
@@ -87,12 +87,12 @@ struct EntryRow {
 
 pub enum EntryState {
     Undecided,
-    Publishing(PublishDecision),
+    Publishing(RecordedDecision),
     Published(Published),
 }
 
 /// All that is needed to finish publishing.
-pub struct PublishDecision {
+pub struct RecordedDecision {
     pub staging: Uuid,
     pub write_time: i64,
     /// The target's, as they were when the results were staged.
@@ -101,8 +101,8 @@ pub struct PublishDecision {
     pub record: Published,
 }
 
-impl JobEntry {
-    pub fn new(cluster: Cluster, target: &TableName, label: &str) -> Self {
+impl JournalEntry {
+    pub fn new(cluster: ClusterSession, target: &TableName, label: &str) -> Self {
         Self { cluster, table: table_beside(target), name: format!("job/{}/{label}", target.name) }
     }
 
@@ -116,7 +116,7 @@ impl JobEntry {
             (None, ..) => Ok(EntryState::Undecided),
             (Some("published"), ..) => Ok(EntryState::Published(record)),
             (Some("publishing"), Some(staging), Some(write_time)) => {
-                Ok(EntryState::Publishing(PublishDecision {
+                Ok(EntryState::Publishing(RecordedDecision {
                     staging,
                     write_time,
                     columns: row.target_columns.unwrap_or_default(),
@@ -159,13 +159,13 @@ impl JobEntry {
     }
 
     /// Returns false if another run has decided first.
-    pub async fn decide(&self, decision: &PublishDecision) -> Result<bool> {
+    pub async fn decide(&self, decision: &RecordedDecision) -> Result<bool> {
         let changes = format!(
             "SET version = {VERSION}, state = 'publishing', passes = 0, staging = :staging, \
              write_time = :write_time, target_columns = :target_columns, results = :results, \
              fingerprint = :fingerprint, receipt = :receipt"
         );
-        let PublishDecision { staging, write_time, columns, results, record } = decision;
+        let RecordedDecision { staging, write_time, columns, results, record } = decision;
         let values = (
             staging,
             write_time,

@@ -10,14 +10,14 @@ use shardmill_common::{Failure, Result};
 use shardmill_connectors::{JobRun, PartlyPublished};
 
 use super::{
-    journal::{EntryState, JobEntry, PublishDecision},
+    journal::{EntryState, JournalEntry, RecordedDecision},
     mutation::{Mutation, MutationScope},
     output::TableOutput,
     staging::{BUCKETS, BucketReader, StagingArea},
     target::{TargetTable, signature},
 };
 use crate::{
-    cluster::Cluster,
+    cluster::ClusterSession,
     error,
     retry::{MAX_TRIES, PATIENTLY, retrying},
     schema::TableSchema,
@@ -28,25 +28,25 @@ const WRITES_AT_ONCE_PER_BUCKET: usize = 16;
 
 /// One run's way to one target.
 #[derive(Clone)]
-pub struct Publication {
-    pub cluster: Cluster,
+pub struct TablePublication {
+    pub cluster: ClusterSession,
     pub output: TableOutput,
-    pub entry: JobEntry,
+    pub entry: JournalEntry,
     pub run: JobRun,
 }
 
 /// One pass over all of a job's mutations.
 struct WritePass<'a> {
-    publication: &'a Publication,
+    publication: &'a TablePublication,
     target: &'a TargetTable,
     write_time: i64,
     number: i32,
     rows: AtomicU64,
 }
 
-impl Publication {
-    pub fn new(cluster: Cluster, output: TableOutput, run: JobRun) -> Self {
-        let entry = JobEntry::new(cluster.clone(), &output.place.table, &run.label());
+impl TablePublication {
+    pub fn new(cluster: ClusterSession, output: TableOutput, run: JobRun) -> Self {
+        let entry = JournalEntry::new(cluster.clone(), &output.place.table, &run.label());
         Self { cluster, output, entry, run }
     }
 
@@ -54,13 +54,13 @@ impl Publication {
     pub async fn publish(
         &self,
         target: &TargetTable,
-        decision: &PublishDecision,
+        decision: &RecordedDecision,
     ) -> Result<(), PartlyPublished> {
         self.pass(target, decision, 0).await
     }
 
     /// For any other run.
-    pub async fn finish(&self, decision: &PublishDecision) -> Result<(), PartlyPublished> {
+    pub async fn finish(&self, decision: &RecordedDecision) -> Result<(), PartlyPublished> {
         let target = self.target_as_staged(decision).await.map_err(|it| self.stopped(0, it))?;
         let number = self.entry.begin_pass().await.map_err(|it| self.stopped(0, it))?;
         self.pass(&target, decision, number).await
@@ -75,7 +75,7 @@ impl Publication {
     async fn pass(
         &self,
         target: &TargetTable,
-        decision: &PublishDecision,
+        decision: &RecordedDecision,
         number: i32,
     ) -> Result<(), PartlyPublished> {
         let staging =
@@ -95,7 +95,7 @@ impl Publication {
     }
 
     /// The table without any columns that it has gained since.
-    async fn target_as_staged(&self, decision: &PublishDecision) -> Result<TargetTable> {
+    async fn target_as_staged(&self, decision: &RecordedDecision) -> Result<TargetTable> {
         let mut schema = TableSchema::load(&self.cluster, &self.output.place.table).await?;
         schema.columns.retain(|column| decision.columns.contains(&signature(column)));
         if !schema.columns.iter().map(signature).eq(decision.columns.iter().cloned()) {
@@ -141,7 +141,7 @@ impl WritePass<'_> {
     }
 
     async fn write(&self, mutation: Mutation<'_>) -> Result<()> {
-        let Publication { cluster, output, .. } = self.publication;
+        let TablePublication { cluster, output, .. } = self.publication;
         let request = |failures| async move {
             let mut insert = self.target.insert(mutation.scope).clone();
             insert.set_consistency(output.level.into());

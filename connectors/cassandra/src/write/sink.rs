@@ -19,7 +19,7 @@ use super::{
     encoder::MutationEncoder,
     journal,
     output::TableOutput,
-    publish::Publication,
+    publish::TablePublication,
     staging::{BUCKETS, StagingArea, bucket_of},
     target::TargetTable,
 };
@@ -36,7 +36,7 @@ pub struct TableSink {
 
 impl TableSink {
     /// Checks all that can be known before there are results.
-    async fn check(&self, run: &JobRun) -> Result<(Publication, TargetTable)> {
+    async fn check(&self, run: &JobRun) -> Result<(TablePublication, TargetTable)> {
         let place = &self.output.place;
         let cluster = self.sessions.get(&place.endpoint).await?;
         let target =
@@ -45,7 +45,7 @@ impl TableSink {
         let ranges = read::ranges(&cluster, &place.table).await?;
         read::check_level(&cluster, &place.table, &ranges, self.output.level)?;
         target.check_rights(&cluster).await?;
-        Ok((Publication::new(cluster, self.output.clone(), run.clone()), target))
+        Ok((TablePublication::new(cluster, self.output.clone(), run.clone()), target))
     }
 }
 

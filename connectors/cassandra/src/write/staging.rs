@@ -19,8 +19,8 @@ use uuid::Uuid;
 
 use super::journal;
 use crate::{
-    cluster::{Cluster, all_rows},
-    endpoint::TableName,
+    cluster::{ClusterSession, all_rows},
+    cql::TableName,
     error,
     pager::{PageSize, Pager},
     retry::{BRIEFLY, PATIENTLY, retrying},
@@ -40,7 +40,7 @@ pub fn bucket_of(identity: u128) -> usize {
 
 #[derive(Clone)]
 pub struct StagingArea {
-    cluster: Cluster,
+    cluster: ClusterSession,
     table: TableName,
     pub id: Uuid,
 }
@@ -68,7 +68,7 @@ pub struct BucketReader<'a> {
 }
 
 impl StagingArea {
-    pub fn new(cluster: Cluster, target: &TableName, id: Uuid) -> Self {
+    pub fn new(cluster: ClusterSession, target: &TableName, id: Uuid) -> Self {
         Self { cluster, table: journal::table_beside(target), id }
     }
 

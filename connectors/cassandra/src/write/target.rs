@@ -11,7 +11,7 @@ use shardmill_common::{Failure, FailureKind, Result, json};
 
 use super::mutation::{Mutation, MutationScope, StagedCell};
 use crate::{
-    cluster::Cluster,
+    cluster::ClusterSession,
     cql::{quoted, quoted_list},
     error,
     schema::{ColumnRole, TableColumn, TableSchema},
@@ -33,7 +33,7 @@ pub struct TargetTable {
 }
 
 impl TargetTable {
-    pub async fn open(cluster: &Cluster, schema: TableSchema) -> Result<Self> {
+    pub async fn open(cluster: &ClusterSession, schema: TableSchema) -> Result<Self> {
         if let Some(counter) = schema.columns.iter().find(|column| column.type_name == "counter") {
             return Err(Failure::settings(format!(
                 "{} cannot be written: {} is a counter, so a write that is sent again would add twice",
@@ -77,7 +77,7 @@ impl TargetTable {
 
     /// The server checks a login's rights before it checks values, and no key may be null. So this
     /// writes nothing.
-    pub async fn check_rights(&self, cluster: &Cluster) -> Result<()> {
+    pub async fn check_rights(&self, cluster: &ClusterSession) -> Result<()> {
         let nulls = vec![None::<CqlValue>; self.row_insert.get_variable_col_specs().len()];
         match cluster.session.execute_unpaged(&self.row_insert, nulls).await {
             Err(it) if error::of_request(&it).kind == FailureKind::Refused => {
@@ -113,7 +113,7 @@ impl TargetTable {
 }
 
 /// An index of a collection's elements limits only those, and is not counted.
-async fn index_limits(cluster: &Cluster, schema: &TableSchema) -> Result<Vec<usize>> {
+async fn index_limits(cluster: &ClusterSession, schema: &TableSchema) -> Result<Vec<usize>> {
     let cql = "SELECT kind, options['target'] FROM system_schema.indexes \
                WHERE keyspace_name = ? AND table_name = ?";
     let indexes: Vec<(String, Option<String>)> =

@@ -3,27 +3,16 @@
 use bson::{Bson, Document, doc};
 use shardmill_common::json;
 
-use super::terms::{Names, Typed};
+use super::{
+    library::JavaLibraries,
+    terms::{Names, Typed},
+};
 use crate::{
     expression::Operation,
     fault::{Checked, at},
     surroundings::Needed,
     types::{Field, SCALARS, Schema, Type},
 };
-
-/// What a script has registered for the JVM.
-#[derive(Default)]
-pub struct JavaLibraries {
-    pub jars: Vec<String>,
-    /// Each file's path, and its namespace.
-    pub scripts: Vec<(String, Option<String>)>,
-}
-
-impl JavaLibraries {
-    pub fn is_empty(&self) -> bool {
-        self.jars.is_empty() && self.scripts.is_empty()
-    }
-}
 
 impl Names<'_> {
     /// `None` unless Pig or a registered file has the function, and Java can be run.

@@ -1,4 +1,4 @@
-//! A file of JavaScript functions that a script registers. It is searched here, and never run.
+//! The files of functions that a script registers.
 
 use fancy_regex::Regex;
 
@@ -7,6 +7,21 @@ use crate::{
     types::{Field, Type},
 };
 
+/// What a script has registered for the JVM.
+#[derive(Default)]
+pub struct JavaLibraries {
+    pub jars: Vec<String>,
+    /// Each file's path, and its namespace.
+    pub scripts: Vec<(String, Option<String>)>,
+}
+
+impl JavaLibraries {
+    pub fn is_empty(&self) -> bool {
+        self.jars.is_empty() && self.scripts.is_empty()
+    }
+}
+
+/// A file of JavaScript functions. It is searched here, and never run.
 pub struct Library {
     pub path: String,
     pub source: String,

@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::{java::JavaLibraries, library::Library, settings::SettingList};
+use super::{
+    library::{JavaLibraries, Library},
+    settings::SettingList,
+};
 use crate::{
     expression::{Expression, Form, Item, RowStep},
     fault::{Checked, fault, suggestion},
     load::Loader,
     store::Storer,
-    surroundings::Surroundings,
+    surroundings::ScriptSurroundings,
     syntax::{Name, Using},
     types::{Schema, Type},
     value::Value,
@@ -40,7 +43,7 @@ pub struct LogicalPlan<'a> {
     pub notes: Vec<String>,
     pub settings: Vec<(String, String)>,
     pub now: i64,
-    pub surroundings: Surroundings<'a>,
+    pub surroundings: ScriptSurroundings<'a>,
 }
 
 pub struct Relation {

@@ -6,7 +6,7 @@ use super::{library::Library, logical::LogicalPlan, terms::Names};
 use crate::{
     expression::{Expression, Operation, RowStep},
     fault::{Checked, at, fault},
-    surroundings::{Finder, Needed, Surroundings},
+    surroundings::{Finder, Needed, ScriptSurroundings},
     syntax::{Name, RelationInput, Statement, Term},
     types,
 };
@@ -16,7 +16,8 @@ type Branch = (Name, Option<Term>);
 
 impl<'a> LogicalPlan<'a> {
     pub fn check(statements: Vec<Statement>, now: i64, finder: Finder<'a>) -> Checked<Self> {
-        let mut script = Self { now, surroundings: Surroundings::new(finder), ..Self::default() };
+        let mut script =
+            Self { now, surroundings: ScriptSurroundings::new(finder), ..Self::default() };
         script.statements(statements)?;
         if !script.surroundings.has_function() {
             let note = |jar| {

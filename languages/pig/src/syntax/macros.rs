@@ -16,12 +16,12 @@ pub type Import<'a> = &'a dyn Fn(&str, &str) -> Result<String, String>;
 
 /// A word, a string, a comment, a directive or one other character.
 #[derive(Clone, Copy)]
-struct Lexeme<'a> {
+struct MacroToken<'a> {
     at: usize,
     text: &'a str,
 }
 
-impl Lexeme<'_> {
+impl MacroToken<'_> {
     fn is_trivia(self) -> bool {
         self.text.trim().is_empty() || self.is_comment() || self.is_directive()
     }
@@ -43,7 +43,7 @@ fn is_of_word(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_' || letter == '$'
 }
 
-fn lexemes(text: &str) -> Vec<Lexeme<'_>> {
+fn lexemes(text: &str) -> Vec<MacroToken<'_>> {
     let mut all = Vec::new();
     let mut at = 0;
     while let Some(first) = text[at..].chars().next() {
@@ -59,7 +59,7 @@ fn lexemes(text: &str) -> Vec<Lexeme<'_>> {
             _ if is_of_word(first) => rest.find(|it| !is_of_word(it)).unwrap_or(rest.len()),
             _ => first.len_utf8(),
         };
-        all.push(Lexeme { at, text: &rest[..length] });
+        all.push(MacroToken { at, text: &rest[..length] });
         at += length;
     }
     all
@@ -77,13 +77,13 @@ fn string_length(text: &str) -> usize {
     text.len()
 }
 
-fn significant(text: &str) -> Vec<Lexeme<'_>> {
+fn significant(text: &str) -> Vec<MacroToken<'_>> {
     lexemes(text).into_iter().filter(|lexeme| !lexeme.is_trivia()).collect()
 }
 
 /// Directives keep lines of their own.
 fn on_one_line(text: &str) -> String {
-    let flattened = |lexeme: Lexeme| match lexeme {
+    let flattened = |lexeme: MacroToken| match lexeme {
         _ if lexeme.is_directive() => format!("\n{}\n", lexeme.text),
         _ if lexeme.is_trivia() => " ".into(),
         _ => lexeme.text.into(),
@@ -142,7 +142,11 @@ impl Expander<'_> {
     }
 
     /// `None` for a statement that stays as it is.
-    fn replacement(&mut self, text: &str, statement: &[Lexeme]) -> Result<Option<String>, String> {
+    fn replacement(
+        &mut self,
+        text: &str,
+        statement: &[MacroToken],
+    ) -> Result<Option<String>, String> {
         match statement {
             [word, path, ..] if word.is("import") && path.text.starts_with('\'') => {
                 let path = path.text.trim_matches('\'');
@@ -159,7 +163,11 @@ impl Expander<'_> {
         }
     }
 
-    fn invocation(&mut self, text: &str, statement: &[Lexeme]) -> Result<Option<String>, String> {
+    fn invocation(
+        &mut self,
+        text: &str,
+        statement: &[MacroToken],
+    ) -> Result<Option<String>, String> {
         let Some(open) = statement.iter().position(|it| it.is("(")) else { return Ok(None) };
         let (name, results) = match &statement[..open] {
             [name] => (name, &[][..]),
@@ -185,7 +193,7 @@ impl Expander<'_> {
 }
 
 /// It ends at a semicolon, or at a closing brace that ends a block.
-fn statement_length(words: &[Lexeme]) -> usize {
+fn statement_length(words: &[MacroToken]) -> usize {
     let mut depth = 0;
     let mut is_block = false;
     for (position, word) in words.iter().enumerate() {
@@ -204,7 +212,7 @@ fn statement_length(words: &[Lexeme]) -> usize {
 }
 
 /// `words` follow the opening bracket of its parameters.
-fn definition(text: &str, words: &[Lexeme]) -> Result<Macro, String> {
+fn definition(text: &str, words: &[MacroToken]) -> Result<Macro, String> {
     let find = |wanted| words.iter().position(|word| word.is(wanted));
     let (Some(close), Some(open), Some(end)) =
         (find(")"), find("{"), words.iter().rposition(|it| it.is("}")))
@@ -223,8 +231,8 @@ fn definition(text: &str, words: &[Lexeme]) -> Result<Macro, String> {
 }
 
 /// What lies between commas. A string loses its quotes.
-fn items<'a>(text: &'a str, words: &[Lexeme]) -> Vec<&'a str> {
-    let item = |words: &[Lexeme]| {
+fn items<'a>(text: &'a str, words: &[MacroToken]) -> Vec<&'a str> {
+    let item = |words: &[MacroToken]| {
         let (first, last) = words.first().zip(words.last())?;
         let whole = &text[first.at..last.at + last.text.len()];
         Some(whole.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')).unwrap_or(whole))
