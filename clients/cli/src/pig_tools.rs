@@ -80,6 +80,10 @@ impl ScriptTools for PigTools {
             );
             there.extend(doc! {"class": JYTHON_FUNCTION, "arguments": [&file.name, function]});
             files.push(file);
+            for module in RegisteredFiles::imported_by(path) {
+                let name = module.file_name().unwrap_or_default().to_string_lossy().into();
+                files.push(ShippedFile { name, ..self.ship(&module, "py")? });
+            }
         }
         let mut answer = self.ask(&here, &registered.jars)?;
         answer.insert("call", json::exact(there));

@@ -33,6 +33,25 @@ pub struct RegisteredFiles {
 }
 
 impl RegisteredFiles {
+    /// The modules in the working folder that a Python file imports, directly or not.
+    pub fn imported_by(script: &Path) -> Vec<PathBuf> {
+        let mut modules = Vec::new();
+        let mut unread = vec![script.to_path_buf()];
+        while let Some(file) = unread.pop() {
+            let source = read_text(&file).unwrap_or_default();
+            let lines = source.lines().map(str::trim_start);
+            let imports = lines.filter(|it| it.starts_with("import ") || it.starts_with("from "));
+            for name in imports.flat_map(|line| line.split([' ', ','])) {
+                let module = PathBuf::from(format!("{name}.py"));
+                if module.is_file() && !modules.contains(&module) {
+                    modules.push(module.clone());
+                    unread.push(module);
+                }
+            }
+        }
+        modules
+    }
+
     /// The Python file that defines what a script calls `name`, and the function's own name.
     pub fn script_with<'a>(&self, name: &'a str) -> Option<(&Path, &'a str)> {
         self.scripts.iter().find_map(|(path, namespace, source)| {

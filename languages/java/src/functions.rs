@@ -1,6 +1,7 @@
 //! The Java and Jython functions of Pig scripts. `FunctionHost.java` answers for them.
 
 use std::{
+    collections::BTreeMap,
     io::Write,
     path::PathBuf,
     process::{Child, Command, Stdio},
@@ -58,15 +59,29 @@ impl Drop for FunctionDescriber {
 pub struct FunctionCaller {
     host: JavaHost,
     files: Vec<ShippedFile>,
+    /// They go with the first call.
+    settings: Option<BTreeMap<String, String>>,
     environment: TaskEnvironment,
     errors: ErrorLog,
     jvm: Option<Jvm>,
 }
 
 impl FunctionCaller {
-    pub fn new(host: JavaHost, files: Vec<ShippedFile>, environment: &TaskEnvironment) -> Self {
+    pub fn new(
+        host: JavaHost,
+        files: Vec<ShippedFile>,
+        settings: BTreeMap<String, String>,
+        environment: &TaskEnvironment,
+    ) -> Self {
         let errors = ErrorLog::new(environment, "reporter:");
-        Self { host, files, environment: environment.clone(), errors, jvm: None }
+        Self {
+            host,
+            files,
+            settings: Some(settings),
+            environment: environment.clone(),
+            errors,
+            jvm: None,
+        }
     }
 
     /// `row` is the arguments, and the answer a row of one value.
@@ -79,6 +94,9 @@ impl FunctionCaller {
             self.files.iter().map(|file| file.name.as_str()).filter(|it| it.ends_with(".jar"));
         let mut request = rawdoc! {"call": call, "jars": jars.collect::<RawArrayBuf>()};
         request.append(cstr!("row"), datum::binary(row));
+        if let Some(settings) = self.settings.take() {
+            request.append(cstr!("settings"), bson::serialize_to_raw_document_buf(&settings)?);
+        }
         jvm.send(&request);
         let answer = jvm.receive(&mut self.errors, &self.environment.watchdog)?;
         Ok(answer.get_binary("value")?.bytes.into())

@@ -1,5 +1,7 @@
 //! Pig among the languages.
 
+use std::collections::BTreeMap;
+
 use bson::{Document, doc};
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
@@ -9,7 +11,7 @@ use shardmill_common::{
     settings::{Key, Settings, keys, values},
     text,
 };
-use shardmill_java::JavaHost;
+use shardmill_java::{FunctionCaller, JavaHost};
 use shardmill_languages::{Language, Runtime, TaskEnvironment};
 
 use crate::{
@@ -33,6 +35,9 @@ struct PigCode {
     fragment: String,
     /// When the script was compiled, in milliseconds.
     now: i64,
+    /// For functions in Java.
+    #[serde(default)]
+    settings: BTreeMap<String, String>,
 }
 
 impl PigCode {
@@ -45,6 +50,7 @@ impl PigCode {
             files: settings.get(&keys::PIG_FILES, json::parse_relaxed)?,
             fragment,
             now: settings.get(&keys::PIG_TIME, values::count)? as i64,
+            settings: settings.for_job_code(),
         }))
     }
 
@@ -99,6 +105,9 @@ impl Language for Pig {
         environment: TaskEnvironment,
     ) -> Result<Box<dyn Runtime>> {
         let pig: PigCode = code.spec.decode()?;
-        Ok(Box::new(PigRuntime::load(pig.compile()?, pig.fragment, &self.0, &environment)?))
+        let program = pig.compile()?;
+        let java =
+            FunctionCaller::new(self.0.clone(), program.java_files()?, pig.settings, &environment);
+        Ok(Box::new(PigRuntime::load(program, pig.fragment, java, &environment)?))
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use bson::{RawBsonRef, RawDocument};
 use shardmill_common::{Failure, FailureKind, Result, datum::Datum, json, record::Record};
-use shardmill_java::{FunctionCaller, JavaHost};
+use shardmill_java::FunctionCaller;
 use shardmill_js::UdfLibrary;
 use shardmill_languages::{
     CodeInfo, CodeReport, MapContext, Pairs, ReduceContext, Runtime, TaskEnvironment,
@@ -59,7 +59,7 @@ impl PigRuntime {
     pub fn load(
         program: Program,
         fragment: String,
-        java: &JavaHost,
+        java: FunctionCaller,
         environment: &TaskEnvironment,
     ) -> Result<Self> {
         let heap_bytes = environment.heap_bytes;
@@ -70,8 +70,7 @@ impl PigRuntime {
             let source = if uses_methods { &format!("{source}\n{TUPLE_METHODS}") } else { source };
             libraries.push((UdfLibrary::load(name, source, share, environment)?, uses_methods));
         }
-        let java = FunctionCaller::new(java.clone(), program.java_files()?, environment).into();
-        let libraries = UdfLibraries { javascript: libraries, java };
+        let libraries = UdfLibraries { javascript: libraries, java: java.into() };
         let task = environment.attempt.task.index;
         Ok(Self { program, fragment, libraries, heap_bytes, task, report: CodeReport::default() })
     }

@@ -2,6 +2,7 @@ IMPORT '$folder/macros.pig';
 REGISTER '$jar';
 REGISTER '$folder/functions.py' USING jython AS py;
 DEFINE twice Repeat('2');
+SET shop.currency 'EUR';
 %default edge `echo 2`
 
 p = LOAD '$folder/people.txt' USING PigStorage(',') AS (name:chararray, town:chararray, age:int);
@@ -58,6 +59,8 @@ STORE high INTO '$out/macro_of_two';
 
 r = FOREACH p GENERATE twice(name), UPPER(name), py.half(age), SPRINTF('%4d|%s', age, town);
 STORE r INTO '$out/java';
+r = FOREACH (GROUP p BY town) GENERATE Repeat\$Setting('shop.currency'), org.apache.pig.builtin.IntSum(p.age);
+STORE r INTO '$out/context';
 r = FOREACH (GROUP (FILTER p BY name == 'ann') BY town) GENERATE FLATTEN(py.totals($1));
 STORE r INTO '$out/jython';
 

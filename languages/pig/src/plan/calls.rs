@@ -32,7 +32,7 @@ impl Names<'_> {
         let simple = simple_name(name).unwrap_or(name);
         let is_defined =
             |library: &super::library::Library| matches!(library.find(name), Ok(Some(_)));
-        if IN_JAVA.contains(&simple) && !self.script.libraries.iter().any(is_defined) {
+        if is_only_pigs(name) && !self.script.libraries.iter().any(is_defined) {
             let class = format!("{PIG_PACKAGE}{simple}");
             let lacks_java =
                 || at(place)(format!("{name} needs Java, and workers with --allow-exec"));
@@ -108,6 +108,15 @@ impl Names<'_> {
             }
         }
     }
+}
+
+/// Whether it is a function that Pig has and Shardmill lacks.
+fn is_only_pigs(name: &str) -> bool {
+    let Some(simple) = name.strip_prefix(PIG_PACKAGE) else { return IN_JAVA.contains(&name) };
+    let is_ours = functions::find(simple).is_some()
+        || Aggregate::NAMES.iter().any(|(own, _)| own.eq_ignore_ascii_case(simple))
+        || simple == "CurrentTime";
+    !is_ours
 }
 
 fn built_in(function: &'static Function, arguments: Vec<Typed>, place: usize) -> Checked<Typed> {

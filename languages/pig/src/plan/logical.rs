@@ -36,6 +36,8 @@ pub struct LogicalPlan<'a> {
     pub definitions: HashMap<String, Using>,
     pub libraries: Vec<Library>,
     pub java: JavaLibraries,
+    /// Those that can mean something only to a function in Java.
+    pub function_settings: Vec<(String, String)>,
     pub outputs: Vec<Store>,
     /// Where in `outputs` each job after the first begins.
     pub later_jobs: Vec<usize>,

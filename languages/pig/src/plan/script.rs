@@ -19,7 +19,11 @@ impl<'a> LogicalPlan<'a> {
         let mut script =
             Self { now, surroundings: ScriptSurroundings::new(finder), ..Self::default() };
         script.statements(statements)?;
-        if !script.surroundings.has_function() {
+        if script.surroundings.has_function() {
+            script.settings.append(&mut script.function_settings);
+        } else {
+            let unused = script.function_settings.iter();
+            script.notes.extend(unused.map(|(key, _)| format!("SET {key} has no meaning here")));
             let note = |jar| {
                 format!("{jar} is not loaded: it is missing, or has none of the script's functions")
             };
@@ -129,7 +133,7 @@ impl<'a> LogicalPlan<'a> {
         if keys::find(key).is_some() || key.starts_with("cassandra.") {
             self.settings.push((key.into(), value));
         } else {
-            self.notes.push(format!("SET {key} has no meaning here"));
+            self.function_settings.push((key.into(), value));
         }
         Ok(())
     }

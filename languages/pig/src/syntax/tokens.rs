@@ -55,9 +55,11 @@ pub fn token(text: &str, at: usize) -> Checked<(PigToken<'_>, usize)> {
                 length += rest[length..]
                     .find(|it: char| !it.is_alphanumeric() && it != '_')
                     .unwrap_or(rest.len() - length);
-                match rest[length..].starts_with("::") {
-                    true => length += 2,
-                    false => return Ok((PigToken::Word(&rest[..length]), length)),
+                match rest.as_bytes()[length..] {
+                    [b':', b':', ..] => length += 2,
+                    // The name of a nested class.
+                    [b'$', next, ..] if next.is_ascii_alphabetic() => length += 1,
+                    _ => return Ok((PigToken::Word(&rest[..length]), length)),
                 }
             }
         }

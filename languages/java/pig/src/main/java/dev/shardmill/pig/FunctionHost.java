@@ -20,7 +20,7 @@ import org.bson.BsonValue;
 
 /**
  * Answers for a script's functions. {@code {describe, jars}} asks what a call takes and gives, and
- * {@code {call, jars, row}} makes it. Each names the call as JSON, which {@link UserFunction} reads.
+ * {@code {call, jars, row, settings}} makes it. Each names the call as JSON, which {@link UserFunction} reads.
  */
 public final class FunctionHost {
     private final Jars jars = new Jars();
@@ -43,6 +43,10 @@ public final class FunctionHost {
     private BsonDocument answer(BsonDocument request) {
         try {
             load(request);
+            if (request.get("settings") instanceof BsonDocument settings) {
+                Configuration job = UDFContext.getUDFContext().getJobConf();
+                settings.forEach((name, value) -> job.set(name, value.asString().getValue()));
+            }
             if (request.get("describe") instanceof BsonString call) {
                 return new UserFunction(BsonDocument.parse(call.getValue())).describe();
             }

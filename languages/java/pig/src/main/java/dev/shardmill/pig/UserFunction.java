@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.util.List;
 import org.apache.pig.EvalFunc;
 import org.apache.pig.FuncSpec;
+import org.apache.pig.backend.hadoop.executionengine.physicalLayer.PigProgressable;
 import org.apache.pig.data.DataType;
 import org.apache.pig.impl.PigContext;
 import org.apache.pig.impl.logicalLayer.schema.Schema;
@@ -27,11 +28,32 @@ final class UserFunction {
         }
         function.setUDFContextSignature(Integer.toString(call.hashCode()));
         function.setInputSchema(input);
+        function.setPigLogger((source, message, kind) -> System.err.println(message));
+        function.setReporter(new Progress());
         Schema declared = function.outputSchema(input);
         if (declared == null || declared.size() == 0) {
             output = new FieldSchema(null, DataType.findType(function.getReturnType()));
         } else {
             output = declared.size() == 1 ? declared.getField(0) : new FieldSchema(null, declared, DataType.TUPLE);
+        }
+    }
+
+    /** The worker takes such a line as a sign of life, as it does from a streaming program. */
+    private static final class Progress implements PigProgressable {
+        private static final long EVERY_MILLISECONDS = 1000;
+        private long reported;
+
+        @Override
+        public void progress() {
+            if (System.currentTimeMillis() - reported >= EVERY_MILLISECONDS) {
+                reported = System.currentTimeMillis();
+                System.err.println("reporter:status:working");
+            }
+        }
+
+        @Override
+        public void progress(String message) {
+            progress();
         }
     }
 

@@ -62,6 +62,8 @@ final class JobRequest {
         if (input instanceof DocumentInput documents) {
             refuseOwnSplits();
             documents.settings(job).forEach((name, value) -> settings.put(name, new BsonString(value)));
+        } else if (job.get("mapreduce.input.multipleinputs.dir.formats", "").contains("com.mongodb.hadoop.")) {
+            throw new IOException("MultipleInputs cannot hold mongo-hadoop's formats; list the collections in mongo.input.multi_uri.json");
         } else {
             request.put("splits", splits());
         }
@@ -117,9 +119,12 @@ final class JobRequest {
         } else {
             last = job.getUseNewReducer() ? context.getReducerClass() : job.getReducerClass();
         }
-        try (InputStream code = last.getResourceAsStream("/" + last.getName().replace('.', '/') + ".class")) {
-            String constants = code == null ? "" : new String(code.readAllBytes(), StandardCharsets.ISO_8859_1);
-            return job.getOutputValueClass() == MongoUpdateWritable.class || constants.contains("MongoUpdateWritable");
+        boolean makesUpdates = job.getOutputValueClass() == MongoUpdateWritable.class;
+        for (Class<?> kind = last; kind != null; kind = kind.getSuperclass()) {
+            try (InputStream code = kind.getResourceAsStream("/" + kind.getName().replace('.', '/') + ".class")) {
+                makesUpdates |= code != null && new String(code.readAllBytes(), StandardCharsets.ISO_8859_1).contains("MongoUpdateWritable");
+            }
         }
+        return makesUpdates;
     }
 }

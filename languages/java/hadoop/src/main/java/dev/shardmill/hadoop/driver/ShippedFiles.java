@@ -31,7 +31,7 @@ final class ShippedFiles {
         if (job.getJar() != null) {
             jars.add(local(new org.apache.hadoop.fs.Path(job.getJar()).toUri()));
         }
-        if (Driver.mainJar != null) {
+        if (Driver.mainJar != null && (jars.isEmpty() || Files.mismatch(jars.get(0), Driver.mainJar) != -1)) {
             jars.add(Driver.mainJar);
         }
         for (int number = 0; number < jars.size(); number++) {
