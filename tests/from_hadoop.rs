@@ -87,10 +87,10 @@ fn stock_classes_run_and_keys_without_meaning_are_listed() {
     Job::copy()
         .set("mapred.mapper.class=com.example.Mine")
         .flag("--input", "a")
-        .fails(2, &["no JVM"]);
+        .fails(2, &["-libjars"]);
     words
         .set("mongo.job.combiner=com.example.Mine")
-        .fails(2, &["com.example.Mine", "JavaScript", "streaming", "Rust"]);
+        .fails(2, &["com.example.Mine", "shardmill jar"]);
 
     let day = |day: i64, rate: i32| doc! {"_id": bson::DateTime::from_millis(day * 86_400_000), "bc10Year": rate};
     let yields = db.collection("yields").insert([day(1, 2), day(2, 5)]);

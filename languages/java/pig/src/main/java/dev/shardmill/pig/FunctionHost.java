@@ -44,8 +44,9 @@ public final class FunctionHost {
         try {
             load(request);
             if (request.get("settings") instanceof BsonDocument settings) {
-                Configuration job = UDFContext.getUDFContext().getJobConf();
+                Configuration job = new Configuration();
                 settings.forEach((name, value) -> job.set(name, value.asString().getValue()));
+                UDFContext.getUDFContext().addJobConf(job);
             }
             if (request.get("describe") instanceof BsonString call) {
                 return new UserFunction(BsonDocument.parse(call.getValue())).describe();
