@@ -21,322 +21,365 @@ macro_rules! declare_keys {
 
 declare_keys! {
     INPUT: "mongo.input.uri", "URIs or paths", None,
-        "What to read: `mongodb://host/database.collection`, or a [file, folder or \
-         glob](files.md). Separate several URIs with commas or spaces, and paths with line \
-         breaks. `--input` sets it.";
+        "What to read: `mongodb://host/database.collection`, or a file, folder or glob. Separate \
+         several URIs with commas or spaces, and several paths with line breaks. `--input` sets \
+         it.";
     MULTI_INPUT: "mongo.input.multi_uri.json", "JSON", None,
-        "In place of `mongo.input.uri`: an array with the `mongo.input` settings of each of \
-         [several inputs](reading.md#several-inputs).";
+        "An alternative to `mongo.input.uri` for [several inputs](reading.md#several-inputs) that \
+         need different settings. It is an array with one document of `mongo.input` settings for \
+         each input.";
     INPUT_DIR: "mapreduce.input.fileinputformat.inputdir" | "mapred.input.dir", "paths", None,
-        "Files to read, separated by commas. It counts if there is no `mongo.input.uri`, or the \
-         input format is one of files.";
+        "The files to read, separated by commas. It is used if `mongo.input.uri` is not set, or if \
+         `mongo.job.input.format` names a file format.";
     INPUT_FORMAT: "mongo.job.input.format" | "mapreduce.job.inputformat.class"
         | "mapred.input.format.class", "format or class", None,
-        "`bson`, `archive`, `json`, `csv`, `tsv`, `parquet`, `text` or `gridfs`, or Hadoop's class \
-         for one. By default a file's name decides.";
+        "The [format](files.md#reading) of the input: `bson`, `archive`, `json`, `csv`, `tsv`, \
+         `parquet`, `text` or `gridfs`, or the matching Hadoop class. By default, each file's name \
+         decides.";
     PATH_FILTER: "bson.pathfilter.class", "class", None,
-        "`com.mongodb.hadoop.BSONPathFilter` reads only the `.bson` files of a folder or glob.";
+        "Set it to `com.mongodb.hadoop.BSONPathFilter` to read only the `.bson` files of a folder \
+         or glob.";
     ENCODING: "shardmill.input.encoding", "name", None,
-        "The encoding of text files, such as `windows-1252`. By default it is UTF-8, unless a \
+        "The encoding of text files, such as `windows-1252`. The default is UTF-8, unless a \
          byte-order mark says otherwise.";
     INPUT_SEPARATOR: "shardmill.input.separator", "character or `tab`", None,
-        "What lies between the cells of a [table](files.md#tables). By default it is detected.";
+        "The character between the cells of a [CSV or TSV](files.md#csv-and-tsv) input. By \
+         default, it is detected.";
     SKIP_LINES: "shardmill.input.skip_lines", "count", Some("0"),
-        "How many lines come before a table's header.";
+        "The number of lines to skip before the header of a CSV or TSV input.";
     COLUMN_TYPES: "shardmill.input.types", "JSON", Some("{}"),
-        "The types of a table's columns, as in `{qty: \"int32\"}`. The others are strings.";
+        "The types of the columns of a CSV or TSV input, such as `{qty: \"int32\"}`. Columns that \
+         have no type are read as strings.";
     KEY_COLUMN: "shardmill.input.key", "name", None,
-        "The column of a table that is also each row's `_id`.";
+        "The column of a CSV or TSV input to copy into each document's `_id`.";
     DUMPED_COLLECTION: "shardmill.input.collection", "`database.collection` or name", None,
-        "Which collection of an archive or a dump folder to read.";
+        "The collection to read from a `mongodump` [archive or folder](files.md#dumps).";
     DELIMITER: "mongo.gridfs.delimiter.pattern", "regular expression", None,
-        "What separates the records of a [GridFS](files.md#gridfs) file. By default, LF or CRLF. \
-         Set but empty, nothing does.";
+        "The pattern that separates the records of a [GridFS](files.md#gridfs) file. The default \
+         is a line break, LF or CRLF. An empty value means that there is no delimiter.";
     WHOLE_FILE: "mongo.gridfs.whole_file", "boolean", Some("false"),
-        "Keeps each GridFS file in one split and, with no delimiter, in one record.";
+        "Reads each GridFS file as one split. If there is no delimiter, the whole file is also one \
+         record.";
     READ_BINARY: "mongo.gridfs.read_binary", "boolean", Some("false"),
-        "Gives map the bytes of GridFS files rather than their text.";
+        "Passes the contents of GridFS files to map as bytes instead of text.";
     QUERY: "mongo.input.query", "JSON", Some("{}"),
-        "A filter: only the documents that match it are mapped. `--query` sets it.";
+        "A filter. Only the documents that match it are mapped. `--query` sets it.";
     FIELDS: "mongo.input.fields", "JSON", Some("{}"),
-        "A projection. Naming only the fields that the job uses saves the database work. \
+        "A projection. Naming only the fields that the job uses reduces the load on the database. \
          `--fields` sets it.";
     SORT: "mongo.input.sort", "JSON", Some("{}"),
-        "The order of the whole input, which is then read as one split.";
+        "The order in which to read the whole input. A sorted input is read as one split.";
     SKIP: "mongo.input.skip", "count", Some("0"),
-        "Documents to skip in the whole input, which is then read as one split.";
+        "The number of documents to skip at the start of the whole input. If any are skipped, the \
+         input is read as one split.";
     LIMIT: "mongo.input.limit", "count", Some("0"),
-        "The most documents to read in the whole input, which is then one split. 0 is no limit.";
+        "The maximum number of documents to read from the whole input, or 0 for no limit. An input \
+         with a limit is read as one split.";
     COLLATION: "mongo.input.collation", "JSON", None,
-        "How the filter, the sort and the grouping of keys [compare text](jobs.md#keys). By \
-         default, as the collection does.";
+        "The collation used to [compare text](jobs.md#keys) in the filter, in the sort and when \
+         grouping keys. The default is the collection's collation.";
     NO_TIMEOUT: "mongo.input.notimeout", "boolean", Some("false"),
         "Opens cursors without the server's idle timeout.";
     CONSISTENCY: "mongo.input.consistency", "`live` or `snapshot`", Some("live"),
-        "`snapshot` reads everything as it stood at one cluster time.";
+        "`live` reads each document as it is when the job reaches it. `snapshot` reads all \
+         documents as they were at [one cluster time](reading.md#snapshots).";
     INPUT_RATE: "mongo.input.rate", "documents a second", Some("0"),
-        "The most that the whole job may [read](production.md#brakes). 0 is no limit.";
+        "The [rate limit](production.md#rate-limits) on the whole job's reads, or 0 for no limit.";
     READERS: "shardmill.readers_per_shard", "count", Some("16"),
-        "How many of the job's tasks may read one shard at once.";
+        "The maximum number of the job's tasks that read one shard at the same time.";
     SAMPLE: "shardmill.sample", "count", None,
-        "Reads only this many documents of each input, and returns the results rather than \
+        "Tries the job on this many documents of each input, and returns the results instead of \
          writing them. `--sample` sets it.";
     RANDOM_SAMPLE: "shardmill.sample.random", "boolean", Some("false"),
-        "Makes that [sample](backfills.md#trying-it-first) a random one, and not the first \
-         documents.";
+        "Chooses the documents of a [sample](backfills.md#trying-it-first) at random, instead of \
+         taking the first documents.";
     MONGOS_HOSTS: "mongo.input.mongos_hosts", "addresses", None,
-        "The routers to read through, separated by commas or spaces, with or without \
-         `mongodb://`. By default they are discovered.";
+        "The mongos instances to read through, separated by commas or spaces, with or without \
+         `mongodb://`. By default, Shardmill discovers them.";
     AUTH: "mongo.auth.uri", "URI", None,
-        "A second login for the input: for the `config` database, for direct reads, and for \
-         everything if `mongo.input.uri` has none. Only its login is used.";
+        "A URI that holds a second set of credentials for the input. They are used for the \
+         `config` database and for direct reads, and for all reads if `mongo.input.uri` has no \
+         credentials. The URI's hosts are not used.";
     DIRECT_AUTH: "shardmill.direct.auth.uri", "URI", None,
-        "The login for direct reads, where it differs from that of `mongo.auth.uri`.";
+        "A URI that holds the credentials for direct reads, if they differ from those in \
+         `mongo.auth.uri`.";
     SPLIT_SIZE: "mongo.input.split_size", "megabytes", Some("8"),
-        "The size that splits aim for. It may be a fraction.";
+        "The size to aim for when dividing the input into splits. It may be a fraction. Setting it \
+         turns off [collection scans](reading.md#collection-scans).";
     SCAN_SIZE: "shardmill.scan.max_size", "megabytes", Some("2048"),
-        "The most that one [collection scan](reading.md#collection-scans) reads, and so the most \
-         that a lost task reads again. It may be a fraction.";
+        "The maximum amount of data that one [collection scan](reading.md#collection-scans) reads. \
+         This also limits how much must be read again when a task is lost. It may be a fraction.";
     CREATE_SPLITS: "mongo.input.split.create_input_splits", "boolean", Some("true"),
-        "`false` reads the input as one split.";
+        "`false` reads the whole input as one split.";
     SPLITTER: "mongo.splitter.class", "class", None,
-        "`SingleMongoSplitter` reads the input as one split. Any other class is ignored.";
+        "`SingleMongoSplitter` reads the whole input as one split. Any other class is ignored.";
     LEAST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.minsize" | "mapred.min.split.size",
         "bytes", None,
-        "A floor for the split size of files.";
+        "A lower limit on the split size for files.";
     MOST_FILE_SPLIT: "mapreduce.input.fileinputformat.split.maxsize" | "mapred.max.split.size",
         "bytes", None,
-        "A ceiling for the split size of files.";
+        "An upper limit on the split size for files.";
     SPLIT_FILES: "bson.split.read_splits", "boolean", Some("true"),
         "`false` reads each file as one split.";
     READ_CHUNKS: "mongo.input.split.read_shard_chunks" | "mongo.splits.use-chunks", "boolean",
         Some("true"),
-        "`false` cuts a sharded collection as if it were unsharded or, with `read_from_shards`, \
-         makes one split of each shard.";
+        "`false` ignores the chunks of a sharded collection, and divides it as if it were \
+         unsharded. If `read_from_shards` is also set, `false` makes one split for each shard \
+         instead.";
     READ_FROM_SHARDS: "mongo.input.split.read_from_shards" | "mongo.splits.use-shards", "boolean",
         Some("false"),
-        "Reads from the shards directly, bypassing mongos. A read that a migration may have \
-         spoilt is redone through mongos.";
+        "Reads [directly from the shards](reading.md#direct-reads), bypassing mongos. If a chunk \
+         migration may have invalidated a read, that read is repeated through mongos.";
     SPLIT_KEY: "mongo.input.split.split_key_pattern" | "mongo.input.split.split_key", "JSON", None,
-        "The index to cut along. By default it is the shard key, or else `{_id: 1}`.";
+        "The index along which the input is divided into splits. The default is the shard key, or \
+         `{_id: 1}` for an unsharded collection.";
     SPLIT_MIN: "mongo.input.split.split_key_min", "JSON", Some("{}"),
-        "The first key to read, such as `{_id: 100}`. Its fields are those of \
-         `split_key_pattern`, or else `_id`.";
+        "The key at which to start reading, such as `{_id: 100}`. It has the fields of \
+         `split_key_pattern`, or `_id` if that is not set.";
     SPLIT_MAX: "mongo.input.split.split_key_max", "JSON", Some("{}"),
-        "The key to stop before.";
+        "The key at which to stop reading. This key itself is not read.";
     SCRIPT: "shardmill.script", "JavaScript", None,
-        "Source that defines `map`, and optionally `reduce` and `finalize`. A `.js` job is read \
-         into it.";
+        "Source code that defines `map`, and optionally `reduce` and `finalize`. Running a `.js` \
+         file puts the file's text in this setting.";
     SCRIPT_FILE: "shardmill.script_file", "path", None,
-        "A JavaScript or `.py` file for the command line to read, relative to the TOML file that \
-         names it. Errors refer to the script by this name.";
+        "A JavaScript or `.py` file that the command line reads as the job's code. In a TOML file, \
+         the path is relative to that file. Error messages refer to the script by this name.";
     SCOPE: "shardmill.scope", "JSON", Some("{}"),
-        "Its fields become globals of the script, as with the `scope` of `mapReduce`.";
+        "A document whose fields become global variables of the script, like the `scope` of \
+         `mapReduce`.";
     MAPPER: "mongo.job.mapper" | "mapreduce.job.map.class" | "mapred.mapper.class", "name", None,
-        "A [native](jobs.md#rust) map function, or the class of a stock mongo-hadoop example.";
+        "The map function: the name of a [Rust function](jobs.md#rust) in the workers, or a [Java \
+         class](from-mongo-hadoop.md#java-classes).";
     REDUCER: "mongo.job.reducer" | "mapreduce.job.reduce.class" | "mapred.reducer.class", "name",
         None,
-        "The same for reduce.";
+        "The reduce function: the name of a Rust function in the workers, or a Java class.";
     COMBINER: "mongo.job.combiner" | "mapreduce.job.combine.class" | "mapred.combiner.class",
         "name", None,
-        "Ignored, since a native reducer says itself whether it combines. A Java class of your \
-         own is refused.";
+        "The combiner class of a job that runs [from a jar](java.md). In other jobs it is ignored, \
+         because a Rust reducer declares whether it can combine, but a Java class of your own is \
+         refused.";
     STREAM_MAPPER: "stream.map.streamprocessor", "command", None,
-        "A [program](streaming.md) that maps. `-mapper` sets it.";
+        "The [streaming program](streaming.md) to run as the mapper. `-mapper` sets it.";
     STREAM_COMBINER: "stream.combine.streamprocessor", "command", None,
-        "A program that reduces each map task's output before the shuffle. `-combiner` sets it.";
+        "The streaming program to run as the combiner, which reduces each map task's output before \
+         the shuffle. `-combiner` sets it.";
     STREAM_REDUCER: "stream.reduce.streamprocessor", "command", None,
-        "A program that reduces. `-reducer` sets it.";
+        "The streaming program to run as the reducer. `-reducer` sets it.";
     MAP_INPUT: "stream.map.input", "`bson`, `json`, `text` or `mongoUpdate`", Some("bson"),
-        "What the mapper reads. `mongodb` and `mongo` mean `bson`. `-io` sets this and the next \
-         three.";
-    MAP_OUTPUT: "stream.map.output", "the same", Some("bson"),
-        "What the mapper and the combiner write.";
-    REDUCE_INPUT: "stream.reduce.input", "the same", Some("bson"),
-        "What the combiner and the reducer read.";
-    REDUCE_OUTPUT: "stream.reduce.output", "the same", Some("bson"),
-        "What the reducer writes.";
+        "The format that a streaming mapper reads. `mongodb` and `mongo` are other names for \
+         `bson`. `-io` sets all four streaming formats at once.";
+    MAP_OUTPUT: "stream.map.output", "streaming format", Some("bson"),
+        "The format that a streaming mapper or combiner writes.";
+    REDUCE_INPUT: "stream.reduce.input", "streaming format", Some("bson"),
+        "The format that a streaming combiner or reducer reads.";
+    REDUCE_OUTPUT: "stream.reduce.output", "streaming format", Some("bson"),
+        "The format that a streaming reducer writes.";
     FILES: "shardmill.files", "JSON", Some("{}"),
-        "Files for the programs' working folder, by name, as text or binary. `-file` adds one.";
+        "Files to put in the working folder of streaming programs. It maps each file's name to its \
+         contents, as text or binary. `-file` adds a file.";
     ENVIRONMENT: "stream.addenvironment", "`NAME=value` words", None,
-        "Variables for the programs, quoted as in a shell. `-cmdenv` adds one.";
+        "Environment variables for streaming programs, quoted as in a shell. `-cmdenv` adds a \
+         variable.";
     EXIT_MATTERS: "stream.non.zero.exit.is.failure", "boolean", Some("true"),
-        "`false` accepts any exit status of a program, though not its death by a signal.";
+        "`false` treats any exit status of a streaming program as success. A program that is \
+         killed by a signal still fails.";
     REPORTER_PREFIX: "stream.stderr.reporter.prefix", "text", Some("reporter:"),
-        "What starts a counter or status line on a program's standard error.";
+        "The prefix that marks a line of a streaming program's standard error as a counter or a \
+         status.";
     PYTHON: "shardmill.python.functions", "base64", None,
-        "The pickled functions of a [Python](python.md) job. `shardmill.run` sets this and the \
-         next three.";
+        "The pickled functions of a [Python](python.md) job. `shardmill.run` sets it.";
     PYTHON_VERSION: "shardmill.python.version", "version", None,
-        "The Python that pickled them, such as `3.12`. Only workers that have the same one run \
-         the job.";
+        "The version of Python that pickled the functions, such as `3.12`. Only workers with that \
+         version run the job. `shardmill.run` sets it.";
     PYTHON_REDUCES: "shardmill.python.reduces", "boolean", Some("false"),
-        "Whether there is a reduce among them.";
+        "Whether the pickled functions include a reduce function. `shardmill.run` sets it.";
     PYTHON_BATCH: "shardmill.python.batch", "count", None,
-        "Gives map lists of at most this many documents.";
+        "Calls a Python map function with lists of up to this many documents, instead of one \
+         document at a time. `shardmill.run` can set it.";
     PYTHON_SOURCE: "shardmill.python.source", "Python", None,
-        "In place of a pickle: a [module](python.md#a-module-as-a-job) that defines the \
-         functions. A `.py` job is read into it.";
+        "The source of a [module](python.md#a-module-as-a-job) that defines the job's functions, \
+         as an alternative to pickled functions. Running a `.py` file puts the file's text in this \
+         setting.";
     PYTHON_MODULES: "shardmill.python.modules", "JSON", Some("{}"),
-        "The source of the [modules](python.md#your-own-modules) that the job imports, by path. By \
-         default, those beside it are sent.";
+        "The source of [your own modules](python.md#your-own-modules) that a Python job imports, \
+         keyed by path. By default, the modules that it imports from the script's folder are sent.";
     PIG: "shardmill.pig.script", "Pig Latin", None,
-        "A [Pig](pig.md) script. The command line sets this, the next three, and the stages that \
-         it compiles to.";
+        "The text of a [Pig](pig.md) script. When you run a `.pig` file, the command line sets all \
+         the `shardmill.pig` keys, and the pipeline stages that the script compiles to.";
     PIG_FILES: "shardmill.pig.files", "JSON", Some("{}"),
-        "What it needs from outside, such as the files that it registers.";
+        "What the Pig script needs from outside its own text, such as the files that it registers.";
     PIG_TIME: "shardmill.pig.time", "milliseconds", Some("0"),
-        "What its `CurrentTime` gives.";
+        "The time that `CurrentTime` returns in the Pig script.";
     PIG_PART: "shardmill.pig.part", "name", None,
-        "Which part of it a stage runs.";
+        "The part of the Pig script that a pipeline stage runs.";
     JAVA_JOB: "shardmill.java.job", "JSON", None,
-        "A [Hadoop job](java.md): its configuration and its files. `shardmill jar` sets this and the \
-         next.";
+        "The configuration and files of a [Hadoop job](java.md). `shardmill jar` sets it.";
     JAVA_SPLITS: "shardmill.java.splits", "JSON", None,
-        "The size and the hosts of each split that its input format has made.";
+        "The size and hosts of each split that a Hadoop job's own input format has computed. \
+         `shardmill jar` sets it.";
     SPARK_MAPPING: "mongo.columns.mapping", "JSON", Some("{}"),
-        "For [Spark](spark.md): the path of the field that each column stands for, by the \
-         column's name.";
+        "For [Spark](spark.md): maps a column's name to the path of the field that the column \
+         holds.";
     SPARK_MISFITS: "shardmill.spark.misfits", "`error` or `null`", Some("error"),
-        "For Spark: what becomes of a value that does not fit its column.";
+        "For Spark: whether a value that does not match its column's type causes an error or is \
+         read as null.";
     SPARK_SAMPLE: "shardmill.spark.sample", "count", Some("2000"),
-        "For Spark: how many documents of each shard a schema is inferred from.";
+        "For Spark: the number of documents to sample from each shard to infer a schema.";
     COMBINE: "shardmill.combine", "`auto`, `always` or `never`", Some("auto"),
-        "Whether reduce also runs on the map side. `auto` does so if its code \
-         [shows that it can](jobs.md#combining). A native reducer combines only if it is \
-         registered as able to.";
+        "Whether reduce also runs in map tasks, as a [combiner](jobs.md#combining). `auto` \
+         combines if the reducer's code shows that this is safe. A Rust reducer combines only if \
+         it was registered as able to.";
     VALUE_SORT: "shardmill.reduce.sort", "JSON, `1` or `-1`", None,
-        "The [order](jobs.md#sorted-values-and-several-rows) in which reduce gets a key's values, \
-         as in `{time: 1}`. `1` and `-1` sort by the whole value.";
+        "The [order](jobs.md#sorted-values-and-several-rows) in which reduce receives each key's \
+         values, such as `{time: 1}`. `1` and `-1` sort by the whole value.";
     VALUE_LIMIT: "shardmill.reduce.limit", "count", None,
-        "Gives reduce only the first so many of each key's sorted values.";
+        "The maximum number of sorted values that reduce receives for each key. It receives those \
+         that sort first.";
     AS_WRITTEN: "shardmill.as_written", "JSON", None,
-        "Set by the command line for a job with an `--id`: the settings whose `${…}` it has filled \
-         in, as they were written. A run by the first release is recognised by those.";
+        "The original text of the settings in which the command line expanded a `${…}`. The \
+         command line sets it for a job with an `--id`, so that Shardmill can recognise a run of \
+         that job by its first release.";
     TIME_ZONE: "shardmill.timezone", "name", None,
-        "The local time of JavaScript's dates, such as `Europe/Paris`. By default it is UTC.";
+        "The local time zone for JavaScript dates, such as `Europe/Paris`. The default is UTC.";
     STRICT: "shardmill.strict", "boolean", Some("false"),
-        "Makes a job [keep closer](proxy.md#strict-jobs) to the server's `mapReduce`, and fail \
-         where it would otherwise warn of a difference. The proxy sets it.";
+        "Makes a job [behave more like](proxy.md#strict-jobs) the server's `mapReduce`, and fail \
+         where it would otherwise warn about a difference. The proxy sets it.";
     SHORTCUTS: "shardmill.shortcuts", "boolean", Some("true"),
-        "`false` turns off the [shortcuts](performance.md#shortcuts), none of which changes a \
-         result.";
+        "`false` turns off the [shortcuts](jobs.md#shortcuts), which are optimisations that never \
+         change a result.";
     REDUCERS: "mapreduce.job.reduces" | "mapred.reduce.tasks", "count", None,
-        "The number of reduce tasks, at most 4096. 0 makes the job map-only. By default it is 1 \
-         for a program, and otherwise follows from the data and the slots.";
+        "The number of reduce tasks, up to 4096. 0 makes the job map-only. The default is 1 for a \
+         streaming job. For other jobs, Shardmill chooses it from the size of the data and the \
+         number of slots.";
     MAP_ATTEMPTS: "mapreduce.map.maxattempts" | "mapred.map.max.attempts", "count", Some("4"),
-        "How often a map task may fail for a passing cause before the job fails.";
+        "The number of times that a map task may fail with a transient error before the job fails.";
     REDUCE_ATTEMPTS: "mapreduce.reduce.maxattempts" | "mapred.reduce.max.attempts", "count",
         Some("4"),
-        "The same for a reduce task.";
+        "The number of times that a reduce task may fail with a transient error before the job \
+         fails.";
     TASK_TIMEOUT: "mapreduce.task.timeout" | "mapred.task.timeout", "milliseconds or duration",
         Some("600000"),
-        "How long job code may spend on one document or key, or the database on one batch. 0 is \
-         no limit.";
+        "The time limit for job code to process one document or key, and for the database to \
+         answer one batch. 0 means no limit.";
     MAX_FAILED: "shardmill.max_failed_documents", "count", None,
-        "How many documents may be skipped because map fails on them. It is at most 1000, and by \
-         default 0. With the next setting, it is at most a million, and by default that.";
+        "The number of documents on which map may fail without failing the job. Those documents \
+         are skipped. The default is 0 and the maximum is 1000. If `shardmill.failed.uri` is set, \
+         both are a million.";
     FAILED_OUTPUT: "shardmill.failed.uri", "URI or path", None,
-        "A collection to add to, or a folder to create, with the [records that \
-         fail](backfills.md#records-that-fail) and their errors.";
+        "Where to save the [records that fail](backfills.md#records-that-fail), with their errors: \
+         a collection to add to, or a folder to create.";
     SPECULATE_MAPS: "mapreduce.map.speculative" | "mapred.map.tasks.speculative.execution",
         "boolean", Some("true"),
-        "Whether a slow map task gets a second copy.";
+        "Whether to start a second attempt at a slow map task while the first is still running.";
     SPECULATE_REDUCES: "mapreduce.reduce.speculative" | "mapred.reduce.tasks.speculative.execution",
         "boolean", Some("true"),
-        "The same for a reduce task.";
+        "Whether to start a second attempt at a slow reduce task while the first is still running.";
     LOCALITY_WAIT: "shardmill.locality.wait", "duration", Some("3s"),
-        "How long tasks wait for a slot on their own host while another host has one free. It may \
-         be `unlimited`.";
+        "How long a task waits for a slot on the host that stores its data, when another host has \
+         a free slot. It may be `unlimited`.";
     WORKER_LABEL: "shardmill.worker.label", "name", None,
         "Runs the job only on workers that were started with this `--label`.";
     MAX_SLOTS: "shardmill.max_slots", "count", None,
-        "The most [slots](teams.md#sharing-slots) that the job may hold at once, over all workers.";
+        "The maximum number of [slots](teams.md#sharing-slots) that the job may use at once, \
+         across all workers.";
     OUTPUT: "mongo.output.uri", "URI or path", None,
-        "The collection to write, or a [folder](files.md#writing) to create. Without it, results \
-         go to the client. `--output` sets it.";
+        "The collection to write to, or a [folder](files.md#writing) to create. If no output is \
+         set, the results are returned to the client. `--output` sets it.";
     OUTPUT_DIR: "mapreduce.output.fileoutputformat.outputdir" | "mapred.output.dir", "path", None,
-        "A folder to create. It counts if there is no `mongo.output.uri`, or the output format is \
-         one of files.";
+        "The folder to create. It is used if `mongo.output.uri` is not set, or if \
+         `mongo.job.output.format` names a file format.";
     OUTPUT_FORMAT: "mongo.job.output.format" | "mapreduce.job.outputformat.class"
         | "mapred.output.format.class", "format or class", None,
-        "`bson`, `json`, `json-array`, `csv`, `tsv`, `parquet` or `text`, or Hadoop's class for \
-         one. By default the folder's name decides.";
+        "The [format](files.md#writing) of output files: `bson`, `json`, `json-array`, `csv`, \
+         `tsv`, `parquet` or `text`, or the matching Hadoop class. By default, the folder's name \
+         decides.";
     SINGLE_FILE: "shardmill.output.single_file", "boolean", Some("false"),
-        "Makes an [export](files.md#writing) one file, and not a folder of parts.";
+        "Writes [one file](files.md#one-file-and-chosen-columns) instead of a folder of parts.";
     COLUMNS: "shardmill.output.columns", "names", None,
-        "The columns of a table or of Parquet, in order, separated by commas. By default every \
-         field of any result is one.";
+        "The columns of a CSV, TSV or Parquet output, in order and separated by commas. By \
+         default, every field of any result becomes a column.";
     SCHEMA: "shardmill.output.schema", "JSON", Some("{}"),
-        "The types of [Parquet](files.md#parquet) columns, where they are not to be inferred.";
+        "The types of the columns of a [Parquet](files.md#writing-parquet) output. The types of \
+         other columns are inferred.";
     OUTPUT_SEPARATOR: "shardmill.output.separator", "character or `tab`", None,
-        "What to put between the cells of a table, if not a comma in CSV or a tab in TSV.";
+        "The character to write between cells. The default is a comma for CSV and a tab for TSV.";
     ESCAPE_FORMULAS: "shardmill.output.escape_formulas", "boolean", Some("true"),
-        "Puts a `'` before a cell that a spreadsheet would take for a formula.";
+        "Writes a `'` before any CSV or TSV cell that a spreadsheet would treat as a formula.";
     OUTPUT_MODE: "mongo.output.mode", "`merge`, `replace`, `insert`, `reduce`, `set` or `update`",
         Some("merge"),
-        "What happens to the documents that the target already holds: see [writing](writing.md). \
-         `--mode` sets it.";
+        "How the results are [combined with the documents](writing.md#modes) that are already in \
+         the target. `--mode` sets it.";
     COMMIT: "shardmill.output.commit", "`job` or `task`", Some("job"),
-        "`task` has each task [write to the target as it goes](backfills.md), with no staging.";
+        "`job` holds the results in a staging area until all of them are ready. `task` makes each \
+         task [write straight to the target](backfills.md) as it runs.";
     INCREMENTAL: "shardmill.incremental", "`off`, `refresh` or `follow`", Some("off"),
-        "Keeps the target [up to date](incremental.md). `--incremental` sets `refresh`, and \
-         `--follow` sets `follow`.";
+        "Makes the job [incremental](incremental.md). `refresh` brings the target up to date once, \
+         and `follow` keeps doing so. `--incremental` sets `refresh`, and `--follow` sets \
+         `follow`.";
     FOLLOW_INTERVAL: "shardmill.follow.interval", "duration", Some("500ms"),
-        "The least time between the starts of two refreshes of a job that follows its input.";
+        "With `--follow`, the minimum time from the start of one refresh to the start of the next.";
     KEEP_NUMBER_TYPES: "shardmill.output.keep_number_types", "boolean", Some("false"),
-        "In mode `set`, gives a number the type of the one that it replaces, if it fits that.";
+        "In mode `set`, converts a number to the type of the stored number that it replaces, if it \
+         fits that type.";
     OUTPUT_SHAPE: "shardmill.output.shape", "`value` or `fields`", Some("value"),
-        "`fields` makes a value's fields [those of the result](jobs.md#results), as mongo-hadoop \
-         does.";
+        "The [shape of each result](jobs.md#results). `value` writes `{_id, value}`. `fields` puts \
+         the value's own fields beside `_id`, as mongo-hadoop does.";
     OUTPUT_VALUE_CLASS: "mongo.job.output.value", "class", None,
-        "Tells the two versions of the stock treasury reducer apart, and is otherwise ignored.";
+        "Chooses between the two versions of the reducer in mongo-hadoop's [treasury \
+         example](from-mongo-hadoop.md#java-classes). Other jobs ignore it, unless they run from a \
+         jar.";
     INDEXES: "shardmill.output.indexes", "JSON", None,
-        "Indexes for the target to have, such as `[{key: {a: 1}, unique: true}]`. They are made \
-         once the job has decided to publish.";
+        "Indexes to create on the target, such as `[{key: {a: 1}, unique: true}]`. They are not \
+         created until the job is ready to publish its results.";
     ORDERED: "mongo.output.bulk.ordered", "boolean", Some("true"),
-        "`false` lets the updates of a batch apply in any order, which is faster on a sharded \
-         target.";
+        "`false` lets the server apply the updates of a batch in any order, which is faster on a \
+         sharded target.";
     BYPASS_VALIDATION: "shardmill.output.bypass_validation", "boolean", Some("false"),
-        "Writes results that fail the target's validator. The login needs the action \
-         `bypassDocumentValidation`.";
+        "Writes results even if they fail the target's validator. The MongoDB user needs the \
+         `bypassDocumentValidation` action.";
     OUTPUT_BATCH: "mongo.output.batch.size", "count", Some("1000"),
-        "The most documents in each write to the target, and so in each transaction.";
+        "The maximum number of documents in each write to the target, and therefore in each \
+         transaction.";
     OUTPUT_RATE: "mongo.output.rate", "documents a second", Some("0"),
-        "The most that the whole job may write to MongoDB, in staging and in publishing. 0 is no \
-         limit.";
+        "The rate limit on the whole job's writes to MongoDB, or 0 for no limit. It covers writes \
+         to both the staging area and the target.";
     MAX_LAG: "shardmill.output.max_lag", "duration", Some("5s"),
-        "Writes slow to 100 a second while a secondary is further behind than this. It may be \
-         `unlimited`.";
+        "The replication lag to tolerate. While any secondary is further behind than this, the job \
+         writes only 100 documents a second. It may be `unlimited`.";
     LEASE_WAIT: "shardmill.lease.wait", "duration", Some("1h"),
-        "How long to wait for another job that is writing to the same target.";
+        "How long to wait for another job to finish writing to the same target.";
     ID: "shardmill.id", "name", None,
-        "Makes the job [happen once](faults.md#jobs-that-happen-once), however often it is \
-         submitted. `--id` sets it.";
+        "Makes the job a [named job](faults.md#named-jobs), whose results are applied only once \
+         however often it is submitted. `--id` sets it.";
     TITLE: "mapreduce.job.name" | "mapred.job.name", "text", None,
-        "What lists and receipts call the job. By default it is the name of its file.";
+        "The title that job lists and receipts show for the job. The default is the name of the \
+         job's file.";
     USER: "shardmill.client.user", "text", None,
-        "Whom the job is for, in lists, receipts and metrics. The proxy sets this and the next.";
+        "The user for whom the job runs, as shown in job lists, receipts and metrics. The proxy \
+         sets it.";
     APPLICATION: "shardmill.client.application", "text", None,
-        "The program that asked for it.";
+        "The name of the application that asked for the job. The proxy sets it.";
     OWNER: "shardmill.client.owner", "name", None,
-        "Set by the coordinator, in place of any value given, to the [client](teams.md#clients) \
-         that has submitted the job.";
+        "The [client](teams.md#clients) that submitted the job. The coordinator sets it, and \
+         overwrites any value that you give.";
     BACKGROUND: "mongo.job.background", "boolean", Some("false"),
-        "Makes `run` submit the job to its `--coordinator`, print its id and exit.";
+        "Makes `shardmill run` submit the job to its `--coordinator`, print the job's id and exit \
+         without waiting.";
     VERBOSE: "mongo.job.verbose", "boolean", Some("false"),
-        "Makes `run` print each phase as it begins, and what programs write to standard error.";
+        "Makes `shardmill run` print each phase of the job as it begins, and anything that the \
+         job's programs write to standard error.";
 }
 
 /// Keys of mongo-hadoop that are accepted and change nothing, with the reason.
 pub const IGNORED: &[(&[&str], &str)] = &[
     (
         &["mongo.input.key", "mongo.input.lazy_bson"],
-        "Map is given the whole document, which is decoded as it is read.",
+        "Map always receives the whole document, which is decoded as it is read. Only a Java \
+         mapper uses `mongo.input.key`.",
     ),
     (
         &["mongo.input.split.allow_read_from_secondaries", "mongo.splits.slaveok"],
-        "The URI's `readPreference` decides.",
+        "The URI's `readPreference` decides whether secondaries are read.",
     ),
     (
         &[
@@ -345,19 +388,20 @@ pub const IGNORED: &[(&[&str], &str)] = &[
             "mongo.input.splits.min_docs",
             "mongo.input.splits.samples_per_split",
         ],
-        "Shardmill chooses how to cut, and every way reads the same documents.",
+        "Shardmill chooses how to divide the input, and its choice does not change which documents \
+         are read.",
     ),
     (
         &["bson.split.write_splits", "bson.split.splits_path", "bson.output.build_splits"],
-        "Files are cut afresh for each job, with no sidecars.",
+        "Each job computes the splits of its files again. They are never saved in separate files.",
     ),
     (
         &["mongo.job.output.key", "mongo.job.mapper.output.key", "mongo.job.mapper.output.value"],
-        "Keys and values are BSON, and carry their types.",
+        "Keys and values are BSON, which records their types.",
     ),
     (
         &["mongo.job.partitioner", "mongo.job.sort_comparator"],
-        "mongo-hadoop did not apply them either.",
+        "mongo-hadoop did not apply these keys either.",
     ),
 ];
 

@@ -10,60 +10,65 @@ use shardmill_common::{
 
 declare_keys! {
     COLUMNS: "cassandra.input.columnfamily.columns", "names", None,
-        "The columns to read, separated by commas. `ttl(name)` and `writetime(name)` may be among \
-         them, each with an `AS name`.";
+        "The columns to read, separated by commas. The list may include `ttl(column)` and \
+         `writetime(column)`, each followed by `AS name`.";
     FILTER: "cassandra.input.where.clause", "CQL", None,
-        "The conditions of a `WHERE`. Only the rows that meet them are mapped.";
+        "The conditions of a `WHERE` clause. Only the rows that meet them are mapped.";
     SELECT: "cassandra.input.cql", "CQL", None,
-        "A whole `SELECT` in place of those two. Its conditions on `token(…)` may be left out, and \
-         its `LIMIT` is that of the whole input.";
+        "A whole `SELECT` statement, as an alternative to setting the columns and the `WHERE` \
+         clause. It needs no conditions on `token(…)`. Its `LIMIT` applies to the whole input.";
     READ_LEVEL: "cassandra.consistencylevel.read", "level", Some("LOCAL_QUORUM"),
-        "How many replicas must answer each read.";
+        "The consistency level for reading the input.";
     WRITE_LEVEL: "cassandra.consistencylevel.write", "level", Some("LOCAL_QUORUM"),
-        "How many replicas must take each result.";
+        "The consistency level for writing results to the target.";
     PAGE_ROWS: "cassandra.input.page.row.size", "count", Some("5000"),
-        "The most rows in one page of a read.";
+        "The maximum number of rows to fetch in one page.";
     SPLIT_PARTITIONS: "cassandra.input.split.size", "count", None,
-        "How many partitions a split should have, in place of a size.";
+        "The number of partitions to aim for in each split, as an alternative to a size in \
+         megabytes.";
     SPLIT_MEGABYTES: "cassandra.input.split.size_mb", "megabytes", None,
-        "The size that splits aim for, in place of `mongo.input.split_size`.";
+        "The size to aim for in each split. It overrides `mongo.input.split_size`.";
     UPDATE: "cassandra.output.cql", "CQL", None,
-        "`UPDATE table SET a = ?, b = ?`. A result's value is then an array with a value for each \
-         `?`.";
+        "A statement such as `UPDATE table SET a = ?, b = ?`. Each result's value is then an array \
+         with one element for each `?`.";
     SKIP_NULLS: "cassandra.output.skip_nulls", "boolean", Some("false"),
-        "Makes a null leave its column as it is, and so write no tombstone.";
+        "Leaves a column unchanged when a result gives it null, so that no tombstone is written.";
     USER: "cassandra.username", "text", None,
-        "The login, for a URI that has none.";
+        "The user to connect as, if the URI has no credentials.";
     PASSWORD: "cassandra.password", "text", None,
-        "Its password.";
+        "The password for `cassandra.username`.";
     INPUT_USER: "cassandra.input.keyspace.username", "text", None,
-        "The same for the input alone.";
+        "The user for the input only. It overrides `cassandra.username`.";
     INPUT_PASSWORD: "cassandra.input.keyspace.passwd", "text", None,
-        "Its password.";
+        "The password for the input's user.";
     OUTPUT_USER: "cassandra.output.keyspace.username", "text", None,
-        "The same for the output alone.";
+        "The user for the output only. It overrides `cassandra.username`.";
     OUTPUT_PASSWORD: "cassandra.output.keyspace.passwd", "text", None,
-        "Its password.";
+        "The password for the output's user.";
     INPUT_HOSTS: "cassandra.input.thrift.address", "hosts", None,
-        "With the next three, names the input of a job that has no URI for it.";
+        "The nodes to read from, for a job that names its input keyspace and table in settings \
+         instead of a URI.";
     INPUT_PORT: "cassandra.input.native.port", "port", None,
-        "The port, where the hosts have none. It is otherwise 9042.";
+        "The port of the input's nodes, if the hosts are given without a port. The default is \
+         9042.";
     INPUT_KEYSPACE: "cassandra.input.keyspace", "name", None,
-        "The keyspace to read.";
+        "The keyspace to read, if no URI names it.";
     INPUT_TABLE: "cassandra.input.columnfamily", "name", None,
-        "The table to read.";
+        "The table to read, if no URI names it.";
     OUTPUT_HOSTS: "cassandra.output.thrift.address", "hosts", None,
-        "With the next three, names the output of a job that has no URI for it.";
+        "The nodes to write to, for a job that names its output keyspace and table in settings \
+         instead of a URI.";
     OUTPUT_PORT: "cassandra.output.native.port", "port", None,
-        "The port, where the hosts have none. It is otherwise 9042.";
+        "The port of the output's nodes, if the hosts are given without a port. The default is \
+         9042.";
     OUTPUT_KEYSPACE: "cassandra.output.keyspace", "name", None,
-        "The keyspace to write.";
+        "The keyspace to write to, if no URI names it.";
     OUTPUT_TABLE: "mapreduce.output.basename", "name", None,
-        "The table to write.";
+        "The table to write to, if no URI names it.";
     INPUT_PARTITIONER: "cassandra.input.partitioner.class", "class", None,
-        "It must be `Murmur3Partitioner`, if it is given.";
+        "The input's partitioner. Only `Murmur3Partitioner` is accepted.";
     OUTPUT_PARTITIONER: "cassandra.output.partitioner.class", "class", None,
-        "The same.";
+        "The output's partitioner. Only `Murmur3Partitioner` is accepted.";
 }
 
 pub const ACCESS: &[Key] = &[
