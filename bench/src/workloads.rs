@@ -254,8 +254,9 @@ fn pig(schema: &str, pair: &str, aggregate: &str) -> String {
 pub fn functions() -> Functions {
     Functions::builtin()
         .mapper("rate_by_year", |event, out| {
-            let seconds = event.get_datetime("at")?.timestamp_millis().div_euclid(1000);
-            let year = time::UtcDateTime::from_unix_timestamp(seconds)?.year();
+            let at =
+                jiff::Timestamp::from_millisecond(event.get_datetime("at")?.timestamp_millis())?;
+            let year = i32::from(jiff::tz::Offset::UTC.to_datetime(at).year());
             out.emit(year, event.get_f64("bc10Year")?);
             Ok(())
         })

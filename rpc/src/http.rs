@@ -1,7 +1,6 @@
 //! The HTTP side of a server: its token and TLS are those of gRPC, and no other site may use it.
 
 use std::{
-    fmt::Write,
     net::{IpAddr, SocketAddr},
     pin::Pin,
 };
@@ -135,50 +134,5 @@ pub fn health(is_ready: bool) -> impl IntoResponse {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
-    }
-}
-
-/// Prometheus's text format. A name that ends in `_total` is a counter, and any other a gauge.
-#[derive(Default)]
-pub struct Metrics(String);
-
-impl Metrics {
-    pub fn add(&mut self, name: &str, help: &str, value: u64) {
-        self.describe(name, help);
-        writeln!(self.0, "shardmill_{name} {value}").ok();
-    }
-
-    pub fn add_by(
-        &mut self,
-        name: &str,
-        label: &str,
-        help: &str,
-        values: impl IntoIterator<Item = (String, u64)>,
-    ) {
-        self.describe(name, help);
-        for (word, value) in values {
-            self.sample(name, &[(label, &word)], value);
-        }
-    }
-
-    /// One value of the metric that was [described](Self::describe) last.
-    pub fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl std::fmt::Display) {
-        let escape =
-            |text: &str| text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-        let labels = labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escape(text)));
-        let labels = labels.collect::<Vec<_>>().join(",");
-        writeln!(self.0, "shardmill_{name}{{{labels}}} {value}").ok();
-    }
-
-    pub fn describe(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        writeln!(self.0, "# HELP shardmill_{name} {help}\n# TYPE shardmill_{name} {kind}").ok();
-    }
-}
-
-impl IntoResponse for Metrics {
-    fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], self.0)
-            .into_response()
     }
 }

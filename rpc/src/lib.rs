@@ -9,6 +9,7 @@ mod client;
 pub mod files;
 mod follow;
 pub mod http;
+pub mod metrics;
 pub mod process;
 pub mod status;
 mod token;

@@ -4,7 +4,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use shardmill_common::protocol::Usage;
-use shardmill_rpc::http::{Metrics, health};
+use shardmill_rpc::{http::health, metrics::Metrics};
 
 use crate::context::WorkerContext;
 

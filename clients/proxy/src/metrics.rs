@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use shardmill_rpc::http::Metrics;
+use shardmill_rpc::metrics::Metrics;
 
 /// What became of a `mapReduce`. In shadow mode each is forwarded, and may also be compared.
 #[derive(Clone, Copy)]

@@ -1,43 +1,60 @@
 //! Dates as people and older tools write them.
 
-use bson::DateTime;
+use jiff::{civil, fmt::temporal::Pieces, tz::Offset};
 
 use crate::text;
+
+const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
 /// Reads ISO 8601, with or without its separators, as milliseconds since 1970. What is left off at
 /// the end is 0, and the zone UTC.
 pub fn milliseconds(text: &str) -> Result<i64, String> {
-    let parse = |text: &str| DateTime::parse_rfc3339_str(text).ok();
-    match parse(text).or_else(|| parse(&to_rfc3339(text)?)) {
-        Some(date) => Ok(date.timestamp_millis()),
-        None => {
-            let text = text::shortened(text, 100);
-            Err(format!("{text:?} is not a date such as 2020-02-29T12:00:00Z"))
-        }
-    }
+    parse(text).ok_or_else(|| {
+        let text = text::shortened(text, 100);
+        format!("{text:?} is not a date such as 2020-02-29T12:00:00Z")
+    })
 }
 
-fn to_rfc3339(text: &str) -> Option<String> {
-    let upper = text.trim().to_ascii_uppercase();
-    let (date, time) = upper.split_once(['T', ' ']).unwrap_or((&upper, ""));
-    let (time, zone) = time.split_at(time.find(['Z', '+', '-']).unwrap_or(time.len()));
-    let time = time.trim();
-    let (time, fraction) = time.split_once('.').unwrap_or((time, "0"));
+fn parse(text: &str) -> Option<i64> {
+    // Many programs print a space before the zone, which the standard does not allow.
+    let text = match text.trim().rsplit_once(' ') {
+        Some((local, zone)) if zone.starts_with(['+', '-', 'Z', 'z']) => [local, zone].concat(),
+        _ => text.trim().into(),
+    };
+    let pieces = Pieces::parse(&text).ok()?;
+    let offset = match pieces.to_numeric_offset() {
+        Some(offset) => offset,
+        // The name of a zone alone, as in [Europe/Paris], must not be taken for UTC.
+        None if pieces.time_zone_annotation().is_some() => return None,
+        None => Offset::UTC,
+    };
+    // A `Timestamp` would not hold 9999-12-31, which often stands for "never".
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let since_epoch = local.duration_since(EPOCH) - offset.duration_since(Offset::UTC);
+    since_epoch.as_nanos().div_euclid(1_000_000).try_into().ok()
+}
 
-    let date = date.replace('-', "");
-    let time = time.replace(':', "");
-    let offset = zone.replace(['Z', '+', '-', ':'], "");
-    let has_whole_fields =
-        date.len() == 8 && matches!(time.len(), 0 | 2 | 4 | 6) && matches!(offset.len(), 0 | 2 | 4);
-    if !has_whole_fields || !date.is_ascii() || !time.is_ascii() || !offset.is_ascii() {
-        return None;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_iso_8601_are_read_and_ambiguous_dates_are_refused() {
+        for text in [
+            "1970-01-02",
+            "19700102",
+            " 1970-01-02t00z ",
+            "1970-01-02 00:00",
+            "1970-01-02 01:30:00 +01:30",
+            "1970-01-01T2300-0100",
+            "1970-01-02T00:00:00.000999 Z",
+        ] {
+            assert_eq!(milliseconds(text), Ok(86_400_000), "{text}");
+        }
+        assert_eq!(milliseconds("1969-12-31T23:59:59.9995Z"), Ok(-1));
+        assert_eq!(milliseconds("9999-12-31T23:59:59.999Z"), Ok(253_402_300_799_999));
+        for text in ["", "1970", "01-02-03", "1970-01-02T25:00", "1970-01-02T00:00[Europe/Paris]"] {
+            assert!(milliseconds(text).is_err(), "{text}");
+        }
     }
-    let time = format!("{time:0<6}");
-    let offset = format!("{offset:0<4}");
-
-    let date = [&date[..4], &date[4..6], &date[6..]].join("-");
-    let time = [&time[..2], &time[2..4], &time[4..]].join(":");
-    let offset = [&offset[..2], &offset[2..]].join(":");
-    let sign = if zone.starts_with('-') { '-' } else { '+' };
-    Some(format!("{date}T{time}.{fraction}{sign}{offset}"))
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use shardmill_proto::{Freshness, receipt::State};
-use shardmill_rpc::http::Metrics;
+use shardmill_rpc::metrics::Metrics;
 
 use crate::{
     core::{Core, KEPT_RECEIPTS},
@@ -55,10 +55,8 @@ fn add_incremental_targets(metrics: &mut Metrics, core: &Core, now: Duration) {
     }
     targets.retain(|_, freshness| freshness.current_to > 0.0);
     let mut add = |name, help, value: &dyn Fn(&Freshness) -> f64| {
-        metrics.describe(name, help);
-        for (target, freshness) in &targets {
-            metrics.sample(name, &[("target", target)], value(freshness));
-        }
+        let samples = targets.iter().map(|(target, it)| ([target.clone()], value(it)));
+        metrics.add_labelled(name, ["target"], help, samples);
     };
     add(
         "incremental_current_to_seconds",
@@ -79,14 +77,16 @@ fn add_ended_jobs(metrics: &mut Metrics, core: &Core) {
     });
 
     metrics.add_by("jobs_ended_total", "state", "Jobs that have ended.", by_state);
-    metrics.describe("client_jobs_total", "Those of them that name a user or an application.");
-    for ((user, application), count) in &totals.by_client {
-        metrics.sample(
-            "client_jobs_total",
-            &[("user", user), ("application", application)],
-            *count,
-        );
-    }
+    let by_client = totals
+        .by_client
+        .iter()
+        .map(|((user, application), count)| ([user.clone(), application.clone()], *count as f64));
+    metrics.add_labelled(
+        "client_jobs_total",
+        ["user", "application"],
+        "Those of them that name a user or an application.",
+        by_client,
+    );
     metrics.add(
         "input_documents_total",
         "Documents mapped by jobs that have ended.",

@@ -151,10 +151,12 @@ impl ClassPath {
     }
 }
 
-/// Whether a jar has a class. Its list of entries is not compressed, so it can be searched.
+/// Whether a jar has a class, which may be named without its package.
 pub fn has_class(jar: &Path, class: &str) -> bool {
     let entry = format!("{}.class", class.replace('.', "/"));
-    fs::read(jar).is_ok_and(|bytes| memchr::memmem::rfind(&bytes, entry.as_bytes()).is_some())
+    let Ok(file) = fs::File::open(jar) else { return false };
+    let Ok(archive) = zip::ZipArchive::new(std::io::BufReader::new(file)) else { return false };
+    archive.file_names().flatten().any(|name| Path::new(&*name).ends_with(&entry))
 }
 
 fn given_entries() -> Vec<PathBuf> {

@@ -84,8 +84,8 @@ fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
 
 /// Emits a day's ten-year Treasury yield under its year.
 fn yields(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
-    let seconds = document.get_datetime("_id")?.timestamp_millis().div_euclid(1000);
-    let year = time::UtcDateTime::from_unix_timestamp(seconds)?.year();
+    let day = jiff::Timestamp::from_millisecond(document.get_datetime("_id")?.timestamp_millis())?;
+    let year = i32::from(jiff::tz::Offset::UTC.to_datetime(day).year());
     let ten_year_yield = document.get("bc10Year")?.ok_or("it has no bc10Year")?;
     out.emit(year, as_double(ten_year_yield)?);
     Ok(())
