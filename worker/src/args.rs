@@ -31,7 +31,7 @@ pub struct Args {
     host: Option<String>,
     #[command(flatten)]
     resources: Resources,
-    /// Run Python functions, and the programs that streaming jobs name, with this process's rights
+    /// Run Python functions, jars and the programs of streaming jobs, with this process's rights
     #[arg(long)]
     allow_exec: bool,
     /// The interpreter for Python jobs. It needs pymongo and cloudpickle [default: python3, if

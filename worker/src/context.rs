@@ -7,6 +7,7 @@ use std::sync::{
 
 use shardmill_connectors::Connectors;
 use shardmill_languages::Languages;
+use tokio_util::task::TaskTracker;
 
 use crate::{
     budget::MemoryBudget, scratch::Scratch, shipped::FileCache, shuffle::Peers, slots::Slots,
@@ -25,6 +26,8 @@ pub struct WorkerContext {
     pub cores: usize,
     pub slots: Slots,
     pub writes: WriteLimits,
+    /// Sinks' writes, which may outlive the tasks that began them.
+    pub running_writes: TaskTracker,
     pub counters: WorkerCounters,
 }
 

@@ -1,14 +1,14 @@
 //! Puts a worker together from its configuration, and starts its servers.
 
-use std::{num::NonZero, sync::Arc};
+use std::{num::NonZero, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use shardmill_builtin_languages::WorkerLanguages;
 use shardmill_common::{Result, capability::Capabilities};
 use shardmill_proto::shuffle_server::ShuffleServer;
 use shardmill_rpc::{Listener, http};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio::{task::JoinSet, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic_health::{ServingStatus, server::health_reporter};
 use tracing::warn;
 
@@ -26,6 +26,9 @@ use crate::{
     slots::Slots,
     writes::WriteLimits,
 };
+
+/// How long a worker that stops waits for requests that its sinks have already sent.
+const LATE_WRITE_WAIT: Duration = Duration::from_secs(10);
 
 /// A process's part in a cluster: it runs tasks for a coordinator, and serves their files to other
 /// workers.
@@ -55,6 +58,10 @@ impl Worker {
             () = stop => Ok(()),
         };
         executor.stop_everything().await;
+        // A write that lands after its job has ended removes what it wrote, if it is given time.
+        let running_writes = &self.session.worker.running_writes;
+        running_writes.close();
+        timeout(LATE_WRITE_WAIT, running_writes.wait()).await.ok();
         // A thread that is still winding down may hold the folder until the process has ended.
         self.session.worker.scratch.remove();
         ended
@@ -137,6 +144,7 @@ async fn new_context(config: &Config) -> Result<WorkerContext> {
         cores,
         slots: Slots::new(budget.slots as usize),
         writes: WriteLimits::new(budget.slots as usize),
+        running_writes: TaskTracker::new(),
         counters: WorkerCounters::default(),
     })
 }

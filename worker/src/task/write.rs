@@ -35,7 +35,7 @@ pub async fn run(task: &Arc<TaskContext>, work: WriteWork) -> Result<()> {
         timeout: task.operator.task_timeout,
     };
     // A sink's future must run to its end. If the task is stopped, the file and the limiter end it.
-    let writing = tokio::spawn(async move { sink.write(request).await });
+    let writing = task.worker.running_writes.spawn(async move { sink.write(request).await });
     task.unless_stopped(writing).await?.map_err(Failure::internal)?
 }
 

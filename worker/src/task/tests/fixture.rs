@@ -245,6 +245,7 @@ impl TestMap {
             cores: 1,
             slots: Slots::new(setup.slots as usize),
             writes: WriteLimits::new(1),
+            running_writes: Default::default(),
             counters: Default::default(),
         };
         let task = TaskContext {
