@@ -244,9 +244,17 @@ impl Collection<'_> {
             .find(|chunk| chunk.get_document("min").ok() == Some(min))
             .expect("that chunk");
         let _turn = take_turn();
-        self.db.admin(
-            doc! {"moveChunk": self.namespace(), "bounds": [min, &chunk["max"]], "to": to, "_waitForDelete": clean_up},
-        );
+        let migrate = doc! {
+            "moveChunk": self.namespace(),
+            "bounds": [min, &chunk["max"]],
+            "to": to,
+            "_waitForDelete": clean_up,
+        };
+        // A job of another test may be migrating too, and a busy shard may abandon a migration.
+        let admin = self.db.client.database("admin");
+        eventually("a migration", || {
+            admin.run_command(migrate.clone()).run().inspect_err(|error| eprintln!("{error}")).ok()
+        });
     }
 
     /// Its entry in `config.collections`.

@@ -12,6 +12,8 @@ pub const NAMESPACE_EXISTS: i32 = 48;
 pub const INVALID_ID: i32 = 53;
 pub const INVALID_OPTIONS: i32 = 72;
 pub const WRITE_CONFLICT: i32 = 112;
+/// Among other things, a migration that was abandoned, as when its recipient was too slow.
+pub const COMMAND_FAILED: i32 = 125;
 /// A shard with an arbiter cannot take part in a transaction across shards.
 pub const CANNOT_PREPARE: i32 = 148;
 pub const NOT_ON_A_VIEW: i32 = 166;

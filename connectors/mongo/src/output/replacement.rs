@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     cluster::Sharding,
+    codes::{COMMAND_FAILED, ErrorClass},
     connection::{Connection, number},
     error::{DbResult, retrying},
 };
@@ -151,8 +152,16 @@ async fn copy_ranges(admin: &Connection, namespace: &str, model: &Sharding) -> D
             "bounds": [&first.bounds.min, &last.bounds.max],
             "to": &first.shard,
         };
-        // A shard takes part in one migration at a time, and the balancer may be using it.
-        retrying(|| admin.write(migrate.clone())).await?;
+        retrying(|| try_to_migrate(admin, &migrate)).await?;
     }
     Ok(())
+}
+
+/// A shard takes part in one migration at a time, and a busy one may abandon it.
+async fn try_to_migrate(admin: &Connection, command: &Document) -> DbResult<()> {
+    let Err(mut error) = admin.write(command.clone()).await else { return Ok(()) };
+    if error.is(&[COMMAND_FAILED]) {
+        error.class = ErrorClass::Transient;
+    }
+    Err(error)
 }
