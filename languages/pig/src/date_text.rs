@@ -43,20 +43,30 @@ pub fn parse_iso(text: &str) -> Option<Date> {
 
 /// `zone` counts where the text has none, and the date is then moved to it.
 pub fn parse_joda(text: &str, joda: &str, zone: FixedOffset) -> Result<Date, String> {
+    // The name of any other zone would need its rules.
+    let zone_name = if text.contains("GMT") { "GMT" } else { "UTC" };
+    let (format, names_zone) = parsing_format(joda, zone_name)?;
+    match parse_as(text, &format, if names_zone { Utc.fix() } else { zone }) {
+        Some(date) => Ok(date.with_timezone(&zone)),
+        None => Err(format!("{text:?} is not a date in the format {joda}")),
+    }
+}
+
+/// The same format for `strftime`, and whether it has the name of a zone.
+pub fn parsing_format(joda: &str, zone_name: &str) -> Result<(String, bool), String> {
+    let mut names_zone = false;
     let mut format = strftime(joda, |letter, count| match letter {
         'S' => Some(format!("%{count}f")),
-        // The name of any other zone would need its rules.
-        'z' => Some(if text.contains("GMT") { "GMT" } else { "UTC" }.into()),
+        'z' => {
+            names_zone = true;
+            Some(zone_name.into())
+        }
         _ => strftime_code(letter, count).map(Into::into),
     })?;
     for (strict, lenient) in LENIENT_CODES {
         format = format.replace(strict, lenient);
     }
-    let assumed = if format.contains("UTC") || format.contains("GMT") { Utc.fix() } else { zone };
-    match parse_as(text, &format, assumed) {
-        Some(date) => Ok(date.with_timezone(&zone)),
-        None => Err(format!("{text:?} is not a date in the format {joda}")),
-    }
+    Ok((format, names_zone))
 }
 
 pub fn format_joda(date: Date, joda: &str) -> Result<String, String> {
@@ -134,7 +144,10 @@ fn parse_as(text: &str, format: &str, zone: FixedOffset) -> Option<Date> {
 }
 
 /// `code` gives what stands for a letter that is repeated so many times.
-fn strftime(joda: &str, code: impl Fn(char, usize) -> Option<String>) -> Result<String, String> {
+fn strftime(
+    joda: &str,
+    mut code: impl FnMut(char, usize) -> Option<String>,
+) -> Result<String, String> {
     let letters: Vec<char> = joda.chars().collect();
     let mut format = String::new();
     let mut is_quoted = false;

@@ -26,6 +26,7 @@ mod tests;
 mod types;
 mod value;
 
+pub use functions::PIG_PACKAGE;
 pub use language::Pig;
 pub use program::Program;
 pub use surroundings::Needed;

@@ -156,6 +156,7 @@ fn what_is_unsupported_or_too_deep_is_refused_by_name() {
         ("b = CUBE a BY CUBE(x);", "CUBE"),
         ("b = FOREACH a GENERATE com.example.Mine(x);", "com.example.Mine"),
         ("b = FOREACH a GENERATE a.x;", "is a relation"),
+        ("b = FOREACH a GENERATE ToDate((chararray) x, 'yyyy kk');", "kk in a format"),
         ("b = FOREACH a GENERATE ToDate((chararray) x, 'yyyy', 'Europe/Paris');", "Europe/Paris"),
         (
             r#"STORE a INTO 'mongodb://h/d.c' USING MongoUpdateStorage('{}', '{n: ["\$y"]}');"#,

@@ -22,15 +22,8 @@ pub const ALL: &[Function] = &[
     function("KEYSET", "m", "{(key:chararray)}", |it| {
         Ok(Value::bag_of(it[0].entries().iter().map(|it| Value::Text(it.0.clone()))))
     }),
-    function("VALUELIST", "m", "{(value)}", |it| {
-        Ok(Value::Bag(
-            it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into())).collect(),
-        ))
-    }),
-    function("VALUESET", "m", "{(value)}", |it| {
-        let values = it[0].entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into()));
-        Ok(Value::Bag(distinct(values.collect()).into()))
-    }),
+    function("VALUELIST", "m", "{(value)}", |it| Ok(Value::Bag(values_of(&it[0]).into()))),
+    function("VALUESET", "m", "{(value)}", |it| Ok(Value::Bag(distinct(values_of(&it[0])).into()))),
     function("BagToTuple", "b", "()", |it| Ok(Value::Tuple(fields(&it[0]).into()))),
     function("BagToString", "b|s", "chararray", bag_to_string),
     function("SUBTRACT", "bb", "", |it| Ok(Value::Bag(without(&it[0], &it[1]).into())))
@@ -42,6 +35,10 @@ pub const ALL: &[Function] = &[
     }),
     function("TOP", "iib", "", top).giving(|it| it[2].kind.clone()),
 ];
+
+fn values_of(map: &Value) -> Vec<Value> {
+    map.entries().iter().map(|(_, value)| Value::Tuple([value.clone()].into())).collect()
+}
 
 fn size(value: &Value) -> usize {
     match value {

@@ -28,7 +28,7 @@ macro_rules! between {
 }
 
 pub const ALL: &[Function] = &[
-    function("ToDate", "a|fz", "datetime", to_date),
+    function("ToDate", "a|pz", "datetime", to_date),
     function("ToString", "t|f", "chararray", to_string),
     function("ToUnixTime", "t", "long", |it| Ok(Value::Long(long(&it[0]) / SECOND))),
     function("ToMilliSeconds", "t", "long", |it| Ok(Value::Long(long(&it[0])))),

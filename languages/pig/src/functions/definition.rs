@@ -10,8 +10,9 @@ pub type Evaluated = Result<Value, String>;
 pub struct Function {
     pub name: &'static str,
     /// A letter for each parameter: `s` chararray, `i` int, `l` long, `d` double, `n` any number,
-    /// `t` datetime, `r` a regular expression, `f` a date's format, `z` a zone, `b` bag, `m`
-    /// map, `a` anything. Those after `|` may be left out, and `*` repeats the last.
+    /// `t` datetime, `r` a regular expression, `f` a format to write a date in, `p` one to parse it
+    /// by, `z` a zone, `b` bag, `m` map, `a` anything. Those after `|` may be left out, and `*`
+    /// repeats the last.
     pub parameters: &'static str,
     pub result: Gives,
     /// Otherwise a null argument gives null.

@@ -46,6 +46,7 @@ pub fn check_text(letter: char, text: &str) -> Result<(), String> {
     match letter {
         'r' => text::with_pattern(text, false, |_| Ok(Value::Null)).map(drop),
         'f' => date_text::format_joda(Default::default(), text).map(drop),
+        'p' => date_text::parsing_format(text, "UTC").map(drop),
         'z' => date_text::parse_zone(text).map(drop),
         _ => Ok(()),
     }

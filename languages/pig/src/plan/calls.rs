@@ -146,7 +146,7 @@ fn built_in(function: &'static Function, arguments: Vec<Typed>, place: usize) ->
             'n' if argument.kind().is_number() => return Ok(argument),
             // Pig's own `SIZE` and `INDEXOF` would otherwise need a cast between them.
             'i' if *argument.kind() == Type::Long => return Ok(argument.cast(&Type::Int)),
-            's' | 'r' | 'f' | 'z' => Type::Text,
+            's' | 'r' | 'f' | 'p' | 'z' => Type::Text,
             'i' => Type::Int,
             'l' => Type::Long,
             'd' | 'n' => Type::Double,
