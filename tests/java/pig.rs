@@ -64,9 +64,11 @@ fn statements_macros_and_functions_in_java_and_jython() {
 fn a_script_runs_with_built_in_functions_when_no_worker_may_run_java() {
     let files = Files::new();
     let text = files.write("in.txt", "a\n");
+    let log = files.path("log");
     let script = |call: &str| {
         let text = format!(
-            "REGISTER '{}'; REGISTER absent.jar; a = LOAD '{text}' AS (s:chararray);
+            "%declare noted `echo ran >> {log}`
+             REGISTER '{}'; REGISTER absent.jar; a = LOAD '{text}' AS (s:chararray);
              b = FOREACH a GENERATE {call} AS s; DUMP b;",
             JARS.jobs
         );
@@ -79,5 +81,6 @@ fn a_script_runs_with_built_in_functions_when_no_worker_may_run_java() {
     assert_eq!(outcome.rows(), [doc! {"s": "A"}]);
     assert_mentions(&outcome.stderr, &["absent.jar", "built-in"]);
     script("SPRINTF('%s!', s)").on(&deployed).fails(2, &["--allow-exec"]);
+    assert_eq!(fs::read_to_string(&log).unwrap(), "ran\nran\n", "once for each job");
     script("SPRINTF('%d', s)").fails(1, &["SPRINTF", "IllegalFormatConversionException"]);
 }

@@ -1,6 +1,6 @@
 //! The job that a command line describes, checked as far as it can be without a coordinator.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use shardmill_builtin_connectors::FileAccess;
 use shardmill_common::{
@@ -24,14 +24,28 @@ impl CheckedJob {
     }
 }
 
-/// The settings of each job to run, in order. Only a Pig script may have none, or several.
-pub fn gather(args: &JobArgs, tools: &PigTools) -> Result<Vec<Settings>> {
+pub struct GatheredJobs {
+    /// The settings of each job to run, in order. Only a Pig script may have none, or several.
+    pub jobs: Vec<Settings>,
+    /// The jars and scripts of their Java functions.
+    pub files: Vec<PathBuf>,
+}
+
+/// A Pig script does without its Java functions if Java cannot run and built-in ones can stand in.
+pub fn gather(args: &JobArgs) -> Result<GatheredJobs> {
+    let tools = PigTools::new(&args.session);
     let mut notices = Vec::new();
-    let gathered = shardmill_job_files::gather_settings(&args.sources(), tools, &mut notices);
+    let gathered = shardmill_job_files::gather_settings(&args.sources(), &tools, &mut notices);
     for notice in &notices {
         print::notice(notice);
     }
-    gathered
+    if let Some(obstacle) = tools.obstacle_to_java() {
+        if let Err(failure) = gathered {
+            return Err(failure.advise(obstacle));
+        }
+        eprintln!("note: built-in functions stand in for those of the jars: {obstacle}");
+    }
+    Ok(GatheredJobs { jobs: gathered?, files: tools.into_files() })
 }
 
 pub fn check(settings: Settings) -> Result<CheckedJob> {

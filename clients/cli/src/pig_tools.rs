@@ -1,8 +1,8 @@
 //! Asks tables and JVMs what compiling a Pig script needs to know.
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeSet,
+    cell::{RefCell, RefMut},
+    collections::{BTreeMap, btree_map::Entry},
     path::{Path, PathBuf},
 };
 
@@ -13,47 +13,71 @@ use shardmill_job_files::{RegisteredFiles, ScriptTools};
 use shardmill_rpc::files::hash_of;
 use tokio::{runtime::Handle, task::block_in_place};
 
+use crate::{args::SessionArgs, session::JobSession};
+
 const JYTHON_FUNCTION: &str = "org.apache.pig.scripting.jython.JythonFunction";
 
-#[derive(Default)]
-pub struct PigTools {
-    /// Built-in functions are to stand in for those of jars.
-    avoids_java: bool,
-    describer: RefCell<Option<FunctionDescriber>>,
-    /// A function needed a JVM, and none could be started here.
-    pub lacks_java: Cell<bool>,
-    /// Those that the script's functions need.
-    pub files: RefCell<BTreeSet<PathBuf>>,
+pub struct PigTools<'a> {
+    session: &'a SessionArgs,
+    /// Unknown until a function needs Java. An error says why Java cannot run.
+    describer: RefCell<Option<Result<FunctionDescriber>>>,
+    /// The hashes of the files that the script's functions need.
+    files: RefCell<BTreeMap<PathBuf, String>>,
 }
 
-impl PigTools {
-    pub fn without_java() -> Self {
-        Self { avoids_java: true, ..Self::default() }
+impl<'a> PigTools<'a> {
+    pub fn new(session: &'a SessionArgs) -> Self {
+        Self { session, describer: RefCell::default(), files: RefCell::default() }
     }
 
-    fn ask(&self, call: &Document, jars: &[PathBuf]) -> Result<Document> {
+    /// Why built-in functions had to stand in for those of jars, if they did.
+    pub fn obstacle_to_java(&self) -> Option<Failure> {
+        self.describer.borrow().as_ref()?.as_ref().err().cloned()
+    }
+
+    pub fn into_files(self) -> Vec<PathBuf> {
+        self.files.into_inner().into_keys().collect()
+    }
+
+    /// `None` if Java cannot run here, or on any worker.
+    fn describer(&self) -> Result<Option<RefMut<'_, FunctionDescriber>>> {
         let mut describer = self.describer.borrow_mut();
-        let describer = match &mut *describer {
-            Some(describer) => describer,
-            none => {
-                none.insert(FunctionDescriber::start().inspect_err(|_| self.lacks_java.set(true))?)
+        if describer.is_none() {
+            let mut started = FunctionDescriber::start();
+            if started.is_ok() && !wait_for(has_worker_with_java(self.session))? {
+                started = Err(Failure::settings(
+                    "no worker can run Java; start one with --allow-exec, and java on its PATH",
+                ));
             }
-        };
-        describer.describe(&json::exact(call), jars)
+            *describer = Some(started);
+        }
+        Ok(RefMut::filter_map(describer, |it| it.as_mut()?.as_mut().ok()).ok())
     }
 
     fn ship(&self, path: &Path, ending: &str) -> Result<ShippedFile> {
-        self.files.borrow_mut().insert(path.into());
-        let hash = hash_of(path)?;
+        let hash = match self.files.borrow_mut().entry(path.into()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(hash_of(path)?).clone(),
+        };
         Ok(ShippedFile { name: format!("{hash}.{ending}"), hash })
     }
 }
 
-impl ScriptTools for PigTools {
-    /// Compiling is not asynchronous, so this waits on its thread.
+async fn has_worker_with_java(args: &SessionArgs) -> Result<bool> {
+    let mut session = JobSession::open(args, false).await?;
+    let workers = session.client.workers().await;
+    session.close().await;
+    Ok(workers?.iter().any(|worker| worker.java))
+}
+
+/// Compiling is not asynchronous, so it waits on its thread.
+fn wait_for<T>(work: impl Future<Output = T>) -> T {
+    block_in_place(|| Handle::current().block_on(work))
+}
+
+impl ScriptTools for PigTools<'_> {
     fn describe_table(&self, place: &str, settings: &Settings) -> Result<String> {
-        let describing = shardmill_cassandra::describe(place, settings);
-        block_in_place(|| Handle::current().block_on(describing)).map(json::exact)
+        wait_for(shardmill_cassandra::describe(place, settings)).map(json::exact)
     }
 
     fn describe_function(
@@ -63,13 +87,10 @@ impl ScriptTools for PigTools {
     ) -> Result<Option<String>> {
         let name = call.get_str("class")?;
         let script = registered.script_with(name);
-        let is_in_a_jar = || {
-            name.starts_with("org.apache.pig.builtin.")
-                || registered.jars.iter().any(|jar| has_class(jar, name))
-        };
-        if self.avoids_java || (script.is_none() && !is_in_a_jar()) {
+        if script.is_none() && !registered.is_in_a_jar(name, has_class) {
             return Ok(None);
         }
+        let Some(mut describer) = self.describer()? else { return Ok(None) };
         let mut files =
             registered.jars.iter().map(|jar| self.ship(jar, "jar")).collect::<Result<Vec<_>>>()?;
         let (mut here, mut there) = (call.clone(), call.clone());
@@ -85,7 +106,7 @@ impl ScriptTools for PigTools {
                 files.push(ShippedFile { name, ..self.ship(&module, "py")? });
             }
         }
-        let mut answer = self.ask(&here, &registered.jars)?;
+        let mut answer = describer.describe(&json::exact(&here), &registered.jars)?;
         answer.insert("call", json::exact(there));
         answer.insert("files", bson::serialize_to_bson(&files).map_err(Failure::internal)?);
         Ok(Some(json::exact(answer)))

@@ -1,11 +1,11 @@
 //! `run` and `explain`.
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use shardmill_builtin_languages::STREAMING;
 use shardmill_common::{
     Failure, Result,
-    settings::{Settings, keys, values},
+    settings::{keys, values},
 };
 use shardmill_proto::{
     Receipt, ResultsRequest,
@@ -17,15 +17,14 @@ use crate::{
     args::JobArgs,
     follow::{Verbosity, follow},
     jar,
-    job::{self, CheckedJob},
-    pig_tools::PigTools,
+    job::{self, CheckedJob, GatheredJobs},
     print, report,
     results::print_results,
     session::JobSession,
 };
 
 pub async fn explain(args: &JobArgs) -> Result<()> {
-    let jobs = job::gather(args, &PigTools::default())?;
+    let jobs = job::gather(args)?.jobs;
     if jobs.len() > 1 {
         eprintln!("note: the script runs as {} jobs in turn, and this is the first", jobs.len());
     }
@@ -58,7 +57,7 @@ pub async fn run(args: &JobArgs) -> ExitCode {
 }
 
 async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
-    let (jobs, files) = gather(args).await?;
+    let GatheredJobs { jobs, files } = job::gather(args)?;
     if let [only] = &jobs[..]
         && let Some(jars) = jar::libraries_to_run(only)
     {
@@ -76,37 +75,11 @@ async fn load_and_run(args: &JobArgs, receipt: &mut Receipt) -> Result<()> {
     outcome
 }
 
-/// The jobs, and the files of their Java functions. A Pig script does without those functions if
-/// Java cannot run and built-in ones can stand in.
-async fn gather(args: &JobArgs) -> Result<(Vec<Settings>, BTreeSet<PathBuf>)> {
-    let tools = PigTools::default();
-    let with_java = job::gather(args, &tools);
-    let files = tools.files.take();
-    let obstacle = match with_java {
-        Ok(jobs) if files.is_empty() || can_run_java(args).await? => return Ok((jobs, files)),
-        Ok(_) => Failure::settings(
-            "no worker can run Java; start one with --allow-exec, and java on its PATH",
-        ),
-        Err(failure) if tools.lacks_java.get() => failure,
-        Err(failure) => return Err(failure),
-    };
-    let jobs = job::gather(args, &PigTools::without_java()).map_err(|_| obstacle.clone())?;
-    eprintln!("note: built-in functions stand in for those of the jars: {obstacle}");
-    Ok((jobs, BTreeSet::new()))
-}
-
-async fn can_run_java(args: &JobArgs) -> Result<bool> {
-    let mut session = JobSession::open(&args.session, false).await?;
-    let workers = session.client.workers().await;
-    session.close().await;
-    Ok(workers?.iter().any(|worker| worker.java))
-}
-
 /// It ends with the first job that does not succeed. `receipt` is that of the last to run.
 async fn run_in_turn(
     session: &mut JobSession,
     jobs: Vec<CheckedJob>,
-    files: &BTreeSet<PathBuf>,
+    files: &[PathBuf],
     prints_receipt: bool,
     receipt: &mut Receipt,
 ) -> Result<()> {
@@ -139,7 +112,7 @@ async fn submit_and_follow(
     receipt.job_id.clone_from(&submitted.job_id);
     if submitted.is_repeat {
         eprintln!(
-            "note: nothing ran anew, since this repeats an earlier job with the same id; what follows is about that one"
+            "note: nothing ran, because an earlier job had the same id; this is that job's receipt"
         );
     }
 

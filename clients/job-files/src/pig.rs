@@ -11,7 +11,7 @@ use shardmill_common::{
     Failure, Result,
     settings::{Settings, keys},
 };
-use shardmill_pig::{Needed, Program};
+use shardmill_pig::{Needed, PIG_PACKAGE, Program};
 
 use crate::{definition::set_with_paths, file::read_text, notice::Notice, sources::PigFlags};
 
@@ -50,6 +50,11 @@ impl RegisteredFiles {
             }
         }
         modules
+    }
+
+    /// Whether Pig's own jar has the class, or one of those that `has_class` looks into.
+    pub fn is_in_a_jar(&self, class: &str, has_class: impl Fn(&Path, &str) -> bool) -> bool {
+        class.starts_with(PIG_PACKAGE) || self.jars.iter().any(|jar| has_class(jar, class))
     }
 
     /// The Python file that defines what a script calls `name`, and the function's own name.

@@ -28,7 +28,6 @@ use crate::{
     args::JobArgs,
     follow::{Verbosity, follow},
     job::{self, CheckedJob},
-    pig_tools::PigTools,
     print,
     session::JobSession,
 };
@@ -38,7 +37,7 @@ const DEFAULT_SAMPLE: u64 = 1000;
 pub async fn run(mut args: JobArgs) -> Result<ExitCode> {
     // The sample is chosen here, so that both engines get the same one.
     let sample_size = args.sample.take().unwrap_or(DEFAULT_SAMPLE);
-    let Some(settings) = job::gather(&args, &PigTools::default())?.into_iter().next() else {
+    let Some(settings) = job::gather(&args)?.jobs.into_iter().next() else {
         return Ok(ExitCode::SUCCESS);
     };
     let checked = job::check(settings)?;
