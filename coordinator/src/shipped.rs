@@ -1,53 +1,31 @@
-//! Holds jobs' large files for their workers, and drops those that were used longest ago.
+//! Holds jobs' large files for their workers.
 //!
 //! Each is a temporary file without a name, so not even a killed coordinator leaves any behind.
 
 use std::{
-    collections::VecDeque,
     fs::File,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use shardmill_common::{
-    Result,
-    shipped::{MAX_KEPT_BYTES, MAX_KEPT_FILES},
-};
+use shardmill_common::{Result, shipped::KeptFiles};
 
 /// Clones share the files.
 #[derive(Clone, Default)]
-pub struct ShippedFiles(Arc<Mutex<VecDeque<HeldFile>>>);
-
-struct HeldFile {
-    hash: String,
-    bytes: u64,
-    file: Arc<File>,
-}
+pub struct ShippedFiles(Arc<Mutex<KeptFiles<Arc<File>>>>);
 
 impl ShippedFiles {
     /// It counts as a use.
     pub fn get(&self, hash: &str) -> Option<Arc<File>> {
-        let mut files = self.lock();
-        let position = files.iter().position(|it| it.hash == hash)?;
-        let found = files.remove(position)?;
-        let file = found.file.clone();
-        files.push_back(found);
-        Some(file)
+        self.lock().get(hash).cloned()
     }
 
     pub fn add(&self, hash: String, file: File) -> Result<()> {
         let bytes = file.metadata()?.len();
-        let mut files = self.lock();
-        files.retain(|it| it.hash != hash);
-        files.push_back(HeldFile { hash, bytes, file: file.into() });
-        while files.len() > MAX_KEPT_FILES
-            || files.iter().map(|it| it.bytes).sum::<u64>() > MAX_KEPT_BYTES
-        {
-            files.pop_front();
-        }
+        self.lock().add(hash, bytes, file.into());
         Ok(())
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<HeldFile>> {
+    fn lock(&self) -> MutexGuard<'_, KeptFiles<Arc<File>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -33,7 +33,7 @@ def uri_of(collection: Collection[Any]) -> str:
         login = ":".join(quote(part, safe="") for part in parts)
 
     options = {name.lower(): value for name, value in parse_qsl(query.replace(";", "&"))}
-    options |= {name: _text(it) for name, it in arguments.items() if name.startswith(CARRIED)}
+    options |= {name: spelt(it) for name, it in arguments.items() if name.startswith(CARRIED)}
     # The path is about to name the collection, and so would choose another database to log in to.
     if login and options.get("authmechanism", "DEFAULT") in WITH_PASSWORD:
         options.setdefault("authsource", default_database or "admin")
@@ -47,5 +47,6 @@ def _with_port(host: str, port: int) -> str:
     return host if ":" in host.rpartition("]")[2] else f"{host}:{port}"
 
 
-def _text(value: Any) -> str:
+def spelt(value: Any) -> str:
+    """A plain value as a URI or a setting has it."""
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -9,7 +9,7 @@ from typing import Any
 from bson import Decimal128, json_util
 from pymongo.collection import Collection
 
-from ._collections import uri_of
+from ._collections import spelt, uri_of
 from ._errors import SettingsError
 
 Settings = Mapping[str, Any]
@@ -31,7 +31,7 @@ def _text(value: Any) -> str:
             raise SettingsError(
                 f"a query or a setting holds what PyMongo cannot send: {error}"
             ) from error
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return spelt(value)
 
 
 def _decimal(value: Any) -> Any:

@@ -53,6 +53,15 @@ pub fn of_server(error: &ExecutionError) -> Option<&DbError> {
     }
 }
 
+/// Whether a replica has not yet heard of a change. Version 4 of the protocol has no code for that.
+pub fn is_behind_with_schema(error: &ExecutionError) -> bool {
+    matches!(
+        error,
+        ExecutionError::LastAttemptError(RequestAttemptError::DbError(_, message))
+            if message.contains("INCOMPATIBLE_SCHEMA")
+    )
+}
+
 fn of_attempt(error: &RequestAttemptError) -> Failure {
     match error {
         RequestAttemptError::DbError(kind, message) => of_database(kind, message),

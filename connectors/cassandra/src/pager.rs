@@ -113,8 +113,7 @@ impl<'a> Pager<'a> {
 
     async fn recover(&mut self, error: &ExecutionError, backoff: &mut RetryPauses) -> Result<()> {
         let failure = error::of_request(error);
-        let is_schema_behind = failure.message.contains("INCOMPATIBLE_SCHEMA");
-        match error::of_server(error).filter(|_| !is_schema_behind) {
+        match error::of_server(error).filter(|_| !error::is_behind_with_schema(error)) {
             // The usual cause is that the page met too many tombstones.
             Some(DbError::ReadFailure { .. }) if self.size.shrink() => Ok(()),
             Some(DbError::ReadFailure { .. }) => backoff.after(failure).await.map_err(|failure| {
