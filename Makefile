@@ -19,6 +19,7 @@ with = PATH=$$(deploy/tools.sh $(1)) &&
 # Puts these artifacts of Maven's beside the recipe's target, and then makes that.
 fetch_jars = $(call with,javac mvn) for artifact in $(1); do \
 	mvn -q -B dependency:copy -Dartifact=$$artifact -DoutputDirectory="$(@D)" || exit; done && touch "$@"
+CARGO_TEST = $(call with,$(TEST_TOOLS)) PATH="$(VENV)/bin:$$PATH" cargo test --workspace --locked --no-fail-fast
 
 .PHONY: build demo sandbox test test-rust test-python venv wheel chaos simulate differential lint bench cluster cluster-down test-cluster dist
 
@@ -37,7 +38,9 @@ test: test-rust test-python
 # The first line builds the examples, which the tests run. TESTS=word runs only the tests with that in their name.
 test-rust: $(VENV)/ready $(NODE_CLIENTS)/ready $(JAVA_DRIVER)/ready $(HADOOP_EXAMPLES)/ready
 	cargo build --workspace --all-targets --locked
-	$(call with,$(TEST_TOOLS)) PATH="$(VENV)/bin:$$PATH" cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+	$(CARGO_TEST) --lib --bins -- $(TESTS)
+	$(CARGO_TEST) --doc -- $(TESTS)
+	$(CARGO_TEST) --test '*' -- $(TESTS)
 
 test-python: venv
 	$(call with,$(TEST_TOOLS)) "$(VENV)/bin/pytest" -k '$(TESTS)'
@@ -87,7 +90,7 @@ chaos:
 	$(call with,mongod) SHARDMILL_CHAOS_JOBS=$${SHARDMILL_CHAOS_JOBS:-100} \
 		cargo test --workspace --locked --test cluster -- faults::chaos --nocapture
 
-# SHARDMILL_SEEDS is for each of the simulation's six scenarios.
+# SHARDMILL_SEEDS is for each of the simulation's scenarios.
 simulate:
 	SHARDMILL_SEEDS=$${SHARDMILL_SEEDS:-166667} cargo test --workspace --locked --lib \
 		--config profile.dev.package.shardmill-coordinator.opt-level=3 -- simulation --nocapture

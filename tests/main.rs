@@ -35,6 +35,7 @@ mod javascript;
 mod job_code;
 mod key_order;
 mod locality;
+mod manual;
 mod members;
 mod moments;
 mod odd_values;
