@@ -115,6 +115,13 @@ impl<'a> Servers<'a> {
         self.clients.command(uri.trim_end_matches('&'), command).await
     }
 
+    /// Repeats a `moveChunk` until it succeeds, since a busy shard may abandon a migration.
+    pub(crate) async fn migrate(&self, cluster: &Sharded, command: Document) -> Result<()> {
+        let mongos = self.launcher.find(&format!("mongos-{}", cluster.hosts()[0]))?;
+        mongos.until(|| self.command(&cluster.routers[0], "admin", command.clone())).await?;
+        Ok(())
+    }
+
     /// Returns its address.
     pub async fn standalone(&self, name: &str, host: &str) -> Result<String> {
         Ok(self.start_mongod(name, host, &[]).await?.address)

@@ -160,10 +160,11 @@ pub async fn load_in_halves(
         doc! {"enableSharding": database, "primaryShard": "shard0"},
         doc! {"shardCollection": namespace, "key": {"_id": 1}},
         doc! {"split": namespace, "middle": {"_id": &middle}},
-        doc! {"moveChunk": namespace, "find": {"_id": &middle}, "to": "shard1"},
     ] {
         servers.command(&cluster.routers[0], "admin", command).await?;
     }
+    let migrate = doc! {"moveChunk": namespace, "find": {"_id": &middle}, "to": "shard1"};
+    servers.migrate(cluster, migrate).await?;
     insert(servers, cluster, namespace, documents).await
 }
 
