@@ -1,6 +1,9 @@
 //! What a job's settings say about the folder or the file that it writes.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
@@ -121,11 +124,8 @@ fn column_names(text: &str) -> Result<Vec<String>, String> {
             .map_err(|_| "expected an array of names")?,
         false => text.split([',', '\n']).map(|name| name.trim().into()).collect(),
     };
-    let is_repeated = |(position, name): (usize, &String)| names[..position].contains(name);
-    if names.is_empty()
-        || names.contains(&String::new())
-        || names.iter().enumerate().any(is_repeated)
-    {
+    let distinct: HashSet<_> = names.iter().map(String::as_str).collect();
+    if names.is_empty() || distinct.contains("") || distinct.len() < names.len() {
         return Err("expected different names, separated by commas".into());
     }
     Ok(names)
