@@ -75,6 +75,8 @@ pub fn read(
     let types: BsonTypesV1 =
         types.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
 
+    // Every batch has the same type.
+    let mut conversion = None;
     let mut document = Vec::new();
     for number in split.start..split.end {
         out.offset = number - split.start;
@@ -91,8 +93,10 @@ pub fn read(
         while let Some(batch) = file.guarded(|| Ok(batches.next().transpose()?))? {
             let rows = StructArray::from(batch);
             rows_read += rows.len() as i64;
-            let mut columns = leaves.iter().map(|&leaf| schema.column(leaf));
-            let conversion = Conversion::new(rows.data_type(), &mut columns, &types);
+            let conversion = conversion.get_or_insert_with(|| {
+                let mut columns = leaves.iter().map(|&leaf| schema.column(leaf));
+                Conversion::new(rows.data_type(), &mut columns, &types)
+            });
             for row in 0..rows.len() {
                 document.clear();
                 conversion.write_document(&rows, row, &mut document)?;
