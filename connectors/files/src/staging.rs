@@ -8,17 +8,21 @@
 //! ```
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufReader, Read},
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
-use shardmill_common::{Failure, MIB, Result, Spec, datum, job::Format};
+use shardmill_common::{Failure, MIB, Result, Spec, job::Format};
 use shardmill_connectors::{ResultFile, WriteRequest};
 
 use crate::{
     access::FileAccess,
-    format::render::{Columns, Rendering},
+    batcher::ReadError,
+    format::{
+        dump,
+        render::{Columns, Rendering},
+    },
     output::FileOutput,
     storage,
 };
@@ -133,13 +137,11 @@ impl ResultFile for StagedParts {
     fn for_each_block(&self, visit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
         let mut found = 0;
         let mut block = Vec::new();
+        let mut document = Vec::new();
         for path in &self.paths {
             let mut part = BufReader::with_capacity(BLOCK_BYTES, storage::open(path)?);
-            while !part.fill_buf()?.is_empty() {
-                let mut start = [0; size_of::<i32>()];
-                part.read_exact(&mut start)?;
-                let length = datum::document_length(start).map_err(Failure::data)?;
-                start.chain(&mut part).take(length as u64).read_to_end(&mut block)?;
+            while dump::read_next(&mut part, &mut document).map_err(|it| unreadable(path, it))? {
+                block.extend_from_slice(&document);
                 found += 1;
                 if block.len() >= BLOCK_BYTES {
                     visit(std::mem::take(&mut block))?;
@@ -153,6 +155,13 @@ impl ResultFile for StagedParts {
             )));
         }
         visit(block)
+    }
+}
+
+fn unreadable(part: &Path, error: ReadError) -> Failure {
+    match error {
+        ReadError::Malformed(problem) => Failure::data(problem).during(part.display()),
+        other => other.into_io().into(),
     }
 }
 

@@ -26,13 +26,20 @@ pub fn cuts(mut file: BufReader<impl Read + Seek>, step: u64) -> Vec<u64> {
 
 pub fn read(mut content: impl BufRead, out: &mut FileBatcher) -> Result<(), ReadError> {
     let mut bytes = Vec::new();
-    while !content.fill_buf()?.is_empty() {
-        let start = read_start(&mut content)?;
-        read_rest(&mut content, start, &mut bytes)?;
+    while read_next(&mut content, &mut bytes)? {
         push(&bytes, out)?;
         out.offset += bytes.len() as u64;
     }
     Ok(())
+}
+
+/// Makes `bytes` the next document. Returns false if there is none.
+pub fn read_next(content: &mut impl BufRead, bytes: &mut Vec<u8>) -> Result<bool, ReadError> {
+    if content.fill_buf()?.is_empty() {
+        return Ok(false);
+    }
+    let start = read_start(content)?;
+    read_rest(content, start, bytes).map(|()| true)
 }
 
 pub fn read_start(content: &mut impl Read) -> Result<[u8; LENGTH_BYTES], ReadError> {
