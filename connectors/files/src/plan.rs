@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::Encoding;
+use indexmap::IndexSet;
 use shardmill_common::{
     Failure, Result, Spec,
     ids::{IdVec, LocationId},
@@ -54,14 +55,9 @@ pub fn plan(access: &FileAccess, input: &FileInput) -> Result<Plan> {
 }
 
 fn method(files: &[DataFile]) -> String {
-    let mut formats = Vec::new();
-    for file in files {
-        if !formats.contains(&file.format.extension()) {
-            formats.push(file.format.extension());
-        }
-    }
+    let formats: IndexSet<_> = files.iter().map(|file| file.format.extension()).collect();
     let files = count(files.len() as u64, "file");
-    format!("between the records of {files}, read as {}", formats.join(" or "))
+    format!("between the records of {files}, read as {}", Vec::from_iter(formats).join(" or "))
 }
 
 fn unreadable(found: &FoundFile, error: io::Error) -> Failure {

@@ -1,9 +1,10 @@
 //! Makes a document of each row of a table. A dotted name is a field of an embedded document.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use bson::spec::ElementType;
 use csv::ByteRecord;
+use indexmap::IndexMap;
 use shardmill_common::{
     datum,
     settings::{Key, keys},
@@ -83,15 +84,7 @@ fn path_of<'a>(name: &'a str, all: &HashSet<&str>) -> Vec<&'a str> {
 }
 
 #[derive(Default)]
-struct HeaderFields {
-    in_order: Vec<HeaderField>,
-    by_name: HashMap<String, usize>,
-}
-
-struct HeaderField {
-    name: String,
-    content: FieldContent,
-}
+struct HeaderFields(IndexMap<String, FieldContent>);
 
 enum FieldContent {
     Column(usize),
@@ -102,16 +95,12 @@ impl HeaderFields {
     /// Returns false if the path is taken.
     fn add(&mut self, path: &[&str], column: usize) -> bool {
         let Some((&name, rest)) = path.split_first() else { return false };
-        let position = *self.by_name.entry(name.into()).or_insert(self.in_order.len());
-        let is_new = position == self.in_order.len();
-        if is_new {
-            let content = match rest {
-                [] => FieldContent::Column(column),
-                _ => FieldContent::Document(Self::default()),
-            };
-            self.in_order.push(HeaderField { name: name.into(), content });
-        }
-        match &mut self.in_order[position].content {
+        let is_new = !self.0.contains_key(name);
+        let content = self.0.entry(name.into()).or_insert_with(|| match rest {
+            [] => FieldContent::Column(column),
+            _ => FieldContent::Document(Self::default()),
+        });
+        match content {
             FieldContent::Column(_) => is_new,
             FieldContent::Document(inner) => inner.add(rest, column),
         }
@@ -124,7 +113,7 @@ impl HeaderFields {
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
         datum::write_document(out, |out| {
-            for HeaderField { name, content } in &self.in_order {
+            for (name, content) in &self.0 {
                 match content {
                     FieldContent::Column(column) => {
                         write_cell(name, utf8(&row[*column])?, &types[*column], out)?;

@@ -31,15 +31,13 @@ pub struct Rendering {
 /// What a survey finds. Only one of the two is ever filled.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Columns {
-    of_table: Vec<String>,
+    of_table: ColumnNames,
     of_parquet: ColumnType,
 }
 
 impl Columns {
     pub fn merge(&mut self, other: Self) -> Result<()> {
-        let mut names = ColumnNames::default();
-        self.of_table.iter().chain(&other.of_table).try_for_each(|name| names.add(name))?;
-        self.of_table = names.in_order;
+        self.of_table.merge(&other.of_table)?;
         self.of_parquet.merge(other.of_parquet);
         self.of_parquet.check_size()
     }
@@ -72,9 +70,7 @@ impl Rendering {
             each_result(results, |result| columns.of_parquet.observe(result.into(), 0))?;
             columns.of_parquet.check_size()?;
         } else if self.needs_survey() {
-            let mut names = ColumnNames::default();
-            each_result(results, |result| names.add_all_of(result))?;
-            columns.of_table = names.in_order;
+            each_result(results, |result| columns.of_table.add_all_of(result))?;
         }
         Ok(columns)
     }
@@ -118,9 +114,9 @@ impl Rendering {
                 let rows = csv::WriterBuilder::new()
                     .delimiter(self.separator.unwrap_or(b','))
                     .from_writer(out);
-                let names = self.columns.as_ref().unwrap_or(&columns.of_table);
+                let names = self.columns.clone().unwrap_or_else(|| columns.of_table.to_vec());
                 let mut table =
-                    TableWriter::new(rows, names, self.columns.is_some(), self.escapes_formulas)?;
+                    TableWriter::new(rows, &names, self.columns.is_some(), self.escapes_formulas)?;
                 each_result(results, |result| table.write(result))?;
                 table.finish()
             }

@@ -1,36 +1,40 @@
 //! Writes results as the rows of a table.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io::Write,
-};
+use std::{collections::HashMap, io::Write};
 
 use bson::{RawBsonRef, RawDocument};
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 use shardmill_common::{Failure, Result, datum, json};
 
 /// What a spreadsheet can hold.
 const MAX_COLUMNS: usize = 16_384;
 
 /// The names of columns, in the order in which they were met.
-#[derive(Default)]
-pub struct ColumnNames {
-    pub in_order: Vec<String>,
-    known: HashSet<String>,
-}
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ColumnNames(IndexSet<String>);
 
 impl ColumnNames {
-    pub fn add(&mut self, name: &str) -> Result<()> {
-        if self.known.contains(name) {
+    pub fn merge(&mut self, other: &Self) -> Result<()> {
+        other.0.iter().try_for_each(|name| self.add(name))
+    }
+
+    pub fn to_vec(&self) -> Vec<String> {
+        self.0.iter().cloned().collect()
+    }
+
+    fn add(&mut self, name: &str) -> Result<()> {
+        if self.0.contains(name) {
             return Ok(());
         }
-        if self.in_order.len() == MAX_COLUMNS {
+        if self.0.len() == MAX_COLUMNS {
             return Err(Failure::data(format!(
                 "the results have over {MAX_COLUMNS} fields; choose some in \
                  shardmill.output.columns, or write json"
             )));
         }
-        self.known.insert(name.into());
-        self.in_order.push(name.into());
+        self.0.insert(name.into());
         Ok(())
     }
 
