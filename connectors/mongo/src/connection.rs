@@ -178,6 +178,18 @@ impl Connection {
         Ok(reply)
     }
 
+    /// Like [`Self::write`], in `transaction` if there is one. Returns how many documents it
+    /// matched, inserted or deleted.
+    pub async fn write_counted(
+        &self,
+        command: RawDocumentBuf,
+        transaction: Option<&mut ClientSession>,
+    ) -> DbResult<u64> {
+        let reply = self.write_raw(command, transaction).await?;
+        check_writes(&reply)?;
+        Ok(number(&reply, "n"))
+    }
+
     /// Runs a write, in `transaction` if there is one. The reply may hold [`write_errors`].
     pub async fn write_raw(
         &self,

@@ -9,7 +9,7 @@ use shardmill_connectors::incremental::{CommitEnd, Refresh};
 
 use super::v1::{self, CHECKPOINT, CheckpointV1};
 use crate::{
-    connection::{Connection, check_writes, number},
+    connection::Connection,
     error::DbResult,
     output::{
         definition::{TargetDefinition, TargetSharding},
@@ -53,7 +53,7 @@ impl RefreshTransaction<'_> {
         let unchanged = doc! {"_id": CHECKPOINT, "revision": self.last.revision};
         let replace = doc! {"q": unchanged, "u": self.next.to_document()?};
         let update = doc! {"update": self.state, "updates": [replace]};
-        if self.write(update.try_into()?, session).await? == 0 {
+        if self.connection.write_counted(update.try_into()?, Some(session)).await? == 0 {
             return Ok(CommitEnd::Overtaken);
         }
         self.write_pages(session).await?;
@@ -70,7 +70,7 @@ impl RefreshTransaction<'_> {
         let pages = pages.collect::<Result<Vec<_>>>()?;
         for batch in statements::batches(&borrowed(&pages), MAX_STATEMENTS) {
             let update = statements::update(self.state, None, batch, upserts(batch)?);
-            self.write(update, session).await?;
+            self.connection.write_counted(update, Some(session)).await?;
         }
         Ok(())
     }
@@ -152,16 +152,9 @@ impl RefreshTransaction<'_> {
             let statement = doc! {"q": statements::with_ids_of(batch)?, "limit": 0};
             let mut delete = doc! {"delete": collection, "deletes": [statement]};
             delete.extend(uuid.map(|uuid| ("collectionUUID".to_owned(), uuid.clone().into())));
-            deleted += self.write(delete.try_into()?, session).await?;
+            deleted += self.connection.write_counted(delete.try_into()?, Some(session)).await?;
         }
         Ok(deleted)
-    }
-
-    /// Returns how many documents it matched.
-    async fn write(&self, command: RawDocumentBuf, session: &mut ClientSession) -> DbResult<u64> {
-        let reply = self.connection.write_raw(command, Some(session)).await?;
-        check_writes(&reply)?;
-        Ok(number(&reply, "n"))
     }
 
     async fn write_to_target(

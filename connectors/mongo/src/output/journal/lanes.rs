@@ -15,7 +15,7 @@ use super::{
     v1::{self, COLLECTION},
     v2::{self, JournalLaneV2},
 };
-use crate::{connection::check_writes, error::DbResult};
+use crate::error::DbResult;
 
 pub struct Lane {
     pub session: ClientSession,
@@ -67,7 +67,7 @@ pub async fn open(lease: &TargetLease, count: usize, offset: u64) -> DbResult<Ve
     connection.begin(session).await?;
     lease.change(doc! {"offset": offset as i64, "lanes": null}, change, Some(session)).await?;
     let upsert = doc! {"update": COLLECTION, "updates": upserts};
-    check_writes(&connection.write_raw(upsert.try_into()?, Some(session)).await?)?;
+    connection.write_counted(upsert.try_into()?, Some(session)).await?;
     connection.answer(session.commit_transaction()).await?;
     Ok(lanes)
 }

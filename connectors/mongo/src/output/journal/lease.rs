@@ -10,7 +10,7 @@ use super::{
     v2::JournalLanesV2,
 };
 use crate::{
-    connection::{Connection, check_writes, number},
+    connection::Connection,
     error::{DbResult, retrying},
     output::{decision::PublishDecision, target::Target},
 };
@@ -184,9 +184,7 @@ pub(super) async fn change_entry(
     transaction: Option<&mut ClientSession>,
 ) -> DbResult<()> {
     let update = doc! {"update": COLLECTION, "updates": [{"q": filter, "u": change.into()}]};
-    let reply = connection.write_raw(update.try_into()?, transaction).await?;
-    check_writes(&reply)?;
-    if number(&reply, "n") == 0 {
+    if connection.write_counted(update.try_into()?, transaction).await? == 0 {
         return Err(taken_over().into());
     }
     Ok(())

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     codes::DUPLICATE_KEY,
-    connection::{Connection, check_writes, number, write_errors},
+    connection::{Connection, number, write_errors},
     error::{DbResult, retrying},
     output::{statements, target::Target},
     reader::Reader,
@@ -136,10 +136,8 @@ pub async fn discard_if_unused(target: &Target, plan: ObjectId, splits: u64) -> 
     // One transaction, since a task that has not heard of the job's end may still commit.
     let session = &mut connection.session().await?;
     connection.begin(session).await?;
-    let mut delete = async |filter| {
-        let reply = connection.write_raw(deletion(filter).try_into()?, Some(session)).await?;
-        check_writes(&reply).map(|()| number(&reply, "n"))
-    };
+    let mut delete =
+        async |filter| connection.write_counted(deletion(filter).try_into()?, Some(session)).await;
     if delete(unused).await? < splits {
         connection.answer(session.abort_transaction()).await?;
         return Ok(false);

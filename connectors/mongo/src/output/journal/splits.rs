@@ -14,7 +14,7 @@ use super::{
     v3::{self, FailureIdV3, JournalFailureV3, JournalProgressV3, JournalSplitV3},
 };
 use crate::{
-    connection::{Connection, check_writes, number},
+    connection::Connection,
     error::{DbResult, retrying},
     output::statements,
     reader::Reader,
@@ -78,9 +78,7 @@ impl SplitJournal {
         };
         let change = doc! {"$set": {"progress": bson::serialize_to_document(&stored)?}};
         let update = doc! {"update": COLLECTION, "updates": [{"q": as_left, "u": change}]};
-        let reply = self.connection.write_raw(update.try_into()?, Some(transaction)).await?;
-        check_writes(&reply)?;
-        if number(&reply, "n") == 0 {
+        if self.connection.write_counted(update.try_into()?, Some(transaction)).await? == 0 {
             return Ok(None);
         }
         self.add_failures(held, failures, transaction).await?;
@@ -127,7 +125,7 @@ impl SplitJournal {
         let entries: Vec<&RawDocument> = entries.iter().map(AsRef::as_ref).collect();
         for entries in statements::batches(&entries, FAILURES_AT_ONCE) {
             let insert = statements::insert(COLLECTION, None, entries);
-            check_writes(&self.connection.write_raw(insert, Some(transaction)).await?)?;
+            self.connection.write_counted(insert, Some(transaction)).await?;
         }
         Ok(())
     }
