@@ -128,6 +128,15 @@ impl Connection {
         self.answer(start.write_concern(self.write_concern.clone())).await
     }
 
+    pub async fn commit(&self, session: &mut ClientSession) -> DbResult<()> {
+        self.answer(session.commit_transaction()).await
+    }
+
+    /// Abandons any open transaction. If that fails, the server lets it expire.
+    pub async fn abort(&self, session: &mut ClientSession) {
+        self.answer(session.abort_transaction()).await.ok();
+    }
+
     /// Asks about the deployment, of the primary if there is one.
     pub async fn ask(&self, command: Document) -> DbResult<Document> {
         let command = self.commented(command);

@@ -77,8 +77,7 @@ impl ParallelCopy<'_, '_> {
         if outcome.is_err() {
             self.progress.send_modify(|progress| progress.has_failed = true);
         }
-        // This fails at once if no transaction is open.
-        self.applier.connection.answer(lane.session.abort_transaction()).await.ok();
+        self.applier.connection.abort(&mut lane.session).await;
         outcome
     }
 
@@ -98,7 +97,7 @@ impl ParallelCopy<'_, '_> {
             if !self.wait_until_published(batch.offset).await {
                 return Ok(());
             }
-            connection.answer(lane.session.commit_transaction()).await?;
+            connection.commit(&mut lane.session).await?;
             self.progress.send_modify(|progress| {
                 progress.offset = batch.end();
                 progress.writes = progress.writes + writes;

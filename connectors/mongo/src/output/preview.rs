@@ -61,7 +61,7 @@ async fn try_update(
     let session = &mut connection.session().await?;
     connection.begin(session).await?;
     let reply = connection.write_raw(update.try_into()?, Some(session)).await;
-    connection.answer(session.abort_transaction()).await.ok();
+    connection.abort(session).await;
     Ok(reply?.get_document("value").ok().cloned())
 }
 

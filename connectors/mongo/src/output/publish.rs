@@ -250,7 +250,7 @@ impl<'a> Publication<'a> {
         for results in results.chunks(if self.sends_updates_singly { 1 } else { results.len() }) {
             writes = writes + self.applier.in_transaction(results, session).await?;
         }
-        connection.answer(session.commit_transaction()).await?;
+        connection.commit(session).await?;
         self.writes = self.writes + writes;
         Ok(())
     }

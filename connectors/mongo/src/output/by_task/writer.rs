@@ -72,7 +72,7 @@ impl BatchWriter {
         let advanced =
             self.journal.advance(held, progress, batch.failures, &mut self.session).await?;
         if advanced.is_some() {
-            self.journal.connection.answer(self.session.commit_transaction()).await?;
+            self.journal.connection.commit(&mut self.session).await?;
         }
         Ok(advanced)
     }
@@ -163,8 +163,7 @@ impl TaskWriter for BatchWriter {
     }
 
     async fn abort(&mut self) {
-        // This fails at once if no transaction is open.
-        self.journal.connection.answer(self.session.abort_transaction()).await.ok();
+        self.journal.connection.abort(&mut self.session).await;
         if let Some(in_place) = &mut self.in_place {
             in_place.end();
         }

@@ -44,8 +44,7 @@ impl RefreshTransaction<'_> {
     pub async fn run(&self, session: &mut ClientSession) -> DbResult<CommitEnd> {
         self.connection.begin(session).await?;
         let outcome = self.write_and_commit(session).await;
-        // This fails at once if the transaction has ended.
-        self.connection.answer(session.abort_transaction()).await.ok();
+        self.connection.abort(session).await;
         outcome
     }
 
@@ -58,7 +57,7 @@ impl RefreshTransaction<'_> {
         }
         self.write_pages(session).await?;
         self.write_results(session).await?;
-        self.connection.answer(session.commit_transaction()).await?;
+        self.connection.commit(session).await?;
         Ok(CommitEnd::Committed)
     }
 

@@ -68,7 +68,7 @@ pub async fn open(lease: &TargetLease, count: usize, offset: u64) -> DbResult<Ve
     lease.change(doc! {"offset": offset as i64, "lanes": null}, change, Some(session)).await?;
     let upsert = doc! {"update": COLLECTION, "updates": upserts};
     connection.write_counted(upsert.try_into()?, Some(session)).await?;
-    connection.answer(session.commit_transaction()).await?;
+    connection.commit(session).await?;
     Ok(lanes)
 }
 
@@ -91,5 +91,5 @@ pub async fn close(lease: &TargetLease, count: usize) -> DbResult<()> {
     }
     let change = doc! {"$set": {"version": v1::VERSION, "offset": offset}, "$unset": {"lanes": 1}};
     lease.change(doc! {}, change, Some(session)).await?;
-    connection.answer(session.commit_transaction()).await
+    connection.commit(session).await
 }

@@ -144,7 +144,7 @@ pub async fn discard_if_unused(target: &Target, plan: ObjectId, splits: u64) -> 
     }
     delete(entries_of(plan)).await?;
     delete(doc! {"_id": claim::id_of(target)?, "plan": plan}).await?;
-    connection.answer(session.commit_transaction()).await?;
+    connection.commit(session).await?;
     Ok(true)
 }
 
