@@ -138,11 +138,8 @@ impl Reader {
         batch_documents: u32,
         batches: &mpsc::Sender<Batch>,
     ) -> DbResult<()> {
-        let mut cursor = self.open_scan(&find, batch_documents, batches).await?;
-        while let Some(batch) = cursor.next().await? {
-            batches.send(batch).await.map_err(|_| Failure::stopped())?;
-        }
-        Ok(())
+        let cursor = self.open_scan(&find, batch_documents, batches).await?;
+        cursor.send_to(batches).await
     }
 
     /// Until a cursor's first batch has gone to `batches`, a failure can be retried without
@@ -240,6 +237,13 @@ impl Reader {
 impl Cursor<'_> {
     pub async fn next(&mut self) -> DbResult<Option<Batch>> {
         Ok(self.next_reply().await?.map(Batch::new))
+    }
+
+    pub(crate) async fn send_to(mut self, batches: &mpsc::Sender<Batch>) -> DbResult<()> {
+        while let Some(batch) = self.next().await? {
+            batches.send(batch).await.map_err(|_| Failure::stopped())?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn next_reply(&mut self) -> DbResult<Option<CursorReply>> {

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bson::{Document, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, doc, rawdoc};
 use shardmill_common::{
-    Failure, Result,
+    Result,
     batch::Batch,
     job::{Mode, Output, Shape},
     plan::{Plan, Route},
@@ -111,10 +111,8 @@ impl Sink for MongoSink {
         };
         let reader = Reader::primary(&self.connect(route).await?);
         let reader = reader.safe_from_migrations(&self.output.uri.collection).await?;
-        let mut cursor = reader.open(find, None).await?;
-        while let Some(batch) = cursor.next().await? {
-            batches.send(batch).await.map_err(|_| Failure::stopped())?;
-        }
+        let cursor = reader.open(find, None).await?;
+        cursor.send_to(&batches).await?;
         Ok(())
     }
 

@@ -139,11 +139,8 @@ async fn choose_safeguard(placement: &PlacementCheck<'_>, reader: &Reader) -> Db
 impl CollectionRead<'_> {
     async fn send(&self, portion: &Portion) -> DbResult<()> {
         if let Some(documents) = self.input.random_sample {
-            let mut cursor = self.reader.open(self.finds.at_random(documents), None).await?;
-            while let Some(batch) = cursor.next().await? {
-                self.batches.send(batch).await.map_err(|_| Failure::stopped())?;
-            }
-            return Ok(());
+            let cursor = self.reader.open(self.finds.at_random(documents), None).await?;
+            return cursor.send_to(self.batches).await;
         }
         match portion {
             Portion::Splits(splits) => {
