@@ -295,6 +295,11 @@ pub fn number(document: &Document, field: &str) -> u64 {
     document.get(field).and_then(as_f64).unwrap_or_default() as u64
 }
 
+/// An option of an index, which may be stored as `true` or as 1.
+pub fn is_on(document: &Document, flag: &str) -> bool {
+    document.get(flag).is_some_and(|value| *value == true.into() || as_f64(value) == Some(1.0))
+}
+
 pub fn as_f64(value: &Bson) -> Option<f64> {
     match *value {
         Bson::Double(double) => Some(double),

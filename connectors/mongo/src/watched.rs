@@ -73,8 +73,8 @@ impl CollectionFeed {
         if self.input.operator_with_own_index() != Some("$text") {
             return Ok(None);
         }
-        let list = doc! {"listIndexes": &self.input.uri.collection};
-        let indexes = clients.for_reading(&self.input).await?.ask_all(list).await?;
+        let connection = clients.for_reading(&self.input).await?;
+        let indexes = catalog::indexes(&connection, &self.input.uri.collection).await?;
         Ok(indexes.into_iter().find(|index| index.contains_key("weights")))
     }
 

@@ -8,10 +8,7 @@
 //!
 //! A statement is binary because a stored document cannot be relied on to keep a query's operators.
 
-use bson::{
-    RawBinaryRef, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, oid::ObjectId, rawdoc,
-    spec::BinarySubtype,
-};
+use bson::{RawBson, RawBsonRef, RawDocument, RawDocumentBuf, oid::ObjectId, rawdoc};
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
@@ -163,10 +160,9 @@ fn encode_update_of_key(key: Datum, value: Datum, id: RecordId, out: &mut Vec<u8
 
 fn write_update(update: Update, id: RecordId, out: &mut Vec<u8>) {
     let statement = update.into_statement();
-    let binary = RawBinaryRef { subtype: BinarySubtype::Generic, bytes: statement.as_bytes() };
     datum::write_document(out, |out| {
         datum::write_field("_id", place_in_order(id).into(), out);
-        datum::write_field("update", binary.into(), out);
+        datum::write_field("update", datum::binary(statement.as_bytes()), out);
     });
 }
 

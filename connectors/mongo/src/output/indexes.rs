@@ -4,14 +4,14 @@ use bson::{Document, doc};
 
 use crate::{
     codes::{INDEX_NOT_FOUND, NAMESPACE_NOT_FOUND},
-    connection::{Connection, as_f64},
+    connection::{Connection, is_on},
     error::DbResult,
 };
 
 pub const EXPIRY: &str = "expireAfterSeconds";
 
 pub fn is_unique(index: &Document) -> bool {
-    index.get("unique").is_some_and(|flag| *flag == true.into() || as_f64(flag) == Some(1.0))
+    is_on(index, "unique")
 }
 
 pub fn starts_with(index: &Document, key: &Document) -> bool {

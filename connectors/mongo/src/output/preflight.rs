@@ -10,7 +10,9 @@ use shardmill_common::{
 };
 use shardmill_connectors::JobRun;
 
-use super::{definition::TargetDefinition, indexes, settings::MongoOutput, target::Target};
+use super::{
+    definition::TargetDefinition, indexes, settings::MongoOutput, statements::root, target::Target,
+};
 use crate::{
     catalog::CollectionKind,
     clients::Clients,
@@ -109,7 +111,7 @@ fn obstacle_of_kind(definition: &TargetDefinition) -> Option<&'static str> {
 }
 
 fn obstacle_of_shard_key(output: &MongoOutput, key: &Document) -> Option<String> {
-    let is_in_result = |field: &&String| matches!(field.split('.').next(), Some("_id" | "value"));
+    let is_in_result = |field: &&String| matches!(root(field), "_id" | "value");
     if output.is_key_and_value
         && !matches!(output.mode, Mode::Set | Mode::Update)
         && let Some(field) = key.keys().find(|field| !is_in_result(field))

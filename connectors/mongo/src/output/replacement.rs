@@ -13,6 +13,7 @@ use crate::{
     codes::{COMMAND_FAILED, ErrorClass},
     connection::{Connection, number},
     error::{DbResult, retrying},
+    plan,
 };
 
 /// Moving even an empty chunk takes a tenth of a second. Beyond this many, the balancer does
@@ -73,7 +74,7 @@ pub async fn begin(target: &Target, name: &str, model: &TargetDefinition) -> DbR
         warnings.push(format!("{loss}; set them again afterwards: {}", error.failure));
     }
     // MongoDB spreads an empty hashed collection by itself.
-    let is_hashed = sharding.key.values().next().is_some_and(|it| it.as_str() == Some("hashed"));
+    let is_hashed = sharding.key.values().next().is_some_and(plan::is_hashed);
     if !is_hashed && let Err(error) = copy_ranges(&admin, &namespace, sharding).await {
         let loss = "the target keeps its shard key, but the balancer must spread its chunks again";
         warnings.push(format!("{loss}: {}", error.failure));

@@ -3,7 +3,7 @@
 use bson::{Bson, Document, RawDocument, doc};
 use shardmill_common::Result;
 
-use super::statements::id_of;
+use super::statements::{id_of, root};
 use crate::{connection::Connection, error::DbResult, reader::Reader};
 
 pub struct UniqueIndex<'a> {
@@ -70,7 +70,7 @@ pub fn projection(indexes: &[Document]) -> Option<Document> {
             return None;
         }
         for field in index.get_document("key").ok()?.keys() {
-            kept.insert(field.split('.').next()?, 1);
+            kept.insert(root(field), 1);
         }
     }
     Some(doc! {"$project": kept})

@@ -5,7 +5,10 @@ use std::cmp::Ordering;
 use bson::{Bson, Document};
 use shardmill_common::{Failure, Result, key};
 
-use crate::{connection::as_f64, planned::Bounds};
+use crate::{
+    connection::{self, as_f64},
+    planned::Bounds,
+};
 
 #[derive(Clone, Debug)]
 pub struct Index {
@@ -37,10 +40,7 @@ impl Index {
 
     fn if_complete(specification: &Document, key: &Document) -> Option<Self> {
         let pattern = specification.get_document("key").ok()?;
-        let is_on = |flag| match specification.get(flag) {
-            Some(value) => *value == true.into() || as_f64(value) == Some(1.0),
-            None => false,
-        };
+        let is_on = |flag: &str| connection::is_on(specification, flag);
         let is_partial = is_on("sparse") || specification.contains_key("partialFilterExpression");
         let is_ordinary = pattern
             .iter()
