@@ -13,6 +13,20 @@ pub fn datum<'js>(ctx: &Ctx<'js>, datum: Datum) -> Result<Value<'js>> {
     value(ctx, datum.value().map_err(|error| throw_malformed(ctx, error))?)
 }
 
+/// Adds data that lie back to back to an array of `length` elements, and returns its new length.
+pub fn append_all<'js>(
+    ctx: &Ctx<'js>,
+    array: &Array<'js>,
+    mut length: usize,
+    data: &[u8],
+) -> Result<usize> {
+    for next in Datum::all(data) {
+        array.set(length, datum(ctx, next)?)?;
+        length += 1;
+    }
+    Ok(length)
+}
+
 /// Text that is not UTF-8 gets replacement characters, as on the server.
 pub fn element<'js>(ctx: &Ctx<'js>, element: &RawElement) -> Result<Value<'js>> {
     if let Ok(parsed) = element.value() {

@@ -42,8 +42,16 @@ impl Undefined {
 
 /// A value as a datum.
 pub fn encoded<'js>(ctx: &Ctx<'js>, value: &Value<'js>) -> Result<Vec<u8>> {
+    encoded_with(ctx, value, Undefined::Null)
+}
+
+pub fn encoded_with<'js>(
+    ctx: &Ctx<'js>,
+    value: &Value<'js>,
+    undefined: Undefined,
+) -> Result<Vec<u8>> {
     let mut out = Vec::new();
-    write_datum(ctx, value, Undefined::Null, &mut out)?;
+    write_datum(ctx, value, undefined, &mut out)?;
     Ok(out)
 }
 

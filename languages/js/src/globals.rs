@@ -25,7 +25,7 @@ use shardmill_languages::{LogBuffer, Watchdog};
 
 use crate::{
     decimal, decode, document,
-    encode::{Undefined, encoded, write_datum},
+    encode::{Undefined, encoded, encoded_with},
     engine,
     exception::throw_malformed,
     hooks,
@@ -106,8 +106,7 @@ fn size<'js>(ctx: Ctx<'js>, object: Object<'js>) -> Result<usize> {
 
 fn compare<'js>(ctx: Ctx<'js>, a: Value<'js>, b: Value<'js>) -> Result<i32> {
     let as_key = |value| {
-        let mut datum = Vec::new();
-        write_datum(&ctx, value, Undefined::Kept, &mut datum)?;
+        let datum = encoded_with(&ctx, value, Undefined::Kept)?;
         let key = Datum::first(&datum).and_then(Datum::value).and_then(key::encoded);
         key.map_err(|failure| throw_malformed(&ctx, failure))
     };

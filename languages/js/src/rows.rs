@@ -37,18 +37,13 @@ impl LentValues {
             self.failure.set(Some(failure));
             unreadable()
         })?;
-        let values = chunk.map(|chunk| decode_all(ctx, chunk)).transpose();
+        let values = chunk.map(|chunk| {
+            let array = Array::new(ctx.clone())?;
+            decode::append_all(ctx, &array, 0, chunk).map(|_| array)
+        });
         self.stream.set(Some(stream));
-        values
+        values.transpose()
     }
-}
-
-fn decode_all<'js>(ctx: &Ctx<'js>, chunk: &[u8]) -> rquickjs::Result<Array<'js>> {
-    let array = Array::new(ctx.clone())?;
-    for (position, value) in Datum::all(chunk).enumerate() {
-        array.set(position, decode::datum(ctx, value)?)?;
-    }
-    Ok(array)
 }
 
 /// `explain` puts an exception into words, given the key on which it came.

@@ -205,11 +205,7 @@ impl ScriptRuntime {
             let mut length = 0;
             let mut next = Some(taken);
             while let Some(chunk) = next {
-                for value in Datum::all(chunk) {
-                    let value = decode::datum(&ctx, value).map_err(failed)?;
-                    array.set(length, value).map_err(failed)?;
-                    length += 1;
-                }
+                length = decode::append_all(&ctx, &array, length, chunk).map_err(failed)?;
                 next = rest.as_mut().map_or(Ok(None), |rest| rest.next_chunk())?;
             }
             if order == ValueOrder::LastFirst && length > 1 {
@@ -257,10 +253,7 @@ impl ScriptRuntime {
         let result: Value = function.call((decode::datum(ctx, key)?, argument))?;
         self.limits.settle(ctx)?;
         // As on the server, no result at all is null, even to finalize.
-        let undefined = Undefined::kept_if(!result.is_undefined());
-        let mut datum = Vec::new();
-        encode::write_datum(ctx, &result, undefined, &mut datum)?;
-        Ok(datum)
+        encode::encoded_with(ctx, &result, Undefined::kept_if(!result.is_undefined()))
     }
 
     fn report_carried_variables(&mut self, warnings: Vec<String>) -> Result<()> {

@@ -58,9 +58,7 @@ pub(super) fn are_as_written(ctx: &Ctx, helpers: &[SourceFunction]) -> bool {
 /// `None` unless BSON can say all that there is to those globals.
 pub(super) fn snapshot(ctx: &Ctx, names: &[String]) -> Option<Vec<u8>> {
     let values: Value = ask::<Option<Array>>(ctx, "plainValues", (names.to_vec(),))??.into_value();
-    let mut datum = Vec::new();
-    let written = encode::write_datum(ctx, &values, Undefined::Kept, &mut datum);
-    written.inspect_err(|_| drop(ctx.catch())).ok().map(|()| datum)
+    encode::encoded_with(ctx, &values, Undefined::Kept).inspect_err(|_| drop(ctx.catch())).ok()
 }
 
 pub(super) fn holds<'js>(ctx: &Ctx<'js>, question: &str, arguments: impl IntoArgs<'js>) -> bool {
