@@ -2,7 +2,7 @@
 
 use std::{ffi::CString, rc::Rc};
 
-use rquickjs::{Context, Ctx, Value, context::EvalOptions, qjs};
+use rquickjs::{Context, Ctx, Function, Value, context::EvalOptions, qjs};
 use shardmill_common::{Failure, FailureKind, MIB, Result};
 
 use crate::{
@@ -46,6 +46,13 @@ pub fn compile(ctx: &Ctx, name: &str, source: &str) -> Result<()> {
         return Err(failure.during("the script does not parse"));
     }
     Ok(())
+}
+
+/// The function that one of our own sources evaluates to.
+pub fn prelude<'js>(ctx: &Ctx<'js>, source: &str) -> rquickjs::Result<Function<'js>> {
+    let mut options = EvalOptions::default();
+    options.filename = Some("<prelude>".into());
+    ctx.eval_with_options(source, options)
 }
 
 /// Runs a script in sloppy mode, as the server does.

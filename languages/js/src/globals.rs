@@ -12,10 +12,7 @@ use std::{
 
 use bson::{Bson, RawBson, oid::ObjectId};
 use md5::{Digest, Md5};
-use rquickjs::{
-    Class, Coerced, Context, Ctx, Exception, Function, Object, Result, Value, context::EvalOptions,
-    function::Func,
-};
+use rquickjs::{Class, Coerced, Context, Ctx, Exception, Object, Result, Value, function::Func};
 use shardmill_common::{
     Failure,
     datum::{self, Datum},
@@ -78,10 +75,7 @@ fn install<'js>(ctx: &Ctx<'js>, limits: &Rc<Limits>, log: Arc<LogBuffer>) -> Res
     host.set("version", env!("CARGO_PKG_VERSION"))?;
 
     for source in PRELUDES {
-        let mut options = EvalOptions::default();
-        options.filename = Some("<prelude>".into());
-        let prelude: Function = ctx.eval_with_options(source, options)?;
-        prelude.call::<_, ()>((host.clone(), exports.clone()))?;
+        engine::prelude(ctx, source)?.call::<_, ()>((host.clone(), exports.clone()))?;
     }
     Ok(())
 }

@@ -7,8 +7,9 @@ use std::rc::Rc;
 
 use bson::{RawBson, RawBsonRef, Timestamp};
 use rquickjs::{
-    Class, Constructor, Ctx, Error, Function, JsLifetime, Object, Result, Value,
+    Class, Constructor, Ctx, Error, FromJs, Function, JsLifetime, Object, Result, Value,
     class::{JsClass, Readable, Trace, Tracer},
+    function::IntoArgs,
     object::Property,
     qjs,
 };
@@ -101,6 +102,16 @@ fn exports<'js>(ctx: &Ctx<'js>) -> Result<Object<'js>> {
 
 pub fn helper<'js>(ctx: &Ctx<'js>, name: &str) -> Result<Function<'js>> {
     exports(ctx)?.get(name)
+}
+
+/// Calls a helper. `None` if that throws, as it does for a variable that does not exist.
+pub fn ask<'js, T: FromJs<'js>>(
+    ctx: &Ctx<'js>,
+    question: &str,
+    arguments: impl IntoArgs<'js>,
+) -> Option<T> {
+    let answer = helper(ctx, question).and_then(|helper| helper.call(arguments));
+    answer.inspect_err(|_| drop(ctx.catch())).ok()
 }
 
 pub fn wrap<'js>(ctx: &Ctx<'js>, value: RawBsonRef) -> Result<Value<'js>> {

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rquickjs::{Ctx, Function};
+use rquickjs::Ctx;
 use shardmill_common::{Failure, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -98,10 +98,8 @@ impl SharedState {
 
 /// `name` is an identifier, or else a property of the global object.
 fn hash_of(ctx: &Ctx, name: &str) -> Option<u64> {
-    let describe = |describe: Function| describe.call::<_, Option<String>>((name,));
-    let description = realm::helper(ctx, "describeGlobal").and_then(describe);
     // A getter may throw. It then counts as unchanged.
-    let description = description.inspect_err(|_| drop(ctx.catch())).ok()??;
+    let description = realm::ask::<Option<String>>(ctx, "describeGlobal", (name,))??;
     Some(xxh3_64(description.as_bytes()))
 }
 

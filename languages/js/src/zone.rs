@@ -4,7 +4,9 @@ use jiff::{
     Timestamp,
     tz::{Offset, TimeZone},
 };
-use rquickjs::{Ctx, Function, Object, context::EvalOptions, function::Func};
+use rquickjs::{Ctx, Object, function::Func};
+
+use crate::engine;
 
 /// Parts of the names of what depends on the time zone.
 const LOCAL_TIME: &str = "etDate etDay etFullYear etHours etMinutes etMonth etYear \
@@ -28,9 +30,7 @@ pub fn install(ctx: &Ctx, zone: &TimeZone) -> rquickjs::Result<()> {
     host.set("nameAt", Func::from(name_at))?;
     host.set("offsetOfClock", Func::from(move |clock: f64| offset_of_clock(&for_clocks, clock)))?;
 
-    let mut options = EvalOptions::default();
-    options.filename = Some("<prelude>".into());
-    ctx.eval_with_options::<Function, _>(include_str!("zone.js"), options)?.call((host,))
+    engine::prelude(ctx, include_str!("zone.js"))?.call((host,))
 }
 
 pub fn offset_at(zone: &TimeZone, milliseconds: f64) -> Offset {

@@ -1,11 +1,11 @@
 //! Asks QuickJS about a script's globals, through `checks.js`.
 
-use rquickjs::{Array, Ctx, FromJs, Function, Value, function::IntoArgs};
+use rquickjs::{Array, Ctx, Function, Value, function::IntoArgs};
 
 use super::program::SourceFunction;
 use crate::{
     encode::{self, Undefined},
-    realm,
+    realm::{self, ask},
 };
 
 /// A guard's check costs as much as about so many calls save, and one more for so many bytes.
@@ -63,14 +63,4 @@ pub(super) fn snapshot(ctx: &Ctx, names: &[String]) -> Option<Vec<u8>> {
 
 pub(super) fn holds<'js>(ctx: &Ctx<'js>, question: &str, arguments: impl IntoArgs<'js>) -> bool {
     ask(ctx, question, arguments) == Some(true)
-}
-
-/// `None` if it throws, as it does for a variable that does not exist.
-pub(super) fn ask<'js, T: FromJs<'js>>(
-    ctx: &Ctx<'js>,
-    question: &str,
-    arguments: impl IntoArgs<'js>,
-) -> Option<T> {
-    let answer = realm::helper(ctx, question).and_then(|helper| helper.call(arguments));
-    answer.inspect_err(|_| drop(ctx.catch())).ok()
 }

@@ -11,13 +11,14 @@ use shardmill_common::datum::Datum;
 use shardmill_languages::TaskEnvironment;
 
 use super::{
-    checks::{Guard, are_as_written, ask, holds, is_as_written, snapshot},
+    checks::{Guard, are_as_written, holds, is_as_written, snapshot},
     code::{CompiledCode, LinkedConstant},
     machine::Surroundings,
     program::JsProgram,
     regex::Regex,
     values::{CallArena, Constant},
 };
+use crate::realm::ask;
 
 pub struct Linker<'l, 'js> {
     pub ctx: &'l Ctx<'js>,
