@@ -103,6 +103,14 @@ impl<'a> Memory<'a> {
         }
     }
 
+    /// `None` outside a loop.
+    fn held_before_round(&self, place: Place<'a>) -> Option<Symbolic<'a>> {
+        match self.round.as_ref()?.before.get(&place) {
+            Some(before) => *before,
+            None => self.held(place),
+        }
+    }
+
     pub fn read(&self, place: Place<'a>) -> Option<Symbolic<'a>> {
         let held = self.held(place);
         let is_from_before = self.round.as_ref().is_some_and(|it| !it.before.contains_key(&place));
@@ -119,13 +127,11 @@ impl<'a> Memory<'a> {
     /// What a symbol stands for where it is used as an object or an array. Those stay the same from
     /// round to round, or else the loop is refused at its end.
     pub fn as_reference(&self, value: Symbolic<'a>) -> Symbolic<'a> {
-        let before = |place| match self.round.as_ref()?.before.get(&place) {
-            Some(before) => *before,
-            None => self.held(place),
-        };
         match value {
             Symbolic::First(Part::Whole) => Symbolic::Object(Self::FIRST),
-            Symbolic::Carried(place) if before(place) == Some(Symbolic::First(Part::Whole)) => {
+            Symbolic::Carried(place)
+                if self.held_before_round(place) == Some(Symbolic::First(Part::Whole)) =>
+            {
                 Symbolic::Object(Self::FIRST)
             }
             _ => value,
@@ -146,13 +152,10 @@ impl<'a> Memory<'a> {
     /// place. Nothing else may still refer to the old one, since that has not really changed.
     pub fn pass_on(&mut self, old: usize, new: usize) -> Option<()> {
         let round = self.round.as_ref()?;
-        let held_before = |place: &Place<'a>| match round.before.get(place) {
-            Some(before) => *before,
-            None => self.held(*place),
-        };
         let mut others = self.places.keys().filter(|place| **place != Place::Accumulator);
         let is_shared = others.any(|place| {
-            held_before(place).is_some_and(|it| self.as_reference(it) == Symbolic::Object(old))
+            self.held_before_round(*place)
+                .is_some_and(|it| self.as_reference(it) == Symbolic::Object(old))
         });
         let is_changed =
             round.before.keys().any(|it| matches!(it, Place::Property(of, _) if *of == old));
