@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use shardmill_common::MIB;
 
+use super::tokens::{closing_quote, comment_length, line_length, starts_directive};
 use crate::fault::{Checked, at, fault};
 
 const MAX_DEPTH: usize = 32;
@@ -48,14 +49,10 @@ fn lexemes(text: &str) -> Vec<MacroToken<'_>> {
     let mut at = 0;
     while let Some(first) = text[at..].chars().next() {
         let rest = &text[at..];
-        let line = || rest.find('\n').unwrap_or(rest.len());
-        let starts_line =
-            || text[..at].chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace);
         let length = match first {
-            '-' if rest.starts_with("--") => line(),
-            '%' if rest[1..].starts_with(['d', 'D']) && starts_line() => line(),
-            '/' if rest.starts_with("/*") => rest[2..].find("*/").map_or(rest.len(), |end| end + 4),
-            '\'' => string_length(rest),
+            _ if let Some(length) = comment_length(rest) => length,
+            _ if starts_directive(&text[..at], rest) => line_length(rest),
+            '\'' => closing_quote(rest).map_or(rest.len(), |end| end + 1),
             _ if is_of_word(first) => rest.find(|it| !is_of_word(it)).unwrap_or(rest.len()),
             _ => first.len_utf8(),
         };
@@ -63,18 +60,6 @@ fn lexemes(text: &str) -> Vec<MacroToken<'_>> {
         at += length;
     }
     all
-}
-
-fn string_length(text: &str) -> usize {
-    let mut letters = text.char_indices().skip(1);
-    while let Some((at, letter)) = letters.next() {
-        match letter {
-            '\\' => drop(letters.next()),
-            '\'' => return at + 1,
-            _ => {}
-        }
-    }
-    text.len()
 }
 
 fn significant(text: &str) -> Vec<MacroToken<'_>> {

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 
 use shardmill_common::{MIB, Result};
 
-use super::macros;
+use super::{
+    macros,
+    tokens::{closing_quote, comment_length, line_length, starts_directive},
+};
 use crate::{
     fault::{Checked, fault},
     surroundings::{Finder, Needed, require},
@@ -55,17 +58,12 @@ fn expand(
     while let Some(letter) = rest.chars().next() {
         let at = start + text.len() - rest.len();
         let is_code = is_script && !is_quoted;
-        let line = || &rest[..rest.find('\n').unwrap_or(rest.len())];
-        let starts_line =
-            || out.chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace);
         let length = match letter {
-            '-' if is_code && rest.starts_with("--") => line().len(),
-            '/' if is_code && rest.starts_with("/*") => {
-                rest[2..].find("*/").map_or(rest.len(), |end| end + 4)
-            }
-            '%' if is_code && rest[1..].starts_with(['d', 'D']) && starts_line() => {
-                declare(line(), at, parameters)?;
-                rest = &rest[line().len()..];
+            _ if is_code && let Some(length) = comment_length(rest) => length,
+            _ if is_code && starts_directive(&out, rest) => {
+                let (line, later) = rest.split_at(line_length(rest));
+                declare(line, at, parameters)?;
+                rest = later;
                 continue;
             }
             '\\' if rest.starts_with("\\$") && is_script => {
@@ -146,15 +144,7 @@ fn declare(line: &str, at: usize, parameters: &mut Parameters) -> Checked<()> {
             parameters.values.insert(name.into(), output);
             return Ok(());
         }
-        Some(quote @ ('\'' | '"')) => {
-            let mut is_escaped = false;
-            let is_end = |letter| {
-                let was_escaped = is_escaped;
-                is_escaped = !was_escaped && letter == '\\';
-                !was_escaped && letter == quote
-            };
-            &value[1..][..value[1..].find(is_end).unwrap_or(value.len() - 1)]
-        }
+        Some('\'' | '"') => &value[1..closing_quote(value).unwrap_or(value.len())],
         _ => value.split([';', ' ', '\t']).next().unwrap_or_default(),
     };
     let value = expand(value, at, parameters, false)?;

@@ -24,13 +24,43 @@ pub fn skip(text: &str, mut at: usize) -> Checked<usize> {
     loop {
         let rest = text[at..].trim_start();
         at = text.len() - rest.len();
-        at += match rest.get(..2) {
-            Some("--") => rest.find('\n').unwrap_or(rest.len()),
-            Some("/*") => rest[2..]
-                .find("*/")
-                .map_or(fault(at, "this comment has no end"), |end| Ok(end + 4))?,
-            _ => return Ok(at),
-        };
+        let Some(length) = comment_length(rest) else { return Ok(at) };
+        if rest.starts_with("/*") && !rest[2..length].ends_with("*/") {
+            return fault(at, "this comment has no end");
+        }
+        at += length;
+    }
+}
+
+pub fn line_length(text: &str) -> usize {
+    text.find('\n').unwrap_or(text.len())
+}
+
+/// Of the comment that `text` starts with. One that has no end takes all of it.
+pub fn comment_length(text: &str) -> Option<usize> {
+    match text.get(..2)? {
+        "--" => Some(line_length(text)),
+        "/*" => Some(text[2..].find("*/").map_or(text.len(), |end| end + 4)),
+        _ => None,
+    }
+}
+
+/// Whether `text` starts with what may be `%declare` or `%default`, given all that comes `before`.
+pub fn starts_directive(before: &str, text: &str) -> bool {
+    (text.starts_with("%d") || text.starts_with("%D"))
+        && before.chars().rev().take_while(|it| *it != '\n').all(char::is_whitespace)
+}
+
+/// Where the quote that `text` starts with is closed.
+pub fn closing_quote(text: &str) -> Option<usize> {
+    let mut letters = text.char_indices();
+    let (_, quote) = letters.next()?;
+    loop {
+        match letters.next()? {
+            (_, '\\') => _ = letters.next(),
+            (at, letter) if letter == quote => return Some(at),
+            _ => {}
+        }
     }
 }
 
