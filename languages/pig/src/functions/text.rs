@@ -129,22 +129,13 @@ fn tokenize(arguments: &[Value]) -> Evaluated {
     })
 }
 
-/// As Java's `Matcher.find`, which also gives an empty match straight after another.
-fn matches<'a>(
-    pattern: &'a Regex,
-    text: &'a str,
-) -> impl Iterator<Item = fancy_regex::Result<(Range<usize>, Captures<'a, str>)>> {
-    let mut next = Some(0);
-    std::iter::from_fn(move || {
-        let groups = match pattern.captures_from_pos(text, next.take()?).transpose()? {
-            Ok(groups) => groups,
-            Err(error) => return Some(Err(error)),
-        };
-        let whole = groups.get(0)?.range();
-        let after_a_letter = text[whole.end..].chars().next().map(|it| whole.end + it.len_utf8());
-        next = if whole.is_empty() { after_a_letter } else { Some(whole.end) };
-        Some(Ok((whole, groups)))
-    })
+/// Where the search goes on. As in Java, an empty match may come straight after another.
+fn search_after(text: &str, found: Range<usize>) -> Option<usize> {
+    if found.is_empty() {
+        text[found.end..].chars().next().map(|letter| found.end + letter.len_utf8())
+    } else {
+        Some(found.end)
+    }
 }
 
 /// In Java's replacement, `$1` is a group and a backslash makes the next character plain.
@@ -180,10 +171,14 @@ fn replace(arguments: &[Value]) -> Evaluated {
     let replaced = with_pattern(arguments[1].text(), false, |pattern| {
         let mut replaced = String::new();
         let mut start = 0;
-        for found in matches(pattern, text) {
-            let (whole, groups) = found?;
-            replaced += &text[start..whole.start];
-            start = whole.end;
+        let mut next = Some(0);
+        while let Some(from) = next
+            && let Some(groups) = pattern.captures_from_pos(text, from)?
+            && let Some(whole) = groups.get(0)
+        {
+            next = search_after(text, whole.range());
+            replaced += &text[start..whole.start()];
+            start = whole.end();
             fits = check_length(replaced.len());
             if fits.is_err() || expand(arguments[2].text(), &groups, &mut replaced).is_none() {
                 return Ok(Value::Null);
@@ -219,11 +214,14 @@ fn split(arguments: &[Value]) -> Evaluated {
     with_pattern(arguments.get(1).map_or(r"\s", Value::text), false, |pattern| {
         let mut pieces = Vec::new();
         let mut start = 0;
-        for found in matches(pattern, text) {
-            let (found, _) = found?;
-            if found.end > 0 && (limit <= 0 || (pieces.len() as i64) < limit - 1) {
-                pieces.push(&text[start..found.start]);
-                start = found.end;
+        let mut next = Some(0);
+        while let Some(from) = next
+            && let Some(found) = pattern.find_from_pos(text, from)?
+        {
+            next = search_after(text, found.range());
+            if found.end() > 0 && (limit <= 0 || (pieces.len() as i64) < limit - 1) {
+                pieces.push(&text[start..found.start()]);
+                start = found.end();
             }
         }
         pieces.push(&text[start..]);
