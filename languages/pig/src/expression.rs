@@ -12,7 +12,7 @@ use crate::{
     rank::{Numbering, RowCounter},
     store,
     types::Type,
-    value::{Value, first_difference},
+    value::{Value, distinct, first_difference},
 };
 
 #[derive(Clone)]
@@ -168,14 +168,11 @@ impl Operation {
         let operand = |position: usize| operands[position].evaluate(scope);
         let all =
             || operands.iter().map(|operand| operand.evaluate(scope)).collect::<Result<Vec<_>>>();
-        let field = |tuple: &Value, position: &usize| {
-            tuple.items().get(*position).cloned().unwrap_or_default()
-        };
         Ok(match self {
-            Self::Field(position) => field(&operand(0)?, position),
+            Self::Field(position) => operand(0)?.field(*position),
             Self::Project(positions) => {
                 let project = |tuple: &Value| {
-                    Value::Tuple(positions.iter().map(|it| field(tuple, it)).collect())
+                    Value::Tuple(positions.iter().map(|it| tuple.field(*it)).collect())
                 };
                 match operand(0)? {
                     Value::Bag(tuples) => Value::Bag(tuples.iter().map(project).collect()),
@@ -184,7 +181,7 @@ impl Operation {
             }
             Self::Fields(positions) => {
                 let tuple = operand(0)?;
-                Value::Tuple(positions.iter().map(|it| field(&tuple, it)).collect())
+                Value::Tuple(positions.iter().map(|it| tuple.field(*it)).collect())
             }
             Self::From(first) => {
                 Value::Tuple(operand(0)?.items().get(*first..).unwrap_or_default().into())
@@ -204,7 +201,7 @@ impl Operation {
                         "FLATTEN found several fields where no type is declared; cast to bag{} \
                          for rows, or name the fields with AS",
                     )),
-                    Value::Tuple(_) => Ok(Value::Tuple([cast::cast(field(row, &0), kind)].into())),
+                    Value::Tuple(_) => Ok(Value::Tuple([cast::cast(row.field(0), kind)].into())),
                     _ => Ok(Value::Tuple([cast::cast(row.clone(), kind)].into())),
                 };
                 Value::Bag(match operand(0)? {
@@ -212,12 +209,7 @@ impl Operation {
                     value => [one(&value)?].into(),
                 })
             }
-            Self::Key(key) => operand(0)?
-                .entries()
-                .iter()
-                .find(|(name, _)| **name == **key)
-                .map(|it| it.1.clone())
-                .into(),
+            Self::Key(key) => operand(0)?.get(key).cloned().into(),
             Self::Cast(kind) => match operand(0)? {
                 text @ Value::Text(_) => cast::cast(text, kind),
                 other => scope.allowance.admit(cast::cast(other, kind))?,
@@ -311,8 +303,7 @@ impl Operation {
                 if let Self::Limit = self {
                     tuples.truncate(operand(1)?.long().unwrap_or(0).max(0) as usize);
                 } else {
-                    tuples.sort_by(Value::compare);
-                    tuples.dedup_by(|a, b| a.compare(b).is_eq());
+                    tuples = distinct(tuples);
                 }
                 Value::Bag(tuples.into())
             }

@@ -93,6 +93,16 @@ impl Value {
         if let Self::Map(entries) = self { entries } else { &[] }
     }
 
+    /// Null if a tuple has none there.
+    pub fn field(&self, position: usize) -> Self {
+        self.items().get(position).cloned().unwrap_or_default()
+    }
+
+    /// Of a map.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        self.entries().iter().find(|(name, _)| **name == *key).map(|(_, value)| value)
+    }
+
     pub fn text(&self) -> &str {
         if let Self::Text(text) = self { text } else { "" }
     }
@@ -161,6 +171,13 @@ pub fn sorted(entries: &[(Rc<str>, Value)]) -> Vec<&(Rc<str>, Value)> {
     let mut entries: Vec<_> = entries.iter().collect();
     entries.sort_by_key(|(name, _)| name);
     entries
+}
+
+/// In order.
+pub fn distinct(mut values: Vec<Value>) -> Vec<Value> {
+    values.sort_by(Value::compare);
+    values.dedup_by(|a, b| a.compare(b).is_eq());
+    values
 }
 
 pub fn first_difference(mut orders: impl Iterator<Item = Ordering>) -> Ordering {

@@ -4,7 +4,7 @@ use super::definition::{Evaluated, Function, function, long};
 use crate::{
     allowance::check_length,
     types::{Field, Type},
-    value::{Value, joined},
+    value::{Value, distinct, joined},
 };
 
 pub const ALL: &[Function] = &[
@@ -88,12 +88,6 @@ fn bag_to_string(arguments: &[Value]) -> Evaluated {
     Ok(joined(&fields, separator).into())
 }
 
-fn distinct(mut tuples: Vec<Value>) -> Vec<Value> {
-    tuples.sort_by(Value::compare);
-    tuples.dedup_by(|a, b| a.compare(b).is_eq());
-    tuples
-}
-
 /// As sets. A null bag counts as an empty one.
 fn without(bag: &Value, other: &Value) -> Vec<Value> {
     let other = distinct(other.items().to_vec());
@@ -113,9 +107,7 @@ fn difference(arguments: &[Value]) -> Evaluated {
 
 fn top(arguments: &[Value]) -> Evaluated {
     let mut tuples = arguments[2].items().to_vec();
-    let key = |tuple: &Value| {
-        tuple.items().get(long(&arguments[1]) as usize).cloned().unwrap_or_default()
-    };
+    let key = |tuple: &Value| tuple.field(long(&arguments[1]) as usize);
     tuples.sort_by(|a, b| key(b).compare(&key(a)));
     tuples.truncate(long(&arguments[0]).max(0) as usize);
     Ok(Value::Bag(tuples.into()))

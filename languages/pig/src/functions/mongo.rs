@@ -41,9 +41,6 @@ fn object_id(value: &Value) -> Result<ObjectId, String> {
 }
 
 fn reference(arguments: &[Value]) -> Evaluated {
-    let part = |wanted: &str| {
-        let found = arguments[0].entries().iter().find(|(name, _)| **name == *wanted);
-        found.map(|(_, value)| value).ok_or_else(|| format!("the map has no {wanted}"))
-    };
+    let part = |name: &str| arguments[0].get(name).ok_or_else(|| format!("the map has no {name}"));
     bson(rawdoc! {"$ref": part("$ref")?.to_string(), "$id": object_id(part("$id")?)?})
 }
