@@ -133,17 +133,14 @@ impl Storer {
                 with_cells(rawdoc! {"_id": key}, row.iter().zip(parts(kind)).skip(1))
             }
             Self::Updates { fields, query, update, unwrapped, options } => {
-                let column = |name: &str| match types::position(fields, name)
-                    .map_err(Failure::job_code)?
-                {
-                    Some(at) => to_bson(
+                let column = |name: &str| {
+                    let at = types::required_position(Some(&fields[..]), name)
+                        .map_err(Failure::job_code)?;
+                    to_bson(
                         row.get(at).unwrap_or(&Value::Null),
                         &fields[at].kind,
                         unwrapped.as_deref(),
-                    ),
-                    None => {
-                        Err(Failure::job_code(types::no_such_field(&Some(fields[..].into()), name)))
-                    }
+                    )
                 };
                 let query = filled(query, true, &column)?;
                 let update = filled(update, false, &column)?;

@@ -82,7 +82,12 @@ pub fn position(fields: &[Field], name: &str) -> Result<Option<usize>, String> {
     }
 }
 
-pub fn no_such_field(schema: &Schema, name: &str) -> String {
+/// The same, for a field that must be there.
+pub fn required_position(schema: Option<&[Field]>, name: &str) -> Result<usize, String> {
+    position(schema.unwrap_or_default(), name)?.ok_or_else(|| no_such_field(schema, name))
+}
+
+pub fn no_such_field(schema: Option<&[Field]>, name: &str) -> String {
     let Some(fields) = schema else {
         return format!("{name} is unknown, since there is no schema here; use $0, $1 and so on");
     };

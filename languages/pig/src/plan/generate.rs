@@ -1,6 +1,6 @@
 //! Checks a `FOREACH`: its block, what it generates, and the schema of that.
 
-use std::{collections::HashSet, rc::Rc};
+use std::collections::HashSet;
 
 use super::{
     logical::check_size,
@@ -132,15 +132,14 @@ impl Names<'_> {
 }
 
 /// A field under the name, and with any type, that `AS` gives it.
-pub fn renamed(own: &Field, given: &Field, place: usize) -> Checked<Field> {
-    let inner = |own: &Schema, given: &Schema| match (own, given) {
-        (Some(own), Some(given)) if own.len() == given.len() => own
-            .iter()
-            .zip(given.iter())
-            .map(|(own, given)| renamed(own, given, place))
-            .collect::<Checked<Rc<_>>>()
-            .map(Some),
-        _ => Ok(given.clone().or(own.clone())),
+fn renamed(own: &Field, given: &Field, place: usize) -> Checked<Field> {
+    let inner = |own: &Schema, given: &Schema| -> Checked<Schema> {
+        match (own, given) {
+            (Some(own), Some(given)) if own.len() == given.len() => {
+                Ok(Some(all_renamed(own, given, place)?.into()))
+            }
+            _ => Ok(given.clone().or(own.clone())),
+        }
     };
     let kind = match (&own.kind, &given.kind) {
         (own, Type::Bytes) => own.clone(),
@@ -150,6 +149,10 @@ pub fn renamed(own: &Field, given: &Field, place: usize) -> Checked<Field> {
         (own, given) => return fault(place, format!("{own} cannot be cast to {given}")),
     };
     Ok(Field { name: given.name.clone().or(own.name.clone()), kind })
+}
+
+pub fn all_renamed(own: &[Field], given: &[Field], place: usize) -> Checked<Vec<Field>> {
+    own.iter().zip(given).map(|(own, given)| renamed(own, given, place)).collect()
 }
 
 fn column(
@@ -201,12 +204,7 @@ fn flattened(
                 format!("this flattens to {} fields, and AS names {}", own.len(), given.len()),
             );
         }
-        (Some(own), Some(given)) => Some(
-            own.iter()
-                .zip(given)
-                .map(|(own, given)| renamed(own, given, place))
-                .collect::<Checked<_>>()?,
-        ),
+        (Some(own), Some(given)) => Some(all_renamed(own, given, place)?),
         (_, given) => given.map(Vec::from).or(own.clone()),
     };
     let kinds = |fields: &Option<Vec<Field>>| {

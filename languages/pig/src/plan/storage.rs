@@ -11,7 +11,7 @@ use shardmill_common::{
 };
 
 use super::{
-    generate::renamed,
+    generate::all_renamed,
     logical::{Load, LoadKind, LogicalPlan, Node, Store, generate, simple_name},
     tables::TableStorage,
     terms::Typed,
@@ -206,11 +206,7 @@ impl LogicalPlan<'_> {
                 ),
             );
         }
-        let fields = own
-            .iter()
-            .zip(given.iter())
-            .map(|(own, given)| renamed(own, given, position))
-            .collect::<Checked<Vec<_>>>()?;
+        let fields = all_renamed(&own, given, position)?;
         if own.iter().zip(&fields).all(|(own, field)| own.kind == field.kind) {
             self.relations[number].schema = Some(fields.into());
             return Ok(number);
@@ -311,7 +307,7 @@ fn storer(
             .and_then(|at| fields[at].name.clone());
         match (id, full) {
             (Some(id), None) if spreads == Spreads::Nothing => {
-                Err(types::no_such_field(schema, id))
+                Err(types::no_such_field(Some(fields), id))
             }
             (id, full) => Ok(Storer::Documents {
                 schema: schema.clone(),
@@ -382,10 +378,7 @@ fn storer(
 
 /// Sets the other fields on the documents that have a row's values for those in `list`.
 fn upsert(fields: &[Field], list: &str, is_multi: bool) -> Result<Storer, String> {
-    let find = |name: &str| {
-        types::position(fields, name.trim())?
-            .ok_or_else(|| types::no_such_field(&Some(fields.into()), name.trim()))
-    };
+    let find = |name: &str| types::required_position(Some(fields), name.trim());
     let keys = list.split(',').map(find).collect::<Result<Vec<_>, String>>()?;
     let template = |is_key: bool| -> Document {
         let names = fields

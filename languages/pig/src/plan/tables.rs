@@ -81,6 +81,12 @@ struct TableUrl {
     parameters: BTreeMap<String, String>,
 }
 
+impl TableUrl {
+    fn is_on(&self, parameter: &str) -> bool {
+        self.parameters.get(parameter).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    }
+}
+
 struct DescribedColumn {
     field: Field,
     is_partition_key: bool,
@@ -326,13 +332,12 @@ fn narrow_cells(fields: &[Field]) -> String {
 }
 
 fn wide_cells(url: &TableUrl) -> Result<String, String> {
-    let is_on = |name| url.parameters.get(name).is_some_and(|it| it.eq_ignore_ascii_case("true"));
     let limit = match url.parameters.get("limit") {
-        _ if is_on("widerows") => i64::MAX as u64,
+        _ if url.is_on("widerows") => i64::MAX as u64,
         Some(limit) => limit.parse().map_err(|_| "the limit must be a whole number")?,
         None => USUAL_CELLS,
     };
-    let direction = if is_on("reversed") { "DESC" } else { "ASC" };
+    let direction = if url.is_on("reversed") { "DESC" } else { "ASC" };
     Ok(format!(
         "cells = FOREACH rows GENERATE $0 AS key, $1 AS name, $2 AS value;
          partitions = GROUP cells BY key;
@@ -346,9 +351,7 @@ fn wide_cells(url: &TableUrl) -> Result<String, String> {
 
 /// The filter that stands for `slice_start` and `slice_end`.
 fn slice(url: &TableUrl, name: &Field) -> Result<Option<(&'static str, String)>, String> {
-    let is_reversed =
-        url.parameters.get("reversed").is_some_and(|it| it.eq_ignore_ascii_case("true"));
-    let operators = if is_reversed { ["<=", ">="] } else { [">=", "<="] };
+    let operators = if url.is_on("reversed") { ["<=", ">="] } else { [">=", "<="] };
     let column = quoted(name.name.as_deref().unwrap_or_default());
     let mut conditions = Vec::from_iter(url.parameters.get("where_clause").cloned());
     for (parameter, operator) in ["slice_start", "slice_end"].into_iter().zip(operators) {

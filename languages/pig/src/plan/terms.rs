@@ -151,9 +151,7 @@ fn field_at(schema: &Schema, position: usize, place: usize) -> Checked<Field> {
 fn position_in(schema: &Schema, term: &Term) -> Checked<usize> {
     match &term.kind {
         Kind::Position(position) => Ok(*position),
-        Kind::Name(name) => types::position(schema.as_deref().unwrap_or_default(), name)
-            .and_then(|found| found.ok_or_else(|| types::no_such_field(schema, name)))
-            .map_err(at(term.at)),
+        Kind::Name(name) => types::required_position(schema.as_deref(), name).map_err(at(term.at)),
         _ => fault(term.at, "expected the name or the position of a field"),
     }
 }
@@ -243,7 +241,7 @@ impl Names<'_> {
                         ),
                     );
                 }
-                None => return fault(place, types::no_such_field(self.schema, name)),
+                None => return fault(place, types::no_such_field(self.schema.as_deref(), name)),
             },
             Kind::Range(..) => return fault(place, "expected one value, found several fields"),
             Kind::Fields => fields(
