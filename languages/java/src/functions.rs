@@ -59,7 +59,7 @@ impl Drop for FunctionDescriber {
 pub struct FunctionCaller {
     host: JavaHost,
     files: Vec<ShippedFile>,
-    /// They go with the first call.
+    /// They go with the first call, as do the names of the jars.
     settings: Option<BTreeMap<String, String>>,
     environment: TaskEnvironment,
     errors: ErrorLog,
@@ -90,11 +90,12 @@ impl FunctionCaller {
             Some(jvm) => jvm,
             none => none.insert(self.host.jvm(JavaModule::Pig, &self.files, &self.environment)?),
         };
-        let jars =
-            self.files.iter().map(|file| file.name.as_str()).filter(|it| it.ends_with(".jar"));
-        let mut request = rawdoc! {"call": call, "jars": jars.collect::<RawArrayBuf>()};
+        let mut request = rawdoc! {"call": call};
         request.append(cstr!("row"), datum::binary(row));
         if let Some(settings) = self.settings.take() {
+            let jars =
+                self.files.iter().map(|file| file.name.as_str()).filter(|it| it.ends_with(".jar"));
+            request.append(cstr!("jars"), jars.collect::<RawArrayBuf>());
             request.append(cstr!("settings"), bson::serialize_to_raw_document_buf(&settings)?);
         }
         jvm.send(&request);

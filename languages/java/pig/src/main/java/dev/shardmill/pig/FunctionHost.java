@@ -12,6 +12,7 @@ import java.util.Set;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.pig.impl.PigContext;
 import org.apache.pig.impl.util.UDFContext;
+import org.bson.BsonArray;
 import org.bson.BsonBinary;
 import org.bson.BsonBoolean;
 import org.bson.BsonDocument;
@@ -20,7 +21,8 @@ import org.bson.BsonValue;
 
 /**
  * Answers for a script's functions. {@code {describe, jars}} asks what a call takes and gives, and
- * {@code {call, jars, row, settings}} makes it. Each names the call as JSON, which {@link UserFunction} reads.
+ * {@code {call, row}} makes it. Each names the call as JSON, which {@link UserFunction} reads.
+ * A task's first call also has {@code jars} and {@code settings}.
  */
 public final class FunctionHost {
     private final Jars jars = new Jars();
@@ -42,7 +44,9 @@ public final class FunctionHost {
 
     private BsonDocument answer(BsonDocument request) {
         try {
-            load(request);
+            if (request.get("jars") instanceof BsonArray paths) {
+                load(paths);
+            }
             if (request.get("settings") instanceof BsonDocument settings) {
                 Configuration job = new Configuration();
                 settings.forEach((name, value) -> job.set(name, value.asString().getValue()));
@@ -62,9 +66,9 @@ public final class FunctionHost {
         }
     }
 
-    private void load(BsonDocument request) throws IOException {
+    private void load(BsonArray paths) throws IOException {
         int before = loadedJars.size();
-        for (BsonValue jar : request.getArray("jars")) {
+        for (BsonValue jar : paths) {
             if (loadedJars.add(jar.asString().getValue())) {
                 jars.add(Path.of(jar.asString().getValue()));
             }
