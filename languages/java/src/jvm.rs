@@ -1,15 +1,12 @@
 //! One JVM of a worker's, and the watch on it while it answers.
 
-use std::{
-    fs,
-    path::{Component, Path},
-};
+use std::fs;
 
 use bson::{RawDocument, RawDocumentBuf};
 use bytesize::ByteSize;
 use shardmill_common::{Failure, FailureKind, MIB, Result, shipped::ShippedFile};
 use shardmill_languages::{TaskEnvironment, Watchdog};
-use shardmill_subprocess::{ErrorLog, Subprocess, command, misbehaved};
+use shardmill_subprocess::{ErrorLog, Subprocess, command, is_inside_folder, misbehaved};
 use tempfile::TempDir;
 
 use crate::class_path::{ClassPath, JavaModule};
@@ -47,7 +44,7 @@ impl Jvm {
         })?;
         let folder = (environment.new_folder)()?;
         for ShippedFile { name, hash } in files {
-            if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+            if !is_inside_folder(name) {
                 return Err(Failure::settings(format!("a job's file may not be named {name:?}")));
             }
             let path = folder.path().join(name);
@@ -86,13 +83,7 @@ impl Jvm {
                 FailureKind::Stopped => {
                     errors.explain("the JVM did nothing for longer than mapreduce.task.timeout")
                 }
-                FailureKind::Program => {
-                    self.subprocess.hear_last_words(errors);
-                    let status = self.subprocess.exit_status();
-                    let ending =
-                        status.map_or(failure.message, |status| format!("ended with {status}"));
-                    errors.explain(&format!("the JVM {ending}"))
-                }
+                FailureKind::Program => self.subprocess.explain("the JVM", failure.message, errors),
                 _ => failure,
             })?;
         match (message.get_str("failure"), message.get_bool("is_out_of_memory")) {

@@ -1,7 +1,5 @@
 //! A job's Python, as it travels to workers. Only their Python processes look into it.
 
-use std::path::{Component, Path};
-
 use bson::{Binary, Document, spec::BinarySubtype};
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
@@ -10,6 +8,7 @@ use shardmill_common::{
     json,
     settings::{Settings, keys, values},
 };
+use shardmill_subprocess::is_inside_folder;
 use xxhash_rust::xxh3::xxh3_64;
 
 const MAX_BATCH_DOCUMENTS: u64 = 1_000_000;
@@ -100,8 +99,7 @@ fn parse_pickle(text: &str) -> Result<Binary, String> {
 fn parse_modules(text: &str) -> Result<Document, String> {
     let modules = json::parse_relaxed(text)?;
     for (path, source) in &modules {
-        let is_inside = Path::new(path).components().all(|it| matches!(it, Component::Normal(_)));
-        if !is_inside || !path.ends_with(".py") || source.as_str().is_none() {
+        if !is_inside_folder(path) || !path.ends_with(".py") || source.as_str().is_none() {
             return Err(format!(
                 "expected a relative path to a .py file and its text, but found {path:?}"
             ));

@@ -98,12 +98,7 @@ impl PythonProcess {
         match self.wait_for_reply(watch) {
             Err(failure) if failure.kind == FailureKind::Stopped => Err(Watchdog::overdue()),
             Err(failure) if failure.kind == FailureKind::Program => {
-                self.subprocess.hear_last_words(&mut watch.errors);
-                let ending = match self.subprocess.exit_status() {
-                    Some(status) => format!("ended with {status}"),
-                    None => failure.message,
-                };
-                Err(watch.errors.explain(&format!("Python {ending}")))
+                Err(self.subprocess.explain("Python", failure.message, &mut watch.errors))
             }
             outcome => outcome,
         }

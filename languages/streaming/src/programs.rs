@@ -1,7 +1,5 @@
 //! A job's programs, as they travel to workers.
 
-use std::path::{Component, Path};
-
 use bson::{Binary, Bson, Document, bson, doc, spec::BinarySubtype};
 use serde::{Deserialize, Serialize};
 use shardmill_common::{
@@ -10,6 +8,7 @@ use shardmill_common::{
     json,
     settings::{Key, Settings, keys, values},
 };
+use shardmill_subprocess::is_inside_folder;
 
 use crate::{text, variables};
 
@@ -149,8 +148,7 @@ fn assignments(text: &str) -> Result<Vec<(String, String)>, String> {
 fn files(text: &str) -> Result<Vec<(String, Binary)>, String> {
     let mut files = Vec::new();
     for (name, content) in json::parse_relaxed(text)? {
-        let mut parts = Path::new(&name).components();
-        if name.is_empty() || !parts.all(|part| matches!(part, Component::Normal(_))) {
+        if name.is_empty() || !is_inside_folder(&name) {
             return Err(format!("{name:?} is not a name inside the working folder"));
         }
         let content = match content {

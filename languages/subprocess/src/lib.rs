@@ -12,5 +12,5 @@ mod stderr;
 
 pub use consent::ExecConsent;
 pub use pool::ProcessPool;
-pub use process::{Subprocess, command};
+pub use process::{Subprocess, command, is_inside_folder};
 pub use stderr::{ErrorLog, misbehaved};

@@ -4,12 +4,13 @@ use std::{
     ffi::OsStr,
     future::pending,
     io,
+    path::{Component, Path},
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
 use bson::RawDocumentBuf;
-use shardmill_common::Result;
+use shardmill_common::{Failure, Result};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
@@ -38,6 +39,11 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         }
     }
     command
+}
+
+/// Whether a job's file of this name stays inside the folder that its process works in.
+pub fn is_inside_folder(name: &str) -> bool {
+    Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
 }
 
 /// Its methods block, so they are for a task's thread. Dropping it kills it and all that it
@@ -179,6 +185,13 @@ impl Subprocess {
             self.received.clear();
             self.step(errors).ok();
         }
+    }
+
+    /// Hears its last words, and says how it ended or, if it still runs, what its `problem` was.
+    pub fn explain(&mut self, name: &str, problem: String, errors: &mut ErrorLog) -> Failure {
+        self.hear_last_words(errors);
+        let ending = self.exit_status().map_or(problem, |status| format!("ended with {status}"));
+        errors.explain(&format!("{name} {ending}"))
     }
 
     /// Returns once it, and all that it started, have been sent their signal.
