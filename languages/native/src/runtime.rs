@@ -144,9 +144,7 @@ impl Reducer for NativeReducer {
         let reduced = reduced.map_err(|problem| {
             Failure::job_code(format!("reduce failed on the key {key}: {problem}"))
         })?;
-        let mut result = Vec::new();
-        datum::write(reduced.as_raw_bson_ref(), &mut result);
-        Ok(result)
+        Ok(datum::of(reduced.as_raw_bson_ref()))
     }
 }
 

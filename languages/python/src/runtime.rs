@@ -5,7 +5,6 @@ use std::{mem, sync::Arc};
 use shardmill_common::{
     Failure, Result,
     datum::{self, Datum},
-    ids::JobId,
     job::Operator,
     record::Record,
 };
@@ -18,8 +17,7 @@ use shardmill_languages::{
 use crate::{
     code::PythonCode,
     interpreter::Interpreter,
-    process::PythonPool,
-    process::PythonProcess,
+    process::{PythonPool, PythonProcess},
     rows,
     session::{Finality, PythonSession},
     wire::REQUEST_BYTES,
@@ -37,7 +35,6 @@ pub struct PythonRuntime {
     combinable: Combinable,
     /// What reduce does, if its numbers can be added without Python.
     sum: Option<Fold>,
-    job: JobId,
     hashes: (u64, Option<u64>),
     pool: Arc<PythonPool>,
 }
@@ -79,7 +76,6 @@ impl PythonRuntime {
                 Some(fold) => Combinable::Proven(fold),
                 None => Combinable::Unknown,
             },
-            job,
             hashes,
             pool: pool.clone(),
         })
@@ -260,7 +256,7 @@ impl Runtime for PythonRuntime {
     /// Only a task that has succeeded leaves its process to the next.
     fn finish(self: Box<Self>) -> CodeReport {
         let (process, counters) = self.session.end();
-        self.pool.keep(self.job, self.hashes, process);
+        self.pool.keep(self.environment.attempt.job, self.hashes, process);
         CodeReport { counters, ..CodeReport::default() }
     }
 }

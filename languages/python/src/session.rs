@@ -154,11 +154,8 @@ impl PythonSession {
     ) -> Result<Vec<Vec<u8>>, CallFailure> {
         self.reduce_unlocated(calls, finality).map_err(|failure| {
             let position = self.watch.position;
-            let failure = match calls.get(position) {
-                Some(call) => failure.during(format!("reduce failed on the key {}", call.key)),
-                None => failure.during("reduce failed"),
-            };
-            CallFailure { position, failure }
+            let key = calls.get(position).map(|call| call.key);
+            CallFailure { position, failure: reduce_failed(failure, key) }
         })
     }
 
@@ -184,10 +181,8 @@ impl PythonSession {
     /// Goes on with a reduce that yields rows. A failure names the key, among `keys`, that is to blame.
     pub fn step_rows(&mut self, request: &RawDocument, keys: &[Vec<u8>]) -> Result<RawDocumentBuf> {
         self.ask(request).map_err(|failure| {
-            match keys.get(self.watch.position).and_then(|key| Datum::first(key).ok()) {
-                Some(key) => failure.during(format!("reduce failed on the key {key}")),
-                None => failure.during("reduce failed"),
-            }
+            let key = keys.get(self.watch.position).and_then(|key| Datum::first(key).ok());
+            reduce_failed(failure, key)
         })
     }
 
@@ -197,6 +192,13 @@ impl PythonSession {
         let Ok(error) = reply.get_str("error") else { return Ok(reply) };
         self.watch.position = wire::count(&reply, "failed_at")?;
         Err(Failure::job_code(error))
+    }
+}
+
+fn reduce_failed(failure: Failure, key: Option<Datum>) -> Failure {
+    match key {
+        Some(key) => failure.during(format!("reduce failed on the key {key}")),
+        None => failure.during("reduce failed"),
     }
 }
 

@@ -29,15 +29,9 @@ fn freeze(datum: Datum<'_>) -> Result<RawBsonRef<'_>> {
 
 /// A frozen key or value as a datum.
 pub fn thaw(frozen: RawBsonRef) -> Result<Vec<u8>> {
-    let mut thawed = Vec::new();
-    match frozen {
-        RawBsonRef::Binary(binary) => {
-            check_storable(binary.bytes)?;
-            thawed.extend_from_slice(binary.bytes);
-        }
-        plain => datum::write(plain, &mut thawed),
-    }
-    Ok(thawed)
+    let RawBsonRef::Binary(binary) = frozen else { return Ok(datum::of(frozen)) };
+    check_storable(binary.bytes)?;
+    Ok(binary.bytes.to_vec())
 }
 
 /// The data that a column stands for, back to back.
