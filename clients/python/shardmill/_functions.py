@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import bson
-import cloudpickle
 
 from ._errors import SettingsError
-from ._modules import modules_beside
+from ._modules import NotingPickler, modules_beside
 
 Pairs = Iterable[tuple[Any, Any]] | None
 
@@ -45,7 +44,7 @@ def combinable(function: Callable[[Any, list[Any]], Any] | str) -> Combinable:
     return Combinable(function)
 
 
-def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
+def code_settings(functions: Mapping[str, object], sends_modules: bool) -> dict[str, Any]:
     """`functions` has those of map, reduce, finalize and setup that the job has."""
     if not functions:
         return {}
@@ -54,19 +53,11 @@ def code_settings(functions: Mapping[str, object]) -> dict[str, str]:
     if "finalize" in functions and "reduce" not in functions:
         raise SettingsError("the job has a finalize, so it needs a reduce too")
     if isinstance(reducer := functions.get("reduce"), Combinable):
-        settings = code_settings({**functions, "reduce": reducer.function})
+        settings = code_settings({**functions, "reduce": reducer.function}, sends_modules)
         return settings | {"shardmill.combine": "always"}
     if isinstance(functions["map"], str):
         return _javascript(functions)
-    return _python(functions)
-
-
-def module_settings(functions: Mapping[str, object]) -> dict[str, Any]:
-    """What workers on other hosts need besides, for the same `functions`."""
-    unwrapped = [
-        it.function if isinstance(it, Batched | Combinable) else it for it in functions.values()
-    ]
-    return {"shardmill.python.modules": modules_beside(unwrapped) or None}
+    return _python(functions, sends_modules)
 
 
 def scope_settings(
@@ -99,8 +90,8 @@ def _javascript(functions: Mapping[str, object]) -> dict[str, str]:
     }
 
 
-def _python(functions: Mapping[str, object]) -> dict[str, str]:
-    settings = {
+def _python(functions: Mapping[str, object], sends_modules: bool) -> dict[str, Any]:
+    settings: dict[str, Any] = {
         "shardmill.python.version": f"{sys.version_info.major}.{sys.version_info.minor}",
         "shardmill.python.reduces": str("reduce" in functions).lower(),
     }
@@ -112,14 +103,19 @@ def _python(functions: Mapping[str, object]) -> dict[str, str]:
             raise SettingsError(
                 f"{name} is a {type(function).__name__}; all of a job's code is Python, or none"
             )
+    pickler = NotingPickler()
     try:
-        pickled = cloudpickle.dumps(dict(functions))
+        pickler.dump(dict(functions))
     except Exception as error:  # Any object that they refer to has a say in this.
         raise SettingsError(
             f"the functions cannot be sent to the workers: {error}; open connections, files and locks in setup"
         ) from error
+    pickled = pickler.file.getvalue()
     if len(pickled) > MAX_PICKLE_BYTES:
         raise SettingsError(
             "the functions, with the data that they use, are over 2.5 MiB; load the data in setup"
         )
+    if sends_modules:
+        modules = modules_beside(functions.values(), pickler.names)
+        settings["shardmill.python.modules"] = modules or None
     return settings | {"shardmill.python.functions": base64.b64encode(pickled).decode()}

@@ -14,7 +14,7 @@ from pymongo.collection import Collection
 from ._binary import local_engine
 from ._client import Client, Receipt
 from ._errors import Error, SettingsError
-from ._functions import Batched, Combinable, Pairs, code_settings, module_settings, scope_settings
+from ._functions import Batched, Combinable, Pairs, code_settings, scope_settings
 from ._settings import Place, Settings, as_text, located
 
 if TYPE_CHECKING:
@@ -148,14 +148,13 @@ def run(
     roles = {"map": map, "reduce": reduce, "finalize": finalize, "setup": setup}
     functions = {name: function for name, function in roles.items() if function is not None}
     given = as_text(settings)
+    # A local engine imports from where this process does.
+    sends_modules = bool(coordinator) and "shardmill.python.modules" not in given
     own = {
         "mongo.input.uri": "\n".join(located(place) for place in inputs) or None,
         "mongo.output.uri": None if output is None else located(output),
         "mongo.input.query": query,
-        **code_settings(functions),
+        **code_settings(functions, sends_modules),
         **scope_settings(functions, scope),
     }
-    # A local engine imports from where this process does.
-    if coordinator and "shardmill.python.modules" not in given:
-        own |= module_settings(functions)
     return _Engine(coordinator, slots, memory, progress).run(given | as_text(own))

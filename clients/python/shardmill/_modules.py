@@ -19,11 +19,12 @@ MAX_BYTES = 1024 * 1024
 INSTALLED = {"site-packages", "dist-packages"}
 
 
-class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes the modules that a pickle refers to, and those that the functions in it import."""
 
     def __init__(self) -> None:
-        super().__init__(io.BytesIO())
+        self.file = io.BytesIO()
+        super().__init__(self.file)
         self.names: set[str] = set()
 
     def reducer_override(self, it: Any) -> Any:
@@ -38,14 +39,11 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def modules_beside(functions: Iterable[Any]) -> dict[str, str]:
-    """The source of each, by its path. A package is taken whole."""
-    functions = list(functions)
-    pickler = _NotingPickler()
-    pickler.dump(functions)
+def modules_beside(functions: Iterable[Any], names: Iterable[str]) -> dict[str, str]:
+    """The source of each that `names` lead to, by its path. A package is taken whole."""
     folders = _own_folders(functions)
     sources: dict[str, str] = {}
-    wanted, tried = list(pickler.names), {"", "__main__", "shardmill"}
+    wanted, tried = list(names), {"", "__main__", "shardmill"}
     while wanted:
         name = wanted.pop().partition(".")[0]
         if name in tried or not name.isidentifier():
@@ -62,7 +60,7 @@ def modules_beside(functions: Iterable[Any]) -> dict[str, str]:
     return dict(sorted(sources.items()))
 
 
-def _own_folders(functions: list[Any]) -> list[Path]:
+def _own_folders(functions: Iterable[Any]) -> list[Path]:
     """Those from which Python imports, if they are the script's, the current one or a function's."""
     files = [getattr(sys.modules["__main__"], "__file__", None)]
     files += [getattr(it, "__globals__", {}).get("__file__") for it in functions]
