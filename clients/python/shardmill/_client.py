@@ -107,9 +107,7 @@ class Client:
 
     def submit(self, settings: Settings, *, id: str | None = None) -> str:
         """Returns the job's id at once. A job that is given an `id` happens once, however often it is submitted."""
-        self._find_leader()
-        with self._translating():
-            return str(self._call("Submit", settings=as_text(settings), id=id).job_id)
+        return str(self._ask("Submit", settings=as_text(settings), id=id).job_id)
 
     def status(self, job_id: str) -> Receipt:
         return _messages.as_dict(self._ask("Get", job_id=job_id))
