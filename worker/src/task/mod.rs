@@ -54,26 +54,17 @@ use thread::{SlotThread, compute};
 /// Waits until the worker has room for the attempt, and runs it. It fails soon after the attempt
 /// has been told to stop.
 pub async fn run(task: &Arc<TaskContext>, work: Work) -> Result<Outcome> {
-    let slot = || task.unless_stopped(task.worker.slots.acquire());
+    let _slot = if matches!(work, Work::Write(_)) {
+        None
+    } else {
+        Some(task.unless_stopped(task.worker.slots.acquire()).await??)
+    };
     match work {
-        Work::Inspect => {
-            let _slot = slot().await??;
-            compute(task, inspect).await
-        }
-        Work::Map(work) => {
-            let _slot = slot().await??;
-            Ok(Outcome::Computed(map::run(task, work).await?))
-        }
-        Work::Reduce(work) => {
-            let _slot = slot().await??;
-            Ok(Outcome::Computed(reduce::run(task, work).await?))
-        }
-        Work::Apply(work) => {
-            let _slot = slot().await??;
-            Ok(Outcome::Computed(by_task::run(task, work).await?))
-        }
+        Work::Inspect => compute(task, inspect).await,
+        Work::Map(work) => Ok(Outcome::Computed(map::run(task, work).await?)),
+        Work::Reduce(work) => Ok(Outcome::Computed(reduce::run(task, work).await?)),
+        Work::Apply(work) => Ok(Outcome::Computed(by_task::run(task, work).await?)),
         Work::Refresh(work) => {
-            let _slot = slot().await??;
             compute(task, move |thread| incremental::refresh(thread, &work)).await
         }
         Work::Write(work) => {
