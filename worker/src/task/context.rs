@@ -5,12 +5,12 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use shardmill_common::{
     Failure, Result,
     ids::AttemptId,
-    job::{Destination, JobOptions, Operator, cannot_be_incremental},
+    job::{Destination, Input, JobOptions, Operator, cannot_be_incremental},
     key::Order,
     plan::CodeContext,
     protocol::{PeerOutputs, TaskKind},
 };
-use shardmill_connectors::{ResultEncoder, Sink};
+use shardmill_connectors::{ResultEncoder, Sink, Source};
 use shardmill_languages::{CodeInfo, Runtime};
 use shardmill_proto::workers_client::WorkersClient;
 use shardmill_rpc::Channel;
@@ -46,6 +46,10 @@ impl TaskContext {
     /// The only top-level fields to read, if not all. A document that fails is kept whole.
     pub(super) fn wanted_fields(&self, runtime: &dyn Runtime) -> Option<Vec<String>> {
         runtime.fields().filter(|_| !self.options.keeps_failed).map(Vec::from)
+    }
+
+    pub(super) fn source(&self, input: &Input) -> Result<Arc<dyn Source>> {
+        self.worker.connectors.source(input, &self.job_label())
     }
 
     pub(super) fn sink(&self) -> Result<Arc<dyn Sink>> {

@@ -33,7 +33,7 @@ impl TaskInput {
     pub async fn open(task: &TaskContext, input: MapInput, route: Route) -> Result<Self> {
         match input {
             MapInput::Splits(to_read) => Ok(Self::Splits {
-                source: task.worker.connectors.source(&to_read.input, &task.job_label())?,
+                source: task.source(&to_read.input)?,
                 request: ReadRequest {
                     planned: to_read.planned,
                     splits: to_read.splits,

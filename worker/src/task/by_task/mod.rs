@@ -81,7 +81,7 @@ impl<'a> ApplyingTask<'a> {
         let writer = thread.wait_to_the_end(task_sink(&*task.sink()?)?.writer(request))?;
         Ok(Self {
             thread,
-            source: task.worker.connectors.source(&work.input.input, &task.job_label())?,
+            source: task.source(&work.input.input)?,
             work,
             size: BatchSize::up_to(writer.max_batch_documents()),
             writer,

@@ -92,7 +92,7 @@ impl<'a> RefreshTask<'a> {
         let (thread, task) = (self.thread, &self.thread.task);
         let mut state_bytes = 0;
         for (number, input) in self.work.inputs.iter().enumerate() {
-            let source = task.worker.connectors.source(input, &task.job_label())?;
+            let source = task.source(input)?;
             let feed = thread.wait_to_the_end(source.as_watched()?.open_feed())?;
             let Some(session) = self.catch_up(InputId(number), &feed.into())? else {
                 return Ok(Outcome::NeedsBuild { cause: None });
