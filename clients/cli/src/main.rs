@@ -23,6 +23,7 @@ use std::{io::Write, process::ExitCode};
 
 use clap::CommandFactory;
 use shardmill_common::Result;
+use shardmill_proto::RatesRequest;
 use shardmill_rpc::process::{self, LogFormat};
 use shardmill_worker::Functions;
 
@@ -58,11 +59,23 @@ async fn execute(command: Command) -> Result<ExitCode> {
         Command::Spark => shardmill_spark::serve().await?,
         Command::Jobs { words, query } => operate::list_jobs(&words, &query).await?,
         Command::Workers(query) => operate::list_workers(&query).await?,
-        Command::Status { id, query } => operate::status(&id, &query).await?,
-        Command::Cancel { id, query } => operate::cancel(&id, &query).await?,
-        Command::Pause { id, query } => operate::pause(&id, &query).await?,
-        Command::Resume { id, query } => operate::resume(&id, &query).await?,
-        Command::Rate { id, read, write, query } => operate::rate(id, read, write, &query).await?,
+        Command::Status { id, query } => {
+            operate::show_receipt(&query, async |client| client.receipt(&id).await).await?;
+        }
+        Command::Cancel { id, query } => {
+            operate::show_receipt(&query, async |client| operate::cancel(client, &id).await)
+                .await?;
+        }
+        Command::Pause { id, query } => {
+            operate::show_receipt(&query, async |client| client.pause(&id).await).await?;
+        }
+        Command::Resume { id, query } => {
+            operate::show_receipt(&query, async |client| client.resume(&id).await).await?;
+        }
+        Command::Rate { id, read, write, query } => {
+            let rates = RatesRequest { job_id: id, input: read, output: write };
+            operate::show_receipt(&query, async |client| client.set_rates(rates).await).await?;
+        }
         Command::Logs { id, query } => operate::logs(&id, &query).await?,
         Command::Health { address, tls } => {
             shardmill_rpc::check_health(&address, &tls.trust()?).await?;

@@ -1,7 +1,7 @@
 //! The commands that ask a coordinator about its jobs and workers, or give it orders.
 
 use shardmill_common::Result;
-use shardmill_proto::{RatesRequest, Receipt};
+use shardmill_proto::Receipt;
 use shardmill_rpc::JobClient;
 
 use crate::{args::QueryArgs, print, report};
@@ -22,45 +22,25 @@ pub async fn list_workers(query: &QueryArgs) -> Result<()> {
     Ok(())
 }
 
-pub async fn status(job_id: &str, query: &QueryArgs) -> Result<()> {
-    let receipt = connect(query).await?.receipt(job_id).await?;
-    print_receipt(&receipt, query);
+/// Prints the receipt that a coordinator gives in answer to `ask`.
+pub async fn show_receipt(
+    query: &QueryArgs,
+    ask: impl AsyncFnOnce(&mut JobClient) -> Result<Receipt>,
+) -> Result<()> {
+    let mut client = connect(query).await?;
+    let receipt = ask(&mut client).await?;
+    print::json_or_text(query.json, &receipt, report::receipt);
     Ok(())
 }
 
 /// Waits until the job has cleaned up.
-pub async fn cancel(job_id: &str, query: &QueryArgs) -> Result<()> {
-    let mut client = connect(query).await?;
+pub async fn cancel(client: &mut JobClient, job_id: &str) -> Result<Receipt> {
     let mut receipt = client.cancel(job_id).await?;
     let mut receipts = client.watch(job_id).await?;
     while let Some(later) = receipts.next_receipt().await? {
         receipt = later;
     }
-    print_receipt(&receipt, query);
-    Ok(())
-}
-
-pub async fn pause(job_id: &str, query: &QueryArgs) -> Result<()> {
-    let receipt = connect(query).await?.pause(job_id).await?;
-    print_receipt(&receipt, query);
-    Ok(())
-}
-
-pub async fn resume(job_id: &str, query: &QueryArgs) -> Result<()> {
-    let receipt = connect(query).await?.resume(job_id).await?;
-    print_receipt(&receipt, query);
-    Ok(())
-}
-
-pub async fn rate(
-    job_id: String,
-    input: Option<u64>,
-    output: Option<u64>,
-    query: &QueryArgs,
-) -> Result<()> {
-    let receipt = connect(query).await?.set_rates(RatesRequest { job_id, input, output }).await?;
-    print_receipt(&receipt, query);
-    Ok(())
+    Ok(receipt)
 }
 
 pub async fn logs(job_id: &str, query: &QueryArgs) -> Result<()> {
@@ -79,8 +59,4 @@ pub async fn logs(job_id: &str, query: &QueryArgs) -> Result<()> {
 
 async fn connect(query: &QueryArgs) -> Result<JobClient> {
     JobClient::connect(&query.coordinator, &query.tls.trust()?).await
-}
-
-fn print_receipt(receipt: &Receipt, query: &QueryArgs) {
-    print::json_or_text(query.json, receipt, report::receipt);
 }
