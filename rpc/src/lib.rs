@@ -20,6 +20,6 @@ pub use args::{ClientArgs, ServerArgs, ServerPem};
 pub use client::{JobClient, ReceiptStream, Reply, ResultStream, check_health};
 pub use follow::{FollowOptions, JobEvent};
 pub use status::{STANDING_BY, unanswered};
-pub use token::{Token, wrong_token};
+pub use token::{Token, authorization, wrong_token};
 pub use trust::{Channel, Listener, Trust};
 pub use wire::MAX_MESSAGE_BYTES;

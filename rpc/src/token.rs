@@ -69,12 +69,16 @@ pub struct TokenCheck(Token);
 
 impl Interceptor for TokenCheck {
     fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        let header = request.metadata().get("authorization");
-        if self.0.admits(header.map(AsciiMetadataValue::as_bytes).unwrap_or_default()) {
+        if self.0.admits(authorization(&request)) {
             return Ok(request);
         }
         Err(wrong_token())
     }
+}
+
+/// The header that carries a call's token. It is empty if the call has none.
+pub fn authorization(request: &Request<()>) -> &[u8] {
+    request.metadata().get("authorization").map(AsciiMetadataValue::as_bytes).unwrap_or_default()
 }
 
 pub fn wrong_token() -> Status {

@@ -1,7 +1,7 @@
 //! Finds out who has made a request, over gRPC or on the web page, and logs those that are refused.
 
 use shardmill_common::Failure;
-use tonic::{Request, Status, metadata::AsciiMetadataValue, service::Interceptor};
+use tonic::{Request, Status, service::Interceptor};
 use tracing::warn;
 
 use crate::teams::{Caller, Teams};
@@ -15,10 +15,7 @@ pub struct CallerCheck {
 
 impl Interceptor for CallerCheck {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let header = request.metadata().get("authorization");
-        let Some(caller) =
-            self.teams.identify(header.map(AsciiMetadataValue::as_bytes).unwrap_or_default())
-        else {
+        let Some(caller) = self.teams.identify(shardmill_rpc::authorization(&request)) else {
             let from = request.remote_addr().map(|address| address.to_string());
             warn!(from, "audit: a call was refused for its token");
             return Err(shardmill_rpc::wrong_token());
