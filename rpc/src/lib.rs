@@ -21,5 +21,5 @@ pub use client::{JobClient, ReceiptStream, Reply, ResultStream, check_health};
 pub use follow::{FollowOptions, JobEvent};
 pub use status::{STANDING_BY, unanswered};
 pub use token::{Token, authorization, wrong_token};
-pub use trust::{Channel, Listener, Trust};
+pub use trust::{Channel, Listener, Trust, cannot_listen};
 pub use wire::MAX_MESSAGE_BYTES;

@@ -1,6 +1,6 @@
 //! How a process connects to its peers and listens for them: the token, TLS and timeouts.
 
-use std::{error::Error, net::SocketAddr, time::Duration};
+use std::{error::Error, io, net::SocketAddr, time::Duration};
 
 use shardmill_common::{Failure, Result, text};
 use tonic::{
@@ -109,12 +109,9 @@ impl Trust {
             )));
         }
         let server = self.server()?;
-        let cannot_listen = |error| {
-            Failure::settings(format!("cannot listen on {address}: {error}"))
-                .advise("choose another address")
-        };
-        let incoming = TcpIncoming::bind(address).map_err(cannot_listen)?.with_nodelay(Some(true));
-        let address = incoming.local_addr().map_err(cannot_listen)?;
+        let failed = |error| cannot_listen(address, error);
+        let incoming = TcpIncoming::bind(address).map_err(failed)?.with_nodelay(Some(true));
+        let address = incoming.local_addr().map_err(failed)?;
         Ok(Listener { server, incoming, address })
     }
 
@@ -131,6 +128,11 @@ impl Trust {
         }
         server.tls_config(tls).map_err(unusable_tls)
     }
+}
+
+pub fn cannot_listen(address: SocketAddr, error: io::Error) -> Failure {
+    Failure::settings(format!("cannot listen on {address}: {error}"))
+        .advise("choose another address")
 }
 
 fn unusable_tls(error: transport::Error) -> Failure {

@@ -5,7 +5,7 @@ use std::{future::pending, net::SocketAddr, pin::Pin, sync::Arc, time::Duration}
 use axum::{Router, routing::get};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shardmill_common::{Failure, Result, uri::DatabaseUri};
-use shardmill_rpc::{ServerPem, Trust, http};
+use shardmill_rpc::{ServerPem, Trust, cannot_listen, http};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::Semaphore,
@@ -83,12 +83,9 @@ impl Proxy {
             }
             None => Box::pin(pending()),
         };
-        let cannot_listen = |error| {
-            Failure::settings(format!("cannot listen on {listen}: {error}"))
-                .advise("choose another address")
-        };
-        let listener = bind(listen).map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
+        let failed = |error| cannot_listen(listen, error);
+        let listener = bind(listen).map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
         Ok(Self { address, listener, shared, places, http })
     }
 
