@@ -178,7 +178,7 @@ impl Core {
             id: *id,
             fingerprint: run.job().fingerprint.clone(),
             owner: run.job().options.owner.clone(),
-            submitted: run.view(self.now).history.submitted.as_secs_f64(),
+            submitted: run.submitted().as_secs_f64(),
             deployments: Deployments::of(run.job()),
         });
         ended.chain(running)

@@ -139,17 +139,21 @@ impl ScheduledTask {
         }
     }
 
+    pub(super) fn has_as_backup(&self, attempt: AttemptId) -> bool {
+        self.backup.as_ref().is_some_and(|backup| backup.id == attempt)
+    }
+
     /// Makes `attempt` the backup, if it is one of two. Returns whether it now is the backup.
     pub(super) fn demote(&mut self, attempt: AttemptId) -> bool {
         if self.running().is_some_and(|running| running.id == attempt) {
             self.swap_attempts();
         }
-        self.backup.as_ref().is_some_and(|backup| backup.id == attempt)
+        self.has_as_backup(attempt)
     }
 
     /// Makes `attempt` the running one, if it is the backup.
     pub(super) fn promote(&mut self, attempt: AttemptId) {
-        if self.backup.as_ref().is_some_and(|backup| backup.id == attempt) {
+        if self.has_as_backup(attempt) {
             self.swap_attempts();
         }
     }

@@ -13,7 +13,7 @@ use shardmill_common::{
 
 use super::{
     task::{AcceptedOutput, ScheduledTask, TaskOrigin, TaskState},
-    task_set::{TaskSet, TaskSetKind, Timing},
+    task_set::{TaskSet, TaskSetDefinition, TaskSetKind, Timing},
     wiring,
 };
 use crate::core::{
@@ -67,6 +67,11 @@ impl TaskGraph {
         &self.sets[id.set].tasks()[id.index]
     }
 
+    /// That of the task's set.
+    pub fn definition(&self, id: TaskId) -> &TaskSetDefinition {
+        &self.sets[id.set].definition
+    }
+
     pub fn tasks(&self) -> impl Iterator<Item = &ScheduledTask> {
         self.sets.iter().flat_map(TaskSet::tasks)
     }
@@ -93,6 +98,10 @@ impl TaskGraph {
     /// Whether every output that all of a set's tasks need can be read now.
     pub fn has_inputs(&self, set: TaskSetId) -> bool {
         self.sets[set].needs().all(|needed| self.sets[needed].is_readable())
+    }
+
+    pub fn has_read_all_splits(&self) -> bool {
+        self.sets.iter().filter(|set| set.reads_splits()).all(TaskSet::has_run)
     }
 
     /// Whether every task that makes no result file has run.
@@ -238,7 +247,7 @@ impl TaskGraph {
         let id = attempt.task;
         let checksum = output.summary.checksum;
         let documents = output.summary.counts.output;
-        let is_final = self.sets[id.set].definition.is_final;
+        let is_final = self.definition(id).is_final;
         if output.summary.data_moved && output.locality == Locality::Local {
             output.locality = Locality::DataMoved;
         }
@@ -273,7 +282,7 @@ impl TaskGraph {
 
     /// Forgets an attempt that has failed. Returns it if its task has no other, and so waits again.
     pub fn fail(&mut self, id: AttemptId) -> Option<Box<Attempt>> {
-        if self.task(id.task).backup.as_ref().is_some_and(|backup| backup.id == id) {
+        if self.task(id.task).has_as_backup(id) {
             self.drop_backup(id.task);
             return None;
         }
@@ -360,7 +369,7 @@ impl TaskGraph {
     /// A task has lost its attempt or its file. A file is made again only once it is needed.
     pub fn lose(&mut self, id: TaskId) {
         match self.task(id).output() {
-            Some(output) if !self.sets[id.set].definition.is_final => {
+            Some(output) if !self.definition(id).is_final => {
                 self.set_state(id, TaskState::Lost(output.clone()));
             }
             _ => self.rerun(id),
@@ -475,7 +484,7 @@ impl TaskGraph {
                 self.end_attempt(attempt, false);
             }
             TaskState::Done(output) | TaskState::Lost(output) => {
-                if self.sets[id.set].definition.is_final {
+                if self.definition(id).is_final {
                     self.transitions.push_back(Transition::ResultWithdrawn(id));
                 }
                 self.discard(output.worker, output.attempt);

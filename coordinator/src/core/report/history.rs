@@ -150,8 +150,7 @@ impl History {
             return;
         }
         self.enter(ReceiptPhase::Map, now);
-        let is_read = graph.sets().iter().filter(|set| set.reads_splits()).all(TaskSet::has_run);
-        if is_read && graph.sets().iter().any(TaskSet::reads_outputs) {
+        if graph.has_read_all_splits() && graph.sets().iter().any(TaskSet::reads_outputs) {
             self.enter(ReceiptPhase::Reduce, now);
         }
         if commit.was_all_written() {

@@ -266,8 +266,7 @@ fn phases(view: &JobView, counts: Counts) -> Vec<Phase> {
 
 /// In documents, of which there is only an estimate until all have been read.
 fn map_phase(view: &JobView, counts: Counts) -> Phase {
-    let is_over = view.graph.sets().iter().filter(|set| set.reads_splits()).all(TaskSet::has_run);
-    let total = if is_over { counts.input } else { view.plan().documents };
+    let total = if view.graph.has_read_all_splits() { counts.input } else { view.plan().documents };
     Phase { name: "map".into(), done: counts.input, total, ..Phase::default() }
 }
 

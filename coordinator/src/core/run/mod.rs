@@ -366,7 +366,7 @@ impl Run {
         };
         match (activity, report) {
             (Activity::Inspect, Ok(Outcome::Inspected { has_reduce })) => {
-                self.has_reduce[self.graph.set(id.task.set).definition.stage] = Some(has_reduce);
+                self.has_reduce[self.graph.definition(id.task).stage] = Some(has_reduce);
                 self.graph.finish(id, Summary::default(), context.now);
             }
             (Activity::Map | Activity::Reduce, Ok(Outcome::Computed(summary))) => {

@@ -46,8 +46,8 @@ pub struct Assigner<'a> {
 impl Assigner<'_> {
     /// An attempt at the task itself. Every output that it reads must be there.
     pub fn compute(&self, commit: &Commit, throttle: &Throttle) -> Launch {
-        let kind = self.graph.set(self.id.task.set).definition.kind;
-        let stage = self.graph.set(self.id.task.set).definition.stage;
+        let kind = self.graph.definition(self.id.task).kind;
+        let stage = self.graph.definition(self.id.task).stage;
         let task = self.graph.task(self.id.task);
         let is_backup = task.running().is_some();
         let mut attempt = Attempt {
@@ -88,7 +88,7 @@ impl Assigner<'_> {
             marks: AttemptMarks { is_repeat: pending.is_replay, is_backup: false },
             ..Attempt::new(self.id, self.worker, Activity::Write, self.now)
         };
-        let stage = self.graph.set(self.id.task.set).definition.stage;
+        let stage = self.graph.definition(self.id.task).stage;
         let sets = self.graph.sets().iter().filter(|set| set.definition.stage == stage);
         let parts: usize =
             sets.filter(|it| it.definition.is_final).map(|it| it.tasks().len()).sum();
@@ -104,7 +104,7 @@ impl Assigner<'_> {
     }
 
     fn launch(&self, attempt: Attempt, work: Work) -> Launch {
-        let definition = &self.graph.set(self.id.task.set).definition;
+        let definition = self.graph.definition(self.id.task);
         let assignment = Assignment {
             attempt: self.id,
             options: self.job.options.clone(),
@@ -118,13 +118,12 @@ impl Assigner<'_> {
     }
 
     fn map(&self, input: MapInput, attempt: &Attempt) -> Work {
-        let set = self.id.task.set;
-        let definition = &self.graph.set(set).definition;
+        let definition = self.graph.definition(self.id.task);
         let terms = MapTerms {
             route: attempt.route.clone(),
             locality: attempt.locality,
             is_scan: attempt.scanned.is_some(),
-            shuffle: self.graph.shuffle(set),
+            shuffle: self.graph.shuffle(self.id.task.set),
         };
         let lookups = definition.lookups.iter().map(|stage| Lookup {
             name: stage.name.clone(),
@@ -151,13 +150,12 @@ impl Assigner<'_> {
     }
 
     fn reduce(&self, commit: &Commit, attempt: &mut Attempt) -> Work {
-        let TaskId { set, index } = self.id.task;
-        let definition = &self.graph.set(set).definition;
+        let definition = self.graph.definition(self.id.task);
         if self.job.stages[definition.stage].destination.is_read_by_reduce() {
             attempt.route = self.chooser(commit.routes(definition.stage)).for_writing(self.id.task);
         }
         Work::Reduce(ReduceWork {
-            partition: index as u32,
+            partition: self.id.task.index as u32,
             inputs: self.all_outputs(&definition.inputs),
             route: attempt.route.clone(),
         })

@@ -113,7 +113,7 @@ impl Recovery<'_> {
     }
 
     fn retry_later(&mut self, task: TaskId, worker: WorkerId, failure: &Failure) -> Result<()> {
-        let allowed = match self.graph.set(task.set).definition.kind {
+        let allowed = match self.graph.definition(task).kind {
             TaskSetKind::Reduce => self.job.options.reduce_attempts,
             _ => self.job.options.map_attempts,
         };
@@ -161,7 +161,7 @@ impl Recovery<'_> {
             "{failure}, so the job ran again without combining; shardmill.combine=never skips the \
              first try"
         ));
-        let stage = self.graph.set(task.set).definition.stage;
+        let stage = self.graph.definition(task).stage;
         self.graph.uncombine(stage);
         self.graph.count_retry();
         Remedy::Persist(Decision::Uncombine(stage))
@@ -186,7 +186,7 @@ impl Recovery<'_> {
     }
 
     fn with_stage(&self, task: TaskId, failure: Failure) -> Failure {
-        let name = &self.job.stages[self.graph.set(task.set).definition.stage].name;
+        let name = &self.job.stages[self.graph.definition(task).stage].name;
         if name.is_empty() { failure } else { failure.during(format_args!("stage {name}")) }
     }
 }
@@ -197,7 +197,7 @@ pub fn depends_on(graph: &TaskGraph, commit: &Commit, task: TaskId, worker: Work
         TaskState::Running(attempt) => attempt.worker == worker,
         TaskState::Done(output) => {
             output.worker == worker
-                && graph.set(task.set).definition.kind.leaves_a_file()
+                && graph.definition(task).kind.leaves_a_file()
                 && !commit.is_written(task)
         }
         TaskState::Waiting | TaskState::Lost(_) => false,
