@@ -33,11 +33,10 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
 
 /// A name that neither the system nor `setting` defines stays as it is written.
 pub fn expand<'a>(text: &str, setting: impl Fn(&str) -> Option<&'a str>) -> Result<String> {
-    let value_of = |name: &str| from_the_system(name).or_else(|| setting(name).map(Into::into));
     let mut text = text.to_owned();
     for _ in 0..=MAX_SUBSTITUTIONS {
-        let first_defined =
-            uses(&text).find_map(|variable| Some((variable.span, value_of(variable.name)?)));
+        let first_defined = uses(&text)
+            .find_map(|variable| Some((variable.span, value_of(variable.name, &setting)?)));
         let Some((span, value)) = first_defined else { return Ok(text) };
         text.replace_range(span, &value);
         check_size(&text)?;
@@ -54,7 +53,7 @@ pub fn expand_json<'a>(text: &str, setting: impl Fn(&str) -> Option<&'a str>) ->
     let mut copied = 0;
     let mut quotes = QuoteTracker::default();
     for VariableUse { span, name } in uses(text) {
-        let Some(value) = from_the_system(name).or_else(|| setting(name).map(Into::into)) else {
+        let Some(value) = value_of(name, &setting) else {
             continue;
         };
         let before = &text[copied..span.start];
@@ -100,6 +99,10 @@ fn check_size(text: &str) -> Result<()> {
         return Err(Failure::settings("with its ${…} filled in, it is larger than a job may be"));
     }
     Ok(())
+}
+
+fn value_of<'a>(name: &str, setting: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
+    from_the_system(name).or_else(|| setting(name).map(Into::into))
 }
 
 /// The environment, and those of the JVM's properties that configurations use.
