@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use crate::{
     data, meter, results,
-    shardmill::{Shardmill, WorkerSize, output_of},
+    shardmill::{Shardmill, WorkerSize, seconds_printed_by},
     testbed::{DATABASE, Testbed, connect},
 };
 
@@ -90,8 +90,7 @@ async fn backfill(testbed: &Testbed<'_>, shardmill: &Shardmill, way: BackfillWay
         BackfillWay::PyMongo => {
             let arguments =
                 ["-c", include_str!("../bulk_writes.py"), &testbed.database_uri(), ORDERS];
-            let printed = output_of(Command::new("python3").args(arguments)).await?;
-            return printed.trim().parse().map_err(Failure::internal);
+            return seconds_printed_by(Command::new("python3").args(arguments)).await;
         }
         BackfillWay::Commit(policy) => {
             let settings = [

@@ -9,7 +9,7 @@ use shardmill_common::{Failure, Result};
 use tokio::process::Command;
 
 use crate::{
-    shardmill::{Shardmill, output_of},
+    shardmill::{Shardmill, seconds_printed_by},
     testbed::{OUTPUT, Testbed, connect},
     workloads::{ReadPath, Workload},
 };
@@ -210,5 +210,5 @@ impl Arena<'_> {
 async fn run_python(script: &str, workload: &Workload, arguments: &[String]) -> Result<f64> {
     let mut command = Command::new("python3");
     command.args(["-c", script, workload.name]).args(arguments);
-    output_of(&mut command).await?.trim().parse().map_err(Failure::internal)
+    seconds_printed_by(&mut command).await
 }

@@ -11,8 +11,9 @@ use tokio::process::Command;
 use crate::{
     data::Dataset,
     meter, results,
-    shardmill::{Shardmill, WorkerSize, output_of},
+    shardmill::{Shardmill, WorkerSize, output_of, seconds_printed_by},
     testbed::Testbed,
+    workloads::ReadPath,
 };
 
 const COUNT_ROWS: &str = "import sys, pyarrow.dataset as it; print(it.dataset(sys.argv[1], format=sys.argv[2]).count_rows())";
@@ -21,7 +22,7 @@ const COUNT_ROWS: &str = "import sys, pyarrow.dataset as it; print(it.dataset(sy
 enum ExportWay {
     MongoExport,
     PyMongoArrow,
-    Shardmill { is_direct: bool },
+    Shardmill(ReadPath),
 }
 
 impl ExportWay {
@@ -29,8 +30,8 @@ impl ExportWay {
         match self {
             Self::MongoExport => "`mongoexport`, to JSON",
             Self::PyMongoArrow => "PyMongoArrow",
-            Self::Shardmill { is_direct: false } => "Shardmill, through mongos",
-            Self::Shardmill { is_direct: true } => "Shardmill, from the shards",
+            Self::Shardmill(ReadPath::Mongos) => "Shardmill, through mongos",
+            Self::Shardmill(ReadPath::Direct) => "Shardmill, from the shards",
         }
     }
 }
@@ -38,7 +39,7 @@ impl ExportWay {
 pub async fn measure(scale: f64, runs: u32) -> Result<String> {
     let launcher = Launcher::new()?;
     let mut testbed = Testbed::start(&launcher, scale).await?;
-    let [routed, direct] = [false, true].map(|is_direct| ExportWay::Shardmill { is_direct });
+    let [routed, direct] = [ReadPath::Mongos, ReadPath::Direct].map(ExportWay::Shardmill);
     let all = [ExportWay::MongoExport, ExportWay::PyMongoArrow, routed, direct];
 
     let mut lines = vec![
@@ -76,7 +77,7 @@ async fn measure_way(testbed: &Testbed<'_>, way: ExportWay, runs: u32) -> Result
         }
     }
     let peak = match way {
-        ExportWay::Shardmill { .. } => {
+        ExportWay::Shardmill(_) => {
             format!("{:.0} MiB", meter::peak_mebibytes(&shardmill.worker_ids()))
         }
         _ => String::new(),
@@ -105,12 +106,10 @@ async fn export(
         }
         ExportWay::PyMongoArrow => {
             let arguments = ["-c", include_str!("../to_parquet.py"), &database, collection, &path];
-            let printed = output_of(Command::new("python3").args(arguments)).await?;
-            return printed.trim().parse().map_err(Failure::internal);
+            return seconds_printed_by(Command::new("python3").args(arguments)).await;
         }
-        ExportWay::Shardmill { is_direct } => {
-            let route = format!("mongo.input.split.read_from_shards={is_direct}");
-            shardmill.run(&testbed.uri(collection), &path, &[route]).await?;
+        ExportWay::Shardmill(route) => {
+            shardmill.run(&testbed.uri(collection), &path, &[route.setting()]).await?;
         }
     }
     Ok(started.elapsed().as_secs_f64())

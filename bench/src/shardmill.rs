@@ -104,3 +104,8 @@ pub async fn output_of(command: &mut Command) -> Result<String> {
     }
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
+
+/// For a script that times itself, to leave out the start of its interpreter.
+pub async fn seconds_printed_by(command: &mut Command) -> Result<f64> {
+    output_of(command).await?.trim().parse().map_err(Failure::internal)
+}

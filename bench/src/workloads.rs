@@ -43,7 +43,7 @@ impl ReadPath {
         }
     }
 
-    fn setting(self) -> String {
+    pub fn setting(self) -> String {
         format!("mongo.input.split.read_from_shards={}", self == Self::Direct)
     }
 }

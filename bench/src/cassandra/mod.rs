@@ -15,7 +15,7 @@ use tokio::process::Command;
 use self::data::{EventsTable, GROUPING, LEVELS, check};
 use crate::{
     meter, results,
-    shardmill::{Shardmill, WorkerSize, output_of},
+    shardmill::{Shardmill, WorkerSize, output_of, seconds_printed_by},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +104,7 @@ async fn time(
             let script = include_str!("../../spark_cassandra.py");
             let mut spark = Command::new(python);
             spark.args(["-c", script, host, &port, level, &events.rows.to_string()]);
-            return output_of(&mut spark).await?.trim().parse().map_err(Failure::internal);
+            return seconds_printed_by(&mut spark).await;
         }
     };
     if rows != events.rows {
