@@ -23,7 +23,7 @@ use super::{
     throttle::{ThrottleCommand, Traffic},
 };
 
-/// A worker sends a heartbeat every second, so this much silence is no accident.
+/// A worker sends four heartbeats a second, so this much silence is no accident.
 const SILENCE_LIMIT: Duration = Duration::from_secs(8);
 const MAX_RUNNING_JOBS: usize = 1000;
 pub const KEPT_RECEIPTS: usize = 1000;
