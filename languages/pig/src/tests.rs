@@ -195,6 +195,18 @@ fn parameters_are_filled_in_and_stay_text_in_strings() {
 }
 
 #[test]
+fn a_filter_on_text_that_a_date_may_be_loaded_as_stays_in_the_job() {
+    let queries = |text: &str| {
+        let script = format!(
+            "a = LOAD 'mongodb://h/d.c' USING MongoLoader('d:chararray');
+             b = FILTER a BY d == '{text}'; DUMP b;"
+        );
+        values_of(&pipeline(&script), "mongo.input.query").len()
+    };
+    assert_eq!(["Monday", "Mon Jan 06 00:00:00 UTC 2020"].map(queries), [1, 0]);
+}
+
+#[test]
 fn steps_fuse_and_filters_and_fields_reach_the_server() {
     let pipeline = pipeline(
         "a = LOAD 'mongodb://h/d.c' USING MongoLoader('k:chararray, n:int, at:datetime, unused');

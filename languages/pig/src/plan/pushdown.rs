@@ -236,7 +236,10 @@ fn is_only_text(text: &str) -> bool {
     let is_hex =
         text.len() >= 24 && text.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-');
     let is_word = ["true", "false", "NaN", "Infinity"].contains(&text);
+    // As in "Mon Jan 06 00:00:00 UTC 2020".
+    let is_date = text.contains(" UTC ");
     !(is_hex
+        || is_date
         || is_word
         || text.starts_with(|first: char| first.is_ascii_digit() || "+-([{".contains(first)))
 }
