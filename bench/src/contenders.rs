@@ -23,8 +23,8 @@ pub enum Contender {
     /// Spark SQL with MongoDB's own connector. Needs Java and Maven
     SparkConnector,
     /// Only drains the needed fields through mongos, and inserts a ready result
-    Floor,
-    FloorDirect,
+    Baseline,
+    BaselineDirect,
     Js,
     JsDirect,
     /// Through mongos, with shardmill.shortcuts=false
@@ -48,8 +48,8 @@ impl Contender {
             Self::Aggregate => "server aggregate",
             Self::Spark => "PySpark",
             Self::SparkConnector => "Spark connector",
-            Self::Floor => "floor, mongos",
-            Self::FloorDirect => "floor, direct",
+            Self::Baseline => "baseline, mongos",
+            Self::BaselineDirect => "baseline, direct",
             Self::Js => "JavaScript, mongos",
             Self::JsDirect => "JavaScript, direct",
             Self::JsPlain => "JavaScript, no shortcuts",
@@ -63,7 +63,7 @@ impl Contender {
     pub fn can_run(self, workload: &Workload) -> bool {
         match self {
             Self::MapReduce | Self::Aggregate | Self::Js | Self::JsDirect | Self::JsPlain => true,
-            Self::Floor | Self::FloorDirect => !workload.merges,
+            Self::Baseline | Self::BaselineDirect => !workload.merges,
             _ => workload.ports.is_some(),
         }
     }
@@ -89,7 +89,7 @@ pub struct Arena<'a> {
 }
 
 impl Arena<'_> {
-    /// Returns the seconds taken. `answer` is what the floor inserts.
+    /// Returns the seconds taken. `answer` is what the baseline inserts.
     pub async fn run(
         &self,
         contender: Contender,
@@ -110,8 +110,8 @@ impl Arena<'_> {
             Contender::Aggregate => {
                 self.testbed.aggregate(collection, &workload.pipeline, workload.merges).await?;
             }
-            Contender::Floor => self.floor(workload, answer, Mongos).await?,
-            Contender::FloorDirect => self.floor(workload, answer, Direct).await?,
+            Contender::Baseline => self.baseline(workload, answer, Mongos).await?,
+            Contender::BaselineDirect => self.baseline(workload, answer, Direct).await?,
             Contender::Js => self.job(collection, &workload.javascript_settings(Mongos)).await?,
             Contender::JsDirect => {
                 self.job(collection, &workload.javascript_settings(Direct)).await?;
@@ -168,7 +168,12 @@ impl Arena<'_> {
     }
 
     /// One cursor for each shard, and then one writer for each mongos.
-    async fn floor(&self, workload: &Workload, answer: &[Document], path: ReadPath) -> Result<()> {
+    async fn baseline(
+        &self,
+        workload: &Workload,
+        answer: &[Document],
+        path: ReadPath,
+    ) -> Result<()> {
         let routers = &self.testbed.cluster.routers;
         try_join_all((0..routers.len()).map(|shard| self.drain(workload, shard, path))).await?;
 

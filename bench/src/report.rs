@@ -36,7 +36,7 @@ const HEADLINES: [TimeRatio; 10] = [
     TimeRatio { slower: Contender::SparkConnector, faster: Contender::Js, jobs: SIMPLE_JOBS },
     TimeRatio { slower: Contender::Spark, faster: Contender::Python, jobs: &["words"] },
     TimeRatio { slower: Contender::Pig, faster: Contender::Native, jobs: &["words"] },
-    TimeRatio { slower: Contender::Native, faster: Contender::Floor, jobs: SIMPLE_JOBS },
+    TimeRatio { slower: Contender::Native, faster: Contender::Baseline, jobs: SIMPLE_JOBS },
 ];
 
 impl TimeRatio<'_> {

@@ -1,4 +1,4 @@
-//! The floor: fetches the two columns that the grouping needs, and does nothing with them.
+//! The baseline: fetches the two columns that the grouping needs, and does nothing with them.
 
 use std::ops::ControlFlow;
 
