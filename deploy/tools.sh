@@ -22,7 +22,8 @@ provide() {
     chromium) "$here/chromium.sh" ;;
     javac) "$here/conda-tool.sh" openjdk=17 ;;
     mongodump | mongoexport) "$here/conda-tool.sh" mongo-tools ;;
-    mvn) "$here/conda-tool.sh" maven ;;
+    # It would bring the newest Java, on which Cassandra does not run.
+    mvn) "$here/conda-tool.sh" maven openjdk=17 ;;
     node) "$here/conda-tool.sh" nodejs=22 ;;
     ps) "$here/conda-tool.sh" procps-ng ;;
     python3) "$here/conda-tool.sh" python=3.11 ;;
