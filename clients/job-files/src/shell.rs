@@ -29,7 +29,7 @@ fn through_the_proxy(script: &str, inputs: &[String]) -> String {
         quoted(script),
     );
     if uri.is_some_and(|uri| uri.options().next().is_some() || uri.has_login()) {
-        advice += "\nAdd your login and options to both URIs: see docs/proxy.md.";
+        advice += "\nAdd your credentials and options to both URIs: see docs/proxy.md.";
     }
     advice
 }

@@ -77,7 +77,7 @@ declare_keys! {
          with a limit is read as one split.";
     COLLATION: "mongo.input.collation", "JSON", None,
         "The collation used to [compare text](jobs.md#keys) in the filter, in the sort and when \
-         grouping keys. The default is the collection's collation.";
+         grouping keys. By default, the filter and the sort use the collection's collation.";
     NO_TIMEOUT: "mongo.input.notimeout", "boolean", Some("false"),
         "Opens cursors without the server's idle timeout.";
     CONSISTENCY: "mongo.input.consistency", "`live` or `snapshot`", Some("live"),
@@ -237,8 +237,8 @@ declare_keys! {
          that sort first.";
     AS_WRITTEN: "shardmill.as_written", "JSON", None,
         "The original text of the settings in which the command line expanded a `${…}`. The \
-         command line sets it for a job with an `--id`, so that Shardmill can recognise a run of \
-         that job by its first release.";
+         command line sets it for a job with an `--id`, so that the job still matches a run of \
+         it that was made by a release which did not expand them.";
     TIME_ZONE: "shardmill.timezone", "name", None,
         "The local time zone for JavaScript dates, such as `Europe/Paris`. The default is UTC.";
     STRICT: "shardmill.strict", "boolean", Some("false"),

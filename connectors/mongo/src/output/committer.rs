@@ -162,8 +162,8 @@ impl Committer for MongoCommitter {
         let MongoOutput { uri, mode, .. } = &self.target.output;
         let action = match mode {
             Mode::Update => "each result is an update, and is applied once",
-            _ if self.definition.is_none() => "created by renaming the staged result",
-            Mode::Replace => "replaced by renaming the staged result",
+            _ if self.definition.is_none() => "created by renaming the staging collection",
+            Mode::Replace => "replaced by renaming the staging collection",
             Mode::Merge => "results are upserted by _id; its other documents stay",
             Mode::Insert => "results are inserted; an _id that it already has fails the job",
             Mode::Reduce => "results are reduced with its values, then upserted",
