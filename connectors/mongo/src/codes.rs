@@ -31,6 +31,7 @@ pub const SNAPSHOT_GONE: [i32; 3] = [239, 246, 250];
 /// CappedPositionLost, InvalidResumeToken, ChangeStreamFatalError and ChangeStreamHistoryLost.
 pub const HISTORY_LOST: [i32; 4] = [136, 260, 280, 286];
 
+const DUPLICATE_FIELD: i32 = 40413;
 /// Atlas gives this code to whatever its own proxy refuses.
 const ATLAS_ERROR: i32 = 8000;
 
@@ -66,6 +67,8 @@ pub fn classify(code: i32, message: &str) -> ErrorClass {
         133 | 56846 | 63 | 150 | 249 | 272 | 343 | 13388 => ErrorClass::Transient,
         // It collided with a lock, a write, a transaction or a change to the cluster.
         46 | 112 | 117 | 251 | 267 | 319 | 414 => ErrorClass::Transient,
+        // In the moment that the driver doubts a mongos, it adds a read preference beside ours.
+        DUPLICATE_FIELD if message.contains("$readPreference") => ErrorClass::Transient,
         // SystemOverloadedError, TemporarilyUnavailable and ResourceExhausted.
         433 | 449 | 450 | 462 | 365 | 402 => ErrorClass::Overloaded,
         // It outgrew the oplog's entry, its time limit or the cache.
@@ -100,6 +103,14 @@ fn says_denied(message: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_second_read_preference_is_a_duplicate_field_that_passes() {
+        let duplicate =
+            |name| classify(40413, &format!("BSON field '{name}' is a duplicate field"));
+        assert_eq!(duplicate("request.$readPreference"), ErrorClass::Transient);
+        assert_eq!(duplicate("find.filter"), ErrorClass::Permanent);
+    }
 
     #[test]
     fn a_denial_by_atlas_is_told_from_its_other_refusals() {
