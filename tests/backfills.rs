@@ -70,6 +70,24 @@ fn a_killed_job_goes_on_along_a_hashed_key_with_ids_of_every_type() {
 }
 
 #[test]
+fn batches_grow_although_every_commit_is_slow() {
+    let db = Db::sharded();
+    let accounts = db.collection("accounts").numbered(340);
+    let uri = format!("{}?appName=distant", accounts.uri());
+    let job = map_only("emit(this._id, {cents: 10});").set(BY_TASK).set("mongo.output.mode=set");
+    let job = job.flag("--input", &uri).flag("--output", &uri).flag("--slots", "1");
+    let slow = doc! {
+        "failCommands": ["commitTransaction"],
+        "appName": "distant",
+        "blockConnection": true,
+        "blockTimeMS": 1100,
+    };
+    // With one document in each batch, this would take longer than a test waits.
+    db.failing(&CLUSTER.routers, 1000, slow, || job.run());
+    assert_eq!(accounts.count(doc! {"cents": 10}), 340);
+}
+
+#[test]
 fn a_killed_job_goes_on_along_another_shard_key() {
     let db = Db::sharded();
     assert_survives_kills(&accounts(

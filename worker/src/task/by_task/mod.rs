@@ -210,7 +210,7 @@ impl<'a> ApplyingTask<'a> {
         position: Option<&RawDocument>,
         retried: u64,
     ) -> Result<SplitProgress, BatchError> {
-        let Self { thread, writer, mapper, .. } = self;
+        let Self { thread, writer, mapper, size, .. } = self;
         let allowed = thread.task.options.max_failed_documents;
         let read: Vec<&RawDocument> =
             records.iter().filter_map(|it| Some(it.content.as_ref().ok()?.as_ref())).collect();
@@ -239,7 +239,10 @@ impl<'a> ApplyingTask<'a> {
             position,
         };
         thread.beat()?;
-        thread.wait_to_the_end(writer.commit(batch))
+        let started = Instant::now();
+        let progress = thread.wait_to_the_end(writer.commit(batch))?;
+        size.note_latency(records.len(), started.elapsed());
+        Ok(progress)
     }
 
     fn note_advance(&mut self, before: &SplitProgress, after: &SplitProgress) {
