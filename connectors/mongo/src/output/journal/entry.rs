@@ -11,7 +11,7 @@ use super::{v1::COLLECTION, version};
 use crate::{
     clock::ServerClock,
     connection::{Connection, number},
-    error::{DbResult, retrying},
+    error::{DbResult, retrying, retrying_briefly},
     output::target::Target,
 };
 
@@ -89,7 +89,8 @@ pub async fn release(connection: &Connection, filter: Document, kept_for: &str) 
 pub async fn end_sessions(connection: &Connection, sessions: Vec<Document>) {
     // An empty list would mean all of the user's sessions.
     if !sessions.is_empty() {
-        connection.on("admin").ask(doc! {"killSessions": sessions}).await.ok();
+        let admin = connection.on("admin");
+        retrying_briefly(|| admin.ask(doc! {"killSessions": &sessions})).await.ok();
     }
 }
 
