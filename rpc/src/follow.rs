@@ -108,7 +108,7 @@ impl Follower<'_> {
             return Ok(());
         }
         // A new leader counts from 0.
-        let from = if printed_lines == 0 { 0 } else { self.lines_seen };
+        let from = if printed_lines < self.lines_seen { 0 } else { self.lines_seen };
         let log = self.client.logs(&self.job.job_id, from, printed_lines).await?;
         self.lines_seen = log.next;
         for line in log.lines {

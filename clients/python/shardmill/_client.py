@@ -148,6 +148,8 @@ class Client:
         with Progress(progress) as bar:
             for receipt in self.watch(job_id):
                 bar.show(receipt)
+                if receipt["printed_lines"] < lines_seen:
+                    lines_seen = 0  # A new leader counts from 0.
                 while lines_seen < receipt["printed_lines"]:
                     log = self._ask("Logs", job_id=job_id, **{"from": lines_seen})
                     lines_seen = log.next if log.lines else receipt["printed_lines"]
