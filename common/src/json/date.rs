@@ -9,7 +9,9 @@ const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 /// Reads ISO 8601, with or without its separators, as milliseconds since 1970. What is left off at
 /// the end is 0, and the zone UTC.
 pub fn milliseconds(text: &str) -> Result<i64, String> {
-    parse(text).ok_or_else(|| {
+    // RFC 3339 allows a fraction of any length, where the wider parser stops at nine digits.
+    let strict = bson::DateTime::parse_rfc3339_str(text).map(bson::DateTime::timestamp_millis);
+    strict.ok().or_else(|| parse(text)).ok_or_else(|| {
         let text = text::shortened(text, 100);
         format!("{text:?} is not a date such as 2020-02-29T12:00:00Z")
     })
@@ -48,6 +50,7 @@ mod tests {
             "1970-01-02 01:30:00 +01:30",
             "1970-01-01T2300-0100",
             "1970-01-02T00:00:00.000999 Z",
+            "1970-01-02T00:00:00.000999999999Z",
         ] {
             assert_eq!(milliseconds(text), Ok(86_400_000), "{text}");
         }

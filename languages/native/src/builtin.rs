@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bson::{DateTime, RawArrayBuf, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, rawdoc};
+use jiff::{SignedDuration, civil};
 use shardmill_common::{
     datum,
     job::{KEYED_FIELD, KEYED_MAPPER},
@@ -84,8 +85,8 @@ fn keyed(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
 
 /// Emits a day's ten-year Treasury yield under its year.
 fn yields(document: &RawDocument, out: &mut Emitter) -> Result<(), JobError> {
-    let day = jiff::Timestamp::from_millisecond(document.get_datetime("_id")?.timestamp_millis())?;
-    let year = i32::from(jiff::tz::Offset::UTC.to_datetime(day).year());
+    let since_epoch = SignedDuration::from_millis(document.get_datetime("_id")?.timestamp_millis());
+    let year = i32::from(civil::datetime(1970, 1, 1, 0, 0, 0, 0).checked_add(since_epoch)?.year());
     let ten_year_yield = document.get("bc10Year")?.ok_or("it has no bc10Year")?;
     out.emit(year, as_double(ten_year_yield)?);
     Ok(())
