@@ -66,6 +66,13 @@ impl Settings {
         self
     }
 
+    /// Gives each job after a command's first an `--id` of its own. `number` counts from 1.
+    pub fn number_the_id(&mut self, number: u32) {
+        if let Some(id) = self.given(&keys::ID).filter(|_| number > 1) {
+            self.0.insert(keys::ID.name.into(), format!("{id}.{number}"));
+        }
+    }
+
     pub fn into_pairs(self) -> impl Iterator<Item = (String, String)> {
         self.0.into_iter()
     }

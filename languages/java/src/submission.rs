@@ -55,9 +55,7 @@ impl DriverRequest {
         settings.set(keys::REDUCERS.name, self.reducers.to_string())?;
         // A scan is shared among threads, but job code takes each mapper for a task of its own.
         settings.set(keys::SHORTCUTS.name, "false")?;
-        if let Some(id) = settings.given(&keys::ID).filter(|_| self.number > 1) {
-            settings.set(keys::ID.name, format!("{id}.{}", self.number))?;
-        }
+        settings.number_the_id(self.number);
         if let Some(splits) = &self.splits {
             settings.set(keys::INPUT.name, self.describe_input())?;
             settings.set(keys::JAVA_SPLITS.name, splits.to_string())?;

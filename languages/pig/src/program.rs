@@ -70,9 +70,7 @@ impl Program {
             pipeline.set(keys::PIG.name, &self.text)?;
             pipeline.set(keys::PIG_FILES.name, json::exact(&files))?;
             pipeline.set(keys::PIG_TIME.name, self.now.to_string())?;
-            if let Some(id) = settings.given(&keys::ID).filter(|_| number > 1) {
-                pipeline.set(keys::ID.name, format!("{id}.{number}"))?;
-            }
+            pipeline.number_the_id(number);
             if is_in_turn {
                 pipeline.set(keys::BACKGROUND.name, "false")?;
             }
