@@ -83,4 +83,8 @@ fn a_script_runs_with_built_in_functions_when_no_worker_may_run_java() {
     script("SPRINTF('%s!', s)").on(&deployed).fails(2, &["--allow-exec"]);
     assert_eq!(fs::read_to_string(&log).unwrap(), "ran\nran\n", "once for each job");
     script("SPRINTF('%d', s)").fails(1, &["SPRINTF", "IllegalFormatConversionException"]);
+    let nobody = format!("http://{}", shardmill_sandbox::free_address("127.0.0.1").unwrap());
+    script("SPRINTF('%s!', s)")
+        .flag("--coordinator", &nobody)
+        .fails(1, &["no coordinator answers"]);
 }

@@ -9,7 +9,7 @@ use std::{
 use bson::{Document, doc};
 use shardmill_common::{Failure, Result, json, settings::Settings, shipped::ShippedFile};
 use shardmill_java::{FunctionDescriber, has_class};
-use shardmill_job_files::{RegisteredFiles, ScriptTools};
+use shardmill_job_files::{PIG_PACKAGE, RegisteredFiles, ScriptTools};
 use shardmill_rpc::files::hash_of;
 use tokio::{runtime::Handle, task::block_in_place};
 
@@ -87,7 +87,8 @@ impl ScriptTools for PigTools<'_> {
     ) -> Result<Option<String>> {
         let name = call.get_str("class")?;
         let script = registered.script_with(name);
-        if script.is_none() && !registered.is_in_a_jar(name, has_class) {
+        let is_in_a_jar = || registered.jars.iter().any(|jar| has_class(jar, name));
+        if script.is_none() && !name.starts_with(PIG_PACKAGE) && !is_in_a_jar() {
             return Ok(None);
         }
         let Some(mut describer) = self.describer()? else { return Ok(None) };

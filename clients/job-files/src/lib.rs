@@ -23,4 +23,5 @@ pub use command::command_settings;
 pub use gather::gather_settings;
 pub use notice::Notice;
 pub use pig::{RegisteredFiles, ScriptTools};
+pub use shardmill_pig::PIG_PACKAGE;
 pub use sources::{JobSources, PigFlags, StreamingFlags};

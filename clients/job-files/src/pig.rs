@@ -1,6 +1,7 @@
 //! A Pig script as a pipeline.
 
 use std::{
+    cell::Cell,
     collections::HashMap,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -8,10 +9,10 @@ use std::{
 
 use bson::Document;
 use shardmill_common::{
-    Failure, Result,
+    Failure, FailureKind, Result,
     settings::{Settings, keys},
 };
-use shardmill_pig::{Needed, PIG_PACKAGE, Program};
+use shardmill_pig::{Needed, Program};
 
 use crate::{definition::set_with_paths, file::read_text, notice::Notice, sources::PigFlags};
 
@@ -52,11 +53,6 @@ impl RegisteredFiles {
         modules
     }
 
-    /// Whether Pig's own jar has the class, or one of those that `has_class` looks into.
-    pub fn is_in_a_jar(&self, class: &str, has_class: impl Fn(&Path, &str) -> bool) -> bool {
-        class.starts_with(PIG_PACKAGE) || self.jars.iter().any(|jar| has_class(jar, class))
-    }
-
     /// The Python file that defines what a script calls `name`, and the function's own name.
     pub fn script_with<'a>(&self, name: &'a str) -> Option<(&Path, &'a str)> {
         self.scripts.iter().find_map(|(path, namespace, source)| {
@@ -82,10 +78,20 @@ pub fn compile(
     settings: &dyn Fn() -> Result<Settings>,
     notices: &mut Vec<Notice>,
 ) -> Result<Program> {
-    let find = |needed: &Needed| find(needed, path, tools, settings).map_err(|it| it.message);
+    // The compiler blames the script for every problem, but a server that is down is not its fault.
+    let outage = Cell::new(None);
+    let find = |needed: &Needed| {
+        find(needed, path, tools, settings).map_err(|failure| {
+            if matches!(failure.kind, FailureKind::Unavailable | FailureKind::Unreachable) {
+                outage.set(Some(failure.clone()));
+            }
+            failure.message
+        })
+    };
     let text =
         shardmill_pig::substitute(name, &with_plain_lines(text), &parameters(flags)?, &find)?;
-    let program = Program::compile(name, &text, bson::DateTime::now().timestamp_millis(), &find)?;
+    let program = Program::compile(name, &text, bson::DateTime::now().timestamp_millis(), &find)
+        .map_err(|failure| outage.take().unwrap_or(failure))?;
 
     notices.extend(program.notes.iter().cloned().map(Notice::Note));
     for text in program.descriptions.iter().cloned() {
