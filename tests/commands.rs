@@ -113,7 +113,7 @@ fn the_client_examples_count_words_over_grpc() {
 
 #[test]
 fn the_demo_runs_on_a_sandbox_that_then_goes_away() {
-    let path = format!("{}:{}", built("").display(), std::env::var("PATH").unwrap());
+    let path = path_with_shardmill();
     let outcome = Running::spawn(Command::new(repository("deploy/demo.sh")).env("PATH", path))
         .wait()
         .succeeded();

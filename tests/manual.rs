@@ -61,7 +61,7 @@ fn the_cookbooks_commands_print_what_it_shows() {
 
     let files = Files::new();
     copy_folder(&repository("examples/shop"), Path::new(&files.path("examples/shop")));
-    let path = format!("{}:{}", built("").display(), std::env::var("PATH").unwrap());
+    let path = path_with_shardmill();
     let mut shell = Command::new("sh");
     shell.args(["-c", r#"cd "$1" && exec shardmill sandbox -- bash "$2""#, "sh"]);
     shell.args([files.path(""), files.write("recipes.sh", script)]);

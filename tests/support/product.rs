@@ -28,6 +28,11 @@ pub fn built(name: &str) -> PathBuf {
     Path::new(BINARY).with_file_name(name)
 }
 
+/// A `PATH` on which `shardmill` is the one under test.
+pub fn path_with_shardmill() -> String {
+    format!("{}:{}", built("").display(), std::env::var("PATH").unwrap())
+}
+
 pub fn shardmill(arguments: &[&str]) -> Outcome {
     Running::start(BINARY, arguments).wait()
 }
@@ -217,6 +222,10 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if std::thread::panicking() && self.child.try_wait().is_ok_and(|end| end.is_none()) {
+            let said = fs::read_to_string(self.folder.path().join("stderr")).unwrap_or_default();
+            eprintln!("a command that is still running has said:\n{said}");
+        }
         self.child.kill().and_then(|()| self.child.wait()).ok();
     }
 }
