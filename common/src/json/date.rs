@@ -9,9 +9,9 @@ const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 /// Reads ISO 8601, with or without its separators, as milliseconds since 1970. What is left off at
 /// the end is 0, and the zone UTC.
 pub fn milliseconds(text: &str) -> Result<i64, String> {
-    // RFC 3339 allows a fraction of any length, where the wider parser stops at nine digits.
-    let strict = bson::DateTime::parse_rfc3339_str(text).map(bson::DateTime::timestamp_millis);
-    strict.ok().or_else(|| parse(text)).ok_or_else(|| {
+    // Only RFC 3339's parser takes a fraction of more than nine digits.
+    let as_rfc_3339 = || Some(bson::DateTime::parse_rfc3339_str(text).ok()?.timestamp_millis());
+    parse(text).or_else(as_rfc_3339).ok_or_else(|| {
         let text = text::shortened(text, 100);
         format!("{text:?} is not a date such as 2020-02-29T12:00:00Z")
     })
